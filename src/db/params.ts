@@ -32,6 +32,14 @@ export function exactly(column: SQL, value: SQL): SQL {
 }
 
 /**
+ * `value in (query)`, spelt so that it stays one hash lookup. As a join between two CTEs that the
+ * planner takes for a few rows each, it would compare every row with every other.
+ */
+export function among(value: SQL, query: SQL): SQL {
+  return sql`((${value} in (${query})) is true)`;
+}
+
+/**
  * A FROM item of one row, which the planner takes for a thousand. Beside a table that is read
  * with ORDER BY and LIMIT, it makes a sort look so costly that the index is always walked.
  * Otherwise statistics from a quiet hour can have every claim fetch and sort a whole backlog.

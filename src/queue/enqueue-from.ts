@@ -164,7 +164,7 @@ function optionsOf(
     values.push(
       ["fifo_key", sql`${key}::text`],
       ["status", sql`case when ${key} is null then 'pending' else 'waiting' end`],
-      ["to_review", sql`case when ${key} is not null then 'key' end`],
+      ["to_review", sql`case when ${key} is not null then 'line' end`],
     );
   }
   return values;

@@ -78,7 +78,7 @@ function addOrder(
   if (fifoKey !== undefined) {
     row.fifo_key = keyOption(`${where}: fifoKey`, fifoKey);
     row.status = "waiting";
-    row.to_review = "key";
+    row.to_review = "line";
     if (boolean(`${where}: blockOnFailure`, blockOnFailure ?? false)) row.block_on_failure = true;
   }
   if (dependsOn === undefined) return;

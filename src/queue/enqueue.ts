@@ -121,7 +121,7 @@ class Batch {
     const marked = new Set<string | undefined>();
     for (const row of this.#rows) {
       if (trace) row.trace_context = trace;
-      if (row.to_review !== "key") continue;
+      if (row.to_review !== "line") continue;
       if (marked.has(row.fifo_key)) row.to_review = undefined;
       else if (row.unique_key === undefined) marked.add(row.fifo_key);
     }

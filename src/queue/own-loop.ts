@@ -1,7 +1,7 @@
 // Claiming and settling by hand, for apps that write their own loop.
 import { checkHandle, type Handle } from "../db/handle.js";
 import { checkKeys, duration, MAX_INT, wholeNumber } from "../options.js";
-import { type ClaimedRow, type ClaimTerms, claim } from "../statements/claim.js";
+import { type ClaimedRow, type ClaimTerms, claim, extrasOf } from "../statements/claim.js";
 import { completeOne } from "../statements/complete.js";
 import { fail } from "../statements/fail.js";
 import type { Lease } from "../statements/fence.js";
@@ -51,7 +51,9 @@ export async function claimJobs(
     });
     more = rows.length === size;
 
-    for (const { id, attempt, failures, allowed: maxAttempts, payload: json } of rows) {
+    for (const row of rows) {
+      const { id, attempt, payload: json } = row;
+      const { failures = 0, maxAttempts = null } = extrasOf(row);
       try {
         const payload = await parse({ name, part: "payload" }, spec.payload, json as string);
         const proof = { token, duration: lease, failures, maxAttempts };

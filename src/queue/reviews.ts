@@ -1,17 +1,18 @@
 import type { Handle } from "../db/handle.js";
 import type { Tables } from "../schema/tables.js";
 import type { Review } from "../schema/types.js";
-import { REVIEW_BATCH, REVIEWS, type Reviewed } from "../statements/review.js";
+import { REVIEW_BATCH, REVIEWS, type Reviewed, type Where } from "../statements/review.js";
 import { reviewChildren } from "../statements/review-children.js";
 import { reviewKeys } from "../statements/review-keys.js";
 import { reviewParents } from "../statements/review-parents.js";
 import { findMarks } from "../statements/survey.js";
 
-const STATEMENTS: Record<Review, (db: Handle, tables: Tables, after: number) => Promise<Reviewed>> =
+const STATEMENTS: Record<Review, (db: Handle, tables: Tables, where: Where) => Promise<Reviewed>> =
   {
     children: reviewChildren,
     parents: reviewParents,
-    key: reviewKeys,
+    key: (db, tables, where) => reviewKeys(db, tables, "key", where),
+    line: (db, tables, where) => reviewKeys(db, tables, "line", where),
   };
 
 export interface ReviewRound {
@@ -34,7 +35,7 @@ export async function reviewOnce(
   for (const review of REVIEWS) {
     if (!wanted.has(review)) continue;
     for (let after = 0, stuck = true; stuck; ) {
-      const { found, kept, last, next, freed } = await STATEMENTS[review](db, tables, after);
+      const { found, kept, last, next, freed } = await STATEMENTS[review](db, tables, { after });
       for (const following of next) wanted.add(following);
       round.freed.push(...freed);
       // One locked parent can keep a whole batch of marks, which must not hide those beyond it.

@@ -41,7 +41,7 @@ export interface ErrorRecord {
 export type Steps = Record<string, { value?: unknown; finishedAt: string }>;
 
 /** What a worker still has to look into because of this job. */
-export type Review = "children" | "parents" | "key";
+export type Review = "children" | "parents" | "key" | "line";
 
 /** When jobs under a rate limit were claimed, in milliseconds since 1970, and how many. */
 export type Starts = [time: number, count: number][];

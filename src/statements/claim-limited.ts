@@ -36,6 +36,8 @@ export async function claimLimited(
   const pending = lastKey
     ? sql`${LIMITED_PENDING} and job.name = gate.name and job.limit_key = share.key`
     : sql`job.status = 'pending' and job.name = gate.name`;
+  // Limits count the running jobs that have a `limit_key`.
+  const countable = sql`limit_key = coalesce(job.limit_key, '')`;
 
   const rows = await execute<ClaimedRow | { id: null }>(
     db,
@@ -46,15 +48,15 @@ export async function claimLimited(
         for no key update skip locked
       ),
       claimed as materialized (
-        select next.id, next.address, share.key
+        select next.address, share.key
         from gate,
         (select * from jsonb_to_recordset(${jsonb(shares)}) as share(key text, size int)
           limit ${shares.length}::int) as share,
         lateral (
-          select next.id, next.address
+          select next.address
           from (${pendingPriorities(jobs, pending)}) as level,
           lateral (
-            select job.id, job.ctid as address
+            select job.ctid as address
             from ${jobs} as job, ${NO_SORT}
             where ${pending} and job.priority = level.priority and job.run_at <= ${now}
             order by job.run_at, job.id
@@ -64,7 +66,7 @@ export async function claimLimited(
           limit share.size
         ) as next
       ),
-      started as (${startAttempts(tables, request, { ahead: [], limited: true })}),
+      started as (${startAttempts(tables, request, [], countable)}),
       counted as (
         insert into ${jobLimits} as used (name, key, last_key, starts, expires_at)
         select gate.name, rate.key, ${lastKey}::text,

@@ -40,6 +40,12 @@ export interface ClaimTerms {
 
 /** What most jobs have none of. */
 export interface Extras {
+  /** How many attempts have failed. */
+  failures?: number;
+  /** The job's own `max_attempts`. */
+  maxAttempts?: number;
+  /** It has lost several workers, and the terms say to hold such jobs. */
+  suspect?: true;
   /** The review that finishing the job calls for. */
   frees?: Review;
   hasSteps?: true;
@@ -52,16 +58,13 @@ export interface Extras {
 export interface ClaimedRow extends Position {
   name: string;
   attempt: number;
-  failures: number;
-  lost: number;
-  /** The job's own `max_attempts`. */
-  allowed: number | null;
-  ahead: boolean;
   /** JSON, or null if it was over the cap. */
   payload: string | null;
   /** `Extras` as JSON. */
   extras: string | null;
 }
+
+const NO_EXTRAS: Extras = {};
 
 /** A payload that takes less room than this is not worth measuring, even if it is compressed. */
 const SMALL = 128;
@@ -85,11 +88,11 @@ export async function claim(
     db,
     sql`
       with claimed as materialized (
-        select next.id, next.address
+        select next.address
         from jsonb_to_recordset(${jsonb(shares.map(withTextTimes))})
           as share(name text, size int, resume jsonb),
         lateral (
-          select next.id, next.address
+          select next.address
           from (
             select priority, due, id
             from jsonb_to_recordset(share.resume) as resume(priority int, due float8, id bigint)
@@ -99,7 +102,7 @@ export async function claim(
             where share.resume is null
           ) as start,
           lateral (
-            select job.id, job.ctid as address
+            select job.ctid as address
             from ${jobs} as job, ${NO_SORT}
             where job.status = 'pending'
               and job.name = share.name
@@ -115,7 +118,7 @@ export async function claim(
         where ${notPaused(tables, sql`share.name`)}
         limit ${total}::int
       )
-      ${startAttempts(tables, terms, { ahead, limited: false })}`,
+      ${startAttempts(tables, terms, ahead)}`,
   );
   return inStartOrder(rows);
 }
@@ -126,46 +129,53 @@ export function inStartOrder(rows: ClaimedRow[]): ClaimedRow[] {
   return rows.sort(inClaimOrder);
 }
 
-/** The second half of a claim: leases the rows that the CTE `claimed` has locked. */
+export function extrasOf(row: ClaimedRow): Extras {
+  return row.extras === null ? NO_EXTRAS : JSON.parse(row.extras);
+}
+
+/**
+ * The second half of a claim: leases the rows whose `address` the CTE `claimed` has locked.
+ * `ahead` names the shares that claim ahead, and `also` is more for the SET clause.
+ */
 export function startAttempts(
   { jobs, now }: Tables,
   { token, lease, holdSuspects, payloadCap, withWait }: ClaimTerms,
-  { ahead, limited }: { ahead: string[]; limited: boolean },
+  ahead: string[],
+  also?: SQL,
 ): SQL {
   const aheadNames = sql`${lines(ahead)}::text[]`;
+  const suspect = sql`(${holdSuspects}::boolean and job.lost_workers >= ${SUSPECT_AFTER}::int)`;
   // A debounced job gives up its key, so that a call from now on makes a new job.
-  // Limits count the running jobs that have a `limit_key`.
   return sql`
     update ${jobs} as job
     set status = 'processing',
         attempt = job.attempt + 1,
         lease_token = ${token}::uuid,
         locked_at = ${now},
-        locked_until = ${plus(now, lease)},
-        claimed_ahead = job.name = any(${aheadNames})
-          or (${holdSuspects}::boolean and job.lost_workers >= ${SUSPECT_AFTER}::int),
+        locked_until = (select ${plus(now, lease)}),
+        claimed_ahead = job.name = any(${aheadNames}) or ${suspect},
         unique_key = case when not job.debounced then job.unique_key end
-        ${limited ? sql`, limit_key = coalesce(job.limit_key, '')` : undefined}
-    from unnest(array(select id from claimed), array(select address from claimed))
-      as claimed(id, address)
-    where job.ctid = claimed.address and job.id + 0 = claimed.id
-    returning job.id::float8 as id, job.name, job.priority,
+        ${also && sql`, ${also}`}
+    where job.ctid = any(array(select address from claimed))
+    returning job.id::float8 as id, job.name, job.priority, job.attempt,
       extract(epoch from job.run_at)::text as due,
-      job.attempt, job.failures, job.lost_workers as lost, job.max_attempts as allowed,
-      job.claimed_ahead as ahead,
       case when pg_column_size(job.payload) < ${SMALL}::int or job.name <> all(${aheadNames})
         or pg_column_size(job.payload) < ${payloadCap}::int
           and octet_length(job.payload::text) < ${payloadCap}::int
         then job.payload::text end as payload,
-      case when ${withWait}::boolean or job.awaited
-        or num_nonnulls(job.fifo_key, job.steps, job.tick_at, job.trace_context) > 0
+      case when ${withWait}::boolean or job.awaited or job.failures > 0 or ${suspect}
+        or num_nonnulls(job.max_attempts, job.steps, job.tick_at, job.trace_context) > 0
         then json_strip_nulls(json_build_object(
+          'failures', job.failures,
+          'maxAttempts', job.max_attempts,
+          'suspect', nullif(${suspect}, false),
           'frees', ${REVIEW_ON_COMPLETION},
           'hasSteps', nullif(job.steps is not null, false),
           'tick', job.tick_at,
           'trace', job.trace_context,
           'wait', 1000 * date_part('epoch', ${now} - greatest(job.run_at, job.created_at))
-        ))::text end as extras`;
+        ))::text
+        when job.fifo_key is not null then '{"frees":"key"}' end as extras`;
 }
 
 export function inClaimOrder(a: Position, b: Position): number {

@@ -22,7 +22,7 @@ export interface JobRow {
   block_on_failure?: true;
   depends_on?: number[];
   blocked_by?: number;
-  to_review?: "parents" | "key" | undefined;
+  to_review?: "parents" | "line" | undefined;
   tick_at?: string;
   trace_context?: Record<string, string>;
   /** For a gate to test. */

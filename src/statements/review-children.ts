@@ -3,14 +3,14 @@ import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { exactly } from "../db/params.js";
 import type { Tables } from "../schema/tables.js";
-import { lockMarks, REVIEW_KEY, REVIEWED, type Reviewed } from "./review.js";
+import { lockMarks, REVIEW_KEY, REVIEWED, type Reviewed, type Where } from "./review.js";
 
 /** Marks the jobs that were waiting for a parent that has now completed. */
-export function reviewChildren(db: Handle, { jobs }: Tables, after: number): Promise<Reviewed> {
+export function reviewChildren(db: Handle, { jobs }: Tables, where: Where): Promise<Reviewed> {
   return executeJson(
     db,
     sql`
-      with ${lockMarks(jobs, "children", after)},
+      with ${lockMarks(jobs, "children", where)},
       children as materialized (
         select marked.id as parent, child.id, locked.id is not null as locked
         from marked,

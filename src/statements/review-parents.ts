@@ -3,14 +3,14 @@ import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import type { Tables } from "../schema/tables.js";
 import { wakeWorkers } from "./notify.js";
-import { lockMarks, REVIEW_KEY, REVIEWED, type Reviewed } from "./review.js";
+import { lockMarks, REVIEW_KEY, REVIEWED, type Reviewed, type Where } from "./review.js";
 
 /**
  * Frees jobs whose parents have all completed. Any other job waits on just one parent, its last
  * unfinished one, which is told that it is `awaited`. So a fan-in of thousands is not looked at
  * again for every parent that finishes.
  */
-export function reviewParents(db: Handle, tables: Tables, after: number): Promise<Reviewed> {
+export function reviewParents(db: Handle, tables: Tables, where: Where): Promise<Reviewed> {
   const { jobs, now } = tables;
   // Locking the parent orders this against its completion: either that sees `awaited`, or this
   // sees that it has completed. In a chain one row is both parent and child, and a statement
@@ -18,7 +18,7 @@ export function reviewParents(db: Handle, tables: Tables, after: number): Promis
   return executeJson(
     db,
     sql`
-      with ${lockMarks(jobs, "parents", after)},
+      with ${lockMarks(jobs, "parents", where)},
       child as materialized (
         select marked.id, marked.status = 'waiting' as waiting, marked.fifo_key, (
           select parent.id from ${jobs} as parent

@@ -5,14 +5,15 @@
 //   children: a parent completed, so its children get the mark `parents`
 //   parents:  see whether every parent has completed, then pass on to `key`
 //   key:      if no job holds this key, let the first waiting one through
+//   line:     the same for a job that has just been enqueued; these can pile up, so they go apart
 //
 // A review skips locked rows, and keeps its mark unless it could lock all that it had to change.
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
-import { exactly, NO_SORT } from "../db/params.js";
+import { among, exactly, NO_SORT } from "../db/params.js";
 import type { Review } from "../schema/types.js";
 
-export const REVIEWS: readonly Review[] = ["children", "parents", "key"];
+export const REVIEWS: readonly Review[] = ["children", "parents", "key", "line"];
 export const REVIEW_BATCH = 1_000;
 
 /** What one pass did. */
@@ -33,12 +34,18 @@ export const REVIEW_KEY: SQL = sql`case when job.fifo_key is not null then 'key'
 
 export const REVIEW_ON_COMPLETION: SQL = sql`case when job.awaited then 'children' else ${REVIEW_KEY} end`;
 
-export function firstMarks(jobs: PgTable, review: SQL, limit: number, after = 0): SQL {
+/** Which marks to take: the oldest beyond a job's id, or the newest. */
+export type Where = { after: number } | "newest";
+
+export function someMarks(jobs: PgTable, review: SQL, limit: number, where: Where): SQL {
+  const after = where === "newest" ? 0 : where.after;
+  const direction = sql.raw(where === "newest" ? "desc" : "asc");
   return sql`
-    select job.id, job.xmin as version
+    select job.id, job.xmin::text as version, job.fifo_key
     from ${jobs} as job, ${NO_SORT}
-    where ${exactly(sql`job.to_review`, review)} ${after > 0 ? sql`and job.id > ${after}::bigint` : undefined}
-    order by job.to_review, job.id
+    where ${exactly(sql`job.to_review`, review)}
+      ${after > 0 ? sql`and job.id > ${after}::bigint` : undefined}
+    order by job.to_review ${direction}, job.id ${direction}
     limit ${limit}::int`;
 }
 
@@ -47,24 +54,16 @@ export function firstMarks(jobs: PgTable, review: SQL, limit: number, after = 0)
  * that has changed since the statement began is left out: its mark may stand for a change that
  * this statement cannot see.
  */
-export function lockMarks(jobs: PgTable, review: Review, after: number): SQL {
+export function lockMarks(jobs: PgTable, review: Review, where: Where): SQL {
   return sql`
-    seen as materialized (${firstMarks(jobs, sql`(select ${review}::text)`, REVIEW_BATCH, after)}),
+    seen as materialized (${someMarks(jobs, sql`(select ${review}::text)`, REVIEW_BATCH, where)}),
     marked as materialized (
-      select job.*
-      from ${few(sql`seen`)} as mark(id, version),
-      lateral (
-        select job.id, job.status, job.fifo_key, job.depends_on
-        from ${jobs} as job
-        where job.id = mark.id and job.xmin = mark.version
-        for no key update skip locked
-      ) as job
+      select job.id, job.status, job.fifo_key, job.depends_on
+      from ${jobs} as job
+      where job.id = any(array(select id from seen))
+        and ${among(sql`(job.id, job.xmin::text)`, sql`select id, version from seen`)}
+      for no key update skip locked
     )`;
-}
-
-// Through arrays, whose length the planner cannot see, so that it joins by the primary key.
-function few(rows: SQL): SQL {
-  return sql`unnest(array(select id from ${rows}), array(select version from ${rows}))`;
 }
 
 /**

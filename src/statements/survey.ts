@@ -7,7 +7,7 @@ import type { Review } from "../schema/types.js";
 import type { Position } from "./claim.js";
 import { notPaused } from "./pause.js";
 import { pendingPriorities } from "./priorities.js";
-import { firstMarks, REVIEWS } from "./review.js";
+import { REVIEWS, someMarks } from "./review.js";
 
 export interface Survey {
   /** The database's clock, in seconds since 1970. */
@@ -62,6 +62,6 @@ export function findMarks(db: Handle, tables: Tables): Promise<Review[]> {
 function marks({ jobs }: Tables): SQL {
   return sql`array(
     select review from unnest(${lines(REVIEWS)}) as review,
-    lateral (${firstMarks(jobs, sql`review`, 1)}) as mark
+    lateral (${someMarks(jobs, sql`review`, 1, { after: 0 })}) as mark
   )`;
 }

@@ -11,10 +11,11 @@ import type { Spec } from "../queue/spec.js";
 import type { Enqueued } from "../queue/types.js";
 import type { JobStatus, Steps } from "../schema/types.js";
 import { type ClaimedRow, startAttempts } from "../statements/claim.js";
+import { complete } from "../statements/complete.js";
 import type { JobRow } from "../statements/insert.js";
 import type { Context } from "../worker/context.js";
 import { Executor } from "../worker/executor.js";
-import type { HeldJob, Outcome } from "../worker/held-job.js";
+import { type HeldJob, holdJob, type Outcome } from "../worker/held-job.js";
 import { Lane } from "../worker/lane.js";
 import { consoleLogger, Reporter } from "../worker/reporter.js";
 import { Settler } from "../worker/settler.js";
@@ -83,32 +84,16 @@ async function claimOne(db: Handle, lane: Lane, id: number, lease: number): Prom
     db,
     sql`
       with claimed as materialized (
-        select id, ctid as address from ${tables.jobs}
+        select ctid as address from ${tables.jobs}
         where id = ${id}::bigint and status in ('pending', 'waiting')
         for no key update
       )
-      ${startAttempts(tables, terms, { ahead: [], limited: false })}`,
+      ${startAttempts(tables, terms, [])}`,
   );
   if (!row) throw new JobsError("ALREADY_SETTLED", `again(): job ${id} is not waiting to run.`);
 
   const now = performance.now();
-  return {
-    id,
-    token,
-    lane,
-    attemptNumber: row.attempt,
-    failures: row.failures,
-    maxAttempts: row.allowed,
-    suspect: false,
-    extras: JSON.parse(row.extras as string),
-    payload: row.payload as string,
-    claimedAt: now,
-    renewedAt: now,
-    ahead: false,
-    started: true,
-    attempt: undefined,
-    outcome: undefined,
-  };
+  return holdJob(lane, row, { token, ahead: false, sentAt: now, answeredAt: now });
 }
 
 /** A worker's own executor and settler, with none of the parts that look for other jobs. */
@@ -131,7 +116,10 @@ function work(db: Handle, job: HeldJob, lease: number): Promise<void> {
   };
 
   let check = ignore;
-  const settler = new Settler(context, () => check());
+  const settler = new Settler(context, {
+    onProgress: () => check(),
+    completeKeyed: (handle, batch) => complete(handle, context.tables, batch),
+  });
   const hooks = { onRoom: () => check(), needsRenewal: ignore, isSettled: () => settler.idle };
   const executor = new Executor(context, hooks);
 

@@ -9,7 +9,7 @@ import { completeOne } from "../statements/complete.js";
 import { Checkpoints, type Running } from "./checkpoints.js";
 import type { Context } from "./context.js";
 import { handlerJob } from "./handler-job.js";
-import { eventOf, HAND_BACK, type HeldJob, type Outcome } from "./held-job.js";
+import { eventOf, HAND_BACK, type HeldJob, NO_RESULT, type Outcome } from "./held-job.js";
 import { label } from "./reporter.js";
 import type { Snoozed } from "./types.js";
 
@@ -89,7 +89,7 @@ export class Attempt implements Running {
     try {
       let result = this.#checked(() => resultJson(spec, value));
       if (result instanceof Promise) result = await result;
-      this.#end({ kind: "complete", result });
+      this.#end(result === undefined ? NO_RESULT : { kind: "complete", result });
     } catch (thrown) {
       this.#end(this.#failed(thrown));
     }
@@ -191,7 +191,8 @@ export class Attempt implements Running {
   }
 
   #failed(thrown: unknown, timedOut = false): Outcome {
-    const { lane, failures, maxAttempts } = this.job;
+    const { lane, extras } = this.job;
+    const { failures = 0, maxAttempts = null } = extras;
     const permanent = this.#refusal !== undefined && thrown === this.#refusal;
     const attempt = { thrown, failures, maxAttempts, permanent, timedOut };
     return { kind: "fail", thrown, ...describeFailure(lane.spec, attempt) };

@@ -1,16 +1,23 @@
 import type { Handle } from "../db/handle.js";
 import { MAX_INT } from "../options.js";
 import { claimWithinLimits, type Limits } from "../queue/limits.js";
-import { type ClaimedRow, type ClaimTerms, claim, type Extras } from "../statements/claim.js";
-import { SUSPECT_AFTER } from "../statements/recover.js";
+import { type ClaimedRow, type ClaimTerms, claim } from "../statements/claim.js";
+import type { Completion } from "../statements/complete.js";
+import { completeAndPassKeys, type PassedKeys } from "../statements/pass-keys.js";
 import type { Context } from "./context.js";
-import type { HeldJob } from "./held-job.js";
+import { type Claim, type HeldJob, holdJob } from "./held-job.js";
 import type { Lane } from "./lane.js";
 import { Loop } from "./loop.js";
-import { type Allotment, allot, BATCH_CHARACTERS, MAX_BATCH } from "./shares.js";
+import {
+  type Allotment,
+  allot,
+  allotSuccessors,
+  BATCH_CHARACTERS,
+  EMPTY_FOR,
+  MAX_BATCH,
+} from "./shares.js";
 import type { Surveyor } from "./surveyor.js";
 
-const NO_EXTRAS: Extras = {};
 const FIRST_PAUSE = 5;
 const MAX_PAUSE = 100;
 
@@ -57,6 +64,27 @@ export class Claimer {
 
   stop(): Promise<void> {
     return this.#loop.stop();
+  }
+
+  /** Stores completions that let go of `fifoKey`s, and claims the successors that it has room for. */
+  async passKeys(db: Handle, batch: Completion[]): Promise<PassedKeys> {
+    const { lanes, concurrency, tables } = this.#context;
+    const allotments = this.#hooks.hasRoom()
+      ? allotSuccessors(lanes, concurrency, batch.length)
+      : [];
+    const shares = allotments.map(({ lane, size }) => ({ name: lane.spec.name, size }));
+    const terms = this.#terms(payloadCapFor(shares));
+    const sentAt = performance.now();
+    const passed = await completeAndPassKeys(db, tables, batch, shares, terms);
+
+    for (const { lane } of allotments) {
+      const own = passed.claimed.filter((row) => row.name === lane.spec.name);
+      if (own.length === 0) continue;
+      this.#accept(lane, own, { token: terms.token, ahead: true, sentAt });
+      // Another look at the line, in time for the next write to go on claiming.
+      if (sentAt - lane.emptiedAt > EMPTY_FOR / 2) lane.backlog.due = true;
+    }
+    return passed;
   }
 
   async #step(): Promise<number | undefined> {
@@ -106,7 +134,8 @@ export class Claimer {
 
     if (contended || rows.length > 0) lane.backlog.due = true;
     if (opensIn !== undefined) this.#surveyor.expect(opensIn);
-    if (rows.length > 0) this.#accept(lane, rows, terms.token, sentAt);
+    if (rows.length > 0) this.#surveyor.sawActivity();
+    if (rows.length > 0) this.#accept(lane, rows, { token: terms.token, ahead: false, sentAt });
     return !contended;
   }
 
@@ -133,53 +162,45 @@ export class Claimer {
     });
 
     const shares = parts.map(({ share }) => share);
-    const total = shares.reduce((sum, share) => sum + share.size, 0);
-    const terms = this.#terms(Math.ceil((2 * BATCH_CHARACTERS) / total));
+    const terms = this.#terms(payloadCapFor(shares));
     const sentAt = performance.now();
     const rows = await claim(db, this.#context.tables, shares, terms);
+    if (rows.length > 0) this.#surveyor.sawActivity();
 
     for (const { lane, taken, share } of parts) {
-      const { name, size } = share;
+      const { name, size, ahead } = share;
       const own = parts.length === 1 ? rows : rows.filter((row) => row.name === name);
       const full = own.length === size;
       lane.backlog.advance(taken, own, full ? own.at(-1) : undefined, recent);
-      // A name that ran dry keeps only what it used, so an idle worker claims nothing ahead.
-      lane.window = full ? Math.min(2 * size, MAX_BATCH) : Math.min(lane.window, 2 * own.length);
-      if (own.length > 0) this.#accept(lane, own, terms.token, sentAt);
+      lane.emptiedAt = full ? Number.NEGATIVE_INFINITY : sentAt;
+      // A name that ran dry keeps only what it uses, so an idle worker claims nothing ahead.
+      const used = own.length + lane.keyed;
+      lane.window = full ? Math.min(2 * size, MAX_BATCH) : Math.min(lane.window, 2 * used);
+      if (own.length > 0) this.#accept(lane, own, { token: terms.token, ahead, sentAt });
     }
   }
 
-  #accept(lane: Lane, rows: ClaimedRow[], token: string, sentAt: number): void {
+  #accept(lane: Lane, rows: ClaimedRow[], sent: Omit<Claim, "answeredAt">): void {
     this.total += rows.length;
-    this.#surveyor.sawActivity();
-    const claimedAt = performance.now();
+    const claim = { ...sent, answeredAt: performance.now() };
     const jobs: HeldJob[] = [];
     const oversized: HeldJob[] = [];
     let largest = 0;
     for (const row of rows) {
-      largest = Math.max(largest, row.payload?.length ?? 0);
+      const job = holdJob(lane, row, claim);
+      largest = Math.max(largest, job.payload.length);
+      if (job.extras.frees === "key") lane.keyed++;
       // Once one job goes back, those behind it do too, to keep their order.
-      (row.payload === null || oversized.length > 0 ? oversized : jobs).push({
-        id: row.id,
-        token,
-        lane,
-        attemptNumber: row.attempt,
-        failures: row.failures,
-        maxAttempts: row.allowed,
-        suspect: row.lost >= SUSPECT_AFTER,
-        extras: row.extras === null ? NO_EXTRAS : JSON.parse(row.extras),
-        payload: row.payload ?? "",
-        claimedAt,
-        renewedAt: sentAt,
-        ahead: row.ahead,
-        started: false,
-        attempt: undefined,
-        outcome: undefined,
-      });
+      (row.payload === null || oversized.length > 0 ? oversized : jobs).push(job);
     }
     // It falls slowly, so that a name with a large payload now and then keeps its claims small.
     lane.payloadSize = Math.max(largest, lane.payloadSize * 0.9);
     if (oversized.length > 0) lane.window = 0;
     this.#hooks.onClaimed(lane, jobs, oversized);
   }
+}
+
+function payloadCapFor(shares: { size: number }[]): number {
+  const total = shares.reduce((sum, share) => sum + share.size, 0);
+  return Math.ceil((2 * BATCH_CHARACTERS) / Math.max(total, 1));
 }

@@ -57,9 +57,9 @@ export class Executor {
 
   /** Takes one lane's jobs, in the order they should start. */
   add(lane: Lane, jobs: HeldJob[]): void {
-    this.#suspects.push(...jobs.filter((job) => job.suspect));
+    this.#suspects.push(...jobs.filter((job) => job.extras.suspect));
     lane.queued = jobs
-      .filter((job) => !job.suspect)
+      .filter((job) => !job.extras.suspect)
       .reverse()
       .concat(lane.queued);
     this.#checkBy(performance.now() + HOLD_LIMIT);
@@ -136,7 +136,7 @@ export class Executor {
     job.attempt = attempt;
     job.lane.running++;
     job.lane.startTurn = ++this.#turn;
-    this.#runningSuspect = job.suspect;
+    this.#runningSuspect = job.extras.suspect === true;
     this.#running.add(attempt);
     this.#checkBy(now + Math.min(job.lane.spec.timeout, HOLD_LIMIT));
     this.#context.reporter.emit("started", eventOf(job));

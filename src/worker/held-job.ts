@@ -1,4 +1,4 @@
-import type { Extras } from "../statements/claim.js";
+import { type ClaimedRow, type Extras, extrasOf } from "../statements/claim.js";
 import type { Completion } from "../statements/complete.js";
 import type { Failure } from "../statements/fail.js";
 import type { Lease } from "../statements/fence.js";
@@ -11,10 +11,6 @@ import type { JobEvent } from "./types.js";
 export interface HeldJob extends Lease {
   readonly lane: Lane;
   readonly attemptNumber: number;
-  readonly failures: number;
-  readonly maxAttempts: number | null;
-  /** It has lost several workers, so it runs alone. */
-  readonly suspect: boolean;
   readonly extras: Extras;
   /** JSON, dropped once the handler has it. */
   payload: string;
@@ -27,6 +23,8 @@ export interface HeldJob extends Lease {
   started: boolean;
   attempt: Attempt | undefined;
   outcome: Outcome | undefined;
+  /** True while a write of its outcome is under way. */
+  storing: boolean;
 }
 
 type Details<Row> = Omit<Row, keyof Lease>;
@@ -37,7 +35,35 @@ export type Outcome =
   | ({ kind: "fail"; thrown: unknown } & Details<Failure>)
   | ({ kind: "release" } & Details<Release>);
 
+export const NO_RESULT: Outcome = { kind: "complete", result: undefined };
 export const HAND_BACK: Outcome = { kind: "release", snooze: null };
+
+/** What the jobs of one claim share. */
+export interface Claim {
+  token: string;
+  ahead: boolean;
+  sentAt: number;
+  answeredAt: number;
+}
+
+export function holdJob(lane: Lane, row: ClaimedRow, claim: Claim): HeldJob {
+  const extras = extrasOf(row);
+  return {
+    id: row.id,
+    lane,
+    token: claim.token,
+    attemptNumber: row.attempt,
+    extras,
+    payload: row.payload ?? "",
+    claimedAt: claim.answeredAt,
+    renewedAt: claim.sentAt,
+    ahead: claim.ahead || extras.suspect === true,
+    started: false,
+    attempt: undefined,
+    outcome: undefined,
+    storing: false,
+  };
+}
 
 export function eventOf(job: HeldJob): JobEvent {
   return { id: job.id, name: job.lane.spec.name, attempt: job.attemptNumber };

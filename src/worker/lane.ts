@@ -22,6 +22,8 @@ export class Lane {
   running = 0;
   /** Running jobs that have proved slow, whatever the name's usual pace. */
   lingering = 0;
+  /** Held jobs that have a `fifoKey`. Each may be followed by another as soon as it ends. */
+  keyed = 0;
 
   /** The recent run time of one job, in milliseconds. */
   pace = Number.POSITIVE_INFINITY;
@@ -29,6 +31,8 @@ export class Lane {
   payloadSize = 0;
   /** How many jobs the next claim may take beyond its slots. It doubles while claims are full. */
   window = 0;
+  /** When the last claim was sent, if it took every job that was due. */
+  emptiedAt = Number.NEGATIVE_INFINITY;
 
   /** When the name last had a claim and a slot, as counts. The longest wait wins a tie. */
   claimTurn = 0;

@@ -3,6 +3,7 @@ import type { Review } from "../schema/types.js";
 import { findMarks } from "../statements/survey.js";
 import type { Context } from "./context.js";
 import { Loop } from "./loop.js";
+import { Sweeper } from "./sweeper.js";
 
 /** A row that a review met locked is most often free again at once. */
 const FIRST_RETRY = 5;
@@ -16,23 +17,30 @@ export class Reviewer {
   readonly #context: Context;
   readonly #onFreed: (names: string[]) => void;
   readonly #loop: Loop;
+  readonly #sweeper: Sweeper;
   readonly #due = new Set<Review>();
   #retryIn = FIRST_RETRY;
 
   constructor(context: Context, onFreed: (names: string[]) => void) {
     this.#context = context;
-    this.#onFreed = onFreed;
+    this.#onFreed = (names) => {
+      this.total++;
+      onFreed(names);
+    };
     const onError = (error: unknown): void => context.reporter.error("free waiting jobs", error);
     this.#loop = new Loop(() => this.#step(), onError);
+    const hooks = { onFreed: this.#onFreed, onSwept: () => this.wake(["line"]) };
+    this.#sweeper = new Sweeper(context, hooks, onError);
   }
 
   wake(reviews: readonly Review[]): void {
-    for (const review of reviews) this.#due.add(review);
-    if (reviews.length > 0) this.#loop.wake();
+    const own = reviews.filter((review) => review !== "line" || !this.#sweeper.active);
+    for (const review of own) this.#due.add(review);
+    if (own.length > 0) this.#loop.wake();
   }
 
-  stop(): Promise<void> {
-    return this.#loop.stop();
+  async stop(): Promise<void> {
+    await Promise.all([this.#loop.stop(), this.#sweeper.stop()]);
   }
 
   /** For a drain: follows up every mark, but for those behind a row that stays locked. */
@@ -44,7 +52,7 @@ export class Reviewer {
       const { more, kept } = await this.#round(reviews);
       if (more.length > 0) continue;
       // The lock may be this worker's own, in a round that is still under way.
-      if (!this.#loop.busy) stalls++;
+      if (!this.#loop.busy && !this.#sweeper.busy) stalls++;
       if (kept.length > 0) await new Promise((resolve) => setTimeout(resolve, FIRST_RETRY));
     }
   }
@@ -53,10 +61,7 @@ export class Reviewer {
   async #round(reviews: readonly Review[]): Promise<{ more: Review[]; kept: Review[] }> {
     const { database, tables } = this.#context;
     const round = await database.pooled((db) => reviewOnce(db, tables, reviews));
-    if (round.freed.length > 0) {
-      this.total++;
-      this.#onFreed(round.freed);
-    }
+    if (round.freed.length > 0) this.#onFreed(round.freed);
     return round;
   }
 
@@ -66,6 +71,10 @@ export class Reviewer {
     this.#due.clear();
     const { more, kept } = await this.#round(reviews);
     for (const review of [...more, ...kept]) this.#due.add(review);
+    if (more.includes("line")) {
+      this.#due.delete("line");
+      this.#sweeper.start();
+    }
     if (more.length > 0) return 0;
 
     this.#retryIn =

@@ -85,7 +85,11 @@ export class Run implements Holder {
       onMarks: (reviews) => this.#reviewer.wake(reviews),
     });
     this.#claimer = new Claimer(context, this.#surveyor, {
-      hasRoom: () => !this.#drainFailure && !this.#executor.isolating && !this.#settler.behind,
+      hasRoom: () =>
+        !this.#stopping &&
+        !this.#drainFailure &&
+        !this.#executor.isolating &&
+        !this.#settler.behind,
       onClaimed: (lane, jobs, oversized) => this.#take(lane, jobs, oversized),
       onPause: () => this.#waiters.check(),
       onError: (error) => this.#claimFailed(error),
@@ -98,7 +102,15 @@ export class Run implements Holder {
       needsRenewal: () => this.#leases.wake(),
       isSettled: () => this.#settler.idle,
     });
-    this.#settler = new Settler(context, () => this.#moveOn());
+    this.#settler = new Settler(context, {
+      onProgress: () => this.#moveOn(),
+      completeKeyed: async (db, batch) => {
+        const { accepted, freed, marks } = await this.#claimer.passKeys(db, batch);
+        this.#lookFor(freed);
+        this.#reviewer.wake(marks);
+        return accepted;
+      },
+    });
     this.#leases = new Leases(context, {
       onRenewed: () => this.#moveOn(),
       onUnreachable: (job) => {
@@ -198,11 +210,14 @@ export class Run implements Holder {
     }
     // It is back behind the place where claims resume, so the next starts from the head.
     if (job.outcome === HAND_BACK) job.lane.backlog.take();
-    if (status === "pending" || job.lane.spec.limits || job.extras.frees)
-      this.#lookFor([job.lane.spec.name]);
+    if (job.extras.frees === "key") job.lane.keyed--;
+    // The write that completes a batch with keys reports what it has freed.
+    const reported = job.extras.frees === "key" && status === "completed" && job.outcome;
+    const frees = reported ? undefined : job.extras.frees;
+    if (status === "pending" || job.lane.spec.limits || frees) this.#lookFor([job.lane.spec.name]);
     // A job may have become a parent since its claim, which only a survey can tell.
     if (this.#leases.held.size < this.#context.concurrency) this.#surveyor.sawActivity();
-    if (job.extras.frees) this.#reviewer.wake([job.extras.frees]);
+    if (frees) this.#reviewer.wake([frees]);
     reportEnd(this.#context.reporter, job, status);
   }
 
@@ -267,7 +282,7 @@ export class Run implements Holder {
   }
 
   #holdsNothing(): boolean {
-    return this.#leases.held.size === 0 && this.#executor.idle;
+    return this.#leases.held.size === 0 && this.#executor.idle && this.#settler.idle;
   }
 
   #untilIdle(): Promise<void> {

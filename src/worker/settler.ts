@@ -1,7 +1,7 @@
 import type { Handle } from "../db/handle.js";
 import { isDataError } from "../db/query-error.js";
 import type { JobStatus } from "../schema/types.js";
-import { complete, completeAndPassKeys } from "../statements/complete.js";
+import { type Completion, complete } from "../statements/complete.js";
 import { fail } from "../statements/fail.js";
 import type { Lease } from "../statements/fence.js";
 import { inspect } from "../statements/inspect.js";
@@ -15,26 +15,38 @@ import { BATCH_CHARACTERS, MAX_BATCH } from "./shares.js";
 /** How soon a job whose row another transaction had locked is tried again. */
 export const LOCKED_RETRY = 100;
 
+/** A key's next job waits for this write, so large batches of keys go in parts, two at a time. */
+const KEYED_BATCH = 500;
+
+export interface SettlerHooks {
+  onProgress(): void;
+  /** Stores a batch in which some job has a `fifoKey`, and gives the places of those accepted. */
+  completeKeyed(db: Handle, batch: Completion[]): Promise<number[]>;
+}
+
 /** Stores what became of jobs, in batches: all that ends during one write goes into the next. */
 export class Settler {
   readonly #context: Context;
-  readonly #onProgress: () => void;
-  readonly #loop: Loop;
+  readonly #hooks: SettlerHooks;
+  readonly #loops: Loop[];
   readonly #waiting = new Set<HeldJob>();
   /** When to try again, for jobs whose rows were locked. */
   readonly #lockedUntil = new Map<HeldJob, number>();
   readonly #returning = new Set<HeldJob>();
   #characters = 0;
+  #writes = 0;
 
-  constructor(context: Context, onProgress: () => void) {
+  constructor(context: Context, hooks: SettlerHooks) {
     this.#context = context;
-    this.#onProgress = onProgress;
+    this.#hooks = hooks;
     const onError = (error: unknown): void => context.reporter.error("store finished jobs", error);
-    this.#loop = new Loop(() => this.#step(), onError, Math.min(context.lease / 10, 1_000));
+    const maxRetry = Math.min(context.lease / 10, 1_000);
+    this.#loops = [0, 1].map(() => new Loop(() => this.#step(), onError, maxRetry));
   }
 
+  /** A write under way counts even if its jobs are accounted for: it may claim their successors. */
   get idle(): boolean {
-    return this.#waiting.size === 0;
+    return this.#waiting.size === 0 && this.#writes === 0;
   }
 
   /** True if claims should wait for it to catch up. */
@@ -53,7 +65,8 @@ export class Settler {
     this.#waiting.add(job);
     if (outcome === HAND_BACK) this.#returning.add(job);
     this.#characters += sizeOf(outcome);
-    this.#loop.wake();
+    this.#loops[0]?.wake();
+    if (job.extras.frees === "key" && this.#waiting.size > KEYED_BATCH / 2) this.#loops[1]?.wake();
   }
 
   remove(job: HeldJob): void {
@@ -73,21 +86,28 @@ export class Settler {
       const spent = job.outcome?.kind === "fail" ? 1 : 0;
       if (
         next?.attemptNumber === job.attemptNumber + spent &&
-        next.failures === job.failures + spent
+        (next.extras.failures ?? 0) === (job.extras.failures ?? 0) + spent
       )
         this.#context.holder.finished(job, "pending");
     }
   }
 
   stop(): void {
-    void this.#loop.stop();
+    for (const loop of this.#loops) void loop.stop();
   }
 
   async #step(): Promise<number | undefined> {
     const batch = this.#nextBatch();
     if (batch.length === 0) return this.idle ? undefined : LOCKED_RETRY;
-    await this.#store(batch);
-    this.#onProgress();
+    this.#writes++;
+    for (const job of batch) job.storing = true;
+    try {
+      await this.#store(batch);
+    } finally {
+      for (const job of batch) job.storing = false;
+      this.#writes--;
+      this.#hooks.onProgress();
+    }
     return 0;
   }
 
@@ -96,12 +116,14 @@ export class Settler {
     const now = performance.now();
     const batch: HeldJob[] = [];
     let characters = 0;
+    let keys = 0;
     for (const job of this.#waiting) {
       const outcome = job.outcome as Outcome;
-      if (batch.length > 0 && outcome.kind !== batch[0]?.outcome?.kind) continue;
+      if (job.storing || (batch.length > 0 && outcome.kind !== batch[0]?.outcome?.kind)) continue;
       if (this.#lockedUntil.size > 0 && (this.#lockedUntil.get(job) ?? 0) > now) continue;
       batch.push(job);
       characters += sizeOf(outcome);
+      if (job.extras.frees === "key" && ++keys === KEYED_BATCH) break;
       if (batch.length >= 2 * MAX_BATCH || characters >= BATCH_CHARACTERS) break;
     }
     return batch;
@@ -155,10 +177,10 @@ export class Settler {
       batch.map(({ id, token, outcome }) => ({ id, token, ...outcome }) as never);
 
     switch (batch[0]?.outcome?.kind) {
-      case "complete": {
-        const keyed = batch.some((job) => job.extras.frees === "key");
-        return (keyed ? completeAndPassKeys : complete)(db, tables, rows<"complete">());
-      }
+      case "complete":
+        return batch.some((job) => job.extras.frees === "key")
+          ? this.#hooks.completeKeyed(db, rows<"complete">())
+          : complete(db, tables, rows<"complete">());
       case "fail":
         return fail(db, tables, rows<"fail">(), "skip");
       default:

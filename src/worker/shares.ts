@@ -5,6 +5,8 @@ const HORIZON = 25;
 export const MAX_BATCH = 2_000;
 /** The payload text of one claim, in characters. */
 export const BATCH_CHARACTERS = 8 * 2 ** 20;
+/** How long a name's line counts as empty after a claim has emptied it, in milliseconds. */
+export const EMPTY_FOR = 100;
 
 export interface Allotment {
   lane: Lane;
@@ -16,8 +18,12 @@ export interface Allotment {
  * Decides how many jobs of each name to claim. Slots go to the names that have the fewest. A
  * name whose jobs are quick also gets enough to keep those slots busy until the next claim.
  */
-export function allot(lanes: readonly Lane[], concurrency: number): Allotment[] {
-  const slots = shareSlots(lanes, concurrency);
+export function allot(
+  lanes: readonly Lane[],
+  concurrency: number,
+  hasJobs: (lane: Lane) => boolean = (lane) => lane.backlog.due,
+): Allotment[] {
+  const slots = shareSlots(lanes, concurrency, lanes.filter(hasJobs));
   const queuedWork = sum(lanes, (lane) => (isQuick(lane) ? lane.queued.length * lane.pace : 0));
   const queued = sum(lanes, (lane) => lane.queued.length);
   const queuedCharacters = sum(lanes, (lane) => lane.queued.length * lane.payloadSize);
@@ -48,6 +54,25 @@ export function allot(lanes: readonly Lane[], concurrency: number): Allotment[] 
   return allotments;
 }
 
+/**
+ * Decides how many jobs of each name a write of `completions` jobs may claim as their keys pass
+ * on. Such a job skips the name's line, so that line must have been empty a moment ago.
+ */
+export function allotSuccessors(
+  lanes: readonly Lane[],
+  concurrency: number,
+  completions: number,
+): Allotment[] {
+  const since = performance.now() - EMPTY_FOR;
+  const mayClaim = (lane: Lane): boolean => lane.pace < HORIZON && lane.emptiedAt > since;
+  return allot(lanes, concurrency, (lane) => lane.backlog.due || mayClaim(lane))
+    .filter(({ lane }) => mayClaim(lane))
+    .map(({ lane, size }) => {
+      const fitting = Math.floor(BATCH_CHARACTERS / 4 / lane.payloadSize);
+      return { lane, size: Math.min(size, completions, fitting), ahead: true };
+    });
+}
+
 function isQuick(lane: Lane): boolean {
   return lane.window > 0 && lane.pace < HORIZON;
 }
@@ -59,10 +84,10 @@ function occupied(lane: Lane): number {
 }
 
 /** Deals the free slots out one by one, each to the name with due jobs that has the fewest. */
-function shareSlots(lanes: readonly Lane[], concurrency: number): Map<Lane, number> {
+function shareSlots(lanes: readonly Lane[], concurrency: number, due: Lane[]): Map<Lane, number> {
   const slots = new Map<Lane, number>();
   let free = concurrency - sum(lanes, occupied);
-  let wanting = lanes.filter((lane) => lane.backlog.due).sort((a, b) => a.claimTurn - b.claimTurn);
+  let wanting = due.sort((a, b) => a.claimTurn - b.claimTurn);
 
   for (let level = 0; free > 0 && wanting.length > 0; level++) {
     wanting = wanting.filter((lane) => lane.concurrency > level);

@@ -9,9 +9,10 @@ import { claimWithinLimits } from "../../src/queue/limits.js";
 import { registryOf, specOf } from "../../src/queue/registry.js";
 import { reviewOnce } from "../../src/queue/reviews.js";
 import { claim } from "../../src/statements/claim.js";
-import { complete, completeAndPassKeys, completeOne } from "../../src/statements/complete.js";
+import { complete, completeOne } from "../../src/statements/complete.js";
 import { fail } from "../../src/statements/fail.js";
 import { inspect } from "../../src/statements/inspect.js";
+import { completeAndPassKeys } from "../../src/statements/pass-keys.js";
 import { prune } from "../../src/statements/prune.js";
 import { findExpired, recover } from "../../src/statements/recover.js";
 import { release } from "../../src/statements/release.js";
@@ -136,10 +137,13 @@ postgresTest.for(Object.entries(STATISTICS))(
     await within("an enqueue with a parent", 60, (handle) =>
       step.enqueue(handle, 3, { dependsOn: [first.id] }),
     );
-    const all = ["children", "parents", "key"] as const;
+    const all = ["children", "parents", "key", "line"] as const;
     await within("the reviews", 200, (handle) => reviewOnce(handle, tables, all));
     const head = await take("step", 1);
-    await within("passing a key on", 80, (handle) => completeAndPassKeys(handle, tables, head));
+    const passed = await within("passing a key on", 80, (handle) =>
+      completeAndPassKeys(handle, tables, head, [{ name: "step", size: 1 }], terms),
+    );
+    expect(passed.claimed).toHaveLength(1);
     expect(
       (await within("freeing a child", 200, (handle) => reviewOnce(handle, tables, all))).freed,
     ).toEqual(["step"]);
