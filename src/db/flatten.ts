@@ -1,4 +1,4 @@
-import { SQL, type SQLChunk, StringChunk } from "drizzle-orm";
+import { Name, Param, SQL, type SQLChunk, StringChunk } from "drizzle-orm";
 
 /**
  * The same statement with its nested fragments spliced in. Drizzle 0.45 takes longer to render
@@ -17,8 +17,11 @@ export function flatten(statement: SQL): SQL {
       !(chunk as unknown as { shouldInlineParams?: boolean }).shouldInlineParams
     ) {
       for (const inner of chunk.queryChunks) visit(inner);
+    } else if (chunk instanceof Name) {
+      text += `"${chunk.value.replaceAll('"', '""')}"`;
     } else if (chunk !== undefined) {
-      chunks.push(new StringChunk(text), chunk);
+      // Drizzle tries a dozen other kinds of chunk before it takes a bare value for a parameter.
+      chunks.push(new StringChunk(text), typeof chunk === "object" ? chunk : new Param(chunk));
       text = "";
     }
   };

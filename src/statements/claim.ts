@@ -65,6 +65,8 @@ export interface ClaimedRow extends Position {
 }
 
 const NO_EXTRAS: Extras = {};
+const KEY_ONLY: Extras = { frees: "key" };
+const KEY_ONLY_JSON = JSON.stringify(KEY_ONLY);
 
 /** A payload that takes less room than this is not worth measuring, even if it is compressed. */
 const SMALL = 128;
@@ -129,8 +131,9 @@ export function inStartOrder(rows: ClaimedRow[]): ClaimedRow[] {
   return rows.sort(inClaimOrder);
 }
 
-export function extrasOf(row: ClaimedRow): Extras {
-  return row.extras === null ? NO_EXTRAS : JSON.parse(row.extras);
+export function extrasOf({ extras }: ClaimedRow): Extras {
+  if (extras === null) return NO_EXTRAS;
+  return extras === KEY_ONLY_JSON ? KEY_ONLY : JSON.parse(extras);
 }
 
 /**
@@ -175,7 +178,7 @@ export function startAttempts(
           'trace', job.trace_context,
           'wait', 1000 * date_part('epoch', ${now} - greatest(job.run_at, job.created_at))
         ))::text
-        when job.fifo_key is not null then '{"frees":"key"}' end as extras`;
+        when job.fifo_key is not null then ${KEY_ONLY_JSON}::text end as extras`;
 }
 
 export function inClaimOrder(a: Position, b: Position): number {

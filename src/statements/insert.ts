@@ -4,7 +4,7 @@ import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { array, jsonb, lines, plus } from "../db/params.js";
 import { HOLDS_UNIQUE_KEY } from "../schema/indexes.js";
-import type { Tables } from "../schema/tables.js";
+import { REAL_CLOCK, type Tables } from "../schema/tables.js";
 import { announce, REVIEW_MARKS } from "./notify.js";
 
 /** One job's columns by their SQL names. Those with a `$` are milliseconds from now. */
@@ -55,6 +55,8 @@ export async function insert(db: Handle, tables: Tables, batch: NewJobs): Promis
   const { name, rows, gate } = batch;
   const used = new Set<string>();
   for (const row of rows) for (const key in row) used.add(key);
+  if (rows.length === 1 && used.size === 0 && !gate && tables.begun === REAL_CLOCK.begun)
+    return insertPlain(db, tables, name, batch.payloads[0] as string);
 
   const input = inputOf(jobs, batch, used);
   const values = columnValues(tables, batch, input, used);
@@ -122,6 +124,20 @@ export async function insert(db: Handle, tables: Tables, batch: NewJobs): Promis
       )
       select json_build_object(${list(answer)})::text as json, ${news} from inserted`,
   );
+}
+
+async function insertPlain(
+  db: Handle,
+  tables: Tables,
+  name: string,
+  payload: string,
+): Promise<Inserted> {
+  const inserted = await execute<{ id: number }>(
+    db,
+    sql`insert into ${tables.jobs} (name, payload) values (${name}, ${payload}::text::jsonb)
+      returning id::float8, ${announce(tables, name)}`,
+  );
+  return { ids: inserted.map(({ id }) => id) };
 }
 
 /** A job's payload and its `JobRow` as jsonb, and the FROM clause that they need. */

@@ -175,7 +175,7 @@ export class Claimer {
       lane.emptiedAt = full ? Number.NEGATIVE_INFINITY : sentAt;
       // A name that ran dry keeps only what it uses, so an idle worker claims nothing ahead.
       const used = own.length + lane.keyed;
-      lane.window = full ? Math.min(2 * size, MAX_BATCH) : Math.min(lane.window, 2 * used);
+      lane.window = full ? Math.min(4 * size, MAX_BATCH) : Math.min(lane.window, 2 * used);
       if (own.length > 0) this.#accept(lane, own, { token: terms.token, ahead, sentAt });
     }
   }

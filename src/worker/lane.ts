@@ -29,7 +29,7 @@ export class Lane {
   pace = Number.POSITIVE_INFINITY;
   /** The recent size of one payload, in characters. */
   payloadSize = 0;
-  /** How many jobs the next claim may take beyond its slots. It doubles while claims are full. */
+  /** How many jobs the next claim may take beyond its slots. It grows while claims are full. */
   window = 0;
   /** When the last claim was sent, if it took every job that was due. */
   emptiedAt = Number.NEGATIVE_INFINITY;

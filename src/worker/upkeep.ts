@@ -8,6 +8,8 @@ import type { Context } from "./context.js";
 import { Loop } from "./loop.js";
 
 const INTERVAL = 60_000;
+/** A worker that has just started has jobs to get to first. */
+const FIRST_TIDY = 1_000;
 const PRUNE_PAUSE = 20;
 
 export interface UpkeepHooks {
@@ -35,10 +37,14 @@ export class Upkeep {
     const { pollInterval } = this.#context;
     const rest = (ms: number): number => Math.max(ms, 2 * pollInterval);
 
-    this.#repeat("tidy up", async () => {
-      await this.tidy();
-      return rest(INTERVAL);
-    });
+    this.#repeat(
+      "tidy up",
+      async () => {
+        await this.tidy();
+        return rest(INTERVAL);
+      },
+      Math.min(FIRST_TIDY, pollInterval),
+    );
     if (this.#rules.length > 0) {
       const shortest = Math.min(INTERVAL, ...this.#rules.map((rule) => rule.keep));
       this.#repeat("delete old jobs", async () =>
@@ -87,9 +93,9 @@ export class Upkeep {
     return (await database.pooled((db) => prune(db, tables, this.#rules))) === PRUNE_BATCH;
   }
 
-  #repeat(task: string, step: () => Promise<number>): void {
+  #repeat(task: string, step: () => Promise<number>, delay = 0): void {
     const loop = new Loop(step, (error) => this.#context.reporter.error(task, error), INTERVAL);
     this.#loops.push(loop);
-    loop.wake();
+    loop.wake(delay);
   }
 }
