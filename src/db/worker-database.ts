@@ -10,9 +10,13 @@ import { type TransactionOptions, transaction } from "./transaction.js";
 
 type Work<T> = (handle: Handle) => Promise<T>;
 
-/** A client that only stands in for a connection of its own, and runs queries on the pool. */
-interface Borrowing {
-  client?: { borrowed?: boolean };
+interface OwnSession {
+  client?: {
+    /** It only stands in for a connection of its own, and runs queries on the pool. */
+    borrowed?: boolean;
+    /** On pg, the backend's pid as given at login. A pooler makes one up. */
+    processID?: number;
+  };
 }
 
 /** A busy pooler can happen to keep two clients apart for a moment. */
@@ -128,7 +132,7 @@ export class WorkerDatabase {
         await execute(own, sql`listen ${sql.identifier(channel)}`);
         if (this.#prepared?.own === own) return;
         const client = await this.#driver.preparing?.(
-          (own as Internals & { session: Borrowing }).session.client,
+          (own as Internals & { session: OwnSession }).session.client,
         );
         this.#prepared = { own, handle: client ? onClient(this.#db, client) : undefined };
       }, this.#shortDeadline);
@@ -142,7 +146,8 @@ export class WorkerDatabase {
   async sharesSessions(): Promise<boolean> {
     if (!this.#own || this.#driver.single) return false;
     const first = await this.#own.run(backendOf, this.#shortDeadline);
-    if ((first.handle as Internals & { session: Borrowing }).session.client?.borrowed) return false;
+    const { client } = (first.handle as Internals & { session: OwnSession }).session;
+    if (client?.borrowed || client?.processID === first.backend) return false;
 
     for (let look = 0; look < POOLER_LOOKS; look++) {
       if ((await this.pooled(backendOf)).backend === first.backend) return true;

@@ -62,6 +62,7 @@ export class Run implements Holder {
   #opened: Promise<void> | undefined;
   /** True once it is meant to run until it is stopped, and not just for a drain. */
   #lasting = false;
+  #starting = false;
   #stopping: Promise<void> | undefined;
   #ended = false;
   /** While it is set, nothing more is claimed. */
@@ -85,11 +86,7 @@ export class Run implements Holder {
       onMarks: (reviews) => this.#reviewer.wake(reviews),
     });
     this.#claimer = new Claimer(context, this.#surveyor, {
-      hasRoom: () =>
-        !this.#stopping &&
-        !this.#drainFailure &&
-        !this.#executor.isolating &&
-        !this.#settler.behind,
+      hasRoom: () => this.#hasRoom(),
       onClaimed: (lane, jobs, oversized) => this.#take(lane, jobs, oversized),
       onPause: () => this.#waiters.check(),
       onError: (error) => this.#claimFailed(error),
@@ -132,7 +129,11 @@ export class Run implements Holder {
     this.#drainFailure = undefined;
     await this.#open();
     if (this.#stopping) return;
+    // It frees waiting jobs while it connects to listen, but claims none until it has started.
+    this.#starting = true;
+    this.#surveyor.start();
     await this.#listener.start();
+    this.#starting = false;
     if (this.#stopping) return;
     this.#recovery.start();
     this.#upkeep.start();
@@ -263,6 +264,11 @@ export class Run implements Holder {
     else if (jobs[0]?.ahead) setImmediate(() => setImmediate(dispatch));
     // After the claim's other names are in too, so that they share the free slots.
     else queueMicrotask(dispatch);
+  }
+
+  #hasRoom(): boolean {
+    if (this.#starting || this.#stopping || this.#drainFailure) return false;
+    return !this.#executor.isolating && !this.#settler.behind;
   }
 
   #moveOn(): void {

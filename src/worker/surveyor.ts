@@ -54,6 +54,11 @@ export class Surveyor {
     return (this.#clockOffset + performance.now() - COMMIT_SLACK) / 1_000;
   }
 
+  start(): void {
+    this.#activeAt = performance.now() - FIRST_FOLLOW_UP;
+    this.#loop.wake();
+  }
+
   sawActivity(): void {
     this.#activeAt = performance.now();
     this.#loop.wake(FIRST_FOLLOW_UP);

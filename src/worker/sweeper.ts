@@ -5,6 +5,7 @@ import { Loop } from "./loop.js";
 
 /** Work that can wait rests this many times as long as it took. */
 const REST = 9;
+const SKIM_INTERVAL = 1_000;
 
 export interface SweeperHooks {
   onFreed(names: string[]): void;
@@ -76,7 +77,7 @@ export class Sweeper {
       if (next === null) break;
       after = next;
     }
-    this.#nextSkimAt = performance.now() + REST * skimming;
+    this.#nextSkimAt = performance.now() + Math.max(REST * skimming, SKIM_INTERVAL);
   }
 
   /** Gives the job to go on after, or null at the end of the marks. */
