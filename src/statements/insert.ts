@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
-import { execute, executeJson } from "../db/execute.js";
+import { executeJson, executeOften } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { array, jsonb, lines, plus } from "../db/params.js";
 import { HOLDS_UNIQUE_KEY } from "../schema/indexes.js";
@@ -55,8 +55,15 @@ export async function insert(db: Handle, tables: Tables, batch: NewJobs): Promis
   const { name, rows, gate } = batch;
   const used = new Set<string>();
   for (const row of rows) for (const key in row) used.add(key);
-  if (rows.length === 1 && used.size === 0 && !gate && tables.begun === REAL_CLOCK.begun)
-    return insertPlain(db, tables, name, batch.payloads[0] as string);
+  const alone = rows.length === 1 && !gate && !used.has("depends_on") && !used.has("unique_key");
+  if (alone && used.size === 0 && tables.begun === REAL_CLOCK.begun) {
+    const row = sql`${name}, ${batch.payloads[0]}::text::jsonb`;
+    return insertOne(
+      db,
+      sql`insert into ${jobs} (name, payload) values (${row})`,
+      announce(tables, name),
+    );
+  }
 
   const input = inputOf(jobs, batch, used);
   const values = columnValues(tables, batch, input, used);
@@ -68,14 +75,7 @@ export async function insert(db: Handle, tables: Tables, batch: NewJobs): Promis
     ...(used.has("status") ? [announce(tables, REVIEW_MARKS)] : []),
   ]);
 
-  // The usual enqueue sits in the app's own transaction, and takes longer to plan than to run.
-  if (rows.length === 1 && !gate && !used.has("depends_on") && !used.has("unique_key")) {
-    const inserted = await execute<{ id: number }>(
-      db,
-      sql`${insertion} returning id::float8, ${news}`,
-    );
-    return { ids: inserted.map(({ id }) => id) };
-  }
+  if (alone) return insertOne(db, insertion, news);
 
   const before: SQL[] = [];
   const conditions: SQL[] = [sql`true`];
@@ -126,16 +126,11 @@ export async function insert(db: Handle, tables: Tables, batch: NewJobs): Promis
   );
 }
 
-async function insertPlain(
-  db: Handle,
-  tables: Tables,
-  name: string,
-  payload: string,
-): Promise<Inserted> {
-  const inserted = await execute<{ id: number }>(
+/** The usual enqueue, which sits in the app's own transaction. */
+async function insertOne(db: Handle, insertion: SQL, news: SQL): Promise<Inserted> {
+  const inserted = await executeOften<{ id: number }>(
     db,
-    sql`insert into ${tables.jobs} (name, payload) values (${name}, ${payload}::text::jsonb)
-      returning id::float8, ${announce(tables, name)}`,
+    sql`${insertion} returning id::float8, pg_backend_pid() as backend, ${news}`,
   );
   return { ids: inserted.map(({ id }) => id) };
 }
