@@ -17,6 +17,19 @@ export default ((setup, open) => {
     expect(hours).toEqual([1, 2]);
   });
 
+  // On pg, all but the first of these are prepared statements.
+  test("enqueue works again and again, on a db and in a transaction", async () => {
+    const { db, queue, rows } = await open({ max: 1 });
+    const job = queue.define("often");
+    const ids = [];
+    const enqueueThree = async (handle) => {
+      for (const _ of [1, 2, 3]) ids.push((await job.enqueue(handle, ids.length)).id);
+    };
+    await enqueueThree(db);
+    await (setup.transactions ? db.transaction(enqueueThree) : enqueueThree(db));
+    expect(await rows()).toMatchObject(ids.map((id, payload) => ({ id, payload })));
+  });
+
   test("payloads and results come back unchanged, however they are read", async () => {
     const { db, queue, worker, schema, rows } = await open();
     const payloads = [

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { sql } from "drizzle-orm";
 import { notOnce, recordEffect, tooMany } from "../records.js";
-import { queue, type Workload } from "../workload.js";
+import { queue, type Tx, type Workload } from "../workload.js";
 
 const KEYS = 50;
 
@@ -31,7 +31,10 @@ export const workload: Workload = {
     worker.handle(apply, async (job) => {
       await sleep(2);
       if (job.payload.fails && job.attempt === 1) throw new Error("A passing failure");
-      return job.complete((tx) => recordEffect(tx, job.id));
+      // A job that simply returns is completed in a batch, which passes its key on another way.
+      const effect = (tx: Tx) => recordEffect(tx, job.id);
+      if (job.payload.place % 4 === 0) await job.complete(effect);
+      else await job.step("apply", effect, { transaction: true });
     });
   },
 

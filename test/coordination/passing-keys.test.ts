@@ -1,0 +1,212 @@
+// How a `fifoKey` gets from a job that completes to the next one.
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import { eq, isNotNull, sql } from "drizzle-orm";
+import { describe, expect, test } from "vitest";
+import { jobs } from "../../examples/shop/schema.js";
+import { registryOf } from "../../src/queue/registry.js";
+import { completeAndPassKeys } from "../../src/statements/pass-keys.js";
+import { eventually, gate, nextEvents } from "../support/events.js";
+import { allJobs, expireLeases, range, statuses } from "../support/queue-checks.js";
+import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
+import { allFinished, begin, launchWorkers, someoneWaitsForLock, unfinished } from "./support.js";
+
+const terms = () => ({
+  token: randomUUID(),
+  lease: 60_000,
+  holdSuspects: true,
+  payloadCap: 1e6,
+  withWait: false,
+});
+
+const completion = ({ id, lease }, result?: string) => ({ id, token: lease.token, result });
+
+/** How many jobs were claimed by the very statement that completed the one before them. */
+async function claimedInPassing(db: ShopDb) {
+  const { rows } = await db.execute<{ count: number }>(sql`
+    select count(*)::int from (
+      select locked_at = lag(finished_at) over (partition by fifo_key order by id) as same from jobs
+    ) as job where same`);
+  return rows[0].count;
+}
+
+describe("the statement", () => {
+  test("claims only as many as asked for, and only jobs that may start", async () => {
+    const { db, queue } = await openShop();
+    const { tables } = registryOf("test", queue).settings;
+    const [first, post, paused, other] = ["first", "post", "paused", "other"].map((name) =>
+      queue.define(name),
+    );
+    await first.enqueueMany(db, range(7), (_, fifoKey) => ({ fifoKey }));
+    const parent = await other.enqueue(db, "parent");
+    await post.enqueue(db, "delayed", { fifoKey: 0, delay: "1h" });
+    await post.enqueue(db, "blocked", { fifoKey: 1, dependsOn: [parent.id] });
+    await paused.enqueue(db, "paused", { fifoKey: 2 });
+    await other.enqueue(db, "not asked for", { fifoKey: 3 });
+    await post.enqueueMany(db, [4, 5, 6], (_, n) => ({ fifoKey: 4 + n }));
+    await paused.pause(db);
+    const batch = (await first.claim(db, { limit: 7 })).map((job) => completion(job));
+
+    const shares = ["post", "paused"].map((name) => ({ name, size: 2 }));
+    const passed = await completeAndPassKeys(db, tables, batch, shares, terms());
+
+    expect(passed.accepted).toEqual(range(7));
+    expect(passed.freed.sort()).toEqual(["other", "paused", "post"]);
+    expect(passed.marks).toEqual(["key"]);
+    const after = (await allJobs(db)).slice(8);
+    expect(after.map((job) => job.status)).toEqual(
+      "pending waiting pending pending processing processing pending".split(" "),
+    );
+    expect(passed.claimed.map((row) => row.id)).toEqual([after[4].id, after[5].id]);
+  });
+
+  test("takes a job's result from its live claim, and passes no key for a lost one", async () => {
+    const { db, queue } = await openShop();
+    const { tables } = registryOf("test", queue).settings;
+    const post = queue.define("post");
+    await post.enqueueMany(db, range(4), (_, n) => ({ fifoKey: n % 2 }));
+    const lost = await post.claim(db, { limit: 2 });
+    await expireLeases(db);
+    const [again] = await post.claim(db, { limit: 2 });
+
+    const batch = [completion(again, '"live"'), ...lost.map((job) => completion(job, '"lost"'))];
+    const passed = await completeAndPassKeys(db, tables, batch, [], terms());
+
+    expect(passed.accepted).toEqual([0]);
+    expect(await allJobs(db)).toMatchObject([
+      { status: "completed", result: "live" },
+      { status: "processing", result: null },
+      { status: "pending" },
+      { status: "waiting" },
+    ]);
+  });
+
+  postgresTest("leaves a mark if the next job changes while it runs", async () => {
+    const { url, db, queue } = await openShop();
+    const { tables } = registryOf("test", queue).settings;
+    const post = queue.define("post");
+    const [, next] = await post.enqueueMany(db, [1, 2], { fifoKey: "a" });
+    const [job] = await post.claim(db);
+
+    // The look for a pause comes first, so a lock there stalls it after it has its snapshot.
+    const jobLimits = sql`(select 'post' as name, '' as key, false as paused from pg_advisory_xact_lock(1))`;
+    const app = await begin(url);
+    await app.tx.execute(sql`select pg_advisory_xact_lock(1)`);
+    await app.tx.update(jobs).set({ priority: 1 }).where(eq(jobs.id, next.id));
+    const shares = [{ name: "post", size: 1 }];
+    const stalled = { ...tables, jobLimits };
+    const passing = completeAndPassKeys(db, stalled, [completion(job)], shares, terms());
+    await someoneWaitsForLock(db);
+    await app.commit();
+
+    expect(await passing).toEqual({ accepted: [0], claimed: [], freed: [], marks: ["key"] });
+    expect(await post.claim(db)).toMatchObject([{ id: next.id }]);
+  });
+});
+
+describe("a worker", () => {
+  postgresTest("keeps each of 1,200 quick lines in order, with two more beside it", async () => {
+    const { url, db, queue } = await openShop();
+    const post = queue.define<{ n: number }>("post");
+    const payloads = range(3_600).map((n) => ({ n }));
+    await post.enqueueMany(db, payloads, ({ n }) => ({ fifoKey: n % 1_200 }));
+    const workers = await launchWorkers(3, url, { post: {} });
+
+    const runs = await workers.runs(3_600);
+    await allFinished(db);
+    const byNumber = new Map(runs.map((run) => [run.payload.n, run]));
+    expect([runs.length, byNumber.size]).toEqual([3_600, 3_600]);
+    const early = runs.filter(
+      (run) => run.started < (byNumber.get(run.payload.n - 1_200)?.ended ?? 0),
+    );
+    expect(early).toEqual([]);
+    expect(workers.output()).toBe("");
+  });
+
+  test("claims a quick job's successor as it completes the job, but not a slow job's", async () => {
+    const { db, queue, worker } = await openShop();
+    const [slow, quick] = [queue.define("slow"), queue.define("quick")];
+    const both = worker()
+      .handle(slow, () => sleep(40))
+      .handle(quick, () => {});
+
+    await slow.enqueueMany(db, range(5), { fifoKey: "slow" });
+    await both.drain();
+    expect(await claimedInPassing(db)).toBe(0);
+
+    await quick.enqueueMany(db, range(100), { fifoKey: "quick" });
+    await both.drain();
+    expect(await unfinished(db)).toBe(0);
+    expect(await claimedInPassing(db)).toBeGreaterThan(0);
+  });
+
+  postgresTest(
+    "lets no quick line overtake a job that its pool keeps it from claiming",
+    async () => {
+      const { db, queue, worker } = await openShop({ max: 1 });
+      const post = queue.define<number | "plain">("post");
+      await post.enqueueMany(db, range(20_000), { fifoKey: "line" });
+      const ran: unknown[] = [];
+      const running = worker().handle(post, ({ payload }) => void ran.push(payload));
+      const underWay = nextEvents(running, "completed", 50);
+      await running.start();
+      await underWay;
+
+      // With the pool taken, completions go on through the worker's own connection.
+      const client = await db.$client.connect();
+      await client.query(`insert into jobs (name, payload) values ('post', '"plain"')`);
+      await eventually(async () => {
+        const { rows } = await client.query("select from jobs where status = 'pending'");
+        expect(rows).toHaveLength(2);
+      }).finally(() => client.release());
+
+      await eventually(() => expect(ran).toContain("plain"));
+      expect(ran.length).toBeLessThan(20_000);
+    },
+  );
+
+  test("that stops amid quick lines leaves no job claimed, and no attempt spent", async () => {
+    const { db, queue, worker, logs } = await openShop();
+    const post = queue.define<number>("post");
+    await post.enqueueMany(db, range(6_000), (n) => ({ fifoKey: n % 30 }));
+    for (const count of [100, 130, 170]) {
+      const running = worker().handle(post, () => {});
+      const underWay = nextEvents(running, "started", count);
+      await running.start();
+      await underWay;
+      await running.stop();
+      expect(await statuses(db)).not.toContain("processing");
+    }
+    expect(await db.$count(jobs, sql`attempt <> (status = 'completed')::int`)).toBe(0);
+    expect(logs).toEqual([]);
+  });
+
+  postgresTest(
+    "finds a free key in the middle of a pile of marks, and clears them all",
+    async () => {
+      const { url, db, queue, worker } = await openShop();
+      const post = queue.define<string>("post");
+      // As if each had been enqueued by a call of its own.
+      const pile = () =>
+        db.execute(sql`insert into jobs (name, payload, status, fifo_key, to_review)
+        select 'post', '"behind"', 'waiting', 'held', 'line' from generate_series(1, 25000)`);
+      await post.enqueue(db, "holder", { fifoKey: "held" });
+      await post.claim(db, { lease: "1h" });
+      await pile();
+      const { id } = await post.enqueue(db, "free", { fifoKey: "free" });
+      await pile();
+
+      // While the newest marks are locked, clearing them cannot be what finds the job.
+      const app = await begin(url);
+      await app.tx.execute(sql`select from jobs where id > ${id} for no key update`);
+      const ran = gate<string>();
+      await worker()
+        .handle(post, ({ payload }) => ran.open(payload))
+        .start();
+      expect(await ran.opened).toBe("free");
+
+      await app.commit();
+      await eventually(async () => expect(await db.$count(jobs, isNotNull(jobs.toReview))).toBe(0));
+    },
+  );
+});
