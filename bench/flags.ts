@@ -9,12 +9,11 @@ export const USAGE = `npm run bench -- [flags]
 
   --scenarios a,b  ${SCENARIO_IDS.join(", ")}
   --systems a,b    ${SYSTEM_IDS.join(", ")}
-  --repeats n      Runs of each contender. Default 3.
+  --repeats n      Runs of each contender. Default 3, or what the row says.
   --scale x        Multiplies job counts and durations. Default 1.
   --profile        Writes CPU profiles of drizzle-jobs, and prints PostgreSQL's statement totals.
 
-Only runs at scale 1, with all systems, three repeats or more and no profile go into docs/.
-Others go to bench/scratch/.`;
+Only runs with no other flag than --scenarios go into docs/. Others go to bench/scratch/.`;
 
 function pick(flag: string, given: string | undefined, known: string[]): string[] {
   const picked = given?.split(",") ?? known;
@@ -28,15 +27,15 @@ export function readFlags() {
     options: {
       scenarios: { type: "string" },
       systems: { type: "string" },
-      repeats: { type: "string", default: "3" },
+      repeats: { type: "string" },
       scale: { type: "string", default: "1" },
       profile: { type: "boolean", default: false },
       help: { type: "boolean", default: false },
     },
   });
-  const repeats = Number(values.repeats);
+  const repeats = values.repeats === undefined ? undefined : Number(values.repeats);
   const scale = Number(values.scale);
-  if (!Number.isInteger(repeats) || repeats < 1) {
+  if (repeats !== undefined && !(Number.isInteger(repeats) && repeats >= 1)) {
     throw new Error(`--repeats takes a whole number from 1, not "${values.repeats}".`);
   }
   if (!Number.isFinite(scale) || scale <= 0) {
@@ -50,7 +49,7 @@ export function readFlags() {
     scale,
     profile: values.profile,
     help: values.help,
-    publish: scale === 1 && repeats >= 3 && !values.systems && !values.profile,
+    publish: scale === 1 && !repeats && !values.systems && !values.profile,
   };
 }
 

@@ -32,7 +32,7 @@ async function runScenario(lab: Lab, scenario: Scenario, flags: Flags): Promise<
     date: new Date().toISOString().slice(0, 10),
     machine: await lab.describe(),
     scale: flags.scale,
-    runs: await measure(lab, scenario, contenders, scenario.once ? 1 : flags.repeats),
+    runs: await measure(lab, scenario, contenders, flags.repeats ?? scenario.rounds ?? 3),
   };
   save(flags.publish ? PUBLISHED : SCRATCH, scenario.id, result);
 

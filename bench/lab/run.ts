@@ -17,6 +17,8 @@ export interface RunOptions {
   names?: string[];
   fifo?: boolean;
   fixture?: Fixture | undefined;
+  /** SQL that changes the shop's database first. */
+  setup?: string;
   /** PostgreSQL settings for this run's connections. */
   settings?: Record<string, string | number>;
 }
@@ -25,11 +27,12 @@ export interface RunOptions {
 export async function withRun<T>(
   lab: Lab,
   system: SystemId,
-  { names = [NAME], fifo = false, fixture, settings }: RunOptions,
+  { names = [NAME], fifo = false, fixture, setup, settings }: RunOptions,
   use: (run: Run) => Promise<T>,
 ): Promise<T> {
   const profiled = lab.options.profiles !== undefined && isOurs(system);
   await lab.copy(DATABASE, fixture);
+  if (setup) await lab.query(setup, DATABASE);
   const all = { ...(profiled && { "pg_stat_statements.track": "top" }), ...settings };
   for (const [name, value] of Object.entries(all)) {
     await lab.query(`alter database ${DATABASE} set ${name} = '${value}'`);

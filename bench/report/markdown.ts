@@ -8,8 +8,10 @@ function figureLine({ label, text, range: [low, high] }: Figure): string {
 }
 
 function tableRow({ scenario, figures, targets }: Row): string {
+  const { rounds = 1 } = scenario;
+  const detail = scenario.detail + (rounds > 1 ? ` Median of ${rounds} runs.` : "");
   const cells = [
-    [`**${scenario.title}** (\`${scenario.id}\`)`, scenario.detail],
+    [`**${scenario.title}** (\`${scenario.id}\`)`, detail],
     figures.map(figureLine),
     targets.map((target) => `**${verdict(target)}**, ${measured(target)}. Target: ${target.text}`),
   ];

@@ -1,17 +1,18 @@
 import { drain } from "../lab/drain.js";
 import type { Lab } from "../lab/lab.js";
-import { withRun } from "../lab/run.js";
+import { type RunOptions, withRun } from "../lab/run.js";
 import type { SystemId } from "../systems/index.js";
 import { atLeast, each, JOBS_A_SECOND, lead, type Scenario } from "./scenario.js";
 
 const TUNED: SystemId[] = ["graphile-tuned", "pg-boss-tuned"];
 
-const measure = (size: number, cap?: number) => (lab: Lab, system: SystemId) =>
-  withRun(lab, system, {}, async (run) => {
-    const jobs = lab.scaled(size);
-    await run.enqueue(run.payloads(jobs));
-    return (await drain(run, { jobs, concurrency: 24, cap })).metrics;
-  });
+export const drainEmpty =
+  (size: number, options: RunOptions, cap?: number) => (lab: Lab, system: SystemId) =>
+    withRun(lab, system, options, async (run) => {
+      const jobs = lab.scaled(size);
+      await run.enqueue(run.payloads(jobs));
+      return (await drain(run, { jobs, concurrency: 24, cap })).metrics;
+    });
 
 export const emptyJobs: Scenario = {
   id: "drain",
@@ -19,8 +20,8 @@ export const emptyJobs: Scenario = {
   detail: "Concurrency 24. Peers on defaults and the one-row loop get 20,000 jobs and 4 s.",
   units: JOBS_A_SECOND,
   contenders: [
-    ...each(["ours", "ours-linked", ...TUNED, "bullmq"], measure(100_000)),
-    ...each(["graphile", "one-row", "pg-boss"], measure(20_000, 4)),
+    ...each(["ours", "ours-linked", ...TUNED, "bullmq"], drainEmpty(100_000, {})),
+    ...each(["graphile", "one-row", "pg-boss"], drainEmpty(20_000, {}, 4)),
   ],
   targets: (median) => [
     atLeast(1.25, "the best tuned peer", lead(median, TUNED)),

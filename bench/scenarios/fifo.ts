@@ -44,6 +44,7 @@ export const fifoKeys: Scenario = {
   title: "1,000 FIFO keys",
   detail: "20 jobs on each key, concurrency 24, 6 s at most.",
   units: JOBS_A_SECOND,
+  rounds: 7,
   contenders: each(["ours", ...PEERS], (lab, system) =>
     withRun(lab, system, { fifo: true }, drainKeys),
   ),

@@ -9,6 +9,7 @@ import { idle } from "./idle.js";
 import { latency } from "./latency.js";
 import { memory } from "./memory.js";
 import { orderTransactions, slowCommits } from "./orders.js";
+import { plainJobs } from "./plain-jobs.js";
 import type { Scenario } from "./scenario.js";
 import { slowHandlers } from "./slow-handlers.js";
 import { snapshot } from "./snapshot.js";
@@ -26,6 +27,7 @@ export const SCENARIOS: Scenario[] = [
   complete,
   fifoKeys,
   fifoHeld,
+  plainJobs,
   bigTables,
   memory,
   steady,

@@ -9,6 +9,7 @@ export const latency: Scenario = {
   title: "Enqueue to handler start on an idle worker",
   detail: "200 jobs, one at a time, 15 to 45 ms apart, after 30 to warm up. Less is better.",
   units: { p50: "ms p50", p99: "ms p99" },
+  rounds: 7,
   contenders: each(["ours", "graphile", "graphile-tuned", "pg-boss-tuned"], (lab, system) =>
     withRun(lab, system, {}, async (run) => {
       const warmUp = lab.scaled(30);

@@ -30,7 +30,7 @@ async function placeOrders(
   return { placed, rate: (placed / (now() - start)) * 1000 };
 }
 
-const measure = (options: RunOptions) => (lab: Lab, system: SystemId) =>
+export const measureOrders = (options: RunOptions) => (lab: Lab, system: SystemId) =>
   withRun(lab, system, options, async (run) => {
     const warmUp = await placeOrders(run, lab.scaled(1000));
     await run.level();
@@ -54,8 +54,9 @@ export const orderTransactions: Scenario = {
   title: "Order transactions with one job each",
   detail: "16 connections for 3 s, all through Drizzle. No worker runs.",
   units: { rate: "orders/s" },
+  rounds: 7,
   contenders: [
-    ...each(["ours", "ours-linked", ...PEERS], measure({})),
+    ...each(["ours", "ours-linked", ...PEERS], measureOrders({})),
     { id: "no-job", system: "one-row", label: "No job at all", run: ceiling },
   ],
   targets: (median) => [atLeast(1.7, "the best peer", lead(median, PEERS))],
@@ -68,7 +69,7 @@ export const slowCommits: Scenario = {
   units: { rate: "orders/s" },
   contenders: each(
     ["ours", "ours-silent", "graphile"],
-    measure({ settings: { commit_delay: 2000, commit_siblings: 0 } }),
+    measureOrders({ settings: { commit_delay: 2000, commit_siblings: 0 } }),
   ),
   targets: (median) => [atLeast(0.85, "the rate without NOTIFY", lead(median, ["ours-silent"]))],
 };

@@ -28,8 +28,8 @@ export interface Scenario {
   detail: string;
   /** The metrics to show, with their units. The chart draws the first. */
   units: Record<string, string>;
-  /** Set where one run is long enough to stand alone. */
-  once?: boolean;
+  /** How many runs it takes if not three: one that is long enough, or more that are short and noisy. */
+  rounds?: number;
   contenders: Contender[];
   targets(median: Median): Target[];
 }

@@ -42,7 +42,7 @@ export const steady: Scenario = {
   title: "2,000 jobs/s for two minutes under a snapshot",
   detail: "Ten jobs every 5 ms, concurrency 24, one run. The backlog is the last 12 s's median.",
   units: { p99: "ms p99 wait", p50: "ms p50", backlog: "jobs of backlog" },
-  once: true,
+  rounds: 1,
   contenders: each(["ours"], (lab, system) =>
     withRun(lab, system, {}, (run) => run.underSnapshot(() => measure(run))),
   ),
