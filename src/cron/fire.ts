@@ -30,14 +30,13 @@ export async function fire(
   const known = new Map<string, ReturnType<typeof dueTicks>>();
   const plans: Plan[] = [];
   for (const schedule of due) {
-    const { key, version, cron, zone, catchUp, next: first } = schedule;
-    const id = JSON.stringify([cron, zone, catchUp, first]);
+    const { key, version, cron, zone, catchUp } = schedule;
+    const id = JSON.stringify([cron, zone, catchUp, schedule.next, schedule.last]);
     let found = known.get(id);
     try {
       found ??= dueTicks(
         await timetable(`The schedule of "${spec.name}"`, cron, zone),
-        catchUp,
-        first,
+        schedule,
         now,
       );
       known.set(id, found);

@@ -35,13 +35,17 @@ export async function timetable(what: string, cron: string, timeZone: string): P
   }
 }
 
-/** Which ticks from `first` up to `now` get a job, and which tick comes after those. */
+/** Which of a schedule's ticks up to `now` get a job, and which tick comes after those. */
 export function dueTicks(
   table: Timetable,
-  catchUp: CatchUp,
-  first: number,
+  schedule: { catchUp: CatchUp; next: number; last: number | null },
   now: number,
 ): { ticks: number[]; next: number | undefined } {
+  const { catchUp, last } = schedule;
+  // A change reads the clock before it writes, so its `next` may be a tick that fired in between.
+  const first = last !== null && schedule.next <= last ? table.after(last) : schedule.next;
+  if (first === undefined || first > now) return { ticks: [], next: first };
+
   if (catchUp === "all") {
     const ticks: number[] = [];
     let next: number | undefined = first;

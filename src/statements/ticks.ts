@@ -12,6 +12,8 @@ export interface DueSchedule extends ScheduleRow {
   version: string;
   /** Milliseconds since 1970. */
   next: number;
+  /** The last tick that got a job. */
+  last: number | null;
 }
 
 export interface DueSchedules {
@@ -37,7 +39,7 @@ export function findDueSchedules(
     from mine,
     lateral (
       select name, key, cron, time_zone as zone, catch_up as "catchUp", payload::text,
-        xmin::text as version, ${ms(sql`next_tick_at`)} as next
+        xmin::text as version, ${ms(sql`next_tick_at`)} as next, ${ms(sql`last_tick_at`)} as last
       from ${jobSchedules}
       where name = mine.name and (declared_at is null or mine.declared ? key) and ${when}
       order by next_tick_at

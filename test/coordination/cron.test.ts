@@ -4,12 +4,13 @@ import { drizzle } from "drizzle-orm/node-postgres";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import * as schema from "../../examples/shop/schema.js";
+import { fire } from "../../src/cron/fire.js";
 import { specOf } from "../../src/queue/registry.js";
 import { findDueSchedules } from "../../src/statements/ticks.js";
 import { eventually, nextEvents } from "../support/events.js";
 import { allJobs, placeOrder, range } from "../support/queue-checks.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
-import { begin, launchWorkers, pagesRead, setClock } from "./support.js";
+import { begin, launchWorkers, pagesRead, setClock, someoneWaitsForLock } from "./support.js";
 
 const { jobs, jobSchedules, orders } = schema;
 
@@ -310,4 +311,95 @@ describe("a schedule at run time", () => {
     },
     180_000,
   );
+});
+
+describe("a schedule that changes as it ticks", () => {
+  const JUST_BEFORE = "01-01T00:59:59.900";
+
+  /** An hourly schedule, and a change to it that reads the clock just before 01:00. */
+  async function hourly(db: ShopDb, source: string, changed: object) {
+    const before = { cron: "@hourly", payload: "old" };
+    const after = { ...changed, payload: "new" };
+    const inCode = source === "a new build";
+    const old = build(db, inCode ? { schedule: before } : {});
+    const current = build(db, inCode ? { schedule: after } : {});
+    await (inCode ? old.at("01-01T00:30:00") : old.report.schedule(db, "default", before));
+    current.moveTo(`2040-${JUST_BEFORE}Z`);
+    const change = () =>
+      inCode ? current.at(JUST_BEFORE) : current.report.schedule(db, "default", after);
+
+    // A worker's round at 01:00, in two halves so that the change can come between them.
+    const spec = specOf("test", old.report);
+    const findTick = async () => {
+      old.moveTo("2040-01-01T01:00:00Z");
+      const names = [{ name: "report", declared: ["default"] }];
+      const { due, now } = await findDueSchedules(db, spec.tables, names);
+      expect(due).toHaveLength(1);
+      return (tx) => fire(tx, spec, due, now, (_, error) => expect.unreachable(String(error)));
+    };
+    return { at: current.at, change, findTick };
+  }
+
+  describe.for(["schedule()", "a new build"])("by %s", (source) => {
+    postgresTest.for([
+      ["latest", "01:00:01", [], "01:10"],
+      ["none", "01:00:01", [], "01:10"],
+      ["all", "01:00:01", [], "01:10"],
+      ["latest", "01:20:01", ["01-01T01:20 new"], "01:30"],
+      ["all", "01:20:01", ["01-01T01:10 new", "01-01T01:20 new"], "01:30"],
+    ])(
+      "does not repeat the tick that it waited for (catchUp %s, next round at %s)",
+      async ([catchUp, time, later, next]) => {
+        const { url, db } = await openShop();
+        const { at, change, findTick } = await hourly(db, source, {
+          cron: "*/10 * * * *",
+          catchUp,
+        });
+        const fireTick = await findTick();
+        const worker = await begin(url);
+        await fireTick(worker.tx);
+        const changing = change();
+        await someoneWaitsForLock(db);
+        await worker.commit();
+        await changing;
+
+        expect(await at(`01-01T${time}`)).toEqual(["01-01T01:00 old", ...later]);
+        expect(await at(`01-01T${next}:00`)).toEqual([`01-01T${next} new`]);
+      },
+    );
+
+    postgresTest("keeps the tick if the worker that it waited for dies", async () => {
+      const { url, db } = await openShop();
+      const { at, change, findTick } = await hourly(db, source, { cron: "*/10 * * * *" });
+      const fireTick = await findTick();
+      const worker = await begin(url);
+      await fireTick(worker.tx);
+      const changing = change();
+      await someoneWaitsForLock(db);
+      await worker.rollback();
+      await changing;
+      expect(await at("01-01T01:00:01")).toEqual(["01-01T01:00 new"]);
+    });
+
+    test("fires the tick once if a worker has read it but not yet fired it", async () => {
+      const { db } = await openShop();
+      const { at, change, findTick } = await hourly(db, source, { cron: "*/10 * * * *" });
+      const fireTick = await findTick();
+      await change();
+      await fireTick(db);
+      expect(await at("01-01T01:00:01")).toEqual(["01-01T01:00 new"]);
+    });
+  });
+
+  postgresTest("keeps a tick of the old times that comes due while it is saved", async () => {
+    const { db } = await openShop();
+    const { report, at, moveTo } = build(db);
+    await report.schedule(db, "a", { cron: "@hourly" });
+    moveTo(`2040-${JUST_BEFORE}Z`);
+    // The first statement reads the clock, and the tick comes before the second.
+    const slow = drizzle(db.$client, { logger: { logQuery: () => moveTo("2040-01-01T01:00Z") } });
+    await report.schedule(slow, "a", { cron: "30 * * * *" });
+    expect(await at("01-01T01:00:01")).toEqual(["01-01T01:00"]);
+    expect(await at("01-01T01:30:00")).toEqual(["01-01T01:30"]);
+  });
 });
