@@ -82,8 +82,13 @@ function addOrder(
     if (boolean(`${where}: blockOnFailure`, blockOnFailure ?? false)) row.block_on_failure = true;
   }
   if (dependsOn === undefined) return;
-  if (!Array.isArray(dependsOn) || dependsOn.length > MAX_PARENTS) {
-    throw invalid(`${where}: dependsOn`, `an array of up to ${MAX_PARENTS} job ids`, dependsOn);
+  if (!Array.isArray(dependsOn))
+    throw invalid(`${where}: dependsOn`, "an array of job ids", dependsOn);
+  if (dependsOn.length > MAX_PARENTS) {
+    throw new JobsError(
+      "INVALID_OPTION",
+      `${where}: dependsOn can have ${MAX_PARENTS} job ids at most, but has ${dependsOn.length}.`,
+    );
   }
   for (const id of dependsOn)
     wholeNumber(`${where}: each id in dependsOn`, id, 1, Number.MAX_SAFE_INTEGER);

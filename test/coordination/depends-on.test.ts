@@ -54,6 +54,28 @@ test("one drain runs a fan-out and its fan-in, and the child reads its parents' 
   ]);
 });
 
+test("a job can wait for 100,000 parents, and one more is refused", async () => {
+  const { db, queue } = await openShop();
+  const [part, merge] = [queue.define("part"), queue.define("merge")];
+  await db.execute(sql`
+    insert into jobs (name, payload, status, finished_at)
+    select 'part', '0', 'completed', now() from generate_series(1, 99999)`);
+  const last = await part.enqueue(db);
+  const dependsOn = [...range(99_999).map((n) => n + 1), last.id];
+  const child = await merge.enqueue(db, "all", { dependsOn });
+
+  expect(await claimedPayloads(merge, db)).toEqual([]);
+  await queue.complete(db, (await part.claim(db))[0]);
+  expect(await claimedPayloads(merge, db)).toEqual(["all"]);
+
+  await expect(
+    merge.enqueue(db, "too many", { dependsOn: [...dependsOn, child.id] }),
+  ).rejects.toMatchObject({
+    code: "INVALID_OPTION",
+    message: expect.stringContaining("dependsOn can have 100000 job ids at most, but has 100001"),
+  });
+});
+
 test("a chain runs through claim alone, and a child's own delay still counts", async () => {
   const { db, queue } = await openShop();
   const link = queue.define("link");

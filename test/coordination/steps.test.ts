@@ -1,7 +1,7 @@
 import { createQueue } from "drizzle-jobs";
 import { expect, test } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
-import { orders } from "../../examples/shop/schema.js";
+import { jobs, orders } from "../../examples/shop/schema.js";
 import { launch } from "../support/processes.js";
 import {
   allAttempts,
@@ -84,6 +84,28 @@ test.for([
     { error: { code: "INVALID_STEP", message: expect.stringContaining(text) } },
   ]);
   expect(await db.$count(orders)).toBe(0);
+});
+
+test("a job can have 1,000 steps, and one more fails it for good", async () => {
+  const { db, queue, worker } = await openShop();
+  const onboard = queue.define("onboard");
+  await onboard.enqueueMany(db, [1_000, 1_001]);
+  // As if an earlier attempt had run most of them, which saves seconds.
+  const done = { finishedAt: new Date(0).toISOString() };
+  await db.update(jobs).set({ steps: Object.fromEntries(range(990).map((n) => [n, done])) });
+  await worker()
+    .handle(onboard, async (job) => {
+      for (const n of range(job.payload)) await job.step(n, () => {});
+    })
+    .drain();
+  const ended = (await allJobs(db)).map(({ status, steps }) => [status, Object.keys(steps).length]);
+  expect(ended).toEqual([
+    ["completed", 1_000],
+    ["failed", 1_000],
+  ]);
+  expect(await allAttempts(db)).toMatchObject([
+    { error: { code: "INVALID_STEP", message: "A job can have 1000 steps at most." } },
+  ]);
 });
 
 test("a step that the handler does not await is stored before the job completes", async () => {
