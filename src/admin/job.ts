@@ -1,4 +1,4 @@
-import type { Limits } from "../queue/limits.js";
+import { type Limits, measure } from "../queue/limits.js";
 import { specOf } from "../queue/registry.js";
 import { type JobRow, readJob } from "../statements/admin/job.js";
 import type { Limit, Usage } from "../statements/read-limits.js";
@@ -59,7 +59,5 @@ function reached(kind: "limit" | "keyLimit", limit: Limit, used: Usage, now: num
   if (used.running >= limit.concurrency) {
     return [{ kind, limit: "concurrency", max: limit.concurrency }];
   }
-  const recent = (used.starts ?? []).filter(([time]) => time > now - limit.per);
-  const started = recent.reduce((sum, [, count]) => sum + count, 0);
-  return started >= limit.max ? [{ kind, limit: "rate", max: limit.max }] : [];
+  return measure(limit, used, now).room > 0 ? [] : [{ kind, limit: "rate", max: limit.max }];
 }

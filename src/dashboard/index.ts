@@ -4,15 +4,13 @@ import type { Handle } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import { boolean, checkFunction, checkKeys } from "../options.js";
 import { registryOf } from "../queue/registry.js";
+import { getsIndex } from "../schema/indexes.js";
 import { redacted } from "./redact.js";
 import { refusal, route } from "./route.js";
 import type { Dashboard, DashboardOptions } from "./types.js";
 
 export { toNodeHandler } from "./node.js";
 export type * from "./types.js";
-
-/** Columns of these types have no index, so a search would read the whole table. */
-const UNSEARCHABLE = /^(json|point|line|geometry|\w*vec)/;
 
 /** Makes the dashboard. It routes by query string, so it works at whatever path it is mounted. */
 export function createDashboard<Link>(
@@ -33,8 +31,9 @@ export function createDashboard<Link>(
   if (redact !== undefined) checkFunction("createDashboard: redact", redact);
 
   const { settings, definitions } = registryOf("createDashboard", queue);
+  // A search in a column with no index would read the whole table.
   const columns = [...settings.tables.appColumns]
-    .filter(([, column]) => !UNSEARCHABLE.test(column.getSQLType()))
+    .filter(([, column]) => getsIndex(column))
     .map(([key]) => key);
   const admin = createAdmin<unknown>(queue as Queue<unknown>, db);
 

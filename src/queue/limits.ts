@@ -123,7 +123,8 @@ async function claimFrom(
   return rows ? { rows, locked: rows.length === 0 } : { rows: [], contended: true };
 }
 
-function measure(
+/** How many more jobs a limit lets through at `now`, and the starts that still count. */
+export function measure(
   limit: Limit,
   used: Usage,
   now: number,

@@ -15,6 +15,14 @@ export const HOLDS_FIFO_KEY: SQL = sql`fifo_key is not null and (status in ('pen
 export const LIMITED_PENDING: SQL = sql`limit_key is not null and status || '' = 'pending'`;
 export const LIMITED_RUNNING: SQL = sql`limit_key is not null and status || '' = 'processing'`;
 
+// A B-tree cannot order these types, or refuses a value of more than a few kilobytes.
+const NO_BTREE = /Json|Point|Line|Vector|Geometry/;
+
+/** Whether one of the app's own columns on `jobs` gets an index. */
+export function getsIndex({ columnType }: { columnType: string }): boolean {
+  return !NO_BTREE.test(columnType);
+}
+
 /** Every index is partial, so a job pays only for the features that it uses. */
 export function jobIndexes(
   prefix: string,

@@ -12,7 +12,7 @@ import {
 import { JobsError } from "../errors.js";
 import { checkKeys, describe, invalid, isObject } from "../options.js";
 import { attemptColumns, jobColumns, limitColumns, scheduleColumns } from "./columns.js";
-import { jobIndexes } from "./indexes.js";
+import { getsIndex, jobIndexes } from "./indexes.js";
 import { markTables } from "./tables.js";
 import {
   type ColumnBuilders,
@@ -33,8 +33,6 @@ export interface JobTablesOptions<Columns extends ColumnBuilders, Prefix extends
 
 // Postgres cuts names at 63 bytes, and drizzle-kit would then never find them again.
 const MAX_IDENTIFIER_BYTES = 63;
-// A B-tree cannot order these types, or refuses a value of more than a few kilobytes.
-const NO_BTREE = /Json|Point|Line|Vector|Geometry/;
 const PREFIX = /^[a-z_][a-z0-9_]{0,29}$/i;
 
 /** Builds the queue's tables, for your own drizzle-kit to migrate. */
@@ -103,7 +101,7 @@ function appColumnIndexes(columns: unknown, prefix: string): { key: string; name
       throw new JobsError("INVALID_OPTION", `${what} is already in the table. Rename yours.`);
     }
     taken.push(snakeCase(key));
-    if (NO_BTREE.test(config.columnType)) return [];
+    if (!getsIndex(config)) return [];
 
     const name = `${prefix}jobs_by_${snakeCase(key)}_idx`;
     if (new TextEncoder().encode(name).length > MAX_IDENTIFIER_BYTES) {

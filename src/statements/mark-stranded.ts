@@ -1,4 +1,5 @@
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
+import type { PgTable } from "drizzle-orm/pg-core";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { exactly, NO_SORT } from "../db/params.js";
@@ -14,38 +15,15 @@ export function markStranded(db: Handle, { jobs }: Tables): Promise<number> {
   return executeJson(
     db,
     sql`
-      with recursive line(key) as (
-        select ''
-        union all
-        select (
-          select job.fifo_key from ${jobs} as job, ${NO_SORT}
-          where job.status = 'waiting' and job.fifo_key > line.key
-          order by job.fifo_key
-          limit 1
-        )
-        from line
-        where line.key is not null
-      ),
-      parent(id) as (
-        select 0::bigint
-        union all
-        select (
-          select job.blocked_by from ${jobs} as job, ${NO_SORT}
-          where job.status = 'waiting' and job.blocked_by > parent.id
-          order by job.blocked_by
-          limit 1
-        )
-        from parent
-        where parent.id is not null
-      ),
+      with line(key) as (${waitedFor(jobs, sql`job.fifo_key`, sql`''`)}),
+      parent(id) as (${waitedFor(jobs, sql`job.blocked_by`, sql`0::bigint`)}),
       stranded as materialized (
         select ${nextInLine(jobs, sql`line.key`)} as id from line
         union all
         select child.id
         from unnest(array(
           select id from parent
-          where id > 0
-            and coalesce((select status from ${jobs} where id = parent.id), 'completed') = 'completed'
+          where coalesce((select status from ${jobs} where id = parent.id), 'completed') = 'completed'
         )) as gone(id),
         lateral (
           select job.id from ${jobs} as job
@@ -66,4 +44,22 @@ export function markStranded(db: Handle, { jobs }: Tables): Promise<number> {
       )
       select count(*)::text as json from marked`,
   );
+}
+
+/** The values of `column` among the waiting jobs, at one index probe each. All are above `floor`. */
+function waitedFor(jobs: PgTable, column: SQL, floor: SQL): SQL {
+  return sql`
+    with recursive hop(value) as (
+      select ${floor}
+      union all
+      select (
+        select ${column} from ${jobs} as job, ${NO_SORT}
+        where job.status = 'waiting' and ${column} > hop.value
+        order by ${column}
+        limit 1
+      )
+      from hop
+      where hop.value is not null
+    )
+    select value from hop where value > ${floor}`;
 }

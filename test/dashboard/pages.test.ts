@@ -1,4 +1,8 @@
+import { createQueue, jobTables } from "drizzle-jobs";
+import { createDashboard } from "drizzle-jobs/dashboard";
+import { bit, integer, jsonb } from "drizzle-orm/pg-core";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { applySchema } from "../schema/apply.js";
 import { openDashboard, SAME_ORIGIN } from "./support.js";
 
 const linkIn = (page: string, before: string) =>
@@ -50,4 +54,14 @@ test("rows written by hand with infinite times break no page", async () => {
     expect((await ask(query)).status, query).toBe(200);
   }
   expect(await (await ask("?view=job&id=1")).text()).toContain("will be due never");
+});
+
+test("the search leaves out the columns that have no index", async () => {
+  const { db } = await openDashboard();
+  const columns = { flags: bit({ dimensions: 3 }), notes: jsonb(), shopId: integer() };
+  const tables = jobTables({ prefix: "queue_", columns });
+  await applySchema(db, tables);
+  const dashboard = createDashboard(createQueue(tables), db, { authorize: () => true });
+  const page = await dashboard(new Request("https://shop.example/?view=search&q=101"));
+  expect(await page.text()).toContain("Find by job id, shopId or name");
 });
