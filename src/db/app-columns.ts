@@ -1,5 +1,5 @@
 import type { PgColumn } from "drizzle-orm/pg-core";
-import { dialectOf, type Handle, primaryOf } from "./handle.js";
+import { type Handle, primaryOf } from "./handle.js";
 
 interface Selects {
   select(fields: { column: PgColumn }): { from(table: unknown): { toSQL(): { sql: string } } };
@@ -9,16 +9,14 @@ const namesByDialect = new WeakMap<object, Map<PgColumn, string>>();
 
 /** A column's bare SQL name. On Drizzle 0.45 only the handle knows it, because of `casing`. */
 export function columnName(handle: Handle, column: PgColumn): string {
-  const dialect = dialectOf(handle);
+  const primary = primaryOf(handle);
+  const dialect = primary.dialect ?? primary;
   const names = namesByDialect.get(dialect) ?? new Map<PgColumn, string>();
   namesByDialect.set(dialect, names);
 
   let name = names.get(column);
   if (!name) {
-    const query = (primaryOf(handle) as unknown as Selects)
-      .select({ column })
-      .from(column.table)
-      .toSQL();
+    const query = (primary as unknown as Selects).select({ column }).from(column.table).toSQL();
     name = firstIdentifier(query.sql);
     names.set(column, name);
   }

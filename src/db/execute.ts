@@ -1,5 +1,5 @@
 import type { Query, SQL } from "drizzle-orm";
-import { lostName, nameOf, sawBackend, takesNames } from "./drivers/pg-named.js";
+import { mayName, NAME_ERRORS, nameOf, stopNaming, watch } from "./drivers/pg-named.js";
 import { flatten } from "./flatten.js";
 import { type Handle, isTransaction, primaryOf } from "./handle.js";
 import { databaseError, IN_FAILED_TRANSACTION, sqlState } from "./query-error.js";
@@ -34,17 +34,20 @@ export function execute<Row>(handle: Handle, statement: SQL): Promise<Row[]> {
  */
 export async function executeOften<Row>(handle: Handle, statement: SQL): Promise<Row[]> {
   const { session, dialect } = primaryOf(handle) as unknown as Preparing;
-  if (takesNames(session?.client)) {
+  const source = watch(session?.client);
+  if (mayName(source)) {
     const query = dialect.sqlToQuery(flatten(statement));
     const prepared = session.prepareQuery(query, undefined, nameOf(query.sql));
     try {
       return await run(handle, () => prepared.execute());
     } catch (error) {
-      if (!lostName(sqlState(error)) || isTransaction(handle)) throw error;
+      if (!NAME_ERRORS.includes(sqlState(error) ?? "")) throw error;
+      stopNaming();
+      if (isTransaction(handle)) throw error;
     }
   }
   const rows = await execute<Row & { backend: number }>(handle, statement);
-  sawBackend(session?.client, rows[0]?.backend);
+  if (rows[0] && rows[0].backend === source.loginPid) source.direct = true;
   return rows;
 }
 

@@ -39,12 +39,6 @@ export function primaryOf(db: Handle): Internals {
   return (db as Internals).$primary ?? (db as Internals);
 }
 
-/** An object that a `db` shares with its transactions, and with no other `db`. */
-export function dialectOf(handle: Handle): object {
-  const primary = primaryOf(handle);
-  return primary.dialect ?? primary;
-}
-
 /** The app's `db`, with its schema, casing and logger, on one particular driver connection. */
 export function onClient(db: Internals, client: unknown): Database {
   const session: unknown = Object.create(db.session, { client: { value: client } });

@@ -1,9 +1,7 @@
 import type { SQL } from "drizzle-orm";
 import { checkHandle, type Handle } from "../db/handle.js";
 import { JobsError } from "../errors.js";
-import type { Tables } from "../schema/tables.js";
 import { type Inserted, insert, type JobRow } from "../statements/insert.js";
-import { sharingAnnouncement } from "./announcements.js";
 import { rowFromOptions } from "./enqueue-options.js";
 import { limitKeyOf } from "./limit-keys.js";
 import { Linker } from "./link.js";
@@ -84,10 +82,7 @@ export async function insertJobs(
 
   const send = async (trace?: Record<string, string>): Promise<Enqueued[]> => {
     const { payloads, rows } = batch.finish(trace);
-    const write = (to: Tables): Promise<Inserted> =>
-      insert(tx, to, { name, payloads, rows, links: linker.links, gate });
-    const simple = single && !rows[0]?.status && !rows[0]?.unique_key;
-    const inserted = await (simple ? sharingAnnouncement(tx, tables, name, write) : write(tables));
+    const inserted = await insert(tx, tables, { name, payloads, rows, links: linker.links, gate });
     if (inserted.unknown?.length) {
       const ids = inserted.unknown.join(", ");
       throw new JobsError(

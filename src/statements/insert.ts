@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
-import { executeJson, executeOften } from "../db/execute.js";
+import { execute, executeJson, executeOften } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { array, jsonb, lines, plus } from "../db/params.js";
 import { HOLDS_UNIQUE_KEY } from "../schema/indexes.js";
@@ -52,17 +52,13 @@ export interface Inserted {
 /** Inserts any number of jobs of one name. A feature that no job uses is not in the statement. */
 export async function insert(db: Handle, tables: Tables, batch: NewJobs): Promise<Inserted> {
   const { jobs, now } = tables;
-  const { name, rows, gate } = batch;
+  const { name, rows, links, gate } = batch;
   const used = new Set<string>();
   for (const row of rows) for (const key in row) used.add(key);
   const alone = rows.length === 1 && !gate && !used.has("depends_on") && !used.has("unique_key");
-  if (alone && used.size === 0 && tables.begun === REAL_CLOCK.begun) {
-    const row = sql`${name}, ${batch.payloads[0]}::text::jsonb`;
-    return insertOne(
-      db,
-      sql`insert into ${jobs} (name, payload) values (${row})`,
-      announce(tables, name),
-    );
+  if (alone && used.size === 0 && links.length === 0 && tables.begun === REAL_CLOCK.begun) {
+    const bare = sql`insert into ${jobs} (name, payload) values (${name}, ${batch.payloads[0]}::text::jsonb)`;
+    return insertOne(executeOften, db, bare, announce(tables, name));
   }
 
   const input = inputOf(jobs, batch, used);
@@ -75,7 +71,9 @@ export async function insert(db: Handle, tables: Tables, batch: NewJobs): Promis
     ...(used.has("status") ? [announce(tables, REVIEW_MARKS)] : []),
   ]);
 
-  if (alone) return insertOne(db, insertion, news);
+  // A default goes as a parameter of its column's type, which a migration can change or drop.
+  const hasDefaults = links.some((link) => link.fallback);
+  if (alone) return insertOne(hasDefaults ? execute : executeOften, db, insertion, news);
 
   const before: SQL[] = [];
   const conditions: SQL[] = [sql`true`];
@@ -127,8 +125,13 @@ export async function insert(db: Handle, tables: Tables, batch: NewJobs): Promis
 }
 
 /** The usual enqueue, which sits in the app's own transaction. */
-async function insertOne(db: Handle, insertion: SQL, news: SQL): Promise<Inserted> {
-  const inserted = await executeOften<{ id: number }>(
+async function insertOne(
+  run: typeof execute,
+  db: Handle,
+  insertion: SQL,
+  news: SQL,
+): Promise<Inserted> {
+  const inserted = await run<{ id: number }>(
     db,
     sql`${insertion} returning id::float8, pg_backend_pid() as backend, ${news}`,
   );

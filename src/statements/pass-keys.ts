@@ -34,6 +34,10 @@ export interface PassedKeys {
   marks: Review[];
 }
 
+interface Summary extends Pick<PassedKeys, "freed" | "marks"> {
+  completed: Completed;
+}
+
 /**
  * Completes jobs that have a `fifoKey`. Where the next job in line is in sight and can be locked,
  * the key passes straight to it. Otherwise a review does that.
@@ -49,20 +53,21 @@ export async function completeAndPassKeys(
   terms: ClaimTerms,
 ): Promise<PassedKeys> {
   const { jobs, now } = tables;
-  const mark = sql`case when job.awaited or not ${among(sql`job.fifo_key`, sql`select fifo_key from next`)}
+  const mark = sql`case when job.awaited or not ${among(sql`job.fifo_key`, sql`select fifo_key from successors`)}
     then ${REVIEW_ON_COMPLETION} end`;
   const takeTurn = sql`run_at = greatest(job.run_at, ${now}), to_review = null`;
   const ahead = shares.map(({ name }) => name);
 
   // `passed` reads `completed`, so each key is let go before it is taken again.
+  // The join matches nothing, which gives the claimed jobs and one more row for the summary.
   const rows = await execute<ClaimedRow & { json: string | null }>(
     db,
     sql`
       with held as materialized (${heldByClaim(jobs, batch)}),
-      ${nextInEachLine(tables)},
+      ${lockSuccessors(tables)},
       completed as (${completeHeld(tables, batch, mark)}),
       passed as materialized (
-        select * from next where ${among(sql`fifo_key`, sql`select fifo_key from completed`)}
+        select * from successors where ${among(sql`fifo_key`, sql`select fifo_key from completed`)}
       ),
       claimed as materialized (
         select successor.address
@@ -91,18 +96,18 @@ export async function completeAndPassKeys(
   );
 
   const summary = rows.find((row) => row.json !== null)?.json as string;
-  const { completed, freed, marks }: PassedKeys & { completed: Completed } = JSON.parse(summary);
+  const { completed, freed, marks }: Summary = JSON.parse(summary);
   const claimed = inStartOrder(rows.filter((row) => row.json === null));
   return { accepted: placesOf(batch, completed), claimed, freed, marks };
 }
 
 /**
- * CTEs that end in `next`: the first waiting job of each key in `held`, locked. A job that has
+ * CTEs that end in `successors`: the first waiting job of each key in `held`, locked. A job that has
  * changed since the statement began has a new address, which no update here could reach.
  */
-function nextInEachLine({ jobs }: Tables): SQL {
+function lockSuccessors({ jobs }: Tables): SQL {
   return sql`
-    first as materialized (
+    seen as materialized (
       select first.address
       from held,
       lateral (
@@ -116,10 +121,10 @@ function nextInEachLine({ jobs }: Tables): SQL {
     locked as materialized (
       select job.ctid as address, job.name, job.fifo_key, job.run_at
       from ${jobs} as job
-      where job.ctid = any(array(select address from first)) and job.blocked_by is null
+      where job.ctid = any(array(select address from seen)) and job.blocked_by is null
       for no key update skip locked
     ),
-    next as materialized (
-      select * from locked where ${among(sql`address`, sql`select address from first`)}
+    successors as materialized (
+      select * from locked where ${among(sql`address`, sql`select address from seen`)}
     )`;
 }

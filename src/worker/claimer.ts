@@ -80,6 +80,7 @@ export class Claimer {
     for (const { lane } of allotments) {
       const own = passed.claimed.filter((row) => row.name === lane.spec.name);
       if (own.length === 0) continue;
+      lane.claimTurn = ++this.#turn;
       this.#accept(lane, own, { token: terms.token, ahead: true, sentAt });
       // Another look at the line, in time for the next write to go on claiming.
       if (sentAt - lane.emptiedAt > EMPTY_FOR / 2) lane.backlog.due = true;

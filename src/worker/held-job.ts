@@ -68,3 +68,8 @@ export function holdJob(lane: Lane, row: ClaimedRow, claim: Claim): HeldJob {
 export function eventOf(job: HeldJob): JobEvent {
   return { id: job.id, name: job.lane.spec.name, attempt: job.attemptNumber };
 }
+
+/** True if its completion goes in a batch, whose write hands its `fifoKey` on. */
+export function passesKey(job: HeldJob): boolean {
+  return job.extras.frees === "key" && job.outcome?.kind === "complete";
+}

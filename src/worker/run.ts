@@ -11,7 +11,7 @@ import { REVIEWS } from "../statements/review.js";
 import { Claimer } from "./claimer.js";
 import type { Context, Holder, Settings } from "./context.js";
 import { Executor } from "./executor.js";
-import { eventOf, HAND_BACK, type HeldJob, type Outcome } from "./held-job.js";
+import { eventOf, HAND_BACK, type HeldJob, type Outcome, passesKey } from "./held-job.js";
 import { Lane, type Registration } from "./lane.js";
 import { Leases } from "./leases.js";
 import { Listener } from "./listener.js";
@@ -212,9 +212,8 @@ export class Run implements Holder {
     // It is back behind the place where claims resume, so the next starts from the head.
     if (job.outcome === HAND_BACK) job.lane.backlog.take();
     if (job.extras.frees === "key") job.lane.keyed--;
-    // The write that completes a batch with keys reports what it has freed.
-    const reported = job.extras.frees === "key" && status === "completed" && job.outcome;
-    const frees = reported ? undefined : job.extras.frees;
+    // A write that passes keys on reports by itself what it has freed.
+    const frees = status === "completed" && passesKey(job) ? undefined : job.extras.frees;
     if (status === "pending" || job.lane.spec.limits || frees) this.#lookFor([job.lane.spec.name]);
     // A job may have become a parent since its claim, which only a survey can tell.
     if (this.#leases.held.size < this.#context.concurrency) this.#surveyor.sawActivity();

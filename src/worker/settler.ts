@@ -7,7 +7,7 @@ import type { Lease } from "../statements/fence.js";
 import { inspect } from "../statements/inspect.js";
 import { release } from "../statements/release.js";
 import type { Context } from "./context.js";
-import { eventOf, HAND_BACK, type HeldJob, type Outcome } from "./held-job.js";
+import { eventOf, HAND_BACK, type HeldJob, type Outcome, passesKey } from "./held-job.js";
 import { Loop } from "./loop.js";
 import { label } from "./reporter.js";
 import { BATCH_CHARACTERS, MAX_BATCH } from "./shares.js";
@@ -66,7 +66,8 @@ export class Settler {
     if (outcome === HAND_BACK) this.#returning.add(job);
     this.#characters += sizeOf(outcome);
     this.#loops[0]?.wake();
-    if (job.extras.frees === "key" && this.#waiting.size > KEYED_BATCH / 2) this.#loops[1]?.wake();
+    // With fewer, a second write would cost more than it gains.
+    if (passesKey(job) && this.#waiting.size > KEYED_BATCH / 2) this.#loops[1]?.wake();
   }
 
   remove(job: HeldJob): void {
@@ -102,7 +103,7 @@ export class Settler {
     this.#writes++;
     for (const job of batch) job.storing = true;
     try {
-      await this.#store(batch);
+      await this.#store(batch, batch.some(passesKey));
     } finally {
       for (const job of batch) job.storing = false;
       this.#writes--;
@@ -123,19 +124,21 @@ export class Settler {
       if (this.#lockedUntil.size > 0 && (this.#lockedUntil.get(job) ?? 0) > now) continue;
       batch.push(job);
       characters += sizeOf(outcome);
-      if (job.extras.frees === "key" && ++keys === KEYED_BATCH) break;
+      if (passesKey(job) && ++keys === KEYED_BATCH) break;
       if (batch.length >= 2 * MAX_BATCH || characters >= BATCH_CHARACTERS) break;
     }
     return batch;
   }
 
-  async #store(batch: HeldJob[]): Promise<void> {
+  async #store(batch: HeldJob[], passKeys: boolean): Promise<void> {
     const { database, tables, holder } = this.#context;
     let accepted: number[];
     try {
-      accepted = await database.prompt((db) => this.#write(db, batch));
+      accepted = await database.prompt((db) => this.#write(db, batch, passKeys));
     } catch (error) {
-      if (isDataError(error)) return this.#storeApart(batch, error);
+      // What was refused may be a successor's row, and then the completions can go alone.
+      if (isDataError(error))
+        return passKeys ? this.#store(batch, false) : this.#storeApart(batch, error);
       // To the back, so that one kind of write that keeps failing does not block the others.
       for (const job of batch) if (this.#waiting.delete(job)) this.#waiting.add(job);
       throw error;
@@ -161,8 +164,8 @@ export class Settler {
   async #storeApart(batch: HeldJob[], error: unknown): Promise<void> {
     if (batch.length > 1) {
       const half = batch.length >> 1;
-      await this.#store(batch.slice(0, half));
-      await this.#store(batch.slice(half));
+      await this.#store(batch.slice(0, half), false);
+      await this.#store(batch.slice(half), false);
       return;
     }
     const job = batch[0] as HeldJob;
@@ -171,14 +174,14 @@ export class Settler {
     this.#context.holder.finished(job, null);
   }
 
-  #write(db: Handle, batch: HeldJob[]): Promise<number[]> {
+  #write(db: Handle, batch: HeldJob[], passKeys: boolean): Promise<number[]> {
     const { tables } = this.#context;
     const rows = <Kind>(): (Lease & Extract<Outcome, { kind: Kind }>)[] =>
       batch.map(({ id, token, outcome }) => ({ id, token, ...outcome }) as never);
 
     switch (batch[0]?.outcome?.kind) {
       case "complete":
-        return batch.some((job) => job.extras.frees === "key")
+        return passKeys
           ? this.#hooks.completeKeyed(db, rows<"complete">())
           : complete(db, tables, rows<"complete">());
       case "fail":

@@ -62,14 +62,14 @@ export function allotSuccessors(
   lanes: readonly Lane[],
   concurrency: number,
   completions: number,
-): Allotment[] {
+): Omit<Allotment, "ahead">[] {
   const since = performance.now() - EMPTY_FOR;
   const mayClaim = (lane: Lane): boolean => lane.pace < HORIZON && lane.emptiedAt > since;
   return allot(lanes, concurrency, (lane) => lane.backlog.due || mayClaim(lane))
     .filter(({ lane }) => mayClaim(lane))
     .map(({ lane, size }) => {
       const fitting = Math.floor(BATCH_CHARACTERS / 4 / lane.payloadSize);
-      return { lane, size: Math.min(size, completions, fitting), ahead: true };
+      return { lane, size: Math.min(size, completions, fitting) };
     });
 }
 

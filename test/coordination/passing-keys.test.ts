@@ -165,6 +165,19 @@ describe("a worker", () => {
     },
   );
 
+  test("stores a completion although the app's constraint refuses the successor's turn", async () => {
+    const { db, queue, worker, logs } = await openShop();
+    const post = queue.define<number>("post");
+    await post.enqueueMany(db, range(2), { fifoKey: "line" });
+    await db.execute(sql`alter table jobs add check (payload <> '1' or status = 'waiting')`);
+    const running = worker({ lease: 500 }).handle(post, () => {});
+    const completed = nextEvents(running, "completed");
+    await running.start();
+
+    expect(await completed).toMatchObject([{ attempt: 1 }]);
+    expect(logs.join()).not.toContain("could not be stored");
+  });
+
   test("that stops amid quick lines leaves no job claimed, and no attempt spent", async () => {
     const { db, queue, worker, logs } = await openShop();
     const post = queue.define<number>("post");

@@ -1,6 +1,7 @@
-// The single enqueue's short cuts: a prepared statement, and a shared notification.
+// The single enqueue's short cuts: a bare INSERT, and a prepared statement.
+import { createQueue, jobTables } from "drizzle-jobs";
 import { sql } from "drizzle-orm";
-import { drizzle } from "drizzle-orm/node-postgres";
+import { integer, pgEnum } from "drizzle-orm/pg-core";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
 import { migrateShop } from "../support/databases.js";
@@ -12,8 +13,8 @@ import { connect, openShop, postgresTest, testDatabase } from "../support/shop.j
 /** From a new copy of the library, which knows nothing of earlier tests' connections. */
 async function defineMail() {
   vi.resetModules();
-  const { createQueue } = await import("drizzle-jobs");
-  return createQueue(schema).define("mail");
+  const library = await import("drizzle-jobs");
+  return library.createQueue(schema).define("mail");
 }
 
 async function preparedRuns(db) {
@@ -79,28 +80,23 @@ postgresTest("a statement that was dropped unseen is not used again", async () =
   expect(await db.$count(schema.jobs)).toBe(6);
 });
 
-postgresTest("enqueues share a notification only if it speaks for them", async () => {
-  const { db, queue } = await openShop();
-  const [mail, text] = [queue.define("mail"), queue.define("text")];
-  let notifying = 0;
-  const logger = { logQuery: (query) => void (query.includes("pg_notify") && notifying++) };
-  const [one, another] = range(2).map(() => drizzle(db.$client, { logger }));
-  const notified = async (send: () => Promise<unknown>[]) => {
-    notifying = 0;
-    // Stopped, so that a busy machine cannot make the first enqueue look held up.
-    const clock = vi.spyOn(performance, "now").mockReturnValue(0);
-    const sent = send();
-    clock.mockRestore();
-    await Promise.all(sent);
-    return notifying;
-  };
+test("an enqueue with no options still runs the SQL that an app column has as its default", async () => {
+  const { db } = await openShop();
+  const tables = jobTables({ columns: { answer: integer().$defaultFn(() => sql`6 * 7`) } });
+  await db.execute(sql`alter table jobs add column answer int`);
+  await createQueue(tables).define("mail").enqueue(db);
+  expect((await db.execute(sql`select answer from jobs`)).rows).toEqual([{ answer: 42 }]);
+});
 
-  expect(await notified(() => [mail.enqueue(one), mail.enqueue(one)])).toBe(1);
-  expect(await notified(() => [mail.enqueue(one)])).toBe(1);
-  expect(await notified(() => [mail.enqueue(one), text.enqueue(one)])).toBe(2);
-  expect(await notified(() => [mail.enqueue(one), mail.enqueue(another)])).toBe(2);
-  await one.transaction(async (long) => {
-    await mail.enqueue(long);
-    expect(await notified(() => [mail.enqueue(long), mail.enqueue(one)])).toBe(2);
-  });
+postgresTest("an enqueue outlives a migration that replaces a linked column's type", async () => {
+  const db = connect(await testDatabase(), { max: 1 });
+  const plan = pgEnum("plan", ["free", "paid"]);
+  const tables = jobTables({ columns: { plan: plan().default("free") } });
+  const mail = createQueue(tables).define("mail", { link: () => ({ plan: "paid" }) });
+  for (const _ of range(2)) {
+    await db.execute(sql`drop type if exists plan cascade; create type plan as enum ('free', 'paid');
+      alter table jobs add column plan plan default 'free'`);
+    for (const _ of range(3)) await db.transaction((tx) => mail.enqueue(tx));
+  }
+  expect(await db.$count(schema.jobs, sql`plan = 'paid'`)).toBe(3);
 });

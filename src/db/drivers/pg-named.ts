@@ -10,55 +10,56 @@ interface Client {
   connection?: EventEmitter;
 }
 
+/** What is known of a client, or of a pool by its clients. */
+interface Source {
+  /** The `processID` of the client, or of the last one that the pool handed out. */
+  loginPid: number | undefined;
+  direct: boolean;
+}
+
 /** Statements differ by the options that an enqueue uses, and each stays in its session. */
 const MAX_NAMES = 50;
-const NO_SUCH_NAME = "26000";
-const NAME_TAKEN = "42P05";
+/** The SQLSTATEs for a name that the session lacks, and for one that it has already. */
+export const NAME_ERRORS: readonly string[] = ["26000", "42P05"];
 
 const names = new Map<string, string>();
 /** Another copy of the library may share the app's connections. */
 const prefix = `drizzle_jobs_${Math.random().toString(36).slice(2, 10)}`;
-/** For a client or a pool: the client that it last ran a query on. */
-const lastClient = new WeakMap<object, Client | undefined>();
-const direct = new WeakSet<object>();
-let namesGetLost = false;
+const sources = new WeakMap<object, Source>();
+let stopped = false;
 
-/** Call it before each statement on `source`, which may be any driver's client or pool. */
-export function takesNames(source: unknown): boolean {
-  if (!isObject(source)) return false;
-  if (!lastClient.has(source)) watch(source);
-  return !namesGetLost && direct.has(source);
+/** Keeps an eye on a client or a pool from now on. Any other driver's never becomes `direct`. */
+export function watch(client: unknown): Source {
+  const known = isObject(client) && sources.get(client);
+  if (known) return known;
+  const source: Source = { loginPid: undefined, direct: false };
+  if (!isObject(client)) return source;
+  sources.set(client, source);
+
+  const { processID, connection } = client as unknown as Client;
+  if (processID && typeof connection?.on === "function") {
+    source.loginPid = processID;
+    connection.on("commandComplete", ({ text }: { text: string }) => {
+      if (text.startsWith("DISCARD ALL") || text.startsWith("DEALLOCATE")) stopNaming();
+    });
+  } else if ("totalCount" in client) {
+    (client as unknown as EventEmitter).on("acquire", (acquired) => {
+      source.loginPid = watch(acquired).loginPid;
+    });
+  }
+  return source;
 }
 
-/** Tells it which backend has just answered on `source`. */
-export function sawBackend(source: unknown, pid: number | undefined): void {
-  if (isObject(source) && pid && lastClient.get(source)?.processID === pid) direct.add(source);
+export function mayName(source: Source): boolean {
+  return source.direct && !stopped;
 }
 
-/** True if this SQLSTATE shows that names are unsafe after all. None is used from then on. */
-export function lostName(state: string | undefined): boolean {
-  const lost = state === NO_SUCH_NAME || state === NAME_TAKEN;
-  namesGetLost ||= lost;
-  return lost;
+/** For the rest of this process's life. */
+export function stopNaming(): void {
+  stopped = true;
 }
 
 export function nameOf(text: string): string | undefined {
   if (!names.has(text) && names.size < MAX_NAMES) names.set(text, `${prefix}_${names.size}`);
   return names.get(text);
-}
-
-function watch(source: object): void {
-  const { connection } = source as Client;
-  const isClient = "processID" in source && typeof connection?.on === "function";
-  lastClient.set(source, isClient ? (source as Client) : undefined);
-  if (isClient) {
-    connection.on("commandComplete", ({ text }: { text: string }) => {
-      namesGetLost ||= text.startsWith("DISCARD ALL") || text.startsWith("DEALLOCATE");
-    });
-  } else if ("totalCount" in source) {
-    (source as unknown as EventEmitter).on("acquire", (client: Client) => {
-      if (!lastClient.has(client)) watch(client);
-      lastClient.set(source, lastClient.get(client));
-    });
-  }
 }
