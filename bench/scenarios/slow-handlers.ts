@@ -13,6 +13,7 @@ export const slowHandlers: Scenario = {
   title: "10 ms handlers, 20 names, two processes",
   detail: "100,000 jobs, concurrency 200 in each process, so the ideal is 40,000 jobs/s.",
   units: JOBS_A_SECOND,
+  rounds: 7,
   contenders: each(["ours", ...PEERS], (lab, system) =>
     withRun(lab, system, { names }, async (run) => {
       const jobs = lab.scaled(100_000);

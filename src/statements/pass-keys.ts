@@ -104,6 +104,7 @@ export async function completeAndPassKeys(
 /**
  * CTEs that end in `successors`: the first waiting job of each key in `held`, locked. A job that has
  * changed since the statement began has a new address, which no update here could reach.
+ * Older Postgres releases follow it there and lock it all the same, hence the last step.
  */
 function lockSuccessors({ jobs }: Tables): SQL {
   return sql`
