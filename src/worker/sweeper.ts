@@ -3,8 +3,9 @@ import { reviewKeys, skimLines } from "../statements/review-keys.js";
 import type { Context } from "./context.js";
 import { Loop } from "./loop.js";
 
-/** Work that can wait rests this many times as long as it took. */
-const REST = 9;
+/** The pause between batches that can wait. A job on a new key may have to wait as long. */
+const REST = 250;
+/** Skims come a second apart, or take a tenth of the time if that is less. */
 const SKIM_INTERVAL = 1_000;
 
 export interface SweeperHooks {
@@ -50,19 +51,24 @@ export class Sweeper {
   }
 
   async #step(): Promise<number | undefined> {
-    if (performance.now() >= this.#nextSkimAt) await this.#freeKeys();
+    if (performance.now() >= this.#nextSkimAt) {
+      await this.#freeKeys();
+      return this.#linesMoveFast() ? REST : 0;
+    }
 
-    const startedAt = performance.now();
     const { found, kept, freed } = await this.#review("newest");
     if (found < REVIEW_BATCH) {
       this.active = false;
       this.#hooks.onSwept();
       return undefined;
     }
-    // While this worker's lines move fast, the database has better things to do.
+    return kept > found / 2 || (freed.length === 0 && this.#linesMoveFast()) ? REST : 0;
+  }
+
+  // Then the database has better things to do than clear marks.
+  #linesMoveFast(): boolean {
     const { lanes, concurrency } = this.#context;
-    const busy = freed.length === 0 && lanes.some((lane) => lane.keyed > concurrency);
-    return busy || kept > found / 2 ? REST * (performance.now() - startedAt) : 0;
+    return lanes.some((lane) => lane.keyed > concurrency);
   }
 
   async #freeKeys(): Promise<void> {
@@ -77,7 +83,7 @@ export class Sweeper {
       if (next === null) break;
       after = next;
     }
-    this.#nextSkimAt = performance.now() + Math.max(REST * skimming, SKIM_INTERVAL);
+    this.#nextSkimAt = performance.now() + Math.max(9 * skimming, SKIM_INTERVAL);
   }
 
   /** Gives the job to go on after, or null at the end of the marks. */
