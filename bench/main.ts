@@ -1,6 +1,7 @@
 import { mkdirSync } from "node:fs";
 import { type Flags, readFlags, USAGE } from "./flags.js";
 import { Lab } from "./lab/lab.js";
+import { leastDisturbed } from "./lab/steal.js";
 import { describe, measured, type Result, toRow, verdict } from "./report/results.js";
 import { PUBLISHED, SCRATCH, SCRATCH_FOLDER, save } from "./report/save.js";
 import type { Contender, Scenario } from "./scenarios/scenario.js";
@@ -16,7 +17,7 @@ async function measure(lab: Lab, scenario: Scenario, contenders: Contender[], ro
     const first = round % contenders.length;
     for (const { id, label, run } of [...contenders.slice(first), ...contenders.slice(0, first)]) {
       lab.current = `${scenario.id}.${id}`;
-      const metrics = await run(lab);
+      const metrics = await leastDisturbed(() => run(lab));
       runs[id] = [...(runs[id] ?? []), metrics];
       const text = describe(scenario, (metric) => metrics[metric] ?? Number.NaN);
       console.error(`  ${elapsed()}  ${round + 1}/${rounds}  ${label.padEnd(27)} ${text}`);
