@@ -16,8 +16,8 @@ const INDEXES = [
   "to_review",
 ].map((purpose) => `jobs_${purpose}_idx`);
 
-// A poll looks for marks, and would read the whole table without their index.
-const DRAIN_INDEXES = INDEXES.filter((index) => index !== "jobs_to_review_idx");
+// Any worker looks for marks and for stranded jobs, and would read the whole table without these.
+const DRAIN_INDEXES = INDEXES.filter((index) => !/to_review|fifo_waiting|blocked_by/.test(index));
 
 const measure = (drained: RunOptions, enqueued: RunOptions) => async (lab: Lab) => ({
   rate: (await drainEmpty(100_000, drained)(lab, "ours")).rate,
@@ -32,7 +32,7 @@ export const plainJobs: Scenario = {
   title: "What keys, limits and dependencies cost jobs that use none",
   detail:
     "The drain, bulk and order rows, with and without those features' eight indexes. " +
-    "The drain keeps one, which every poll reads.",
+    "The drain keeps the three that any worker reads.",
   units: { rate: "drained/s", bulk: "enqueued/s", orders: "orders/s" },
   rounds: 7,
   contenders: [
