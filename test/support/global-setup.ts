@@ -36,7 +36,11 @@ async function setUpPostgres(project: TestProject) {
   }
 
   const template = await createDatabase(url);
-  await migrateShop(template.url);
+  const remove = () => (server ? server.remove() : template.drop());
+  await migrateShop(template.url).catch(async (error) => {
+    await remove();
+    throw error;
+  });
   project.provide("postgres", { url, template: template.name });
-  return () => (server ? server.remove() : template.drop());
+  return remove;
 }
