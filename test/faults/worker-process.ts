@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Job } from "drizzle-jobs";
 import { eq, sql } from "drizzle-orm";
 import type { NodePgDatabase } from "drizzle-orm/node-postgres";
@@ -62,11 +63,15 @@ worker.on("error", () => tell("error"));
 
 process.on("message", async ({ type }: { type: string }) => {
   if (type !== "occupy the pool") return;
-  // A connection that the fault has cut may report it only now. A leaked slot would hang instead.
+  // A connection that the fault has cut may report it only now, and after failed connects
+  // postgres.js refuses at once until its backoff is over. A leaked slot would hang instead.
   const hold = () => Promise.all([told("free the pool"), tell("pool occupied")]);
-  const tryToOccupy = (tries: number): Promise<unknown> =>
-    occupy(hold).catch((error) => (tries > 1 ? tryToOccupy(tries - 1) : Promise.reject(error)));
-  await tryToOccupy(10);
+  const giveUpAt = performance.now() + 30_000;
+  const tryToOccupy = (): Promise<unknown> =>
+    occupy(hold).catch((error) =>
+      performance.now() < giveUpAt ? sleep(25).then(tryToOccupy) : Promise.reject(error),
+    );
+  await tryToOccupy();
   await tell("pool freed");
 });
 
