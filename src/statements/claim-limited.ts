@@ -5,7 +5,13 @@ import { jsonb, NO_SORT, plus } from "../db/params.js";
 import { LIMITED_PENDING } from "../schema/indexes.js";
 import type { Tables } from "../schema/tables.js";
 import type { Starts } from "../schema/types.js";
-import { type ClaimedRow, type ClaimTerms, inStartOrder, startAttempts } from "./claim.js";
+import {
+  type ClaimedRow,
+  type ClaimTerms,
+  inStartOrder,
+  startAttempts,
+  totalSize,
+} from "./claim.js";
 import { pendingPriorities } from "./priorities.js";
 
 export interface LimitedClaim extends ClaimTerms {
@@ -31,7 +37,6 @@ export async function claimLimited(
 ): Promise<ClaimedRow[] | undefined> {
   const { jobs, jobLimits, now } = tables;
   const { name, version, shares, windows } = request;
-  const total = shares.reduce((sum, share) => sum + share.size, 0);
   const lastKey = shares.at(-1)?.key ?? "";
   const pending = lastKey
     ? sql`${LIMITED_PENDING} and job.name = gate.name and job.limit_key = share.key`
@@ -60,7 +65,7 @@ export async function claimLimited(
             from ${jobs} as job, ${NO_SORT}
             where ${pending} and job.priority = level.priority and job.run_at <= ${now}
             order by job.run_at, job.id
-            limit ${total}::int
+            limit ${totalSize(shares)}::int
             for no key update skip locked
           ) as next
           limit share.size

@@ -80,7 +80,6 @@ export async function claim(
 ): Promise<ClaimedRow[]> {
   const { jobs, now } = tables;
   const pending = sql`job.status = 'pending' and job.name = share.name`;
-  const total = shares.reduce((sum, share) => sum + share.size, 0);
   const ahead = shares.filter((share) => share.ahead).map((share) => share.name);
 
   // MATERIALIZED, or a plan could run the locking query twice and take more than the limit.
@@ -118,11 +117,15 @@ export async function claim(
           limit share.size
         ) as next
         where ${notPaused(tables, sql`share.name`)}
-        limit ${total}::int
+        limit ${totalSize(shares)}::int
       )
       ${startAttempts(tables, terms, ahead)}`,
   );
   return inStartOrder(rows);
+}
+
+export function totalSize(shares: readonly { size: number }[]): number {
+  return shares.reduce((sum, share) => sum + share.size, 0);
 }
 
 /** `due` comes as text, because `extra_float_digits = 0` would round a float's microseconds. */

@@ -1,7 +1,7 @@
 import type { Handle } from "../db/handle.js";
 import { MAX_INT } from "../options.js";
 import { claimWithinLimits, type Limits } from "../queue/limits.js";
-import { type ClaimedRow, type ClaimTerms, claim } from "../statements/claim.js";
+import { type ClaimedRow, type ClaimTerms, claim, totalSize } from "../statements/claim.js";
 import type { Completion } from "../statements/complete.js";
 import { completeAndPassKeys, type PassedKeys } from "../statements/pass-keys.js";
 import type { Context } from "./context.js";
@@ -202,6 +202,5 @@ export class Claimer {
 }
 
 function payloadCapFor(shares: { size: number }[]): number {
-  const total = shares.reduce((sum, share) => sum + share.size, 0);
-  return Math.ceil((2 * BATCH_CHARACTERS) / Math.max(total, 1));
+  return Math.ceil((2 * BATCH_CHARACTERS) / Math.max(totalSize(shares), 1));
 }
