@@ -17,6 +17,7 @@ import { prune } from "../../src/statements/prune.js";
 import { findExpired, recover } from "../../src/statements/recover.js";
 import { release } from "../../src/statements/release.js";
 import { renew } from "../../src/statements/renew.js";
+import { reviewKeys, skimLines } from "../../src/statements/review-keys.js";
 import { survey } from "../../src/statements/survey.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
 import { JIT_ABOVE_COST, measure } from "./meter.js";
@@ -137,6 +138,13 @@ postgresTest.for(Object.entries(STATISTICS))(
     await within("an enqueue with a parent", 60, (handle) =>
       step.enqueue(handle, 3, { dependsOn: [first.id] }),
     );
+    const skimmed = await within("a skim of marks", 30, (handle) => skimLines(handle, tables, 0));
+    expect(skimmed).toEqual({ free: first.id, last: null });
+    const newest = await within("a review of the newest marks", 120, (handle) =>
+      reviewKeys(handle, tables, "line", "newest"),
+    );
+    expect(newest.freed).toEqual(["step"]);
+    await step.enqueue(db, 4, { fifoKey: "short line" });
     const all = ["children", "parents", "key", "line"] as const;
     await within("the reviews", 200, (handle) => reviewOnce(handle, tables, all));
     const head = await take("step", 1);
