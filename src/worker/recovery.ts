@@ -11,20 +11,32 @@ import { label } from "./reporter.js";
  */
 const SECOND_LOOK = 500;
 
+export interface RecoveryHooks {
+  onRecovered(name: string): void;
+  /** A write has ended, whatever it did. */
+  onWritten(): void;
+}
+
 /** Puts the jobs of vanished workers back in line. */
 export class Recovery {
   readonly #context: Context;
   readonly #held: ReadonlySet<HeldJob>;
-  readonly #onRecovered: (name: string) => void;
+  readonly #hooks: RecoveryHooks;
   readonly #loop: Loop;
   #expired: number[] = [];
+  #writes = 0;
 
-  constructor(context: Context, held: ReadonlySet<HeldJob>, onRecovered: (name: string) => void) {
+  constructor(context: Context, held: ReadonlySet<HeldJob>, hooks: RecoveryHooks) {
     this.#context = context;
     this.#held = held;
-    this.#onRecovered = onRecovered;
+    this.#hooks = hooks;
     const onError = (error: unknown): void => context.reporter.error("recover jobs", error);
     this.#loop = new Loop(() => this.#step(), onError);
+  }
+
+  /** Claims wait meanwhile, or a job could start before its recovery has been reported. */
+  get writing(): boolean {
+    return this.#writes > 0;
   }
 
   start(): void {
@@ -68,7 +80,13 @@ export class Recovery {
     if (ids.length === 0) return;
     const { database, tables, lanes, reporter } = this.#context;
     const limits = Object.fromEntries(lanes.map(({ spec }) => [spec.name, spec.maxLostWorkers]));
-    const recovered = await database.pooled((db) => recover(db, tables, ids, limits));
+    this.#writes++;
+    const recovered = await database
+      .pooled((db) => recover(db, tables, ids, limits))
+      .finally(() => {
+        this.#writes--;
+        this.#hooks.onWritten();
+      });
 
     const putBack = recovered.filter((job) => job.status === "pending");
     if (putBack[0]) {
@@ -81,7 +99,7 @@ export class Recovery {
         reporter.failed({ id, name, attempt }, new JobsError("WORKER_LOST", WORKER_LOST.message));
       } else {
         reporter.emit("recovered", { id, name, attempt });
-        this.#onRecovered(name);
+        this.#hooks.onRecovered(name);
       }
     }
   }

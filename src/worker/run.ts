@@ -117,7 +117,10 @@ export class Run implements Holder {
       },
     });
     const onDue = (name: string): void => this.#lookFor([name]);
-    this.#recovery = new Recovery(context, this.#leases.held, onDue);
+    this.#recovery = new Recovery(context, this.#leases.held, {
+      onRecovered: onDue,
+      onWritten: () => this.#claimer.wake(),
+    });
     this.#reviewer = new Reviewer(context, (names) => this.#lookFor(names));
     this.#scheduler = new Scheduler(context, onDue);
     this.#upkeep = new Upkeep(context, { onDue, onMarked: () => this.#reviewer.wake(REVIEWS) });
@@ -267,7 +270,7 @@ export class Run implements Holder {
 
   #hasRoom(): boolean {
     if (this.#starting || this.#stopping || this.#drainFailure) return false;
-    return !this.#executor.isolating && !this.#settler.behind;
+    return !this.#executor.isolating && !this.#settler.behind && !this.#recovery.writing;
   }
 
   #moveOn(): void {
