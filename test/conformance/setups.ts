@@ -26,6 +26,9 @@ const postgresJs: Setup["open"] = async ({ postgres, onPostgresJs, config }, { u
   return { db: onPostgresJs({ client, ...config }), close: () => client.end({ timeout: 0 }) };
 };
 
+// Dropping the database cuts connections that are still closing.
+const endPg = (client) => client.on("error", () => {}).end();
+
 export const SETUPS: Setup[] = [
   {
     name: "pg Pool",
@@ -33,7 +36,7 @@ export const SETUPS: Setup[] = [
     pooled: true,
     async open({ pg, onPg, config }, { url, max }) {
       const client = new pg.Pool({ connectionString: url, max });
-      return { db: onPg({ client, ...config }), close: () => client.end() };
+      return { db: onPg({ client, ...config }), close: () => endPg(client) };
     },
   },
   {
@@ -42,7 +45,7 @@ export const SETUPS: Setup[] = [
     async open({ pg, onPg, config }, { url }) {
       const client = new pg.Client(url);
       await client.connect();
-      return { db: onPg({ client, ...config }), close: () => client.end() };
+      return { db: onPg({ client, ...config }), close: () => endPg(client) };
     },
   },
   { name: "postgres.js 3", ...full, pooled: true, modules: "withPostgresJs3", open: postgresJs },
