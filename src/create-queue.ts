@@ -1,11 +1,14 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
+import { cancel } from "./core/cancel.js";
+import { completeJob, extendJob, failJob } from "./core/own-loop.js";
+import { Registry } from "./core/registry.js";
+import { retry } from "./core/retry.js";
+import { createSpec, type Spec, type SpecOptions } from "./core/spec.js";
+import { conditionOf } from "./core/which.js";
 import { checkHandle, type Database, type Handle } from "./db/handle.js";
 import { createDefinition } from "./definition.js";
 import { boolean, checkFunction, checkKeys, wholeNumber } from "./options.js";
-import { completeJob, extendJob, failJob } from "./queue/own-loop.js";
-import { Registry } from "./queue/registry.js";
-import { createSpec, type Spec, type SpecOptions } from "./queue/spec.js";
-import type { Telemetry } from "./queue/telemetry.js";
+import { findTables } from "./schema/tables.js";
 import type {
   ClaimedJob,
   ClaimOptions,
@@ -18,12 +21,9 @@ import type {
   QueueTables,
   Stored,
   Which,
-} from "./queue/types.js";
-import { conditionOf } from "./queue/which.js";
-import { findTables } from "./schema/tables.js";
-import { cancel } from "./statements/cancel.js";
-import { retry } from "./statements/retry.js";
-import type { Worker, WorkerOptions } from "./worker/types.js";
+} from "./types/queue.js";
+import type { Telemetry } from "./types/telemetry.js";
+import type { Worker, WorkerOptions } from "./types/worker.js";
 import { QueueWorker } from "./worker/worker.js";
 
 export interface QueueOptions {

@@ -1,12 +1,12 @@
-import { schedule, unschedule } from "./cron/schedules.js";
+import { enqueue, enqueueMany } from "./core/enqueue.js";
+import { enqueueFrom } from "./core/enqueue-from.js";
+import { claimJobs } from "./core/own-loop.js";
+import { setPaused } from "./core/pause.js";
+import type { Spec } from "./core/spec.js";
 import { checkHandle, type Handle } from "./db/handle.js";
-import { enqueue, enqueueMany } from "./queue/enqueue.js";
-import { enqueueFrom } from "./queue/enqueue-from.js";
-import { claimJobs } from "./queue/own-loop.js";
-import { waitFor } from "./queue/results.js";
-import type { Spec } from "./queue/spec.js";
-import type { Definition } from "./queue/types.js";
-import { setPaused } from "./statements/pause.js";
+import { schedule, unschedule } from "./features/cron/schedules.js";
+import { waitFor } from "./features/results/wait-for.js";
+import type { Definition } from "./types/queue.js";
 
 /** What `define` returns. Its methods are closures, so they work detached. */
 export function createDefinition(spec: Spec): Definition {

@@ -2,7 +2,8 @@ export { createQueue, type Queue, type QueueOptions } from "./create-queue.js";
 export type { Database, Handle } from "./db/handle.js";
 export { type ErrorCode, JobsError, PermanentError } from "./errors.js";
 export type { Duration } from "./options.js";
-export type { AttemptTelemetry, Telemetry, TraceContext } from "./queue/telemetry.js";
+export { type JobTablesOptions, jobTables } from "./schema/job-tables.js";
+export type { AttemptOutcome, CatchUp, ErrorRecord, JobStatus, JobTables } from "./schema/types.js";
 export type {
   ClaimedJob,
   ClaimOptions,
@@ -23,9 +24,8 @@ export type {
   ScheduleOptions,
   WaitOptions,
   Which,
-} from "./queue/types.js";
-export { type JobTablesOptions, jobTables } from "./schema/job-tables.js";
-export type { AttemptOutcome, CatchUp, ErrorRecord, JobStatus, JobTables } from "./schema/types.js";
+} from "./types/queue.js";
+export type { AttemptTelemetry, Telemetry, TraceContext } from "./types/telemetry.js";
 export type {
   Handler,
   HandlerOptions,
@@ -39,4 +39,4 @@ export type {
   WorkerEvents,
   WorkerHealth,
   WorkerOptions,
-} from "./worker/types.js";
+} from "./types/worker.js";

@@ -1,17 +1,17 @@
 import { type SQL, sql } from "drizzle-orm";
+import { cancel } from "../core/cancel.js";
+import { retry } from "../core/retry.js";
 import type { Handle } from "../db/handle.js";
 import { array } from "../db/params.js";
 import { checkFunction, checkKeys, invalid } from "../options.js";
 import type { Tables } from "../schema/tables.js";
 import { JOB_STATUSES } from "../schema/types.js";
-import { countEligible, newestId, nextBatch } from "../statements/admin/bulk.js";
-import { deleteJobs } from "../statements/admin/delete.js";
-import { type Filter, hasStatus } from "../statements/admin/filter.js";
-import { runNow } from "../statements/admin/run-now.js";
-import { cancel } from "../statements/cancel.js";
-import { retry } from "../statements/retry.js";
 import type { Context } from "./context.js";
 import { explainBadValue, readSelection } from "./filter.js";
+import { countEligible, newestId, nextBatch } from "./sql/bulk.js";
+import { deleteJobs } from "./sql/delete.js";
+import { type Filter, hasStatus } from "./sql/filter.js";
+import { runNow } from "./sql/run-now.js";
 import type { Action, BulkOptions, Plan, Selection } from "./types.js";
 
 /** Small enough that no batch holds its locks, or a connection, for long. */

@@ -1,7 +1,7 @@
+import type { Registry } from "../core/registry.js";
 import type { Handle } from "../db/handle.js";
-import type { Registry } from "../queue/registry.js";
 import type { Tables } from "../schema/tables.js";
-import type { Time } from "../statements/admin/common.js";
+import type { Time } from "./sql/common.js";
 
 /** What every admin call works with. */
 export interface Context {

@@ -1,5 +1,5 @@
-import { countUpTo, type Group } from "../statements/admin/count.js";
 import type { Context } from "./context.js";
+import { countUpTo, type Group } from "./sql/count.js";
 import type { Count } from "./types.js";
 
 /** "1,234" if exact, "~1.2M" if estimated, and "5,000+" if only a lower bound is known. */

@@ -3,8 +3,8 @@ import { sqlState } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { checkKeys, describe, duration, invalid, isObject, wholeNumber } from "../options.js";
 import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
-import type { Filter } from "../statements/admin/filter.js";
 import type { Context } from "./context.js";
+import type { Filter } from "./sql/filter.js";
 import type { JobFilter, Selection } from "./types.js";
 
 const KEYS = ["name", "status", "ids", "link", "linkText", "error", "olderThan", "maxId"];

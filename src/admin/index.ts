@@ -1,8 +1,8 @@
+import { setPaused } from "../core/pause.js";
+import { registryOf } from "../core/registry.js";
 import type { Queue } from "../create-queue.js";
 import { checkHandle, type Handle } from "../db/handle.js";
 import { checkKeys, duration, wholeNumber } from "../options.js";
-import { registryOf } from "../queue/registry.js";
-import { setPaused } from "../statements/pause.js";
 import { change, plan } from "./bulk.js";
 import type { Context } from "./context.js";
 import { text } from "./filter.js";

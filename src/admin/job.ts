@@ -1,10 +1,10 @@
-import { type Limits, measure } from "../queue/limits.js";
-import { specOf } from "../queue/registry.js";
-import { type JobRow, readJob } from "../statements/admin/job.js";
-import type { Limit, Usage } from "../statements/read-limits.js";
+import { specOf } from "../core/registry.js";
+import { type Limits, measure } from "../features/limits/limits.js";
+import type { Limit, Usage } from "../features/limits/usage.js";
 import { type Context, toDate, toDateOrNull } from "./context.js";
 import { jobId } from "./filter.js";
 import { toSummary } from "./lists.js";
+import { type JobRow, readJob } from "./sql/job.js";
 import type { JobDetails, WaitReason } from "./types.js";
 
 export async function getJob(context: Context, id: number): Promise<JobDetails | undefined> {

@@ -1,10 +1,10 @@
 import { checkKeys, duration, invalid, wholeNumber } from "../options.js";
-import { readFailures } from "../statements/admin/failures.js";
-import { listJobs, type SummaryRow } from "../statements/admin/list.js";
-import { readFinishedNames } from "../statements/admin/names.js";
-import { listSchedules } from "../statements/admin/schedules.js";
 import { type Context, toDate, toDateOrNull } from "./context.js";
 import { explainBadValue, optionalText, readFilter } from "./filter.js";
+import { readFailures } from "./sql/failures.js";
+import { listJobs, type SummaryRow } from "./sql/list.js";
+import { readFinishedNames } from "./sql/names.js";
+import { listSchedules } from "./sql/schedules.js";
 import type {
   Admin,
   Failures,

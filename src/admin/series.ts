@@ -1,9 +1,9 @@
 import { checkKeys, duration, wholeNumber } from "../options.js";
-import { readFinishedNames } from "../statements/admin/names.js";
-import { type Cell, readSeries } from "../statements/admin/series.js";
 import { type Context, toDate } from "./context.js";
 import { countGroups } from "./counts.js";
 import { optionalText } from "./filter.js";
+import { readFinishedNames } from "./sql/names.js";
+import { type Cell, readSeries } from "./sql/series.js";
 import type { Admin, Point, Series } from "./types.js";
 
 export async function series(

@@ -1,8 +1,8 @@
-import type { Group } from "../statements/admin/count.js";
-import { type Estimate, estimate } from "../statements/admin/estimate.js";
-import { readNames } from "../statements/admin/names.js";
 import { type Context, toDate } from "./context.js";
 import { countGroups, sumOf } from "./counts.js";
+import type { Group } from "./sql/count.js";
+import { type Estimate, estimate } from "./sql/estimate.js";
+import { readNames } from "./sql/names.js";
 import type { Count, NameStats, State, Stats } from "./types.js";
 
 const STATES = [

@@ -4,15 +4,15 @@ import { resolve } from "node:path";
 import type { Command } from "commander";
 import { sql } from "drizzle-orm";
 import { type Admin, createAdmin } from "../admin/index.js";
+import { errorRecord, summarize } from "../core/error-record.js";
+import { type Registry, registryOf } from "../core/registry.js";
 import type { Queue } from "../create-queue.js";
 import { withDeadline } from "../db/deadline.js";
 import { detectDriver } from "../db/drivers/detect.js";
 import { execute } from "../db/execute.js";
 import { checkHandle, type Database, primaryOf } from "../db/handle.js";
 import { checkKeys, isObject } from "../options.js";
-import { errorRecord, summarize } from "../queue/error-record.js";
-import { type Registry, registryOf } from "../queue/registry.js";
-import type { Worker } from "../worker/types.js";
+import type { Worker } from "../types/worker.js";
 import { CliError, FAILED, misuse } from "./errors.js";
 import { print, toJson } from "./terminal.js";
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { CommanderError } from "commander";
+import { errorRecord, summarize } from "../core/error-record.js";
 import { JobsError } from "../errors.js";
-import { errorRecord, summarize } from "../queue/error-record.js";
 import { CliError, FAILED, MISUSED } from "./errors.js";
 import { createProgram } from "./program.js";
 import { note, paint, printable } from "./terminal.js";

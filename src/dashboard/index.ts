@@ -1,9 +1,9 @@
 import { createAdmin } from "../admin/index.js";
+import { registryOf } from "../core/registry.js";
 import type { Queue } from "../create-queue.js";
 import type { Handle } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import { boolean, checkFunction, checkKeys } from "../options.js";
-import { registryOf } from "../queue/registry.js";
 import { getsIndex } from "../schema/indexes.js";
 import { redacted } from "./redact.js";
 import { refusal, route } from "./route.js";

@@ -10,10 +10,10 @@ import {
   type TracerProvider,
   trace,
 } from "@opentelemetry/api";
+import { errorRecord } from "../core/error-record.js";
 import { boolean, checkKeys } from "../options.js";
-import { errorRecord } from "../queue/error-record.js";
-import type { Telemetry, TraceContext } from "../queue/telemetry.js";
 import type { ErrorRecord } from "../schema/types.js";
+import type { Telemetry, TraceContext } from "../types/telemetry.js";
 import { destination, instrumentsOf, SCOPE } from "./instruments.js";
 
 export interface OpenTelemetryOptions {

@@ -1,13 +1,13 @@
 import { sql } from "drizzle-orm";
+import { CHECK_SCHEDULES, wakeWorkers } from "../core/notify.js";
+import { type Registry, specOf } from "../core/registry.js";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { jsonb, lines, plus } from "../db/params.js";
+import { readClock } from "../features/cron/store.js";
 import { type Duration, duration, invalid } from "../options.js";
-import { type Registry, specOf } from "../queue/registry.js";
 import { REAL_CLOCK, type Tables } from "../schema/tables.js";
-import { CHECK_SCHEDULES, wakeWorkers } from "../statements/notify.js";
-import { readClock } from "../statements/schedules.js";
-import type { Worker } from "../worker/types.js";
+import type { Worker } from "../types/worker.js";
 
 /** Shifts the clock that a queue's statements read. Between jumps it runs at its usual pace. */
 export class Clock {

@@ -1,10 +1,10 @@
 import { AssertionError } from "node:assert";
 import { inspect } from "node:util";
 import { sql } from "drizzle-orm";
+import type { Spec } from "../core/spec.js";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { isObject } from "../options.js";
-import type { Spec } from "../queue/spec.js";
 import type { Tables } from "../schema/tables.js";
 import type { EnqueuedJob } from "./types.js";
 

@@ -1,12 +1,12 @@
 import { sql } from "drizzle-orm";
+import { registryOf, specOf } from "../core/registry.js";
+import type { Spec } from "../core/spec.js";
 import type { Queue } from "../create-queue.js";
 import { execute } from "../db/execute.js";
 import { checkHandle, type Database, isTransaction } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import { checkFunction, invalid } from "../options.js";
-import { registryOf, specOf } from "../queue/registry.js";
-import type { Spec } from "../queue/spec.js";
-import type { Handler } from "../worker/types.js";
+import type { Handler } from "../types/worker.js";
 import { Clock } from "./clock.js";
 import { assertCount, enqueued } from "./enqueued.js";
 import { runAlone } from "./run.js";

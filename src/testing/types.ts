@@ -1,6 +1,6 @@
 import type { Duration } from "../options.js";
-import type { Definition, Stored } from "../queue/types.js";
-import type { Handler, Worker } from "../worker/types.js";
+import type { Definition, Stored } from "../types/queue.js";
+import type { Handler, Worker } from "../types/worker.js";
 
 /** A job that waits to run. */
 export interface EnqueuedJob<Payload = unknown> {

@@ -1,17 +1,17 @@
+import { completeOne } from "../core/complete.js";
+import { describeFailure, isRefusal, leaseLost, resultJson } from "../core/outcomes.js";
+import { parse } from "../core/validate.js";
 import type { Handle } from "../db/handle.js";
 import { IN_FAILED_TRANSACTION, sqlState } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
+import { Checkpoints, type Running } from "../features/steps/steps.js";
 import { checkFunction, type Duration, duration } from "../options.js";
-import { describeFailure, isRefusal, leaseLost, resultJson } from "../queue/outcomes.js";
-import type { AttemptTelemetry } from "../queue/telemetry.js";
-import { parse } from "../queue/validate.js";
-import { completeOne } from "../statements/complete.js";
-import { Checkpoints, type Running } from "./checkpoints.js";
+import type { AttemptTelemetry } from "../types/telemetry.js";
+import type { Snoozed } from "../types/worker.js";
 import type { Context } from "./context.js";
 import { handlerJob } from "./handler-job.js";
 import { eventOf, HAND_BACK, type HeldJob, NO_RESULT, type Outcome } from "./held-job.js";
 import { label } from "./reporter.js";
-import type { Snoozed } from "./types.js";
 
 /** Called once, when the slot is free again. With no outcome there is nothing left to store. */
 type OnEnd = (attempt: Attempt, outcome: Outcome | undefined) => void;

@@ -1,4 +1,4 @@
-import { inClaimOrder, type Position } from "../statements/claim.js";
+import { inClaimOrder, type Position } from "../core/claim.js";
 
 /** A name with more priorities than this is always claimed from the head. */
 export const MAX_PRIORITIES = 8;

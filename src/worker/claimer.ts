@@ -1,9 +1,9 @@
+import { type ClaimedRow, type ClaimTerms, claim, totalSize } from "../core/claim.js";
+import type { Completion } from "../core/complete.js";
 import type { Handle } from "../db/handle.js";
+import { completeAndPassKeys, type PassedKeys } from "../features/fifo/pass-keys.js";
+import { claimWithinLimits, type Limits } from "../features/limits/limits.js";
 import { MAX_INT } from "../options.js";
-import { claimWithinLimits, type Limits } from "../queue/limits.js";
-import { type ClaimedRow, type ClaimTerms, claim, totalSize } from "../statements/claim.js";
-import type { Completion } from "../statements/complete.js";
-import { completeAndPassKeys, type PassedKeys } from "../statements/pass-keys.js";
 import type { Context } from "./context.js";
 import { type Claim, type HeldJob, holdJob } from "./held-job.js";
 import type { Lane } from "./lane.js";

@@ -1,5 +1,5 @@
+import type { Job } from "../types/worker.js";
 import type { Attempt } from "./attempt.js";
-import type { Job } from "./types.js";
 
 const ATTEMPT = Symbol("attempt");
 

@@ -1,11 +1,11 @@
-import { type ClaimedRow, type Extras, extrasOf } from "../statements/claim.js";
-import type { Completion } from "../statements/complete.js";
-import type { Failure } from "../statements/fail.js";
-import type { Lease } from "../statements/fence.js";
-import type { Release } from "../statements/release.js";
+import { type ClaimedRow, type Extras, extrasOf } from "../core/claim.js";
+import type { Completion } from "../core/complete.js";
+import type { Failure } from "../core/fail.js";
+import type { Lease } from "../core/fence.js";
+import type { Release } from "../core/release.js";
+import type { JobEvent } from "../types/worker.js";
 import type { Attempt } from "./attempt.js";
 import type { Lane } from "./lane.js";
-import type { JobEvent } from "./types.js";
 
 /** A job from its claim until the worker lets go of it. Times are `performance.now()`. */
 export interface HeldJob extends Lease {

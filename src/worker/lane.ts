@@ -1,7 +1,7 @@
-import type { Spec } from "../queue/spec.js";
+import type { Spec } from "../core/spec.js";
+import type { Handler } from "../types/worker.js";
 import { Backlog } from "./backlog.js";
 import type { HeldJob } from "./held-job.js";
-import type { Handler } from "./types.js";
 
 /** What `worker.handle` was given. */
 export interface Registration {

@@ -1,5 +1,5 @@
-import { inspect } from "../statements/inspect.js";
-import { renew } from "../statements/renew.js";
+import { inspect } from "../core/inspect.js";
+import { renew } from "../core/renew.js";
 import type { Context } from "./context.js";
 import type { HeldJob } from "./held-job.js";
 import { Loop } from "./loop.js";

@@ -1,5 +1,5 @@
+import { findExpired, RECOVERY_BATCH, recover, WORKER_LOST } from "../core/recover.js";
 import { JobsError } from "../errors.js";
-import { findExpired, RECOVERY_BATCH, recover, WORKER_LOST } from "../statements/recover.js";
 import type { Context } from "./context.js";
 import type { HeldJob } from "./held-job.js";
 import { Loop } from "./loop.js";

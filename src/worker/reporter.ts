@@ -1,6 +1,6 @@
+import { errorRecord, summarize } from "../core/error-record.js";
 import { formatDuration, isObject } from "../options.js";
-import { errorRecord, summarize } from "../queue/error-record.js";
-import type { JobEvent, Logger, WorkerEvents } from "./types.js";
+import type { JobEvent, Logger, WorkerEvents } from "../types/worker.js";
 
 type Listener = (event: never) => unknown;
 

@@ -1,6 +1,6 @@
-import { reviewOnce } from "../queue/reviews.js";
+import { reviewOnce } from "../core/reviews.js";
+import { findMarks } from "../core/survey.js";
 import type { Review } from "../schema/types.js";
-import { findMarks } from "../statements/survey.js";
 import type { Context } from "./context.js";
 import { Loop } from "./loop.js";
 import { Sweeper } from "./sweeper.js";

@@ -1,11 +1,11 @@
+import { type Completion, complete } from "../core/complete.js";
+import { fail } from "../core/fail.js";
+import type { Lease } from "../core/fence.js";
+import { inspect } from "../core/inspect.js";
+import { release } from "../core/release.js";
 import type { Handle } from "../db/handle.js";
 import { isDataError } from "../db/query-error.js";
 import type { JobStatus } from "../schema/types.js";
-import { type Completion, complete } from "../statements/complete.js";
-import { fail } from "../statements/fail.js";
-import type { Lease } from "../statements/fence.js";
-import { inspect } from "../statements/inspect.js";
-import { release } from "../statements/release.js";
 import type { Context } from "./context.js";
 import { eventOf, HAND_BACK, type HeldJob, type Outcome, passesKey } from "./held-job.js";
 import { Loop } from "./loop.js";

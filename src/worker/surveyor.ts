@@ -1,5 +1,5 @@
+import { type Survey, survey } from "../core/survey.js";
 import type { Review } from "../schema/types.js";
-import { type Survey, survey } from "../statements/survey.js";
 import { MAX_PRIORITIES } from "./backlog.js";
 import type { Context } from "./context.js";
 import { Loop } from "./loop.js";

@@ -1,5 +1,5 @@
-import { REVIEW_BATCH, type Reviewed, type Where } from "../statements/review.js";
-import { reviewKeys, skimLines } from "../statements/review-keys.js";
+import { REVIEW_BATCH, type Reviewed, type Where } from "../core/review.js";
+import { reviewKeys, skimLines } from "../features/fifo/review.js";
 import type { Context } from "./context.js";
 import { Loop } from "./loop.js";
 

@@ -1,9 +1,9 @@
-import { assignLimitKeys } from "../queue/limit-keys.js";
-import type { Spec } from "../queue/spec.js";
-import { forgetIdleKeys } from "../statements/limit-keys.js";
-import { markStranded } from "../statements/mark-stranded.js";
-import { PRUNE_BATCH, prune, type RetentionRule } from "../statements/prune.js";
-import { forgetUndeclared } from "../statements/schedules.js";
+import type { Spec } from "../core/spec.js";
+import { forgetUndeclared } from "../features/cron/store.js";
+import { markStranded } from "../features/fifo/stranded.js";
+import { assignLimitKeys } from "../features/limits/keys.js";
+import { forgetIdleKeys } from "../features/limits/unkeyed.js";
+import { PRUNE_BATCH, prune, type RetentionRule } from "../features/retention/prune.js";
 import type { Context } from "./context.js";
 import { Loop } from "./loop.js";
 

@@ -1,3 +1,5 @@
+import { specOf } from "../core/registry.js";
+import { DEFAULT_LEASE } from "../core/spec.js";
 import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import {
@@ -9,13 +11,7 @@ import {
   timerDuration,
   wholeNumber,
 } from "../options.js";
-import { specOf } from "../queue/registry.js";
-import { DEFAULT_LEASE } from "../queue/spec.js";
 import type { Tables } from "../schema/tables.js";
-import type { Settings } from "./context.js";
-import type { Registration } from "./lane.js";
-import { consoleLogger, EVENT_NAMES, Reporter } from "./reporter.js";
-import { Run } from "./run.js";
 import type {
   Handler,
   HandlerOptions,
@@ -25,7 +21,11 @@ import type {
   WorkerEvents,
   WorkerHealth,
   WorkerOptions,
-} from "./types.js";
+} from "../types/worker.js";
+import type { Settings } from "./context.js";
+import type { Registration } from "./lane.js";
+import { consoleLogger, EVENT_NAMES, Reporter } from "./reporter.js";
+import { Run } from "./run.js";
 
 const MAX_CONCURRENCY = 10_000;
 /** Below this a lease would run out between two round trips. It also catches seconds given as ms. */

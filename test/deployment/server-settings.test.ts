@@ -2,9 +2,9 @@
 import { sql } from "drizzle-orm";
 import { expect } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
+import { claim } from "../../src/core/claim.js";
+import { survey } from "../../src/core/survey.js";
 import { findTables } from "../../src/schema/tables.js";
-import { claim } from "../../src/statements/claim.js";
-import { survey } from "../../src/statements/survey.js";
 import { aborted, eventually, nextEvents } from "../support/events.js";
 import { connect, openShop, postgresTest } from "../support/shop.js";
 

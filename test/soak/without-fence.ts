@@ -11,7 +11,7 @@ const FENCE = /job\.lease_token = lease\.token and job\.status \|\| '' = 'proces
  * A process with `env` imports "drizzle-jobs" from it.
  */
 export function libraryWithoutFence() {
-  const source = readFileSync(join(ROOT, "src/statements/fence.ts"), "utf8");
+  const source = readFileSync(join(ROOT, "src/core/fence.ts"), "utf8");
   if (!FENCE.test(source)) throw new Error("The fence has changed. Update FENCE to match it.");
 
   const copy = mkdtempSync(join(tmpdir(), "drizzle-jobs-"));
@@ -19,7 +19,7 @@ export function libraryWithoutFence() {
     cpSync(join(ROOT, name), join(copy, name), { recursive: true });
   }
   symlinkSync(join(ROOT, "node_modules"), join(copy, "node_modules"));
-  writeFileSync(join(copy, "src/statements/fence.ts"), source.replace(FENCE, "true"));
+  writeFileSync(join(copy, "src/core/fence.ts"), source.replace(FENCE, "true"));
   return {
     env: { TSX_TSCONFIG_PATH: join(copy, "tsconfig.json") },
     remove: () => rmSync(copy, { recursive: true }),

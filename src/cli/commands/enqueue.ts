@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import { MAX_INT } from "../../options.js";
-import type { Definition, Enqueued, EnqueueOptions } from "../../queue/types.js";
+import type { Definition, Enqueued, EnqueueOptions } from "../../types/queue.js";
 import { openApp } from "../app.js";
 import { misuse } from "../errors.js";
 import { pick } from "../filter.js";

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { timerDuration } from "../../options.js";
-import type { JobEvent, Worker } from "../../worker/types.js";
+import type { JobEvent, Worker } from "../../types/worker.js";
 import { type App, openApp } from "../app.js";
 import { misuse } from "../errors.js";
 import { counted, span } from "../format.js";

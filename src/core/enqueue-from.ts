@@ -1,0 +1,177 @@
+import { Column, is, isSQLWrapper, SQL, sql } from "drizzle-orm";
+import { columnName } from "../db/app-columns.js";
+import { columnAsJson } from "../db/column-json.js";
+import { checkHandle, type Handle } from "../db/handle.js";
+import { plus } from "../db/params.js";
+import { JobsError } from "../errors.js";
+import { checkKeys, describe, invalid, isObject } from "../options.js";
+import type { EnqueueFromOptions } from "../types/queue.js";
+import { rowFromOptions } from "./enqueue-options.js";
+import { insertFrom } from "./insert-from.js";
+import { requiredColumns } from "./link.js";
+import type { Spec } from "./spec.js";
+
+const FIELDS = ["payload", "link", "uniqueKey", "fifoKey", "runAt", "priority"];
+
+/** A selected field, and the column of the subquery that holds it. */
+interface Field {
+  selected: unknown;
+  column: SQL;
+}
+
+type Selection = Record<string, Field | Map<string, Field> | undefined>;
+
+/** Adds one job for each row of a Drizzle select. The rows never leave the database. */
+export async function enqueueFrom(
+  spec: Spec,
+  tx: Handle,
+  query: unknown,
+  options: EnqueueFromOptions = {},
+): Promise<number> {
+  const where = `enqueueFrom of "${spec.name}"`;
+  checkHandle(where, tx);
+  checkKeys(where, options, ["delay", "runAt", "priority", "maxAttempts"]);
+  const fields = isObject(query) && isObject(query._) ? query._.selectedFields : undefined;
+  if (!isSQLWrapper(query) || !isObject(fields)) {
+    throw invalid(`${where}: the query`, "a Drizzle select that has not been awaited", query);
+  }
+
+  const { selection, names } = readSelection(where, fields);
+  const values = new Map([
+    ["payload", payloadOf(where, selection.payload)],
+    ...linksOf(where, spec, tx, selection.link),
+    ...optionsOf(where, spec, selection, options),
+  ]);
+  // A worker works the key out when it comes to claim the job.
+  if (spec.limits?.perKey) values.set("limit_key", sql`''`);
+  // By position, since a select may give two columns one name.
+  const source = sql`(${query.getSQL()}) as source(${sql.raw(names.join(", "))})`;
+  const send = (trace?: Record<string, string>): Promise<number> => {
+    if (trace) values.set("trace_context", sql`${JSON.stringify(trace)}::text::jsonb`);
+    return insertFrom(tx, spec.tables, { name: spec.name, source, values });
+  };
+  return spec.telemetry ? spec.telemetry.enqueue({ name: spec.name }, send) : send();
+}
+
+function readSelection(
+  where: string,
+  fields: Record<string, unknown>,
+): { selection: Selection; names: string[] } {
+  const names: string[] = [];
+  const fieldOf = (selected: unknown): Field => {
+    if (!isSingle(selected)) {
+      throw new JobsError(
+        "INVALID_OPTION",
+        `${where}: select only columns and sql\`\` values inside payload and link.`,
+      );
+    }
+    const name = `c${names.length}`;
+    names.push(name);
+    return { selected, column: sql.raw(`source.${name}`) };
+  };
+
+  const selection: Selection = {};
+  for (const [key, selected] of Object.entries(fields)) {
+    if (!FIELDS.includes(key)) {
+      throw new JobsError(
+        "INVALID_OPTION",
+        `${where}: the select has the field ${describe(key)}. Select { payload: { … } }, and any of ${FIELDS.slice(1).join(", ")}.`,
+      );
+    }
+    const nested = (key === "payload" || key === "link") && !isSingle(selected);
+    selection[key] = nested
+      ? new Map(Object.entries(selected as object).map(([name, inner]) => [name, fieldOf(inner)]))
+      : fieldOf(selected);
+  }
+  return { selection, names };
+}
+
+function isSingle(selected: unknown): boolean {
+  return is(selected, Column) || is(selected, SQL) || is(selected, SQL.Aliased);
+}
+
+function payloadOf(where: string, payload: Selection[string]): SQL {
+  if (!payload)
+    throw new JobsError("INVALID_PAYLOAD", `${where}: the select needs a \`payload\` field.`);
+  if (!(payload instanceof Map))
+    return sql`coalesce(to_jsonb(${asInJson(where, payload)}), 'null')`;
+  const members = [...payload].map(
+    ([key, field]) => sql`jsonb_build_object(${key}::text, ${asInJson(where, field)})`,
+  );
+  return sql.join([sql`'{}'::jsonb`, ...members], sql` || `);
+}
+
+function asInJson(where: string, { selected, column }: Field): SQL {
+  if (!is(selected, Column)) return column;
+  const json = columnAsJson(selected, column);
+  if (json) return json;
+  throw new JobsError(
+    "INVALID_PAYLOAD",
+    `${where}: a ${selected.getSQLType()} column has no JSON form. Convert it with sql\`\`.`,
+  );
+}
+
+function linksOf(where: string, spec: Spec, tx: Handle, link: Selection[string]): [string, SQL][] {
+  const refuse = (reason: string): JobsError =>
+    new JobsError("INVALID_LINK", `${where}: ${reason}`);
+  const { appColumns } = spec.tables;
+  if (spec.link && !link) {
+    throw refuse(
+      "a `link` function cannot run in SQL, so select the columns too: { payload, link: { … } }.",
+    );
+  }
+  if (link && !(link instanceof Map)) throw refuse("`link` must be an object of columns.");
+  const given = link ?? new Map<string, Field>();
+
+  // `$defaultFn` is JavaScript too.
+  const computed = [...appColumns].filter(([, column]) => column.defaultFn).map(([key]) => key);
+  const missing = [...requiredColumns(spec.tables), ...computed].filter((key) => !given.has(key));
+  if (missing.length > 0)
+    throw refuse(`the select's link gives no value for ${missing.join(", ")}.`);
+
+  return [...given].map(([key, field]) => {
+    const column = appColumns.get(key);
+    if (!column)
+      throw refuse(`the link's ${describe(key)} is not among the columns given to jobTables.`);
+    return [columnName(tx, column), field.column];
+  });
+}
+
+function optionsOf(
+  where: string,
+  spec: Spec,
+  selection: Selection,
+  options: EnqueueFromOptions,
+): [string, SQL][] {
+  const { now, begun } = spec.tables;
+  const selected = (key: string): SQL => (selection[key] as Field | undefined)?.column ?? sql`null`;
+  const row = rowFromOptions(where, spec, options);
+  const runAt = row.$delay
+    ? plus(now, row.$delay)
+    : row.run_at
+      ? sql`${row.run_at}::text::timestamptz`
+      : begun;
+
+  const values: [string, SQL][] = [
+    ["created_at", begun],
+    ["run_at", sql`coalesce(${asInstant(selected("runAt"))}, ${runAt})`],
+    ["priority", sql`coalesce(${selected("priority")}::int, ${row.priority ?? 0}::int)`],
+    ["max_attempts", sql`${row.max_attempts ?? null}::int`],
+  ];
+  if (selection.uniqueKey) values.push(["unique_key", sql`${selected("uniqueKey")}::text`]);
+  if (selection.fifoKey) {
+    const key = selected("fifoKey");
+    values.push(
+      ["fifo_key", sql`${key}::text`],
+      ["status", sql`case when ${key} is null then 'pending' else 'waiting' end`],
+      ["to_review", sql`case when ${key} is not null then 'line' end`],
+    );
+  }
+  return values;
+}
+
+// Drizzle reads a time with no zone as UTC, where a cast would take the session's zone.
+function asInstant(time: SQL): SQL {
+  return sql`case when pg_typeof(${time}) in ('timestamp'::regtype, 'date'::regtype)
+    then ${time}::timestamp at time zone 'UTC' else ${time}::timestamptz end`;
+}

@@ -1,0 +1,48 @@
+import { JobsError } from "../errors.js";
+import { invalid, isObject } from "../options.js";
+import type { Definition } from "../types/queue.js";
+import type { QueueSettings, Spec } from "./spec.js";
+
+// Not WeakMaps: the CLI and the dashboard may get a queue from the package's other build.
+const SPEC = Symbol.for("drizzle-jobs.spec");
+const REGISTRY = Symbol.for("drizzle-jobs.registry");
+
+/** What stands behind a queue: its tables and the jobs defined on it. */
+export class Registry {
+  readonly settings: QueueSettings;
+  readonly definitions = new Map<string, Definition>();
+
+  constructor(settings: QueueSettings) {
+    this.settings = settings;
+  }
+
+  attachTo<Queue extends object>(queue: Queue): Queue {
+    return Object.defineProperty(queue, REGISTRY, { value: this });
+  }
+
+  add(spec: Spec, definition: Definition): Definition {
+    if (this.definitions.has(spec.name)) {
+      throw new JobsError("INVALID_NAME", `This queue already has a job named "${spec.name}".`);
+    }
+    this.definitions.set(spec.name, definition);
+    return Object.defineProperty(definition, SPEC, { value: spec });
+  }
+
+  /** The spec of a job that `claim` gave. */
+  specOfClaimed(where: string, job: unknown): Spec {
+    const valid = isObject(job) && Number.isSafeInteger(job.id) && isObject(job.lease);
+    const definition = valid ? this.definitions.get(String(job.name)) : undefined;
+    if (definition) return specOf(where, definition);
+    throw invalid(`${where}: the second argument`, "a job from this queue's claim()", job);
+  }
+}
+
+export function registryOf(where: string, queue: unknown): Registry {
+  if (isObject(queue) && REGISTRY in queue) return queue[REGISTRY] as Registry;
+  throw invalid(`${where}: the queue`, "what createQueue() returned", queue);
+}
+
+export function specOf(where: string, definition: unknown): Spec {
+  if (isObject(definition) && SPEC in definition) return definition[SPEC] as Spec;
+  throw invalid(`${where}: the first argument`, "a job from this queue's define()", definition);
+}

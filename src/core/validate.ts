@@ -1,0 +1,128 @@
+import type { StandardSchemaV1 } from "@standard-schema/spec";
+import { JobsError } from "../errors.js";
+import { isObject } from "../options.js";
+import { formatPath, NotJson, toJson } from "./json.js";
+
+/** Most schemas answer at once, and a promise for each of 100,000 payloads would show. */
+export type MaybePromise<T> = T | Promise<T>;
+
+/** Whose value is being checked, for error messages. */
+export interface Subject {
+  name: string;
+  part: "payload" | "result";
+  /** The place in a bulk enqueue. */
+  index?: number | undefined;
+}
+
+const MAX_ISSUES = 5;
+
+export function serialize(subject: Subject, value: unknown, maxBytes: number): string {
+  try {
+    return toJson(value, maxBytes);
+  } catch (error) {
+    if (!(error instanceof NotJson)) throw error;
+    throw refusal(subject, `${formatPath(rootOf(subject), error.path)} ${error.message}.`);
+  }
+}
+
+/** A value on its way into the database: the JSON to store, and what a reader will get from it. */
+export interface Prepared {
+  json: string;
+  read(): unknown;
+}
+
+/** Checks a value as it will come back from JSON, so that nothing is stored that is bound to fail. */
+export function prepare(
+  subject: Subject,
+  schema: StandardSchemaV1 | undefined,
+  value: unknown,
+  maxBytes: number,
+): MaybePromise<Prepared> {
+  const json = serialize(subject, value, maxBytes);
+  if (!schema) return { json, read: () => JSON.parse(json) };
+  const prepared = (output: unknown): Prepared => ({ json, read: () => output });
+  const output = parse(subject, schema, json);
+  return output instanceof Promise ? output.then(prepared) : prepared(output);
+}
+
+/** Parses stored JSON and gives the schema's output for it. */
+export function parse(
+  subject: Subject,
+  schema: StandardSchemaV1 | undefined,
+  json: string,
+): MaybePromise<unknown> {
+  const value: unknown = JSON.parse(json);
+  if (!schema) return value;
+
+  return validate(schema, value, (result) => {
+    if (!result.issues) return result.value;
+    const { issues } = result;
+    if (value !== null) throw invalidValue(subject, issues, value);
+
+    // Nothing at all is stored as null, and the schema may be one that allows only undefined.
+    return validate(schema, undefined, (absent) => {
+      if (absent.issues) throw invalidValue(subject, issues, value);
+      return absent.value;
+    });
+  });
+}
+
+function validate(
+  schema: StandardSchemaV1,
+  value: unknown,
+  read: (result: StandardSchemaV1.Result<unknown>) => unknown,
+): MaybePromise<unknown> {
+  const result = schema["~standard"].validate(value);
+  return "then" in result ? Promise.resolve(result).then(read) : read(result);
+}
+
+function invalidValue(
+  subject: Subject,
+  issues: readonly StandardSchemaV1.Issue[],
+  value: unknown,
+): JobsError {
+  const shown = issues.slice(0, MAX_ISSUES).map((issue) => explain(subject, issue, value));
+  const more = issues.length - shown.length;
+  return refusal(subject, shown.join("; ") + (more > 0 ? `; and ${more} more` : ""));
+}
+
+function refusal({ name, part }: Subject, reason: string): JobsError {
+  const code = part === "payload" ? "INVALID_PAYLOAD" : "INVALID_RESULT";
+  return new JobsError(code, `Invalid ${part} for job "${name}": ${reason}`);
+}
+
+function rootOf({ part, index }: Subject): string {
+  return index === undefined ? part : `${part}s[${index}]`;
+}
+
+function explain(subject: Subject, issue: StandardSchemaV1.Issue, root: unknown): string {
+  const path = Array.from(issue.path ?? [], (step) => (typeof step === "object" ? step.key : step));
+  const found = path.reduce((value, key) => (isObject(value) ? value[key] : undefined), root);
+  const isDate = typeof found === "string" && /^\d{4}-\d\d-\d\dT[\d:.]+Z$/.test(found);
+  const hint = isDate ? " (a Date reaches the schema as an ISO string, as it does from JSON)" : "";
+  return `${formatPath(rootOf(subject), path)}: ${withoutValues(withoutReceived(issue), found)}${hint}`;
+}
+
+/** After a transform such as `trim`, what Valibot quotes is no longer the text in the payload. */
+function withoutReceived(issue: StandardSchemaV1.Issue): string {
+  const { kind, received } = issue as { kind?: unknown; received?: unknown };
+  const isTypeName = kind === "schema" && /^[a-z]+$/i.test(String(received));
+  if (typeof received !== "string" || isTypeName) return issue.message;
+  return withoutValues(issue.message, received.replace(/^"(.*)"$/s, "$1"));
+}
+
+/** Some schema libraries quote the value that they refuse. */
+function withoutValues(message: string, value: unknown): string {
+  if (isObject(value)) return Object.values(value).reduce(withoutValues, message);
+  if ((typeof value !== "string" && typeof value !== "number") || value === "") return message;
+
+  const isWord = (character: string | undefined): boolean => /\w/.test(character ?? "");
+  const text = String(value);
+  return [text, JSON.stringify(text).slice(1, -1)].reduce(
+    (rest, spelling) =>
+      rest.replaceAll(spelling, (match, at: number) =>
+        isWord(rest[at - 1]) || isWord(rest[at + match.length]) ? match : "…",
+      ),
+    message,
+  );
+}

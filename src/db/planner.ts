@@ -1,0 +1,71 @@
+// Why the queue's SQL is sometimes spelt oddly.
+//
+// Postgres plans from statistics, and a queue's statistics are nearly always wrong: the table that
+// had no pending job when it was analysed has a million a minute later. A plan that suited the
+// quiet hour then reads the whole backlog for every claim. Postgres has no hints, so these few
+// spellings leave the planner only the plan that is right at any size. Besides the helpers below:
+//
+// - `materialized` runs a CTE exactly once. Without it, a plan may run a locking query again for
+//   each row that it is joined to, and lock more rows than its LIMIT allows.
+// - `lateral (…)` with `limit`, `offset 0` or `for update` is a loop of index probes, which the
+//   planner cannot turn into a scan of the table.
+// - `id = any(array(select …))` fetches rows by their key, where a join might hash the table.
+// - `(select $1)` hides a parameter's value, so that the plan is the same for any batch.
+// - `status || '' = 'pending'` fits no partial index on `status`. It is written where the
+//   statement has a better index to use, such as the primary key.
+//
+// test/plans runs the statements under missing, fresh and stale statistics, and counts their pages.
+import { type SQL, sql } from "drizzle-orm";
+
+/**
+ * A FROM item of one row, which the planner takes for a thousand. Beside a table that is read with
+ * ORDER BY and LIMIT, it makes a sort look so costly that the index is always walked in order.
+ */
+export const NO_SORT: SQL = sql`generate_series(1, (select 1)) as no_sort`;
+
+/**
+ * Equality, spelt as a range. If statistics say that most rows share one value, `=` makes the
+ * planner scan the table in the hope of an early match, and the rarer values pay for that.
+ */
+export function exactly(column: SQL, value: SQL): SQL {
+  return sql`${column} between ${value} and ${value}`;
+}
+
+/**
+ * `value in (query)`, spelt so that it stays one hash lookup. As a join between two CTEs that the
+ * planner takes for a few rows each, it would compare every row with every other.
+ */
+export function among(value: SQL, query: SQL): SQL {
+  return sql`((${value} in (${query})) is true)`;
+}
+
+export interface DistinctValues {
+  /** A table with its alias. */
+  from: SQL;
+  /** Has to fit an index in which `column` comes next. */
+  where: SQL;
+  column: SQL;
+  descending?: boolean;
+}
+
+/**
+ * A query for the distinct values of an indexed column, in order and named `value`. It hops from
+ * one value to the next with an index probe, where SELECT DISTINCT would read every row. A LIMIT
+ * on it ends the hopping.
+ */
+export function distinctValues({ from, where, column, descending }: DistinctValues): SQL {
+  const [beyond, direction] = descending ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
+  const first = (condition: SQL): SQL => sql`(
+    select ${column} from ${from}, ${NO_SORT}
+    where ${where} and ${condition}
+    order by ${column} ${direction}
+    limit 1
+  )`;
+  return sql`
+    with recursive hop(value) as (
+      select ${first(sql`${column} is not null`)}
+      union all
+      select ${first(sql`${column} ${beyond} hop.value`)} from hop where hop.value is not null
+    )
+    select value from hop where value is not null`;
+}

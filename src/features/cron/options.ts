@@ -1,0 +1,66 @@
+import { keyOption } from "../../core/keys.js";
+import { JobsError } from "../../errors.js";
+import { checkKeys, describe, invalid, isObject } from "../../options.js";
+import type { CatchUp } from "../../schema/types.js";
+import type { DeclaredSchedule, ScheduleOptions } from "../../types/queue.js";
+
+/** A schedule's options, checked but for the cron expression, whose parser is loaded on demand. */
+export interface Schedule {
+  key: string;
+  cron: string;
+  zone: string;
+  catchUp: CatchUp;
+  payload: unknown;
+}
+
+const CATCH_UPS: readonly CatchUp[] = ["latest", "all", "none"];
+
+export function declaredSchedules(what: string, option: unknown): Schedule[] {
+  const all = (option === undefined ? [] : [option].flat()) as (string | DeclaredSchedule)[];
+  const schedules = all.map((one) => {
+    if (typeof one !== "string" && !isObject(one))
+      throw invalid(what, "a cron expression or an object with one", one);
+    const { key = "default", ...options } =
+      typeof one === "string" ? { cron: one, key: undefined } : one;
+    return readSchedule(what, keyOption(`${what}: key`, key), options as ScheduleOptions);
+  });
+  if (new Set(schedules.map(({ key }) => key)).size < schedules.length) {
+    throw new JobsError("INVALID_SCHEDULE", `${what}: give each of the schedules its own \`key\`.`);
+  }
+  return schedules;
+}
+
+export function readSchedule(where: string, key: string, options: ScheduleOptions): Schedule {
+  checkKeys(where, options, ["cron", "timeZone", "catchUp", "payload"]);
+  const { cron, timeZone = "UTC", catchUp = "latest", payload } = options;
+  if (typeof cron !== "string")
+    throw invalid(`${where}: cron`, 'an expression such as "30 2 * * *"', cron);
+  if (!CATCH_UPS.includes(catchUp))
+    throw invalid(`${where}: catchUp`, `one of ${CATCH_UPS.join(", ")}`, catchUp);
+  return {
+    key,
+    cron: cron.trim().replace(/\s+/g, " "),
+    zone: zoneName(where, timeZone),
+    catchUp,
+    payload,
+  };
+}
+
+const zoneNames = new Map<string, string>();
+
+/** The zone as Intl spells it, whatever its letter case. */
+function zoneName(where: string, given: unknown): string {
+  const timeZone = String(given).trim().toLowerCase();
+  try {
+    const name =
+      zoneNames.get(timeZone) ??
+      new Intl.DateTimeFormat("en", { timeZone }).resolvedOptions().timeZone;
+    zoneNames.set(timeZone, name);
+    return name;
+  } catch {
+    throw new JobsError(
+      "INVALID_SCHEDULE",
+      `${where}: ${describe(given)} is not a time zone. Use a name such as "Europe/Berlin".`,
+    );
+  }
+}

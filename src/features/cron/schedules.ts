@@ -1,0 +1,105 @@
+import { keyOption } from "../../core/keys.js";
+import { Linker } from "../../core/link.js";
+import type { Spec } from "../../core/spec.js";
+import { parse, serialize } from "../../core/validate.js";
+import { checkHandle, type Handle } from "../../db/handle.js";
+import { JobsError } from "../../errors.js";
+import { describe } from "../../options.js";
+import type { ScheduleOptions } from "../../types/queue.js";
+import { limitKeyOf } from "../limits/keys.js";
+import { readSchedule, type Schedule } from "./options.js";
+import { deleteSchedule, readClock, type ScheduleRow, saveSchedules } from "./store.js";
+import { type Timetable, timetable } from "./timetable.js";
+
+export interface CheckedSchedule {
+  row: ScheduleRow;
+  table: Timetable;
+}
+
+/** Adds a schedule at run time, or changes the one with this key. */
+export async function schedule(
+  spec: Spec,
+  tx: Handle,
+  key: unknown,
+  options: ScheduleOptions,
+): Promise<void> {
+  const where = `schedule of "${spec.name}"`;
+  checkHandle(where, tx);
+  const checked = await checkSchedule(
+    spec,
+    tx,
+    readSchedule(where, runtimeKey(where, spec, key), options),
+  );
+  await saveSchedules(tx, spec.tables, [withNextTick(checked, await readClock(tx, spec.tables))]);
+}
+
+export async function unschedule(spec: Spec, tx: Handle, key: unknown): Promise<boolean> {
+  const where = `unschedule of "${spec.name}"`;
+  checkHandle(where, tx);
+  return deleteSchedule(tx, spec.tables, spec.name, runtimeKey(where, spec, key));
+}
+
+/** Stores the schedules that the code declares, or says that they are still declared. */
+export async function declare(
+  db: Handle,
+  tables: Spec["tables"],
+  declared: CheckedSchedule[],
+): Promise<void> {
+  const now = await readClock(db, tables);
+  const rows = await Promise.all(
+    declared.map(async (checked) => ({
+      ...withNextTick(checked, now),
+      version: await digest(checked.row),
+    })),
+  );
+  await saveSchedules(db, tables, rows);
+}
+
+/** Refuses, before any SQL, a schedule that could never make a job. */
+export async function checkSchedule(
+  spec: Spec,
+  db: Handle,
+  given: Schedule,
+): Promise<CheckedSchedule> {
+  const { name } = spec;
+  const { key, cron, zone, catchUp } = given;
+  const what = `The schedule of "${name}"`;
+  const table = await timetable(what, cron, zone);
+  if (table.after(Date.now()) === undefined) {
+    throw new JobsError(
+      "INVALID_SCHEDULE",
+      `${what}: the cron expression ${describe(cron)} has no tick to come.`,
+    );
+  }
+
+  const payload = serialize({ name, part: "payload" }, given.payload, spec.maxPayloadBytes);
+  const parsed = await parse({ name, part: "payload" }, spec.payload, payload);
+  new Linker(spec, db).fill({}, parsed);
+  limitKeyOf(spec, parsed);
+  return { row: { name, key, cron, zone, catchUp, payload }, table };
+}
+
+function withNextTick(
+  { row, table }: CheckedSchedule,
+  now: number,
+): ScheduleRow & { next: string | null } {
+  return { ...row, next: isoOrNull(table.after(now)) };
+}
+
+export function isoOrNull(time: number | undefined): string | null {
+  return time === undefined ? null : new Date(time).toISOString();
+}
+
+function runtimeKey(where: string, spec: Spec, given: unknown): string {
+  const key = keyOption(`${where}: the key`, given);
+  if (!spec.schedules.some((declared) => declared.key === key)) return key;
+  throw new JobsError(
+    "INVALID_SCHEDULE",
+    `${where}: the schedule ${describe(key)} is declared in define(). Change it there.`,
+  );
+}
+
+async function digest(row: ScheduleRow): Promise<string> {
+  const hash = await crypto.subtle.digest("SHA-256", Buffer.from(JSON.stringify(row)));
+  return Buffer.from(hash).toString("hex", 0, 8);
+}

@@ -1,0 +1,94 @@
+import { type SQL, sql } from "drizzle-orm";
+import { executeJson } from "../../db/execute.js";
+import type { Handle } from "../../db/handle.js";
+import { jsonb } from "../../db/params.js";
+import type { Tables } from "../../schema/tables.js";
+import type { ScheduleRow } from "./store.js";
+
+const SCHEDULE_BATCH = 500;
+
+export interface DueSchedule extends ScheduleRow {
+  /** Changes whenever the row does. */
+  version: string;
+  /** Milliseconds since 1970. */
+  next: number;
+  /** The last tick that got a job. */
+  last: number | null;
+}
+
+export interface DueSchedules {
+  /** The database's clock, in milliseconds since 1970. */
+  now: number;
+  due: DueSchedule[];
+  /** The first tick that is still to come. */
+  upcoming: number | null;
+}
+
+/**
+ * Finds the schedules of these names that have a tick due. A schedule from the code counts only
+ * if it is among the name's `declared` keys, so it stops with the last worker that has it.
+ */
+export function findDueSchedules(
+  db: Handle,
+  { jobSchedules, now }: Tables,
+  names: { name: string; declared: string[] }[],
+): Promise<DueSchedules> {
+  const ms = (time: SQL): SQL => sql`round(1000 * date_part('epoch', ${time}))`;
+  const first = (when: SQL, limit: number): SQL => sql`
+    select schedule.*
+    from mine,
+    lateral (
+      select name, key, cron, time_zone as zone, catch_up as "catchUp", payload::text,
+        xmin::text as version, ${ms(sql`next_tick_at`)} as next, ${ms(sql`last_tick_at`)} as last
+      from ${jobSchedules}
+      where name = mine.name and (declared_at is null or mine.declared ? key) and ${when}
+      order by next_tick_at
+      limit ${limit}::int
+    ) as schedule
+    order by schedule.next
+    limit ${limit}::int`;
+
+  return executeJson(
+    db,
+    sql`
+      with mine as (
+        select * from jsonb_to_recordset(${jsonb(names)}) as mine(name text, declared jsonb)
+        limit ${names.length}::int
+      )
+      select json_build_object(
+        'now', floor(1000 * date_part('epoch', ${now})),
+        'due', array(select to_json(due) from (${first(sql`next_tick_at <= ${now}`, SCHEDULE_BATCH)}) as due),
+        'upcoming', (select next from (${first(sql`next_tick_at > ${now}`, 1)}) as upcoming)
+      )::text as json`,
+  );
+}
+
+export interface Advance {
+  key: string;
+  version: string;
+  next: string | null;
+  last: string | null;
+}
+
+/**
+ * Moves schedules on to their next tick, and returns the keys of those that no one else has moved
+ * or changed since they were read. As the gate of an insert, it gives one job a tick.
+ */
+export function advanceSchedules({ jobSchedules }: Tables, name: string, advances: Advance[]): SQL {
+  return sql`
+    update ${jobSchedules} as schedule
+    set next_tick_at = won.next, last_tick_at = coalesce(won.last, schedule.last_tick_at)
+    from (
+      select advance.*
+      from jsonb_to_recordset(${jsonb(advances)})
+        as advance(key text, version text, next timestamptz, last timestamptz),
+      lateral (
+        select from ${jobSchedules}
+        where name = ${name}::text and key = advance.key and xmin::text = advance.version
+        for no key update skip locked
+      ) as locked
+      offset 0
+    ) as won
+    where schedule.name = ${name}::text and schedule.key = won.key
+    returning schedule.key`;
+}

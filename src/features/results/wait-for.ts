@@ -1,0 +1,124 @@
+import { summarize } from "../../core/error-record.js";
+import type { Spec } from "../../core/spec.js";
+import { parse } from "../../core/validate.js";
+import { untilAborted } from "../../db/deadline.js";
+import { checkHandle, type Handle, isTransaction } from "../../db/handle.js";
+import { sqlState } from "../../db/query-error.js";
+import { JobsError } from "../../errors.js";
+import {
+  checkFunction,
+  checkKeys,
+  formatDuration,
+  invalid,
+  timerDuration,
+  wholeNumber,
+} from "../../options.js";
+import type { Tables } from "../../schema/tables.js";
+import type { WaitOptions } from "../../types/queue.js";
+import { type JobState, readStates } from "./states.js";
+
+const DEFAULT_TIMEOUT = "30s";
+const MAX_PAUSE = 250;
+
+/** A stored result as the definition's schema reads it. */
+export function readResult(spec: Spec, json: string | null): unknown {
+  if (!spec.result || json === null) return undefined;
+  return parse({ name: spec.name, part: "result" }, spec.result, json);
+}
+
+/** Resolves to a job's result once it has completed. It polls, so it works on any driver. */
+export async function waitFor(
+  spec: Spec,
+  db: Handle,
+  id: number,
+  options: WaitOptions = {},
+): Promise<unknown> {
+  const where = `waitFor of "${spec.name}"`;
+  checkHandle(where, db);
+  if (isTransaction(db)) {
+    throw new JobsError(
+      "INVALID_OPTION",
+      `${where}: pass \`db\`, not \`tx\`. A job cannot run before its transaction commits.`,
+    );
+  }
+  wholeNumber(`${where}: the id`, id, 1, Number.MAX_SAFE_INTEGER);
+  checkKeys(where, options, ["timeout", "signal", "onProgress"]);
+  const { signal, onProgress } = options;
+  const timeout = timerDuration(`${where}: timeout`, options.timeout ?? DEFAULT_TIMEOUT, 1);
+  if (onProgress !== undefined) checkFunction(`${where}: onProgress`, onProgress);
+  if (signal !== undefined && !(signal instanceof AbortSignal))
+    throw invalid(`${where}: signal`, "an AbortSignal", signal);
+
+  const label = `Job ${id} ("${spec.name}")`;
+  let last: JobState | undefined;
+  let fault: unknown;
+  const over = new AbortController();
+  const giveUp = (): void => over.abort(signal?.reason);
+  const timer = setTimeout(() => {
+    const message = `${label} ${last ? `was still ${last.status}` : "could not be read"} after ${formatDuration(timeout)}.`;
+    over.abort(new JobsError("TIMED_OUT", message, fault ? { cause: fault } : undefined));
+  }, timeout);
+  signal?.addEventListener("abort", giveUp);
+
+  try {
+    signal?.throwIfAborted();
+    for (let pause = 5; ; pause = Math.min(2 * pause, MAX_PAUSE)) {
+      try {
+        const state = await untilAborted(readState(db, spec.tables, id), over.signal);
+        if (state?.name !== spec.name)
+          throw new JobsError("UNKNOWN_JOB", `${label} does not exist.`);
+        if (state.progress !== null && state.progress !== last?.progress)
+          onProgress?.(JSON.parse(state.progress));
+        last = state;
+      } catch (error) {
+        if (!isOutage(error)) throw error;
+        fault = error;
+      }
+      if (last?.status === "completed") return await readResult(spec, last.result);
+      if (last?.status === "cancelled") throw new JobsError("CANCELLED", `${label} was cancelled.`);
+      if (last?.status === "failed") {
+        const reason = last.error ? `: ${summarize(last.error)}` : ".";
+        throw new JobsError("JOB_FAILED", `${label} failed${reason}`, { cause: last.error });
+      }
+      // On a common beat, so that all who wait share one statement.
+      await untilAborted(sleep(pause - (Math.round(performance.now()) % pause)), over.signal);
+    }
+  } finally {
+    clearTimeout(timer);
+    signal?.removeEventListener("abort", giveUp);
+  }
+}
+
+/** True if the database could not be reached, which the wait outlasts if it can. */
+function isOutage(error: unknown): boolean {
+  const isQuery = error instanceof JobsError && error.code === "DATABASE_ERROR";
+  return isQuery && /^(08|53|57)/.test(sqlState(error) ?? "08");
+}
+
+function sleep(ms: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}
+
+interface Batch {
+  db: Handle;
+  ids: number[];
+  states: Promise<Map<number, JobState>>;
+}
+
+const forming = new WeakMap<Tables, Batch>();
+
+/** Reads one job, together with any others that are asked for in the next moment. */
+async function readState(db: Handle, tables: Tables, id: number): Promise<JobState | undefined> {
+  let batch = forming.get(tables);
+  if (batch?.db !== db) {
+    const ids: number[] = [];
+    const states = sleep(1).then(async () => {
+      if (forming.get(tables)?.ids === ids) forming.delete(tables);
+      return new Map((await readStates(db, tables, ids)).map((state) => [state.id, state]));
+    });
+    batch = { db, ids, states };
+    forming.set(tables, batch);
+  }
+  batch.ids.push(id);
+  return (await batch.states).get(id);
+}

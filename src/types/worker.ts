@@ -1,0 +1,155 @@
+import type { Duration } from "../options.js";
+import type { Definition, FromJson, Key } from "./queue.js";
+
+/** `console` fits, and so do pino and winston. */
+export interface Logger {
+  warn(message: string, details: Record<string, unknown>): void;
+  error(message: string, details: Record<string, unknown>): void;
+}
+
+export interface WorkerOptions {
+  /** How many handlers run at once, over all names. Default 10. */
+  concurrency?: number | undefined;
+  /** How long a job stays with a worker that has gone silent. Default 30 seconds. */
+  lease?: Duration | undefined;
+  /** How often an idle worker looks for jobs that no notification told it of. Default 1 second. */
+  pollInterval?: Duration | undefined;
+  /** Whether to LISTEN for new jobs. Default: yes, if the driver can. */
+  listen?: boolean | undefined;
+  /** Where failures that no caller sees are reported. Default: the console. `false`: nowhere. */
+  logger?: Logger | false | undefined;
+}
+
+export interface HandlerOptions {
+  /** How many jobs of this name this worker runs at once. Default: the worker's concurrency. */
+  concurrency?: number | undefined;
+}
+
+export interface StopOptions {
+  /** How long running jobs get to finish before they are handed back. Default 8 seconds. */
+  grace?: Duration | undefined;
+}
+
+declare const SNOOZED: unique symbol;
+
+/** What `job.snooze` resolves to, so that a handler may return it in place of a result. */
+export interface Snoozed {
+  readonly [SNOOZED]: true;
+}
+
+type StepValue<Value> = Value extends void ? Value : FromJson<Value>;
+
+export interface Parent<Result = unknown> {
+  id: number;
+  name: string;
+  result: Result;
+}
+
+export interface WorkerHealth {
+  /** For a liveness probe: it is started and its polling goes round, database or no database. */
+  alive: boolean;
+  /** For a readiness probe or an alert: its last poll was answered. */
+  connected: boolean;
+  /** How many handlers are running. */
+  running: number;
+}
+
+/** What a handler gets. */
+export interface Job<Payload = unknown, Result = unknown, Tx = unknown> {
+  readonly id: number;
+  readonly name: string;
+  readonly payload: Payload;
+  /** Counts from 1. A run that snoozed, or was handed back at a stop, does not count. */
+  readonly attempt: number;
+  /** Fires on a timeout, a cancel, a lost lease, or when the worker stops. */
+  readonly signal: AbortSignal;
+  /**
+   * Runs `fn` in a transaction that also completes the job: its writes commit once or not at
+   * all. What `fn` returns is the job's result.
+   */
+  readonly complete: <Value extends Result>(
+    fn: (tx: Tx) => Value | PromiseLike<Value>,
+  ) => Promise<Value>;
+  /** Runs the job again this long after the handler ends, with no attempt spent. */
+  readonly snooze: (duration: Duration) => Promise<Snoozed>;
+  /** For a job from a schedule, the tick that it stands for. */
+  readonly tick: Date | undefined;
+  /**
+   * Runs `fn` and keeps its value, so that a later attempt gets the value and skips `fn`. With
+   * `{ transaction: true }`, the writes on `tx` commit together with that checkpoint.
+   */
+  readonly step: {
+    <Value>(
+      name: Key,
+      fn: (tx: Tx) => Value | PromiseLike<Value>,
+      options: { transaction: true },
+    ): Promise<StepValue<Value>>;
+    <Value>(
+      name: Key,
+      fn: () => Value | PromiseLike<Value>,
+      options?: { transaction?: false },
+    ): Promise<StepValue<Value>>;
+  };
+  /** Stores any JSON in the job's `progress` column. It need not be awaited. */
+  readonly progress: (value: unknown) => Promise<void>;
+  /** The jobs in `dependsOn` with their results: all of them, or those of one definition, typed. */
+  readonly parents: <Output = unknown>(definition?: {
+    readonly waitFor: (db: never, id: never) => Promise<Output>;
+  }) => Promise<Parent<Output>[]>;
+}
+
+export type Handler<Payload = unknown, Result = unknown, Tx = unknown> = (
+  job: Job<Payload, Result, Tx>,
+) => Result | Snoozed | PromiseLike<Result | Snoozed>;
+
+export interface JobEvent {
+  id: number;
+  name: string;
+  attempt: number;
+}
+
+/** But for `started` and `error`, an event comes once the database has the change. */
+export interface WorkerEvents {
+  started: JobEvent;
+  completed: JobEvent & { /** Milliseconds that the handler ran. */ duration: number };
+  /** The attempt failed, and the job runs again in `retryIn` milliseconds. */
+  retrying: JobEvent & { error: unknown; retryIn: number };
+  /** The job failed for good. */
+  failed: JobEvent & { error: unknown };
+  snoozed: JobEvent;
+  /** The worker handed the job back, with no attempt spent. */
+  released: JobEvent;
+  /** A job that this worker held was cancelled. */
+  cancelled: JobEvent;
+  /** This worker lost its lease on the job. */
+  lost: JobEvent;
+  /** This worker put back a job whose holder had vanished. */
+  recovered: JobEvent;
+  /** The worker's own work failed, such as a claim. It carries on. */
+  error: { error: unknown };
+}
+
+export interface Worker<Tx = unknown> {
+  /** Gives this worker a name to work on. Call it before `start` or `drain`. */
+  handle<Input, Payload, Result, Output, Link>(
+    definition: Definition<Input, Payload, Result, Output, Link>,
+    handler: Handler<NoInfer<Payload>, NoInfer<Result>, Tx>,
+    options?: HandlerOptions,
+  ): this;
+  on<Name extends keyof WorkerEvents>(
+    name: Name,
+    listener: (event: WorkerEvents[Name]) => unknown,
+  ): this;
+  off<Name extends keyof WorkerEvents>(
+    name: Name,
+    listener: (event: WorkerEvents[Name]) => unknown,
+  ): this;
+  /** Checks the tables and starts working. Resolves once the worker runs. */
+  start(): Promise<void>;
+  /** Stops claiming, lets running jobs finish, and hands back those that outlast the grace. */
+  stop(options?: StopOptions): Promise<void>;
+  /** Runs what is due, then resolves. It needs no `start`. */
+  drain(): Promise<void>;
+  /** It runs no query. */
+  health(): WorkerHealth;
+}
