@@ -1,15 +1,14 @@
-import parseMs from "ms";
+import { DAY, durationAdvice, formatDuration, MINUTE, parseDuration, YEAR } from "./duration.js";
 import { JobsError } from "./errors.js";
 
-/** Milliseconds, or a number and a unit: `"250ms"`, `"30s"`, `"5 minutes"`, `"1.5h"`, `"7d"`. */
-export type Duration = number | string;
+export { type Duration, formatDuration } from "./duration.js";
 
 export const MAX_INT = 2 ** 31 - 1;
-const MAX_DURATION = parseMs("100y");
 
 /** Says what was expected and what came. Never pass it a payload or a result. */
-export function invalid(what: string, expected: string, got: unknown): JobsError {
-  return new JobsError("INVALID_OPTION", `${what} must be ${expected}, but got ${describe(got)}.`);
+export function invalid(what: string, expected: string, got: unknown, advice?: string): JobsError {
+  const message = `${what} must be ${expected}, but got ${describe(got)}.`;
+  return new JobsError("INVALID_OPTION", advice ? `${message} ${advice}` : message);
 }
 
 export function describe(value: unknown): string {
@@ -60,12 +59,15 @@ export function checkFunction(what: string, value: unknown): void {
 }
 
 /** Reads a duration as milliseconds. */
-export function duration(what: string, value: unknown, min = 0, max = MAX_DURATION): number {
-  // Text needs a unit: "30" is as likely to mean seconds as milliseconds.
-  const hasUnit = typeof value === "string" && /[a-z]\s*$/i.test(value);
-  const ms: unknown = hasUnit ? parseMs(value.trim() as parseMs.StringValue) : value;
+export function duration(what: string, value: unknown, min = 0, max = 100 * YEAR): number {
+  const ms = typeof value === "string" ? parseDuration(value) : value;
   if (typeof ms !== "number" || Number.isNaN(ms)) {
-    throw invalid(what, 'milliseconds, or one number with a unit such as "30s" or "2h"', value);
+    const advice = durationAdvice(typeof value === "string" ? value : "");
+    throw invalid(what, "milliseconds, or text with a unit", value, advice);
+  }
+  if (isTimestamp(value)) {
+    const advice = "That looks like a timestamp. Subtract Date.now(), or enqueue with runAt.";
+    throw invalid(what, "a length of time", value, advice);
   }
   if (ms < min || ms > max) {
     throw invalid(what, `a duration from ${formatDuration(min)} to ${formatDuration(max)}`, value);
@@ -73,12 +75,42 @@ export function duration(what: string, value: unknown, min = 0, max = MAX_DURATI
   return ms;
 }
 
-/** Reads a duration that a Node timer will count, which overflows after 24.8 days. */
-export function timerDuration(what: string, value: unknown, min: number): number {
-  return duration(what, value, min, parseMs("24d"));
+// As a duration, such a number would be about 60 years.
+function isTimestamp(value: unknown): boolean {
+  if (typeof value !== "number" || value < YEAR) return false;
+  const ahead = value - Date.now();
+  return ahead > -YEAR && ahead < 10 * YEAR;
 }
 
-export function formatDuration(ms: number): string {
-  const short = parseMs(Math.round(ms));
-  return parseMs(short as parseMs.StringValue) === Math.round(ms) ? short : `${Math.round(ms)}ms`;
+/** Reads a duration that a Node timer will count, which overflows after 24.8 days. */
+export function timerDuration(what: string, value: unknown, min: number): number {
+  return duration(what, value, min, 24 * DAY);
+}
+
+/**
+ * Reads how long a job is to wait. `target - Date.now()` is negative once the target has passed,
+ * which means no wait. A target of years ago was null or in seconds, and is refused.
+ */
+export function waitDuration(what: string, value: unknown): number {
+  return typeof value === "number" && value < 0 && value > -YEAR ? 0 : duration(what, value);
+}
+
+/**
+ * Reads the age at which jobs are deleted. Other queues take a count of jobs, days or seconds
+ * here, which as milliseconds would delete the history at once. Those numbers are small, and
+ * unlike an age in milliseconds they hardly ever make whole minutes.
+ */
+export function ageDuration(what: string, value: unknown): number {
+  const ms = duration(what, value);
+  if (typeof value === "string" || ms >= DAY || ms % MINUTE === 0) return ms;
+  const advice = `A number is milliseconds, not a count of jobs, days or seconds. Give a unit, such as "7d" or "${ms}ms".`;
+  throw invalid(what, "an age", value, advice);
+}
+
+/** Reads a rate's period. One that was meant as seconds would let 1,000 times too much through. */
+export function periodDuration(what: string, value: unknown): number {
+  const ms = duration(what, value, 1);
+  if (typeof value === "string" || (ms > 60 && ms !== 3_600 && ms !== 86_400)) return ms;
+  const advice = `A number is milliseconds, and this looks like seconds. Write "${ms}s" or "${ms}ms".`;
+  throw invalid(what, "a period", value, advice);
 }

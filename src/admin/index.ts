@@ -2,7 +2,7 @@ import { setPaused } from "../core/pause.js";
 import { registryOf } from "../core/registry.js";
 import type { Queue } from "../create-queue.js";
 import { checkHandle, type Handle } from "../db/handle.js";
-import { checkKeys, duration, wholeNumber } from "../options.js";
+import { ageDuration, checkKeys, wholeNumber } from "../options.js";
 import { change, plan } from "./bulk.js";
 import type { Context } from "./context.js";
 import { text } from "./filter.js";
@@ -45,7 +45,7 @@ export function createAdmin<Link>(
     async prune(options) {
       checkKeys("prune", options, ["olderThan", "name", "status", "onProgress", "signal"]);
       const { onProgress, signal, ...filter } = options;
-      duration("prune: olderThan", filter.olderThan);
+      ageDuration("prune: olderThan", filter.olderThan);
       return change(context, "delete", filter, { onProgress, signal });
     },
 

@@ -28,7 +28,8 @@ export async function readFilter(app: App, flags: FilterFlags): Promise<JobFilte
   const filter: JobFilter = {};
   if (name !== undefined) filter.name = await jobName(app, name);
   if (status) filter.status = status;
-  if (olderThan !== undefined) filter.olderThan = olderThan;
+  // With its unit, since a small bare number is refused as an age.
+  if (olderThan !== undefined) filter.olderThan = `${olderThan}ms`;
   if (!where) return filter;
 
   const columns = where.map(([key, value]) => [pick("column", key, app.admin.columns), value]);

@@ -1,6 +1,6 @@
 // Arguments as people type them. What could mean two things is refused.
 import { InvalidArgumentError } from "commander";
-import { duration } from "../options.js";
+import { durationAdvice, parseDuration } from "../duration.js";
 import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
 
 const OTHER_SPELLINGS: Record<string, JobStatus> = {
@@ -58,19 +58,11 @@ export function statuses(text: string, earlier: JobStatus[] = []): JobStatus[] {
   return [...new Set([...earlier, ...given])];
 }
 
-/** "90s", "1.5 Hours", "1h30m" or "1 day, 2 hours", as milliseconds. */
+/** A duration as milliseconds. */
 export function timeSpan(text: string): number {
-  // As minutes, "6M" would prune all but the last six minutes of half a year.
-  if (/\d\s*M(?![a-zA-Z])/.test(text) || /\d\s*mo/i.test(text)) {
-    throw new InvalidArgumentError('Write minutes as "min", and months as days, such as "30d".');
-  }
-  if (text.trim() === "0") return 0;
-  const terms = text.trim().split(/(?<=[a-z])[\s,]*(?:\band\b)?\s*(?=[\d.])/i);
-  try {
-    return terms.reduce((sum, term) => sum + duration("", term), 0);
-  } catch {
-    throw new InvalidArgumentError('Give a number and a unit, such as "30s", "1h30m" or "7 days".');
-  }
+  const ms = parseDuration(text);
+  if (ms === undefined) throw new InvalidArgumentError(durationAdvice(text));
+  return ms;
 }
 
 /** Gives ISO text, whose day `enqueue` checks. */

@@ -1,5 +1,5 @@
 import { JobsError } from "../errors.js";
-import { boolean, checkKeys, duration, invalid, wholeNumber } from "../options.js";
+import { boolean, checkKeys, duration, invalid, waitDuration, wholeNumber } from "../options.js";
 import type { EnqueueOptions } from "../types/queue.js";
 import type { JobRow } from "./insert.js";
 import { keyOption } from "./keys.js";
@@ -57,7 +57,7 @@ export function rowFromOptions(where: string, spec: Spec, options: EnqueueOption
     row.max_attempts = wholeNumber(`${where}: maxAttempts`, maxAttempts, 1);
   if (runAt !== undefined) row.run_at = instant(`${where}: runAt`, runAt);
   // A delay of 0 is no delay, so that the calls of one transaction keep their order.
-  const wait = delay === undefined ? 0 : duration(`${where}: delay`, delay);
+  const wait = delay === undefined ? 0 : waitDuration(`${where}: delay`, delay);
   if (wait > 0) row.$delay = wait;
 
   if (uniqueKey !== undefined) row.unique_key = keyOption(`${where}: uniqueKey`, uniqueKey);

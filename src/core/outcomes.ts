@@ -1,9 +1,9 @@
 import { isPermanent, JobsError } from "../errors.js";
-import { duration } from "../options.js";
+import { waitDuration } from "../options.js";
 import { errorRecord } from "./error-record.js";
 import type { Failure } from "./fail.js";
 import type { Spec } from "./spec.js";
-import { type MaybePromise, parse, type Subject, serialize } from "./validate.js";
+import { type MaybePromise, prepare, type Subject } from "./validate.js";
 
 const HOUR = 3_600_000;
 
@@ -11,9 +11,8 @@ const HOUR = 3_600_000;
 export function resultJson(spec: Spec, value: unknown): MaybePromise<string | undefined> {
   if (!spec.result) return undefined;
   const subject: Subject = { name: spec.name, part: "result" };
-  const json = serialize(subject, value, spec.maxPayloadBytes);
-  const parsed = parse(subject, spec.result, json);
-  return parsed instanceof Promise ? parsed.then(() => json) : json;
+  const prepared = prepare(subject, spec.result, value, spec.maxPayloadBytes);
+  return prepared instanceof Promise ? prepared.then(({ json }) => json) : prepared.json;
 }
 
 /** True for a payload or result that the library refused. Running again would not mend it. */
@@ -46,7 +45,7 @@ export function describeFailure(
 
   try {
     const wait = spec.backoff ? spec.backoff(failures) : defaultBackoff(failures);
-    return { outcome, error, retryIn: duration(`the backoff of "${spec.name}"`, wait) };
+    return { outcome, error, retryIn: waitDuration(`the backoff of "${spec.name}"`, wait) };
   } catch (fault) {
     // A faulty backoff function must not cost the job its retry, nor go unseen.
     error.message += ` (The default backoff was used: ${errorRecord(fault).message})`;

@@ -4,6 +4,7 @@ import { declaredSchedules, type Schedule } from "../features/cron/options.js";
 import { type Limits, limitsOption } from "../features/limits/limits.js";
 import type { RetentionRule } from "../features/retention/prune.js";
 import {
+  ageDuration,
   checkFunction,
   checkKeys,
   type Duration,
@@ -130,6 +131,8 @@ function retentionOption(what: string, name: string, value: unknown): RetentionR
   return FINISHED.flatMap((status) => {
     const keep = isObject(value) ? value[status] : value;
     if (keep === undefined) return [];
-    return [{ name, status, keep: duration(isObject(value) ? `${what}.${status}` : what, keep) }];
+    return [
+      { name, status, keep: ageDuration(isObject(value) ? `${what}.${status}` : what, keep) },
+    ];
   });
 }

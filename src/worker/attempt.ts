@@ -5,7 +5,7 @@ import type { Handle } from "../db/handle.js";
 import { IN_FAILED_TRANSACTION, sqlState } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { Checkpoints, type Running } from "../features/steps/steps.js";
-import { checkFunction, type Duration, duration } from "../options.js";
+import { checkFunction, type Duration, waitDuration } from "../options.js";
 import type { AttemptTelemetry } from "../types/telemetry.js";
 import type { Snoozed } from "../types/worker.js";
 import type { Context } from "./context.js";
@@ -109,7 +109,7 @@ export class Attempt implements Running {
   }
 
   snooze(wait: Duration): Promise<Snoozed> {
-    const snooze = duration("job.snooze: the duration", wait);
+    const snooze = waitDuration("job.snooze: the duration", wait);
     const late = this.tooLate("snooze");
     if (late) return quietRejection(late);
     this.#snoozed = { kind: "release", snooze };

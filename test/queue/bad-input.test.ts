@@ -59,9 +59,9 @@ test.for<Case>([
 test.for<Case>([
   [{ dealy: "1s" }, /unknown option "dealy"/],
   [{ delay: "30" }, /delay must be .* a unit/],
-  [{ delay: "1h 30m" }, /delay must be .* one number/],
+  [{ delay: "1h 30" }, /delay must be .* a unit/],
   [{ delay: "soon" }, /delay .* got "soon"/],
-  [{ delay: -1 }, /delay must be a duration from 0ms/],
+  [{ delay: -1e12 }, /delay must be a duration from 0ms/],
   [{ delay: Number.NaN }, /delay .* got NaN/],
   [{ delay: 1e300 }, /delay must be a duration/],
   [{ delay: new Date(0) }, /delay .* got a Date/],

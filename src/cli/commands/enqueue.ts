@@ -5,7 +5,7 @@ import { openApp } from "../app.js";
 import { misuse } from "../errors.js";
 import { pick } from "../filter.js";
 import { counted } from "../format.js";
-import { instant, integer, timeSpan } from "../input.js";
+import { instant, integer, once, timeSpan } from "../input.js";
 import { parseLines, parsePayload, readText } from "../payloads.js";
 import { printable } from "../terminal.js";
 
@@ -21,16 +21,18 @@ export function addEnqueue(program: Command): void {
     .description("add a job, checked by its definition")
     .argument("<name>", "the job's name")
     .argument("[payload]", `JSON, such as '{"orderId": 42}', or - to read stdin`)
-    .option("-f, --file <file>", "read the payload from a file")
+    .option("-f, --file <file>", "read the payload from a file", once(String))
     .option("--lines", "take each line of the input as one job's payload")
-    .option("--delay <duration>", 'run it after this long, such as "10 min"', timeSpan)
-    .addOption(runAt.argParser(instant).conflicts("delay"))
-    .option("--priority <number>", "higher runs first", integer(-MAX_INT, MAX_INT))
-    .option("--max-attempts <count>", "fail it for good after this many", integer(1, MAX_INT))
+    .option("--delay <duration>", 'run it after this long, such as "10 min"', once(timeSpan))
+    .addOption(runAt.argParser(once(instant)).conflicts("delay"))
+    .option("--priority <number>", "higher runs first", once(integer(-MAX_INT, MAX_INT)))
+    .option("--max-attempts <count>", "fail it for good after this many", once(integer(1, MAX_INT)))
     .addOption(
-      new Option("--unique-key <key>", "add none if this key has a job").conflicts("lines"),
+      new Option("--unique-key <key>", "add none if this key has a job")
+        .argParser(once(String))
+        .conflicts("lines"),
     )
-    .option("--fifo-key <key>", "run it after earlier jobs with this key")
+    .option("--fifo-key <key>", "run it after earlier jobs with this key", once(String))
     .action(async (given: string, text: string | undefined, flags: Flags, command: Command) => {
       const { file, lines, ...options } = flags;
       const payloads = await readPayloads(text, flags);

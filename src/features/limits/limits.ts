@@ -2,7 +2,7 @@ import type { ClaimedRow, ClaimTerms } from "../../core/claim.js";
 import type { Spec } from "../../core/spec.js";
 import type { Handle } from "../../db/handle.js";
 import { JobsError } from "../../errors.js";
-import { checkFunction, checkKeys, duration, MAX_INT, wholeNumber } from "../../options.js";
+import { checkFunction, checkKeys, MAX_INT, periodDuration, wholeNumber } from "../../options.js";
 import type { Starts } from "../../schema/types.js";
 import type { KeyLimitOptions, LimitOptions } from "../../types/queue.js";
 import { claimLimited } from "./claim.js";
@@ -54,7 +54,7 @@ function readLimit(what: string, options: LimitOptions, otherKeys: string[]): Li
   if (rate === undefined) return limit;
 
   checkKeys(`${what}.rate`, rate, ["max", "per"]);
-  const per = duration(`${what}.rate.per`, rate.per, 1);
+  const per = periodDuration(`${what}.rate.per`, rate.per);
   // The rate counts claims, and a handler starts a moment after its claim. The margin keeps that
   // moment from crowding two periods' calls together.
   const margin = Math.min(per / 20, 250);
