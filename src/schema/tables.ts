@@ -1,5 +1,5 @@
-import { getTableColumns, getTableName, type SQL, sql } from "drizzle-orm";
-import { getTableConfig, type PgColumn, type PgTable } from "drizzle-orm/pg-core";
+import { getTableColumns, getTableName, is, type SQL, sql } from "drizzle-orm";
+import { getTableConfig, type PgColumn, PgTable } from "drizzle-orm/pg-core";
 import { JobsError } from "../errors.js";
 import { invalid, isObject } from "../options.js";
 
@@ -85,10 +85,30 @@ function markOf(schema: Record<string, unknown>, role: Role): Mark {
   const table = schema[role];
   const mark = isObject(table) ? (table[MARK] as Mark | undefined) : undefined;
   if (mark?.role === role) return mark;
-  throw new JobsError(
-    "MISSING_TABLE",
-    `createQueue: \`${role}\` is not the ${role} table from jobTables(). If the app has a table ` +
-      `of that name, use jobTables({ prefix: "queue_" }), export ours under another name, and ` +
-      `call createQueue({ ...schema, ${role}: thatName }).`,
+  throw new JobsError("MISSING_TABLE", `createQueue: \`${role}\` ${mistakeOf(table, mark, role)}`);
+}
+
+/** For each of our tables, a column that an app's own table of that name is unlikely to have. */
+const TELLTALE_COLUMNS: Record<Role, RegExp> = {
+  jobs: /^lease_?token$/i,
+  jobAttempts: /^outcome$/,
+  jobLimits: /^last_?key$/i,
+  jobSchedules: /^next_?tick_?at$/i,
+};
+
+function mistakeOf(table: unknown, mark: Mark | undefined, role: Role): string {
+  if (mark) return `is not the ${role} table but ${mark.role}. Pass each table under its own key.`;
+  const columns = is(table, PgTable) ? Object.keys(getTableColumns(table)) : [];
+  if (columns.some((key) => TELLTALE_COLUMNS[role].test(key))) {
+    return (
+      "is a copy of the queue's table, as `drizzle-kit pull` writes it. Replace the copies of " +
+      `the four tables with \`export const { ${ROLES.join(", ")} } = jobTables(…)\`, with the ` +
+      "options that they were made with."
+    );
+  }
+  return (
+    `is not the ${role} table from jobTables(). If the app has a table of that name, use ` +
+    `jobTables({ prefix: "queue_" }), export ours under another name, and call ` +
+    `createQueue({ ...schema, ${role}: thatName }).`
   );
 }
