@@ -1,6 +1,8 @@
+import { fromJsonToShow } from "../core/json.js";
 import { specOf } from "../core/registry.js";
 import { type Limits, measure } from "../features/limits/limits.js";
 import type { Limit, Usage } from "../features/limits/usage.js";
+import type { Steps } from "../schema/types.js";
 import { type Context, toDate, toDateOrNull } from "./context.js";
 import { jobId } from "./filter.js";
 import { toSummary } from "./lists.js";
@@ -21,7 +23,10 @@ export async function getJob(context: Context, id: number): Promise<JobDetails |
     maxAttempts: row.maxAttempts ?? spec?.maxAttempts ?? null,
     lockedUntil: toDateOrNull(row.lockedUntil),
     tickAt: toDateOrNull(row.tickAt),
-    steps: Object.entries(row.steps ?? {})
+    payload: fromJsonToShow(row.payload),
+    result: fromJsonToShow(row.result),
+    progress: fromJsonToShow(row.progress),
+    steps: Object.entries(fromJsonToShow(row.steps ?? "{}") as Steps)
       .sort(([, a], [, b]) => a.finishedAt.localeCompare(b.finishedAt))
       .map(([name, step]) => ({ name, value: step.value, finishedAt: new Date(step.finishedAt) })),
     attempts: row.attempts.toReversed().map((attempt) => ({

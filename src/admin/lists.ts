@@ -1,3 +1,4 @@
+import { fromJsonToShow } from "../core/json.js";
 import { checkKeys, duration, invalid, wholeNumber } from "../options.js";
 import { type Context, toDate, toDateOrNull } from "./context.js";
 import { explainBadValue, optionalText, readFilter } from "./filter.js";
@@ -70,6 +71,7 @@ export async function schedules(
     now: toDate(now),
     schedules: rows.slice(0, limit).map((row) => ({
       ...row,
+      payload: fromJsonToShow(row.payload),
       nextTickAt: toDateOrNull(row.nextTickAt),
       lastTickAt: toDateOrNull(row.lastTickAt),
     })),

@@ -1,5 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
+import { fromJson, NotJson } from "../core/json.js";
 import { misuse } from "./errors.js";
 
 const JSON_RULES = "JSON has double quotes, and no comments, trailing commas, NaN or code fences.";
@@ -29,12 +30,12 @@ export function parseLines(text: string): unknown[] {
 export function parsePayload(what: string, text: string, hint: string): unknown {
   if (text.trim() === "") throw misuse(`${what} is empty.`);
   try {
-    return JSON.parse(text, (key, value) => {
-      if (!Number.isInteger(value) || Number.isSafeInteger(value)) return value;
-      const where = key ? ` at "${key}"` : "";
-      throw misuse(`${what} has a number${where} that would lose digits. Put it in quotes.`);
-    });
+    return fromJson(text);
   } catch (error) {
+    if (error instanceof NotJson) {
+      const where = error.path.length > 0 ? ` at "${String(error.path.at(-1))}"` : "";
+      throw misuse(`${what} has a number${where} that would lose digits. Put it in quotes.`);
+    }
     if (!(error instanceof SyntaxError)) throw error;
     // The parser's own message quotes the payload.
     const position = /at position (\d+)/.exec(error.message)?.[1];

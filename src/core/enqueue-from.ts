@@ -8,7 +8,9 @@ import { checkKeys, describe, invalid, isObject } from "../options.js";
 import type { EnqueueFromOptions } from "../types/queue.js";
 import { rowFromOptions } from "./enqueue-options.js";
 import { insertFrom } from "./insert-from.js";
+import { formatPath } from "./json.js";
 import { requiredColumns } from "./link.js";
+import { RowChecks } from "./row-checks.js";
 import type { Spec } from "./spec.js";
 
 const FIELDS = ["payload", "link", "uniqueKey", "fifoKey", "runAt", "priority"];
@@ -37,10 +39,11 @@ export async function enqueueFrom(
   }
 
   const { selection, names } = readSelection(where, fields);
+  const checks = new RowChecks(where);
   const values = new Map([
-    ["payload", payloadOf(where, selection.payload)],
+    ["payload", payloadOf(where, checks, selection.payload)],
     ...linksOf(where, spec, tx, selection.link),
-    ...optionsOf(where, spec, selection, options),
+    ...optionsOf(where, checks, spec, selection, options),
   ]);
   // A worker works the key out when it comes to claim the job.
   if (spec.limits?.perKey) values.set("limit_key", sql`''`);
@@ -48,7 +51,7 @@ export async function enqueueFrom(
   const source = sql`(${query.getSQL()}) as source(${sql.raw(names.join(", "))})`;
   const send = (trace?: Record<string, string>): Promise<number> => {
     if (trace) values.set("trace_context", sql`${JSON.stringify(trace)}::text::jsonb`);
-    return insertFrom(tx, spec.tables, { name: spec.name, source, values });
+    return insertFrom(tx, spec.tables, { name: spec.name, source, values }).catch(checks.explain);
   };
   return spec.telemetry ? spec.telemetry.enqueue({ name: spec.name }, send) : send();
 }
@@ -90,15 +93,26 @@ function isSingle(selected: unknown): boolean {
   return is(selected, Column) || is(selected, SQL) || is(selected, SQL.Aliased);
 }
 
-function payloadOf(where: string, payload: Selection[string]): SQL {
+function payloadOf(where: string, checks: RowChecks, payload: Selection[string]): SQL {
   if (!payload)
     throw new JobsError("INVALID_PAYLOAD", `${where}: the select needs a \`payload\` field.`);
-  if (!(payload instanceof Map))
-    return sql`coalesce(to_jsonb(${asInJson(where, payload)}), 'null')`;
+  const json = (field: Field, path: string[]): SQL => {
+    const reason = `${formatPath("payload", path)} is not a finite number`;
+    const value = sql`to_jsonb(${asInJson(where, field)})`;
+    return checks.unless(isNotFinite(field), "INVALID_PAYLOAD", reason, value);
+  };
+  if (!(payload instanceof Map)) return sql`coalesce(${json(payload, [])}, 'null')`;
   const members = [...payload].map(
-    ([key, field]) => sql`jsonb_build_object(${key}::text, ${asInJson(where, field)})`,
+    ([key, field]) => sql`jsonb_build_object(${key}::text, ${json(field, [key])})`,
   );
   return sql.join([sql`'{}'::jsonb`, ...members], sql` || `);
+}
+
+// Postgres would write NaN or an infinity into JSON as text.
+function isNotFinite({ selected, column }: Field): SQL | undefined {
+  if (is(selected, Column) && !selected.dataType.startsWith("number")) return undefined;
+  return sql`pg_typeof(${column}) in ('real'::regtype, 'float8'::regtype, 'numeric'::regtype)
+    and ${column}::text in ('NaN', 'Infinity', '-Infinity')`;
 }
 
 function asInJson(where: string, { selected, column }: Field): SQL {
@@ -139,6 +153,7 @@ function linksOf(where: string, spec: Spec, tx: Handle, link: Selection[string])
 
 function optionsOf(
   where: string,
+  checks: RowChecks,
   spec: Spec,
   selection: Selection,
   options: EnqueueFromOptions,
@@ -151,11 +166,18 @@ function optionsOf(
     : row.run_at
       ? sql`${row.run_at}::text::timestamptz`
       : begun;
+  // A cast to int would round a fraction.
+  const priority = checks.unless(
+    selection.priority && sql`${selected("priority")}::numeric % 1 <> 0`,
+    "INVALID_OPTION",
+    "priority is not a whole number",
+    sql`${selected("priority")}::int`,
+  );
 
   const values: [string, SQL][] = [
     ["created_at", begun],
     ["run_at", sql`coalesce(${asInstant(selected("runAt"))}, ${runAt})`],
-    ["priority", sql`coalesce(${selected("priority")}::int, ${row.priority ?? 0}::int)`],
+    ["priority", sql`coalesce(${priority}, ${row.priority ?? 0}::int)`],
     ["max_attempts", sql`${row.max_attempts ?? null}::int`],
   ];
   if (selection.uniqueKey) values.push(["unique_key", sql`${selected("uniqueKey")}::text`]);

@@ -1,4 +1,10 @@
+import { isObject } from "../options.js";
+import { quoteLongNumbers } from "./long-numbers.js";
+
 const MAX_DEPTH = 200;
+
+// From Node 21 on, `JSON.rawJSON` can write a number that no reader could take.
+const { isRawJSON: isRawJson } = JSON as { isRawJSON?: (value: unknown) => boolean };
 
 /** Why a value cannot be stored. It names the place, never the value. */
 export class NotJson extends Error {
@@ -12,6 +18,40 @@ export function toJson(value: unknown, maxBytes: number): string {
   // A UTF-16 unit takes at most three bytes, so most values need no count.
   if (text.length * 3 > maxBytes && Buffer.byteLength(text) > maxBytes) throw tooLarge(maxBytes);
   return text;
+}
+
+/** `JSON.parse`, but it refuses a number that would lose digits. jsonb holds any number exactly. */
+export function fromJson(text: string): unknown {
+  const value: unknown = JSON.parse(text);
+  const quoted = quoteLongNumbers(text);
+  if (quoted === text) return value;
+  const error = new NotJson("is a number that would lose digits in JavaScript. Store it as text");
+  error.path.push(...firstDifference(value, JSON.parse(quoted)));
+  throw error;
+}
+
+/** Stored JSON for people to read: a number that would lose digits comes as text, with them all. */
+export function fromJsonToShow(text: string | null): unknown {
+  return text === null ? null : JSON.parse(quoteLongNumbers(text));
+}
+
+/** The path to the first place where two values of one shape differ. */
+function firstDifference(one: unknown, other: unknown): PropertyKey[] {
+  const search = (a: unknown, b: unknown, depth: number): PropertyKey[] | undefined => {
+    if (!isObject(a) || !isObject(b)) return a === b ? undefined : [];
+    if (depth >= MAX_DEPTH) return undefined;
+    for (const key of keysOf(a)) {
+      const path = search(a[key], b[key], depth + 1);
+      if (path) return [key, ...path];
+    }
+    return undefined;
+  };
+  return search(one, other, 0) ?? [];
+}
+
+/** An object's keys, or an array's indexes as numbers. */
+export function keysOf(value: object): (string | number)[] {
+  return Array.isArray(value) ? [...value.keys()] : Object.keys(value);
 }
 
 /** `payload.items[2]["odd key"]` */
@@ -46,6 +86,15 @@ class Check {
   }
 
   value(value: unknown, key: string | number): void {
+    const json = hasToJson(value) ? callToJson(value, key) : value;
+    // A property that is undefined is left out and reads back the same. An element would not.
+    if (json === undefined && typeof key === "number") {
+      throw new NotJson("is undefined, which JSON would turn into null");
+    }
+    this.#json(json);
+  }
+
+  #json(value: unknown): void {
     switch (typeof value) {
       case "string":
         this.#text(value);
@@ -57,7 +106,7 @@ class Check {
       case "undefined":
         return;
       case "object":
-        if (value !== null) this.#object(value, key);
+        if (value !== null) this.#object(value);
         return;
       default:
         throw new NotJson(`is a ${typeof value}, which JSON cannot hold`);
@@ -75,20 +124,17 @@ class Check {
     if (!text.isWellFormed()) throw new NotJson("has a lone surrogate, which jsonb cannot hold");
   }
 
-  #object(value: object, key: string | number): void {
+  #object(value: object): void {
     if (this.#ancestors.includes(value)) throw new NotJson("is a cycle: it contains itself");
     if (this.#ancestors.length >= MAX_DEPTH) {
       throw new NotJson(`is nested deeper than the limit of ${MAX_DEPTH} levels`);
     }
     this.#ancestors.push(value);
 
-    if (hasToJson(value)) {
-      if (value instanceof Date && Number.isNaN(value.getTime())) {
-        throw new NotJson("is an invalid Date");
-      }
-      this.value(value.toJSON(String(key)), key);
-    } else if (Array.isArray(value)) {
+    if (Array.isArray(value)) {
       for (let index = 0; index < value.length; index++) this.#member(value[index], index);
+    } else if (isRawJson?.(value)) {
+      fromJson(JSON.stringify(value));
     } else if (isPlain(value)) {
       for (const name of Object.keys(value)) this.#member(value[name], name);
     } else {
@@ -100,9 +146,7 @@ class Check {
 
   #member(value: unknown, key: string | number): void {
     try {
-      // A property that is undefined is left out and reads back the same. An element would not.
       if (value === undefined && typeof key === "string") return;
-      if (value === undefined) throw new NotJson("is undefined, which JSON would turn into null");
       if (typeof key === "string") this.#text(key);
       else this.#count(1);
       this.value(value, key);
@@ -113,13 +157,29 @@ class Check {
   }
 }
 
-// A Buffer has `toJSON`, but what it gives is no buffer.
-function hasToJson(value: object): value is { toJSON(key: string): unknown } {
-  return "toJSON" in value && typeof value.toJSON === "function" && !ArrayBuffer.isView(value);
+interface HasToJson {
+  toJSON(key: string): unknown;
+}
+
+// A bigint has one if the app has set `BigInt.prototype.toJSON`. A Buffer's gives no buffer.
+function hasToJson(value: unknown): value is HasToJson {
+  if (!isObject(value) && typeof value !== "bigint") return false;
+  return typeof (value as Partial<HasToJson>).toJSON === "function" && !ArrayBuffer.isView(value);
+}
+
+function callToJson(value: HasToJson, key: string | number): unknown {
+  if (value instanceof Date && Number.isNaN(value.getTime())) {
+    throw new NotJson("is an invalid Date");
+  }
+  const json = value.toJSON(String(key));
+  if (typeof value === "bigint" && typeof json === "number" && String(json) !== String(value)) {
+    throw new NotJson("is a bigint whose toJSON loses digits. Have it return text");
+  }
+  return json;
 }
 
 // Not a comparison with Object.prototype, which test runners and `vm` contexts have their own of.
-function isPlain(value: object): value is Record<string, unknown> {
+export function isPlain(value: object): value is Record<string, unknown> {
   const prototype: unknown = Object.getPrototypeOf(value);
   return prototype === null || Object.getPrototypeOf(prototype) === null;
 }

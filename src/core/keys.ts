@@ -1,10 +1,12 @@
 import { JobsError } from "../errors.js";
+import { LOST_DIGITS, mayHaveLostDigits } from "./long-numbers.js";
 
 // With a name of 200, three bytes a character still fit a B-tree entry.
 const MAX_KEY_LENGTH = 500;
 
 /** A key is often a payload's value, so the error says what is wrong and does not quote it. */
 export function keyOption(what: string, value: unknown): string {
+  if (mayHaveLostDigits(value)) throw new JobsError("INVALID_OPTION", `${what} ${LOST_DIGITS}.`);
   const key = typeof value === "number" && Number.isFinite(value) ? String(value) : value;
   const fault = faultOf(key);
   if (fault === undefined) return key as string;

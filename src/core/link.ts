@@ -7,6 +7,7 @@ import { describe, isObject } from "../options.js";
 import type { Tables } from "../schema/tables.js";
 import type { NewJobs } from "./insert.js";
 import { formatPath, NotJson, toJson } from "./json.js";
+import { LOST_DIGITS, mayHaveLostDigits } from "./long-numbers.js";
 
 interface Linked {
   name: string;
@@ -91,6 +92,9 @@ export class Linker {
   }
 
   #encode(key: string, column: PgColumn, value: unknown): unknown {
+    if (mayHaveLostDigits(value) && !/^(real|double|json|vector)/.test(column.getSQLType())) {
+      throw this.#refusal(`gave a value that cannot be stored: ${key} ${LOST_DIGITS}.`);
+    }
     try {
       const encoded = toColumnJson(column, value);
       toJson(encoded, this.#spec.maxPayloadBytes);

@@ -5,7 +5,7 @@ import { NO_SORT } from "../../db/planner.js";
 import type { Usage } from "../../features/limits/usage.js";
 import { HOLDS_FIFO_KEY, LIMITED_RUNNING } from "../../schema/indexes.js";
 import type { Tables } from "../../schema/tables.js";
-import type { AttemptOutcome, ErrorRecord, JobStatus, Steps } from "../../schema/types.js";
+import type { AttemptOutcome, ErrorRecord, JobStatus } from "../../schema/types.js";
 import { type Action, ELIGIBLE } from "./bulk.js";
 import { ms, read, rowsOf, type Time } from "./common.js";
 import { type SummaryRow, summary } from "./list.js";
@@ -21,10 +21,11 @@ export interface Relative {
 
 export interface JobRow extends SummaryRow {
   now: number;
-  payload: unknown;
-  result: unknown;
-  progress: unknown;
-  steps: Steps | null;
+  /** These four are JSON. */
+  payload: string;
+  result: string | null;
+  progress: string | null;
+  steps: string | null;
   maxAttempts: number | null;
   failures: number;
   lostWorkers: number;
@@ -72,7 +73,8 @@ export function readJob(db: Handle, tables: Tables, id: number): Promise<JobRow 
       with children as materialized (${children})
       select coalesce((select to_json(found)::text from (
         select ${summary(db, tables)}, ${ms(now)} as now,
-          job.payload, job.result, job.progress, job.steps, job.max_attempts as "maxAttempts",
+          job.payload::text, job.result::text, job.progress::text, job.steps::text,
+          job.max_attempts as "maxAttempts",
           job.failures, job.lost_workers as "lostWorkers",
           ${ms(sql`job.locked_until`)} as "lockedUntil", ${ms(sql`job.tick_at`)} as "tickAt",
           job.unique_key as "uniqueKey", job.fifo_key as "fifoKey",

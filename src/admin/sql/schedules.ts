@@ -12,7 +12,8 @@ export interface ListedSchedule {
   cron: string;
   timeZone: string;
   catchUp: CatchUp;
-  payload: unknown;
+  /** JSON. */
+  payload: string;
   nextTickAt: Time | null;
   lastTickAt: Time | null;
   source: "code" | "database";
@@ -31,7 +32,7 @@ export function listSchedules(
     db,
     sql`
       select json_build_object('now', ${ms(now)}, 'rows', ${rowsOf(sql`
-        select name, key, cron, time_zone as "timeZone", catch_up as "catchUp", payload,
+        select name, key, cron, time_zone as "timeZone", catch_up as "catchUp", payload::text,
           ${ms(sql`next_tick_at`)} as "nextTickAt", ${ms(sql`last_tick_at`)} as "lastTickAt",
           case when declared_at is null then 'database' else 'code' end as source,
           (declared_at < ${plus(now, -ABANDONED_AFTER)}) is true as abandoned
