@@ -1,7 +1,11 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { JobsError } from "../errors.js";
 import { isObject } from "../options.js";
-import { formatPath, NotJson, toJson } from "./json.js";
+import { formatPath, fromJson, NotJson, toJson } from "./json.js";
+import { addDefaults } from "./stored-form/defaults.js";
+import { Draft } from "./stored-form/draft.js";
+import { hasSameKeys } from "./stored-form/shapes.js";
+import { dropStripped } from "./stored-form/stripped.js";
 
 /** Most schemas answer at once, and a promise for each of 100,000 payloads would show. */
 export type MaybePromise<T> = T | Promise<T>;
@@ -16,13 +20,26 @@ export interface Subject {
 
 const MAX_ISSUES = 5;
 
-export function serialize(subject: Subject, value: unknown, maxBytes: number): string {
+function serialize(subject: Subject, value: unknown, maxBytes: number): string {
   try {
     return toJson(value, maxBytes);
   } catch (error) {
-    if (!(error instanceof NotJson)) throw error;
-    throw refusal(subject, `${formatPath(rootOf(subject), error.path)} ${error.message}.`);
+    throw restated(subject, error);
   }
+}
+
+/** Stored JSON as it is, with no schema applied. */
+export function deserialize(subject: Subject, json: string): unknown {
+  try {
+    return fromJson(json);
+  } catch (error) {
+    throw restated(subject, error);
+  }
+}
+
+function restated(subject: Subject, error: unknown): unknown {
+  if (!(error instanceof NotJson)) return error;
+  return refusal(subject, `${formatPath(rootOf(subject), error.path)} ${error.message}.`);
 }
 
 /** A value on its way into the database: the JSON to store, and what a reader will get from it. */
@@ -31,16 +48,35 @@ export interface Prepared {
   read(): unknown;
 }
 
-/** Checks a value as it will come back from JSON, so that nothing is stored that is bound to fail. */
+/**
+ * Checks a value as it will come back from JSON, so that nothing is stored that is bound to fail.
+ * The JSON is the schema's input with its defaults filled in, less what the schema strips.
+ *
+ * `fillDefaults` is false for a value that is a pattern for many jobs, each with defaults of its own.
+ */
 export function prepare(
   subject: Subject,
   schema: StandardSchemaV1 | undefined,
   value: unknown,
   maxBytes: number,
+  { fillDefaults = true } = {},
 ): MaybePromise<Prepared> {
   const json = serialize(subject, value, maxBytes);
   if (!schema) return { json, read: () => JSON.parse(json) };
-  const prepared = (output: unknown): Prepared => ({ json, read: () => output });
+
+  const rewrite = async (output: unknown): Promise<Prepared> => {
+    const draft = new Draft(schema, json, output);
+    try {
+      if (fillDefaults) await addDefaults(draft);
+    } catch (error) {
+      throw restated(subject, error);
+    }
+    await dropStripped(draft);
+    return { json: serialize(subject, draft.value, maxBytes), read: () => output };
+  };
+  // Parsed again, because a transform may have changed the copy that the schema got.
+  const prepared = (output: unknown): MaybePromise<Prepared> =>
+    hasSameKeys(JSON.parse(json), output) ? { json, read: () => output } : rewrite(output);
   const output = parse(subject, schema, json);
   return output instanceof Promise ? output.then(prepared) : prepared(output);
 }
@@ -51,7 +87,7 @@ export function parse(
   schema: StandardSchemaV1 | undefined,
   json: string,
 ): MaybePromise<unknown> {
-  const value: unknown = JSON.parse(json);
+  const value = deserialize(subject, json);
   if (!schema) return value;
 
   return validate(schema, value, (result) => {

@@ -1,7 +1,7 @@
 import { keyOption } from "../../core/keys.js";
 import { Linker } from "../../core/link.js";
 import type { Spec } from "../../core/spec.js";
-import { parse, serialize } from "../../core/validate.js";
+import { prepare } from "../../core/validate.js";
 import { checkHandle, type Handle } from "../../db/handle.js";
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
@@ -62,8 +62,9 @@ export async function checkSchedule(
   given: Schedule,
 ): Promise<CheckedSchedule> {
   const { name } = spec;
-  const { key, cron, zone, catchUp } = given;
+  const { key, zone, catchUp } = given;
   const what = `The schedule of "${name}"`;
+  const { cron } = given;
   const table = await timetable(what, cron, zone);
   if (table.after(Date.now()) === undefined) {
     throw new JobsError(
@@ -72,8 +73,15 @@ export async function checkSchedule(
     );
   }
 
-  const payload = serialize({ name, part: "payload" }, given.payload, spec.maxPayloadBytes);
-  const parsed = await parse({ name, part: "payload" }, spec.payload, payload);
+  // Each tick is an enqueue of its own, so a default such as a random id is left for the tick to fill.
+  const { json: payload, read } = await prepare(
+    { name, part: "payload" },
+    spec.payload,
+    given.payload,
+    spec.maxPayloadBytes,
+    { fillDefaults: false },
+  );
+  const parsed = read();
   new Linker(spec, db).fill({}, parsed);
   limitKeyOf(spec, parsed);
   return { row: { name, key, cron, zone, catchUp, payload }, table };

@@ -1,0 +1,136 @@
+// Writes into a draft the defaults that its schema filled in. See draft.ts for the method.
+import { isObject } from "../../options.js";
+import { NotJson, toJson } from "../json.js";
+import { type Draft, editEach, put, setAll, setEach } from "./draft.js";
+import { byKey, differAt, type Gap, onlyInOutput, type Path, valueAt } from "./shapes.js";
+
+/** A Date this near to the clock was made by this run of the schema. */
+const JUST_NOW = 5_000;
+
+/** A key that only the output has may be a default. It may also be the work of a transform. */
+export async function addDefaults(draft: Draft): Promise<void> {
+  const added = onlyInOutput(draft.input, draft.expected).filter(({ value }) => isStorable(value));
+  await fill(draft, added);
+}
+
+async function fill(draft: Draft, added: Gap[]): Promise<void> {
+  const defaults: Gap[][] = [];
+  const derived: Gap[][] = [];
+  for (const group of byKey(added)) {
+    if (!draft.mayTry()) break;
+    const isIgnored = (await draft.runWithNonsense(group)) !== undefined;
+    (isIgnored ? derived : defaults).push(group);
+  }
+
+  const all = defaults.flat();
+  if (all.length > 0 && !(await draft.keepIfSame(setEach(all), all))) {
+    for (const group of defaults) {
+      if (await isUnknownKey(draft, group)) derived.push(group);
+      else await fillKey(draft, group);
+    }
+  }
+  await fillRenamed(draft, derived);
+}
+
+/** A strict object refuses even `undefined` for a key that it does not have. */
+async function isUnknownKey(draft: Draft, group: Gap[]): Promise<boolean> {
+  return (await draft.run(setAll(group, undefined))) === undefined;
+}
+
+async function fillKey(draft: Draft, group: Gap[]): Promise<void> {
+  if (await draft.keepIfSame(setEach(group), group)) return;
+
+  // An object may hold both defaults that can be stored and transformed values that cannot.
+  const areObjects = group.every(({ value }) => isObject(value) && !Array.isArray(value));
+  if (areObjects && (await draft.keepIfSame(setAll(group, {})))) {
+    return fill(
+      draft,
+      group.flatMap(({ path, value }) => onlyInOutput({}, value, path)),
+    );
+  }
+
+  // A schema that takes null and refuses the value has a transform there, and no default.
+  const wasNull = group.every(({ path }) => valueAt(draft.input, path) === null);
+  if (wasNull && (await draft.run(setEach(group))) === undefined) return;
+
+  // The items of a list may follow several schemas, and only some of them generate the key.
+  const again = await draft.run();
+  const unsteady = group.filter(({ path }) => differAt(path, again, draft.expected));
+  if (unsteady.length > 0 && (await draft.keepIfSame(setEach(unsteady), unsteady))) return;
+  await refuseIfGenerated(draft, (unsteady[0] ?? group[0]) as Gap);
+}
+
+/** A constant default needs no storing. One that is made anew would change with each reader. */
+async function refuseIfGenerated(draft: Draft, { path }: Gap): Promise<void> {
+  const first = valueAt(draft.output, path);
+  const isNow = first instanceof Date && Math.abs(first.getTime() - Date.now()) < JUST_NOW;
+  // Three values, or a default made from the clock would be refused once in a while.
+  const [second, third] = [await draft.run(), await draft.run()];
+  if (!isNow && !(differAt(path, draft.expected, second) && differAt(path, second, third))) return;
+
+  const error = new NotJson(
+    "has a default that is made anew each time, and that cannot be stored, because the schema " +
+      "would change or refuse it when it is read. Pass a value, or use a schema that takes its " +
+      "own output as JSON, such as z.coerce.date() for a Date",
+  );
+  error.path.push(...path.slice(1));
+  throw error;
+}
+
+/**
+ * A transform may have renamed a default. Its key is then among those that the schema looked for
+ * and did not find. One is tried if its name is alike, or if the value differs from run to run.
+ */
+async function fillRenamed(draft: Draft, groups: Gap[][]): Promise<void> {
+  for (const group of groups) {
+    const { path } = group[0] as Gap;
+    const { missed, output } = await findMissed(draft, path.slice(0, -1));
+    const isUnsteady = differAt(path, output, draft.expected);
+    for (const key of missed) {
+      if (!(isUnsteady || letters(key) === letters(path.at(-1))) || !draft.mayTry()) continue;
+      const renamed = group.map(({ path, value }) => ({ path: path.with(-1, key), value }));
+      if (await draft.keepIfSame(setEach(renamed), group)) break;
+    }
+  }
+}
+
+/** Runs the schema to see which keys it looks for in vain in the object at `path`. */
+async function findMissed(
+  draft: Draft,
+  path: Path,
+): Promise<{ missed: Set<string>; output: unknown }> {
+  const missed = new Set<string>();
+  const note = (target: object, key: string | symbol): void => {
+    if (typeof key === "string" && !(key in target)) missed.add(key);
+  };
+  const watcher: ProxyHandler<object> = {
+    has(target, key) {
+      note(target, key);
+      return Reflect.has(target, key);
+    },
+    get(target, key) {
+      note(target, key);
+      return Reflect.get(target, key);
+    },
+  };
+  const output = await draft.run(
+    editEach([{ path, value: undefined }], (parent, key) => {
+      put(parent, key, new Proxy(parent[key] as object, watcher));
+    }),
+  );
+  return { missed, output };
+}
+
+/** `request_id` and `requestId` have the same. */
+function letters(key: unknown): string {
+  return String(key).toLowerCase().replace(/[_-]/g, "");
+}
+
+function isStorable(value: unknown): boolean {
+  try {
+    toJson(value, Number.POSITIVE_INFINITY);
+    return true;
+  } catch {
+    return false;
+  }
+}
