@@ -1,6 +1,7 @@
 import { insertJobs } from "../../core/enqueue.js";
 import type { JobRow } from "../../core/insert.js";
 import type { Spec } from "../../core/spec.js";
+import { deserialize } from "../../core/validate.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { isDataError } from "../../db/query-error.js";
@@ -67,8 +68,9 @@ async function store(db: Handle, spec: Spec, plans: Plan[], onBroken: OnBroken):
     const time = new Date(tick).toISOString();
     return { priority: spec.priority, run_at: time, tick_at: time, $gate: schedule.key };
   });
-  const payloads = jobs.map(({ schedule }) => JSON.parse(schedule.payload));
   try {
+    const subject = { name: spec.name, part: "payload" } as const;
+    const payloads = jobs.map(({ schedule }) => deserialize(subject, schedule.payload));
     await insertJobs(spec, db, payloads, (index) => rows[index] as JobRow, { gate });
   } catch (error) {
     const ofDatabase =

@@ -1,6 +1,6 @@
 import { summarize } from "../../core/error-record.js";
 import type { Spec } from "../../core/spec.js";
-import { parse } from "../../core/validate.js";
+import { deserialize, parse } from "../../core/validate.js";
 import { untilAborted } from "../../db/deadline.js";
 import { checkHandle, type Handle, isTransaction } from "../../db/handle.js";
 import { sqlState } from "../../db/query-error.js";
@@ -15,7 +15,8 @@ import {
 } from "../../options.js";
 import type { Tables } from "../../schema/tables.js";
 import type { WaitOptions } from "../../types/queue.js";
-import { type JobState, readStates } from "./states.js";
+import { readValue } from "../steps/value.js";
+import { type JobResult, type JobState, readStates } from "./states.js";
 
 const DEFAULT_TIMEOUT = "30s";
 const MAX_PAUSE = 250;
@@ -24,6 +25,12 @@ const MAX_PAUSE = 250;
 export function readResult(spec: Spec, json: string | null): unknown {
   if (!spec.result || json === null) return undefined;
   return parse({ name: spec.name, part: "result" }, spec.result, json);
+}
+
+/** A parent's result: as `spec` reads it, or without one as it is stored. */
+export function readParentResult(spec: Spec | undefined, { name, result }: JobResult): unknown {
+  if (spec) return readResult(spec, result);
+  return result === null ? undefined : deserialize({ name, part: "result" }, result);
 }
 
 /** Resolves to a job's result once it has completed. It polls, so it works on any driver. */
@@ -68,7 +75,7 @@ export async function waitFor(
         if (state?.name !== spec.name)
           throw new JobsError("UNKNOWN_JOB", `${label} does not exist.`);
         if (state.progress !== null && state.progress !== last?.progress)
-          onProgress?.(JSON.parse(state.progress));
+          onProgress?.(readValue("progress", state.progress));
         last = state;
       } catch (error) {
         if (!isOutage(error)) throw error;

@@ -1,20 +1,21 @@
 import { inspect } from "../../core/inspect.js";
-import { formatPath, NotJson, toJson } from "../../core/json.js";
+import { toJson } from "../../core/json.js";
 import { keyOption } from "../../core/keys.js";
 import { leaseLost } from "../../core/outcomes.js";
 import { specOf } from "../../core/registry.js";
 import type { Handle } from "../../db/handle.js";
 import { isDataError } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
-import { boolean, checkFunction, checkKeys, describe, isObject } from "../../options.js";
+import { boolean, checkFunction, checkKeys, describe } from "../../options.js";
 import type { Steps } from "../../schema/types.js";
 import type { Parent } from "../../types/worker.js";
 import type { Context } from "../../worker/context.js";
 import { eventOf, type HeldJob } from "../../worker/held-job.js";
 import { LOCKED_RETRY } from "../../worker/settler.js";
 import { type JobResult, readParents } from "../results/states.js";
-import { readResult } from "../results/wait-for.js";
+import { readParentResult } from "../results/wait-for.js";
 import { type Checkpoint, readSteps, saveProgress, saveStep } from "./store.js";
+import { notStorable, stepData } from "./value.js";
 
 // Each step rewrites them all, so a job with more should be several jobs.
 const MAX_STEPS = 1_000;
@@ -108,15 +109,7 @@ export class Checkpoints {
     const read = (db: Handle): Promise<JobResult[]> => readParents(db, tables, job.id, spec?.name);
     const rows = await (blockingTx ? read(blockingTx) : database.prompt(read));
     return Promise.all(
-      rows.map(async ({ id, name, result }) => ({
-        id,
-        name,
-        result: spec
-          ? await readResult(spec, result)
-          : result === null
-            ? undefined
-            : JSON.parse(result),
-      })),
+      rows.map(async (row) => ({ ...row, result: await readParentResult(spec, row) })),
     );
   }
 
@@ -197,13 +190,8 @@ export class Checkpoints {
   }
 
   #stepJson(name: string, value: unknown): string {
-    // `(tx) => tx.update(…)` gives pg's Result, of which only these fields are data.
-    const isResult = isObject(value) && ["rows", "rowCount", "fields"].every((key) => key in value);
-    const data = isResult
-      ? { command: value.command, rowCount: value.rowCount, rows: value.rows }
-      : value;
     try {
-      return toJson(data, this.#attempt.job.lane.spec.maxPayloadBytes);
+      return toJson(stepData(value), this.#attempt.job.lane.spec.maxPayloadBytes);
     } catch (error) {
       throw this.#attempt.permanent(notStorable(`step(${describe(name)})`, error));
     }
@@ -219,12 +207,4 @@ export class Checkpoints {
     work.then(forget, forget);
     return work;
   }
-}
-
-function notStorable(root: string, error: unknown): JobsError {
-  const reason =
-    error instanceof NotJson
-      ? `${formatPath(root, error.path)} ${error.message}`
-      : `${root} has a toJSON or a getter that throws`;
-  return new JobsError("INVALID_STEP", `This cannot be stored: ${reason}.`);
 }

@@ -1,10 +1,11 @@
 // What a handler stores while it runs. Each write passes the fence.
 import { type SQL, sql } from "drizzle-orm";
 import { held, type Lease, type OnLock } from "../../core/fence.js";
-import { executeJson } from "../../db/execute.js";
+import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import type { Tables } from "../../schema/tables.js";
 import type { Steps } from "../../schema/types.js";
+import { readValue } from "./value.js";
 
 /** Resolves to true if the lease still held. */
 export type Checkpoint = (db: Handle, onLock: OnLock) => Promise<boolean>;
@@ -41,9 +42,10 @@ function checkpoint({ jobs }: Tables, lease: Lease, change: SQL): Checkpoint {
  * The job's finished steps. It waits for a write in progress, so a checkpoint whose reply was
  * lost is never missed.
  */
-export function readSteps(db: Handle, { jobs }: Tables, id: number): Promise<Steps> {
-  return executeJson(
+export async function readSteps(db: Handle, { jobs }: Tables, id: number): Promise<Steps> {
+  const [row] = await execute<{ json: string | null }>(
     db,
-    sql`select coalesce((select steps from ${jobs} where id = ${id}::bigint for share), '{}')::text as json`,
+    sql`select steps::text as json from ${jobs} where id = ${id}::bigint for share`,
   );
+  return readValue("steps", row?.json ?? "{}") as Steps;
 }

@@ -1,0 +1,49 @@
+// The values of steps and progress, on their way into JSON and back.
+import { formatPath, fromJson, isPlain, NotJson } from "../../core/json.js";
+import { JobsError } from "../../errors.js";
+import { isObject } from "../../options.js";
+
+/** What the results of pg, and of Neon's drivers that follow it, hold besides data. */
+const DRIVER_KEYS = [
+  "fields",
+  "oid",
+  "rowAsArray",
+  "RowCtor",
+  "parseRow",
+  "viaNeonFetch",
+  "_parsers",
+  "_types",
+  "_prebuiltEmptyResultObject",
+];
+
+/**
+ * What to store of a step's value. `(tx) => tx.update(…)` gives the driver's result, whose parsers
+ * JSON cannot hold. It is told by those, since the app's own data may well have `rows` and `fields`.
+ */
+export function stepData(value: unknown): unknown {
+  if (!isObject(value) || !Array.isArray(value.rows) || !("rowCount" in value)) return value;
+  if (!("_types" in value || "rowAsArray" in value)) return value;
+  // A plain object may be a copy to which the app has added keys, such as `_id`.
+  const isInternal = (key: string): boolean =>
+    DRIVER_KEYS.includes(key) || (key.startsWith("_") && !isPlain(value));
+  return Object.fromEntries(Object.entries(value).filter(([key]) => !isInternal(key)));
+}
+
+/** Reads a job's `steps` or `progress`. */
+export function readValue(root: "steps" | "progress", json: string): unknown {
+  try {
+    return fromJson(json);
+  } catch (error) {
+    throw new JobsError("INVALID_STEP", `This cannot be read: ${reasonOf(root, error)}.`);
+  }
+}
+
+export function notStorable(root: string, error: unknown): JobsError {
+  return new JobsError("INVALID_STEP", `This cannot be stored: ${reasonOf(root, error)}.`);
+}
+
+function reasonOf(root: string, error: unknown): string {
+  return error instanceof NotJson
+    ? `${formatPath(root, error.path)} ${error.message}`
+    : `${root} has a toJSON or a getter that throws`;
+}
