@@ -1,8 +1,9 @@
 import { keyOption } from "../../core/keys.js";
 import { JobsError } from "../../errors.js";
-import { checkKeys, describe, invalid, isObject } from "../../options.js";
+import { checkKeys, invalid, isObject } from "../../options.js";
 import type { CatchUp } from "../../schema/types.js";
 import type { DeclaredSchedule, ScheduleOptions } from "../../types/queue.js";
+import { zoneName } from "./zones.js";
 
 /** A schedule's options, checked but for the cron expression, whose parser is loaded on demand. */
 export interface Schedule {
@@ -44,23 +45,4 @@ export function readSchedule(where: string, key: string, options: ScheduleOption
     catchUp,
     payload,
   };
-}
-
-const zoneNames = new Map<string, string>();
-
-/** The zone as Intl spells it, whatever its letter case. */
-function zoneName(where: string, given: unknown): string {
-  const timeZone = String(given).trim().toLowerCase();
-  try {
-    const name =
-      zoneNames.get(timeZone) ??
-      new Intl.DateTimeFormat("en", { timeZone }).resolvedOptions().timeZone;
-    zoneNames.set(timeZone, name);
-    return name;
-  } catch {
-    throw new JobsError(
-      "INVALID_SCHEDULE",
-      `${where}: ${describe(given)} is not a time zone. Use a name such as "Europe/Berlin".`,
-    );
-  }
 }

@@ -7,6 +7,7 @@ import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
 import type { ScheduleOptions } from "../../types/queue.js";
 import { limitKeyOf } from "../limits/keys.js";
+import { inOurDialect } from "./dialects.js";
 import { readSchedule, type Schedule } from "./options.js";
 import { deleteSchedule, readClock, type ScheduleRow, saveSchedules } from "./store.js";
 import { type Timetable, timetable } from "./timetable.js";
@@ -64,7 +65,7 @@ export async function checkSchedule(
   const { name } = spec;
   const { key, zone, catchUp } = given;
   const what = `The schedule of "${name}"`;
-  const { cron } = given;
+  const cron = inOurDialect(what, given.cron);
   const table = await timetable(what, cron, zone);
   if (table.after(Date.now()) === undefined) {
     throw new JobsError(
