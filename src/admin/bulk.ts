@@ -1,37 +1,29 @@
+// Applies an action to any number of jobs, in batches that each commit on their own.
 import { type SQL, sql } from "drizzle-orm";
-import { cancel } from "../core/cancel.js";
-import { retry } from "../core/retry.js";
-import type { Handle } from "../db/handle.js";
 import { array } from "../db/params.js";
 import { checkFunction, checkKeys, invalid } from "../options.js";
 import type { Tables } from "../schema/tables.js";
 import { JOB_STATUSES } from "../schema/types.js";
+import { APPLY, ELIGIBLE } from "./actions.js";
+import { hasStatus, matches } from "./conditions.js";
 import type { Context } from "./context.js";
-import { explainBadValue, readSelection } from "./filter.js";
-import { countEligible, newestId, nextBatch } from "./sql/bulk.js";
-import { deleteJobs } from "./sql/delete.js";
-import { type Filter, hasStatus } from "./sql/filter.js";
-import { runNow } from "./sql/run-now.js";
+import { explainBadValue, type Filter, readSelection } from "./filter.js";
+import { readRow } from "./read.js";
 import type { Action, BulkOptions, Plan, Selection } from "./types.js";
 
 /** Small enough that no batch holds its locks, or a connection, for long. */
 const BATCH = 1_000;
 
-const STATEMENTS: Record<Action, (db: Handle, tables: Tables, which: SQL) => Promise<number>> = {
-  retry,
-  cancel,
-  runNow,
-  delete: deleteJobs,
-};
-
 export async function plan(context: Context, action: Action, which: Selection): Promise<Plan> {
-  if (!Object.hasOwn(STATEMENTS, action)) {
-    throw invalid("plan: the action", `one of ${Object.keys(STATEMENTS).join(", ")}`, action);
+  if (!Object.hasOwn(APPLY, action)) {
+    throw invalid("plan: the action", `one of ${Object.keys(APPLY).join(", ")}`, action);
   }
   const filter = readSelection(context, action, which);
-  const { count, maxId } = await countEligible(context.db, context.tables, action, filter).catch(
-    explainBadValue(action),
-  );
+  const { count, maxId } = await readRow<Omit<Plan, "run">>(
+    context.db,
+    sql`select count(*), coalesce(max(job.id), 0) as "maxId"
+      ${fromEligible(context.tables, action, filter)}`,
+  ).catch(explainBadValue(action));
   return {
     count,
     maxId,
@@ -46,9 +38,10 @@ export async function change(
   options?: BulkOptions,
 ): Promise<number> {
   const filter = readSelection(context, action, which);
-  // Without an end, it could chase new jobs for ever.
-  const maxId = filter.maxId ?? (await newestId(context.db, context.tables));
-  return inBatches(context, action, { ...filter, maxId }, options);
+  // Jobs enqueued from now on are left alone, or the change might never end.
+  const newest = sql`select coalesce(max(id), 0) as id from ${context.tables.jobs}`;
+  filter.maxId ??= (await readRow<{ id: number }>(context.db, newest)).id;
+  return inBatches(context, action, filter, options);
 }
 
 async function inBatches(
@@ -61,22 +54,34 @@ async function inBatches(
   const { onProgress, signal } = options;
   if (onProgress !== undefined) checkFunction(`${action}: onProgress`, onProgress);
 
-  // A job may have moved on between the two statements of its batch. `num_nonnulls`, because
-  // `is not null` would draw the planner to the finished index.
-  const unchanged = sql`${hasStatus(filter.statuses ?? JOB_STATUSES)}
+  // Cancelling the first job of a `fifoKey` would let the next one run, so cancels go newest first.
+  const [beyond, direction] = action === "cancel" ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
+  // One statement finds a batch and another changes it, so the second checks the status again.
+  // `num_nonnulls` means `is not null`, but does not lead the planner to the finished index.
+  const stillMatches = sql`${hasStatus(filter.statuses ?? JOB_STATUSES)}
     ${filter.olderThan === undefined ? undefined : sql`and num_nonnulls(finished_at) = 1`}`;
   let changed = 0;
   let last: number | undefined;
   while (!signal?.aborted) {
-    const ids = await nextBatch(db, tables, { action, filter, last, size: BATCH }).catch(
-      explainBadValue(action),
-    );
+    const { ids } = await readRow<{ ids: number[] }>(
+      db,
+      sql`select array(
+        select job.id ${fromEligible(tables, action, filter)}
+          ${last === undefined ? undefined : sql`and job.id ${beyond} ${last}::bigint`}
+        order by job.id ${direction}
+        limit ${BATCH}::int
+      ) as ids`,
+    ).catch(explainBadValue(action));
     if (ids.length === 0) break;
-    const batch = sql`id = any(${array("bigint", ids)}::bigint[]) and ${unchanged}`;
-    changed += await STATEMENTS[action](db, tables, batch);
+    const batch = sql`id = any(${array("bigint", ids)}::bigint[]) and ${stillMatches}`;
+    changed += await APPLY[action](db, tables, batch);
     onProgress?.(changed);
     if (ids.length < BATCH) break;
     last = ids.at(-1);
   }
   return changed;
+}
+
+function fromEligible(tables: Tables, action: Action, filter: Filter): SQL {
+  return sql`from ${tables.jobs} as job where ${matches(tables, filter)} and ${ELIGIBLE[action](tables)}`;
 }

@@ -1,11 +1,18 @@
+// Checks the filters that callers give. conditions.ts turns them into SQL.
 import { columnName, toColumnJson } from "../db/app-columns.js";
 import { sqlState } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { checkKeys, describe, duration, invalid, isObject, wholeNumber } from "../options.js";
 import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
 import type { Context } from "./context.js";
-import type { Filter } from "./sql/filter.js";
 import type { JobFilter, Selection } from "./types.js";
+
+export interface Filter extends Pick<JobFilter, "name" | "ids" | "error" | "maxId"> {
+  statuses?: readonly JobStatus[] | undefined;
+  /** The app's columns by SQL name, with values as Postgres reads them from JSON. */
+  columns: [name: string, value: unknown][];
+  olderThan?: number | undefined;
+}
 
 const KEYS = ["name", "status", "ids", "link", "linkText", "error", "olderThan", "maxId"];
 
@@ -27,7 +34,7 @@ export function readFilter(context: Context, where: string, filter: JobFilter): 
   };
 }
 
-/** For a change, where a variable that happens to be undefined must not widen the filter. */
+/** Stricter, for changes: `{ name }` with an undefined `name` must not mean every job. */
 export function readSelection(context: Context, where: string, which: Selection): Filter {
   if (which === "all") return { columns: [] };
   if (typeof which === "number") return readFilter(context, where, { ids: [which] });
@@ -52,7 +59,7 @@ export function readSelection(context: Context, where: string, which: Selection)
   );
 }
 
-/** Only Postgres can tell whether a value suits a column's type. */
+/** Only Postgres can tell that a value does not suit a column. Its codes for that start with 22. */
 export function explainBadValue(where: string): (error: unknown) => never {
   return (error) => {
     if (!sqlState(error)?.startsWith("22")) throw error;

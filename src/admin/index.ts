@@ -5,14 +5,16 @@ import { checkHandle, type Handle } from "../db/handle.js";
 import { ageDuration, checkKeys, wholeNumber } from "../options.js";
 import { change, plan } from "./bulk.js";
 import type { Context } from "./context.js";
+import { failures } from "./failures.js";
 import { text } from "./filter.js";
 import { getJob } from "./job.js";
-import { failures, list, schedules } from "./lists.js";
+import { list } from "./list.js";
+import { schedules } from "./schedules.js";
 import { series } from "./series.js";
 import { stats } from "./stats.js";
 import type { Admin, AdminOptions } from "./types.js";
 
-export { formatCount } from "./counts.js";
+export { formatCount } from "./format.js";
 export type * from "./types.js";
 
 /** Reads and changes a queue's jobs, for tools and scripts. It opens no connection of its own. */

@@ -1,68 +1,90 @@
+import { sql } from "drizzle-orm";
 import { fromJsonToShow } from "../core/json.js";
 import { specOf } from "../core/registry.js";
-import { type Limits, measure } from "../features/limits/limits.js";
-import type { Limit, Usage } from "../features/limits/usage.js";
 import type { Steps } from "../schema/types.js";
-import { type Context, toDate, toDateOrNull } from "./context.js";
+import { ELIGIBLE } from "./actions.js";
+import type { Context } from "./context.js";
 import { jobId } from "./filter.js";
-import { toSummary } from "./lists.js";
-import { type JobRow, readJob } from "./sql/job.js";
-import type { JobDetails, WaitReason } from "./types.js";
+import { summaryColumns } from "./list.js";
+import { ms, type Raw, readRows, rowsOf, withDates } from "./read.js";
+import type { FailedAttempt, JobDetails } from "./types.js";
+import { type Obstacles, obstaclesOf, waitReasons } from "./wait-reasons.js";
+
+/** Of attempts, of parents and of children. */
+const MAX_RELATED = 100;
+
+type PlainFields = Omit<JobDetails, "steps" | "attempts" | "waitingFor">;
+
+interface JobRow extends Raw<PlainFields> {
+  /** These four are JSON, so that a number that JavaScript would round can be shown exactly. */
+  payload: string;
+  result: string | null;
+  progress: string | null;
+  steps: string | null;
+  attempts: Raw<FailedAttempt>[];
+  obstacles: Obstacles;
+}
 
 export async function getJob(context: Context, id: number): Promise<JobDetails | undefined> {
-  const row = await readJob(context.db, context.tables, jobId("get: the id", id));
+  const [row] = await readJob(context, jobId("get: the id", id));
   if (!row) return undefined;
   const definition = context.registry.definitions.get(row.name);
   const spec = definition && specOf("get", definition);
 
-  const { paused: _paused, holder: _holder, usage: _usage, keyUsage: _keyUsage, ...job } = row;
-  return {
-    ...job,
-    ...toSummary(row),
-    now: toDate(row.now),
+  const { steps, attempts, obstacles, ...fields } = row;
+  const job = {
+    ...withDates<PlainFields>(fields),
     maxAttempts: row.maxAttempts ?? spec?.maxAttempts ?? null,
-    lockedUntil: toDateOrNull(row.lockedUntil),
-    tickAt: toDateOrNull(row.tickAt),
     payload: fromJsonToShow(row.payload),
     result: fromJsonToShow(row.result),
     progress: fromJsonToShow(row.progress),
-    steps: Object.entries(fromJsonToShow(row.steps ?? "{}") as Steps)
+    steps: Object.entries(fromJsonToShow(steps ?? "{}") as Steps)
       .sort(([, a], [, b]) => a.finishedAt.localeCompare(b.finishedAt))
       .map(([name, step]) => ({ name, value: step.value, finishedAt: new Date(step.finishedAt) })),
-    attempts: row.attempts.toReversed().map((attempt) => ({
-      ...attempt,
-      startedAt: toDateOrNull(attempt.startedAt),
-      finishedAt: toDate(attempt.finishedAt),
-    })),
-    waitingFor: waitReasons(row, spec?.limits),
+    attempts: attempts.toReversed().map(withDates<FailedAttempt>),
   };
+  return { ...job, waitingFor: waitReasons(job, obstacles, spec?.limits) };
 }
 
-function waitReasons(job: JobRow, limits: Limits | undefined): WaitReason[] {
-  if (job.status !== "pending" && job.status !== "waiting") return [];
-  const reasons: WaitReason[] = [];
+/** One statement, so that all the parts are of the same moment. */
+function readJob(context: Context, id: number): Promise<JobRow[]> {
+  const { db, tables } = context;
+  const { jobs, jobAttempts, now } = tables;
+  const parents = sql`from ${jobs} as other where other.id = any(job.depends_on)`;
+  const can = Object.entries(ELIGIBLE).map(
+    ([action, test]) => sql`${action}::text, ${test(tables)}`,
+  );
 
-  if (job.status === "waiting") {
-    const [parent] = job.parents;
-    if (parent && parent.status !== "completed") reasons.push({ kind: "parent", job: parent });
-    if (job.holder) reasons.push({ kind: "fifoKey", job: job.holder });
-  }
-  if (Number(job.runAt) > job.now) {
-    // A later attempt that left no error was snoozed.
-    const failedLast = job.attempts[0]?.attempt === job.attempt;
-    reasons.push({ kind: failedLast ? "backoff" : "delay", until: toDate(job.runAt) });
-  }
-  if (job.paused) reasons.push({ kind: "paused" });
-  if (reasons.length === 0 && job.status === "pending" && limits) {
-    reasons.push(...reached("limit", limits.whole, job.usage, job.now));
-    if (limits.perKey) reasons.push(...reached("keyLimit", limits.perKey, job.keyUsage, job.now));
-  }
-  return reasons.length > 0 ? reasons : [{ kind: "worker" }];
-}
-
-function reached(kind: "limit" | "keyLimit", limit: Limit, used: Usage, now: number): WaitReason[] {
-  if (used.running >= limit.concurrency) {
-    return [{ kind, limit: "concurrency", max: limit.concurrency }];
-  }
-  return measure(limit, used, now).room > 0 ? [] : [{ kind, limit: "rate", max: limit.max }];
+  // Were `children` not materialized, its limit would lead to a walk along the primary key.
+  return readRows(
+    db,
+    sql`
+      with children as materialized (
+        select id, name, status from ${jobs} where depends_on @> array[(select ${id}::bigint)]
+      )
+      select ${summaryColumns(context)}, ${ms(now)} as now,
+        job.payload::text, job.result::text, job.progress::text, job.steps::text,
+        job.max_attempts as "maxAttempts",
+        job.failures, job.lost_workers as "lostWorkers",
+        ${ms(sql`job.locked_until`)} as "lockedUntil", ${ms(sql`job.tick_at`)} as "tickAt",
+        job.unique_key as "uniqueKey", job.fifo_key as "fifoKey",
+        nullif(job.limit_key, '') as "limitKey",
+        ${rowsOf(sql`
+          select attempt, outcome, error,
+            ${ms(sql`started_at`)} as "startedAt", ${ms(sql`finished_at`)} as "finishedAt"
+          from ${jobAttempts} where job_id = job.id
+          order by attempt desc
+          limit ${MAX_RELATED}::int`)} as attempts,
+        ${rowsOf(sql`
+          select id, name, status ${parents}
+          order by status = 'completed', finished_at is null, id
+          limit ${MAX_RELATED}::int`)} as parents,
+        (select count(*) ${parents}) as "parentCount",
+        ${rowsOf(sql`select * from children order by id limit ${MAX_RELATED}::int`)} as children,
+        (select count(*) from children) as "childCount",
+        json_build_object(${sql.join(can, sql`, `)}) as can,
+        ${obstaclesOf(tables)} as obstacles
+      from ${jobs} as job
+      where job.id = ${id}::bigint`,
+  );
 }

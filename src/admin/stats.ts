@@ -1,8 +1,12 @@
-import { type Context, toDate } from "./context.js";
-import { countGroups, sumOf } from "./counts.js";
-import type { Group } from "./sql/count.js";
-import { type Estimate, estimate } from "./sql/estimate.js";
-import { readNames } from "./sql/names.js";
+// Each name's counts: exact where the budget allows, and otherwise estimated from a sample.
+import { type SQL, sql } from "drizzle-orm";
+import { pendingPriorities } from "../core/priorities.js";
+import { NO_SORT } from "../db/planner.js";
+import type { Context } from "./context.js";
+import { countGroups, groupsOf } from "./counts.js";
+import { namesOf } from "./names.js";
+import { ms, readRow, readRows, rowsOf, toDate } from "./read.js";
+import { sample } from "./sample.js";
 import type { Count, NameStats, State, Stats } from "./types.js";
 
 const STATES = [
@@ -16,25 +20,26 @@ const STATES = [
 ] as const;
 
 /** An estimate from fewer sampled rows says less than the lower bound does. */
-const MIN_DRAWN = 10;
+const MIN_SAMPLED = 10;
+/** The oldest wait is looked for among this many of a name's priorities. */
+const MAX_PRIORITIES = 1_000;
 
 export async function stats(context: Context): Promise<Stats> {
-  const { db, tables, registry, sampleSize } = context;
-  const found = await readNames(db, tables, 2 * sampleSize);
-  const groupsOf = (rows: { name: string }[], states: Group["state"][]): Group[] =>
-    rows.flatMap(({ name }) => states.map((state) => ({ name, state })));
+  const { definitions } = context.registry;
+  const found = await readNames(context);
+  const pendingNames = found.pending.map(({ name }) => name);
   const counted = await countGroups(context, [
-    ...groupsOf(found.pending, ["due", "scheduled"]),
+    ...groupsOf(pendingNames, ["due", "scheduled"]),
     ...groupsOf(found.finished, ["completed", "failed", "cancelled"]),
   ]);
   const exact = found.allWaiting && counted.every((group) => group.precision === "exact");
-  const estimates = exact ? [] : await estimate(db, tables, sampleSize);
+  const estimates = exact ? [] : await estimate(context);
 
   const names = new Map<string, NameStats>();
   const of = (name: string): NameStats => {
     const entry = names.get(name) ?? {
       name,
-      defined: registry.definitions.has(name),
+      defined: definitions.has(name),
       paused: false,
       oldestWait: null,
       counts: byState((state) => ({
@@ -45,13 +50,16 @@ export async function stats(context: Context): Promise<Stats> {
     names.set(name, entry);
     return entry;
   };
-  for (const name of registry.definitions.keys()) of(name);
-  for (const { name } of found.paused) of(name).paused = true;
+  for (const name of definitions.keys()) of(name);
+  for (const name of found.paused) of(name).paused = true;
   for (const { name, wait } of found.pending) of(name).oldestWait = wait;
-  for (const { name, count } of found.processing) of(name).counts.processing.value = count;
-  for (const { name, count } of found.waiting) of(name).counts.waiting.value = count;
+  for (const { name, state, value } of found.counts) of(name).counts[state].value = value;
   for (const { name, state, ...count } of counted) of(name).counts[state] = count;
-  for (const sampled of estimates) refine(of(sampled.name).counts[sampled.state as State], sampled);
+  for (const { name, state, value, sampled } of estimates) {
+    const { counts } = of(name);
+    if (counts[state].precision === "exact" || sampled < MIN_SAMPLED) continue;
+    counts[state] = { value: Math.max(counts[state].value, value), precision: "about" };
+  }
 
   const all = [...names.values()].sort((a, b) => a.name.localeCompare(b.name, "en"));
   const waits = all.flatMap(({ oldestWait }) => oldestWait ?? []);
@@ -65,10 +73,89 @@ export async function stats(context: Context): Promise<Stats> {
   };
 }
 
-function refine(count: Count, sampled: Estimate): void {
-  if (count.precision === "exact" || sampled.drawn < MIN_DRAWN) return;
-  count.value = Math.max(count.value, sampled.count);
-  count.precision = "about";
+interface CountRow {
+  name: string;
+  state: State;
+  value: number;
+}
+
+interface Names {
+  now: number;
+  /** `wait` is how long the oldest due job has waited, in milliseconds. */
+  pending: { name: string; wait: number | null }[];
+  finished: string[];
+  paused: string[];
+  /** Of processing and waiting jobs, whose indexes cannot be read one name at a time. */
+  counts: CountRow[];
+  /** False if more jobs wait than were counted. */
+  allWaiting: boolean;
+}
+
+function readNames({ db, tables, sampleSize }: Context): Promise<Names> {
+  const { jobs, jobLimits, now } = tables;
+  const cap = 2 * sampleSize;
+  const pending = sql`job.status = 'pending' and job.name = named.name`;
+  const waitingBy = (column: SQL): SQL => sql`(
+    select name, fifo_key from ${jobs}, ${NO_SORT}
+    where status = 'waiting' and ${column} is not null
+    order by ${column}
+    limit ${cap}::int
+  )`;
+  return readRow(
+    db,
+    sql`
+      with for_key as materialized ${waitingBy(sql`fifo_key`)},
+      for_parent as materialized ${waitingBy(sql`blocked_by`)}
+      select ${ms(now)} as now,
+        ${rowsOf(sql`
+          select named.name, (
+            select ${ms(sql`(${now} - min(oldest.since))`)}
+            from (${pendingPriorities(jobs, pending)} limit ${MAX_PRIORITIES}::int) as level,
+            lateral (
+              select greatest(job.run_at, job.created_at) as since from ${jobs} as job, ${NO_SORT}
+              where ${pending} and job.priority = level.priority and job.run_at <= ${now}
+              order by job.run_at
+              limit 1
+            ) as oldest
+          ) as wait
+          from ${namesOf(tables, "pending")} as named`)} as pending,
+        array${namesOf(tables, "finished")} as finished,
+        array(select name from ${jobLimits} where key = '' and paused) as paused,
+        ${rowsOf(sql`
+          select name, state, count(*) as value from (
+            select name, 'processing' as state from ${jobs} where status = 'processing'
+            union all select name, 'waiting' from for_key
+            union all select name, 'waiting' from for_parent where fifo_key is null
+          ) as job
+          group by name, state`)} as counts,
+        greatest((select count(*) from for_key), (select count(*) from for_parent)) < ${cap}::int
+          as "allWaiting"`,
+  );
+}
+
+/** `sampled` is the number of rows that an estimate rests on. */
+function estimate({
+  db,
+  tables,
+  sampleSize,
+}: Context): Promise<(CountRow & { sampled: number })[]> {
+  return readRows(
+    db,
+    sql`
+      select name,
+        case when status <> 'pending' then status when run_at <= ${tables.now} then 'due' else 'scheduled' end as state,
+        sum(weight) as value, count(*) as sampled
+      from (${sample(tables.jobs, sampleSize)}) as job
+      group by 1, 2`,
+  );
+}
+
+function sumOf(counts: Count[]): Count {
+  const precisions = counts.map((count) => count.precision);
+  return {
+    value: counts.reduce((sum, count) => sum + count.value, 0),
+    precision: (["about", "atLeast"] as const).find((kind) => precisions.includes(kind)) ?? "exact",
+  };
 }
 
 function byState(count: (state: State) => Count): Record<State, Count> {

@@ -85,7 +85,7 @@ export interface RelatedJob {
   status: JobStatus;
 }
 
-/** Why a job is not running. `worker` means that it lacks nothing but a worker's attention. */
+/** Why a job is not running. `worker` means that it could run, and no worker has claimed it yet. */
 export type WaitReason =
   | { kind: "delay" | "backoff"; until: Date }
   | { kind: "paused" | "worker" }

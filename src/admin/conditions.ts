@@ -1,0 +1,71 @@
+// Turns a checked filter into SQL conditions on a row named `job`.
+import { and, or, type SQL, sql } from "drizzle-orm";
+import { array, jsonb, plus } from "../db/params.js";
+import type { Tables } from "../schema/tables.js";
+import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
+import type { Filter } from "./filter.js";
+import { ERROR_KEY, lastFailure } from "./last-error.js";
+import { namesOf } from "./names.js";
+
+export const FINISHED: readonly JobStatus[] = ["completed", "failed", "cancelled"];
+
+/** Each status, with the words of the partial indexes that hold it, so that Postgres uses them. */
+export const IN_STATUS: Record<JobStatus, SQL> = {
+  pending: sql`job.status = 'pending'`,
+  processing: sql`job.status = 'processing'`,
+  waiting: sql`((job.status = 'waiting' and job.fifo_key is not null) or (job.status = 'waiting' and job.blocked_by is not null))`,
+  completed: sql`(job.status = 'completed' and job.finished_at is not null)`,
+  failed: sql`(job.status = 'failed' and job.finished_at is not null)`,
+  cancelled: sql`(job.status = 'cancelled' and job.finished_at is not null)`,
+};
+
+/** The opposite: a test of the status that fits no index, for a query that has a better one. */
+export function hasStatus(statuses: readonly JobStatus[]): SQL {
+  return sql`${jsonb(statuses)} ? status`;
+}
+
+/** True if the filter gives ids or a value of an app's column. Their indexes are the best to use. */
+export function isNarrow({ ids, columns }: Filter): boolean {
+  return ids !== undefined || columns.some(([, value]) => value !== null);
+}
+
+/** The whole filter. */
+export function matches(tables: Tables, filter: Filter): SQL {
+  const { name, statuses = JOB_STATUSES, olderThan } = filter;
+  const ofName = name === undefined ? undefined : sql`job.name = ${name}::text`;
+  const rest = matchesRest(tables, filter);
+  if (isNarrow(filter)) return all(ofName, hasStatus(statuses), rest);
+  if (!ofName && !filter.statuses && olderThan === undefined) return rest;
+
+  // One branch for each index, so that a rare name or status needs no walk through the table.
+  const finishedName = ofName ?? sql`job.name = any(array${namesOf(tables, "finished")})`;
+  const branches = statuses.map((status) => {
+    if (FINISHED.includes(status)) return all(IN_STATUS[status], finishedName);
+    return olderThan === undefined ? IN_STATUS[status] : undefined;
+  });
+  return all(ofName, or(sql`false`, ...branches), rest);
+}
+
+/** The parts of the filter other than name and status. */
+export function matchesRest(tables: Tables, filter: Filter): SQL {
+  const { jobs, now } = tables;
+  const { ids, columns, error, olderThan, maxId } = filter;
+  return all(
+    ids && sql`job.id = any(${array("bigint", ids)}::bigint[])`,
+    ...columns.map(([name, value]) => {
+      const column = sql.identifier(name);
+      if (value === null) return sql`job.${column} is null`;
+      // `jsonb_populate_record` converts the value to the column's type, whatever that is.
+      return sql`job.${column} = (select ${column} from jsonb_populate_record(null::${jobs}, ${jsonb({ [name]: value })}))`;
+    }),
+    error === undefined
+      ? undefined
+      : sql`job.failures + job.lost_workers > 0 and ${lastFailure(tables, ERROR_KEY)} = ${error}::text`,
+    olderThan === undefined ? undefined : sql`job.finished_at <= ${plus(now, -olderThan)}`,
+    maxId === undefined ? undefined : sql`job.id <= ${maxId}::bigint`,
+  );
+}
+
+function all(...conditions: (SQL | undefined)[]): SQL {
+  return and(...conditions) ?? sql`true`;
+}
