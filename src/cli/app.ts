@@ -46,7 +46,7 @@ export async function openApp(command: Command, { logs = false } = {}): Promise<
   const config = await loadConfig(findConfig(given));
   const { queue, db } = config;
 
-  // An idle connection that dies would end the process. The next query opens another.
+  // With no listener, an idle connection's error would end the process. The pool replaces it.
   detectDriver(primaryOf(db).$client).watch?.(() => {});
   await withDeadline(execute(db, sql`select 1`), FIRST_ANSWER).catch((error: Error) => {
     const reason = error.cause instanceof Error ? error.cause : error;
@@ -69,7 +69,7 @@ function findConfig(given: string | undefined): string {
 }
 
 async function loadConfig(file: string): Promise<Config> {
-  // As drizzle-kit does. Variables that are already set win.
+  // Read .env, as drizzle-kit does. Variables that are already set win.
   if (existsSync(".env")) process.loadEnvFile();
 
   const path = resolve(file);

@@ -17,7 +17,7 @@ async function main(): Promise<void> {
     process.exitCode = report(error);
   }
 
-  // The config may have opened any pool, socket or timer, and none of them is ours to close.
+  // The config may have left a pool or a timer open, so the process would not end by itself.
   const flush = (stream: NodeJS.WriteStream) => new Promise((done) => stream.write("", done));
   await Promise.all([flush(process.stdout), flush(process.stderr)]);
   process.exit();

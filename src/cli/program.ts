@@ -30,7 +30,7 @@ export function createProgram(): Command {
     .option("-c, --config <file>", "the config file (default: drizzle-jobs.config.ts)")
     .option("--json", "print JSON, for scripts")
     .configureHelp({ showGlobalOptions: true })
-    // Commander quotes the argument that it refuses.
+    // Commander's errors quote the user's argument, which may hold control characters.
     .configureOutput({
       outputError: (text, write) => write(text.split("\n").map(printable).join("\n")),
     })

@@ -1,3 +1,4 @@
+import stringWidth from "string-width";
 import { paint, printable, type Style } from "./terminal.js";
 
 export type Cell = string | { text: string; style: Style | undefined };
@@ -9,8 +10,6 @@ export interface Column {
 
 const GAP = "  ";
 const MIN_WIDTH = 12;
-const WIDE =
-  /[\p{Emoji_Presentation}\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}\uff01-\uff60]|\ufe0f/u;
 const graphemes = new Intl.Segmenter();
 
 /** Aligned lines. In a terminal, long cells are cut so that a row stays on one line. */
@@ -23,7 +22,7 @@ export function table(columns: Column[], rows: Cell[][]): string[] {
     }),
   );
   const widths = columns.map((_, index) =>
-    Math.max(...cells.map((row) => widthOf(row[index]?.text ?? ""))),
+    Math.max(...cells.map((row) => stringWidth(row[index]?.text ?? ""))),
   );
   if (process.stdout.columns > 0) narrow(widths, columns, process.stdout.columns);
 
@@ -32,7 +31,7 @@ export function table(columns: Column[], rows: Cell[][]): string[] {
       .map(({ text, style }, index) => {
         const width = widths[index] ?? 0;
         const shown = cut(text, width);
-        const padding = " ".repeat(width - widthOf(shown));
+        const padding = " ".repeat(width - stringWidth(shown));
         const painted = paint(style, shown);
         return columns[index]?.right ? padding + painted : painted + padding;
       })
@@ -52,18 +51,11 @@ function narrow(widths: number[], columns: Column[], available: number): void {
   }
 }
 
-function widthOf(text: string): number {
-  if (/^[ -~]*$/.test(text)) return text.length;
-  let width = 0;
-  for (const { segment } of graphemes.segment(text)) width += WIDE.test(segment) ? 2 : 1;
-  return width;
-}
-
 function cut(text: string, width: number): string {
-  if (widthOf(text) <= width) return text;
+  if (stringWidth(text) <= width) return text;
   let kept = "";
   for (const { segment } of graphemes.segment(text)) {
-    if (widthOf(kept + segment) >= width) break;
+    if (stringWidth(kept + segment) >= width) break;
     kept += segment;
   }
   return `${kept}…`;

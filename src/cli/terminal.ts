@@ -4,14 +4,14 @@ import { printable } from "../worker/reporter.js";
 
 export type Style = "bold" | "dim" | "red" | "green" | "yellow" | "cyan";
 
+// Milliseconds between two updates of a progress line: in a terminal, and in a log.
 const REDRAW_AFTER = 100;
-/** In a log, progress is a line this often. */
 const LOG_AFTER = 5_000;
 
 // Every name, error and value passes through this on its way to the terminal.
 export { printable };
 
-/** JSON that is safe in a terminal too: the escapes of `printable` are JSON's own. */
+/** JSON that is safe to print. It stays valid, since `printable` escapes the way JSON does. */
 export function toJson(value: unknown): string {
   return (JSON.stringify(value, null, 2) ?? "null").split("\n").map(printable).join("\n");
 }
@@ -25,12 +25,12 @@ export function paint(
   return style && text && colours ? styleText(style, text, { validateStream: false }) : text;
 }
 
-/** A command's answer. */
+/** Prints a command's answer, on stdout. */
 export function print(text: string): void {
   process.stdout.write(`${text}\n`);
 }
 
-/** All else, which a pipe should not get. */
+/** Prints anything else on stderr, so that a pipe gets only the answer. */
 export function note(text: string): void {
   process.stderr.write(`${text}\n`);
 }

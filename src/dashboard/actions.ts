@@ -4,7 +4,7 @@ import { invalid } from "../options.js";
 import { securityHeaders } from "./security.js";
 import { filterOf, filterParams, href, idOf, type Visit } from "./visit.js";
 
-/** A change stops after this long and offers to go on, so that no proxy or host cuts it off. */
+/** A change stops after this long and offers to go on, before a proxy can time the request out. */
 const TIME_LIMIT = 8_000;
 
 export const ACTIONS: Record<Action, { label: string; done: string; effect: string }> = {

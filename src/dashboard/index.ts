@@ -39,7 +39,7 @@ export function createDashboard<Link>(
 
   return async (request) => {
     const verdict: unknown = await authorize(request);
-    // Only `true` will do. A forgotten comparison, such as `() => session`, lets no one in.
+    // Only `true` lets a request in, so a mistake such as `() => session` keeps everyone out.
     if (verdict !== true) return isResponse(verdict) ? verdict : refusal();
     return route({
       request,
@@ -52,7 +52,7 @@ export function createDashboard<Link>(
   };
 }
 
-// By shape, because some servers replace the global Response with a class of their own.
+// Not `instanceof`, because some servers replace the global Response with a class of their own.
 function isResponse(value: unknown): value is Response {
   return typeof (value as Response | undefined)?.arrayBuffer === "function";
 }

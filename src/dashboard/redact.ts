@@ -3,7 +3,7 @@ import { isObject } from "../options.js";
 import type { ErrorRecord } from "../schema/types.js";
 import type { DashboardOptions, Shown } from "./types.js";
 
-/** The admin API with the hook applied to all that it reads, so that no page can forget to. */
+/** The admin API with `redact` applied to every answer, so that no page can forget to apply it. */
 export function redacted(
   admin: Admin,
   hook: NonNullable<DashboardOptions["redact"]>,

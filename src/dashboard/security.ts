@@ -14,11 +14,11 @@ export function securityHeaders(nonce?: string): Record<string, string> {
 
 /** True if a browser vouches that one of this site's own pages made the request. */
 export function isSameOrigin({ headers, url }: Request): boolean {
-  // No page can set this header, and it holds whatever a proxy does to the URL.
+  // Only the browser can set this header, and it stays true when a proxy rewrites the URL.
   const site = headers.get("sec-fetch-site");
   if (site !== null) return site === "same-origin";
 
-  // Browsers leave it out over plain HTTP.
+  // Browsers do not send that header over plain HTTP, so there the origin is compared.
   const origin = headers.get("origin") ?? "";
   const forwarded = headers.get("x-forwarded-host")?.split(",")[0]?.trim();
   const host = forwarded ?? headers.get("host") ?? new URL(url).host;

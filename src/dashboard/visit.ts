@@ -1,5 +1,6 @@
 import type { html } from "hono/html";
-import type { Admin, JobFilter } from "../admin/index.js";
+import type { Admin, JobFilter, JobPage, PageOptions } from "../admin/index.js";
+import { JobsError } from "../errors.js";
 import type { JobStatus } from "../schema/types.js";
 
 /** Escaped HTML. Only the `html` template makes it, so text cannot pass for it. */
@@ -29,7 +30,7 @@ export interface Page {
 
 type Params = Record<string, string | number | undefined>;
 
-/** A link within the dashboard. It is only a query string, so it holds behind any proxy. */
+/** A link within the dashboard. It is only a query string, so it works at any path and behind a proxy. */
 export function href(params: Params, base?: URLSearchParams): string {
   const query = new URLSearchParams(base);
   for (const [key, value] of Object.entries(params)) {
@@ -39,21 +40,22 @@ export function href(params: Params, base?: URLSearchParams): string {
   return `?${query}`;
 }
 
-/** The link to the current page, less the notice of the last action. */
+/** The link to the current page, without the parameters that report the last action. */
 export function here({ query }: Visit, changes: Params = {}): string {
   return href({ did: undefined, changed: undefined, ...changes }, query);
 }
 
+/** Starts a parameter that filters by one of the app's columns: `link.orderId=42`. */
 export const LINK = "link.";
 
-/** The parameters that say which jobs are meant. A form sends its blank fields too. */
+/** The parameters that say which jobs are meant, without the blank ones that a form sends. */
 export function filterParams(query: URLSearchParams): URLSearchParams {
   const known = (key: string): boolean =>
     ["name", "status", "error", "id"].includes(key) || key.startsWith(LINK);
   return new URLSearchParams([...query].filter(([key, value]) => known(key) && value !== ""));
 }
 
-/** The admin API checks the values. */
+/** The values are not checked here, since the admin API does that. */
 export function filterOf(params: URLSearchParams): JobFilter {
   const filter: JobFilter = {};
   for (const [key, value] of params) {
@@ -63,6 +65,18 @@ export function filterOf(params: URLSearchParams): JobFilter {
     else filter.linkText = { ...filter.linkText, [key.slice(LINK.length)]: value };
   }
   return filter;
+}
+
+/** Lists jobs. If the filter has a bad value, it resolves to the error that says so. */
+export function tryList(
+  { admin }: Visit,
+  filter: JobFilter,
+  page: PageOptions,
+): Promise<JobPage | JobsError> {
+  return admin.list(filter, page).catch((error) => {
+    if (error instanceof JobsError && error.code === "INVALID_OPTION") return error;
+    throw error;
+  });
 }
 
 /** NaN for all but digits, where `Number` would read "" as 0 and "0x10" as 16. */

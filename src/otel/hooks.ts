@@ -61,7 +61,7 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): Telemetry {
     startAttempt({ id, name, attempt, wait: waited, trace: headers = {} }) {
       const { consumed, wait, processDuration, attempts } = instrumentsOf(options.meterProvider);
       const attributes = operation("process", name);
-      // From the root, since whatever is active here belongs to the worker, not to this job.
+      // Not from the active context, which is the worker's and has nothing to do with this job.
       const creation = propagation.extract(ROOT_CONTEXT, headers);
       const producer = trace.getSpanContext(creation);
       const span = tracer().startSpan(
@@ -104,7 +104,7 @@ function operation(type: "send" | "process", name: string): Attributes {
   };
 }
 
-/** Takes the error as `jobAttempts` keeps it, with no query parameter. Gives what metrics need. */
+/** Gives the attributes for metrics. It takes an ErrorRecord, as that holds no query parameters. */
 function recordError(span: Span, { name, message, code, stack }: ErrorRecord): Attributes {
   const attributes = { "error.type": name === "JobsError" && code ? code : name };
   span.recordException({ name, message, ...(stack && { stack }) });

@@ -23,7 +23,7 @@ export interface Instruments {
 
 const made = new WeakMap<MeterProvider, Instruments>();
 
-/** Asked for at each use: an instrument made before the app's SDK starts would stay mute. */
+/** Call this at each use: an instrument made before the app's SDK has started records nothing. */
 export function instrumentsOf(provider: MeterProvider = metrics.getMeterProvider()): Instruments {
   const known = made.get(provider);
   if (known) return known;

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
+import { counted, number } from "../../admin/format.js";
 import type { Action, Plan } from "../../admin/index.js";
 import { type App, openApp } from "../app.js";
 import { CliError, INTERRUPTED, misuse } from "../errors.js";
 import { type FilterFlags, readFilter, withFilter } from "../filter.js";
-import { counted } from "../format.js";
 import { jobIds } from "../input.js";
 import { canAsk, confirm, note, onSignal, progress } from "../terminal.js";
 
@@ -111,6 +111,6 @@ function run(plan: Plan, verb: Verb, stop: AbortController): Promise<number> {
     note("Stopping after this batch.");
   });
   const onProgress = (changed: number): void =>
-    show(`${verb.done} ${changed.toLocaleString("en-US")} of ${counted(plan.count)}…`);
+    show(`${verb.done} ${number(changed)} of ${counted(plan.count)}…`);
   return plan.run({ onProgress, signal: stop.signal }).finally(clear);
 }

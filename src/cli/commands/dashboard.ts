@@ -35,7 +35,7 @@ export function addDashboard(program: Command): void {
       const { basicAuth } = await import("hono/basic-auth");
 
       const dashboard = createDashboard(queue, db, {
-        authorize: () => true, // by the middleware in front of it
+        authorize: () => true, // the middleware below decides
         readOnly: flags.readOnly ?? false,
       });
       const site = new Hono().use(async (context, next) => {
@@ -52,10 +52,10 @@ export function addDashboard(program: Command): void {
     });
 }
 
-/** Any page that is open in the user's browser can send requests to this machine. */
+/** Gives a reason to refuse a request that another site made through the user's browser. */
 function refuse({ url, headers }: Request, hasPassword: boolean): string | undefined {
   const { host: own, hostname } = new URL(url);
-  // Another site can point its own name at 127.0.0.1, and is then the same origin.
+  // DNS rebinding: a site that points its own name at 127.0.0.1 passes for the same origin.
   if (!hasPassword && !LOCAL_NAMES.includes(hostname.replace(/^\[|\]$/g, ""))) {
     return "Open the dashboard as localhost or 127.0.0.1.";
   }

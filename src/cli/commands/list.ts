@@ -1,8 +1,9 @@
 import type { Command } from "commander";
+import { relative } from "../../admin/format.js";
 import type { JobPage, JobSummary } from "../../admin/index.js";
 import { openApp } from "../app.js";
 import { type FilterFlags, readFilter, withFilter } from "../filter.js";
-import { relative, STATUS_STYLES } from "../format.js";
+import { STATUS_STYLES } from "../format.js";
 import { integer } from "../input.js";
 import { type Cell, type Column, table } from "../table.js";
 import { note, paint, printable } from "../terminal.js";

@@ -1,13 +1,12 @@
 import type { Command } from "commander";
+import { explainWait, OUTCOMES, relative, utc } from "../../admin/format.js";
 import type { FailedAttempt, JobDetails, RelatedJob, WaitReason } from "../../admin/index.js";
 import type { ErrorRecord } from "../../schema/types.js";
 import { openApp } from "../app.js";
 import { CliError } from "../errors.js";
-import { moment, relative, STATUS_STYLES } from "../format.js";
+import { STATUS_STYLES } from "../format.js";
 import { jobId } from "../input.js";
 import { paint, printable, toJson } from "../terminal.js";
-
-const OUTCOMES = { threw: "threw", timed_out: "timed out", lost: "lost its worker" };
 
 export function addShow(program: Command): void {
   program
@@ -26,7 +25,7 @@ function lines(job: JobDetails): string[] {
   const { now, attempts, steps } = job;
   const json = (value: unknown) => ((value ?? null) === null ? [] : toJson(value).split("\n"));
   const sections = {
-    "Waiting for": job.waitingFor.map((reason) => printable(explain(reason, now))),
+    "Why it waits": job.waitingFor.map((reason) => printable(explain(reason, job))),
     Payload: toJson(job.payload).split("\n"),
     Result: json(job.result),
     Progress: json(job.progress),
@@ -68,31 +67,23 @@ function facts(job: JobDetails): string[] {
   return all.map(([label, text]) => `  ${paint("dim", label.padEnd(width))}  ${printable(text)}`);
 }
 
-function explain(reason: WaitReason, now: Date): string {
-  switch (reason.kind) {
-    case "delay":
-    case "backoff":
-      return `Its ${reason.kind}, which ends ${relative(reason.until, now)}.`;
-    case "paused":
-      return "A resume: its name is paused.";
-    case "worker":
-      return "A worker. If none comes, run `drizzle-jobs doctor`.";
-    case "parent":
-      return `Its parent, ${describeJob(reason.job)}.`;
-    case "fifoKey":
-      return `The holder of its fifoKey, ${describeJob(reason.job)}.`;
-    default:
-      return `Room under the ${reason.limit} of its ${reason.kind}, which is ${reason.max}.`;
-  }
+function explain(reason: WaitReason, { name, now }: JobDetails): string {
+  const parts = explainWait(reason, {
+    name,
+    job: (other) => `job ${other.id} (${other.name})`,
+    time: (time) => relative(time, now),
+  });
+  if (reason.kind === "worker") parts.push(" If none comes, run `drizzle-jobs doctor`.");
+  return parts.join("");
 }
 
-function describeJob({ id, name, status }: RelatedJob): string {
-  return `job ${id} (${name}, ${status})`;
+function moment(time: Date, now: Date): string {
+  return `${utc(time)} (${relative(time, now)})`;
 }
 
 function related(jobs: RelatedJob[], count: number): string[] {
   const more = count > jobs.length ? [`and ${count - jobs.length} more`] : [];
-  return [...jobs.map((job) => printable(describeJob(job))), ...more];
+  return [...jobs.map((job) => printable(`job ${job.id} (${job.name}, ${job.status})`)), ...more];
 }
 
 function attemptLines(failed: FailedAttempt, now: Date, withStack: boolean): string[] {

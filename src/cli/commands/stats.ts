@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { formatCount, type NameStats, type State, type Stats } from "../../admin/index.js";
+import { formatCount, span } from "../../admin/format.js";
+import type { NameStats, State, Stats } from "../../admin/index.js";
 import { openApp } from "../app.js";
-import { span } from "../format.js";
 import { type Cell, table } from "../table.js";
 import { paint, printable } from "../terminal.js";
 

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
+import { counted, span } from "../../admin/format.js";
 import { timerDuration } from "../../options.js";
 import type { JobEvent, Worker } from "../../types/worker.js";
 import { type App, openApp } from "../app.js";
 import { misuse } from "../errors.js";
-import { counted, span } from "../format.js";
 import { host, port, timeSpan } from "../input.js";
 import { LOOPBACK, serve } from "../serve.js";
 import { note, onSignal, printable, progress } from "../terminal.js";
@@ -26,7 +26,7 @@ export function addWork(program: Command): void {
     .option("--health-port <port>", "answer probes at /live and /ready", port)
     .option("--health-host <address>", "the address for probes", host, LOOPBACK)
     .action(async (flags: Flags, command: Command) => {
-      // Now, and not at the first SIGTERM.
+      // Refuse a bad --grace now. Otherwise it would fail only when the worker is told to stop.
       timerDuration("--grace", flags.grace ?? 0, 0);
       await work(await openApp(command, { logs: true }), flags);
     });
@@ -63,7 +63,7 @@ async function work({ worker, answer }: App, flags: Flags): Promise<void> {
   answer(counts, () => [summary(counts)]);
 }
 
-/** Resolves once a signal has stopped the worker. A second signal ends the grace. */
+/** Resolves once a signal has stopped the worker. A second signal stops it without waiting. */
 function stopOnSignal(worker: Worker, grace: number | undefined): Promise<void> {
   let stopping = false;
   return new Promise((resolve) =>

@@ -38,7 +38,7 @@ addEventListener("pointermove", ({ target }) => {
   if (target.closest?.("main button")) aimedAt = performance.now();
 });
 
-// Not while someone reads a chart, selects text or is about to press a button.
+// The page is not refreshed while someone reads a chart, selects text or is about to press a button.
 const isBusy = () => one(".read") || !getSelection().isCollapsed || performance.now() - aimedAt < 3000;
 
 async function refresh() {
@@ -57,7 +57,7 @@ async function refresh() {
       one("#stale").hidden = false;
     }
   }
-  // A slow database gets a longer rest.
+  // The slower the answer, the longer the wait, so that open pages do not overload the database.
   setTimeout(refresh, Math.min(30000, Math.max(3000, 10 * (performance.now() - started))));
 }
 
@@ -129,7 +129,7 @@ addEventListener("DOMContentLoaded", () => {
   if (address.href !== location.href) history.replaceState(null, "", address.search || "?");
 });
 
-// Before the first paint, and last, since a browser that blocks storage throws here.
+// The theme is set before the first paint. This comes last, as it throws if storage is blocked.
 const theme = localStorage.getItem("drizzle-jobs.theme");
 if (theme) root.dataset.theme = theme;
 `;

@@ -1,7 +1,8 @@
 import { html } from "hono/html";
+import { counted } from "../../admin/format.js";
 import type { JobFilter } from "../../admin/index.js";
 import { ACTIONS, changeOf } from "../actions.js";
-import { cut, plural } from "../parts/format.js";
+import { cut } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { here, href, type Markup, type Page, type Visit } from "../visit.js";
 
@@ -9,7 +10,7 @@ export async function confirmPage(visit: Visit): Promise<Page> {
   const { action, filter } = changeOf(visit.query);
   const { count, maxId } = await visit.admin.plan(action, filter);
   const { label, effect } = ACTIONS[action];
-  const jobs = plural(count, visit.query.has("did") ? "more job" : "job");
+  const jobs = counted(count, visit.query.has("did") ? "more job" : "job");
   const change = action === "runNow" ? `Run ${jobs} now` : `${label} ${jobs}`;
   const title = count > 0 ? `${change}?` : "No job would change";
   const back = href({}, new URLSearchParams(visit.query.get("back") ?? "view=jobs"));

@@ -1,7 +1,8 @@
 import { html } from "hono/html";
-import type { FailureGroup, Failures } from "../../admin/index.js";
+import { number } from "../../admin/format.js";
+import type { Failures } from "../../admin/index.js";
 import { choices, confirmLink, empty, errorLine, heading, nameLink } from "../parts/elements.js";
-import { number, relative } from "../parts/format.js";
+import { relativeTime } from "../parts/format.js";
 import { href, type Markup, type Page, type Visit } from "../visit.js";
 
 const WINDOWS = ["1h", "24h", "7d", "30d"];
@@ -9,12 +10,7 @@ const WINDOWS = ["1h", "24h", "7d", "30d"];
 export async function failuresPage(visit: Visit): Promise<Page> {
   const window = WINDOWS.find((one) => one === visit.query.get("window")) ?? "24h";
   const failures = await visit.admin.failures({ window });
-  const windows = choices(
-    visit,
-    "window",
-    window,
-    WINDOWS.map((value) => [value, value]),
-  );
+  const windows = choices(visit, "window", window, WINDOWS);
   return {
     title: "Failures",
     section: "failures",
@@ -37,20 +33,17 @@ export function failureTable(
 
   const rows = groups.map((group) => {
     const filter = { name: group.name, error: group.key };
-    const count = (
-      part: keyof FailureGroup & ("failed" | "retrying" | "recovered"),
-      status: string,
-    ): Markup =>
+    const count = (part: "failed" | "retrying" | "recovered", status: string): Markup =>
       group[part] === 0
         ? html`<td class="number zero">0</td>`
         : html`<td class="number" data-label="${part}"><a class="count ${part}" href="${href({ view: "jobs", ...filter, status })}">${number(group[part])}${!complete && "+"}</a></td>`;
     return html`<tr>
       <th scope="row" class="wide">
         <a class="error-title" href="${href({ view: "job", id: group.lastJobId })}">${errorLine(group.error)}</a>
-        <p class="muted">${nameLink(group.name)} · first ${relative(group.firstAt, now)}</p>
+        <p class="muted">${nameLink(group.name)} · first ${relativeTime(group.firstAt, now)}</p>
       </th>
       ${count("failed", "failed")}${count("retrying", "pending")}${count("recovered", "completed")}
-      <td class="number muted" data-label="Last seen">${relative(group.lastAt, now)}</td>
+      <td class="number muted" data-label="Last seen">${relativeTime(group.lastAt, now)}</td>
       <td class="actions">${!visit.readOnly && group.failed > 0 && confirmLink(visit, "retry", { ...filter, status: "failed" })}</td>
     </tr>`;
   });

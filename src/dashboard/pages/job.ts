@@ -1,5 +1,6 @@
 import { html } from "hono/html";
-import type { Action, JobDetails, RelatedJob, WaitReason } from "../../admin/index.js";
+import { explainWait, number } from "../../admin/format.js";
+import type { Action, JobDetails, RelatedJob } from "../../admin/index.js";
 import { ACTIONS } from "../actions.js";
 import {
   badge,
@@ -11,7 +12,7 @@ import {
   nameLink,
   notice,
 } from "../parts/elements.js";
-import { absolute, number, plural, relative } from "../parts/format.js";
+import { absoluteTime, relativeTime } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { timeline } from "../parts/timeline.js";
 import { here, href, idOf, LINK, type Markup, type Page, type Visit } from "../visit.js";
@@ -26,6 +27,11 @@ export async function jobPage(visit: Visit): Promise<Page> {
 
   const data = (title: string, value: unknown): Markup | false =>
     value !== null && value !== undefined && card(title, json(value));
+  const mentions = {
+    name: nameLink(job.name),
+    job: jobLink,
+    time: (time: Date) => relativeTime(time, job.now),
+  };
   const overdue = job.status === "processing" && (job.lockedUntil ?? job.now) <= job.now;
   return {
     title: `${job.name} #${id}`,
@@ -33,11 +39,11 @@ export async function jobPage(visit: Visit): Promise<Page> {
     live: job.finishedAt === null,
     body: html`${heading(
       html`<bdi>${job.name}</bdi> <span class="id">#${id}</span> ${badge(job.status)}`,
-      html`Enqueued ${relative(job.createdAt, job.now)}`,
+      html`Enqueued ${relativeTime(job.createdAt, job.now)}`,
       !visit.readOnly && actions(visit, job),
     )}
     <div class="notices">
-      ${job.waitingFor.map((reason) => notice("info", "pending", explain(reason, job)))}
+      ${job.waitingFor.map((reason) => notice("info", "pending", html`${explainWait(reason, mentions)}`))}
       ${overdue && notice("warn", "alert", "Its lease has run out. The next worker that handles this name will put it back in line.")}
     </div>
     <div class="columns">
@@ -62,29 +68,8 @@ function actions(visit: Visit, { id, can }: JobDetails): Markup[] {
   );
 }
 
-function explain(reason: WaitReason, job: JobDetails): Markup {
-  switch (reason.kind) {
-    case "delay":
-      return html`It is delayed, and will be due ${relative(reason.until, job.now)}.`;
-    case "backoff":
-      return html`It is backing off after a failed attempt, and will be due ${relative(reason.until, job.now)}.`;
-    case "paused":
-      return html`No worker will take it while ${nameLink(job.name)} is paused.`;
-    case "parent":
-      return html`It waits for its parent ${jobLink(reason.job)} to complete, which is ${reason.job.status}.`;
-    case "fifoKey":
-      return html`It waits its turn on its fifoKey, behind ${jobLink(reason.job)}, which is ${reason.job.status}.`;
-    case "worker":
-      return html`It is due, and waits for a worker with a free slot for ${nameLink(job.name)}.`;
-    default: {
-      const limit = reason.limit === "rate" ? "in each period" : "at once";
-      return html`${reason.kind === "limit" ? "Its name" : "Its key"} is at its limit of ${plural(reason.max, "job")} ${limit}.`;
-    }
-  }
-}
-
 function facts({ columns }: Visit, job: JobDetails): Markup {
-  const time = (date: Date | null): Markup | null => date && absolute(date, job.now);
+  const time = (date: Date | null): Markup | null => date && absoluteTime(date, job.now);
   const links = Object.entries(job.linkText).map(([key, value]) => [
     key,
     value !== null && columns.includes(key)

@@ -14,6 +14,7 @@ import {
   LINK,
   type Markup,
   type Page,
+  tryList,
   type Visit,
 } from "../visit.js";
 
@@ -25,22 +26,15 @@ const APPLIES_TO: Record<Action, readonly JobStatus[]> = {
 };
 
 export async function jobsPage(visit: Visit): Promise<Page> {
-  const { admin, query } = visit;
+  const { query } = visit;
   const params = filterParams(query);
   const filter = filterOf(params);
   const status = filter.status as JobStatus | undefined;
   // A mistyped value is shown beside the form, where it can be put right.
-  const found = await admin
-    .list(filter, { after: query.get("after") ?? undefined })
-    .catch((error) => {
-      if (error instanceof JobsError && error.code === "INVALID_OPTION") return error;
-      throw error;
-    });
-
-  const statuses = choices(visit, "status", status, [
-    [undefined, "All"],
-    ...JOB_STATUSES.map((one): [string, string] => [one, label(one)]),
-  ]);
+  const found = await tryList(visit, filter, { after: query.get("after") ?? undefined });
+  const statuses = choices(visit, "status", status, [undefined, ...JOB_STATUSES], (one) =>
+    label(one ?? "all"),
+  );
   return {
     title: "Jobs",
     section: "jobs",
@@ -96,7 +90,7 @@ function results(visit: Visit, params: URLSearchParams, page: JobPage, status?: 
       (action) =>
         html`<button name="action" value="${action}">${icon(action)}${ACTIONS[action].label}</button>`,
     );
-  // Ticked boxes narrow the filter, so ids from the address would widen it again.
+  // Ids in the address are not passed on, or they would be added to the ids that are ticked.
   const scope = params.has("id") ? [] : [...params];
   const unticked = scope.length > 0 ? "Every job that matches" : "Select jobs, or set a filter";
   return html`<form class="card" id="selection" data-filtered="${String(scope.length > 0)}">

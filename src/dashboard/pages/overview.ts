@@ -1,14 +1,8 @@
 import { html } from "hono/html";
-import {
-  formatCount,
-  type NameStats,
-  type Series,
-  type State,
-  type Stats,
-} from "../../admin/index.js";
+import { counted, formatCount, span } from "../../admin/format.js";
+import type { NameStats, Series, State, Stats } from "../../admin/index.js";
 import { charts, sparkline } from "../parts/charts.js";
 import { card, choices, empty, heading, nameLink, notice, pauseButton } from "../parts/elements.js";
-import { plural, span } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { href, type Markup, type Page, type Visit } from "../visit.js";
 import { failureTable } from "./failures.js";
@@ -43,19 +37,14 @@ export async function overviewPage(visit: Visit): Promise<Page> {
   }
 
   const shown = one ?? stats.total;
-  const windows = choices(
-    visit,
-    "window",
-    window,
-    WINDOWS.map((value) => [value, value]),
-  );
+  const windows = choices(visit, "window", window, WINDOWS);
   const top = one
     ? heading(
         html`<bdi>${one.name}</bdi>${tags(one)}`,
         html`<a href="${href({ view: "jobs", name })}">All its jobs</a> · <a href="${href({ view: "schedules", name })}">Its schedules</a>`,
         [pauseButton(visit, one.name, one.paused), windows],
       )
-    : heading("Overview", plural(stats.names.length, "job name"), windows);
+    : heading("Overview", counted(stats.names.length, "job name"), windows);
   const inexact = Object.values(shown.counts).some((count) => count.precision !== "exact");
 
   return {
@@ -82,7 +71,7 @@ function warnings(names: NameStats[]): Markup[] {
     const unpaused =
       running === 0
         ? "None is being processed: check its limits, and that a worker handles it."
-        : `Workers are processing ${plural(running, "job")}.`;
+        : `Workers are processing ${counted(running)}.`;
     return notice(
       "warn",
       "pending",

@@ -1,17 +1,17 @@
 import { html } from "hono/html";
 import type { ScheduleSummary } from "../../admin/index.js";
 import { empty, heading, nameLink } from "../parts/elements.js";
-import { absolute, cut, relative } from "../parts/format.js";
+import { absoluteTime, cut, relativeTime } from "../parts/format.js";
 import { here, idOf, type Markup, type Page, type Visit } from "../visit.js";
 
-/** A tick that is this late has not been seen by a worker. */
+/** If a schedule's next run is this late, no worker is serving the schedule. */
 const OVERDUE = 60_000;
 const PAGE_SIZE = 200;
 
 export async function schedulesPage(visit: Visit): Promise<Page> {
   const { admin, query } = visit;
   const name = query.get("name") ?? undefined;
-  // By number, since a cursor would put a schedule's key, which may be redacted, in the address.
+  // Pages go by number. A cursor holds a schedule's key, and would show a redacted one in the URL.
   const number = idOf(query.get("page")) || 1;
   let page = await admin.schedules({ name, limit: PAGE_SIZE });
   for (let at = 1; at < number && page.next; at++) {
@@ -26,7 +26,7 @@ export async function schedulesPage(visit: Visit): Promise<Page> {
       </th>
       <td><code class="cron">${schedule.cron}</code> <span class="muted">${schedule.timeZone}</span></td>
       <td data-label="Next run">${nextRun(schedule, now)}</td>
-      <td class="muted" data-label="Last run">${schedule.lastTickAt ? relative(schedule.lastTickAt, now) : "not yet"}</td>
+      <td class="muted" data-label="Last run">${schedule.lastTickAt ? relativeTime(schedule.lastTickAt, now) : "not yet"}</td>
       <td class="muted" data-label="Set in">${schedule.source}</td>
     </tr>`,
   );
@@ -53,7 +53,7 @@ function nextRun({ nextTickAt, abandoned }: ScheduleSummary, now: Date): Markup 
   if (abandoned) return html`<span class="badge paused">No running worker declares it</span>`;
   if (!nextTickAt) return html`never`;
   if (now.getTime() - nextTickAt.getTime() > OVERDUE) {
-    return html`<span class="badge paused">Overdue</span> ${relative(nextTickAt, now)}`;
+    return html`<span class="badge paused">Overdue</span> ${relativeTime(nextTickAt, now)}`;
   }
-  return html`${relative(nextTickAt, now)} <span class="muted">· ${absolute(nextTickAt, now)}</span>`;
+  return html`${relativeTime(nextTickAt, now)} <span class="muted">· ${absoluteTime(nextTickAt, now)}</span>`;
 }

@@ -1,13 +1,22 @@
 import { html } from "hono/html";
-import type { JobFilter } from "../../admin/index.js";
 import { JobsError } from "../../errors.js";
 import { card, empty, heading } from "../parts/elements.js";
 import { cut } from "../parts/format.js";
 import { jobTable } from "../parts/job-table.js";
-import { filterOf, href, idOf, LINK, type Markup, type Page, type Visit } from "../visit.js";
+import {
+  filterOf,
+  href,
+  idOf,
+  LINK,
+  type Markup,
+  type Page,
+  tryList,
+  type Visit,
+} from "../visit.js";
 
 /** Tries the text as a value of each of the app's columns, as a job's id and as a name. */
-export async function searchPage({ admin, query, columns }: Visit): Promise<Page> {
+export async function searchPage(visit: Visit): Promise<Page> {
+  const { query, columns } = visit;
   const text = (query.get("q") ?? "").trim();
   const id = text.replace(/^#/, "");
   const tries: [title: string, param: string, value: string][] = columns.map((key) => [
@@ -20,13 +29,10 @@ export async function searchPage({ admin, query, columns }: Visit): Promise<Page
 
   const sections: Markup[] = [];
   for (const [title, param, value] of tries) {
-    const filter: JobFilter = filterOf(new URLSearchParams([[param, value]]));
-    const page = await admin.list(filter, { limit: 20 }).catch((error) => {
-      // Text that is no value of this column's type matches none of its jobs.
-      if (error instanceof JobsError && error.code === "INVALID_OPTION") return undefined;
-      throw error;
-    });
-    if (!page || page.jobs.length === 0) continue;
+    const filter = filterOf(new URLSearchParams([[param, value]]));
+    const page = await tryList(visit, filter, { limit: 20 });
+    // An error means that the text is no value of this column's type, so no job has it.
+    if (page instanceof JobsError || page.jobs.length === 0) continue;
     const all = html`<a href="${href({ view: "jobs", [param]: value })}">${page.next ? "See all" : "Open as a list"}</a>`;
     sections.push(card(title, jobTable(page, columns), all));
   }

@@ -1,9 +1,10 @@
 import { html } from "hono/html";
+import { number, span } from "../../admin/format.js";
 import type { Point, Series } from "../../admin/index.js";
 import type { Markup } from "../visit.js";
-import { compact, number, span } from "./format.js";
+import { compact } from "./format.js";
 
-// A chart is drawn in a box that is one unit wide for each point and 100 high, and stretched.
+// A chart's SVG is one unit wide for each point and 100 high. CSS stretches it to its card.
 
 /** Throughput, failures and wait, side by side. */
 export function charts({ total: points, step, estimated }: Series, window: string): Markup {

@@ -1,16 +1,17 @@
 import { html } from "hono/html";
+import { number } from "../../admin/format.js";
 import type { Action, JobSummary } from "../../admin/index.js";
 import type { JobStatus } from "../../schema/types.js";
 import { ACTIONS } from "../actions.js";
 import { here, href, type Markup, type Visit } from "../visit.js";
-import { cut, number } from "./format.js";
+import { cut } from "./format.js";
 import { type Icon, icon } from "./icons.js";
 
-/** More would make a page slow to draw, and no one reads it there. */
+/** Characters of JSON to show. More would make a page slow to draw. */
 const MAX_JSON = 100_000;
 const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.e+-]*|true|false|null)/;
 
-export function label(status: JobStatus): string {
+export function label(status: JobStatus | "all"): string {
   return status.charAt(0).toUpperCase() + status.slice(1);
 }
 
@@ -52,15 +53,16 @@ export function notice(
 }
 
 /** A row of links of which one is the current choice. */
-export function choices(
+export function choices<Value extends string | undefined>(
   visit: Visit,
   param: string,
-  current: string | undefined,
-  options: [value: string | undefined, text: string][],
+  current: Value,
+  values: Value[],
+  text: (value: Value) => string = String,
 ): Markup {
-  return html`<nav class="choices" aria-label="Choose the ${param}">${options.map(
-    ([value, text]) =>
-      html`<a href="${here(visit, { [param]: value, after: undefined })}" aria-current="${String(value === current)}">${text}</a>`,
+  return html`<nav class="choices" aria-label="Choose the ${param}">${values.map(
+    (value) =>
+      html`<a href="${here(visit, { [param]: value, after: undefined })}" aria-current="${String(value === current)}">${text(value)}</a>`,
   )}</nav>`;
 }
 

@@ -1,8 +1,9 @@
 import { html } from "hono/html";
+import { span } from "../../admin/format.js";
 import type { JobPage, JobSummary } from "../../admin/index.js";
 import type { Markup } from "../visit.js";
 import { badge, errorLine, jobLink } from "./elements.js";
-import { cut, relative, span } from "./format.js";
+import { cut, relativeTime } from "./format.js";
 
 export function jobTable({ jobs, now }: JobPage, columns: string[], selectable = false): Markup {
   const rows = jobs.map(
@@ -33,8 +34,8 @@ export function ranFor({ status, lockedAt, finishedAt }: JobSummary): string | u
 }
 
 function latest({ status, runAt, lockedAt, finishedAt, createdAt }: JobSummary, now: Date): Markup {
-  if (finishedAt) return html`finished ${relative(finishedAt, now)}`;
-  if (status === "processing" && lockedAt) return html`started ${relative(lockedAt, now)}`;
-  if (status === "pending") return html`due ${relative(runAt, now)}`;
-  return html`added ${relative(createdAt, now)}`;
+  if (finishedAt) return html`finished ${relativeTime(finishedAt, now)}`;
+  if (status === "processing" && lockedAt) return html`started ${relativeTime(lockedAt, now)}`;
+  if (status === "pending") return html`due ${relativeTime(runAt, now)}`;
+  return html`added ${relativeTime(createdAt, now)}`;
 }

@@ -1,9 +1,9 @@
 import { html } from "hono/html";
+import { counted } from "../../admin/format.js";
 import { ACTIONS, isAction } from "../actions.js";
 import { assetHref } from "../assets/index.js";
 import { href, idOf, type Markup, type Page, type Visit } from "../visit.js";
 import { notice } from "./elements.js";
-import { plural } from "./format.js";
 import { icon } from "./icons.js";
 
 const SECTIONS = {
@@ -55,7 +55,8 @@ export function layout(visit: Visit, page: Page, nonce: string): Markup {
 </html>`;
 }
 
-// Built from a known word and a number, so that a link cannot put its own text on the page.
+// The notice comes from the URL. Only a known action and a number are taken from there, so that
+// a crafted link cannot put its own text on the page.
 function lastAction(query: URLSearchParams): Markup | undefined {
   const did = query.get("did");
   if (did === "pause") return notice("good", "completed", "Paused. Running jobs will finish.");
@@ -63,5 +64,5 @@ function lastAction(query: URLSearchParams): Markup | undefined {
   const changed = idOf(query.get("changed"));
   if (!isAction(did) || Number.isNaN(changed)) return undefined;
   if (changed === 0) return notice("info", "alert", "Nothing changed: the jobs had moved on.");
-  return notice("good", "completed", `${ACTIONS[did].done} ${plural(changed, "job")}.`);
+  return notice("good", "completed", `${ACTIONS[did].done} ${counted(changed)}.`);
 }

@@ -1,13 +1,12 @@
 import { html } from "hono/html";
+import { OUTCOMES, span } from "../../admin/format.js";
 import type { FailedAttempt, JobDetails } from "../../admin/index.js";
 import type { ErrorRecord, JobStatus } from "../../schema/types.js";
 import type { Markup } from "../visit.js";
 import { json } from "./elements.js";
-import { absolute, span } from "./format.js";
+import { absoluteTime } from "./format.js";
 import { icon } from "./icons.js";
 import { ranFor } from "./job-table.js";
-
-const OUTCOMES = { threw: "threw", timed_out: "timed out", lost: "lost its worker" };
 
 interface Event {
   at: Date;
@@ -43,7 +42,7 @@ export function timeline(job: JobDetails): Markup {
   return html`<ol class="timeline">${events.map(
     ({ at, tone, title, note, body }) => html`<li>
       <span class="mark ${tone}">${icon(tone)}</span>
-      <div><p><b>${title}</b> <span class="muted">${note}</span>${absolute(at, job.now)}</p>${body}</div>
+      <div><p><b>${title}</b> <span class="muted">${note}</span>${absoluteTime(at, job.now)}</p>${body}</div>
     </li>`,
   )}</ol>`;
 }
