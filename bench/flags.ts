@@ -9,9 +9,10 @@ export const USAGE = `npm run bench -- [flags]
 
   --scenarios a,b  ${SCENARIO_IDS.join(", ")}
   --systems a,b    ${SYSTEM_IDS.join(", ")}
-  --repeats n      Runs of each contender. Default 3, or what the row says.
+  --repeats n      Runs of each contender. Default 3, or the scenario's own number.
   --scale x        Multiplies job counts and durations. Default 1.
   --profile        Writes CPU profiles of drizzle-jobs, and prints PostgreSQL's statement totals.
+  --redraw         Measures nothing, and writes the page and the chart from results.json.
 
 Only runs with no other flag than --scenarios go into docs/. Others go to bench/scratch/.`;
 
@@ -30,6 +31,7 @@ export function readFlags() {
       repeats: { type: "string" },
       scale: { type: "string", default: "1" },
       profile: { type: "boolean", default: false },
+      redraw: { type: "boolean", default: false },
       help: { type: "boolean", default: false },
     },
   });
@@ -48,6 +50,7 @@ export function readFlags() {
     repeats,
     scale,
     profile: values.profile,
+    redraw: values.redraw,
     help: values.help,
     publish: scale === 1 && !repeats && !values.systems && !values.profile,
   };

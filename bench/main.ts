@@ -2,8 +2,8 @@ import { mkdirSync } from "node:fs";
 import { type Flags, readFlags, USAGE } from "./flags.js";
 import { Lab } from "./lab/lab.js";
 import { leastDisturbed } from "./lab/steal.js";
-import { describe, measured, type Result, toRow, verdict } from "./report/results.js";
-import { PUBLISHED, SCRATCH, SCRATCH_FOLDER, save } from "./report/save.js";
+import { describe, type Result, toRow } from "./report/results.js";
+import { PUBLISHED, redraw, SCRATCH, SCRATCH_FOLDER, save } from "./report/save.js";
 import type { Contender, Scenario } from "./scenarios/scenario.js";
 
 function elapsed(): string {
@@ -37,11 +37,11 @@ async function runScenario(lab: Lab, scenario: Scenario, flags: Flags): Promise<
   };
   save(flags.publish ? PUBLISHED : SCRATCH, scenario.id, result);
 
-  const { figures, targets } = toRow(scenario, result);
-  for (const { label, text } of figures) console.log(`  median  ${label.padEnd(27)} ${text}`);
-  for (const target of targets) {
-    console.log(`  ${verdict(target).padEnd(6)}  ${measured(target)}. Target: ${target.text}`);
+  const { figures, summary } = toRow(scenario, result);
+  for (const { label, median } of figures) {
+    console.log(`  median  ${label.padEnd(27)} ${describe(scenario, median)}`);
   }
+  for (const line of summary) console.log(`  ${line}`);
 }
 
 async function main(flags: Flags): Promise<void> {
@@ -79,4 +79,5 @@ async function main(flags: Flags): Promise<void> {
 
 const flags = readFlags();
 if (flags.help) console.log(USAGE);
+else if (flags.redraw) redraw(PUBLISHED);
 else await main(flags);

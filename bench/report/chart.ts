@@ -1,5 +1,5 @@
 import { format } from "../lab/numbers.js";
-import { type Figure, measured, type Row, verdict } from "./results.js";
+import type { Figure, Row } from "./results.js";
 
 const MARGIN = 28;
 const PANEL = 480;
@@ -14,7 +14,6 @@ const INK = "#1f2933";
 const MUTED = "#616e7c";
 const OURS = "#0f766e";
 const PEER = "#b8c2cc";
-const MISSED = "#b42318";
 
 function text(x: number, y: number, content: string, attributes = ""): string {
   const escaped = content.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
@@ -33,11 +32,11 @@ function bar({ label, ours, value, range }: Figure, y: number, largest: number):
   ];
 }
 
-function panelHeight({ figures, targets }: Row): number {
-  return HEADING + figures.length * BAR_STEP + targets.length * LINE + GAP;
+function panelHeight({ figures, summary }: Row): number {
+  return HEADING + figures.length * BAR_STEP + summary.length * LINE + GAP;
 }
 
-function panel({ scenario, figures, targets }: Row): string[] {
+function panel({ scenario, figures, summary }: Row): string[] {
   const largest = Math.max(...figures.map((figure) => figure.range[1])) || 1;
   const unit = scenario.units.rate ?? `${Object.values(scenario.units)[0]}, less is better`;
   const below = HEADING + figures.length * BAR_STEP + 14;
@@ -46,19 +45,7 @@ function panel({ scenario, figures, targets }: Row): string[] {
     text(PANEL, 14, unit, `text-anchor="end" fill="${MUTED}"`),
     `<path d="M0 22.5H${PANEL}" stroke="#e4e7eb"/>`,
     ...figures.flatMap((figure, index) => bar(figure, HEADING + index * BAR_STEP, largest)),
-    ...targets.flatMap((target, index) => {
-      const y = below + index * LINE;
-      const style = `font-size="11" font-weight="600" fill="${target.met ? OURS : MISSED}"`;
-      return [
-        text(0, y, verdict(target), style),
-        text(
-          48,
-          y,
-          `${measured(target)}. Target: ${target.text}`,
-          `font-size="11" fill="${MUTED}"`,
-        ),
-      ];
-    }),
+    ...summary.map((line, index) => text(LABELS, below + index * LINE, line, `fill="${OURS}"`)),
   ];
 }
 

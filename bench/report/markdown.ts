@@ -1,34 +1,53 @@
 import { format } from "../lab/numbers.js";
-import { type Figure, measured, provenance, type Row, verdict } from "./results.js";
+import { isOurs } from "../systems/index.js";
+import { type Figure, provenance, type Row } from "./results.js";
 
 const MARKED = /(<!-- results -->\n)[\s\S]*(<!-- \/results -->)/;
 
-function figureLine({ label, text, range: [low, high] }: Figure): string {
-  return `${label}: ${text}${low === high ? "" : ` [${format(low)}–${format(high)}]`}`;
-}
+const tableRow = (cells: string[]): string => `| ${cells.join(" | ")} |`;
 
-function tableRow({ scenario, figures, targets }: Row): string {
-  const { rounds = 1 } = scenario;
-  const detail = scenario.detail + (rounds > 1 ? ` Median of ${rounds} runs.` : "");
-  const cells = [
-    [`**${scenario.title}** (\`${scenario.id}\`)`, detail],
-    figures.map(figureLine),
-    targets.map((target) => `**${verdict(target)}**, ${measured(target)}. Target: ${target.text}`),
+/** A line for each contender, and a column for each metric. The first also shows its range. */
+function table({ scenario, figures }: Row): string[] {
+  const [first, ...others] = Object.entries(scenario.units);
+  const ranged = figures.some(({ runs }) => runs > 1);
+  const titles = [
+    first?.[1] ?? "",
+    ...(ranged ? ["Range"] : []),
+    ...others.map(([, unit]) => unit),
   ];
-  return `| ${cells.map((lines) => lines.join("<br>")).join(" | ")} |`;
+  const cells = ({ label, value, range, median }: Figure): string[] => [
+    label,
+    `${median("capped") > 0 ? "(capped) " : ""}${format(value)}`,
+    ...(ranged ? [range.map(format).join("–")] : []),
+    ...others.map(([metric]) => format(median(metric))),
+  ];
+  return [["", ...titles], ["---", ...titles.map(() => "---:")], ...figures.map(cells)].map(
+    tableRow,
+  );
 }
 
-export function markdown(rows: Row[]): string {
+function section(row: Row): string[] {
+  const { scenario, figures, summary } = row;
+  const runs = figures[0]?.runs ?? 0;
   return [
-    "![The table below as bar charts](performance.svg)",
-    "",
+    `### ${scenario.title}`,
+    ...(summary.length > 0 ? [summary.map((line) => `- **${line}**`).join("\n")] : []),
+    table(row).join("\n"),
+    `${scenario.detail} ${runs === 1 ? "One run" : `${runs} runs`} of \`${scenario.id}\`.`,
+  ];
+}
+
+function markdown(rows: Row[]): string {
+  const hasPeer = ({ scenario }: Row) => scenario.contenders.some(({ system }) => !isOurs(system));
+  const blocks = [
     ...provenance(rows),
-    "",
-    "| Work | Median [lowest–highest run] | Verdict |",
-    "| --- | --- | --- |",
-    ...rows.map(tableRow),
-    "",
-  ].join("\n");
+    "![The results below as bar charts](performance.svg)",
+    "## Beside other queues",
+    ...rows.filter(hasPeer).flatMap(section),
+    "## drizzle-jobs alone",
+    ...rows.filter((row) => !hasPeer(row)).flatMap(section),
+  ];
+  return `${blocks.join("\n\n")}\n`;
 }
 
 /** The page, with what stood between its markers replaced. */

@@ -1,6 +1,6 @@
 import { existsSync, readFileSync } from "node:fs";
 import { format, median } from "../lab/numbers.js";
-import type { Median, Metrics, Scenario, Target } from "../scenarios/scenario.js";
+import type { Median, Metrics, Scenario } from "../scenarios/scenario.js";
 import { isOurs } from "../systems/index.js";
 
 /** One scenario, with all contenders measured together. */
@@ -21,15 +21,15 @@ export interface Figure {
   /** The median, lowest and highest of the scenario's first metric. */
   value: number;
   range: [number, number];
-  /** All its metrics, with their units. */
-  text: string;
+  runs: number;
+  median(metric: string): number;
 }
 
 export interface Row {
   scenario: Scenario;
   result: Result;
   figures: Figure[];
-  targets: Target[];
+  summary: string[];
 }
 
 export function readResults(path: string): Results {
@@ -39,15 +39,6 @@ export function readResults(path: string): Results {
 export function describe({ units }: Scenario, read: (metric: string) => number): string {
   const parts = Object.entries(units).map(([metric, unit]) => `${format(read(metric))} ${unit}`);
   return parts.join(", ") + (read("capped") > 0 ? " (capped)" : "");
-}
-
-export function verdict({ value, met }: Target): string {
-  if (Number.isNaN(value)) return "not measured";
-  return met ? "met" : "missed";
-}
-
-export function measured({ value, unit }: Target): string {
-  return Number.isNaN(value) ? "–" : `${format(value)} ${unit}`;
 }
 
 export function toRow(scenario: Scenario, result: Result): Row {
@@ -63,19 +54,23 @@ export function toRow(scenario: Scenario, result: Result): Row {
         ours: isOurs(system),
         value: of(id, first),
         range: [Math.min(...values(id, first)), Math.max(...values(id, first))],
-        text: describe(scenario, (metric) => of(id, metric)),
+        runs: values(id, first).length,
+        median: (metric) => of(id, metric),
       }),
     );
-  return { scenario, result, figures, targets: scenario.targets(of) };
+  return { scenario, result, figures, summary: scenario.summary?.(of) ?? [] };
 }
 
-/** Where and when the rows were measured: one sentence, unless some were rerun elsewhere. */
+/** When and where the rows were measured: one sentence for each machine. */
 export function provenance(rows: Row[]): string[] {
-  const origin = ({ result: { date, machine, scale } }: Row) =>
-    `${date} on ${machine}${scale === 1 ? "" : `, at ${scale} of the stated sizes`}`;
+  const origin = ({ result: { machine, scale } }: Row) =>
+    `${machine}${scale === 1 ? "" : `, at ${scale} of the stated sizes`}`;
   const origins = [...new Set(rows.map(origin))];
   return origins.map((text) => {
-    const ids = rows.filter((row) => origin(row) === text).map((row) => row.scenario.id);
-    return `Measured ${text}${origins.length > 1 ? ` (${ids.join(", ")})` : ""}.`;
+    const own = rows.filter((row) => origin(row) === text);
+    const dates = own.map((row) => row.result.date).sort();
+    const when = [...new Set([dates[0], dates.at(-1)])].join(" to ");
+    const which = origins.length > 1 ? ` (${own.map((row) => row.scenario.id).join(", ")})` : "";
+    return `Measured ${when} on ${text}${which}.`;
   });
 }

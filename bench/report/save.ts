@@ -22,14 +22,20 @@ export const SCRATCH: typeof PUBLISHED = {
   chart: path("../scratch/performance.svg"),
 };
 
-/** Replaces one scenario's result, and redraws the table and the chart from all of them. */
+/** Replaces one scenario's result, and redraws. */
 export function save(files: typeof PUBLISHED, id: string, result: Result): void {
   const results = { ...readResults(files.json), [id]: result };
+  writeFileSync(files.json, `${JSON.stringify(results, null, 2)}\n`);
+  redraw(files);
+}
+
+/** Writes the page's tables and the chart from the saved results. */
+export function redraw(files: typeof PUBLISHED): void {
+  const results = readResults(files.json);
   const rows = SCENARIOS.flatMap((scenario) => {
     const saved = results[scenario.id];
     return saved ? [toRow(scenario, saved)] : [];
   });
-  writeFileSync(files.json, `${JSON.stringify(results, null, 2)}\n`);
   writeFileSync(files.page, withResults(readFileSync(PUBLISHED.page, "utf8"), rows));
   writeFileSync(files.chart, chart(rows));
 }

@@ -2,7 +2,7 @@ import { drain } from "../lab/drain.js";
 import { backlog, type Fixture, finished, future } from "../lab/fixtures.js";
 import type { Lab } from "../lab/lab.js";
 import { withRun } from "../lab/run.js";
-import { atLeast, JOBS_A_SECOND, ours, type Scenario } from "./scenario.js";
+import { JOBS_A_SECOND, ours, ratio, type Scenario } from "./scenario.js";
 
 const TABLES = [
   { fixture: finished, label: "5 million finished" },
@@ -20,14 +20,14 @@ const measure = (fixture?: Fixture) => (lab: Lab) =>
 export const bigTables: Scenario = {
   id: "big-tables",
   title: "Drain 100,000 beside millions of other jobs",
-  detail: "drizzle-jobs alone, concurrency 24. Finished and future jobs have the drained name.",
+  detail: "Concurrency 24. Finished and future jobs have the name that is drained.",
   units: JOBS_A_SECOND,
   contenders: [
     ours("empty", "Empty table", measure()),
     ...TABLES.map(({ fixture, label }) => ours(fixture.name, label, measure(fixture))),
   ],
-  targets: (median) =>
-    TABLES.map(({ fixture, label }) =>
-      atLeast(0.8, `the empty rate, beside ${label}`, median(fixture.name) / median("empty")),
+  summary: (median) =>
+    TABLES.flatMap(({ fixture, label }) =>
+      ratio(median(fixture.name) / median("empty"), `the empty rate, beside ${label}`),
     ),
 };

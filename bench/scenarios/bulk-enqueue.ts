@@ -2,7 +2,7 @@ import type { Lab } from "../lab/lab.js";
 import { now } from "../lab/numbers.js";
 import { type RunOptions, withRun } from "../lab/run.js";
 import type { SystemId } from "../systems/index.js";
-import { atLeast, each, JOBS_A_SECOND, lead, type Scenario } from "./scenario.js";
+import { each, JOBS_A_SECOND, type Scenario, versus } from "./scenario.js";
 
 // Tuning changes the peers' workers, and not how they insert.
 const PEERS: SystemId[] = ["graphile", "pg-boss", "bullmq"];
@@ -30,5 +30,5 @@ export const bulkEnqueue: Scenario = {
   detail: "100,000 jobs in calls of 5,000. A link costs a foreign-key check and an index entry.",
   units: JOBS_A_SECOND,
   contenders: each(["ours", "ours-linked", ...PEERS], enqueueInBulk({})),
-  targets: (median) => [atLeast(1.5, "the best peer", lead(median, PEERS))],
+  summary: (median) => versus(median, ...PEERS),
 };

@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import { drain } from "../lab/drain.js";
 import { withRun } from "../lab/run.js";
 import { count } from "../systems/database.js";
-import { ahead, each, JOBS_A_SECOND, lead, type Scenario } from "./scenario.js";
+import { each, JOBS_A_SECOND, type Scenario, versus } from "./scenario.js";
 
 export const complete: Scenario = {
   id: "complete",
@@ -20,7 +20,5 @@ export const complete: Scenario = {
       return metrics;
     }),
   ),
-  targets: (median) => [
-    ahead("pg-boss with a transaction for each job", lead(median, ["pg-boss-single"])),
-  ],
+  summary: (median) => [...versus(median, "pg-boss-single"), ...versus(median, "pg-boss-tuned")],
 };

@@ -4,7 +4,7 @@ import * as schema from "../../examples/shop/schema.js";
 import type { Fixture } from "../lab/fixtures.js";
 import { median, now } from "../lab/numbers.js";
 import { withRun } from "../lab/run.js";
-import { atMost, each, type Scenario } from "./scenario.js";
+import { each, type Scenario } from "./scenario.js";
 
 /** The hardest table for the charts, since their hour holds all of it. */
 const busyHour: Fixture = {
@@ -36,8 +36,13 @@ export const dashboard: Scenario = {
   title: "The dashboard over 6 million jobs",
   detail:
     "Ten names. 5 million jobs finished within the last hour, and a million are due. " +
-    "From the request to the whole HTML, with nothing cached by the dashboard; median of five.",
-  units: { overview: "ms overview", failures: "ms failures", list: "ms list", job: "ms job" },
+    "From the request to the whole HTML, with nothing cached by the dashboard. A run loads each page five times.",
+  units: {
+    overview: "ms for the overview",
+    failures: "ms for failures",
+    list: "ms for a list",
+    job: "ms for a job",
+  },
   contenders: each(["ours"], (lab, system) =>
     withRun(lab, system, { fixture: busyHour }, async (run) => {
       const handler = createDashboard(createQueue(schema), run.db, { authorize: () => true });
@@ -58,5 +63,4 @@ export const dashboard: Scenario = {
       return metrics;
     }),
   ),
-  targets: (of) => [atMost("the overview", 1_000, "ms", of("ours", "overview"))],
 };

@@ -2,7 +2,7 @@ import { drain } from "../lab/drain.js";
 import type { Lab } from "../lab/lab.js";
 import { type RunOptions, withRun } from "../lab/run.js";
 import type { SystemId } from "../systems/index.js";
-import { atLeast, each, JOBS_A_SECOND, lead, type Scenario } from "./scenario.js";
+import { each, JOBS_A_SECOND, type Scenario, versus } from "./scenario.js";
 
 const TUNED: SystemId[] = ["graphile-tuned", "pg-boss-tuned"];
 
@@ -23,8 +23,5 @@ export const emptyJobs: Scenario = {
     ...each(["ours", "ours-linked", ...TUNED, "bullmq"], drainEmpty(100_000, {})),
     ...each(["graphile", "one-row", "pg-boss"], drainEmpty(20_000, {}, 4)),
   ],
-  targets: (median) => [
-    atLeast(1.25, "the best tuned peer", lead(median, TUNED)),
-    atLeast(2, "BullMQ", lead(median, ["bullmq"])),
-  ],
+  summary: (median) => [...versus(median, ...TUNED), ...versus(median, "bullmq")],
 };

@@ -1,7 +1,7 @@
 import { drain } from "../lab/drain.js";
 import { type Run, withRun } from "../lab/run.js";
 import type { SystemId } from "../systems/index.js";
-import { ahead, each, JOBS_A_SECOND, lead, type Metrics, type Scenario } from "./scenario.js";
+import { each, JOBS_A_SECOND, type Metrics, type Scenario, versus } from "./scenario.js";
 
 const PEERS: SystemId[] = ["graphile", "graphile-tuned", "pg-boss-tuned"];
 const KEYS = 1000;
@@ -35,10 +35,6 @@ async function holdKey(run: Run): Promise<void> {
   await run.enqueue(run.payloads(run.lab.scaled(100_000), first + 1), 5000, () => "held");
 }
 
-const targets: Scenario["targets"] = (median) => [
-  ahead("pg-boss and graphile-worker", lead(median, PEERS)),
-];
-
 export const fifoKeys: Scenario = {
   id: "fifo",
   title: "1,000 FIFO keys",
@@ -48,7 +44,7 @@ export const fifoKeys: Scenario = {
   contenders: each(["ours", ...PEERS], (lab, system) =>
     withRun(lab, system, { fifo: true }, drainKeys),
   ),
-  targets,
+  summary: (median) => versus(median, ...PEERS),
 };
 
 export const fifoHeld: Scenario = {
@@ -62,5 +58,5 @@ export const fifoHeld: Scenario = {
       return drainKeys(run);
     }),
   ),
-  targets,
+  summary: (median) => versus(median, ...PEERS),
 };

@@ -48,12 +48,7 @@ export const history: Scenario = {
       return { time: median(times), buffers, indexed: Number(looksUpLink(plan)) };
     }),
   ),
-  targets: (of) => [
-    {
-      text: "the plan looks up the linked column in an index",
-      value: of("ours", "buffers"),
-      unit: "buffers",
-      met: of("ours", "indexed") === 1,
-    },
+  summary: (median) => [
+    `The plan ${median("ours", "indexed") ? "uses" : "does not use"} the linked column's index`,
   ],
 };

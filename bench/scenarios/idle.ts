@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { now } from "../lab/numbers.js";
 import { withRun } from "../lab/run.js";
 import { countStatements, resetStatements } from "../lab/statements.js";
-import { atMost, each, type Scenario } from "./scenario.js";
+import { each, type Scenario } from "./scenario.js";
 
 const names = Array.from({ length: 100 }, (_, index) => `name-${index}`);
 const settings = { "pg_stat_statements.track": "top" };
@@ -27,5 +27,4 @@ export const idle: Scenario = {
       return { statements };
     }),
   ),
-  targets: (of) => [atMost("load", 2, "statements/s", of("ours", "statements"))],
 };

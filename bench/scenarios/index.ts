@@ -15,7 +15,7 @@ import { slowHandlers } from "./slow-handlers.js";
 import { snapshot } from "./snapshot.js";
 import { steady } from "./steady.js";
 
-/** In the order of the table and the chart. */
+/** In the order of the page and the chart. */
 export const SCENARIOS: Scenario[] = [
   emptyJobs,
   snapshot,

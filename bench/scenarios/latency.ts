@@ -2,13 +2,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { NAME } from "../lab/fixtures.js";
 import { median, now, percentile } from "../lab/numbers.js";
 import { withRun } from "../lab/run.js";
-import { each, level, type Scenario } from "./scenario.js";
+import { each, ratio, type Scenario } from "./scenario.js";
 
 export const latency: Scenario = {
   id: "latency",
   title: "Enqueue to handler start on an idle worker",
   detail: "200 jobs, one at a time, 15 to 45 ms apart, after 30 to warm up. Less is better.",
-  units: { p50: "ms p50", p99: "ms p99" },
+  units: { p50: "ms at p50", p99: "ms at p99" },
   rounds: 7,
   contenders: each(["ours", "graphile", "graphile-tuned", "pg-boss-tuned"], (lab, system) =>
     withRun(lab, system, {}, async (run) => {
@@ -29,9 +29,9 @@ export const latency: Scenario = {
       return { p50: median(waits), p99: percentile(waits, 0.99) };
     }),
   ),
-  targets: (of) =>
-    ["p50", "p99"].map((metric) => {
-      const best = Math.min(of("graphile", metric), of("graphile-tuned", metric));
-      return level(metric, "graphile-worker's", of("ours", metric) / best);
+  summary: (median) =>
+    ["p50", "p99"].flatMap((metric) => {
+      const best = Math.min(median("graphile", metric), median("graphile-tuned", metric));
+      return ratio(median("ours", metric) / best, `graphile-worker's best ${metric}`);
     }),
 };

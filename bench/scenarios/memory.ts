@@ -8,7 +8,7 @@ import {
 } from "../lab/fixtures.js";
 import type { Lab } from "../lab/lab.js";
 import { withRun } from "../lab/run.js";
-import { atMost, level, ours, type Scenario } from "./scenario.js";
+import { ours, ratio, type Scenario } from "./scenario.js";
 
 const measure = (fixture: Fixture, name: string, size: number) => (lab: Lab) =>
   withRun(lab, "ours", { fixture, names: [name] }, async (run) => {
@@ -31,8 +31,9 @@ export const memory: Scenario = {
     ours("big", "1 million waiting", measure(backlog, OTHER_NAME, smallBacklog.jobs)),
     ours("large", "500 KB payloads", measure(largePayloads, NAME, largePayloads.jobs)),
   ],
-  targets: (of) => [
-    level("with 1 million waiting,", "that with 100,000", of("big", "peak") / of("small", "peak")),
-    atMost("with 500 KB payloads,", 300, "MB", of("large", "peak")),
-  ],
+  summary: (median) =>
+    ratio(
+      median("big", "peak") / median("small", "peak"),
+      "the memory, with ten times as many jobs waiting",
+    ),
 };

@@ -4,7 +4,7 @@ import type { Lab } from "../lab/lab.js";
 import { now } from "../lab/numbers.js";
 import { CONNECTIONS, type Run, type RunOptions, withRun } from "../lab/run.js";
 import type { SystemId } from "../systems/index.js";
-import { atLeast, each, lead, type Scenario } from "./scenario.js";
+import { each, ratio, type Scenario, versus } from "./scenario.js";
 
 // pg-boss sends no NOTIFY on its defaults, and one for each job when tuned.
 const PEERS: SystemId[] = ["graphile", "pg-boss", "pg-boss-tuned"];
@@ -59,17 +59,24 @@ export const orderTransactions: Scenario = {
     ...each(["ours", "ours-linked", ...PEERS], measureOrders({})),
     { id: "no-job", system: "one-row", label: "No job at all", run: ceiling },
   ],
-  targets: (median) => [atLeast(1.7, "the best peer", lead(median, PEERS))],
+  summary: (median) => [
+    ...versus(median, ...PEERS),
+    ...ratio(median("ours") / median("no-job"), "the rate with no job"),
+  ],
 };
 
 export const slowCommits: Scenario = {
   id: "slow-commits",
   title: "Order transactions when a commit takes 2 ms",
-  detail: "commit_delay=2000 and commit_siblings=0, which show the lock that NOTIFY takes.",
+  detail:
+    "With `commit_delay=2000` and `commit_siblings=0`, which show the lock that NOTIFY takes.",
   units: { rate: "orders/s" },
   contenders: each(
     ["ours", "ours-silent", "graphile"],
     measureOrders({ settings: { commit_delay: 2000, commit_siblings: 0 } }),
   ),
-  targets: (median) => [atLeast(0.85, "the rate without NOTIFY", lead(median, ["ours-silent"]))],
+  summary: (median) => [
+    ...versus(median, "graphile"),
+    ...ratio(median("ours") / median("ours-silent"), "the rate with no NOTIFY"),
+  ],
 };

@@ -1,50 +1,44 @@
+import { featureIndexes } from "../lab/feature-indexes.js";
 import type { Lab } from "../lab/lab.js";
 import type { RunOptions } from "../lab/run.js";
 import { enqueueInBulk } from "./bulk-enqueue.js";
 import { drainEmpty } from "./drain.js";
 import { measureOrders } from "./orders.js";
-import { atLeast, ours, type Scenario } from "./scenario.js";
+import { ours, ratio, type Scenario } from "./scenario.js";
 
-const INDEXES = [
-  "unique_key",
-  "limit_pending",
-  "limit_running",
-  "fifo_holder",
-  "fifo_waiting",
-  "blocked_by",
-  "depends_on",
-  "to_review",
-].map((purpose) => `jobs_${purpose}_idx`);
-
-// Any worker looks for marks and for stranded jobs, and would read the whole table without these.
-const DRAIN_INDEXES = INDEXES.filter((index) => !/to_review|fifo_waiting|blocked_by/.test(index));
-
-const measure = (drained: RunOptions, enqueued: RunOptions) => async (lab: Lab) => ({
+const measure = async (lab: Lab, drained: RunOptions, enqueued: RunOptions) => ({
   rate: (await drainEmpty(100_000, drained)(lab, "ours")).rate,
   bulk: (await enqueueInBulk(enqueued)(lab, "ours")).rate,
   orders: (await measureOrders(enqueued)(lab, "ours")).rate,
 });
 
-const without = (indexes: string[]): RunOptions => ({ setup: `drop index ${indexes.join(", ")}` });
+const without = (indexes: string[]): RunOptions => ({
+  setup: indexes.map((name) => `drop index ${name};`).join(""),
+});
+
+let found: ReturnType<typeof featureIndexes> | undefined;
+
+async function measureWithout(lab: Lab) {
+  found ??= featureIndexes(lab);
+  const { all, unread } = await found;
+  // Without an index that it reads, a worker would scan the whole table.
+  return measure(lab, without(unread), without(all));
+}
 
 export const plainJobs: Scenario = {
   id: "plain-jobs",
   title: "What keys, limits and dependencies cost jobs that use none",
   detail:
-    "The drain, bulk and order rows, with and without those features' eight indexes. " +
-    "The drain keeps the three that any worker reads.",
+    "The `drain`, `bulk-enqueue` and `orders` scenarios, with and without those features' indexes. " +
+    "The drain keeps the ones that every worker reads.",
   units: { rate: "drained/s", bulk: "enqueued/s", orders: "orders/s" },
   rounds: 7,
   contenders: [
-    ours("all", "All indexes", measure({}, {})),
-    ours("bare", "Without them", measure(without(DRAIN_INDEXES), without(INDEXES))),
+    ours("all", "All indexes", (lab) => measure(lab, {}, {})),
+    ours("bare", "Without them", measureWithout),
   ],
-  targets: (median) =>
-    Object.entries({ rate: "drain", bulk: "bulk", orders: "order" }).map(([metric, label]) =>
-      atLeast(
-        0.9,
-        `the ${label} rate without them`,
-        median("all", metric) / median("bare", metric),
-      ),
+  summary: (median) =>
+    Object.entries({ rate: "drain", bulk: "bulk", orders: "order" }).flatMap(([metric, label]) =>
+      ratio(median("all", metric) / median("bare", metric), `the ${label} rate without them`),
     ),
 };

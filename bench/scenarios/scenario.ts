@@ -13,14 +13,6 @@ export interface Contender {
 /** The median of a contender's metric, by default `rate`. NaN if it was not measured. */
 export type Median = (contender: string, metric?: string) => number;
 
-export interface Target {
-  text: string;
-  /** NaN if a contender that it needs did not run. */
-  value: number;
-  unit: string;
-  met: boolean;
-}
-
 export interface Scenario {
   id: string;
   title: string;
@@ -31,7 +23,8 @@ export interface Scenario {
   /** How many runs it takes if not three: one that is long enough, or more that are short and noisy. */
   rounds?: number;
   contenders: Contender[];
-  targets(median: Median): Target[];
+  /** A few lines that say what the figures come to, mostly ratios. */
+  summary?(median: Median): string[];
 }
 
 export const JOBS_A_SECOND = { rate: "jobs/s" };
@@ -51,24 +44,15 @@ export function ours(id: string, label: string, run: Contender["run"]): Contende
   return { id, system: "ours", label, run };
 }
 
-/** Our rate over the best of the others'. */
-export function lead(median: Median, others: string[]): number {
-  return median("ours") / Math.max(...others.map((other) => median(other)));
+/** "1.4 × something", or no line if one of the two was not measured. */
+export function ratio(value: number, of: string): string[] {
+  if (Number.isNaN(value)) return [];
+  return [`${value < 10 ? value.toPrecision(2) : Math.round(value)} × ${of}`];
 }
 
-export function atLeast(limit: number, of: string, value: number): Target {
-  return { text: `at least ${limit} × ${of}`, value, unit: "×", met: value >= limit };
-}
-
-export function ahead(of: string, value: number): Target {
-  return { text: `ahead of ${of}`, value, unit: "×", met: value > 1 };
-}
-
-export function atMost(what: string, limit: number, unit: string, value: number): Target {
-  return { text: `${what} at most ${limit} ${unit}`, value, unit, met: value <= limit };
-}
-
-/** "Level" allows a tenth more, where less is better. */
-export function level(what: string, of: string, value: number): Target {
-  return { text: `${what} at most 1.1 × ${of}`, value, unit: "×", met: value <= 1.1 };
+/** Our rate as a multiple of the fastest peer's. */
+export function versus(median: Median, ...peers: SystemId[]): string[] {
+  const measured = peers.filter((peer) => !Number.isNaN(median(peer)));
+  const [best] = measured.sort((a, b) => median(b) - median(a));
+  return best ? ratio(median("ours") / median(best), SYSTEMS[best].label) : [];
 }

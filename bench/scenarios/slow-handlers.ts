@@ -1,7 +1,7 @@
 import { drain } from "../lab/drain.js";
 import { withRun } from "../lab/run.js";
 import type { SystemId } from "../systems/index.js";
-import { ahead, atLeast, each, JOBS_A_SECOND, lead, type Scenario } from "./scenario.js";
+import { each, JOBS_A_SECOND, ratio, type Scenario, versus } from "./scenario.js";
 
 const PEERS: SystemId[] = ["graphile-tuned", "pg-boss-tuned", "bullmq"];
 const WORK = { sleep: 10, concurrency: 200, processes: 2 };
@@ -21,11 +21,5 @@ export const slowHandlers: Scenario = {
       return (await drain(run, { jobs, ...WORK })).metrics;
     }),
   ),
-  targets(median) {
-    const ideal = atLeast(0.9, "the ideal rate", median("ours") / IDEAL);
-    const peers = ahead("every peer", lead(median, PEERS));
-    const text = `90% of the ideal, or ${peers.text}`;
-    if (ideal.met) return [{ ...ideal, text, unit: "× the ideal" }];
-    return [{ ...peers, text, unit: "× the best peer" }];
-  },
+  summary: (median) => [...versus(median, ...PEERS), ...ratio(median("ours") / IDEAL, "the ideal")],
 };

@@ -2,7 +2,7 @@ import { drain } from "../lab/drain.js";
 import type { Lab } from "../lab/lab.js";
 import { withRun } from "../lab/run.js";
 import type { SystemId } from "../systems/index.js";
-import { atLeast, each, JOBS_A_SECOND, lead, ours, type Scenario } from "./scenario.js";
+import { each, JOBS_A_SECOND, ours, ratio, type Scenario, versus } from "./scenario.js";
 
 const PEERS: SystemId[] = ["graphile-tuned", "pg-boss-tuned"];
 
@@ -21,10 +21,10 @@ export const snapshot: Scenario = {
   units: JOBS_A_SECOND,
   contenders: [
     ...each(["ours", ...PEERS], measure),
-    ours("free", "drizzle-jobs, no snapshot", (lab) => measure(lab, "ours", false)),
+    ours("free", "drizzle-jobs (no snapshot)", (lab) => measure(lab, "ours", false)),
   ],
-  targets: (median) => [
-    atLeast(2.5, "the best peer", lead(median, PEERS)),
-    atLeast(0.85, "the rate with no snapshot", lead(median, ["free"])),
+  summary: (median) => [
+    ...versus(median, ...PEERS),
+    ...ratio(median("ours") / median("free"), "the rate with no snapshot"),
   ],
 };

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { NAME } from "../lab/fixtures.js";
 import { median, now, percentile } from "../lab/numbers.js";
 import { type Run, withRun } from "../lab/run.js";
-import { atMost, each, type Metrics, type Scenario } from "./scenario.js";
+import { each, type Metrics, type Scenario } from "./scenario.js";
 
 const TICK_MS = 5;
 const JOBS_A_TICK = 10;
@@ -40,14 +40,10 @@ async function measure(run: Run): Promise<Metrics> {
 export const steady: Scenario = {
   id: "steady",
   title: "2,000 jobs/s for two minutes under a snapshot",
-  detail: "Ten jobs every 5 ms, concurrency 24, one run. The backlog is the last 12 s's median.",
-  units: { p99: "ms p99 wait", p50: "ms p50", backlog: "jobs of backlog" },
+  detail: "Ten jobs every 5 ms, concurrency 24. The backlog is the median over the last 12 s.",
+  units: { p99: "ms of wait at p99", p50: "ms at p50", backlog: "jobs of backlog" },
   rounds: 1,
   contenders: each(["ours"], (lab, system) =>
     withRun(lab, system, {}, (run) => run.underSnapshot(() => measure(run))),
   ),
-  targets: (of) => [
-    atMost("final backlog", 200, "jobs", of("ours", "backlog")),
-    atMost("p99 wait", 100, "ms", of("ours", "p99")),
-  ],
 };
