@@ -11,6 +11,7 @@ export type ErrorCode =
   | "JOB_FAILED"
   | "MISSING_TABLE"
   | "MISSING_MIGRATION"
+  | "UNSAFE_SETUP"
   | "DATABASE_ERROR"
   | "UNSUPPORTED"
   | "ALREADY_SETTLED"

@@ -1,18 +1,45 @@
+// What a worker checks once, before its first job. Each of these setups would otherwise go wrong
+// in silence or much later: strangers add jobs, the worker sees none, an outcome cannot be stored.
+// States that can pass, such as a read-only database during a failover, are no reason to refuse.
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
-import type { PgTable } from "drizzle-orm/pg-core";
+import type { PgColumn, PgTable } from "drizzle-orm/pg-core";
 import { execute } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
+import { JobsError } from "../errors.js";
 import type { Tables } from "../schema/tables.js";
+import { allTables, readSetup } from "./setup/catalog.js";
+import { exposedTables } from "./setup/exposure.js";
+import { missingGrants } from "./setup/grants.js";
+import { brokenKeys } from "./setup/keys.js";
+import type { Problem } from "./setup/problem.js";
+import { hiddenRows } from "./setup/row-security.js";
 
-/** Fails with MISSING_MIGRATION unless every table and column that a worker uses exists. */
-export async function checkSchema(db: Handle, tables: Tables): Promise<void> {
-  const probe = (table: PgTable): SQL => {
-    const columns = Object.entries(getTableColumns(table))
-      .filter(([key]) => table !== tables.jobs || !tables.appColumns.has(key))
-      .map(([, column]) => column);
-    return sql`exists (select ${sql.join(columns, sql`, `)} from ${table} where false)`;
-  };
-  const { jobs, jobAttempts, jobLimits, jobSchedules } = tables;
-  const probes = [jobs, jobAttempts, jobLimits, jobSchedules].map(probe);
-  await execute(db, sql`select ${sql.join(probes, sql`, `)}`);
+/** Fails with MISSING_MIGRATION, or with UNSAFE_SETUP and each problem's mend. Two statements. */
+export async function checkSetup(db: Handle, tables: Tables): Promise<void> {
+  const setup = await readSetup(db, tables);
+  const shutOut = [...missingGrants(setup), ...hiddenRows(setup)];
+  // A role that is shut out would only get Postgres's "permission denied" here, with no mend.
+  if (shutOut.length === 0) await checkColumns(db, tables);
+
+  const problems = [...exposedTables(setup), ...shutOut, ...brokenKeys(setup)];
+  if (problems.length === 0) return;
+  const lines = ["The worker did not start, because of how the database is set up."];
+  throw new JobsError("UNSAFE_SETUP", [...lines, ...problems.flatMap(linesOf)].join("\n"));
+}
+
+function linesOf({ summary, advice, fix }: Problem): string[] {
+  return [`- ${summary} ${advice}`, ...(fix ? [`    ${fix}`] : [])];
+}
+
+/** A table's columns, less those that the app added. */
+export function ownColumns(tables: Tables, table: PgTable): PgColumn[] {
+  return Object.entries(getTableColumns(table))
+    .filter(([key]) => table !== tables.jobs || !tables.appColumns.has(key))
+    .map(([, column]) => column);
+}
+
+async function checkColumns(db: Handle, tables: Tables): Promise<void> {
+  const probe = (table: PgTable): SQL =>
+    sql`exists (select ${sql.join(ownColumns(tables, table), sql`, `)} from ${table} where false)`;
+  await execute(db, sql`select ${sql.join(allTables(tables).map(probe), sql`, `)}`);
 }

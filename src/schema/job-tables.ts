@@ -10,7 +10,7 @@ import {
   primaryKey,
 } from "drizzle-orm/pg-core";
 import { JobsError } from "../errors.js";
-import { checkKeys, describe, invalid, isObject } from "../options.js";
+import { boolean, checkKeys, describe, invalid, isObject } from "../options.js";
 import { attemptColumns, jobColumns, limitColumns, scheduleColumns } from "./columns.js";
 import { getsIndex, jobIndexes } from "./indexes.js";
 import { markTables } from "./tables.js";
@@ -29,6 +29,8 @@ export interface JobTablesOptions<Columns extends ColumnBuilders, Prefix extends
   prefix?: Prefix;
   /** A `pgSchema(...)` that your schema file exports too, or the name of one that exists. */
   schema?: { schemaName: string } | string;
+  /** Turns row-level security on: only the tables' owner and roles with a policy reach any row. */
+  rls?: boolean;
 }
 
 // Postgres cuts names at 63 bytes, and drizzle-kit would then never find them again.
@@ -39,8 +41,8 @@ const PREFIX = /^[a-z_][a-z0-9_]{0,29}$/i;
 export function jobTables<Columns extends ColumnBuilders = NoColumns, Prefix extends string = "">(
   options: JobTablesOptions<Columns, Prefix> = {},
 ): JobTables<Columns, Prefix> {
-  checkKeys("jobTables", options, ["columns", "prefix", "schema"]);
-  const { columns = {}, prefix = "", schema } = options;
+  checkKeys("jobTables", options, ["columns", "prefix", "schema", "rls"]);
+  const { columns = {}, prefix = "", schema, rls = false } = options;
   if (prefix !== "" && !(typeof prefix === "string" && PREFIX.test(prefix))) {
     throw invalid("jobTables: prefix", "up to 30 letters, digits and underscores", prefix);
   }
@@ -78,6 +80,7 @@ export function jobTables<Columns extends ColumnBuilders = NoColumns, Prefix ext
   ]);
 
   const tables = { jobs, jobAttempts, jobLimits, jobSchedules };
+  if (boolean("jobTables: rls", rls)) for (const each of Object.values(tables)) each.enableRLS();
   markTables(tables, Object.keys(columns));
   return tables as unknown as JobTables<Columns, Prefix>;
 }

@@ -1,4 +1,4 @@
-import { checkSchema } from "../core/check-setup.js";
+import { checkSetup } from "../core/check-setup.js";
 import { CHECK_LEASES, CHECK_SCHEDULES, REVIEW_MARKS } from "../core/notify.js";
 import { leaseLost } from "../core/outcomes.js";
 import { REVIEWS } from "../core/review.js";
@@ -228,7 +228,7 @@ export class Run implements Holder {
     const { database, tables } = this.#context;
     this.#opened ??= (async () => {
       await this.#scheduler.check(this.#db);
-      await database.pooled((db) => checkSchema(db, tables));
+      await database.pooled((db) => checkSetup(db, tables));
       await this.#scheduler.declare();
     })();
     return this.#opened;

@@ -77,6 +77,7 @@ test.for<[string, unknown, RegExp]>([
   ["a prefix with a quote", { prefix: 'a"' }, /prefix must be/],
   ["a long prefix", { prefix: "a".repeat(31) }, /prefix must be up to 30/],
   ["an empty schema name", { schema: "" }, /schema must be/],
+  ["`rls` as text", { rls: "false" }, /rls must be true or false/],
   ["what is no column", { columns: { tenant: "text" } }, /"tenant" must be a Drizzle/],
   ["a key that is taken", { columns: { run_at: text() } }, /"run_at" is already in the table/],
   ["an SQL name that is taken", { columns: { state: text("status") } }, /"state" is already/],

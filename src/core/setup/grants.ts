@@ -1,0 +1,25 @@
+import type { Setup } from "./catalog.js";
+import { listed, type Problem } from "./problem.js";
+
+/** Grants that a worker lacks. Some it would miss only late, as when a first job fails. */
+export function missingGrants({ role, tables }: Setup): Problem[] {
+  const missing = new Set<string>();
+  for (const { name, schema, mayUseSchema, needs, granted, id } of tables) {
+    if (!mayUseSchema) missing.add(`usage on schema ${schema}`);
+    const commands = needs.filter((command) => !granted.includes(command));
+    if (commands.length > 0) missing.add(`${commands.join(", ")} on ${name}`);
+    // An identity column needs no grant on its sequence, but tools that copy tables make serials.
+    if (id?.sequence && !id.identity && !id.sequence.mayUse) {
+      missing.add(`usage on sequence ${id.sequence.name}`);
+    }
+  }
+  if (missing.size === 0) return [];
+  const objects = [...missing].map((grant) => grant.slice(grant.indexOf(" on ") + 4));
+  return [
+    {
+      summary: `The role ${role} lacks grants that a worker needs, on ${listed(objects)}.`,
+      advice: "Have the owner run this.",
+      fix: [...missing].map((grant) => `grant ${grant} to ${role};`).join(" "),
+    },
+  ];
+}
