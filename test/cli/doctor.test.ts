@@ -25,14 +25,14 @@ postgresTest("a healthy queue passes", async () => {
   await task.enqueue(db);
   const { code, stdout } = await run("doctor", "--tolerance", "1h");
   expect(code).toBe(0);
-  expect(stdout).toMatch(/^(✓ .*\n){6}\n0 problems, 0 warnings\.\n$/);
+  expect(stdout).toMatch(/^(✓ .*\n){11}\n0 problems, 0 warnings\.\n$/);
 });
 
 postgresTest("missing migrations: no tables, or no column of the app's", async () => {
   const empty = await doctor(await appOn(await testDatabase({ empty: true })));
   expect(empty).toMatchObject({ code: 1, fixes: matching(/drizzle-kit migrate/) });
   expect(empty.lines).toEqual(
-    matching(/^problem migrations.*"jobs"/, ...Array(3).fill(/^skipped/)),
+    matching(/^problem migrations.*"jobs"/, ...Array(7).fill(/^skipped/)),
   );
 
   const app = await openApp();

@@ -16,7 +16,8 @@ export const bloat: Check = async (patient) => {
   return orElseOk(findings, "The jobs table has few dead rows and little empty space.");
 };
 
-async function deadRows({ db, tables }: Patient): Promise<Finding[]> {
+async function deadRows(patient: Patient): Promise<Finding[]> {
+  const { db, tables } = patient;
   const [table] = await rowsOf<{ name: string; live: number; dead: number; vacuumed: boolean }>(
     db,
     sql`
@@ -26,7 +27,7 @@ async function deadRows({ db, tables }: Patient): Promise<Finding[]> {
           where case when option_name = 'autovacuum_enabled' then not option_value::boolean end
         ) as vacuumed
       from pg_stat_all_tables join pg_class on oid = relid
-      where relid = ${oidOf(tables.jobs)}`,
+      where relid = ${oidOf(patient, tables.jobs)}`,
   );
   if (!table) return [];
   const { name, live, dead, vacuumed } = table;
@@ -52,8 +53,9 @@ async function deadRows({ db, tables }: Patient): Promise<Finding[]> {
   return findings;
 }
 
-async function emptySpace({ db, tables }: Patient): Promise<Finding[]> {
-  const oid = oidOf(tables.jobs);
+async function emptySpace(patient: Patient): Promise<Finding[]> {
+  const { db, tables } = patient;
+  const oid = oidOf(patient, tables.jobs);
   // `relpages` and `reltuples` are from one moment: the last vacuum or analyze.
   const sparse = await rowsOf<{ name: string; size: string; rows: number; index: boolean }>(
     db,

@@ -1,6 +1,8 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import type { Admin } from "../../admin/index.js";
+import { asJsonArray, type Setup } from "../../core/setup/catalog.js";
+import type { Problem } from "../../core/setup/problem.js";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import type { Tables } from "../../schema/tables.js";
@@ -9,6 +11,7 @@ export interface Patient {
   db: Handle;
   tables: Tables;
   admin: Admin;
+  setup: Setup;
   /** How long a job may wait, or a transaction stay open, before it is reported. Milliseconds. */
   tolerance: number;
 }
@@ -30,20 +33,15 @@ export function orElseOk(findings: Finding[], summary: string): Finding[] {
   return findings.length > 0 ? findings : [{ level: "ok", summary }];
 }
 
+export function asProblems(problems: Problem[]): Finding[] {
+  return problems.map((problem) => ({ level: "problem", ...problem }));
+}
+
 export function rowsOf<Row>(db: Handle, query: SQL): Promise<Row[]> {
-  return executeJson(
-    db,
-    sql`select coalesce(json_agg(found), '[]')::text as json from (${query}) as found`,
-  );
+  return executeJson(db, sql`select ${asJsonArray(query)}::text as json`);
 }
 
-export function allTables({ jobs, jobAttempts, jobLimits, jobSchedules }: Tables): PgTable[] {
-  return [jobs, jobAttempts, jobLimits, jobSchedules];
+/** The oid of a table that exists. */
+export function oidOf({ setup }: Patient, table: PgTable): SQL {
+  return sql`${setup.tables.find(({ declared }) => declared === table)?.oid}::bigint::oid`;
 }
-
-/** The table that the queue's statements find, whatever the search path. */
-export function oidOf(table: PgTable): SQL {
-  return sql`(select typrelid from pg_type where oid = pg_typeof(null::${table}))`;
-}
-
-export const MIGRATE = "npx drizzle-kit generate && npx drizzle-kit migrate";

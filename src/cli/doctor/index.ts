@@ -4,16 +4,8 @@ import { FAILED } from "../errors.js";
 import { counted } from "../format.js";
 import { timeSpan } from "../input.js";
 import { paint, print, printable, type Style } from "../terminal.js";
-import { bloat } from "./bloat.js";
-import type { Check, Finding, Patient } from "./check.js";
-import { indexes } from "./indexes.js";
-import { migrations } from "./migrations.js";
-import { notifications } from "./notifications.js";
-import { transactions } from "./transactions.js";
-import { workers } from "./workers.js";
-
-const CHECKS = { migrations, indexes, workers, transactions, bloat, notifications };
-const NEED_TABLES: Check[] = [indexes, workers, bloat];
+import type { Finding } from "./check.js";
+import { examine, type NamedFinding } from "./examine.js";
 
 const MARKS: Record<Finding["level"], [Style, string]> = {
   ok: ["green", "✓"],
@@ -34,15 +26,11 @@ export function addDoctor(program: Command): void {
     )
     .action(async ({ tolerance = 60_000 }: { tolerance?: number }, command: Command) => {
       const { db, admin, registry, json, answer } = await openApp(command);
-      const patient: Patient = { db, admin, tables: registry.settings.tables, tolerance };
-      const findings: (Finding & { check: string })[] = [];
-
-      for (const [name, check] of Object.entries(CHECKS)) {
-        const migrated = (findings[0]?.level ?? "ok") === "ok";
-        for (const finding of await examine(check, patient, migrated)) {
-          findings.push({ check: name, ...finding });
-          if (!json) print(lines(name, finding).join("\n"));
-        }
+      const { tables } = registry.settings;
+      const findings: NamedFinding[] = [];
+      for await (const finding of examine({ db, admin, tables, tolerance })) {
+        findings.push(finding);
+        if (!json) print(lines(finding).join("\n"));
       }
 
       const count = (level: Finding["level"]) => findings.filter((it) => it.level === level).length;
@@ -53,24 +41,14 @@ export function addDoctor(program: Command): void {
     });
 }
 
-/** One check's failure does not stop the others. */
-async function examine(check: Check, patient: Patient, migrated: boolean): Promise<Finding[]> {
-  if (!migrated && NEED_TABLES.includes(check)) {
-    return [{ level: "skipped", summary: "This needs the tables." }];
-  }
-  return check(patient).catch((error: Error) => [
-    { level: "problem", summary: `The check could not run. ${error.message}` },
-  ]);
-}
-
-function lines(name: string, { level, summary, advice, fix }: Finding): string[] {
+function lines({ check, level, summary, advice, fix }: NamedFinding): string[] {
   const [style, mark] = MARKS[level];
   const [first, ...rest] = [
     ...wrap(summary),
     ...wrap(advice ?? "").map((line) => paint("dim", line)),
     ...(fix ? [paint("cyan", printable(fix))] : []),
   ];
-  const label = paint(style, `${mark} ${name}`.padEnd(INDENT.length));
+  const label = paint(style, `${mark} ${check}`.padEnd(INDENT.length));
   return [label + first, ...rest.map((line) => INDENT + line)];
 }
 

@@ -1,7 +1,9 @@
 import { getTableColumns, sql } from "drizzle-orm";
+import { allTables } from "../../core/setup/catalog.js";
+import { MIGRATE } from "../../core/setup/problem.js";
 import { execute } from "../../db/execute.js";
 import { JobsError } from "../../errors.js";
-import { allTables, type Check, type Finding, MIGRATE, orElseOk } from "./check.js";
+import { type Check, type Finding, orElseOk } from "./check.js";
 
 /** Unlike a worker's own check, this one includes the app's columns, which enqueue needs. */
 export const migrations: Check = async ({ db, tables }) => {

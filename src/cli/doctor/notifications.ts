@@ -4,6 +4,7 @@ import { withDeadline } from "../../db/deadline.js";
 import { execute } from "../../db/execute.js";
 import { WorkerDatabase } from "../../db/worker-database.js";
 import type { Check, Finding } from "./check.js";
+import { isStandby } from "./database.js";
 
 const PATIENCE = 3_000;
 
@@ -18,6 +19,7 @@ const SWALLOWED: Finding = {
 /** Listens as a worker does, and notifies as an enqueue does, on a channel of its own. */
 export const notifications: Check = async ({ db, tables }) => {
   if (!tables.notify) return [{ level: "skipped", summary: "This queue has `notify: false`." }];
+  if (await isStandby(db)) return [{ level: "skipped", summary: "A standby has no LISTEN." }];
   let onNotify = (): void => {};
   const heard = new Promise<void>((resolve) => {
     onNotify = resolve;

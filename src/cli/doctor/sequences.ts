@@ -1,0 +1,74 @@
+// Logical replication and most copying tools carry rows over, but not where a sequence stands.
+import { sql } from "drizzle-orm";
+import type { Id, TableSetup } from "../../core/setup/catalog.js";
+import { catchUpSequence } from "../../core/setup/keys.js";
+import { type Check, type Finding, orElseOk, type Patient, rowsOf } from "./check.js";
+
+type Sequence = NonNullable<Id["sequence"]>;
+
+export const sequences: Check = async (patient) => {
+  const { role, tables } = patient.setup;
+  const findings: Finding[] = [];
+  for (const table of tables) {
+    const sequence = table.id?.sequence;
+    if (!sequence) continue;
+    // `grants` reports the sequence of an id that is no identity, since every insert needs that.
+    if (table.declared === patient.tables.jobs && table.id?.identity && !sequence.mayUse) {
+      findings.push({
+        level: "warning",
+        summary: `The role ${role} may not use ${sequence.name}, so it cannot give a uniqueKey to enqueueMany or enqueueFrom.`,
+        advice: "If it ever does, have the owner run this.",
+        fix: `grant usage on sequence ${sequence.name} to ${role};`,
+      });
+    }
+    findings.push(...(await nextId(patient, table, sequence)));
+  }
+  return orElseOk(findings, "New rows get ids that are free.");
+};
+
+async function nextId(
+  { db, setup }: Patient,
+  table: TableSetup,
+  { name, maySelect }: Sequence,
+): Promise<Finding[]> {
+  if (!maySelect) {
+    return [
+      {
+        level: "skipped",
+        summary: `This role cannot see whether ${name} is behind its table.`,
+        fix: `grant select on sequence ${name} to ${setup.role};`,
+      },
+    ];
+  }
+  // The name is one that Postgres itself has quoted. A sequence is read past the statement's
+  // snapshot, so an insert that commits meanwhile cannot make it seem behind.
+  const [found] = await rowsOf<{ next: string; highest: string | null; limit: string }>(
+    db,
+    sql`
+      select (last_value::numeric + case when is_called then seqincrement else 0 end)::text as next,
+        (select max(id) from ${table.declared})::text as highest, seqmax::text as limit
+      from ${sql.raw(name)} as sequence join pg_sequence on seqrelid = sequence.tableoid`,
+  );
+  if (!found) return [];
+  const next = BigInt(found.next);
+  if (found.highest !== null && next <= BigInt(found.highest)) {
+    return [
+      {
+        level: "problem",
+        summary: `The sequence ${name} gives ${next} next, but ${table.name} has ids up to ${found.highest}.`,
+        advice: "Inserts can fail on a taken id, and new jobs sort before old ones. Move it on.",
+        fix: catchUpSequence(table.name),
+      },
+    ];
+  }
+  if (next > BigInt(found.limit)) {
+    return [
+      {
+        level: "problem",
+        summary: `The sequence ${name} has run out at ${found.limit}, so every insert fails.`,
+        fix: `alter sequence ${name} as bigint no maxvalue;`,
+      },
+    ];
+  }
+  return [];
+}

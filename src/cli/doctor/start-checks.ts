@@ -1,0 +1,21 @@
+// What `start` and `drain` refuse, from the code that refuses it.
+import { exposedTables } from "../../core/setup/exposure.js";
+import { missingGrants } from "../../core/setup/grants.js";
+import { brokenIndexes, brokenKeys } from "../../core/setup/keys.js";
+import { hiddenRows } from "../../core/setup/row-security.js";
+import { asProblems, type Check, orElseOk } from "./check.js";
+
+export const grants: Check = async ({ setup }) =>
+  orElseOk(asProblems(missingGrants(setup)), `The role ${setup.role} has a worker's grants.`);
+
+export const rowSecurity: Check = async ({ setup }) =>
+  orElseOk(
+    asProblems([...exposedTables(setup), ...hiddenRows(setup)]),
+    "The tables are not open to the public, and this role sees every row.",
+  );
+
+/** A worker starts without the indexes that only make it quicker. Here they count too. */
+export const indexes: Check = async ({ setup }) => {
+  const forSpeed = setup.tables.flatMap((table) => brokenIndexes(table, { unique: false }));
+  return orElseOk(asProblems([...forSpeed, ...brokenKeys(setup)]), "Every index and key is there.");
+};

@@ -1,0 +1,107 @@
+// What a restore, or a tool that copies tables, leaves changed in tables that have every column.
+import { sql } from "drizzle-orm";
+import { getTableConfig, type PgColumn } from "drizzle-orm/pg-core";
+import { ownColumns } from "../../core/check-setup.js";
+import type { TableSetup } from "../../core/setup/catalog.js";
+import { listed } from "../../core/setup/problem.js";
+import { columnName } from "../../db/app-columns.js";
+import { type Check, type Finding, oidOf, orElseOk, type Patient, rowsOf } from "./check.js";
+
+type TableCheck = (patient: Patient, table: TableSetup) => Promise<Finding[]>;
+
+const ADD_AGAIN = "Add it again, as your migration has it.";
+
+export const tables: Check = async (patient) => {
+  const findings: Finding[] = [];
+  for (const check of [unlogged, changedColumns, missingConstraints, disabledTriggers]) {
+    for (const table of patient.setup.tables) findings.push(...(await check(patient, table)));
+  }
+  return orElseOk(findings, "Column types, defaults and constraints are as your schema has them.");
+};
+
+const unlogged: TableCheck = async (patient, { name, declared }) => {
+  const found = await rowsOf(
+    patient.db,
+    sql`select 1 from pg_class where oid = ${oidOf(patient, declared)} and relpersistence = 'u'`,
+  );
+  return found.map(() => ({
+    level: "problem",
+    summary: `The table ${name} is unlogged, so a crash or a failover empties it.`,
+    advice: "Make it logged, which locks it while it is rewritten.",
+    fix: `alter table ${name} set logged;`,
+  }));
+};
+
+const changedColumns: TableCheck = async (patient, { name, declared }) => {
+  const found = await rowsOf<{ name: string; type: string; defaulted: boolean }>(
+    patient.db,
+    sql`
+      select attname as name, format_type(atttypid, atttypmod) as type, atthasdef as defaulted
+      from pg_attribute where attrelid = ${oidOf(patient, declared)}`,
+  );
+  // Drizzle 1.0 gives an array column the type of its elements.
+  const element = (type: string): string => type.replace("[]", "");
+  const changes = ownColumns(patient.tables, declared).flatMap((column) => {
+    const { type, defaulted } = found.find((it) => it.name === column.name) ?? {};
+    if (type === undefined) return [];
+    const wanted = column.getSQLType();
+    if (element(type) !== element(wanted)) return `${column.name} is ${type} and not ${wanted}`;
+    return column.default !== undefined && !defaulted ? `${column.name} has no default` : [];
+  });
+  if (changes.length === 0) return [];
+  const advice = "Alter the table to be as your migration made it.";
+  return [{ level: "problem", summary: `In ${name}, ${listed(changes)}.`, advice }];
+};
+
+const missingConstraints: TableCheck = async (patient, { name, declared }) => {
+  const found = await rowsOf<{ name: string; columns: string; cascades: boolean }>(
+    patient.db,
+    sql`
+      select conname as name, confdeltype = 'c' as cascades, (
+        select string_agg(attname, ', ' order by array_position(conkey, attnum)) from pg_attribute
+        where contype = 'f' and attrelid = conrelid and attnum = any(conkey)
+      ) as columns
+      from pg_constraint where conrelid = ${oidOf(patient, declared)}`,
+  );
+  const { foreignKeys, checks } = getTableConfig(declared);
+  // Only the app's own columns can be renamed by Drizzle's `casing`.
+  const sqlName = (column: PgColumn): string =>
+    declared === patient.tables.jobs ? columnName(patient.db, column) : column.name;
+
+  const findings: Finding[] = [];
+  // By their columns, since the two versions of drizzle-kit name a foreign key differently.
+  for (const key of foreignKeys) {
+    const columns = key.reference().columns.map(sqlName).join(", ");
+    const cascades = key.onDelete === "cascade";
+    if (found.some((it) => it.columns === columns && (it.cascades || !cascades))) continue;
+    findings.push({
+      level: "problem",
+      summary: `The table ${name} lacks its foreign key on ${columns}${cascades ? ", with ON DELETE CASCADE" : ""}.`,
+      advice: `${ADD_AGAIN} First mend any rows that point at nothing.`,
+    });
+  }
+  for (const check of checks) {
+    if (found.some((it) => it.name === check.name)) continue;
+    const summary = `The table ${name} lacks the check ${check.name}.`;
+    findings.push({ level: "warning", summary, advice: ADD_AGAIN });
+  }
+  return findings;
+};
+
+/** A foreign key works through triggers on both of its tables, and loading data often disables all. */
+const disabledTriggers: TableCheck = async (patient, { name, declared }) => {
+  const found = await rowsOf<{ table: string }>(
+    patient.db,
+    sql`
+      select distinct tgrelid::regclass::text as table
+      from pg_trigger join pg_constraint on pg_constraint.oid = tgconstraint
+      where conrelid = ${oidOf(patient, declared)} and contype = 'f' and tgenabled in ('D', 'R')
+      order by 1`,
+  );
+  return found.map(({ table }) => ({
+    level: "problem",
+    summary: `Triggers are disabled on ${table}, so a foreign key of ${name} does not hold.`,
+    advice: "Enable them, as a superuser.",
+    fix: `alter table ${table} enable trigger all;`,
+  }));
+};
