@@ -1,13 +1,23 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
+import { isSQLWrapper, type SQL, sql } from "drizzle-orm";
 import { cancel } from "./core/cancel.js";
+import { createDefinition } from "./core/definition.js";
 import { completeJob, extendJob, failJob } from "./core/own-loop.js";
 import { Registry } from "./core/registry.js";
 import { retry } from "./core/retry.js";
-import { createSpec, type Spec, type SpecOptions } from "./core/spec.js";
-import { conditionOf } from "./core/which.js";
+import type { Spec } from "./core/seams.js";
+import { createSpec, type SpecOptions } from "./core/spec.js";
 import { checkHandle, type Database, type Handle } from "./db/handle.js";
-import { createDefinition } from "./definition.js";
-import { boolean, checkFunction, checkKeys, wholeNumber } from "./options.js";
+import { cron } from "./features/cron/index.js";
+import { dependencies } from "./features/dependencies/index.js";
+import { fifo } from "./features/fifo/index.js";
+import { limits } from "./features/limits/index.js";
+import { results } from "./features/results/index.js";
+import { retention } from "./features/retention/index.js";
+import { steps } from "./features/steps/index.js";
+import { telemetryOf } from "./features/telemetry/index.js";
+import { unique } from "./features/unique/index.js";
+import { boolean, checkFunction, checkKeys, invalid, wholeNumber } from "./options.js";
 import { findTables } from "./schema/tables.js";
 import type {
   ClaimedJob,
@@ -24,6 +34,7 @@ import type {
 } from "./types/queue.js";
 import type { Telemetry } from "./types/telemetry.js";
 import type { Worker, WorkerOptions } from "./types/worker.js";
+import { freshContext } from "./worker/fresh-context.js";
 import { QueueWorker } from "./worker/worker.js";
 
 export interface QueueOptions {
@@ -86,6 +97,10 @@ type Optional<Options> = Options extends { link: unknown }
 
 const MIB = 2 ** 20;
 
+// An earlier feature wraps a later one's insert, and its marks are reviewed first. So a job waits
+// for its parents before its `fifoKey` is looked at.
+const FEATURES = [unique, dependencies, fifo, limits, cron, steps, results, retention];
+
 /** Makes the queue over the tables in your schema module. It opens no connection. */
 export function createQueue<Schema extends QueueTables>(
   schema: Schema,
@@ -95,10 +110,13 @@ export function createQueue<Schema extends QueueTables>(
   const { maxPayloadBytes = MIB, notify = true, telemetry } = options;
   if (telemetry !== undefined)
     checkFunction("createQueue: telemetry.startAttempt", telemetry?.startAttempt);
-  const tables = findTables(schema, boolean("createQueue: notify", notify));
+  const tables = {
+    ...findTables(schema, boolean("createQueue: notify", notify)),
+    features: telemetry ? [telemetryOf(telemetry), ...FEATURES] : FEATURES,
+  };
+  const isolate = freshContext();
   const registry = new Registry({
     tables,
-    telemetry,
     maxPayloadBytes: wholeNumber("createQueue: maxPayloadBytes", maxPayloadBytes, 1, 64 * MIB),
   });
 
@@ -112,7 +130,7 @@ export function createQueue<Schema extends QueueTables>(
       const spec = createSpec(registry.settings, name, options as SpecOptions);
       return registry.add(spec, createDefinition(spec));
     },
-    worker: (db, options) => new QueueWorker(db, tables, options),
+    worker: (db, options) => new QueueWorker(db, tables, isolate, options),
 
     async cancel(tx, which) {
       checkHandle("cancel", tx);
@@ -128,4 +146,15 @@ export function createQueue<Schema extends QueueTables>(
     extend: async (db, job, options) => extendJob(specOf("extend", db, job), db, job, options),
   };
   return registry.attachTo(queue);
+}
+
+/** `and()` of nothing is undefined, and that must never come to mean every job. */
+function conditionOf(where: string, which: Which): SQL {
+  if (Number.isSafeInteger(which)) return sql`id = ${which}::bigint`;
+  if (isSQLWrapper(which)) return which.getSQL();
+  throw invalid(
+    `${where}: the second argument`,
+    "a job's id or a Drizzle condition such as eq(jobs.name, …)",
+    which,
+  );
 }

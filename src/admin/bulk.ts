@@ -1,8 +1,8 @@
 // Applies an action to any number of jobs, in batches that each commit on their own.
 import { type SQL, sql } from "drizzle-orm";
+import type { Store } from "../core/seams.js";
 import { array } from "../db/params.js";
 import { checkFunction, checkKeys, invalid } from "../options.js";
-import type { Tables } from "../schema/tables.js";
 import { JOB_STATUSES } from "../schema/types.js";
 import { APPLY, ELIGIBLE } from "./actions.js";
 import { hasStatus, matches } from "./conditions.js";
@@ -82,6 +82,6 @@ async function inBatches(
   return changed;
 }
 
-function fromEligible(tables: Tables, action: Action, filter: Filter): SQL {
+function fromEligible(tables: Store, action: Action, filter: Filter): SQL {
   return sql`from ${tables.jobs} as job where ${matches(tables, filter)} and ${ELIGIBLE[action](tables)}`;
 }

@@ -1,11 +1,11 @@
 import type { Registry } from "../core/registry.js";
+import type { Store } from "../core/seams.js";
 import type { Handle } from "../db/handle.js";
-import type { Tables } from "../schema/tables.js";
 
 /** What every admin call works with. */
 export interface Context {
   db: Handle;
-  tables: Tables;
+  tables: Store;
   registry: Registry;
   /** About how many jobs one call may count in an index, before it estimates. */
   budget: number;

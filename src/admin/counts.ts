@@ -1,9 +1,9 @@
 // Counting a million jobs takes too long for a page, so counts stop at the budget and say so.
 import { type SQL, sql } from "drizzle-orm";
-import { pendingPriorities } from "../core/priorities.js";
 import { jsonb } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import type { Context } from "./context.js";
+import { pendingPriorities } from "./priorities.js";
 import { readRows, timeAt } from "./read.js";
 import type { Count, State } from "./types.js";
 

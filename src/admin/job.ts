@@ -1,7 +1,8 @@
 import { sql } from "drizzle-orm";
 import { fromJsonToShow } from "../core/json.js";
 import { specOf } from "../core/registry.js";
-import type { Steps } from "../schema/types.js";
+import { FEW_PARENTS, MANY_PARENTS } from "../schema/indexes.js";
+import { JOB_STATUSES, type Steps } from "../schema/types.js";
 import { ELIGIBLE } from "./actions.js";
 import type { Context } from "./context.js";
 import { jobId } from "./filter.js";
@@ -60,7 +61,9 @@ function readJob(context: Context, id: number): Promise<JobRow[]> {
     db,
     sql`
       with children as materialized (
-        select id, name, status from ${jobs} where depends_on @> array[(select ${id}::bigint)]
+        select id, name, status from ${jobs}
+        where (${FEW_PARENTS} or ${MANY_PARENTS} and status in ${[...JOB_STATUSES]})
+          and depends_on @> array[(select ${id}::bigint)]
       )
       select ${summaryColumns(context)}, ${ms(now)} as now,
         job.payload::text, job.result::text, job.progress::text, job.steps::text,

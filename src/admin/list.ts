@@ -1,5 +1,4 @@
 import { type SQL, sql } from "drizzle-orm";
-import { pendingPriorities } from "../core/priorities.js";
 import { columnName } from "../db/app-columns.js";
 import { NO_SORT } from "../db/planner.js";
 import { checkKeys } from "../options.js";
@@ -10,6 +9,7 @@ import { type Filter, readFilter } from "./filter.js";
 import { ERROR_SUMMARY, lastFailure } from "./last-error.js";
 import { namesOf } from "./names.js";
 import { type Cursor, readPage } from "./page.js";
+import { pendingPriorities } from "./priorities.js";
 import { ms } from "./read.js";
 import type { JobFilter, JobPage, JobSummary, PageOptions } from "./types.js";
 

@@ -1,10 +1,10 @@
 // Each name's counts: exact where the budget allows, and otherwise estimated from a sample.
 import { type SQL, sql } from "drizzle-orm";
-import { pendingPriorities } from "../core/priorities.js";
 import { NO_SORT } from "../db/planner.js";
 import type { Context } from "./context.js";
 import { countGroups, groupsOf } from "./counts.js";
 import { namesOf } from "./names.js";
+import { pendingPriorities } from "./priorities.js";
 import { ms, readRow, readRows, rowsOf, toDate } from "./read.js";
 import { sample } from "./sample.js";
 import type { Count, NameStats, State, Stats } from "./types.js";

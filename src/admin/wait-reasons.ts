@@ -1,10 +1,10 @@
 // Why a job is not running.
 import { type SQL, sql } from "drizzle-orm";
 import { notPaused } from "../core/pause.js";
-import { exactly, NO_SORT } from "../db/planner.js";
-import { type Limits, measure } from "../features/limits/limits.js";
-import type { Limit, Usage } from "../features/limits/usage.js";
-import { HOLDS_FIFO_KEY, LIMITED_RUNNING } from "../schema/indexes.js";
+import { firstInLine, holderOf } from "../features/fifo/line.js";
+import type { Limits } from "../features/limits/options.js";
+import { type Limit, measure, type Usage } from "../features/limits/room.js";
+import { LIMITED_RUNNING } from "../schema/indexes.js";
 import type { Tables } from "../schema/tables.js";
 import type { JobDetails, RelatedJob, WaitReason } from "./types.js";
 
@@ -20,20 +20,20 @@ export interface Obstacles {
 /** `Obstacles` for a row named `job`. */
 export function obstaclesOf(tables: Tables): SQL {
   const { jobs, jobLimits } = tables;
+  const key = sql`line.key`;
   const usage = (running: SQL, key: SQL): SQL => sql`json_build_object(
     'running', (select count(*) from ${jobs} where ${LIMITED_RUNNING} and name = job.name and ${running}),
     'starts', (select starts from ${jobLimits} where name = job.name and key = ${key})
   )`;
   return sql`json_build_object(
     'paused', not (${notPaused(tables, sql`job.name`)}),
-    'ahead', (select to_json(ahead) from (
-      (select id, name, status from ${jobs} where ${HOLDS_FIFO_KEY} and fifo_key = job.fifo_key)
-      union all
-      (select id, name, status from ${jobs}, ${NO_SORT}
-       where status = 'waiting' and ${exactly(sql`fifo_key`, sql`job.fifo_key`)}
-       order by fifo_key, id limit 1)
-      limit 1
-    ) as ahead where ahead.id <> job.id),
+    'ahead', (
+      select json_build_object('id', id, 'name', name, 'status', status) from ${jobs}
+      where id <> job.id and id = (
+        select coalesce((${holderOf(jobs, key)}), (select id from (${firstInLine(jobs, key)}) as first))
+        from (select job.fifo_key as key) as line
+      )
+    ),
     'usage', ${usage(sql`true`, sql`''`)},
     'keyUsage', ${usage(sql`limit_key = job.limit_key`, sql`nullif(job.limit_key, '')`)}
   )`;

@@ -1,6 +1,6 @@
 import { createInterface } from "node:readline/promises";
 import { styleText } from "node:util";
-import { printable } from "../worker/reporter.js";
+import { printable } from "../worker/log.js";
 
 export type Style = "bold" | "dim" | "red" | "green" | "yellow" | "cyan";
 

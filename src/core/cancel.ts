@@ -1,14 +1,18 @@
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import type { Tables } from "../schema/tables.js";
+import { markOn } from "./marks.js";
 import { CHECK_LEASES, REVIEW_MARKS, wakeWorkers } from "./notify.js";
+import { fromFeatures, type Store } from "./seams.js";
 
-/** Unfinished jobs, and failed ones that block their `fifoKey`. */
-export const CANCELLABLE: SQL = sql`(status in ('pending', 'processing', 'waiting') or (status = 'failed' and block_on_failure))`;
+export function cancellable(tables: Store): SQL {
+  const unfinished = sql`status in ('pending', 'processing', 'waiting')`;
+  const others = fromFeatures(tables, (feature) => feature.cancellable);
+  return sql`(${sql.join([unfinished, ...others], sql` or `)})`;
+}
 
 /** Cancels the jobs that match, and gives their number. */
-export function cancel(db: Handle, tables: Tables, condition: SQL): Promise<number> {
+export function cancel(db: Handle, tables: Store, condition: SQL): Promise<number> {
   const { jobs, now } = tables;
   // The token stays, so that a worker that holds the job can tell a cancel from a lost lease.
   return executeJson(
@@ -17,8 +21,8 @@ export function cancel(db: Handle, tables: Tables, condition: SQL): Promise<numb
       with cancelled as (
         update ${jobs}
         set status = 'cancelled', finished_at = ${now}, locked_until = null,
-            to_review = case when fifo_key is not null then 'key' end
-        where (${condition}) and ${CANCELLABLE}
+            to_review = ${markOn(tables, "giveUp")}
+        where (${condition}) and ${cancellable(tables)}
         returning lease_token, to_review
       ),
       news as (

@@ -11,9 +11,10 @@ import { insertFrom } from "./insert-from.js";
 import { formatPath } from "./json.js";
 import { requiredColumns } from "./link.js";
 import { RowChecks } from "./row-checks.js";
-import type { Spec } from "./spec.js";
+import type { InsertFrom, Spec } from "./seams.js";
+import { ENQUEUE_OPTIONS } from "./spec.js";
 
-const FIELDS = ["payload", "link", "uniqueKey", "fifoKey", "runAt", "priority"];
+const FIELDS = ["payload", "link", "runAt", "priority"];
 
 /** A selected field, and the column of the subquery that holds it. */
 interface Field {
@@ -32,33 +33,45 @@ export async function enqueueFrom(
 ): Promise<number> {
   const where = `enqueueFrom of "${spec.name}"`;
   checkHandle(where, tx);
-  checkKeys(where, options, ["delay", "runAt", "priority", "maxAttempts"]);
+  checkKeys(where, options, ENQUEUE_OPTIONS);
   const fields = isObject(query) && isObject(query._) ? query._.selectedFields : undefined;
   if (!isSQLWrapper(query) || !isObject(fields)) {
     throw invalid(`${where}: the query`, "a Drizzle select that has not been awaited", query);
   }
 
-  const { selection, names } = readSelection(where, fields);
+  const wrappers = spec.tables.features.flatMap((feature) => feature.insertFrom ?? []);
+  const featureFields = wrappers.flatMap(({ field }) => field ?? []);
+  const { selection, names } = readSelection(where, fields, [...FIELDS, ...featureFields]);
   const checks = new RowChecks(where);
-  const values = new Map([
+  const values = Object.fromEntries([
     ["payload", payloadOf(where, checks, selection.payload)],
     ...linksOf(where, spec, tx, selection.link),
     ...optionsOf(where, checks, spec, selection, options),
   ]);
-  // A worker works the key out when it comes to claim the job.
-  if (spec.limits?.perKey) values.set("limit_key", sql`''`);
-  // By position, since a select may give two columns one name.
-  const source = sql`(${query.getSQL()}) as source(${sql.raw(names.join(", "))})`;
-  const send = (trace?: Record<string, string>): Promise<number> => {
-    if (trace) values.set("trace_context", sql`${JSON.stringify(trace)}::text::jsonb`);
-    return insertFrom(tx, spec.tables, { name: spec.name, source, values }).catch(checks.explain);
-  };
-  return spec.telemetry ? spec.telemetry.enqueue({ name: spec.name }, send) : send();
+
+  const send = wrappers.reduceRight<InsertFrom>(
+    (next, { wrap }) =>
+      (insertion) =>
+        wrap(insertion, next),
+    (insertion) => insertFrom(insertion).catch(checks.explain),
+  );
+  return send({
+    spec,
+    db: tx,
+    // By position, since a select may give two columns one name.
+    source: sql`(${query.getSQL()}) as source(${sql.raw(names.join(", "))})`,
+    fields: Object.fromEntries(
+      featureFields.map((key) => [key, (selection[key] as Field)?.column]),
+    ),
+    values,
+    clauses: { ctes: [], conditions: [] },
+  });
 }
 
 function readSelection(
   where: string,
   fields: Record<string, unknown>,
+  known: string[],
 ): { selection: Selection; names: string[] } {
   const names: string[] = [];
   const fieldOf = (selected: unknown): Field => {
@@ -75,10 +88,10 @@ function readSelection(
 
   const selection: Selection = {};
   for (const [key, selected] of Object.entries(fields)) {
-    if (!FIELDS.includes(key)) {
+    if (!known.includes(key)) {
       throw new JobsError(
         "INVALID_OPTION",
-        `${where}: the select has the field ${describe(key)}. Select { payload: { … } }, and any of ${FIELDS.slice(1).join(", ")}.`,
+        `${where}: the select has the field ${describe(key)}. Select { payload: { … } }, and any of ${known.slice(1).join(", ")}.`,
       );
     }
     const nested = (key === "payload" || key === "link") && !isSingle(selected);
@@ -161,8 +174,8 @@ function optionsOf(
   const { now, begun } = spec.tables;
   const selected = (key: string): SQL => (selection[key] as Field | undefined)?.column ?? sql`null`;
   const row = rowFromOptions(where, spec, options);
-  const runAt = row.$delay
-    ? plus(now, row.$delay)
+  const runAt = row["+run_at"]
+    ? plus(now, row["+run_at"] as number)
     : row.run_at
       ? sql`${row.run_at}::text::timestamptz`
       : begun;
@@ -174,22 +187,12 @@ function optionsOf(
     sql`${selected("priority")}::int`,
   );
 
-  const values: [string, SQL][] = [
+  return [
     ["created_at", begun],
     ["run_at", sql`coalesce(${asInstant(selected("runAt"))}, ${runAt})`],
     ["priority", sql`coalesce(${priority}, ${row.priority ?? 0}::int)`],
     ["max_attempts", sql`${row.max_attempts ?? null}::int`],
   ];
-  if (selection.uniqueKey) values.push(["unique_key", sql`${selected("uniqueKey")}::text`]);
-  if (selection.fifoKey) {
-    const key = selected("fifoKey");
-    values.push(
-      ["fifo_key", sql`${key}::text`],
-      ["status", sql`case when ${key} is null then 'pending' else 'waiting' end`],
-      ["to_review", sql`case when ${key} is not null then 'line' end`],
-    );
-  }
-  return values;
 }
 
 // Drizzle reads a time with no zone as UTC, where a cast would take the session's zone.

@@ -1,66 +1,131 @@
+// The fence. A worker can freeze or be cut off, lose its lease, and wake up believing that a job
+// is still its own while another worker runs it. So every write about an attempt goes through the
+// one statement here, which changes a job only if its row still has the writer's token. Recovery
+// clears the token and a new claim replaces it, so a writer that is late changes nothing.
 import { type SQL, sql } from "drizzle-orm";
-import type { PgTable } from "drizzle-orm/pg-core";
-import { array, lines } from "../db/params.js";
+import { executeJson } from "../db/execute.js";
+import type { Handle } from "../db/handle.js";
+import { lockClause } from "../db/locks.js";
+import { andAlso, array, lines } from "../db/params.js";
+import type { Tables } from "../schema/tables.js";
+import type { JobStatus } from "../schema/types.js";
+import { wakeWorkers } from "./notify.js";
+import type { Consequences, Lease, OnLock } from "./types.js";
 
-/** One claim of one job. Every write about that attempt has to show the token. */
-export interface Lease {
-  id: number;
-  token: string;
+export interface FenceOptions {
+  /** Default "skip": a worker never waits for a row, so it cannot deadlock with the app. */
+  onLock?: OnLock;
+  /** A condition under which a job that is no longer `processing` passes too. */
+  orWhen?: SQL;
 }
 
-/** A worker's batch skips locked rows and tries them again. A caller with one job waits. */
-export type OnLock = "skip" | "wait";
+export interface Change {
+  /** The SET clause. */
+  set: SQL;
+  /** CTEs that come before the update, and can read `held`. */
+  before?: SQL[];
+  /** CTEs that come after it, and can read `changed`. */
+  after?: SQL[];
+  /** A FROM clause with the `name` of each job that became pending. */
+  due?: SQL;
+}
 
-// The status test is spelt so that no partial index fits it, and the primary key is always used.
-const FENCE: SQL = sql`job.lease_token = lease.token and job.status || '' = 'processing'`;
+export interface Written extends Consequences {
+  /** For each lease, whether its job was changed. If not, `inspect` tells why. */
+  accepted: boolean[];
+}
 
-/**
- * Selects and locks the jobs that these leases still hold. A row has the job's `id`, the lease's
- * place `n` in the batch, and a column for each array in `values`.
- */
-export function held(
-  jobs: PgTable,
+// With the token, because a batch can hold a lost claim of a job beside its next one.
+const LEASE_KEY: SQL = sql`(job.id || ' ' || job.lease_token)`;
+const keyOf = ({ id, token }: Lease): string => `${id} ${token}`;
+
+/** Makes one change to all the jobs that these leases still hold. */
+export async function throughFence(
+  db: Handle,
+  tables: Tables,
   leases: readonly Lease[],
-  onLock: OnLock,
-  values: Record<string, SQL> = {},
-): SQL {
-  return sql`
-    select lease.*
-    from ${leaseRows(leases, values)},
-    lateral (
-      select from ${jobs} as job
-      where job.id = lease.id and ${FENCE}
-      for no key update ${sql.raw(onLock === "skip" ? "skip locked" : "")}
-    ) as locked`;
+  { set, before = [], after = [], due }: Change,
+  { onLock = "skip", orWhen = sql`false` }: FenceOptions = {},
+): Promise<Written> {
+  const { jobs } = tables;
+  const { changed, ...consequences } = await executeJson<
+    Consequences & { changed: string[] | null }
+  >(
+    db,
+    sql`
+      with held as materialized (
+        select locked.address
+        from ${byToken(leases)} as lease(token, ids),
+        lateral (
+          select job.ctid as address
+          from ${jobs} as job
+          where job.id = any((select lease.ids::bigint[])::bigint[])
+            and job.lease_token = lease.token and (job.status || '' = 'processing' or ${orWhen})
+          ${lockClause(onLock)}
+        ) as locked
+      ) ${andAlso(before)},
+      changed as (
+        update ${jobs} as job set ${set}
+        where job.ctid = any(array(select address from held))
+        returning job.id, job.lease_token, job.name, job.status, job.attempt, job.locked_at, job.to_review
+      ) ${andAlso(after)}
+      select json_build_object(
+        'changed', case when (select count(*) from changed) < ${leases.length}::int
+          then array(select ${LEASE_KEY} from changed as job) end,
+        'marks', array(
+          select json_build_object('id', id, 'mark', to_review) from changed where to_review is not null
+        ),
+        'due', ${due ? sql`array(select distinct name from ${due})` : sql`'[]'::json`}
+      )::text as json ${due && sql`, ${wakeWorkers(tables, due)}`}`,
+  );
+  // Nearly always every job passes, and then the statement does not list them.
+  const passed = changed && new Set(changed);
+  return { ...consequences, accepted: leases.map((lease) => !passed || passed.has(keyOf(lease))) };
 }
 
-/**
- * The same for thousands of jobs, with one index scan for all those of a claim. It skips locked
- * rows. A row has the job's `address` and `fifo_key`.
- */
-export function heldByClaim(jobs: PgTable, leases: readonly Lease[]): SQL {
+// The jobs of one claim share a token, so one index scan finds them all.
+function byToken(leases: readonly Lease[]): SQL {
   const claims = new Map<string, number[]>();
   for (const { id, token } of leases) claims.get(token)?.push(id) ?? claims.set(token, [id]);
-  const idLists = lines(Array.from(claims.values(), (ids) => `{${ids.join(",")}}`));
-  return sql`
-    select locked.*
-    from unnest(${array("uuid", [...claims.keys()])}, ${idLists}) as lease(token, ids),
-    lateral (
-      select job.ctid as address, job.fifo_key
-      from ${jobs} as job
-      where job.id = any((select lease.ids::bigint[])::bigint[]) and ${FENCE}
-      for no key update skip locked
-    ) as locked`;
+  const idLists = Array.from(claims.values(), (ids) => `{${ids.join(",")}}`);
+  return sql`unnest(${array("uuid", [...claims.keys()])}, ${lines(idLists)})`;
 }
 
-export function leaseRows(leases: readonly Lease[], values: Record<string, SQL> = {}): SQL {
+/** In a `Change`, each job's own value as jsonb. `json` gives its text, or undefined for NULL. */
+export function perJob<Item extends Lease>(
+  batch: readonly Item[],
+  json: (item: Item) => string | undefined,
+): SQL {
+  const members: string[] = [];
+  for (const item of batch) {
+    const value = json(item);
+    if (value !== undefined) members.push(`"${keyOf(item)}":${value}`);
+  }
+  if (members.length === 0) return sql`null::jsonb`;
+  return sql`((select ${`{${members.join(",")}}`}::text::jsonb) -> ${LEASE_KEY})`;
+}
+
+/**
+ * What became of a lease: the job's status if it still has that token, and otherwise why not. A job
+ * keeps its last token, so this also tells whether a write whose reply was lost went through.
+ */
+export type LeaseState = JobStatus | "lost" | "deleted";
+
+export function inspect(
+  db: Handle,
+  { jobs }: Tables,
+  leases: readonly Lease[],
+): Promise<LeaseState[]> {
   const ids = leases.map((lease) => lease.id);
   const tokens = leases.map((lease) => lease.token);
-  const columns = { id: array("bigint", ids), token: array("uuid", tokens), ...values };
-  return sql`
-    unnest(${sql.join(Object.values(columns), sql`, `)})
-    with ordinality as lease(${sql.raw(Object.keys(columns).join(", "))}, n)`;
+  return executeJson(
+    db,
+    sql`
+      select json_agg(coalesce((
+        select case when job.lease_token = lease.token then job.status else 'lost' end
+        from ${jobs} as job where job.id = lease.id
+      ), 'deleted') order by lease.n)::text as json
+      from unnest(${array("bigint", ids)}, ${array("uuid", tokens)})
+        with ordinality as lease(id, token, n)`,
+  );
 }
-
-/** The places of the accepted leases, from 0, as JSON. */
-export const ACCEPTED: SQL = sql`coalesce(json_agg(n - 1), '[]')::text as json`;

@@ -183,3 +183,10 @@ export function isPlain(value: object): value is Record<string, unknown> {
   const prototype: unknown = Object.getPrototypeOf(value);
   return prototype === null || Object.getPrototypeOf(prototype) === null;
 }
+
+/** Why `toJson` or `fromJson` threw for the value named `root`. */
+export function reasonOf(root: string, error: unknown): string {
+  return error instanceof NotJson
+    ? `${formatPath(root, error.path)} ${error.message}`
+    : `${root} has a toJSON or a getter that throws`;
+}

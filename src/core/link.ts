@@ -5,7 +5,7 @@ import type { Handle } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import { describe, isObject } from "../options.js";
 import type { Tables } from "../schema/tables.js";
-import type { NewJobs } from "./insert.js";
+import type { Defaults } from "./insert.js";
 import { formatPath, NotJson, toJson } from "./json.js";
 import { LOST_DIGITS, mayHaveLostDigits } from "./long-numbers.js";
 
@@ -46,13 +46,11 @@ export class Linker {
   }
 
   /** The columns that some job gave a value for. Postgres fills the others. */
-  get links(): NewJobs["links"] {
-    return this.#columns
-      .filter(({ used }) => used)
-      .map(({ name, column, fallback }) => ({
-        name,
-        fallback: fallback ?? sqlDefault(column, name),
-      }));
+  get defaults(): Defaults {
+    const used = this.#columns.filter(({ used }) => used);
+    return new Map(
+      used.map(({ name, column, fallback }) => [name, fallback ?? sqlDefault(column, name)]),
+    );
   }
 
   /** Adds one job's values to `row`, under their SQL names. */

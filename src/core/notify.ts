@@ -1,9 +1,8 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Tables } from "../schema/tables.js";
 
-// A notification's payload is a job's name, or one of these, which no name can be.
+// A notification's payload is a job's name, or a topic that starts with a space, as no name can.
 export const CHECK_LEASES = " leases";
-export const CHECK_SCHEDULES = " schedules";
 export const REVIEW_MARKS = " marks";
 
 /**

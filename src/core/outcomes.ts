@@ -1,9 +1,11 @@
 import { isPermanent, JobsError } from "../errors.js";
 import { waitDuration } from "../options.js";
+import type { AttemptOutcome } from "../schema/types.js";
 import { errorRecord } from "./error-record.js";
-import type { Failure } from "./fail.js";
-import type { Spec } from "./spec.js";
-import { type MaybePromise, prepare, type Subject } from "./validate.js";
+import type { Spec } from "./seams.js";
+import type { Failure } from "./settle.js";
+import type { ClaimedRow } from "./types.js";
+import { type MaybePromise, parse, prepare, type Subject } from "./validate.js";
 
 const HOUR = 3_600_000;
 
@@ -15,6 +17,12 @@ export function resultJson(spec: Spec, value: unknown): MaybePromise<string | un
   return prepared instanceof Promise ? prepared.then(({ json }) => json) : prepared.json;
 }
 
+/** A stored result as the definition's schema reads it. */
+export function readResult(spec: Spec, json: string | null): unknown {
+  if (!spec.result || json === null) return undefined;
+  return parse({ name: spec.name, part: "result" }, spec.result, json);
+}
+
 /** True for a payload or result that the library refused. Running again would not mend it. */
 export function isRefusal(error: unknown): boolean {
   return error instanceof JobsError && /^INVALID_(PAYLOAD|RESULT)$/.test(error.code);
@@ -22,34 +30,33 @@ export function isRefusal(error: unknown): boolean {
 
 export interface FailedAttempt {
   thrown: unknown;
-  /** How many attempts had failed before this one. */
-  failures: number;
-  /** The job's own limit, if it has one. */
-  maxAttempts: number | null;
+  /** Default "threw". */
+  outcome?: AttemptOutcome;
+  /** True if no retry would mend it. */
   permanent?: boolean;
-  timedOut?: boolean;
 }
 
 /** Decides whether a job that failed is tried again, and when. */
 export function describeFailure(
   spec: Spec,
-  attempt: FailedAttempt,
-): Pick<Failure, "outcome" | "error" | "retryIn"> {
-  const outcome = attempt.timedOut ? "timed_out" : "threw";
-  const error = errorRecord(attempt.thrown);
-  const failures = attempt.failures + 1;
-  const spent = failures >= (attempt.maxAttempts ?? spec.maxAttempts);
-  if (spent || attempt.permanent || isPermanent(attempt.thrown)) {
+  job: Pick<ClaimedRow, "attempt" | "failures" | "allowed">,
+  { thrown, outcome = "threw", permanent }: FailedAttempt,
+): Failure {
+  const error = errorRecord(thrown);
+  const spent = job.failures + 1 >= (job.allowed ?? spec.maxAttempts);
+  if (outcome !== "lost" && (spent || permanent || isPermanent(thrown))) {
     return { outcome, error, retryIn: null };
   }
 
+  // A fault that spends no attempt can repeat without end, so its waits still have to grow.
+  const count = outcome === "lost" ? job.attempt : job.failures + 1;
   try {
-    const wait = spec.backoff ? spec.backoff(failures) : defaultBackoff(failures);
+    const wait = spec.backoff ? spec.backoff(count) : defaultBackoff(count);
     return { outcome, error, retryIn: waitDuration(`the backoff of "${spec.name}"`, wait) };
   } catch (fault) {
     // A faulty backoff function must not cost the job its retry, nor go unseen.
     error.message += ` (The default backoff was used: ${errorRecord(fault).message})`;
-    return { outcome, error, retryIn: defaultBackoff(failures) };
+    return { outcome, error, retryIn: defaultBackoff(count) };
   }
 }
 

@@ -1,22 +1,25 @@
 // Claiming and settling by hand, for apps that write their own loop.
-import { checkHandle, type Handle } from "../db/handle.js";
-import { assignLimitKeys } from "../features/limits/keys.js";
-import { claimWithinLimits } from "../features/limits/limits.js";
-import { checkKeys, duration, MAX_INT, wholeNumber } from "../options.js";
+import { type SQL, sql } from "drizzle-orm";
+import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
+import { checkKeys, duration, wholeNumber } from "../options.js";
 import type { ClaimedJob, ClaimOptions } from "../types/queue.js";
-import { type ClaimedRow, type ClaimTerms, claim, extrasOf } from "./claim.js";
-import { completeOne } from "./complete.js";
-import { fail } from "./fail.js";
-import type { Lease } from "./fence.js";
+import { createClaimer } from "./claimer.js";
+import { inspect } from "./fence.js";
 import { describeFailure, isRefusal, leaseLost, resultJson } from "./outcomes.js";
+import { makeReady } from "./ready.js";
 import { findExpired, recover } from "./recover.js";
-import { renew } from "./renew.js";
 import { reviewAll } from "./reviews.js";
-import { DEFAULT_LEASE, type Spec } from "./spec.js";
+import type { Spec } from "./seams.js";
+import { complete, fail, renew, type Write } from "./settle.js";
+import { DEFAULT_LEASE } from "./spec.js";
 import { parse } from "./validate.js";
 
 const MAX_LIMIT = 100_000;
-const MAX_CONTENDED_TRIES = 10;
+const MAX_LOST_RACES = 10;
+
+// A transaction that cancels all of an order's jobs may catch the very job that it completes. The
+// completion wins then, or that job could never finish.
+const CANCELLED_HERE: SQL = sql`job.status = 'cancelled' and job.xmin = pg_current_xact_id()::xid`;
 
 export async function claimJobs(
   spec: Spec,
@@ -28,57 +31,43 @@ export async function claimJobs(
   checkHandle(where, db);
   checkKeys(where, options, ["limit", "lease"]);
   const limit = wholeNumber(`${where}: limit`, options.limit ?? 1, 1, MAX_LIMIT);
-  const lease = duration(`${where}: lease`, options.lease ?? DEFAULT_LEASE, 1);
+  const lease = duration(`${where}: lease`, options.lease ?? spec.lease ?? DEFAULT_LEASE, 1);
+  await standInForWorkers(spec, db);
 
-  const expired = await findExpired(db, tables, [name]);
-  if (expired.length > 0) await recover(db, tables, expired, { [name]: spec.maxLostWorkers });
-
-  // With no worker running, nothing else would free waiting jobs or give jobs their keys.
-  await reviewAll(db, tables);
-  if (spec.limits?.perKey) await assignLimitKeys(db, spec, "first");
-
-  // A row that fails its schema is failed here, and the next job takes its place.
+  const claimer = createClaimer(spec);
   const claimed: ClaimedJob[] = [];
-  for (let more = true; more && claimed.length < limit; ) {
-    const size = limit - claimed.length;
+  for (let more = true, races = 0; more && claimed.length < limit && races < MAX_LOST_RACES; ) {
     const token = crypto.randomUUID();
-    const rows = await claimRows(spec, db, size, {
-      token,
-      lease,
-      holdSuspects: false,
-      payloadCap: MAX_INT,
-      withWait: false,
-    });
-    more = rows.length === size;
+    const found = await claimer.claim(db, limit - claimed.length, { token, lease });
+    more = found.more;
+    if (found.contended) races++;
 
-    for (const row of rows) {
-      const { id, attempt, payload: json } = row;
-      const { failures = 0, maxAttempts = null } = extrasOf(row);
+    for (const row of found.rows) {
+      const { id, attempt, failures, allowed } = row;
       try {
-        const payload = await parse({ name, part: "payload" }, spec.payload, json as string);
-        const proof = { token, duration: lease, failures, maxAttempts };
+        const payload = await parse({ name, part: "payload" }, spec.payload, row.payload as string);
+        const proof = { token, duration: lease, failures, maxAttempts: allowed };
         claimed.push({ id, name, payload, attempt, lease: proof });
       } catch (thrown) {
-        const permanent = isRefusal(thrown);
-        const failure = describeFailure(spec, { thrown, failures, maxAttempts, permanent });
-        await fail(db, tables, [{ id, token, ...failure }], "wait");
+        // A row that fails its schema is failed here, and the next job takes its place.
+        const failure = describeFailure(spec, row, { thrown, permanent: isRefusal(thrown) });
+        await fail(db, tables, [{ id, token, ...failure }], { onLock: "wait" });
+        more = true;
       }
     }
   }
   return claimed;
 }
 
-async function claimRows(
-  spec: Spec,
-  db: Handle,
-  size: number,
-  terms: ClaimTerms,
-): Promise<ClaimedRow[]> {
-  if (!spec.limits) return claim(db, spec.tables, [{ name: spec.name, size, ahead: false }], terms);
-  for (let tries = 1; ; tries++) {
-    const { rows, contended } = await claimWithinLimits(db, spec, spec.limits, size, terms);
-    if (!contended || tries === MAX_CONTENDED_TRIES) return rows;
-  }
+/** There may be no worker to do what brings jobs into a claim's sight. */
+async function standInForWorkers(spec: Spec, db: Handle): Promise<void> {
+  const { name, tables } = spec;
+  const expired = await findExpired(db, tables, [name]);
+  if (expired.length > 0) await recover(db, tables, expired, [spec]);
+  // Some other job that cannot be freed is no reason to claim nothing, but it fails a transaction.
+  const [error] = await reviewAll(db, tables);
+  if (error && isTransaction(db)) throw error;
+  while (await makeReady(db, tables, name));
 }
 
 export async function completeJob(
@@ -88,7 +77,7 @@ export async function completeJob(
   value: unknown,
 ): Promise<void> {
   const result = await resultJson(spec, value);
-  if (!(await completeOne(db, spec.tables, { ...leaseOf(job), result }))) throw leaseLost(job);
+  await settle(spec, db, job, complete, { result }, CANCELLED_HERE);
 }
 
 export async function failJob(
@@ -97,9 +86,9 @@ export async function failJob(
   job: ClaimedJob,
   thrown: unknown,
 ): Promise<void> {
-  const { failures, maxAttempts } = job.lease;
-  const failure = describeFailure(spec, { thrown, failures, maxAttempts });
-  check(job, await fail(db, spec.tables, [{ ...leaseOf(job), ...failure }], "wait"));
+  const { failures, maxAttempts: allowed } = job.lease;
+  const failure = describeFailure(spec, { attempt: job.attempt, failures, allowed }, { thrown });
+  await settle(spec, db, job, fail, failure);
 }
 
 export async function extendJob(
@@ -110,13 +99,25 @@ export async function extendJob(
 ): Promise<void> {
   checkKeys("extend", options, ["lease"]);
   const lease = duration("extend: lease", options.lease ?? job.lease.duration, 1);
-  check(job, await renew(db, spec.tables, [{ ...leaseOf(job), started: true }], lease, "wait"));
+  await settle(spec, db, job, renew, { lease, started: true });
 }
 
-function leaseOf(job: ClaimedJob): Lease {
-  return { id: job.id, token: job.lease.token };
-}
-
-function check(job: ClaimedJob, accepted: number[]): void {
-  if (accepted.length === 0) throw leaseLost(job);
+async function settle<Item>(
+  { tables }: Spec,
+  db: Handle,
+  job: ClaimedJob,
+  write: Write<Item>,
+  item: Item,
+  orWhen: SQL = sql`false`,
+): Promise<void> {
+  const lease = { id: job.id, token: job.lease.token };
+  // A statement misses a row that was changed while it waited for the lock. The next one finds it.
+  do {
+    const { accepted } = await write(db, tables, [{ ...lease, ...item }], {
+      onLock: "wait",
+      orWhen,
+    });
+    if (accepted[0]) return;
+  } while ((await inspect(db, tables, [lease]))[0] === "processing");
+  throw leaseLost(job);
 }

@@ -1,22 +1,25 @@
+// A job whose lease has run out has lost its worker. Anyone may put it back.
 import { type SQL, sql } from "drizzle-orm";
-import { execute, executeJson } from "../db/execute.js";
+import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { array, jsonb, lines } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import type { Tables } from "../schema/tables.js";
-import type { ErrorRecord } from "../schema/types.js";
+import type { ErrorRecord, Mark } from "../schema/types.js";
 import { wakeWorkers } from "./notify.js";
-import { REVIEW_KEY } from "./review.js";
+import type { Spec, Store } from "./seams.js";
+import { retryOrGiveUp } from "./settle.js";
 
-/** A job that has lost this many workers may be what kills them, and from then on runs alone. */
+/** A job that has lost this many workers may be what kills them: see worker/suspects.ts. */
 export const SUSPECT_AFTER = 2;
 
-export const RECOVERY_BATCH = 5_000;
+export const RECOVERY_BATCH = 1_000;
 
 export const WORKER_LOST: ErrorRecord = {
   name: "JobsError",
   code: "WORKER_LOST",
-  message: "The lease ran out: the worker crashed, froze or lost its connection.",
+  message:
+    "The lease ran out: the worker crashed, lost its connection, or had its event loop blocked.",
 };
 
 export interface Recovered {
@@ -24,6 +27,7 @@ export interface Recovered {
   name: string;
   attempt: number;
   status: "pending" | "failed";
+  mark: Mark | null;
 }
 
 const LEASE_END: SQL = sql`coalesce(job.locked_until, '-infinity')`;
@@ -36,8 +40,7 @@ export function findExpired(db: Handle, { jobs, now }: Tables, names: string[]):
   return executeJson(
     db,
     sql`
-      select coalesce(json_agg(id), '[]')::text as json
-      from (
+      select to_json(array(
         select job.id
         from ${jobs} as job, ${NO_SORT}
         where job.status = 'processing' and ${LEASE_END} <= ${now}
@@ -45,47 +48,42 @@ export function findExpired(db: Handle, { jobs, now }: Tables, names: string[]):
         order by ${LEASE_END}
         limit ${RECOVERY_BATCH}::int
         for no key update skip locked
-      ) as expired`,
+      ))::text as json`,
   );
 }
 
-/** Puts those jobs back in line if their lease is still out, or fails one that lost too many. */
+/**
+ * Makes those jobs pending if their lease is still out, or fails one that has lost too many workers.
+ *
+ * A job that was claimed ahead may never have started. It gets no row in the attempts table and
+ * cannot fail for good, but the loss counts, or a quick killer would never become a suspect. A
+ * suspect's start is always reported, so one that was still claimed ahead is known to be innocent.
+ */
 export function recover(
   db: Handle,
-  tables: Tables,
+  tables: Store,
   ids: number[],
-  maxLostWorkersByName: Record<string, number>,
+  specs: readonly Spec[],
 ): Promise<Recovered[]> {
   const { jobs, jobAttempts, now } = tables;
-  // A job that was claimed ahead may never have started, so it gets no row in the attempts
-  // table. It still counts the loss, unless it was a suspect that had not had its turn.
-  return execute(
+  const limits = jsonb(Object.fromEntries(specs.map((spec) => [spec.name, spec.maxLostWorkers])));
+  const forGood = sql`not job.claimed_ahead and job.lost_workers + 1 >= (${limits} ->> job.name)::int`;
+  return executeJson(
     db,
     sql`
-      with expired as materialized (
-        select job.*
-        from unnest(${array("bigint", ids)}) as wanted(id),
-        lateral (
-          select job.id,
-            (not job.claimed_ahead or job.lost_workers < ${SUSPECT_AFTER}::int)::int as loss,
-            not job.claimed_ahead
-              and job.lost_workers + 1 >= (${jsonb(maxLostWorkersByName)} ->> job.name)::int as fatal
-          from ${jobs} as job
-          where job.id = wanted.id and job.status || '' = 'processing' and ${LEASE_END} <= ${now}
-          for no key update skip locked
-        ) as job
-      ),
-      recovered as (
+      with recovered as (
         update ${jobs} as job
-        set status = case when expired.fatal then 'failed' else 'pending' end,
-            lost_workers = job.lost_workers + expired.loss,
-            finished_at = case when expired.fatal then ${now} end,
-            to_review = case when expired.fatal then ${REVIEW_KEY} end,
-            locked_until = null,
+        set ${retryOrGiveUp(tables, forGood)},
+            lost_workers = job.lost_workers
+              + (not job.claimed_ahead or job.lost_workers < ${SUSPECT_AFTER}::int)::int,
             lease_token = null
-        from expired
-        where job.id = expired.id
-        returning job.id, job.name, job.status, job.attempt, job.locked_at, job.claimed_ahead
+        where job.id = any(array(
+          select job.id from ${jobs} as job
+          where job.id = any(${array("bigint", ids)}::bigint[])
+            and job.status || '' = 'processing' and ${LEASE_END} <= ${now}
+          for no key update skip locked
+        ))
+        returning job.id, job.name, job.status, job.attempt, job.to_review, job.locked_at, job.claimed_ahead
       ),
       recorded as (
         insert into ${jobAttempts} (job_id, attempt, outcome, error, started_at, finished_at)
@@ -93,7 +91,7 @@ export function recover(
         from recovered
         where not claimed_ahead
       )
-      select id::float8 as id, name, attempt, status, ${wakeWorkers(tables, sql`recovered`)}
-      from recovered`,
+      select coalesce(json_agg(job), '[]')::text as json, ${wakeWorkers(tables, sql`recovered`)}
+      from (select id, name, attempt, status, to_review as mark from recovered) as job`,
   );
 }

@@ -1,7 +1,7 @@
 import { JobsError } from "../errors.js";
 import { invalid, isObject } from "../options.js";
 import type { Definition } from "../types/queue.js";
-import type { QueueSettings, Spec } from "./spec.js";
+import type { QueueSettings, Spec } from "./seams.js";
 
 // Not WeakMaps: the CLI and the dashboard may get a queue from the package's other build.
 const SPEC = Symbol.for("drizzle-jobs.spec");

@@ -1,55 +1,106 @@
-import type { Handle } from "../db/handle.js";
-import { reviewChildren } from "../features/dependencies/review-children.js";
-import { reviewParents } from "../features/dependencies/review-parents.js";
-import { reviewKeys } from "../features/fifo/review.js";
-import type { Tables } from "../schema/tables.js";
-import type { Review } from "../schema/types.js";
-import { REVIEW_BATCH, REVIEWS, type Reviewed, type Where } from "./review.js";
-import { findMarks } from "./survey.js";
+import { sql } from "drizzle-orm";
+import { executeJson } from "../db/execute.js";
+import { inHalves } from "../db/halves.js";
+import type { Handle, Query } from "../db/handle.js";
+import type { Mark } from "../schema/types.js";
+import { findMarked, firstMarks, REVIEW_BATCH } from "./marks.js";
+import type { Review, Store } from "./seams.js";
+import type { Marked } from "./types.js";
 
-const STATEMENTS: Record<Review, (db: Handle, tables: Tables, where: Where) => Promise<Reviewed>> =
-  {
-    children: reviewChildren,
-    parents: reviewParents,
-    key: (db, tables, where) => reviewKeys(db, tables, "key", where),
-    line: (db, tables, where) => reviewKeys(db, tables, "line", where),
-  };
-
-export interface ReviewRound {
-  /** The names of the jobs that became pending. */
-  freed: string[];
-  /** Reviews with more marks than one batch holds. */
-  more: Review[];
-  /** Reviews that met a locked row, and have to be tried again. */
-  kept: Review[];
+/** The work that is left on one kind of mark. */
+interface Todo {
+  review: Review;
+  /** Jobs that are known to have it. */
+  ids: Set<number>;
+  /** The id from which the table has yet to be searched for more. */
+  searchFrom: number | undefined;
 }
 
-/** Runs one batch of each of these reviews, and of those that they hand marks on to. */
-export async function reviewOnce(
-  db: Handle,
-  tables: Tables,
-  due: Iterable<Review>,
-): Promise<ReviewRound> {
-  const wanted = new Set(due);
-  const round: ReviewRound = { freed: [], more: [], kept: [] };
-  for (const review of REVIEWS) {
-    if (!wanted.has(review)) continue;
-    for (let after = 0, stuck = true; stuck; ) {
-      const { found, kept, last, next, freed } = await STATEMENTS[review](db, tables, { after });
-      for (const following of next) wanted.add(following);
-      round.freed.push(...freed);
-      // One locked parent can keep a whole batch of marks, which must not hide those beyond it.
-      stuck = found === REVIEW_BATCH && kept > found / 2;
-      after = last;
-      if (found === REVIEW_BATCH && !stuck) round.more.push(review);
-      else if (kept > 0) round.kept.push(review);
+export interface Round {
+  /** The names of the jobs that became pending. */
+  due: string[];
+  /** True if a locked row made it leave a mark for later. */
+  postponed: boolean;
+  /** What kept single jobs, or whole kinds of mark, from being reviewed. The rest went on. */
+  errors: unknown[];
+}
+
+/** Works through marks in batches. The kinds take turns, so a pile of one holds up no other. */
+export class Reviews {
+  readonly #tables: Store;
+  readonly #todo = new Map<string, Todo>();
+
+  constructor(tables: Store) {
+    this.#tables = tables;
+    for (const feature of tables.features) {
+      for (const [mark, review] of Object.entries(feature.reviews ?? {})) {
+        this.#todo.set(mark, { review, ids: new Set(), searchFrom: undefined });
+      }
     }
   }
-  return round;
+
+  get done(): boolean {
+    const isDone = ({ ids, searchFrom }: Todo): boolean =>
+      ids.size === 0 && searchFrom === undefined;
+    return [...this.#todo.values()].every(isDone);
+  }
+
+  add(marks: Marked[]): void {
+    for (const { id, mark } of marks) this.#todo.get(mark)?.ids.add(id);
+  }
+
+  /** Has it search the table from each of these jobs on, unless such a search is under way. */
+  search(first: Marked[]): void {
+    for (const { id, mark } of first) {
+      const todo = this.#todo.get(mark);
+      if (todo) todo.searchFrom ??= id;
+    }
+  }
+
+  async searchAll(query: Query): Promise<void> {
+    const first = sql`select ${firstMarks(this.#tables)}::text as json`;
+    this.search(await query((db) => executeJson<Marked[]>(db, first)));
+  }
+
+  /** Reviews one batch of each kind. A mark that it drops stays in the table, for the next search. */
+  async round(query: Query): Promise<Round> {
+    const round: Round = { due: [], postponed: false, errors: [] };
+    const onError = (error: unknown): void => void round.errors.push(error);
+    for (const [mark, todo] of this.#todo) {
+      const reviewPart = async (ids: number[]): Promise<void> => {
+        const { due, marks, postponed } = await query((db) => todo.review(db, this.#tables, ids));
+        this.add(marks);
+        round.due.push(...due);
+        round.postponed ||= postponed;
+      };
+      await this.#nextBatch(query, mark as Mark, todo)
+        .then((ids) => inHalves(ids, reviewPart, (_, error) => onError(error)))
+        .catch(onError);
+    }
+    return round;
+  }
+
+  async #nextBatch(query: Query, mark: Mark, todo: Todo): Promise<number[]> {
+    const { ids, searchFrom } = todo;
+    if (searchFrom !== undefined && ids.size < REVIEW_BATCH) {
+      todo.searchFrom = undefined;
+      const found = await query((db) => findMarked(db, this.#tables, { mark, id: searchFrom }));
+      for (const id of found) ids.add(id);
+      if (found.length === REVIEW_BATCH) todo.searchFrom = (found.at(-1) as number) + 1;
+    }
+    const batch: number[] = [];
+    for (const id of ids) if (batch.push(id) === REVIEW_BATCH) break;
+    for (const id of batch) ids.delete(id);
+    return batch;
+  }
 }
 
-/** Follows up every mark, but for those behind a locked row. */
-export async function reviewAll(db: Handle, tables: Tables): Promise<void> {
-  let due = await findMarks(db, tables);
-  while (due.length > 0) due = (await reviewOnce(db, tables, due)).more;
+/** Reviews every mark that it can, and gives the errors that it met. */
+export async function reviewAll(db: Handle, tables: Store): Promise<unknown[]> {
+  const reviews = new Reviews(tables);
+  const query: Query = (work) => work(db);
+  const errors: unknown[] = [];
+  await reviews.searchAll(query);
+  while (!reviews.done) errors.push(...(await reviews.round(query)).errors);
+  return errors;
 }

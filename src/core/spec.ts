@@ -1,58 +1,27 @@
-import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { JobsError } from "../errors.js";
-import { declaredSchedules, type Schedule } from "../features/cron/options.js";
-import { type Limits, limitsOption } from "../features/limits/limits.js";
-import type { RetentionRule } from "../features/retention/prune.js";
 import {
-  ageDuration,
   checkFunction,
   checkKeys,
-  type Duration,
   describe,
   duration,
   invalid,
-  isObject,
   MAX_INT,
   timerDuration,
   wholeNumber,
 } from "../options.js";
-import type { Tables } from "../schema/tables.js";
 import type { DefineOptions } from "../types/queue.js";
-import type { Telemetry } from "../types/telemetry.js";
 import { requiredColumns } from "./link.js";
 import { SUSPECT_AFTER } from "./recover.js";
+import type { QueueSettings, Spec } from "./seams.js";
 
-/** What all the definitions of a queue share. */
-export interface QueueSettings {
-  tables: Tables;
-  maxPayloadBytes: number;
-  telemetry: Telemetry | undefined;
-}
-
-/** A definition's options, checked and with defaults filled in. */
-export interface Spec extends QueueSettings {
-  name: string;
-  payload: StandardSchemaV1 | undefined;
-  result: StandardSchemaV1 | undefined;
-  link: ((payload: unknown) => unknown) | undefined;
-  maxAttempts: number;
-  maxLostWorkers: number;
-  backoff: ((attempt: number) => Duration) | undefined;
-  timeout: number;
-  priority: number;
-  retention: RetentionRule[];
-  limits: Limits | undefined;
-  schedules: Schedule[];
-}
-
-export type SpecOptions = DefineOptions<unknown, unknown> &
-  Partial<Pick<Spec, "payload" | "result" | "link">>;
+export type SpecOptions = DefineOptions & Partial<Pick<Spec, "payload" | "result" | "link">>;
 
 export const DEFAULT_LEASE = 30_000;
+/** Below this a lease would run out between two round trips. It also catches seconds given as ms. */
+export const MIN_LEASE = 100;
 const MAX_NAME_LENGTH = 200;
-const FINISHED = ["completed", "failed", "cancelled"] as const;
 
-const OPTIONS = [
+const DEFINE_OPTIONS = [
   "payload",
   "result",
   "link",
@@ -60,18 +29,21 @@ const OPTIONS = [
   "maxLostWorkers",
   "backoff",
   "timeout",
+  "lease",
   "priority",
-  "retention",
-  "limit",
-  "keyLimit",
-  "schedule",
 ];
+export const ENQUEUE_OPTIONS = ["delay", "runAt", "priority", "maxAttempts"];
 
+/** Checks what `queue.define` was given. */
 export function createSpec(queue: QueueSettings, name: string, options: SpecOptions): Spec {
   checkName(name);
   const where = `define("${name}")`;
-  checkKeys(where, options, OPTIONS);
-  const { maxAttempts = 20, maxLostWorkers = 5, timeout = "15m", priority = 0, link } = options;
+  const { features } = queue.tables;
+  const ofFeatures = (kind: "defineOptions" | "enqueueOptions"): string[] =>
+    features.flatMap((feature) => feature[kind]?.names ?? []);
+  checkKeys(where, options, [...DEFINE_OPTIONS, ...ofFeatures("defineOptions")]);
+  const { maxAttempts = 20, maxLostWorkers = 5, timeout = "15m", priority = 0 } = options;
+  const { link, lease } = options;
 
   const required = requiredColumns(queue.tables);
   if (link !== undefined) checkFunction(`${where}: link`, link);
@@ -82,22 +54,23 @@ export function createSpec(queue: QueueSettings, name: string, options: SpecOpti
     );
   }
 
-  return {
+  const spec: Spec = {
     ...queue,
     name,
     payload: schemaOption(`${where}: payload`, options.payload),
     result: schemaOption(`${where}: result`, options.result),
     link,
     maxAttempts: wholeNumber(`${where}: maxAttempts`, maxAttempts, 1),
-    // Any lower, and a job could fail before it has run alone, for a neighbour's fault.
+    // Any lower, and a job could fail for a neighbour's fault before it is kept apart from it.
     maxLostWorkers: wholeNumber(`${where}: maxLostWorkers`, maxLostWorkers, SUSPECT_AFTER + 1),
     backoff: backoffOption(`${where}: backoff`, options.backoff),
     timeout: timerDuration(`${where}: timeout`, timeout, 1),
+    lease: lease === undefined ? undefined : timerDuration(`${where}: lease`, lease, MIN_LEASE),
     priority: priorityOption(`${where}: priority`, priority),
-    retention: retentionOption(`${where}: retention`, name, options.retention),
-    limits: limitsOption(where, options.limit, options.keyLimit),
-    schedules: declaredSchedules(`${where}: schedule`, options.schedule),
+    enqueueOptions: [...ENQUEUE_OPTIONS, ...ofFeatures("enqueueOptions")],
   };
+  for (const feature of features) Object.assign(spec, feature.defineOptions?.read(where, options));
+  return spec;
 }
 
 export function priorityOption(what: string, value: unknown): number {
@@ -114,7 +87,7 @@ function checkName(name: unknown): void {
   );
 }
 
-function schemaOption(what: string, value: unknown): StandardSchemaV1 | undefined {
+function schemaOption(what: string, value: unknown): Spec["payload"] {
   // `Object(...)`, because some libraries' schemas are functions.
   if (value === undefined || "~standard" in Object(value)) return value as Spec["payload"];
   throw invalid(what, "a Standard Schema, such as one from Zod, Valibot or ArkType", value);
@@ -124,15 +97,4 @@ function backoffOption(what: string, value: DefineOptions["backoff"]): Spec["bac
   if (value === undefined || typeof value === "function") return value;
   const fixed = duration(what, value);
   return () => fixed;
-}
-
-function retentionOption(what: string, name: string, value: unknown): RetentionRule[] {
-  if (isObject(value)) checkKeys(what, value, FINISHED);
-  return FINISHED.flatMap((status) => {
-    const keep = isObject(value) ? value[status] : value;
-    if (keep === undefined) return [];
-    return [
-      { name, status, keep: ageDuration(isObject(value) ? `${what}.${status}` : what, keep) },
-    ];
-  });
 }

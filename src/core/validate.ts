@@ -1,7 +1,7 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { JobsError } from "../errors.js";
 import { isObject } from "../options.js";
-import { formatPath, fromJson, NotJson, toJson } from "./json.js";
+import { formatPath, fromJson, NotJson, reasonOf, toJson } from "./json.js";
 import { addDefaults } from "./stored-form/defaults.js";
 import { Draft } from "./stored-form/draft.js";
 import { hasSameKeys } from "./stored-form/shapes.js";
@@ -79,6 +79,15 @@ export function prepare(
     hasSameKeys(JSON.parse(json), output) ? { json, read: () => output } : rewrite(output);
   const output = parse(subject, schema, json);
   return output instanceof Promise ? output.then(prepared) : prepared(output);
+}
+
+/** Reads what a handler has stored in its job's row. */
+export function readValue(column: "steps" | "progress", json: string): unknown {
+  try {
+    return fromJson(json);
+  } catch (error) {
+    throw new JobsError("INVALID_STEP", `This cannot be read: ${reasonOf(column, error)}.`);
+  }
 }
 
 /** Parses stored JSON and gives the schema's output for it. */

@@ -13,6 +13,10 @@ export function untilAborted<T>(work: PromiseLike<T>, signal: AbortSignal): Prom
   });
 }
 
+export function sleep(ms: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}
+
 export function noAnswer(ms: number): JobsError {
   return new JobsError(
     "DATABASE_ERROR",

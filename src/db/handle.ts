@@ -11,6 +11,9 @@ export interface Database<Tx = unknown> extends Handle {
   transaction<T>(fn: (tx: Tx) => Promise<T>): Promise<T>;
 }
 
+/** Runs `work` on some connection. A worker has several kinds, each with a deadline. */
+export type Query = <T>(work: (db: Handle) => Promise<T>) => Promise<T>;
+
 /** The parts of a Drizzle handle that its public types leave out. The same on 0.45 and 1.0. */
 export interface Internals extends Handle {
   $client?: unknown;

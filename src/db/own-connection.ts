@@ -1,12 +1,9 @@
 import { withDeadline } from "./deadline.js";
 import type { ConnectionEvents, Driver } from "./drivers/driver.js";
 import { type Handle, type Internals, onClient } from "./handle.js";
-import { databaseError, sqlState } from "./query-error.js";
+import { databaseError, READ_ONLY, sqlState } from "./query-error.js";
 
 const CONNECT_DEADLINE = 10_000;
-const JUST_NOW = 50;
-/** The server is a standby. After a failover, a new connection may reach the new primary. */
-const READ_ONLY = "25006";
 
 /**
  * The worker's one connection outside the app's pool, so that leases are renewed even when
@@ -22,8 +19,6 @@ export class OwnConnection {
   #current: { handle: Promise<Handle>; life: AbortController } | undefined;
   #turn: Promise<unknown> = Promise.resolve();
   #closed = false;
-  #queued = 0;
-  #heardAt = Number.NEGATIVE_INFINITY;
 
   constructor(db: Internals, connect: Required<Driver>["connect"], events: ConnectionEvents) {
     this.#db = db;
@@ -31,17 +26,10 @@ export class OwnConnection {
     this.#events = events;
   }
 
-  /** True if it has nothing to do, and a notification has just shown that it lives. */
-  get ready(): boolean {
-    return this.#queued === 0 && performance.now() - this.#heardAt < JUST_NOW;
-  }
-
   /** Runs `work` when its turn comes. The deadline counts from then. */
   run<T>(work: (handle: Handle) => Promise<T>, deadline: number): Promise<T> {
-    this.#queued++;
     const result = this.#turn.then(() => this.#runNow(work, deadline));
-    const leave = (): number => this.#queued--;
-    this.#turn = result.then(leave, leave);
+    this.#turn = result.catch(() => {});
     return result;
   }
 
@@ -64,7 +52,8 @@ export class OwnConnection {
       return result;
     } catch (error) {
       this.unavailable ||= fresh; // some drivers connect only at the first query
-      // An answer from Postgres shows that the connection lives. If not, it closes by itself.
+      // An error from Postgres shows that the connection lives. But after a failover it may lead
+      // to a standby, and a new one to the new primary.
       const state = sqlState(error);
       if (!connected || !state || state === READ_ONLY) this.#drop(life, error);
       throw databaseError(error);
@@ -74,10 +63,7 @@ export class OwnConnection {
   #open(): { handle: Promise<Handle>; life: AbortController } {
     const life = new AbortController();
     const events: ConnectionEvents = {
-      onNotify: (payload) => {
-        this.#heardAt = performance.now();
-        this.#events.onNotify(payload);
-      },
+      onNotify: this.#events.onNotify,
       onClose: (error) => this.#drop(life, error),
     };
     const connection = withDeadline(this.#connect(events, life.signal), CONNECT_DEADLINE);

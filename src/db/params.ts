@@ -22,3 +22,27 @@ export function lines(values: readonly string[]): SQL {
 export function plus(time: SQL, ms: number | SQL): SQL {
   return sql`${time} + ${ms}::float8 * interval '1 millisecond'`;
 }
+
+export function list(items: readonly SQL[]): SQL {
+  return sql.join([...items], sql`, `);
+}
+
+/** More items for a list, each with a comma before it. */
+export function andAlso(items: readonly SQL[]): SQL {
+  return sql.join(items.map((item) => sql`, ${item}`));
+}
+
+/** JSON with every character beyond ASCII escaped, which a database of any encoding accepts. */
+export function asciiJson(value: unknown): string {
+  const escaped = (unit: string): string =>
+    `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  // A backslash too, so that every `\u` in the text starts an escape.
+  return JSON.stringify(value).replace(/\\\\|[\u0080-\uffff]/g, (match) => escaped(match));
+}
+
+/** Reads such text as jsonb. A database that is not UTF-8 keeps those escapes as plain text. */
+export function fromAsciiJson(text: SQL): SQL {
+  return sql`(case when getdatabaseencoding() = 'UTF8' then ${text}
+    else regexp_replace(${text}, ${String.raw`\\u(?!00[0-7])`}::text, ${String.raw`\\\\u`}::text, 'g')
+  end)::jsonb`;
+}

@@ -12,7 +12,8 @@
 // - `id = any(array(select …))` fetches rows by their key, where a join might hash the table.
 // - `(select $1)` hides a parameter's value, so that the plan is the same for any batch.
 // - `status || '' = 'pending'` fits no partial index on `status`. It is written where the
-//   statement has a better index to use, such as the primary key.
+//   statement has a better index to use, such as the primary key. An index that is declared with
+//   such a spelling is used only by the statements that repeat it.
 //
 // test/plans runs the statements under missing, fresh and stale statistics, and counts their pages.
 import { type SQL, sql } from "drizzle-orm";
@@ -31,6 +32,11 @@ export function exactly(column: SQL, value: SQL): SQL {
   return sql`${column} between ${value} and ${value}`;
 }
 
+/** The same for an index on (`column`, `id`), from one id on. A plain `id >=` would not skip ahead. */
+export function entriesFrom(column: SQL, value: SQL, id: SQL, from: SQL): SQL {
+  return sql`(${column}, ${id}) >= (${value}, ${from}) and ${column} <= ${value}`;
+}
+
 /**
  * `value in (query)`, spelt so that it stays one hash lookup. As a join between two CTEs that the
  * planner takes for a few rows each, it would compare every row with every other.
@@ -46,6 +52,10 @@ export interface DistinctValues {
   where: SQL;
   column: SQL;
   descending?: boolean;
+  /** The value beyond which to start. */
+  after?: SQL;
+  /** With `descending`: a value that is listed in its place whether or not a row has it. */
+  including?: SQL;
 }
 
 /**
@@ -53,19 +63,26 @@ export interface DistinctValues {
  * one value to the next with an index probe, where SELECT DISTINCT would read every row. A LIMIT
  * on it ends the hopping.
  */
-export function distinctValues({ from, where, column, descending }: DistinctValues): SQL {
+export function distinctValues(query: DistinctValues): SQL {
+  const { from, where, column, descending, after, including } = query;
   const [beyond, direction] = descending ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
-  const first = (condition: SQL): SQL => sql`(
-    select ${column} from ${from}, ${NO_SORT}
-    where ${where} and ${condition}
-    order by ${column} ${direction}
-    limit 1
-  )`;
+  const first = (passes: (value: SQL) => SQL): SQL => {
+    const found = sql`(
+      select ${column} from ${from}, ${NO_SORT}
+      where ${where} and ${passes(column)}
+      order by ${column} ${direction}
+      limit 1
+    )`;
+    if (!including) return found;
+    return sql`greatest(${found}, case when ${passes(including)} then ${including} end)`;
+  };
   return sql`
     with recursive hop(value) as (
-      select ${first(sql`${column} is not null`)}
+      select ${first((value) => (after ? sql`${value} ${beyond} ${after}` : sql`${value} is not null`))}
       union all
-      select ${first(sql`${column} ${beyond} hop.value`)} from hop where hop.value is not null
+      select ${first((value) => sql`${value} ${beyond} hop.value`)}
+      from hop
+      where hop.value is not null
     )
     select value from hop where value is not null`;
 }

@@ -3,6 +3,13 @@ import { isObject } from "../options.js";
 
 export const IN_FAILED_TRANSACTION = "25P02";
 export const UNIQUE_VIOLATION = "23505";
+export const DEADLOCK = "40P01";
+export const LOCK_TIMEOUT = "55P03";
+/** The server is a standby, or has been made read-only. */
+export const READ_ONLY = "25006";
+const STATEMENT_TIMEOUT = "57014";
+/** A character that the database's encoding lacks. Its message quotes only the encodings. */
+const UNTRANSLATABLE = "22P05";
 // In the quotation marks of any `lc_messages`.
 const QUOTED = /["«»„“].*["«»“”]/s;
 const MISSING_TABLE_COLUMN_OR_SCHEMA = ["42P01", "42703", "3F000"];
@@ -30,14 +37,34 @@ export function sqlState(error: unknown): string | undefined {
   return typeof code === "string" && /^[0-9A-DF-Z][0-9A-Z]{4}$/.test(code) ? code : undefined;
 }
 
+/** The name of the constraint that Postgres says was violated. */
+export function constraintOf(error: unknown): string | undefined {
+  const cause = driverError(error) as { constraint?: string; constraint_name?: string } | undefined;
+  return cause?.constraint ?? cause?.constraint_name;
+}
+
 /** True if Postgres refused a row's data, so that sending the same again cannot help. */
 export function isDataError(error: unknown): boolean {
   return /^(22|23|27|44|54|P0)/.test(sqlState(error) ?? "");
 }
 
+/** True if a smaller batch may succeed: a row was refused or locked, or there were too many. */
+export function mayConcernOneRow(error: unknown): boolean {
+  return isDataError(error) || [LOCK_TIMEOUT, STATEMENT_TIMEOUT].includes(sqlState(error) ?? "");
+}
+
+/** True if the database was out of reach, shutting down or read-only, whatever the statement. */
+export function isOutage(error: unknown): boolean {
+  const state = sqlState(error);
+  if (state) return /^(08|53300|57P|25P03)/.test(state) || state === READ_ONLY;
+  return error instanceof JobsError && error.code === "DATABASE_ERROR";
+}
+
 /** The driver's message, less the value that Postgres quotes when it cannot read one. */
 export function driverMessage(error: Error): string {
-  if (sqlState(error)?.startsWith("22")) return error.message.replace(QUOTED, '"…"');
+  const state = sqlState(error);
+  if (state === UNTRANSLATABLE) return error.message.replace(/(0x[\da-f]{2} ?)+/, "… ");
+  if (state?.startsWith("22")) return error.message.replace(QUOTED, '"…"');
   // A refused connection to a host with two addresses has a code and no message.
   return error.message || String((error as { code?: unknown }).code ?? error.name);
 }

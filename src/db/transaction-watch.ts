@@ -1,15 +1,18 @@
 import { type SQL, sql } from "drizzle-orm";
+import type { DeadlockWatch } from "./deadlock-watch.js";
+import type { Driver } from "./drivers/driver.js";
 import { execute } from "./execute.js";
-import type { Handle } from "./handle.js";
+import type { Handle, Query } from "./handle.js";
 
-/** The first key of the advisory lock that marks a job's transaction: "djob" in ASCII. */
-const MARK = 0x646a6f62;
+/** The first key of the advisory lock that tags a job's transaction: "djob" in ASCII. */
+const TAG = 0x646a6f62;
 
 export interface WatchOptions {
   /** How long Postgres lets a frozen worker keep the transaction's locks, in milliseconds. */
   idleLimit: number;
   /** Reaches Postgres on another connection than the transaction's. */
-  aside<T>(work: (db: Handle) => Promise<T>): Promise<T>;
+  aside: Query;
+  deadlocks: DeadlockWatch;
 }
 
 /**
@@ -18,6 +21,10 @@ export interface WatchOptions {
  * their answers stop, the worker asks on the side whether the transaction is still there.
  */
 export class TransactionWatch {
+  /** True once its statement is being cancelled, to end a deadlock. */
+  givingWay = false;
+
+  readonly #driver: Driver;
   readonly #options: WatchOptions;
   readonly #onGone: () => void;
   /** An advisory lock that is held for exactly as long as the transaction lives. */
@@ -25,23 +32,31 @@ export class TransactionWatch {
   #tx: Handle | undefined;
   #timer: ReturnType<typeof setInterval> | undefined;
   #state: "answered" | "waiting" | "asking" | "gone" = "answered";
+  #unwatch: (() => void) | undefined;
   #stopped = false;
 
-  constructor(options: WatchOptions, onGone: () => void) {
+  constructor(driver: Driver, options: WatchOptions, onGone: () => void) {
+    this.#driver = driver;
     this.#options = options;
     this.#onGone = onGone;
   }
 
   async start(tx: Handle): Promise<void> {
     const limit = Math.ceil(this.#options.idleLimit);
-    await execute(
+    const tag = this.#driver.sendsInTwoSteps
+      ? sql`, pg_try_advisory_xact_lock_shared(${TAG}::int, ${limit}::int)`
+      : undefined;
+    const [backend] = await execute<{ pid: number }>(
       tx,
       sql`
-        select set_config('idle_in_transaction_session_timeout', ${String(limit)}, true),
-          pg_try_advisory_xact_lock_shared(${MARK}::int, ${limit}::int),
-          pg_try_advisory_xact_lock(${this.#key}::bigint)`,
+        select pg_backend_pid() as pid,
+          set_config('idle_in_transaction_session_timeout', ${String(limit)}, true),
+          pg_try_advisory_xact_lock(${this.#key}::bigint) ${tag}`,
     );
-    if (this.#stopped) return;
+    if (this.#stopped || !backend) return;
+    this.#unwatch = this.#options.deadlocks.watch(backend.pid, () => {
+      this.givingWay = true;
+    });
     this.#tx = tx;
     this.#timer = setInterval(() => this.#tick(), limit / 3);
   }
@@ -53,6 +68,7 @@ export class TransactionWatch {
 
   stop(): void {
     this.#stopped = true;
+    this.#unwatch?.();
     clearInterval(this.#timer);
   }
 
@@ -75,7 +91,8 @@ export class TransactionWatch {
   async #ask(): Promise<void> {
     const { aside } = this.#options;
     this.#state = "asking";
-    await aside((db) => execute(db, endAbandoned())).catch(() => {});
+    if (this.#driver.sendsInTwoSteps)
+      await aside((db) => execute(db, endAbandoned())).catch(() => {});
     const isGone = sql`select pg_try_advisory_xact_lock(${this.#key}::bigint) as gone`;
     const [row] = await aside((db) => execute<{ gone: boolean }>(db, isGone)).catch(() => []);
     if (this.#state === "asking") this.#state = row?.gone ? "gone" : "waiting";
@@ -84,15 +101,15 @@ export class TransactionWatch {
 
 // postgres.js sends a statement in two steps, and between them Postgres does not count the
 // session as idle. A worker that goes silent there would keep its locks for good, so whoever is
-// kept waiting applies that transaction's own limit, which is the second key of its mark.
+// kept waiting applies that transaction's own limit, which is the second key of its tag.
 function endAbandoned(): SQL {
   return sql`
     select pg_terminate_backend(backend.pid)
-    from pg_locks as mark
-    join pg_stat_activity as backend on backend.pid = mark.pid
-    where mark.locktype = 'advisory' and mark.classid = ${MARK}::int::oid and mark.objsubid = 2
+    from pg_locks as tag
+    join pg_stat_activity as backend on backend.pid = tag.pid
+    where tag.locktype = 'advisory' and tag.classid = ${TAG}::int::oid and tag.objsubid = 2
       and backend.datname = current_database() and pg_has_role(backend.usesysid, 'usage')
       and backend.state = 'active' and backend.wait_event = 'ClientRead'
       and backend.query !~* '^[[:space:]]*copy'
-      and backend.state_change < now() - mark.objid::bigint * interval '1 millisecond'`;
+      and backend.state_change < now() - tag.objid::bigint * interval '1 millisecond'`;
 }

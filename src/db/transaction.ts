@@ -1,8 +1,8 @@
 import { JobsError } from "../errors.js";
-import { noAnswer, untilAborted } from "./deadline.js";
+import { noAnswer, sleep, untilAborted } from "./deadline.js";
 import type { Checkout, Driver } from "./drivers/driver.js";
 import { type Handle, type Internals, onClient } from "./handle.js";
-import { databaseError } from "./query-error.js";
+import { DEADLOCK, databaseError, isOutage, sqlState } from "./query-error.js";
 import { seal, type Transactional, unlessEnded } from "./seal.js";
 import { TransactionWatch, type WatchOptions } from "./transaction-watch.js";
 
@@ -16,6 +16,10 @@ export interface TransactionOptions extends WatchOptions {
   deadline: number;
 }
 
+/** A transaction's value, or its error and what is to blame for it. */
+export type Ending<T> =
+  { value: T } | { error: unknown; blame: "callback" | "connection" | "deadlock" };
+
 /**
  * Runs `fn` once, in a transaction of the app's `db`. It is READ COMMITTED whatever the default,
  * because above that the job's own lease renewal would fail it.
@@ -28,7 +32,7 @@ export async function transaction<T>(
   driver: Driver,
   options: TransactionOptions,
   fn: (tx: Handle) => Promise<T>,
-): Promise<T> {
+): Promise<Ending<T>> {
   let { deadline } = options;
   let paused = 0;
   for (;;) {
@@ -43,22 +47,20 @@ export async function transaction<T>(
     }, deadline);
 
     let started = false;
-    try {
-      return await tryTransaction(db, driver, options, cutOff, (tx) => {
-        started = true;
-        clearTimeout(timer);
-        return fn(tx);
-      });
-    } catch (error) {
-      const passing = error instanceof JobsError && error.code === "DATABASE_ERROR";
-      if (started || !passing || paused >= options.idleLimit) throw error;
-    } finally {
+    const ending = await tryTransaction(db, driver, options, cutOff, (tx) => {
+      started = true;
       clearTimeout(timer);
-      options.signal.removeEventListener("abort", passOn);
-    }
+      return fn(tx);
+    });
+    clearTimeout(timer);
+    options.signal.removeEventListener("abort", passOn);
+    if (started || "value" in ending) return ending;
+    const passing = ending.error instanceof JobsError && ending.error.code === "DATABASE_ERROR";
+    if (!passing) return ending;
+    if (paused >= options.idleLimit) return { ...ending, blame: "connection" };
 
     const pause = Math.min(paused + FIRST_RETRY, MAX_RETRY);
-    await new Promise((resolve) => setTimeout(resolve, pause));
+    await sleep(pause);
     paused += pause;
   }
 }
@@ -69,11 +71,16 @@ async function tryTransaction<T>(
   options: WatchOptions,
   cutOff: AbortController,
   fn: (tx: Handle) => Promise<T>,
-): Promise<T> {
+): Promise<Ending<T>> {
   const { signal } = cutOff;
-  const checkout = await checkOut(driver, signal);
+  let checkout: Checkout | undefined;
+  try {
+    checkout = await checkOut(driver, signal);
+  } catch (error) {
+    return { error, blame: "connection" };
+  }
   const target = (checkout ? onClient(db, checkout.client) : db) as unknown as Transactional;
-  const watch = new TransactionWatch(options, () => {
+  const watch = new TransactionWatch(driver, options, () => {
     const message = "The connection of job.complete() went silent, and its transaction has ended.";
     cutOff.abort(new JobsError("DATABASE_ERROR", message));
   });
@@ -106,13 +113,24 @@ async function tryTransaction<T>(
     });
     // postgres.js rejects as soon as the connection closes, while the callback still runs.
     running.catch(end);
-    const result = await untilAborted(running, signal);
+    const value = await untilAborted(running, signal);
     healthy = true;
-    return result;
-  } catch (error) {
-    healthy = !signal.aborted && failure?.error === error;
-    if (failure) throw failure.error;
-    throw signal.aborted ? signal.reason : beginOrCommitError(error);
+    return { value };
+  } catch (thrown) {
+    const rolledBack = !signal.aborted && failure?.error === thrown;
+    const error = failure
+      ? failure.error
+      : signal.aborted
+        ? signal.reason
+        : beginOrCommitError(thrown);
+    // Only with a SQLSTATE, or from the library, is the callback's own error known to be an outage.
+    const cut = (failure && !rolledBack) || isOutage(error);
+    healthy = rolledBack && !cut;
+    if (cut) return { error, blame: "connection" };
+    return {
+      error,
+      blame: watch.givingWay || sqlState(error) === DEADLOCK ? "deadlock" : "callback",
+    };
   } finally {
     watch.stop();
     checkout?.release({ destroy: !healthy });

@@ -1,12 +1,13 @@
 import { sql } from "drizzle-orm";
 import { withDeadline } from "./deadline.js";
+import { DeadlockWatch } from "./deadlock-watch.js";
 import { detectDriver } from "./drivers/detect.js";
 import type { ConnectionEvents, Driver } from "./drivers/driver.js";
 import { execute } from "./execute.js";
 import { type Handle, type Internals, onClient, primaryOf } from "./handle.js";
 import { OwnConnection } from "./own-connection.js";
 import { databaseError } from "./query-error.js";
-import { type TransactionOptions, transaction } from "./transaction.js";
+import { type Ending, type TransactionOptions, transaction } from "./transaction.js";
 
 type Work<T> = (handle: Handle) => Promise<T>;
 
@@ -14,8 +15,6 @@ interface OwnSession {
   client?: {
     /** It only stands in for a connection of its own, and runs queries on the pool. */
     borrowed?: boolean;
-    /** On pg, the backend's pid as given at login. A pooler makes one up. */
-    processID?: number;
   };
 }
 
@@ -28,13 +27,11 @@ export class WorkerDatabase {
   readonly #driver: Driver;
   readonly #own: OwnConnection | undefined;
   readonly #events: ConnectionEvents;
-  readonly #lease: number;
   readonly #deadline: number;
   readonly #shortDeadline: number;
   readonly #writeDeadline: number;
   readonly #unwatch: (() => void) | undefined;
-  /** The own connection as last opened, and the same with prepared statements if it can have them. */
-  #prepared: { own: Handle; handle: Handle | undefined } | undefined;
+  readonly #deadlocks = new DeadlockWatch((work) => this.urgent(work));
   #unlisten: (() => Promise<void>) | undefined;
 
   constructor(
@@ -48,12 +45,16 @@ export class WorkerDatabase {
     this.#own = connect && new OwnConnection(this.#db, connect, events);
     this.#unwatch = watch?.(events.onPoolError);
     this.#events = events;
-    this.#lease = lease;
     // An answer that takes longer than a lease is of no use. The floor allows for large batches.
     this.#deadline = Math.min(Math.max(lease, 5_000), 30_000);
     // Renewals queue behind a write, so a stalled one has to give way while they can still succeed.
     this.#writeDeadline = Math.min(Math.max(lease / 3, 1_000), this.#deadline);
     this.#shortDeadline = Math.min(Math.max(lease / 4, 500), this.#deadline);
+  }
+
+  /** The app's own `db`, for what needs its casing and runs no query. */
+  get app(): Handle {
+    return this.#db;
   }
 
   get canListen(): boolean {
@@ -92,15 +93,6 @@ export class WorkerDatabase {
     return this.#own.run(work, this.#writeDeadline);
   }
 
-  /** For a claim of fixed text. Right after a notification it takes the quickest way there is. */
-  eager<T>(work: Work<T>): Promise<T> {
-    const prepared = this.#prepared;
-    if (!prepared?.handle || !this.#own?.ready || !this.#driver.hasSpare?.())
-      return this.pooled(work);
-    const pick = (own: Handle): Handle => (own === prepared.own && prepared.handle) || own;
-    return this.#own.run((own) => work(pick(own)), this.#writeDeadline);
-  }
-
   /** On the worker's own connection, giving up early enough to try again within the lease. */
   async urgent<T>(work: Work<T>): Promise<T> {
     if (!this.#own) return this.pooled(work);
@@ -113,12 +105,14 @@ export class WorkerDatabase {
     }
   }
 
-  transaction<T>(signal: AbortSignal, fn: Work<T>): Promise<T> {
+  /** For a job's own writes. `lease` is how long Postgres lets it idle if this process freezes. */
+  transaction<T>(signal: AbortSignal, lease: number, fn: Work<T>): Promise<Ending<T>> {
     const options: TransactionOptions = {
       signal,
       deadline: this.#deadline,
-      idleLimit: Math.max(this.#lease, 1_000),
+      idleLimit: Math.max(lease, 1_000),
       aside: (work) => this.urgent(work),
+      deadlocks: this.#deadlocks,
     };
     return transaction(this.#db, this.#driver, options, fn);
   }
@@ -128,14 +122,8 @@ export class WorkerDatabase {
     if (this.#driver.listen) {
       this.#unlisten ??= await this.#driver.listen(channel, this.#events.onNotify);
     } else {
-      await this.#own?.run(async (own) => {
-        await execute(own, sql`listen ${sql.identifier(channel)}`);
-        if (this.#prepared?.own === own) return;
-        const client = await this.#driver.preparing?.(
-          (own as Internals & { session: OwnSession }).session.client,
-        );
-        this.#prepared = { own, handle: client ? onClient(this.#db, client) : undefined };
-      }, this.#shortDeadline);
+      const listen = sql`listen ${sql.identifier(channel)}`;
+      await this.#own?.run((own) => execute(own, listen), this.#shortDeadline);
     }
   }
 
@@ -147,7 +135,7 @@ export class WorkerDatabase {
     if (!this.#own || this.#driver.single) return false;
     const first = await this.#own.run(backendOf, this.#shortDeadline);
     const { client } = (first.handle as Internals & { session: OwnSession }).session;
-    if (client?.borrowed || client?.processID === first.backend) return false;
+    if (client?.borrowed) return false;
 
     for (let look = 0; look < POOLER_LOOKS; look++) {
       if ((await this.pooled(backendOf)).backend === first.backend) return true;

@@ -5,7 +5,7 @@ import type {
   CatchUp,
   ErrorRecord,
   JobStatus,
-  Review,
+  Mark,
   Starts,
   Steps,
 } from "./types.js";
@@ -54,7 +54,11 @@ export const jobColumns = () => ({
   dependsOn: bigint("depends_on", { mode: "number" }).array(),
   blockedBy: bigint("blocked_by", { mode: "number" }),
   awaited: boolean("awaited").notNull().default(false),
-  toReview: text("to_review").$type<Review>(),
+  toReview: text("to_review").$type<Mark>(),
+
+  // Apps have columns of their own on this table, so new ones take the reserved prefix `dj`.
+  djReadyAt: time("dj_ready_at"),
+  djFifoTurn: bigint("dj_fifo_turn", { mode: "number" }).notNull().default(0),
 });
 
 export const attemptColumns = () => ({

@@ -10,10 +10,18 @@ export const HOLDS_UNIQUE_KEY: SQL = sql`unique_key is not null and (finished_at
 /** The one job that a `fifoKey` lets through. */
 export const HOLDS_FIFO_KEY: SQL = sql`fifo_key is not null and (status in ('pending', 'processing') or (status = 'failed' and block_on_failure))`;
 
-// Spelt so that neither the pending index nor the lease index fits. The planner could choose
-// those for one key's jobs, and walk every other key's backlog.
+// db/planner.ts says why `status` is spelt oddly from here on.
 export const LIMITED_PENDING: SQL = sql`limit_key is not null and status || '' = 'pending'`;
 export const LIMITED_RUNNING: SQL = sql`limit_key is not null and status || '' = 'processing'`;
+
+// A job is ready if it was due when it was made, or has been seen to be due: see core/ready.ts.
+const READY: SQL = sql`'' || status = 'pending' and run_at <= coalesce(dj_ready_at, created_at)`;
+export const READY_WITH_PRIORITY: SQL = sql`priority <> 0 and ${READY}`;
+export const READY_WITH_LIMIT_KEY: SQL = sql`limit_key is not null and ${READY}`;
+export const NOT_READY: SQL = sql`(priority <> 0 or limit_key is not null) and '' || status = 'pending' and run_at > coalesce(dj_ready_at, created_at)`;
+
+export const FEW_PARENTS: SQL = sql`cardinality(depends_on) <= 32`;
+export const MANY_PARENTS: SQL = sql`depends_on is not null and cardinality(depends_on) > 32`;
 
 // A B-tree cannot order these types, or refuses a value of more than a few kilobytes.
 const NO_BTREE = /Json|Point|Line|Vector|Geometry/;
@@ -34,6 +42,8 @@ export function jobIndexes(
     index(name("pending"))
       .on(job.name, job.priority, job.runAt, job.id)
       .where(sql`status = 'pending'`),
+    index(name("ready_priority")).on(job.name, job.priority).where(READY_WITH_PRIORITY),
+    index(name("not_ready")).on(job.name, job.runAt).where(NOT_READY),
     // A row set to `processing` by hand has no lease, which counts as one that ran out.
     index(name("lease"))
       .on(sql`coalesce(locked_until, '-infinity')`)
@@ -46,20 +56,32 @@ export function jobIndexes(
     index(name("limit_pending"))
       .on(job.name, job.limitKey, job.priority, job.runAt, job.id)
       .where(LIMITED_PENDING),
-    index(name("limit_running")).on(job.name, job.limitKey).where(LIMITED_RUNNING),
+    index(name("limit_running")).on(job.name, job.lockedAt).where(LIMITED_RUNNING),
+    index(name("ready_key")).on(job.name, job.limitKey, job.priority).where(READY_WITH_LIMIT_KEY),
 
-    uniqueIndex(name("fifo_holder")).on(job.fifoKey).where(HOLDS_FIFO_KEY),
+    uniqueIndex(name("fifo_holder")).on(job.fifoKey, job.djFifoTurn).where(HOLDS_FIFO_KEY),
     index(name("fifo_waiting"))
       .on(job.fifoKey, job.id)
       .where(sql`fifo_key is not null and status = 'waiting'`),
+    index(name("fifo_marked"))
+      .on(job.fifoKey)
+      .where(sql`fifo_key is not null and to_review || '' is not null`),
+
     index(name("blocked_by"))
       .on(job.blockedBy)
       .where(sql`blocked_by is not null and status = 'waiting'`),
-    // Retention asks this about every job, and each look would read GIN's whole list of new entries.
-    index(name("depends_on"))
+    // GIN writes an entry for each parent whenever the child's row changes, so it holds only short
+    // lists. With `fastupdate`, each lookup would read all the entries that are not yet merged.
+    index(name("few_parents"))
       .using("gin", job.dependsOn)
       .with({ fastupdate: "off" })
-      .where(sql`depends_on is not null`),
+      .where(FEW_PARENTS),
+    // This finds the long lists. With the unfinished jobs in it, it serves workers of 0.1.0 too.
+    index(name("depends_on"))
+      .on(job.status, sql`cardinality(depends_on)`)
+      .where(
+        sql`depends_on is not null and (status <> 'completed' or cardinality(depends_on) > 32)`,
+      ),
     index(name("to_review")).on(job.toReview, job.id).where(sql`to_review is not null`),
   ];
 }

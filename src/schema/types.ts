@@ -40,8 +40,8 @@ export interface ErrorRecord {
 /** A job's finished steps by name. A step that returned nothing has no `value`. */
 export type Steps = Record<string, { value?: unknown; finishedAt: string }>;
 
-/** What a worker still has to look into because of this job. */
-export type Review = "children" | "parents" | "key" | "line";
+/** A note on a job's row that a worker has yet to see whether some waiting job may run. */
+export type Mark = "children" | "parents" | "key" | "line" | "next";
 
 /** When jobs under a rate limit were claimed, in milliseconds since 1970, and how many. */
 export type Starts = [time: number, count: number][];
@@ -96,7 +96,9 @@ export type JobColumns = {
   dependsOn: Json<number[]>;
   blockedBy: Id;
   awaited: Flag;
-  toReview: Text<Review>;
+  toReview: Text<Mark>;
+  djReadyAt: Time;
+  djFifoTurn: Defaulted<Id>;
 };
 
 type AttemptColumns = {

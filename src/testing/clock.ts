@@ -1,10 +1,10 @@
 import { sql } from "drizzle-orm";
-import { CHECK_SCHEDULES, wakeWorkers } from "../core/notify.js";
+import { wakeWorkers } from "../core/notify.js";
 import { type Registry, specOf } from "../core/registry.js";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { jsonb, lines, plus } from "../db/params.js";
-import { readClock } from "../features/cron/store.js";
+import { CHECK_SCHEDULES, readClock } from "../features/cron/store.js";
 import { type Duration, duration, invalid } from "../options.js";
 import { REAL_CLOCK, type Tables } from "../schema/tables.js";
 import type { Worker } from "../types/worker.js";

@@ -1,7 +1,7 @@
 import { AssertionError } from "node:assert";
 import { inspect } from "node:util";
 import { sql } from "drizzle-orm";
-import type { Spec } from "../core/spec.js";
+import type { Spec } from "../core/seams.js";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { isObject } from "../options.js";

@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import { registryOf, specOf } from "../core/registry.js";
-import type { Spec } from "../core/spec.js";
+import type { Spec } from "../core/seams.js";
 import type { Queue } from "../create-queue.js";
 import { execute } from "../db/execute.js";
 import { checkHandle, type Database, isTransaction } from "../db/handle.js";

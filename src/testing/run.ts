@@ -1,25 +1,24 @@
 import { sql } from "drizzle-orm";
-import { type ClaimedRow, startAttempts } from "../core/claim.js";
-import { complete } from "../core/complete.js";
+import { startAttempts } from "../core/claim.js";
 import { insertJobs } from "../core/enqueue.js";
 import { rowFromOptions } from "../core/enqueue-options.js";
-import type { JobRow } from "../core/insert.js";
-import type { Spec } from "../core/spec.js";
+import { readResult } from "../core/outcomes.js";
+import type { Spec } from "../core/seams.js";
+import type { ClaimedRow, JobRow } from "../core/types.js";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { WorkerDatabase } from "../db/worker-database.js";
 import { JobsError } from "../errors.js";
-import { readResult } from "../features/results/wait-for.js";
-import { checkFunction, checkKeys, invalid, MAX_INT, wholeNumber } from "../options.js";
+import { checkFunction, checkKeys, invalid, wholeNumber } from "../options.js";
 import type { JobStatus, Steps } from "../schema/types.js";
 import type { Enqueued } from "../types/queue.js";
 import type { Handler } from "../types/worker.js";
-import type { Context } from "../worker/context.js";
-import { Executor } from "../worker/executor.js";
 import { type HeldJob, holdJob, type Outcome } from "../worker/held-job.js";
-import { Lane } from "../worker/lane.js";
-import { consoleLogger, Reporter } from "../worker/reporter.js";
-import { Settler } from "../worker/settler.js";
+import { consoleLogger } from "../worker/log.js";
+import { Pipeline } from "../worker/pipeline.js";
+import { newLoad } from "../worker/prefetch.js";
+import { Reporter } from "../worker/reporter.js";
+import type { Host } from "../worker/seams.js";
 import type { RunOptions, RunOutcome } from "./types.js";
 
 const ignore = (): void => {};
@@ -51,15 +50,19 @@ export async function runAlone(
       update ${spec.tables.jobs} set attempt = ${failures}::int, failures = ${failures}::int
       where id = ${id}::bigint`,
   );
-  return runAttempt(db, new Lane({ spec, handler, concurrency: 1 }), id);
+  return runAttempt(db, spec, handler, id);
 }
 
-async function runAttempt(db: Handle, lane: Lane, id: number): Promise<RunOutcome> {
-  const { spec } = lane;
-  // Nothing renews this lease, so it outlasts the handler's timeout.
+async function runAttempt(
+  db: Handle,
+  spec: Spec,
+  handler: Handler,
+  id: number,
+): Promise<RunOutcome> {
+  // So long that a test's clock or a breakpoint does not end it.
   const lease = spec.timeout + 60_000;
-  const job = await claimOne(db, lane, id, lease);
-  await work(db, job, lease);
+  const job = await claimOne(db, spec, id, lease);
+  await work(db, job, handler);
 
   const { outcome } = job;
   const { status, result, progress, steps } = await readJob(db, spec, id);
@@ -71,68 +74,66 @@ async function runAttempt(db: Handle, lane: Lane, id: number): Promise<RunOutcom
     runsAgainIn: status === "pending" ? waitOf(outcome) : undefined,
     progress: progress ?? undefined,
     steps: Object.fromEntries(Object.entries(steps ?? {}).map(([key, { value }]) => [key, value])),
-    again: () => runAttempt(db, lane, id),
+    again: () => runAttempt(db, spec, handler, id),
   };
 }
 
 /** Claims by id, past any delay, pause or limit. */
-async function claimOne(db: Handle, lane: Lane, id: number, lease: number): Promise<HeldJob> {
-  const { tables } = lane.spec;
+async function claimOne(db: Handle, spec: Spec, id: number, lease: number): Promise<HeldJob> {
   const token = crypto.randomUUID();
-  const terms = { token, lease, holdSuspects: false, payloadCap: MAX_INT, withWait: true };
   const [row] = await execute<ClaimedRow>(
     db,
     sql`
       with claimed as materialized (
-        select ctid as address from ${tables.jobs}
+        select id from ${spec.tables.jobs}
         where id = ${id}::bigint and status in ('pending', 'waiting')
         for no key update
       )
-      ${startAttempts(tables, terms, [])}`,
+      ${startAttempts(spec, { token, lease })}`,
   );
   if (!row) throw new JobsError("ALREADY_SETTLED", `again(): job ${id} is not waiting to run.`);
 
   const now = performance.now();
-  return holdJob(lane, row, { token, ahead: false, sentAt: now, answeredAt: now });
+  return holdJob(spec, row, { token, lease, ahead: false, sentAt: now, answeredAt: now });
 }
 
-/** A worker's own executor and settler, with none of the parts that look for other jobs. */
-function work(db: Handle, job: HeldJob, lease: number): Promise<void> {
-  const { lane } = job;
-  const events = { onNotify: ignore, onClose: ignore, onPoolError: ignore };
-  const context: Context = {
+/** A worker's own pipeline, with none of the parts that look for other jobs. */
+async function work(db: Handle, job: HeldJob, handler: Handler): Promise<void> {
+  const { spec, lease } = job;
+  const host: Host = {
     concurrency: 1,
     lease,
     pollInterval: lease,
     listen: false,
-    tables: lane.spec.tables,
-    lanes: [lane],
-    database: new WorkerDatabase(db, lease, events),
+    tables: spec.tables,
+    specs: [spec],
+    database: new WorkerDatabase(db, lease, {
+      onNotify: ignore,
+      onClose: ignore,
+      onPoolError: ignore,
+    }),
     reporter: new Reporter(consoleLogger),
-    holder: {
-      settle: (held, outcome) => settler.add(held, outcome),
-      finished: (held) => settler.remove(held),
-    },
+    follow: ignore,
   };
 
-  let check = ignore;
-  const settler = new Settler(context, {
-    onProgress: () => check(),
-    completeKeyed: (handle, batch) => complete(handle, context.tables, batch),
-  });
-  const hooks = { onRoom: () => check(), needsRenewal: ignore, isSettled: () => settler.idle };
-  const executor = new Executor(context, hooks);
-
-  return new Promise<void>((resolve, reject) => {
-    check = () => void (executor.idle && settler.idle && resolve());
-    context.reporter.on("error", ({ error }: { error: unknown }) => reject(error));
-    executor.add(lane, [job]);
-    executor.dispatch();
-  }).finally(() => {
-    executor.stop();
-    settler.stop();
-    return context.database.close();
-  });
+  let pipeline: Pipeline | undefined;
+  try {
+    await new Promise<void>((resolve, reject) => {
+      host.reporter.on("error", ({ error }: { error: unknown }) => reject(error));
+      pipeline = new Pipeline(host, [{ spec, handler, load: newLoad(1) }], {
+        // The handler shares the test's context, as it would if the test called it.
+        isolate: (run) => run(),
+        onProgress: () => void (pipeline?.empty && resolve()),
+        onLetGo: ignore,
+        onSuspectEnded: ignore,
+        givesUp: () => false,
+      });
+      pipeline.take([job]);
+    });
+  } finally {
+    pipeline?.stop();
+    await host.database.close();
+  }
 }
 
 function readJob(

@@ -84,6 +84,8 @@ export interface DefineOptions<Input = unknown, Payload = unknown> {
   backoff?: Duration | ((attempt: number) => Duration) | undefined;
   /** How long one attempt may run. Default 15 minutes. */
   timeout?: Duration | undefined;
+  /** For a handler that blocks the event loop: longer than its longest block. Default: the worker's. */
+  lease?: Duration | undefined;
   /** Higher runs first, within this name. Default 0. */
   priority?: number | undefined;
   /** Without it, finished jobs are kept for ever. */

@@ -48,8 +48,10 @@ export interface Parent<Result = unknown> {
 export interface WorkerHealth {
   /** For a liveness probe: it is started and its polling goes round, database or no database. */
   alive: boolean;
-  /** For a readiness probe or an alert: its last poll was answered. */
+  /** For a readiness probe or an alert: it can poll, claim and store outcomes. */
   connected: boolean;
+  /** If one of those fails, the error. */
+  problem?: string;
   /** How many handlers are running. */
   running: number;
 }

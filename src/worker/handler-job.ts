@@ -1,31 +1,44 @@
+import type { Duration } from "../options.js";
 import type { Job } from "../types/worker.js";
-import type { Attempt } from "./attempt.js";
+import type { Running, WorkerFeature } from "./seams.js";
 
-const ATTEMPT = Symbol("attempt");
+interface Settling extends Running {
+  complete(fn: (tx: unknown) => unknown): Promise<unknown>;
+  snooze(wait: Duration): Promise<unknown>;
+}
 
-// One getter for all jobs. An object literal's own would cost more than the rest of an empty job.
+const RUNNING = Symbol("running");
+
+// The signal is made on first use, by one getter for all jobs. An object literal's own getter would
+// cost more than the rest of an empty job.
 const SIGNAL: PropertyDescriptor = {
   enumerable: true,
-  get(this: { [ATTEMPT]: () => Attempt }) {
-    return this[ATTEMPT]().signal;
+  get(this: { [RUNNING]: () => Running }) {
+    return this[RUNNING]().signal;
   },
 };
 
-/** The handler's view of an attempt. It can be spread, and its methods work detached. */
-export function handlerJob(attempt: Attempt, payload: unknown): Job {
-  const { id, lane, attemptNumber, extras } = attempt.job;
-  const job = {
-    id,
-    name: lane.spec.name,
-    payload,
-    attempt: attemptNumber,
-    tick: extras.tick === undefined ? undefined : new Date(extras.tick),
-    complete: (fn: never) => attempt.complete(fn),
-    snooze: (wait: never) => attempt.snooze(wait),
-    step: (name: never, fn: never, options: never) => attempt.checkpoints.step(name, fn, options),
-    progress: (value: unknown) => attempt.checkpoints.progress(value),
-    parents: (definition: unknown) => attempt.checkpoints.parents(definition),
-    [ATTEMPT]: () => attempt,
+export type HandlerJob = (running: Settling, payload: unknown) => Job;
+
+/** Gives the function that makes a handler's `job`. It can be spread, and its methods detached. */
+export function handlerJobs(features: readonly WorkerFeature[]): HandlerJob {
+  const methods = features.flatMap((feature) => Object.entries(feature.jobMethods ?? {}));
+  const values = features.flatMap((feature) => Object.entries(feature.jobValues ?? {}));
+
+  return (running, payload) => {
+    const { id, spec, row } = running.job;
+    const job: Record<PropertyKey, unknown> = {
+      id,
+      name: spec.name,
+      payload,
+      attempt: row.attempt,
+      complete: (fn: never) => running.complete(fn),
+      snooze: (wait: never) => running.snooze(wait),
+      [RUNNING]: () => running,
+    };
+    for (const [name, value] of values) job[name] = value(row);
+    for (const [name, method] of methods)
+      job[name] = (...args: never[]) => method(running, ...args);
+    return Object.defineProperty(job, "signal", SIGNAL) as unknown as Job;
   };
-  return Object.defineProperty(job, "signal", SIGNAL) as unknown as Job;
 }

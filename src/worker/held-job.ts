@@ -1,39 +1,40 @@
-import { type ClaimedRow, type Extras, extrasOf } from "../core/claim.js";
-import type { Completion } from "../core/complete.js";
-import type { Failure } from "../core/fail.js";
-import type { Lease } from "../core/fence.js";
-import type { Release } from "../core/release.js";
+import type { Spec } from "../core/seams.js";
+import type { Completion, Failure, Release } from "../core/settle.js";
+import type { ClaimedRow, Lease } from "../core/types.js";
+import type { JobsError } from "../errors.js";
 import type { JobEvent } from "../types/worker.js";
-import type { Attempt } from "./attempt.js";
-import type { Lane } from "./lane.js";
 
 /** A job from its claim until the worker lets go of it. Times are `performance.now()`. */
 export interface HeldJob extends Lease {
-  readonly lane: Lane;
-  readonly attemptNumber: number;
-  readonly extras: Extras;
-  /** JSON, dropped once the handler has it. */
-  payload: string;
+  readonly spec: Spec;
+  readonly row: ClaimedRow;
+  /** When the worker last knew that it was neither cancelled nor paused. */
   readonly claimedAt: number;
-  /** When the last accepted claim or renewal was sent. The lease lasts at least from then. */
+  /** When the last accepted claim or renewal was sent, and for how many milliseconds. */
   renewedAt: number;
+  lease: number;
   /** True while the database has it as claimed ahead, and perhaps not started. */
   ahead: boolean;
-  /** True if the database should be told that it has started. */
+  /** True once the database should know that it has started. */
   started: boolean;
-  attempt: Attempt | undefined;
+  execution: ExecutionView | undefined;
   outcome: Outcome | undefined;
-  /** True while a write of its outcome is under way. */
-  storing: boolean;
+  /** True once it is this worker's no more. */
+  letGo: boolean;
 }
 
-type Details<Row> = Omit<Row, keyof Lease>;
+export interface ExecutionView {
+  readonly startedAt: number;
+  readonly endedAt: number | undefined;
+  /** Fires the handler's signal and frees the slot, whether or not the handler heeds it. */
+  interrupt(reason: JobsError, outcome?: Outcome): void;
+}
 
 /** What is to be stored for a job. */
 export type Outcome =
-  | ({ kind: "complete" } & Details<Completion>)
-  | ({ kind: "fail"; thrown: unknown } & Details<Failure>)
-  | ({ kind: "release" } & Details<Release>);
+  | ({ kind: "complete" } & Completion)
+  | ({ kind: "fail"; thrown: unknown } & Failure)
+  | ({ kind: "release" } & Release);
 
 export const NO_RESULT: Outcome = { kind: "complete", result: undefined };
 export const HAND_BACK: Outcome = { kind: "release", snooze: null };
@@ -41,35 +42,29 @@ export const HAND_BACK: Outcome = { kind: "release", snooze: null };
 /** What the jobs of one claim share. */
 export interface Claim {
   token: string;
+  lease: number;
   ahead: boolean;
   sentAt: number;
   answeredAt: number;
 }
 
-export function holdJob(lane: Lane, row: ClaimedRow, claim: Claim): HeldJob {
-  const extras = extrasOf(row);
+export function holdJob(spec: Spec, row: ClaimedRow, claim: Claim): HeldJob {
   return {
     id: row.id,
-    lane,
     token: claim.token,
-    attemptNumber: row.attempt,
-    extras,
-    payload: row.payload ?? "",
+    spec,
+    row,
     claimedAt: claim.answeredAt,
     renewedAt: claim.sentAt,
-    ahead: claim.ahead || extras.suspect === true,
+    lease: claim.lease,
+    ahead: claim.ahead || row.losses > 0,
     started: false,
-    attempt: undefined,
+    execution: undefined,
     outcome: undefined,
-    storing: false,
+    letGo: false,
   };
 }
 
-export function eventOf(job: HeldJob): JobEvent {
-  return { id: job.id, name: job.lane.spec.name, attempt: job.attemptNumber };
-}
-
-/** True if its completion goes in a batch, whose write hands its `fifoKey` on. */
-export function passesKey(job: HeldJob): boolean {
-  return job.extras.frees === "key" && job.outcome?.kind === "complete";
+export function eventOf({ id, spec, row }: HeldJob): JobEvent {
+  return { id, name: spec.name, attempt: row.attempt };
 }

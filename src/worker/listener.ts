@@ -1,6 +1,6 @@
 import { JobsError } from "../errors.js";
-import type { Context } from "./context.js";
 import { Loop } from "./loop.js";
+import type { Host } from "./seams.js";
 
 /** How often the connection is tested. One that silently drops packets gives no other sign. */
 const HEARTBEAT = 10_000;
@@ -8,24 +8,25 @@ const RECONNECT_PAUSE = 50;
 
 /** Keeps the worker's LISTEN alive. Notifications are only hints: polling finds every job too. */
 export class Listener {
-  readonly #context: Context;
+  listening = false;
+
+  readonly #host: Host;
   readonly #onListening: () => void;
   readonly #loop: Loop;
   #wanted = false;
-  #listening = false;
   #behindPooler: boolean | undefined;
 
   /** `onListening` is called after each gap in which notifications may have been missed. */
-  constructor(context: Context, onListening: () => void) {
-    this.#context = context;
+  constructor(host: Host, onListening: () => void) {
+    this.#host = host;
     this.#onListening = onListening;
     const onError = (error: unknown): void =>
-      context.reporter.error("listen for new jobs, and polls meanwhile", error);
+      host.reporter.error("listen for new jobs, and polls meanwhile", error);
     this.#loop = new Loop(() => this.#step(), onError);
   }
 
   async start(): Promise<void> {
-    const { listen, database } = this.#context;
+    const { listen, database } = this.#host;
     if (listen === true && !database.canListen) {
       throw new JobsError(
         "UNSUPPORTED",
@@ -39,7 +40,7 @@ export class Listener {
   }
 
   connectionClosed(): void {
-    this.#listening = false;
+    this.listening = false;
     if (this.#wanted) this.#loop.wake(RECONNECT_PAUSE);
   }
 
@@ -48,15 +49,15 @@ export class Listener {
   }
 
   async #step(): Promise<number | undefined> {
-    const { database, tables, lease, pollInterval, listen } = this.#context;
+    const { database, tables, lease, pollInterval, listen } = this.#host;
     // Behind a transaction pooler, LISTEN would stay on a session that other clients get: the
     // worker would hear nothing, and the pooler would log a warning for each notification.
     this.#behindPooler ??= listen !== true && (await database.sharesSessions());
     if (this.#behindPooler) return undefined;
 
     await database.listen(tables.channel);
-    if (!this.#listening) this.#onListening();
-    this.#listening = true;
+    if (!this.listening) this.#onListening();
+    this.listening = true;
     return Math.min(HEARTBEAT, Math.max(lease / 3, Math.min(pollInterval, 1_000)));
   }
 }

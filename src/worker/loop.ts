@@ -2,6 +2,11 @@ import { MAX_INT } from "../options.js";
 
 const FIRST_RETRY = 50;
 
+/** The pause after this many failures in a row. The jitter keeps workers from retrying in step. */
+export function retryPause(failures: number, max: number): number {
+  return Math.min(FIRST_RETRY * 2 ** (failures - 1), max) * (1 - Math.random() / 4);
+}
+
 /** A step resolves to the milliseconds until its next run, or to nothing to wait for `wake`. */
 type Step = () => Promise<number | undefined> | number | undefined;
 
@@ -26,6 +31,10 @@ export class Loop {
 
   get busy(): boolean {
     return this.#busy;
+  }
+
+  get stopped(): boolean {
+    return this.#stopped;
   }
 
   /** Runs the step within `delay` milliseconds, or after the one in progress. */
@@ -75,8 +84,7 @@ export class Loop {
         failures = 0;
         if (next !== undefined) this.wake(next);
       } catch (error) {
-        const wait = Math.min(FIRST_RETRY * 2 ** failures++, maxRetry);
-        this.#notBefore = performance.now() + wait * (1 - Math.random() / 4);
+        this.#notBefore = performance.now() + retryPause(++failures, maxRetry);
         this.wake();
         if (!this.#stopped) onError(error);
       }

@@ -1,42 +1,38 @@
 import { findExpired, RECOVERY_BATCH, recover, WORKER_LOST } from "../core/recover.js";
+import { inHalves } from "../db/halves.js";
 import { JobsError } from "../errors.js";
-import type { Context } from "./context.js";
 import type { HeldJob } from "./held-job.js";
 import { Loop } from "./loop.js";
 import { label } from "./reporter.js";
+import type { Host, Service } from "./seams.js";
 
 /**
- * A lease that has run out is recovered only if it still is this much later. A live worker that
- * could not renew, through a restart of Postgres or a locked row, gets there first.
+ * A lease that has run out is recovered only if it still is this much later, so that a live worker
+ * whose row was locked gets there first. After an outage, all the workers need time to reconnect.
  */
 const SECOND_LOOK = 500;
+const SECOND_LOOK_AFTER_OUTAGE = 3_000;
 
-export interface RecoveryHooks {
-  onRecovered(name: string): void;
-  /** A write has ended, whatever it did. */
-  onWritten(): void;
-}
+/** Puts back the jobs of workers that have vanished. */
+export class Recovery implements Service {
+  readonly drainStage = "first";
 
-/** Puts the jobs of vanished workers back in line. */
-export class Recovery {
-  readonly #context: Context;
+  readonly #host: Host;
   readonly #held: ReadonlySet<HeldJob>;
-  readonly #hooks: RecoveryHooks;
   readonly #loop: Loop;
   #expired: number[] = [];
-  #writes = 0;
+  #afterOutage = false;
 
-  constructor(context: Context, held: ReadonlySet<HeldJob>, hooks: RecoveryHooks) {
-    this.#context = context;
+  constructor(host: Host, held: ReadonlySet<HeldJob>) {
+    this.#host = host;
     this.#held = held;
-    this.#hooks = hooks;
-    const onError = (error: unknown): void => context.reporter.error("recover jobs", error);
-    this.#loop = new Loop(() => this.#step(), onError);
-  }
-
-  /** Claims wait meanwhile, or a job could start before its recovery has been reported. */
-  get writing(): boolean {
-    return this.#writes > 0;
+    this.#loop = new Loop(
+      () => this.#step(),
+      (error) => {
+        this.#afterOutage = true;
+        host.reporter.error("recover jobs", error);
+      },
+    );
   }
 
   start(): void {
@@ -47,46 +43,47 @@ export class Recovery {
     return this.#loop.stop();
   }
 
-  /** For a drain, which has no later. */
-  async recoverNow(): Promise<void> {
-    let expired: number[];
-    do {
-      expired = await this.#findExpired();
-      await this.#recover(expired);
-    } while (expired.length === RECOVERY_BATCH);
+  async runOnce(): Promise<void> {
+    while ((await this.#recover(await this.#findExpired())) === RECOVERY_BATCH);
   }
 
   async #step(): Promise<number> {
-    const { pollInterval, lease } = this.#context;
-    const seen = this.#expired;
-    this.#expired = [];
-    await this.#recover(seen);
+    const { pollInterval, lease } = this.#host;
+    await this.#recover(this.#expired.splice(0));
     this.#expired = await this.#findExpired();
-    if (this.#expired.length > 0) return Math.min(SECOND_LOOK, lease / 2);
+    const secondLook = this.#afterOutage
+      ? SECOND_LOOK_AFTER_OUTAGE
+      : Math.min(SECOND_LOOK, lease / 2);
+    this.#afterOutage = false;
+    if (this.#expired.length > 0) return secondLook;
     return Math.min(2 * pollInterval, Math.max(pollInterval, lease));
   }
 
   // Not this worker's own jobs: it is alive, and was only too busy to renew them.
   async #findExpired(): Promise<number[]> {
-    const { database, tables, lanes } = this.#context;
-    const names = lanes.map((lane) => lane.spec.name);
+    const { database, tables, specs } = this.#host;
+    const names = specs.map((spec) => spec.name);
     const expired = await database.pooled((db) => findExpired(db, tables, names));
     if (expired.length === 0) return expired;
     const own = new Set([...this.#held].map((job) => job.id));
     return expired.filter((id) => !own.has(id));
   }
 
-  async #recover(ids: number[]): Promise<void> {
-    if (ids.length === 0) return;
-    const { database, tables, lanes, reporter } = this.#context;
-    const limits = Object.fromEntries(lanes.map(({ spec }) => [spec.name, spec.maxLostWorkers]));
-    this.#writes++;
-    const recovered = await database
-      .pooled((db) => recover(db, tables, ids, limits))
-      .finally(() => {
-        this.#writes--;
-        this.#hooks.onWritten();
-      });
+  async #recover(ids: number[]): Promise<number> {
+    let count = 0;
+    const recoverPart = async (part: number[]): Promise<void> => {
+      count += await this.#recoverAndReport(part);
+    };
+    await inHalves(ids, recoverPart, (_, error) =>
+      this.#host.reporter.error("recover a job", error),
+    );
+    return count;
+  }
+
+  async #recoverAndReport(ids: number[]): Promise<number> {
+    const { database, tables, specs, reporter } = this.#host;
+    // A recovered job starts only after a renewal on this same connection, so its events keep their order.
+    const recovered = await database.urgent((db) => recover(db, tables, ids, specs));
 
     const putBack = recovered.filter((job) => job.status === "pending");
     if (putBack[0]) {
@@ -95,12 +92,14 @@ export class Recovery {
       reporter.log("warn", text, { ids: putBack.map((job) => job.id) });
     }
     for (const { id, name, attempt, status } of recovered) {
-      if (status === "failed") {
+      if (status === "pending") reporter.emit("recovered", { id, name, attempt });
+      else
         reporter.failed({ id, name, attempt }, new JobsError("WORKER_LOST", WORKER_LOST.message));
-      } else {
-        reporter.emit("recovered", { id, name, attempt });
-        this.#hooks.onRecovered(name);
-      }
     }
+    this.#host.follow({
+      due: putBack.map(({ name }) => name),
+      marks: recovered.flatMap(({ id, mark }) => (mark ? { id, mark } : [])),
+    });
+    return recovered.length;
   }
 }

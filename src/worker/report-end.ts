@@ -1,29 +1,32 @@
-import type { JobStatus } from "../schema/types.js";
+import type { LeaseState } from "../core/fence.js";
 import { eventOf, type HeldJob } from "./held-job.js";
 import { label, type Reporter } from "./reporter.js";
 
 /** Reports how a claim ended. The database's word counts, not what the worker meant to store. */
-export function reportEnd(reporter: Reporter, job: HeldJob, status: JobStatus | null): void {
+export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): void {
   const event = eventOf(job);
-  const { outcome, attempt } = job;
+  const { outcome, execution } = job;
+  const stored = state !== "lost" && state !== "deleted";
 
-  if (status === "completed") {
-    const duration = attempt ? (attempt.endedAt ?? performance.now()) - attempt.startedAt : 0;
+  if (state === "completed") {
+    const duration = execution ? (execution.endedAt ?? performance.now()) - execution.startedAt : 0;
     reporter.emit("completed", {
       id: event.id,
       name: event.name,
       attempt: event.attempt,
       duration,
     });
-  } else if (status === "cancelled") {
+  } else if (state === "cancelled") {
     reporter.emit("cancelled", event);
-  } else if (status !== null && outcome?.kind === "fail") {
+  } else if (stored && outcome?.kind === "fail") {
     if (outcome.retryIn === null) reporter.failed(event, outcome.thrown);
     else reporter.retrying(event, outcome.thrown, outcome.retryIn);
-  } else if (status !== null && outcome?.kind === "release") {
+  } else if (stored && outcome?.kind === "release") {
     reporter.emit(outcome.snooze === null ? "released" : "snoozed", event);
   } else {
-    if (attempt) reporter.log("warn", `${label(event)} lost its lease, and may run again`, event);
+    const why =
+      state === "deleted" ? "was deleted while it ran" : "lost its lease, and may run again";
+    if (execution) reporter.log("warn", `${label(event)} ${why}`, event);
     reporter.emit("lost", event);
   }
 }

@@ -1,6 +1,6 @@
-import { errorRecord, summarize } from "../core/error-record.js";
 import { formatDuration, isObject } from "../options.js";
 import type { JobEvent, Logger, WorkerEvents } from "../types/worker.js";
+import { Log } from "./log.js";
 
 type Listener = (event: never) => unknown;
 
@@ -17,22 +17,16 @@ export const EVENT_NAMES: readonly (keyof WorkerEvents)[] = [
   "error",
 ];
 
-/** While the database is down every retry fails alike, and one line in this long says enough. */
-const REPEAT_AFTER = 10_000;
-
-export const consoleLogger: Logger = {
-  warn: (message) => console.warn(`drizzle-jobs: ${message}`),
-  error: (message) => console.error(`drizzle-jobs: ${message}`),
-};
-
 /** Tells the app what a worker does: events for all of it, and the log for what goes wrong. */
 export class Reporter {
-  readonly #logger: Logger | false;
+  readonly #log: Log;
   readonly #listeners = new Map<keyof WorkerEvents, Set<Listener>>();
-  readonly #loggedAt = new Map<string, number>();
+  /** What async listeners are still doing. */
+  readonly #pending = new Set<Promise<unknown>>();
+  #waitForThisCall = true;
 
   constructor(logger: Logger | false) {
-    this.#logger = logger;
+    this.#log = new Log(logger);
   }
 
   on(name: keyof WorkerEvents, listener: Listener): void {
@@ -50,13 +44,28 @@ export class Reporter {
       this.log("error", `A listener of the "${name}" event failed`, {}, { error });
     for (const listener of listeners) {
       try {
+        this.#waitForThisCall = true;
         const result = listener(event as never);
         // A Drizzle query is no Promise, and runs only once something awaits it.
-        if (isObject(result)) Promise.resolve(result).catch(onFault);
+        if (!isObject(result)) continue;
+        const work: Promise<unknown> = Promise.resolve(result)
+          .catch(onFault)
+          .finally(() => this.#pending.delete(work));
+        if (this.#waitForThisCall) this.#pending.add(work);
       } catch (error) {
         onFault(error);
       }
     }
+  }
+
+  /** For a listener that is calling `stop` or `drain`, which would otherwise wait for each other. */
+  excuseCaller(): void {
+    this.#waitForThisCall = false;
+  }
+
+  /** Resolves when the listeners have done their work. */
+  async listenersDone(): Promise<void> {
+    while (this.#pending.size > 0) await Promise.all(this.#pending);
   }
 
   retrying(job: JobEvent, error: unknown, retryIn: number): void {
@@ -72,33 +81,21 @@ export class Reporter {
 
   /** For the worker's own work. `task` finishes the sentence "The worker could not …". */
   error(task: string, error: unknown): void {
-    const now = performance.now();
-    if (now - (this.#loggedAt.get(task) ?? -REPEAT_AFTER) >= REPEAT_AFTER) {
-      this.#loggedAt.set(task, now);
-      this.log("error", `The worker could not ${task}`, {}, { error });
-    }
+    const text = `The worker could not ${task}`;
+    this.#log.write({ level: "error", text, details: {}, thrown: { error }, allowed: 1 });
     this.emit("error", { error });
   }
 
   log(level: keyof Logger, text: string, details: object, thrown?: { error: unknown }): void {
-    if (!this.#logger) return;
-    const error = thrown && errorRecord(thrown.error);
-    const message = error ? `${text}: ${summarize(error)}` : `${text}.`;
-    const logger = this.#logger;
-    const write = async (): Promise<void> =>
-      logger[level](printable(message), { ...details, ...(error && { error }) });
-    // A logger that throws or rejects leaves nowhere to say so, and must not end the process.
-    write().catch(() => {});
+    this.#log.write({ level, text, details, thrown });
+  }
+
+  /** Writes the counts of the lines that the log has held back. */
+  sumUp(): void {
+    this.#log.sumUp();
   }
 }
 
 export function label({ id, name, attempt }: JobEvent): string {
   return `Job ${id} ("${name}", attempt ${attempt})`;
-}
-
-/** An error's text could otherwise forge log lines, or send commands to a terminal. */
-export function printable(text: string): string {
-  return text.replace(/[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu, (character) =>
-    character === "\n" ? "\\n" : `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  );
 }

@@ -1,84 +1,92 @@
-import { reviewOnce } from "../core/reviews.js";
-import { findMarks } from "../core/survey.js";
-import type { Review } from "../schema/types.js";
-import type { Context } from "./context.js";
+import { Reviews } from "../core/reviews.js";
+import type { Marked } from "../core/types.js";
+import { sleep } from "../db/deadline.js";
+import type { Query } from "../db/handle.js";
 import { Loop } from "./loop.js";
-import { Sweeper } from "./sweeper.js";
+import type { Host, Service } from "./seams.js";
 
-/** A row that a review met locked is most often free again at once. */
+/** A row that a review found locked is most often free again at once. */
 const FIRST_RETRY = 5;
-const MAX_STALLS = 5;
+const TRIES_IN_A_DRAIN = 5;
 
-/** Frees waiting jobs whose turn has come, whichever worker handles their names. */
-export class Reviewer {
-  /** How many times it has freed jobs. */
-  total = 0;
+export interface ReviewerHooks {
+  /** Marks are left in the table, which a poll should find again within this many milliseconds. */
+  onPostponed(ms: number): void;
+  onIdle(): void;
+}
 
-  readonly #context: Context;
-  readonly #onFreed: (names: string[]) => void;
+/** Frees waiting jobs whose turn has come, whichever worker handles them: see core/marks.ts. */
+export class Reviewer implements Service {
+  readonly drainStage = "between";
+
+  readonly #host: Host;
+  readonly #hooks: ReviewerHooks;
+  readonly #reviews: Reviews;
   readonly #loop: Loop;
-  readonly #sweeper: Sweeper;
-  readonly #due = new Set<Review>();
+  readonly #query: Query;
+  #rounds = 0;
   #retryIn = FIRST_RETRY;
 
-  constructor(context: Context, onFreed: (names: string[]) => void) {
-    this.#context = context;
-    this.#onFreed = (names) => {
-      this.total++;
-      onFreed(names);
-    };
-    const onError = (error: unknown): void => context.reporter.error("free waiting jobs", error);
-    this.#loop = new Loop(() => this.#step(), onError);
-    const hooks = { onFreed: this.#onFreed, onSwept: () => this.wake(["line"]) };
-    this.#sweeper = new Sweeper(context, hooks, onError);
+  constructor(host: Host, hooks: ReviewerHooks) {
+    this.#host = host;
+    this.#hooks = hooks;
+    this.#reviews = new Reviews(host.tables);
+    this.#query = (work) => host.database.pooled(work);
+    this.#loop = new Loop(() => this.#step(), this.#report);
   }
 
-  wake(reviews: readonly Review[]): void {
-    const own = reviews.filter((review) => review !== "line" || !this.#sweeper.active);
-    for (const review of own) this.#due.add(review);
-    if (own.length > 0) this.#loop.wake();
+  get idle(): boolean {
+    return this.#rounds === 0 && (this.#reviews.done || this.#loop.stopped);
   }
 
-  async stop(): Promise<void> {
-    await Promise.all([this.#loop.stop(), this.#sweeper.stop()]);
+  /** Takes marks that this worker has just left. */
+  add(marks: Marked[]): void {
+    this.#reviews.add(marks);
+    this.start();
   }
 
-  /** For a drain: follows up every mark, but for those behind a row that stays locked. */
-  async finish(): Promise<void> {
-    const { database, tables } = this.#context;
-    for (let stalls = 0; stalls < MAX_STALLS; ) {
-      const reviews = await database.pooled((db) => findMarks(db, tables));
-      if (reviews.length === 0) return;
-      const { more, kept } = await this.#round(reviews);
-      if (more.length > 0) continue;
-      // The lock may be this worker's own, in a round that is still under way.
-      if (!this.#loop.busy && !this.#sweeper.busy) stalls++;
-      if (kept.length > 0) await new Promise((resolve) => setTimeout(resolve, FIRST_RETRY));
+  /** Takes the first mark of each kind, as a poll found them. */
+  search(first: Marked[]): void {
+    this.#reviews.search(first);
+    this.start();
+  }
+
+  start(): void {
+    if (!this.#reviews.done) this.#loop.wake();
+  }
+
+  stop(): Promise<void> {
+    return this.#loop.stop();
+  }
+
+  async runOnce(): Promise<void> {
+    for (let tries = 0; tries < TRIES_IN_A_DRAIN; tries++) {
+      let postponed = false;
+      await this.#reviews.searchAll(this.#query);
+      while (!this.#reviews.done && !this.#loop.stopped)
+        postponed = (await this.#round()) || postponed;
+      if (!postponed) return;
+      await sleep(FIRST_RETRY);
     }
   }
 
-  /** Runs one batch of these reviews, and gives those that have more to do. */
-  async #round(reviews: readonly Review[]): Promise<{ more: Review[]; kept: Review[] }> {
-    const { database, tables } = this.#context;
-    const round = await database.pooled((db) => reviewOnce(db, tables, reviews));
-    if (round.freed.length > 0) this.#onFreed(round.freed);
-    return round;
-  }
-
-  // If it fails, the next survey finds the marks again.
   async #step(): Promise<number | undefined> {
-    const reviews = [...this.#due];
-    this.#due.clear();
-    const { more, kept } = await this.#round(reviews);
-    for (const review of [...more, ...kept]) this.#due.add(review);
-    if (more.includes("line")) {
-      this.#due.delete("line");
-      this.#sweeper.start();
-    }
-    if (more.length > 0) return 0;
-
-    this.#retryIn =
-      kept.length > 0 ? Math.min(2 * this.#retryIn, this.#context.pollInterval) : FIRST_RETRY;
-    return kept.length > 0 ? this.#retryIn : undefined;
+    const postponed = await this.#round();
+    if (postponed) this.#hooks.onPostponed(this.#retryIn);
+    this.#retryIn = postponed ? Math.min(2 * this.#retryIn, this.#host.pollInterval) : FIRST_RETRY;
+    return this.#reviews.done ? undefined : 0;
   }
+
+  async #round(): Promise<boolean> {
+    this.#rounds++;
+    const { due, postponed, errors } = await this.#reviews.round(this.#query);
+    this.#rounds--;
+    errors.forEach(this.#report);
+    this.#host.follow({ due });
+    if (this.idle) this.#hooks.onIdle();
+    return postponed;
+  }
+
+  readonly #report = (error: unknown): void =>
+    this.#host.reporter.error("free waiting jobs", error);
 }

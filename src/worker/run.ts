@@ -1,62 +1,53 @@
 import { checkSetup } from "../core/check-setup.js";
-import { CHECK_LEASES, CHECK_SCHEDULES, REVIEW_MARKS } from "../core/notify.js";
-import { leaseLost } from "../core/outcomes.js";
-import { REVIEWS } from "../core/review.js";
+import { errorRecord, summarize } from "../core/error-record.js";
+import type { LeaseState } from "../core/fence.js";
+import { CHECK_LEASES, REVIEW_MARKS } from "../core/notify.js";
+import type { Consequences } from "../core/types.js";
 import { withDeadline } from "../db/deadline.js";
 import type { Handle } from "../db/handle.js";
 import { WorkerDatabase } from "../db/worker-database.js";
-import { JobsError } from "../errors.js";
-import { Scheduler } from "../features/cron/scheduler.js";
-import type { Tables } from "../schema/tables.js";
-import type { JobStatus } from "../schema/types.js";
 import type { WorkerHealth } from "../types/worker.js";
-import { Claimer } from "./claimer.js";
-import type { Context, Holder, Settings } from "./context.js";
-import { Executor } from "./executor.js";
-import { eventOf, HAND_BACK, type HeldJob, type Outcome, passesKey } from "./held-job.js";
-import { Lane, type Registration } from "./lane.js";
-import { Leases } from "./leases.js";
+import { DEFERENCE, Duty } from "./duty.js";
+import type { Handled } from "./executor.js";
+import { Fetcher, type FetcherHooks } from "./fetcher.js";
+import { Fetchers } from "./fetchers.js";
+import type { Isolate } from "./fresh-context.js";
+import { HAND_BACK, type HeldJob } from "./held-job.js";
 import { Listener } from "./listener.js";
+import { Pipeline } from "./pipeline.js";
+import { Poller } from "./poller.js";
 import { Recovery } from "./recovery.js";
-import { reportEnd } from "./report-end.js";
-import type { Reporter } from "./reporter.js";
 import { Reviewer } from "./reviewer.js";
-import { Settler } from "./settler.js";
-import { Surveyor } from "./surveyor.js";
-import { Upkeep } from "./upkeep.js";
+import type { Host, Service, WorkerFeature } from "./seams.js";
+import { Stalls } from "./stalls.js";
 import { Waiters } from "./waiters.js";
 
 /** After the grace, how long a stopping worker tries to reach the database. */
 const LAST_WRITES = 5_000;
-
 /** Longer than a poll can take, with a wait for the pool and for the answer. */
 const LONGEST_TRY = 90_000;
 
-export interface RunOptions extends Settings {
+export interface RunOptions extends Omit<Host, "specs" | "database" | "follow"> {
   db: Handle;
-  tables: Tables;
-  registrations: Registration[];
-  reporter: Reporter;
+  handled: Handled[];
+  isolate: Isolate;
 }
 
 /**
- * A worker from its start to its stop. A job goes from the claimer to the executor to the
- * settler, and `Leases` holds it all the way.
+ * A worker from its start to its stop. The poller and the listener learn which names have due jobs,
+ * those names' fetchers claim them, and the pipeline takes them to their end. Services do the rest.
  */
-export class Run implements Holder {
-  readonly #db: Handle;
-  readonly #context: Context;
-  readonly #lanes: Map<string, Lane>;
-  readonly #surveyor: Surveyor;
-  readonly #claimer: Claimer;
-  readonly #executor: Executor;
-  readonly #settler: Settler;
-  readonly #leases: Leases;
-  readonly #recovery: Recovery;
-  readonly #reviewer: Reviewer;
-  readonly #scheduler: Scheduler;
-  readonly #upkeep: Upkeep;
+export class Run {
+  readonly #host: Host;
+  readonly #fetcherOf: Map<string, Fetcher>;
+  readonly #fetchers: Fetchers;
+  readonly #pipeline: Pipeline;
+  readonly #poller: Poller;
   readonly #listener: Listener;
+  readonly #duty: Duty;
+  readonly #stalls: Stalls;
+  readonly #reviewer: Reviewer;
+  readonly #services: Service[];
   readonly #waiters = new Waiters();
   readonly #endGrace = new AbortController();
   #opened: Promise<void> | undefined;
@@ -65,66 +56,61 @@ export class Run implements Holder {
   #starting = false;
   #stopping: Promise<void> | undefined;
   #ended = false;
-  /** While it is set, nothing more is claimed. */
+  #claims = 0;
+  /** Why a drain has to end early. While it is set, nothing more is claimed. */
   #drainFailure: { error: unknown } | undefined;
 
-  constructor({ db, registrations, ...options }: RunOptions) {
-    const { reporter } = options;
-    const lanes = registrations.map((registration) => new Lane(registration));
-    this.#lanes = new Map(lanes.map((lane) => [lane.spec.name, lane]));
+  constructor({ db, handled, isolate, ...options }: RunOptions) {
     const database = new WorkerDatabase(db, options.lease, {
-      onNotify: (payload) => this.#notified(payload),
+      onNotify: (topic) => this.#notified(topic),
       onClose: () => this.#listener.connectionClosed(),
-      onPoolError: (error) => reporter.error("keep a pooled connection", error),
+      onPoolError: (error) => options.reporter.error("keep a pooled connection", error),
     });
-    const context: Context = { ...options, lanes, database, holder: this };
-    this.#db = db;
-    this.#context = context;
+    const specs = handled.map(({ spec }) => spec);
+    const host: Host = { ...options, specs, database, follow: (news) => this.#follow(news) };
+    this.#host = host;
 
-    this.#surveyor = new Surveyor(context, {
-      onDue: () => this.#claimer.wake(),
-      onMarks: (reviews) => this.#reviewer.wake(reviews),
-    });
-    this.#claimer = new Claimer(context, this.#surveyor, {
-      hasRoom: () => this.#hasRoom(),
-      onClaimed: (lane, jobs, oversized) => this.#take(lane, jobs, oversized),
-      onPause: () => this.#waiters.check(),
-      onError: (error) => this.#claimFailed(error),
-    });
-    this.#executor = new Executor(context, {
-      onRoom: () => {
-        this.#claimer.wake();
-        this.#waiters.check();
-      },
-      needsRenewal: () => this.#leases.wake(),
-      isSettled: () => this.#settler.idle,
-    });
-    this.#settler = new Settler(context, {
+    this.#pipeline = new Pipeline(host, handled, {
+      isolate,
       onProgress: () => this.#moveOn(),
-      completeKeyed: async (db, batch) => {
-        const { accepted, freed, marks } = await this.#claimer.passKeys(db, batch);
-        this.#lookFor(freed);
-        this.#reviewer.wake(marks);
-        return accepted;
-      },
+      onLetGo: (job, state) => this.#letGo(job, state),
+      onSuspectEnded: () => this.#poller.expect(0),
+      givesUp: (error) => this.#failsDrain(error),
     });
-    this.#leases = new Leases(context, {
-      onRenewed: () => this.#moveOn(),
-      onUnreachable: (job) => {
-        // A lasting worker keeps trying to store an outcome: if the token holds, no rerun is needed.
-        if (!job.outcome || !this.#lasting) this.finished(job, null);
-        this.#waiters.check();
-      },
+    const { leases } = this.#pipeline;
+
+    const hooks = this.#fetcherHooks();
+    const fetchers = handled.map(({ spec, load }) => new Fetcher(host, spec, load, hooks));
+    this.#fetcherOf = new Map(fetchers.map((fetcher) => [fetcher.spec.name, fetcher]));
+    this.#fetchers = new Fetchers(host, fetchers, {
+      mayClaim: (fetcher) => this.#mayClaim(fetcher),
+      onProgress: () => this.#waiters.check(),
     });
-    const onDue = (name: string): void => this.#lookFor([name]);
-    this.#recovery = new Recovery(context, this.#leases.held, {
-      onRecovered: onDue,
-      onWritten: () => this.#claimer.wake(),
+    this.#stalls = new Stalls(
+      () => leases.held.size > 0 || this.#fetchers.claiming,
+      (ms) => leases.stalled(ms),
+    );
+
+    this.#poller = new Poller(host, this.#fetchers, {
+      onMarks: (first) => this.#reviewer.search(first),
+      deference: () => (this.#duty.elsewhere ? DEFERENCE : 0),
     });
-    this.#reviewer = new Reviewer(context, (names) => this.#lookFor(names));
-    this.#scheduler = new Scheduler(context, onDue);
-    this.#upkeep = new Upkeep(context, { onDue, onMarked: () => this.#reviewer.wake(REVIEWS) });
-    this.#listener = new Listener(context, () => this.#lookFor(this.#lanes.keys()));
+    this.#listener = new Listener(host, () => this.#lookEverywhere());
+    this.#duty = new Duty(host, {
+      isFree: () => this.#isFree(),
+      onVacant: () => this.#poller.expect(0),
+    });
+
+    this.#reviewer = new Reviewer(host, {
+      onPostponed: (ms) => this.#poller.expect(ms),
+      onIdle: () => this.#waiters.check(),
+    });
+    const features: readonly WorkerFeature[] = host.tables.features;
+    this.#services = [
+      new Recovery(host, leases.held),
+      ...features.flatMap((feature) => feature.services?.(host) ?? []),
+      this.#reviewer,
+    ];
   }
 
   async start(): Promise<void> {
@@ -132,64 +118,49 @@ export class Run implements Holder {
     this.#drainFailure = undefined;
     await this.#open();
     if (this.#stopping) return;
-    // It frees waiting jobs while it connects to listen, but claims none until it has started.
+    // It polls while it connects to listen, but claims nothing until it has started.
     this.#starting = true;
-    this.#surveyor.start();
+    this.#poller.expect(0);
     await this.#listener.start();
     this.#starting = false;
     if (this.#stopping) return;
-    this.#recovery.start();
-    this.#upkeep.start();
-    this.#scheduler.wake();
-    this.#lookFor(this.#lanes.keys());
+    for (const service of this.#services) service.start();
+    this.#fetchers.wake();
   }
 
   async drain(): Promise<void> {
     try {
-      await this.#runWhatIsDue();
+      await this.#open();
+      await this.#runServices("first");
+      // A job may enqueue or free others, so it ends only after a full look that finds nothing.
+      for (let before = -1; before !== this.#claims && !this.#stopping; ) {
+        before = this.#claims;
+        await this.#runServices("between");
+        await this.#poller.pollNow();
+        await this.#untilIdle();
+        if (this.#drainFailure) throw this.#drainFailure.error;
+      }
+      await this.#runServices("last");
     } catch (error) {
-      if (!this.#lasting) this.#drainFailure ??= { error };
+      this.#failsDrain(error);
       throw error;
     } finally {
-      // Jobs can start at any point of a drain, and the stop that follows it gives no grace.
+      // Jobs can start at any point of a drain, and must not be cut short by the stop that follows.
       if (!this.#lasting) await this.#untilIdle();
     }
   }
 
-  async #runWhatIsDue(): Promise<void> {
-    const whileMore = async (step: () => Promise<boolean>): Promise<void> => {
-      while (!this.#stopping && (await step()));
-    };
-    const progress = (): number => this.#claimer.total + this.#reviewer.total;
-    const tidying = (error: unknown): void => this.#context.reporter.error("tidy up", error);
-
-    await this.#open();
-    await this.#recovery.recoverNow();
-    await this.#upkeep.tidy();
-    await whileMore(async () => (await this.#scheduler.round()).more);
-
-    // A job may enqueue or free others, so it ends only after a full look that finds nothing.
-    await whileMore(async () => {
-      const before = progress();
-      await whileMore(() => this.#upkeep.assignKeys());
-      await this.#reviewer.finish();
-      this.#claimer.thorough = true;
-      this.#lookFor(this.#lanes.keys());
-      await this.#untilIdle();
-      if (this.#drainFailure) throw this.#drainFailure.error;
-      return progress() !== before;
-    });
-    this.#claimer.thorough = false;
-    await whileMore(() => this.#upkeep.pruneBatch()).catch(tidying);
-  }
-
   health(): WorkerHealth {
-    const { ago, answered } = this.#surveyor.lastTry;
-    const polling = ago < this.#context.pollInterval + LONGEST_TRY;
+    const polling =
+      performance.now() - this.#poller.triedAt < this.#host.pollInterval + LONGEST_TRY;
+    const failure =
+      this.#poller.failure ?? this.#fetchers.all.find(({ failure }) => failure)?.failure;
+    const error = failure?.error ?? this.#pipeline.store.refusal;
     return {
       alive: !this.#ended && (polling || this.#stopping !== undefined),
-      connected: !this.#stopping && polling && answered,
-      running: this.#executor.running,
+      connected: !this.#stopping && polling && !error,
+      running: this.#pipeline.executor.running,
+      ...(error ? { problem: summarize(errorRecord(error)) } : {}),
     };
   }
 
@@ -200,137 +171,144 @@ export class Run implements Holder {
     return this.#stopping.finally(() => clearTimeout(timer));
   }
 
-  settle(job: HeldJob, outcome: Outcome): void {
-    if (this.#leases.held.has(job)) this.#settler.add(job, outcome);
-  }
-
-  finished(job: HeldJob, status: JobStatus | null): void {
-    if (!this.#leases.held.delete(job)) return;
-    this.#settler.remove(job);
-    // A job that `job.complete` has completed keeps its slot until the handler returns.
-    if (!job.outcome && !(status === "completed" && job.attempt)) {
-      const cancelled = new JobsError("CANCELLED", "The job was cancelled.");
-      this.#executor.remove(job, status === "cancelled" ? cancelled : leaseLost(eventOf(job)));
-    }
-    // It is back behind the place where claims resume, so the next starts from the head.
-    if (job.outcome === HAND_BACK) job.lane.backlog.take();
-    if (job.extras.frees === "key") job.lane.keyed--;
-    // A write that passes keys on reports by itself what it has freed.
-    const frees = status === "completed" && passesKey(job) ? undefined : job.extras.frees;
-    if (status === "pending" || job.lane.spec.limits || frees) this.#lookFor([job.lane.spec.name]);
-    // A job may have become a parent since its claim, which only a survey can tell.
-    if (this.#leases.held.size < this.#context.concurrency) this.#surveyor.sawActivity();
-    if (frees) this.#reviewer.wake([frees]);
-    reportEnd(this.#context.reporter, job, status);
-  }
-
   #open(): Promise<void> {
-    const { database, tables } = this.#context;
+    const { database, tables } = this.#host;
     this.#opened ??= (async () => {
-      await this.#scheduler.check(this.#db);
+      for (const service of this.#services) await service.check?.();
       await database.pooled((db) => checkSetup(db, tables));
-      await this.#scheduler.declare();
+      for (const service of this.#services) await service.open?.();
     })();
     return this.#opened;
   }
 
-  #notified(payload: string): void {
-    if (payload === CHECK_LEASES) this.#leases.checkAll();
-    else if (payload === CHECK_SCHEDULES) this.#scheduler.wake();
-    else if (payload !== REVIEW_MARKS) this.#lookFor([payload]);
-    else {
-      this.#surveyor.sawActivity();
-      this.#surveyor.expect(0);
+  async #runServices(stage: Service["drainStage"]): Promise<void> {
+    for (const service of this.#services) {
+      if (service.drainStage === stage && !this.#stopping) await service.runOnce();
     }
   }
 
-  #lookFor(names: Iterable<string>): void {
-    for (const name of names) {
-      const lane = this.#lanes.get(name);
-      if (!lane) continue;
-      lane.backlog.due = true;
-      this.#claimer.wake();
-      this.#surveyor.sawActivity();
+  #fetcherHooks(): FetcherHooks {
+    const { leases, executor } = this.#pipeline;
+    return {
+      termsFor: (spec) => {
+        this.#stalls.watch();
+        return { lease: leases.lengthFor(spec), avoidLosses: executor.lossesToAvoid(spec) };
+      },
+      // An embedded database blocks the event loop with the claim itself.
+      stalledSince: (time) => (this.#host.database.embedded ? 0 : this.#stalls.since(time)),
+      onClaimed: (jobs, oversized) => {
+        this.#claims++;
+        if (this.#stopping) this.#pipeline.take([], [...jobs, ...oversized]);
+        else this.#pipeline.take(jobs, oversized);
+        this.#poller.sawActivity();
+        this.#duty.reconsider(true);
+      },
+      onOpening: (ms) => this.#poller.expect(ms),
+      onError: (error) => {
+        if (!this.#failsDrain(error)) this.#host.reporter.error("claim jobs", error);
+      },
+    };
+  }
+
+  #notified(topic: string): void {
+    const forJobs = topic === REVIEW_MARKS || this.#fetcherOf.has(topic);
+    if (forJobs && this.#duty.elsewhere) {
+      this.#poller.expect(DEFERENCE);
+    } else if (forJobs) {
+      this.#follow({ due: [topic] });
+      this.#poller.sawActivity();
+      if (topic === REVIEW_MARKS) this.#poller.expect(0);
+      this.#duty.reconsider(false);
+    } else if (topic === CHECK_LEASES) {
+      this.#pipeline.leases.checkAll();
+    } else {
+      this.#duty.notified(topic);
+      for (const service of this.#services) service.notified?.(topic);
     }
   }
 
-  #take(lane: Lane, jobs: HeldJob[], oversized: HeldJob[]): void {
-    this.#claimer.thorough = false;
-    this.#settler.confirmBy(jobs);
-    this.#leases.add([...jobs, ...oversized]);
-    for (const job of oversized) this.settle(job, HAND_BACK);
-    this.#executor.add(lane, jobs);
-    const dispatch = (): void => this.#executor.dispatch();
-    if (this.#stopping) this.#executor.handBackQueued();
-    // With a backlog, the next claim goes out first, so that Postgres works while handlers do.
-    else if (jobs[0]?.ahead) setImmediate(() => setImmediate(dispatch));
-    // After the claim's other names are in too, so that they share the free slots.
-    else queueMicrotask(dispatch);
+  #follow({ due = [], marks = [] }: Partial<Consequences>): void {
+    for (const name of due) {
+      const fetcher = this.#fetcherOf.get(name);
+      if (!fetcher) continue;
+      fetcher.due = true;
+      this.#fetchers.wake();
+      this.#poller.sawActivity();
+    }
+    if (marks.length > 0) this.#reviewer.add(marks);
   }
 
-  #hasRoom(): boolean {
+  /** After a gap in the notifications. At the start, the first poll is still to come or under way. */
+  #lookEverywhere(): void {
+    this.#poller.sawActivity();
+    if (!this.#starting) this.#follow({ due: [...this.#fetcherOf.keys()] });
+  }
+
+  #letGo(job: HeldJob, state: LeaseState): void {
+    const fetcher = this.#fetcherOf.get(job.spec.name) as Fetcher;
+    // A job that is handed back lands behind the place where claims resume.
+    if (job.outcome === HAND_BACK) fetcher.claimer.resumeAt(undefined);
+    if (state === "pending" || fetcher.claimer.limited) this.#follow({ due: [job.spec.name] });
+  }
+
+  #mayClaim({ spec, load }: Fetcher): boolean {
     if (this.#starting || this.#stopping || this.#drainFailure) return false;
-    return !this.#executor.isolating && !this.#settler.behind && !this.#recovery.writing;
+    return !this.#pipeline.store.holdsUp(spec, load.concurrency);
+  }
+
+  #isFree(): boolean {
+    const { executor } = this.#pipeline;
+    const hasRoom = 2 * executor.running < this.#host.concurrency;
+    const keepsUp = this.#fetchers.all.every(
+      ({ due, load }) => !due && load.running < load.concurrency,
+    );
+    return this.#listener.listening && hasRoom && keepsUp;
   }
 
   #moveOn(): void {
-    this.#executor.dispatch();
-    this.#claimer.wake();
+    this.#fetchers.wake();
     this.#waiters.check();
   }
 
-  // A drain has a caller to tell. It must not wait for ever on a database that is gone.
-  #claimFailed(error: unknown): void {
-    if (this.#lasting) {
-      this.#context.reporter.error("claim jobs", error);
-      return;
-    }
-    this.#drainFailure = { error };
+  /** A drain has a caller to tell, and must not wait for ever. A started worker keeps trying. */
+  #failsDrain(error: unknown): boolean {
+    if (this.#lasting) return false;
+    this.#drainFailure ??= { error };
     this.#waiters.check();
-  }
-
-  #holdsNothing(): boolean {
-    return this.#leases.held.size === 0 && this.#executor.idle && this.#settler.idle;
+    return true;
   }
 
   #untilIdle(): Promise<void> {
-    const doneClaiming = (): boolean =>
-      Boolean(this.#stopping || this.#drainFailure) || this.#claimer.idle;
-    return this.#waiters.until(() => this.#holdsNothing() && doneClaiming());
+    const nothingToClaim = (): boolean =>
+      this.#stopping || this.#drainFailure
+        ? !this.#fetchers.claiming || this.#ended
+        : this.#fetchers.idle && this.#reviewer.idle;
+    return this.#waiters.until(() => (this.#pipeline.empty || this.#ended) && nothingToClaim());
   }
 
   async #windDown(): Promise<void> {
-    const { database, reporter } = this.#context;
-    let claimsEnded = false;
-    const loops = Promise.all([
-      this.#claimer.stop(),
-      this.#surveyor.stop(),
-      this.#recovery.stop(),
-      this.#reviewer.stop(),
-      this.#scheduler.stop(),
-      this.#upkeep.stop(),
-    ]);
-    void loops.then(() => {
-      claimsEnded = true;
-      this.#waiters.check();
-    });
-    this.#executor.handBackQueued();
+    const { database, reporter } = this.#host;
+    const pipeline = this.#pipeline;
+    const parts = [this.#fetchers, this.#poller, this.#duty, ...this.#services];
+    const stopped = Promise.all(parts.map((part) => part.stop()));
+    pipeline.executor.handBackQueued();
 
-    const done = this.#waiters.until(() => claimsEnded && this.#holdsNothing());
+    const done = stopped.then(() => this.#waiters.until(() => pipeline.empty || this.#ended));
     const graceOver = new Promise((resolve) =>
       this.#endGrace.signal.addEventListener("abort", resolve),
     );
     await Promise.race([done, graceOver]);
-    this.#executor.stop();
+    pipeline.executor.stop();
     await withDeadline(done, LAST_WRITES).catch((error) => {
-      if (this.#holdsNothing()) return;
-      reporter.error("store its last jobs, which run again once their leases are out", error);
+      if (pipeline.empty) return;
+      const task = "store its last jobs, which run again once their leases are out";
+      reporter.error(task, pipeline.store.refusal ?? error);
     });
+    await Promise.race([reporter.listenersDone(), graceOver]);
 
-    this.#leases.held.clear();
+    pipeline.stop();
     this.#listener.stop();
-    this.#leases.stop();
-    this.#settler.stop();
+    reporter.sumUp();
     await database.close();
     this.#ended = true;
     this.#waiters.check();

@@ -1,5 +1,7 @@
 import { specOf } from "../core/registry.js";
-import { DEFAULT_LEASE } from "../core/spec.js";
+import type { Store } from "../core/seams.js";
+import { DEFAULT_LEASE, MIN_LEASE } from "../core/spec.js";
+import { withDeadline } from "../db/deadline.js";
 import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import {
@@ -11,7 +13,6 @@ import {
   timerDuration,
   wholeNumber,
 } from "../options.js";
-import type { Tables } from "../schema/tables.js";
 import type {
   Handler,
   HandlerOptions,
@@ -22,21 +23,25 @@ import type {
   WorkerHealth,
   WorkerOptions,
 } from "../types/worker.js";
-import type { Settings } from "./context.js";
-import type { Registration } from "./lane.js";
-import { consoleLogger, EVENT_NAMES, Reporter } from "./reporter.js";
+import type { Handled } from "./executor.js";
+import type { Isolate } from "./fresh-context.js";
+import { consoleLogger } from "./log.js";
+import { newLoad } from "./prefetch.js";
+import { EVENT_NAMES, Reporter } from "./reporter.js";
 import { Run } from "./run.js";
+import type { Settings } from "./seams.js";
 
 const MAX_CONCURRENCY = 10_000;
-/** Below this a lease would run out between two round trips. It also catches seconds given as ms. */
-const MIN_LEASE = 100;
 /** Ends before Docker's ten seconds, the shortest wait of the common platforms. */
-const DEFAULT_GRACE = "8s";
+const DEFAULT_GRACE = 8_000;
+
+type Registration = Omit<Handled, "load"> & { concurrency: number };
 
 /** The public face of a worker: checks what it is given, and starts and stops runs. */
 export class QueueWorker implements Worker {
   readonly #db: Handle;
-  readonly #tables: Tables;
+  readonly #tables: Store;
+  readonly #isolate: Isolate;
   readonly #settings: Settings;
   readonly #reporter: Reporter;
   readonly #registrations = new Map<string, Registration>();
@@ -44,7 +49,7 @@ export class QueueWorker implements Worker {
   /** Earlier runs that are still stopping, which the next one waits for. */
   readonly #stopping = new Map<Run, Promise<void>>();
 
-  constructor(db: Handle, tables: Tables, options: WorkerOptions = {}) {
+  constructor(db: Handle, tables: Store, isolate: Isolate, options: WorkerOptions = {}) {
     checkHandle("worker", db);
     if (isTransaction(db)) {
       throw new JobsError(
@@ -57,6 +62,7 @@ export class QueueWorker implements Worker {
 
     this.#db = db;
     this.#tables = tables;
+    this.#isolate = isolate;
     this.#settings = {
       concurrency: wholeNumber("worker: concurrency", concurrency, 1, MAX_CONCURRENCY),
       lease: timerDuration("worker: lease", lease, MIN_LEASE),
@@ -113,19 +119,22 @@ export class QueueWorker implements Worker {
 
   async drain(): Promise<void> {
     const current = this.#ensureRun();
+    this.#reporter.excuseCaller();
     current.drains++;
     try {
       await this.#afterLastStop(() => current.run.drain());
     } finally {
-      // Nothing is running by now, unless `stop` is already seeing to it.
+      // No job is running by now, unless `stop` is already seeing to it. The grace is for listeners.
       const alone = --current.drains === 0 && !current.started && this.#current === current;
-      if (alone) await this.#stop(current.run, 0);
+      if (alone) await this.#stop(current.run, DEFAULT_GRACE);
+      else await withDeadline(this.#reporter.listenersDone(), DEFAULT_GRACE).catch(() => {});
     }
   }
 
   async stop(options: StopOptions = {}): Promise<void> {
     checkKeys("stop", options, ["grace"]);
     const grace = timerDuration("stop: grace", options.grace ?? DEFAULT_GRACE, 0);
+    this.#reporter.excuseCaller();
     const runs = [...this.#stopping.keys(), this.#current?.run];
     await Promise.all(runs.map((run) => run && this.#stop(run, grace)));
   }
@@ -140,23 +149,28 @@ export class QueueWorker implements Worker {
     if (this.#registrations.size === 0) {
       throw new JobsError("INVALID_OPTION", "This worker has no handlers. Call handle() first.");
     }
-    this.#current ??= {
-      run: new Run({
+    const isolate = this.#isolate;
+    const newRun = (): Run =>
+      new Run({
         ...this.#settings,
         db: this.#db,
         tables: this.#tables,
-        registrations: [...this.#registrations.values()],
         reporter: this.#reporter,
-      }),
-      drains: 0,
-    };
+        isolate,
+        handled: [...this.#registrations.values()].map(({ spec, handler, concurrency }) => ({
+          spec,
+          handler,
+          load: newLoad(concurrency),
+        })),
+      });
+    this.#current ??= { run: isolate(newRun), drains: 0 };
     return this.#current;
   }
 
   // Otherwise two runs would overlap, and together exceed the concurrency.
   async #afterLastStop(action: () => Promise<void>): Promise<void> {
     await Promise.all(this.#stopping.values());
-    await action();
+    await this.#isolate(action);
   }
 
   #stop(run: Run, grace: number): Promise<void> {

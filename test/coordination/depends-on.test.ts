@@ -4,7 +4,6 @@ import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { jobs, orders } from "../../examples/shop/schema.js";
 import { specOf } from "../../src/core/registry.js";
-import { prune } from "../../src/features/retention/prune.js";
 import { nextEvents } from "../support/events.js";
 import { allJobs, errorOf, placeOrder, range, statuses } from "../support/queue-checks.js";
 import { openShop, postgresTest } from "../support/shop.js";
@@ -15,6 +14,7 @@ import {
   jobRow,
   launchWorkers,
   pagesRead,
+  prune,
   someoneWaitsForLock,
   unfinished,
 } from "./support.js";

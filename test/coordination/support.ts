@@ -5,6 +5,7 @@ import pg from "pg";
 import { expect, onTestFinished } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
 import { registryOf } from "../../src/core/registry.js";
+import { Pruner } from "../../src/features/retention/prune.js";
 import { eventually } from "../support/events.js";
 import { launch } from "../support/processes.js";
 import { range } from "../support/queue-checks.js";
@@ -69,6 +70,23 @@ export async function pagesRead(url: string, work: (tx: ShopDb) => Promise<unkno
   const pages = (await read()) - before;
   await commit();
   return pages;
+}
+
+/** One pass of retention on this handle. It gives the number of jobs that went. */
+export async function prune(db, tables, rules) {
+  let deleted = 0;
+  const counting = {
+    async execute(statement) {
+      const result = await db.execute(statement);
+      const [{ json }] = result.rows;
+      if (/^\d+$/.test(json)) deleted += Number(json);
+      return result;
+    },
+  };
+  const onRefused = (error) => expect.unreachable(String(error));
+  const pruner = new Pruner(tables, rules, { query: (work) => work(counting), onRefused });
+  while (await pruner.next());
+  return deleted;
 }
 
 /** One run of a handler in programs/worker.ts, timed by the database. */

@@ -3,25 +3,22 @@ import { sql } from "drizzle-orm";
 import { expect } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
 import { claim } from "../../src/core/claim.js";
-import { survey } from "../../src/core/survey.js";
-import { findTables } from "../../src/schema/tables.js";
+import { specOf } from "../../src/core/registry.js";
+import { poll } from "../../src/worker/poll.js";
 import { aborted, eventually, nextEvents } from "../support/events.js";
 import { connect, openShop, postgresTest } from "../support/shop.js";
 
 const { jobs } = schema;
 
-postgresTest("with floats cut to 15 digits, a claim resumes at the job surveyed", async () => {
-  const { db } = await openShop({ options: "-c extra_float_digits=0" });
-  const tables = findTables(schema, true);
+postgresTest("with floats cut to 15 digits, a claim resumes at the job polled", async () => {
+  const { db, queue } = await openShop({ options: "-c extra_float_digits=0" });
+  const spec = specOf("test", queue.define("exact"));
   const runAt = sql`'2020-01-01 00:00:00.123456Z'::timestamptz`;
   await db.insert(jobs).values(["a", "b"].map((payload) => ({ name: "exact", payload, runAt })));
 
-  const terms = { lease: 60_000, holdSuspects: false, payloadCap: 100, withWait: false };
-  const claimFrom = (resume) => {
-    const shares = [{ name: "exact", size: 1, ahead: false, resume }];
-    return claim(db, tables, shares, { ...terms, token: crypto.randomUUID() });
-  };
-  const first = await claimFrom((await survey(db, tables, ["exact"], 1)).heads);
+  const claimFrom = (resume) =>
+    claim(db, spec, 1, { token: crypto.randomUUID(), lease: 60_000 }, resume);
+  const first = await claimFrom((await poll(db, spec.tables, ["exact"])).names[0].heads);
   expect(first).toMatchObject([{ payload: '"a"' }]);
   expect(await claimFrom(first)).toMatchObject([{ payload: '"b"' }]);
 });

@@ -3,8 +3,8 @@ import { and, eq, sql } from "drizzle-orm";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
-import { release } from "../../src/core/release.js";
-import { findTables } from "../../src/schema/tables.js";
+import { registryOf } from "../../src/core/registry.js";
+import { release } from "../../src/core/settle.js";
 import { openShop } from "../support/shop.js";
 import { type Claim, MAX_ATTEMPTS, MAX_LOST_WORKERS, Model } from "./model.js";
 
@@ -33,7 +33,7 @@ const anyStep = fc.oneof(
 
 test("any sequence of operations leaves the tables as the model has them", async () => {
   const { db, queue } = await openShop();
-  const tables = findTables(schema, true);
+  const { tables } = registryOf("test", queue).settings;
   const options = { maxAttempts: MAX_ATTEMPTS, maxLostWorkers: MAX_LOST_WORKERS, backoff: 0 };
   const definitions = { a: queue.define("a", options), b: queue.define("b", options) };
   const reached = new Set<string>();
@@ -75,7 +75,7 @@ test("any sequence of operations leaves the tables as the model has them", async
     }
     if (step.op === "snooze") {
       const batch = [{ id: real.id, token: real.lease.token, snooze: SNOOZES[step.until] }];
-      return [(await release(db, tables, batch)).length === 1, model.snooze(claim, step.until)];
+      return [(await release(db, tables, batch)).accepted[0], model.snooze(claim, step.until)];
     }
     return [await accepted(queue[step.op](db, real)), model[step.op](claim)];
   }

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const ROOT = fileURLToPath(new URL("../..", import.meta.url));
-const FENCE = /job\.lease_token = lease\.token and job\.status \|\| '' = 'processing'/;
+const FENCE = /job\.lease_token = lease\.token and \(job\.status \|\| '' = 'processing'/;
 
 /**
  * A temporary copy of the library that accepts a write from any worker, whoever holds the job.
@@ -19,7 +19,7 @@ export function libraryWithoutFence() {
     cpSync(join(ROOT, name), join(copy, name), { recursive: true });
   }
   symlinkSync(join(ROOT, "node_modules"), join(copy, "node_modules"));
-  writeFileSync(join(copy, "src/core/fence.ts"), source.replace(FENCE, "true"));
+  writeFileSync(join(copy, "src/core/fence.ts"), source.replace(FENCE, "(true"));
   return {
     env: { TSX_TSCONFIG_PATH: join(copy, "tsconfig.json") },
     remove: () => rmSync(copy, { recursive: true }),

@@ -149,7 +149,7 @@ test("an attempt's end is told before the next start, even if its answer comes l
   await sync.enqueue(db);
   const story: string[] = [];
   const lateAnswers = drizzle(async (query, params) => {
-    const restarted = /released as|failed as/.test(query) && nextEvents(running, "started");
+    const restarted = /attempt - 1|failures \+/.test(query) && nextEvents(running, "started");
     const { rows } = await db.$client.query(query, params);
     await restarted;
     return { rows };

@@ -81,15 +81,19 @@ postgresTest("a job that starts while a drain deletes history is not cut short",
   const finish = gate();
   const running = worker({ pollInterval: 20 }).handle(sync, () => finish.opened);
 
-  const { drained } = await db.transaction(async (tx) => {
-    await tx.execute(sql`lock ${jobAttempts} in exclusive mode`);
-    const drained = running.drain();
-    const blocked = sql`
-      select from pg_stat_activity where datname = current_database() and wait_event = 'relation'`;
-    await eventually(async () => expect((await db.execute(blocked)).rowCount).toBe(1));
-    await Promise.all([nextEvents(running, "started"), sync.enqueue(db)]);
-    return { drained };
-  });
+  await db.execute(sql`
+    create table go ();
+    create function stall() returns trigger language plpgsql as $$ begin
+      while not exists (select from go) loop perform pg_sleep(0.01); end loop;
+      return null;
+    end $$;
+    create trigger stall after delete on jobs for each row execute function stall()`);
+  const drained = running.drain();
+  const stalled = sql`
+    select from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'`;
+  await eventually(async () => expect((await db.execute(stalled)).rowCount).toBe(1));
+  await Promise.all([nextEvents(running, "started"), sync.enqueue(db)]);
+  await db.execute(sql`insert into go default values`);
   await eventually(async () => expect(await allJobs(db)).toHaveLength(1));
   await Promise.race([drained, setTimeout(100)]);
   finish.open();

@@ -1,6 +1,5 @@
 import type { EventEmitter } from "node:events";
 import type { Checkout, ConnectionEvents, Driver } from "./driver.js";
-import { preparing } from "./pg-prepared.js";
 
 export interface Client extends EventEmitter {
   connectionParameters: object;
@@ -24,7 +23,6 @@ const ignore = (): void => {};
 export function pgPool(pool: Pool): Driver {
   return {
     notifies: true,
-    preparing,
 
     async connect(events, signal) {
       const client = await open(new pool.Client(pool.options), events, signal);

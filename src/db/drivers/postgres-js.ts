@@ -17,6 +17,7 @@ const PACKAGE: string = "postgres";
 export function postgresJs(app: PostgresJs): Driver {
   return {
     notifies: true,
+    sendsInTwoSteps: true,
 
     async connect(events, signal) {
       const found = await import(/* webpackIgnore: true */ /* @vite-ignore */ PACKAGE).catch(

@@ -1,10 +1,13 @@
+import { type SQL, sql } from "drizzle-orm";
 import { insertJobs } from "../../core/enqueue.js";
-import type { JobRow } from "../../core/insert.js";
-import type { Spec } from "../../core/spec.js";
+import type { Spec } from "../../core/seams.js";
+import type { JobRow } from "../../core/types.js";
 import { deserialize } from "../../core/validate.js";
 import { execute } from "../../db/execute.js";
+import { inHalves } from "../../db/halves.js";
 import type { Handle } from "../../db/handle.js";
-import { isDataError } from "../../db/query-error.js";
+import { waitingAtMost } from "../../db/locks.js";
+import { isDataError, mayConcernOneRow } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
 import { isoOrNull } from "./schedules.js";
 import { type Advance, advanceSchedules, type DueSchedule } from "./ticks.js";
@@ -12,6 +15,9 @@ import { dueTicks, timetable } from "./timetable.js";
 
 /** Called for a schedule that cannot make its job. That tick is skipped. */
 export type OnBroken = (schedule: DueSchedule, error: unknown) => void;
+
+/** A job's link can wait for a row that the app has locked. The tick then gives way, and comes again. */
+const PATIENCE = 20;
 
 interface Plan {
   schedule: DueSchedule;
@@ -52,43 +58,37 @@ export async function fire(
       advance: { key, version, next: isoOrNull(next), last: isoOrNull(ticks.at(-1)) },
     });
   }
-  await store(db, spec, plans, onBroken);
+
+  // One stale payload, or a link to a deleted row, must not stop the other schedules.
+  const skipTick = async (plan: Plan, error: unknown): Promise<void> => {
+    if (isOfDatabase(error) && !isDataError(error)) return;
+    onBroken(plan.schedule, error);
+    await store(db, spec, [{ ...plan, ticks: [], advance: { ...plan.advance, last: null } }]);
+  };
+  const isRefusal = (error: unknown): boolean => !isOfDatabase(error) || mayConcernOneRow(error);
+  await inHalves(plans, (part) => store(db, spec, part), skipTick, isRefusal);
 }
 
-async function store(db: Handle, spec: Spec, plans: Plan[], onBroken: OnBroken): Promise<void> {
-  const gate = advanceSchedules(
-    spec.tables,
-    spec.name,
-    plans.map((plan) => plan.advance),
-  );
+function isOfDatabase(error: unknown): boolean {
+  return error instanceof JobsError && /^(DATABASE_ERROR|MISSING_MIGRATION)$/.test(error.code);
+}
+
+async function store(db: Handle, spec: Spec, plans: Plan[]): Promise<void> {
+  const advances = plans.map((plan) => plan.advance);
+  const advanced = advanceSchedules(spec.tables, spec.name, advances);
   const jobs = plans.flatMap(({ schedule, ticks }) => ticks.map((tick) => ({ schedule, tick })));
-  if (jobs.length === 0) return void (await execute(db, gate));
+  if (jobs.length === 0) return void (await execute(db, advanced));
 
   const rows = jobs.map(({ schedule, tick }): JobRow => {
     const time = new Date(tick).toISOString();
-    return { priority: spec.priority, run_at: time, tick_at: time, $gate: schedule.key };
+    return { priority: spec.priority, run_at: time, tick_at: time, $schedule: schedule.key };
   });
-  try {
-    const subject = { name: spec.name, part: "payload" } as const;
-    const payloads = jobs.map(({ schedule }) => deserialize(subject, schedule.payload));
-    await insertJobs(spec, db, payloads, (index) => rows[index] as JobRow, { gate });
-  } catch (error) {
-    const ofDatabase =
-      error instanceof JobsError && /^(DATABASE_ERROR|MISSING_MIGRATION)$/.test(error.code);
-    if (ofDatabase && !isDataError(error)) throw error;
-
-    // One stale payload, or a link to a deleted row, must not stop the other schedules.
-    const [only] = plans;
-    if (only && plans.length === 1) {
-      onBroken(only.schedule, error);
-      return store(
-        db,
-        spec,
-        [{ ...only, ticks: [], advance: { ...only.advance, last: null } }],
-        onBroken,
-      );
-    }
-    await store(db, spec, plans.slice(0, plans.length >> 1), onBroken);
-    await store(db, spec, plans.slice(plans.length >> 1), onBroken);
-  }
+  const subject = { name: spec.name, part: "payload" } as const;
+  const payloads = jobs.map(({ schedule }) => deserialize(subject, schedule.payload));
+  const wonTick = (row: SQL): SQL => sql`${row} ->> '$schedule' in (select key from advanced)`;
+  const clauses = {
+    ctes: [sql`advanced(key) as (${advanced})`],
+    conditions: [wonTick, () => waitingAtMost(PATIENCE)],
+  };
+  await insertJobs(spec, db, payloads, (index) => rows[index] as JobRow, { clauses });
 }

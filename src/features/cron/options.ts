@@ -14,6 +14,12 @@ export interface Schedule {
   payload: unknown;
 }
 
+declare module "../../core/seams.js" {
+  interface Spec {
+    schedules?: Schedule[];
+  }
+}
+
 const CATCH_UPS: readonly CatchUp[] = ["latest", "all", "none"];
 
 export function declaredSchedules(what: string, option: unknown): Schedule[] {

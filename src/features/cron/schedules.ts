@@ -1,12 +1,11 @@
 import { keyOption } from "../../core/keys.js";
 import { Linker } from "../../core/link.js";
-import type { Spec } from "../../core/spec.js";
+import type { Spec } from "../../core/seams.js";
 import { prepare } from "../../core/validate.js";
 import { checkHandle, type Handle } from "../../db/handle.js";
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
 import type { ScheduleOptions } from "../../types/queue.js";
-import { limitKeyOf } from "../limits/keys.js";
 import { inOurDialect } from "./dialects.js";
 import { readSchedule, type Schedule } from "./options.js";
 import { deleteSchedule, readClock, type ScheduleRow, saveSchedules } from "./store.js";
@@ -84,7 +83,7 @@ export async function checkSchedule(
   );
   const parsed = read();
   new Linker(spec, db).fill({}, parsed);
-  limitKeyOf(spec, parsed);
+  for (const feature of spec.tables.features) feature.payloadColumns?.(spec)?.(parsed);
   return { row: { name, key, cron, zone, catchUp, payload }, table };
 }
 
@@ -101,7 +100,7 @@ export function isoOrNull(time: number | undefined): string | null {
 
 function runtimeKey(where: string, spec: Spec, given: unknown): string {
   const key = keyOption(`${where}: the key`, given);
-  if (!spec.schedules.some((declared) => declared.key === key)) return key;
+  if (!spec.schedules?.some((declared) => declared.key === key)) return key;
   throw new JobsError(
     "INVALID_SCHEDULE",
     `${where}: the schedule ${describe(key)} is declared in define(). Change it there.`,

@@ -1,10 +1,12 @@
 import { type SQL, sql } from "drizzle-orm";
-import { CHECK_SCHEDULES, wakeWorkers } from "../../core/notify.js";
+import { wakeWorkers } from "../../core/notify.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { jsonb, plus } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
 import type { CatchUp } from "../../schema/types.js";
+
+export const CHECK_SCHEDULES = " schedules";
 
 /** How often a worker says that it still declares its schedules. */
 export const DECLARE_EVERY = 60_000;
@@ -95,9 +97,16 @@ export function deleteSchedule(
   );
 }
 
-export async function forgetUndeclared(db: Handle, { jobSchedules, now }: Tables): Promise<void> {
+/** Gives true if there may be more, which there never is: an app's code declares only a few. */
+export async function forgetUndeclared(db: Handle, { jobSchedules, now }: Tables): Promise<false> {
   await execute(
     db,
-    sql`delete from ${jobSchedules} where declared_at < ${plus(now, -FORGOTTEN_AFTER)}`,
+    sql`
+      delete from ${jobSchedules}
+      where ctid = any(array(
+        select ctid from ${jobSchedules} where declared_at < ${plus(now, -FORGOTTEN_AFTER)}
+        for update skip locked
+      ))`,
   );
+  return false;
 }

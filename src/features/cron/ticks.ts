@@ -72,7 +72,7 @@ export interface Advance {
 
 /**
  * Moves schedules on to their next tick, and returns the keys of those that no one else has moved
- * or changed since they were read. As the gate of an insert, it gives one job a tick.
+ * or changed since they were read. Only those get their jobs, so a tick has one.
  */
 export function advanceSchedules({ jobSchedules }: Tables, name: string, advances: Advance[]): SQL {
   return sql`

@@ -1,39 +1,62 @@
-import { sql } from "drizzle-orm";
-import { lockMarks, REVIEW_KEY, REVIEWED, type Reviewed, type Where } from "../../core/review.js";
-import { executeJson } from "../../db/execute.js";
-import type { Handle } from "../../db/handle.js";
-import { exactly } from "../../db/planner.js";
-import type { Tables } from "../../schema/tables.js";
+import { type SQL, sql } from "drizzle-orm";
+import type { PgTable } from "drizzle-orm/pg-core";
+import { markOn, markStranded, REVIEW_BATCH, review, type Sweep } from "../../core/marks.js";
+import type { Review } from "../../core/seams.js";
+import { among, distinctValues, exactly } from "../../db/planner.js";
 
-/** Marks the jobs that were waiting for a parent that has now completed. */
-export function reviewChildren(db: Handle, { jobs }: Tables, where: Where): Promise<Reviewed> {
-  return executeJson(
-    db,
-    sql`
-      with ${lockMarks(jobs, "children", where)},
-      children as materialized (
-        select marked.id as parent, child.id, locked.id is not null as locked
-        from marked,
-        lateral (
-          select job.id from ${jobs} as job
-          where job.status = 'waiting' and ${exactly(sql`job.blocked_by`, sql`marked.id`)}
-          offset 0
-        ) as child
-        left join lateral (
-          select job.id from ${jobs} as job
-          where job.id = child.id and job.status || '' = 'waiting'
-          for no key update skip locked
-        ) as locked on true
-      ),
-      done as materialized (
-        select id from marked except select parent from children where not locked
-      ),
-      changed as (
-        update ${jobs} as job
-        set to_review = case when job.status = 'waiting' then 'parents' else ${REVIEW_KEY} end
-        where job.id = any(array(select id from done union select id from children where locked))
-        returning job.name, false as freed, job.to_review
-      )
-      select ${REVIEWED}`,
-  );
+/** The children that watch `parent` and have yet to be told that it is gone. */
+function watchers(jobs: PgTable, parent: SQL): SQL {
+  return sql`
+    select job.id from ${jobs} as job
+    where job.status = 'waiting' and ${exactly(sql`job.blocked_by`, parent)}
+      and job.to_review is distinct from 'parents'`;
 }
+
+/** Marks a batch of the children of completed parents. A parent keeps its mark until all have one. */
+export const reviewChildren: Review = (db, tables, ids) => {
+  const { jobs } = tables;
+  const steps = sql`
+    children as materialized (
+      select child.id
+      from marked, lateral (${watchers(jobs, sql`marked.id`)} for no key update skip locked) as child
+      limit ${REVIEW_BATCH}::int
+    ),
+    done as materialized (
+      select id from marked
+      where (
+        ${watchers(jobs, sql`marked.id`)} and not ${among(sql`job.id`, sql`select id from children`)}
+        limit 1
+      ) is null
+    ),
+    changed as (
+      update ${jobs} as job
+      set to_review = case when job.status = 'waiting' then 'parents' else ${markOn(tables, "reviewed")} end
+      where job.id = any(array(select id from done union all select id from children))
+      returning job.id, job.name, job.to_review as mark, false as freed
+    )`;
+  const unfinished = sql`
+    select id from marked where (select count(*) from children) = ${REVIEW_BATCH}::int
+    except select id from done`;
+  return review(db, tables, { mark: "children", ids, steps, unfinished });
+};
+
+/** Marks the children that watch a parent which was deleted or completed behind the queue's back. */
+export const markOrphans: Sweep = (db, tables, after = "0") => {
+  const { jobs } = tables;
+  const watched = distinctValues({
+    from: sql`${jobs} as job`,
+    where: sql`job.status = 'waiting' and job.blocked_by is not null`,
+    column: sql`job.blocked_by`,
+    after: sql`${after}::text::bigint`,
+  });
+  return markStranded(db, tables, "parents", {
+    batch: sql`${watched} limit ${REVIEW_BATCH}::int`,
+    stranded: sql`
+      select child.id
+      from unnest(array(
+        select value from batch
+        where (select status <> 'completed' or to_review = 'children' from ${jobs} where id = value) is not true
+      )) as gone(id),
+      lateral (${watchers(jobs, sql`gone.id`)} offset 0) as child`,
+  });
+};

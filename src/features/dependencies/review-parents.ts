@@ -1,68 +1,64 @@
 import { sql } from "drizzle-orm";
-import { wakeWorkers } from "../../core/notify.js";
-import { lockMarks, REVIEW_KEY, REVIEWED, type Reviewed, type Where } from "../../core/review.js";
-import { executeJson } from "../../db/execute.js";
-import type { Handle } from "../../db/handle.js";
-import type { Tables } from "../../schema/tables.js";
+import { markOn, review } from "../../core/marks.js";
+import { takeTurn } from "../../core/ready.js";
+import type { Review } from "../../core/seams.js";
+
+/** One statement takes on no further child once it has this many parents to read. */
+const PARENTS_AT_ONCE = 20_000;
 
 /**
- * Frees jobs whose parents have all completed. Any other job waits on just one parent, its last
- * unfinished one, which is told that it is `awaited`. So a fan-in of thousands is not looked at
- * again for every parent that finishes.
+ * Lets through the marked children whose parents have all completed. Any other child watches its last
+ * unfinished parent, or one that has failed. Locking that parent orders this against its completion:
+ * either the completion sees `awaited`, or this sees that it has completed.
  */
-export function reviewParents(db: Handle, tables: Tables, where: Where): Promise<Reviewed> {
-  const { jobs, now } = tables;
-  // Locking the parent orders this against its completion: either that sees `awaited`, or this
-  // sees that it has completed. In a chain one row is both parent and child, and a statement
-  // can update a row only once, hence the merge in `changes`.
-  return executeJson(
-    db,
-    sql`
-      with ${lockMarks(jobs, "parents", where)},
-      child as materialized (
-        select marked.id, marked.status = 'waiting' as waiting, marked.fifo_key, (
-          select parent.id from ${jobs} as parent
-          where parent.id = any(marked.depends_on) and parent.status || '' <> 'completed'
-          order by parent.finished_at is null, -parent.id
-          limit 1
-        ) as blocker
+export const reviewParents: Review = (db, tables, ids) => {
+  const { jobs } = tables;
+  // In a chain one row is both parent and child, and a statement can update a row only once. So
+  // `changes` merges what is to be done to each.
+  const steps = sql`
+    child as materialized (
+      select id, status = 'waiting' as waiting, ${markOn(tables, "reviewed")} as mark, (
+        select parent.id from ${jobs} as parent
+        where parent.id = any(marked.depends_on) and parent.status || '' <> 'completed'
+        order by parent.finished_at is null, -parent.id
+        limit 1
+      ) as blocker
+      from (
+        select *, sum(cardinality(depends_on)) over (order by id) - cardinality(depends_on) as earlier
         from marked
-      ),
-      watched as materialized (
-        select parent.id
-        from unnest(array(select distinct blocker from child)) as blocker(id),
-        lateral (
-          select job.id from ${jobs} as job
-          where job.id = blocker.id and job.status || '' <> 'completed'
-          for no key update skip locked
-        ) as parent
-      ),
-      done as materialized (
-        select * from child where blocker is null or blocker in (select id from watched)
-      ),
-      changes as materialized (
-        select id, bool_or(reviewed) as reviewed, bool_or(not reviewed) as awaited,
-          max(blocker) as blocker, bool_or(free) as free
-        from (
-          select id, true, blocker, waiting and blocker is null and fifo_key is null from done
-          union all
-          select id, false, null, false from watched
-        ) as change(id, reviewed, blocker, free)
-        group by id
-      ),
-      changed as (
-        update ${jobs} as job
-        set awaited = job.awaited or change.awaited,
-            blocked_by = case when change.reviewed then change.blocker else job.blocked_by end,
-            to_review = case when change.reviewed then ${REVIEW_KEY} else job.to_review end,
-            status = case when change.free then 'pending' else job.status end,
-            run_at = case when change.free then greatest(job.run_at, ${now}) else job.run_at end
-        from unnest(array(select to_jsonb(changes) from changes)) as packed,
-          jsonb_to_record(packed)
-            as change(id bigint, reviewed boolean, awaited boolean, blocker bigint, free boolean)
-        where job.id = change.id
-        returning job.name, change.free as freed, job.to_review
-      )
-      select ${REVIEWED}, ${wakeWorkers(tables, sql`changed where freed`)}`,
-  );
-}
+      ) as marked
+      where coalesce(earlier, 0) < ${PARENTS_AT_ONCE}::int
+    ),
+    watched as materialized (
+      select id from ${jobs}
+      where id = any(array(select distinct blocker from child)) and status || '' <> 'completed'
+      for no key update skip locked
+    ),
+    done as materialized (
+      select * from child where blocker is null or blocker in (select id from watched)
+    ),
+    changes as materialized (
+      select id, bool_or(reviewed) as reviewed, bool_or(not reviewed) as watched,
+        max(blocker) as blocker, max(mark) as mark, bool_or(free) as free
+      from (
+        select id, true, blocker, mark, waiting and blocker is null and mark is null from done
+        union all
+        select id, false, null, null, false from watched
+      ) as change(id, reviewed, blocker, mark, free)
+      group by id
+    ),
+    changed as (
+      update ${jobs} as job
+      set ${takeTurn(tables, sql`change.free`)},
+          awaited = job.awaited or change.watched,
+          blocked_by = case when change.reviewed then change.blocker else job.blocked_by end,
+          to_review = case when change.reviewed then change.mark else job.to_review end
+      from unnest(array(select to_jsonb(changes) from changes)) as packed,
+        jsonb_to_record(packed)
+          as change(id bigint, reviewed boolean, watched boolean, blocker bigint, mark text, free boolean)
+      where job.id = change.id
+      returning job.id, job.name, change.mark, change.free as freed
+    )`;
+  const unfinished = sql`select id from marked except select id from child`;
+  return review(db, tables, { mark: "parents", ids, steps, unfinished });
+};

@@ -1,29 +1,94 @@
+// A job that came from SQL or a query, or from before its name had a `keyLimit`, has no key yet, and
+// cannot be claimed until it gets one.
+import { type SQL, sql } from "drizzle-orm";
 import { keyOption } from "../../core/keys.js";
-import type { Spec } from "../../core/spec.js";
+import { fromHeads } from "../../core/ready.js";
+import type { Spec } from "../../core/seams.js";
 import { parse } from "../../core/validate.js";
+import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { findUnkeyed, setLimitKeys, type Unkeyed } from "./unkeyed.js";
+import { array, jsonb } from "../../db/params.js";
+import { distinctValues, NO_SORT } from "../../db/planner.js";
+import { LIMITED_PENDING } from "../../schema/indexes.js";
+import { headsOf } from "./candidates.js";
 
 /** Jobs whose payload gives no key share this one. They still run, or fail for their payload. */
 const NO_KEY = "(no key)";
+const BATCH = 200;
+const FIRST_JOBS = 1_000;
 
-/** The key that a job counts against, if its name has a `keyLimit`. */
-export function limitKeyOf({ name, limits }: Spec, payload: unknown): string | undefined {
-  return limits?.keyOf && keyOption(`The keyLimit.key of "${name}"`, limits.keyOf(payload));
+const UNKEYED: SQL = sql`coalesce(job.limit_key, '') = ''`;
+
+/**
+ * Where to look. `enqueueFrom` leaves the `empty` key, which one probe finds. A null key is in no
+ * index, so it takes a walk: along the `first` jobs of the name, or along `all` of them.
+ */
+type Among = "empty" | "first" | "all";
+
+/** The key that a job counts against. */
+export function limitKeyOf({ name, limits }: Spec, payload: unknown): string {
+  return keyOption(`The keyLimit.key of "${name}"`, limits?.keyOf?.(payload));
 }
 
-/** Works out the keys of a batch of jobs that were stored without one, and gives their number. */
-export async function assignLimitKeys(db: Handle, spec: Spec, among: Unkeyed): Promise<number> {
+/** Works out the keys of a batch of jobs that have none, and gives true if some job got one. */
+export async function assignLimitKeys(db: Handle, spec: Spec, among: Among): Promise<boolean> {
   const { name, tables } = spec;
+  const unkeyed = await execute<{ id: number; payload: string }>(db, findUnkeyed(spec, among));
+  if (unkeyed.length === 0) return false;
+
   const keys: Record<number, string> = {};
-  const unkeyed = await findUnkeyed(db, tables, name, among);
   for (const { id, payload } of unkeyed) {
     try {
-      keys[id] =
-        limitKeyOf(spec, await parse({ name, part: "payload" }, spec.payload, payload)) ?? NO_KEY;
+      keys[id] = limitKeyOf(spec, await parse({ name, part: "payload" }, spec.payload, payload));
     } catch {
       keys[id] = NO_KEY;
     }
   }
-  return unkeyed.length > 0 ? setLimitKeys(db, tables, keys) : 0;
+  return executeJson(
+    db,
+    sql`
+      with keyed as (
+        update ${tables.jobs}
+        set limit_key = (select ${jsonb(keys)}) ->> id::text
+        where id = any(array(
+          select id from ${tables.jobs} as job
+          where id = any(${array("bigint", Object.keys(keys))}::bigint[]) and ${UNKEYED}
+          for no key update skip locked
+        ))
+        returning 1
+      )
+      select exists (select from keyed)::text as json`,
+  );
+}
+
+// In the order of claims, since each batch can be claimed before the next has its keys.
+function findUnkeyed(spec: Spec, among: Among): SQL {
+  const { name, tables } = spec;
+  const from = sql`${tables.jobs} as job`;
+  const inIndex =
+    among === "empty"
+      ? sql`${LIMITED_PENDING} and job.limit_key = ''`
+      : sql`job.status = 'pending'`;
+  const where = sql`${inIndex} and job.name = ${name}::text`;
+  const priorities =
+    among === "all"
+      ? fromHeads(distinctValues({ from, where, column: sql`job.priority`, descending: true }))
+      : headsOf(spec, among === "empty" ? sql`''` : undefined);
+  const most = among === "first" ? FIRST_JOBS : BATCH;
+  return sql`
+    select job.id::float8 as id, job.payload::text as payload
+    from (
+      select job.*
+      from (${priorities}) as level,
+      lateral (
+        select job.id, job.payload, job.limit_key
+        from ${from}, ${NO_SORT}
+        where ${where} and job.priority = level.priority ${among === "all" ? sql`and ${UNKEYED}` : undefined}
+        order by job.run_at, job.id
+        limit ${most}::int
+      ) as job
+      limit ${most}::int
+    ) as job
+    where ${UNKEYED}
+    limit ${BATCH}::int`;
 }

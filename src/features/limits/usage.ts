@@ -1,65 +1,87 @@
 import { type SQL, sql } from "drizzle-orm";
-import { pendingPriorities } from "../../core/priorities.js";
+import { isWelcome } from "../../core/claim.js";
+import { asJson, fromPositions } from "../../core/ready.js";
+import type { Spec } from "../../core/seams.js";
+import type { Position, Terms } from "../../core/types.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { NO_SORT } from "../../db/planner.js";
-import { LIMITED_PENDING, LIMITED_RUNNING } from "../../schema/indexes.js";
-import type { Tables } from "../../schema/tables.js";
-import type { Starts } from "../../schema/types.js";
+import { lockClause } from "../../db/locks.js";
+import { array, jsonb } from "../../db/params.js";
+import { exactly, NO_SORT } from "../../db/planner.js";
+import { LIMITED_RUNNING } from "../../schema/indexes.js";
+import { dueJobs, headsOf, readyKeys } from "./candidates.js";
+import type { Limit, Usage } from "./room.js";
 
-/** At most `concurrency` at once, and `max` claims in any `per` milliseconds. */
-export interface Limit {
-  concurrency: number;
-  max: number;
-  per: number;
+export interface UsageRequest {
+  /** How many keys to find, and how many due jobs of each. */
+  keys: number;
+  each: number;
+  terms: Terms;
+  /** True to pass over locked jobs, which costs a write for each job that it finds. */
+  unlockedOnly: boolean;
+  /** The keys to try, in order, and where to resume each. Without it, they are found in the index. */
+  resume: { key: string; positions: Position[] }[] | undefined;
+  /** The jobs that were running at a moment since which only later claims can have added any. */
+  known: Running | undefined;
 }
 
-export interface Usage {
-  running: number;
-  starts: Starts | null;
+export interface Running {
+  ids: number[];
+  /** The database's clock, as text. */
+  at: string;
 }
 
 export interface LimitState extends Usage {
-  /** Changes with every claim of this name. */
+  /** The name's own row in the limits table. Every claim rewrites it, which changes its version. */
+  address: string;
   version: string;
   paused: boolean;
   /** The database's clock, in milliseconds since 1970. */
   now: number;
+  runningNow: Running;
   /** Keys that have room and due jobs, in turn from the one after the last that was served. */
-  keys: (Usage & { key: string; due: number })[] | null;
-  /** For a name with no `keyLimit`: true if it has a due job. */
-  due: boolean;
-  /** True if some pending job has the empty key, and so is among no key's jobs yet. */
+  keys: (Usage & { key: string; due: Position[] })[];
+  /** True if some due job has the empty key, and so is among no key's jobs yet. */
   unkeyed: boolean;
-  /** When the first key that is at its rate gets room again. */
+  /** If no key can go: when the first that is at its rate gets room again. */
   opensAt: number | null;
 }
 
-/** Reads how much of its limits a name has used, and finds up to `size` keys that can go next. */
-export async function readLimits(
+/** Reads how much of its limits a name has used, and which of its jobs could go next. */
+export async function readUsage(
   db: Handle,
-  tables: Tables,
-  name: string,
-  perKey: Limit | undefined,
-  size: number,
+  spec: Spec,
+  request: UsageRequest,
 ): Promise<LimitState> {
-  const { jobs, jobLimits, now } = tables;
+  const { name, tables } = spec;
+  const { jobLimits, now } = tables;
+  const perKey = spec.limits?.perKey;
   const clock = sql`1000 * date_part('epoch', ${now})`;
+  const unkeyed = sql`exists (${readyKeys(spec, { upTo: sql`''` })})`;
+
+  // The name's row is read backwards, since an old snapshot keeps all its earlier versions.
   const state = await executeJson<LimitState | null>(
     db,
     sql`
+      with whole as materialized (
+        select row.ctid::text as address, row.xmin::text as version, paused, starts, last_key
+        from ${jobLimits} as row, ${NO_SORT}
+        where name = ${name}::text and ${exactly(sql`key`, sql`''`)}
+        order by key desc
+        limit 1
+      ),
+      running as materialized (${runningJobs(spec, request.known)}),
+      open as materialized (${openKeys(spec, request, clock)})
       select coalesce((
         select json_build_object(
-          'version', whole.xmin::text, 'paused', whole.paused, 'starts', whole.starts, 'now', ${clock},
-          'running', (select count(*) from ${jobs} where ${LIMITED_RUNNING} and name = whole.name),
-          'keys', next.keys,
-          'due', ${perKey ? sql`false` : hasDue(tables)},
-          'unkeyed', ${perKey ? hasUnkeyed(tables) : sql`false`},
-          'opensAt', ${perKey?.per ? sql`case when next.keys is null then ${firstOpening(tables, perKey, clock)} end` : sql`null`}
+          'address', address, 'version', version, 'paused', paused, 'starts', starts, 'now', ${clock},
+          'running', (select count(*) from running),
+          'runningNow', json_build_object('ids', array(select id from running), 'at', to_json(${now})),
+          'keys', array(select to_json(open) from open),
+          'unkeyed', ${perKey && !request.resume ? unkeyed : sql`false`},
+          'opensAt', ${perKey?.per ? firstOpening(spec, perKey, clock) : sql`null`}
         )::text
-        from ${jobLimits} as whole,
-        lateral (select ${perKey ? nextKeys(tables, perKey, size, clock) : sql`null`} as keys offset 0) as next
-        where whole.name = ${name}::text and whole.key = ''
+        from whole
       ), 'null') as json`,
   );
   if (state) return state;
@@ -68,90 +90,79 @@ export async function readLimits(
     db,
     sql`insert into ${jobLimits} (name, key) values (${name}::text, '') on conflict do nothing`,
   );
-  return readLimits(db, tables, name, perKey, size);
+  return readUsage(db, spec, request);
 }
 
-function hasDue({ jobs, now }: Tables): SQL {
-  const pending = sql`job.status = 'pending' and job.name = whole.name`;
-  return sql`exists (
-    select from (${pendingPriorities(jobs, pending)}) as level,
+// Without `known`, an old snapshot would have it walk every job that has run since.
+function runningJobs({ name, tables }: Spec, known: Running | undefined): SQL {
+  const running = sql`select id, limit_key from ${tables.jobs} where ${LIMITED_RUNNING} and name = ${name}::text`;
+  if (!known) return running;
+  return sql`
+    ${running} and locked_at >= ${known.at}::text::timestamptz
+    union
+    select id, limit_key from ${tables.jobs}
+    where id = any(${array("bigint", known.ids)}::bigint[]) and '' || status = 'processing'`;
+}
+
+function openKeys(spec: Spec, request: UsageRequest, clock: SQL): SQL {
+  const { keys, each, terms, unlockedOnly, resume } = request;
+  const perKey = spec.limits?.perKey;
+  const key = perKey && sql`turn.key`;
+  const due = dueJobs(spec, {
+    key,
+    starts: resume ? fromPositions(sql`turn.positions`) : headsOf(spec, key),
+    each,
+    where: isWelcome(terms),
+    lock: unlockedOnly ? lockClause("skip") : undefined,
+  });
+  const hasRoom = perKey
+    ? sql`used.running < ${perKey.concurrency}::int and ${recentStarts(sql`used.starts`, perKey, clock, sql`coalesce(sum((start ->> 1)::int), 0)`)} < ${perKey.max}::int`
+    : sql`true`;
+  const counts = sql`(
+    select jsonb_object_agg(limit_key, count) from (select limit_key, count(*) from running group by 1) as counts
+  )`;
+  const starts = sql`(select starts from ${spec.tables.jobLimits} where name = ${spec.name}::text and key = turn.key)`;
+
+  return sql`
+    select turn.key, used.running, used.starts, work.due
+    from (${inTurn(spec, resume)}) as turn,
     lateral (
-      select from ${jobs} as job, ${NO_SORT}
-      where ${pending} and job.priority = level.priority and job.run_at <= ${now}
-      order by job.run_at
-      limit 1
-    ) as job
-  )`;
+      select coalesce((${counts} ->> turn.key)::int, 0) as running,
+        ${perKey?.per ? starts : sql`null::jsonb`} as starts
+      offset 0
+    ) as used,
+    lateral (select array(${due} limit ${each}::int) as due where ${hasRoom} offset 0) as work
+    where cardinality(work.due) > 0
+    limit (select ${keys}::int)`;
 }
 
-function hasUnkeyed({ jobs }: Tables): SQL {
-  return sql`(
-    select limit_key from ${jobs}, ${NO_SORT}
-    where ${LIMITED_PENDING} and name = whole.name
-    order by limit_key
-    limit 1
-  ) is not distinct from ''`;
+/** The keys after the one that was served last, and then those up to it. */
+function inTurn(spec: Spec, resume: UsageRequest["resume"]): SQL {
+  const last = sql`(select coalesce(last_key, '') from whole)`;
+  if (resume) {
+    const given = jsonb(
+      resume.map(({ key, positions }) => ({ key, positions: asJson(positions) })),
+    );
+    return sql`
+      select key, positions from jsonb_to_recordset(${given}) as given(key text, positions jsonb)
+      order by key <= ${last}, key`;
+  }
+  if (!spec.limits?.perKey) return sql`select ''::text as key`;
+  return sql`
+    select value as key from (${readyKeys(spec, { after: last })}) as later
+    union all
+    select value from (${readyKeys(spec, { after: sql`''`, upTo: last })}) as earlier`;
 }
 
-// It hops from key to key in the index, so one key's backlog costs a single probe.
-function nextKeys({ jobs, jobLimits, now }: Tables, limit: Limit, size: number, clock: SQL): SQL {
-  const keysAfter = (start: SQL, end: SQL): SQL => sql`(
-    with recursive hop(key, found) as (
-      select ${start}, false
-      union all
-      select (
-        select limit_key from ${jobs}, ${NO_SORT}
-        where ${LIMITED_PENDING} and name = whole.name and limit_key > hop.key ${end}
-        order by limit_key
-        limit 1
-      ), true
-      from hop
-      where hop.key is not null
-    )
-    select key from hop where found and key is not null
-  )`;
-  const last = sql`coalesce(whole.last_key, '')`;
-  const ofKey = sql`${LIMITED_PENDING} and job.name = whole.name and job.limit_key = turn.key`;
-
-  return sql`(
-    select json_agg(open) from (
-      select turn.key, used.running, used.starts, work.due
-      from (${keysAfter(last, sql``)} union all ${keysAfter(sql`''`, sql`and limit_key <= ${last}`)}) as turn,
-      lateral (
-        select count(*) as running,
-          (select starts from ${jobLimits} where name = whole.name and key = turn.key) as starts
-        from ${jobs}
-        where ${LIMITED_RUNNING} and name = whole.name and limit_key = turn.key
-      ) as used,
-      lateral (
-        select count(*) as due from (
-          select
-          from (${pendingPriorities(jobs, ofKey)}) as level,
-          lateral (
-            select from ${jobs} as job, ${NO_SORT}
-            where ${ofKey} and job.priority = level.priority and job.run_at <= ${now}
-            order by job.run_at
-            limit ${size}::int
-          ) as due
-          where used.running < ${limit.concurrency}::int
-            and ${recentStarts(sql`used.starts`, limit, clock, sql`coalesce(sum((start ->> 1)::int), 0)`)} < ${limit.max}::int
-          limit ${size}::int
-        ) as due
-      ) as work
-      where work.due > 0
-      limit ${size}::int
-    ) as open
-  )`;
-}
-
-function firstOpening({ jobLimits }: Tables, limit: Limit, clock: SQL): SQL {
+function firstOpening({ name, tables }: Spec, limit: Limit, clock: SQL): SQL {
   const opening = sql`case when sum((start ->> 1)::int) >= ${limit.max}::int
     then min((start ->> 0)::float8) + ${limit.per}::float8 end`;
-  return sql`(
+  return sql`case when not exists (select from open) then (
     select min(${recentStarts(sql`part.starts`, limit, clock, opening)})
-    from ${jobLimits} as part
-    where part.name = whole.name and part.key <> ''
-  )`;
+    from unnest(array(
+      select starts from ${tables.jobLimits} where name = ${name}::text and key <> ''
+    )) as part(starts)
+  ) end`;
 }
 
 function recentStarts(starts: SQL, limit: Limit, clock: SQL, aggregate: SQL): SQL {

@@ -5,14 +5,11 @@ import { array } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
 import type { ErrorRecord, JobStatus } from "../../schema/types.js";
 
-export interface JobResult {
+export interface JobState {
   id: number;
   name: string;
   /** JSON, or null if the job kept no result. */
   result: string | null;
-}
-
-export interface JobState extends JobResult {
   status: JobStatus;
   /** JSON. */
   progress: string | null;
@@ -40,26 +37,5 @@ export function readStates(
         from ${jobs} as job
         where job.id = any(${array("bigint", ids)}::bigint[])
       ) as state`,
-  );
-}
-
-/** A job's parents in the order of its `dependsOn`, or only those of one name. */
-export function readParents(
-  db: Handle,
-  { jobs }: Tables,
-  id: number,
-  name: string | undefined,
-): Promise<JobResult[]> {
-  return executeJson(
-    db,
-    sql`
-      select coalesce(json_agg(parent order by listed.n), '[]')::text as json
-      from unnest((select depends_on from ${jobs} where id = ${id}::bigint))
-        with ordinality as listed(id, n),
-      lateral (
-        select job.id, job.name, job.result::text from ${jobs} as job where job.id = listed.id
-        offset 0
-      ) as parent
-      where ${name === undefined ? sql`true` : sql`parent.name = ${name}::text`}`,
   );
 }

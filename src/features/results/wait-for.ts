@@ -1,9 +1,10 @@
 import { summarize } from "../../core/error-record.js";
-import type { Spec } from "../../core/spec.js";
-import { deserialize, parse } from "../../core/validate.js";
-import { untilAborted } from "../../db/deadline.js";
+import { readResult } from "../../core/outcomes.js";
+import type { Spec } from "../../core/seams.js";
+import { readValue } from "../../core/validate.js";
+import { sleep, untilAborted } from "../../db/deadline.js";
 import { checkHandle, type Handle, isTransaction } from "../../db/handle.js";
-import { sqlState } from "../../db/query-error.js";
+import { isOutage } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
 import {
   checkFunction,
@@ -15,23 +16,10 @@ import {
 } from "../../options.js";
 import type { Tables } from "../../schema/tables.js";
 import type { WaitOptions } from "../../types/queue.js";
-import { readValue } from "../steps/value.js";
-import { type JobResult, type JobState, readStates } from "./states.js";
+import { type JobState, readStates } from "./states.js";
 
 const DEFAULT_TIMEOUT = "30s";
 const MAX_PAUSE = 250;
-
-/** A stored result as the definition's schema reads it. */
-export function readResult(spec: Spec, json: string | null): unknown {
-  if (!spec.result || json === null) return undefined;
-  return parse({ name: spec.name, part: "result" }, spec.result, json);
-}
-
-/** A parent's result: as `spec` reads it, or without one as it is stored. */
-export function readParentResult(spec: Spec | undefined, { name, result }: JobResult): unknown {
-  if (spec) return readResult(spec, result);
-  return result === null ? undefined : deserialize({ name, part: "result" }, result);
-}
 
 /** Resolves to a job's result once it has completed. It polls, so it works on any driver. */
 export async function waitFor(
@@ -94,16 +82,6 @@ export async function waitFor(
     clearTimeout(timer);
     signal?.removeEventListener("abort", giveUp);
   }
-}
-
-/** True if the database could not be reached, which the wait outlasts if it can. */
-function isOutage(error: unknown): boolean {
-  const isQuery = error instanceof JobsError && error.code === "DATABASE_ERROR";
-  return isQuery && /^(08|53|57)/.test(sqlState(error) ?? "08");
-}
-
-function sleep(ms: number): Promise<void> {
-  return new Promise((resolve) => setTimeout(resolve, ms));
 }
 
 interface Batch {

@@ -1,100 +1,145 @@
 import { type SQL, sql } from "drizzle-orm";
-import { executeJson } from "../../db/execute.js";
-import type { Handle } from "../../db/handle.js";
-import { jsonb, lines, plus } from "../../db/params.js";
+import { deleteUnneeded, notNeeded } from "../../core/delete.js";
+import type { Store } from "../../core/seams.js";
+import { execute, executeJson } from "../../db/execute.js";
+import { inHalves } from "../../db/halves.js";
+import type { Handle, Query } from "../../db/handle.js";
+import { waitingAtMost } from "../../db/locks.js";
+import { array, jsonb, plus } from "../../db/params.js";
 import { NO_SORT } from "../../db/planner.js";
-import type { Tables } from "../../schema/tables.js";
+import { constraintOf, LOCK_TIMEOUT, sqlState } from "../../db/query-error.js";
 
 /** Small enough that no delete holds its locks, or a connection, for long. */
-export const PRUNE_BATCH = 1_000;
+const BATCH = 1_000;
+/** A delete can cascade into the app's rows. If one of those is locked, retention gives way. */
+const PATIENCE = 20;
 
-export interface RetentionRule {
+export interface Rule {
   name: string;
   status: "completed" | "failed" | "cancelled";
   /** Milliseconds to keep a job after it finishes. */
   keep: number;
 }
 
-/** True of a finished job that no other job waits on, now or after a retry, and that holds no key. */
-export function notNeeded({ jobs, now }: Tables, job: SQL): SQL {
-  // The planner has no statistics for this, and guesses high enough to compile the statement.
-  // CASE, and asking the index the same thing twice, bring its guess near the truth.
-  return sql`case
-    when ${job}.to_review is not null then false
-    when ${job}.status = 'failed' and ${job}.block_on_failure then false
-    when ${job}.unique_key is not null and ${job}.throttled_until > ${now} then false
-    else (
-      select true from ${jobs} as child
-      where child.depends_on @> array[${job}.id] and child.depends_on && array[${job}.id]
-        and child.status <> 'completed'
-      limit 1
-    ) is null
-  end`;
-}
+/** A rule, and the finishing time up to which this pass has dealt with its jobs. */
+type Progress = Rule & { after: string };
 
-/** Deletes one batch of jobs that are past their retention, and gives their number. */
-export function prune(db: Handle, tables: Tables, rules: RetentionRule[]): Promise<number> {
-  const { jobs, now } = tables;
-  return deleteUnneeded(
-    db,
-    tables,
-    sql`
-      select job.address
-      from jsonb_to_recordset(${jsonb(rules)}) as rule(name text, status text, keep float8),
-      lateral (
-        select job.ctid as address
-        from ${jobs} as job, ${NO_SORT}
-        where job.name = rule.name and job.status = rule.status
-          and job.finished_at <= ${plus(now, sql`-rule.keep`)}
-          and ${notNeeded(tables, sql`job`)}
-        order by job.finished_at
-        limit (select ${PRUNE_BATCH}::int)
-        for update skip locked
-      ) as job
-      limit ${PRUNE_BATCH}::int`,
-  );
+export interface PrunerHooks {
+  query: Query;
+  /** Called once for each reason that the database gives for refusing to delete a job. */
+  onRefused(error: unknown): void;
 }
 
 /**
- * Deletes the jobs that `candidates` locks FOR UPDATE, with `ctid as address`, if none is needed.
- *
- * It takes two statements, because one cannot see a child that commits while it runs. An enqueue
- * locks its parents, and a lock leaves its transaction's id in `xmax`. So the second statement
- * sees every child from before the first one's lock, and leaves alone what was locked since.
+ * Goes through the old jobs in passes, a batch at a time and oldest first. A job that has to stay is
+ * looked at once in a pass, so any number of those makes no batch dearer and holds up no other job.
  */
-export async function deleteUnneeded(db: Handle, tables: Tables, candidates: SQL): Promise<number> {
-  const { jobs } = tables;
-  const old = await executeJson<{ addresses: string[]; locker: string } | null>(
-    db,
-    sql`
-      with old as materialized (${candidates})
-      select case when count(*) = 0 then 'null'
-        else json_build_object('addresses', json_agg(address), 'locker', pg_current_xact_id()::xid::text)::text
-      end as json
-      from old`,
-  );
-  if (!old) return 0;
+export class Pruner {
+  readonly #tables: Store;
+  readonly #rules: Rule[];
+  readonly #hooks: PrunerHooks;
+  /** For each refusal so far, a condition that picks out such jobs beforehand, if there is one. */
+  readonly #refusals = new Map<string, SQL | undefined>();
+  #left: Progress[] = [];
 
-  // Inside a transaction, the first lock simply still holds.
-  return executeJson(
-    db,
-    sql`
-      with unused as materialized (
-        select old.address
-        from unnest(${lines(old.addresses)}::tid[]) as old(address),
+  constructor(tables: Store, rules: Rule[], hooks: PrunerHooks) {
+    this.#tables = tables;
+    this.#rules = rules;
+    this.#hooks = hooks;
+  }
+
+  /** Deletes one batch, and gives false at the end of a pass. */
+  async next(): Promise<boolean> {
+    const { query } = this.#hooks;
+    if (this.#left.length === 0) this.#left = await query((db) => this.#rulesWithOldJobs(db));
+    // The rules take turns, and one that fails waits for the next pass.
+    const rule = this.#left.shift();
+    if (!rule) return false;
+
+    const { ids, upTo, more } = await query((db) => this.#findOld(db, rule));
+    let deleted = 0;
+    const remove = async (part: number[]): Promise<void> => {
+      const which = sql`job.id = any(${array("bigint", part)}::bigint[]) and ${this.#isOld(rule)}`;
+      deleted += await query((db) =>
+        deleteUnneeded(db, this.#tables, which, waitingAtMost(PATIENCE)),
+      );
+    };
+    await inHalves(ids, remove, (_, error) => this.#refused(error));
+
+    // Any number of jobs can share one finishing time, so a full batch may have left some of them.
+    if (ids.length === BATCH && deleted > 0) this.#left.push(rule);
+    else if (more) this.#left.push({ ...rule, after: upTo });
+    return this.#left.length > 0;
+  }
+
+  #isOld({ keep }: Rule): SQL {
+    return sql`job.finished_at + interval '0' <= ${plus(this.#tables.now, -keep)}`;
+  }
+
+  #oldJobs(rule: SQL): SQL {
+    const { jobs, now } = this.#tables;
+    return sql`
+      from ${jobs} as job, ${NO_SORT}
+      where job.name = ${rule}.name and job.status = ${rule}.status
+        and job.finished_at > ${rule}.after and job.finished_at <= ${plus(now, sql`-${rule}.keep`)}`;
+  }
+
+  #rulesWithOldJobs(db: Handle): Promise<Progress[]> {
+    const rules = this.#rules.map((rule) => ({ ...rule, after: "-infinity" }));
+    return executeJson(
+      db,
+      sql`
+        select coalesce(json_agg(rule), '[]')::text as json
+        from ${asRows(rules)},
+        lateral (select ${this.#oldJobs(sql`rule`)} order by job.finished_at limit 1) as first`,
+    );
+  }
+
+  /** Looks at about a batch of the rule's next jobs, and gives those that can go. */
+  #findOld(db: Handle, rule: Progress): Promise<{ ids: number[]; upTo: string; more: boolean }> {
+    const old = this.#oldJobs(sql`rule`);
+    const referenced = [...this.#refusals.values()].filter((condition) => condition !== undefined);
+    return executeJson(
+      db,
+      sql`
+        select json_build_object('upTo', span.last, 'more', span.count = ${BATCH}::int, 'ids', array(
+          select job.id ${old} and job.finished_at <= span.last
+            and ${notNeeded(this.#tables, referenced)}
+          order by job.finished_at
+          limit ${BATCH}::int
+        ))::text as json
+        from (select * from ${asRows([rule])} limit 1) as rule,
         lateral (
-          select from ${jobs} as job
-          where job.ctid = old.address and ${notNeeded(tables, sql`job`)}
-            and ${old.locker}::text in (job.xmax::text, pg_current_xact_id()::xid::text)
-          for update skip locked
-        ) as job
-      ),
-      deleted as (
-        delete from ${jobs} as job
-        using unnest(array(select address from unused)) as unused(address)
-        where job.ctid = unused.address
-        returning 1
-      )
-      select count(*)::text as json from deleted`,
-  );
+          select max(finished_at) as last, count(*)
+          from (select job.finished_at ${old} order by job.finished_at limit ${BATCH}::int) as next
+        ) as span`,
+    );
+  }
+
+  async #refused(error: unknown): Promise<void> {
+    const reason = constraintOf(error) ?? sqlState(error) ?? "";
+    if (reason === LOCK_TIMEOUT || this.#refusals.has(reason)) return;
+    this.#refusals.set(reason, await this.#hooks.query((db) => this.#referencedBy(db, reason)));
+    this.#hooks.onRefused(error);
+  }
+
+  /** If `constraint` is a foreign key to jobs, a condition for the jobs that it points at. */
+  async #referencedBy(db: Handle, constraint: string): Promise<SQL | undefined> {
+    const [key] = await execute<{ table: string; column: string }>(
+      db,
+      sql`
+        select conrelid::regclass::text as table, quote_ident(attname) as column
+        from pg_constraint join pg_attribute on attrelid = conrelid and array[attnum] = conkey
+        where conname = ${constraint}::text and has_column_privilege(conrelid, attnum, 'select')
+          and confrelid = pg_typeof(null::${this.#tables.jobs})::text::regclass`,
+    );
+    // Postgres has quoted both names.
+    return (
+      key && sql.raw(`exists (select from ${key.table} as app where app.${key.column} = job.id)`)
+    );
+  }
+}
+
+function asRows(rules: Progress[]): SQL {
+  return sql`jsonb_to_recordset(${jsonb(rules)}) as rule(name text, status text, keep float8, after timestamptz)`;
 }

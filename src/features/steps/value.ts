@@ -1,5 +1,5 @@
-// The values of steps and progress, on their way into JSON and back.
-import { formatPath, fromJson, isPlain, NotJson } from "../../core/json.js";
+// The values of steps and progress, on their way into JSON.
+import { isPlain, reasonOf } from "../../core/json.js";
 import { JobsError } from "../../errors.js";
 import { isObject } from "../../options.js";
 
@@ -29,21 +29,6 @@ export function stepData(value: unknown): unknown {
   return Object.fromEntries(Object.entries(value).filter(([key]) => !isInternal(key)));
 }
 
-/** Reads a job's `steps` or `progress`. */
-export function readValue(root: "steps" | "progress", json: string): unknown {
-  try {
-    return fromJson(json);
-  } catch (error) {
-    throw new JobsError("INVALID_STEP", `This cannot be read: ${reasonOf(root, error)}.`);
-  }
-}
-
 export function notStorable(root: string, error: unknown): JobsError {
   return new JobsError("INVALID_STEP", `This cannot be stored: ${reasonOf(root, error)}.`);
-}
-
-function reasonOf(root: string, error: unknown): string {
-  return error instanceof NotJson
-    ? `${formatPath(root, error.path)} ${error.message}`
-    : `${root} has a toJSON or a getter that throws`;
 }

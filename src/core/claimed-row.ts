@@ -1,0 +1,36 @@
+// What a claim returns. db/execute.ts says why the names are single words and the types so few.
+import { type SQL, sql } from "drizzle-orm";
+import { andAlso } from "../db/params.js";
+import { fromFeatures, type Spec } from "./seams.js";
+import type { ClaimedRow, Position, Terms } from "./types.js";
+
+/** A payload that takes less room than this is not worth measuring, even if it is compressed. */
+const SMALL = 128;
+
+/** The columns of `ClaimedRow`. */
+export function claimedColumns(spec: Spec, terms: Terms): SQL {
+  return sql`
+    job.id::float8 as id, job.priority, extract(epoch from job.run_at)::text as due,
+    job.attempt, job.failures, job.max_attempts as allowed, job.lost_workers as losses,
+    ${payloadUnder(terms.worker?.payloadCap)} as payload
+    ${andAlso(fromFeatures(spec.tables, (feature) => feature.onClaim?.(spec)?.returning))}`;
+}
+
+// The stored size is known without reading the value, but compression can make it far too small.
+function payloadUnder(cap: number | undefined): SQL {
+  if (cap === undefined) return sql`job.payload::text`;
+  return sql`
+    case when pg_column_size(job.payload) < ${SMALL}::int
+      or pg_column_size(job.payload) < ${cap}::int and octet_length(job.payload::text) < ${cap}::int
+    then job.payload::text end`;
+}
+
+/** RETURNING keeps no order. `due` comes as text, since `extra_float_digits` can round a float. */
+export function inStartOrder(rows: ClaimedRow[]): ClaimedRow[] {
+  for (const row of rows) row.due = Number(row.due);
+  return rows.sort(byClaimOrder);
+}
+
+export function byClaimOrder(a: Position, b: Position): number {
+  return b.priority - a.priority || a.due - b.due || a.id - b.id;
+}

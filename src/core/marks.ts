@@ -1,0 +1,145 @@
+// How a `waiting` job gets to run.
+//
+// An enqueue cannot tell whether a job has to wait for another, because the other may finish before
+// the enqueue commits. Locking the other job would settle it, but would make the app and the
+// workers wait for each other. So the new job is inserted as `waiting` with a mark in `to_review`,
+// and a job that others may be waiting for marks its own row as it finishes. Whichever commits
+// last, its mark is then reviewed by a worker that can see both.
+//
+// The features say which marks there are, and how each is reviewed. A review skips locked rows, and
+// leaves its mark in place unless it could lock all that it had to change.
+import { type SQL, sql } from "drizzle-orm";
+import type { PgTable } from "drizzle-orm/pg-core";
+import { executeJson } from "../db/execute.js";
+import type { Handle } from "../db/handle.js";
+import { array, lines, list } from "../db/params.js";
+import { among, entriesFrom, NO_SORT } from "../db/planner.js";
+import type { Tables } from "../schema/tables.js";
+import type { Mark } from "../schema/types.js";
+import { wakeWorkers } from "./notify.js";
+import { type Feature, fromFeatures, type Reviewed, type Store } from "./seams.js";
+import type { Marked } from "./types.js";
+
+/** How many jobs one statement of a review takes. */
+export const REVIEW_BATCH = 1_000;
+
+/** The mark that a change leaves on a job's row, or NULL. */
+export function markOn(tables: Store, change: keyof Required<Feature>["marks"]): SQL {
+  const marks = fromFeatures(tables, (feature) => feature.marks?.[change]);
+  return sql`coalesce(${list([...marks, sql`null::text`])})`;
+}
+
+function jobsMarked(jobs: PgTable, mark: SQL, from: number, limit: number): SQL {
+  return sql`
+    select job.id from ${jobs} as job, ${NO_SORT}
+    where ${entriesFrom(sql`job.to_review`, mark, sql`job.id`, sql`${from}::bigint`)}
+    order by job.to_review, job.id
+    limit ${limit}::int`;
+}
+
+/** A batch of the jobs that have this mark, from that id on. */
+export function findMarked(db: Handle, { jobs }: Tables, { mark, id }: Marked): Promise<number[]> {
+  const found = jobsMarked(jobs, sql`(select ${mark}::text)`, id, REVIEW_BATCH);
+  return executeJson(db, sql`select to_json(array(${found}))::text as json`);
+}
+
+/** A `Marked[]` as JSON: the first job with each kind of mark that some feature reviews. */
+export function firstMarks(tables: Store): SQL {
+  const { jobs } = tables;
+  return sql`to_json(array(
+    select json_build_object('id', first.id, 'mark', mark)
+    from unnest(${reviewable(tables)}) as mark, lateral (${jobsMarked(jobs, sql`mark`, 0, 1)}) as first
+  ))`;
+}
+
+function reviewable({ features }: Store): SQL {
+  return lines(features.flatMap((feature) => Object.keys(feature.reviews ?? {})));
+}
+
+export interface ReviewPlan {
+  mark: Mark;
+  ids: number[];
+  /**
+   * CTEs that read `marked`, the rows of those jobs, and define two more. `done` has the ids whose
+   * marks are dealt with. `changed` updates jobs, and returns each one's `id` and `name`, whether it
+   * was `freed`, and a new `mark` to review.
+   */
+  steps: SQL;
+  /** A query for the ids that were too much work for one statement, and come again at once. */
+  unfinished?: SQL;
+}
+
+/**
+ * Runs one review. A row that has changed since the statement began is left out of `marked`, because
+ * its mark may stand for a change that this statement cannot see.
+ */
+export function review(db: Handle, tables: Tables, plan: ReviewPlan): Promise<Reviewed> {
+  const { jobs } = tables;
+  const { mark, ids, steps, unfinished = sql`select id from marked where false` } = plan;
+  return executeJson(
+    db,
+    sql`
+      with seen as materialized (
+        select id, xmin::text as version from ${jobs}
+        where id = any(${array("bigint", ids)}::bigint[]) and '' || to_review = ${mark}::text
+      ),
+      marked as materialized (
+        select job.* from ${jobs} as job
+        where job.id = any(array(select id from seen))
+          and ${among(sql`(job.id, job.xmin::text)`, sql`select id, version from seen`)}
+        for no key update skip locked
+      ),
+      ${steps},
+      unfinished as materialized (${unfinished})
+      select json_build_object(
+        'postponed', (select count(*) from seen) > (select count(*) from done) + (select count(*) from unfinished),
+        'marks', array(
+          select json_build_object('id', id, 'mark', mark) from changed where mark is not null
+          union all
+          select json_build_object('id', id, 'mark', ${mark}::text) from unfinished
+        ),
+        'due', array(select distinct name from changed where freed)
+      )::text as json, ${wakeWorkers(tables, sql`changed where freed`)}`,
+  );
+}
+
+/**
+ * Looks through a batch of what jobs are waiting for, beyond `after`, and marks the jobs that nothing
+ * will wake. That happens only when a job is deleted or finished by hand or by a foreign key.
+ */
+export type Sweep = (db: Handle, tables: Store, after?: string) => Promise<Swept>;
+
+export interface Swept {
+  marks: Marked[];
+  /** The last that it looked at, if there may be more. */
+  last: string | null;
+}
+
+/** A sweep's statement. `batch` is a query for values, and `stranded` one over it for jobs' ids. */
+export function markStranded(
+  db: Handle,
+  tables: Store,
+  mark: Mark,
+  { batch, stranded }: { batch: SQL; stranded: SQL },
+): Promise<Swept> {
+  const { jobs } = tables;
+  return executeJson(
+    db,
+    sql`
+      with batch as materialized (${batch}),
+      marked as (
+        update ${jobs} set to_review = ${mark}::text
+        where id = any(array(
+          select id from ${jobs}
+          where id = any(array(${stranded} limit ${REVIEW_BATCH}::int)) and status || '' = 'waiting'
+            and (to_review = any(${reviewable(tables)}::text[])) is not true
+          for no key update skip locked
+        ))
+        returning id, to_review as mark
+      )
+      select json_build_object(
+        'marks', array(select to_json(marked) from marked),
+        'last', (select max(value)::text from batch having count(*) = ${REVIEW_BATCH}::int)
+      )::text as json`,
+  );
+}

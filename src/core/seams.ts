@@ -1,0 +1,155 @@
+// The core is a whole small queue that knows no feature by name. A feature is an object with some
+// of the members of `Feature`, and create-queue.ts lists them all. worker/seams.ts has the members
+// that only a worker uses.
+import type { StandardSchemaV1 } from "@standard-schema/spec";
+import type { SQL } from "drizzle-orm";
+import type { Handle } from "../db/handle.js";
+import type { Duration } from "../options.js";
+import type { Tables } from "../schema/tables.js";
+import type { Mark } from "../schema/types.js";
+import type { DefineOptions, Definition, Enqueued, EnqueueOptions } from "../types/queue.js";
+import type {
+  ClaimedRow,
+  Clauses,
+  Consequences,
+  JobRow,
+  NewJob,
+  Position,
+  Terms,
+} from "./types.js";
+
+/** A queue's tables, and the features that have a say in its statements. */
+export interface Store extends Tables {
+  features: readonly Feature[];
+}
+
+/** What all the definitions of a queue share. */
+export interface QueueSettings {
+  tables: Store;
+  maxPayloadBytes: number;
+}
+
+/** A definition's options, checked and with defaults filled in. Features add members of their own. */
+export interface Spec extends QueueSettings {
+  name: string;
+  payload: StandardSchemaV1 | undefined;
+  result: StandardSchemaV1 | undefined;
+  link: ((payload: unknown) => unknown) | undefined;
+  maxAttempts: number;
+  maxLostWorkers: number;
+  backoff: ((attempt: number) => Duration) | undefined;
+  timeout: number;
+  lease: number | undefined;
+  priority: number;
+  /** The names of the options that its `enqueue` takes. */
+  enqueueOptions: string[];
+}
+
+/** In a feature's SQL fragments, the job's row is named `job`. A mark's SQL names no table. */
+export interface Feature {
+  /** Options of `queue.define`. What `read` gives becomes part of the spec. */
+  defineOptions?: {
+    names: readonly string[];
+    read(where: string, options: DefineOptions): Partial<Spec>;
+  };
+  /** Methods of the definition. */
+  methods?(spec: Spec): Partial<Definition>;
+
+  /** Options of `enqueue`, which `read` turns into columns. */
+  enqueueOptions?: {
+    names: readonly string[];
+    read(where: string, options: EnqueueOptions, row: JobRow): void;
+  };
+  /** Gives a function for the columns that follow from a payload, if this name has some. */
+  payloadColumns?(spec: Spec): ((payload: unknown) => JobRow) | undefined;
+  /** Wraps the INSERT of new jobs. */
+  insert?(insertion: Insertion, next: Insert): Promise<Enqueued[]>;
+  /** The same for `enqueueFrom`, whose select may have a `field` for this feature. */
+  insertFrom?: {
+    field?: string;
+    wrap(insertion: SelectInsertion, next: InsertFrom): Promise<number>;
+  };
+
+  /** Takes over the claims of a name. */
+  claimer?(spec: Spec): Claimer | undefined;
+  /** More for a claim's SET clause, and for its RETURNING clause. */
+  onClaim?(spec: Spec): { set?: SQL; returning?: SQL } | undefined;
+
+  /**
+   * The mark that each change leaves on the job, or NULL. The first feature's wins. `giveUp` is a
+   * cancel or a final failure, and `reviewed` comes when an earlier feature's review is done.
+   */
+  marks?: Partial<Record<"complete" | "giveUp" | "retry" | "reviewed", SQL>>;
+  /** Follows up the marks of one kind on these jobs. */
+  reviews?: Partial<Record<Mark, Review>>;
+
+  /** Finished jobs that a cancel applies to as well. */
+  cancellable?: SQL;
+  /** For a retry of the jobs in the CTE `matched`: which of them may go, and more for its SET. */
+  onRetry?(tables: Tables): { where?: SQL; set?: SQL };
+  /** True of a finished job that must not be deleted yet. */
+  keeps?(tables: Tables): SQL;
+}
+
+export interface Insertion {
+  spec: Spec;
+  db: Handle;
+  jobs: NewJob[];
+  clauses: Clauses;
+}
+
+/** Gives the rows that the statement returned, in the order of their ids. */
+export type Insert = (insertion: Insertion) => Promise<Enqueued[]>;
+
+export interface SelectInsertion {
+  spec: Spec;
+  db: Handle;
+  /** A FROM item named `source`, and its column for each field that the select has. */
+  source: SQL;
+  fields: Record<string, SQL | undefined>;
+  /** An expression over `source` for each column of the new jobs, by its SQL name. */
+  values: Record<string, SQL>;
+  clauses: Clauses;
+}
+
+export type InsertFrom = (insertion: SelectInsertion) => Promise<number>;
+
+/** Claims the jobs of one name. */
+export interface Claimer {
+  /** True if running jobs use up a limit, so that none may be claimed before a slot is free. */
+  readonly limited: boolean;
+  claim(db: Handle, size: number, terms: Terms): Promise<Claimed>;
+  /** The same, but it queues for the lock on this job: see contested.ts. */
+  claimContested(db: Handle, id: number, size: number, terms: Terms): Promise<Claimed>;
+  /** Says where the next claims may resume, or that they start from the head: see cursor.ts. */
+  resumeAt(heads: Heads | undefined): void;
+}
+
+export interface Claimed {
+  rows: ClaimedRow[];
+  /** True if another claim may find more. */
+  more: boolean;
+  /** True if this one lost a race, so that the next should wait a moment. */
+  contended?: boolean;
+  /** Milliseconds until jobs that it had to leave may run. */
+  opensIn?: number | undefined;
+}
+
+export interface Heads {
+  /** The first pending job of each priority. */
+  positions: Position[];
+  /** A time a moment ago, in seconds by the database's clock. New jobs rarely appear before it. */
+  recent(): number;
+}
+
+export type Review = (db: Handle, tables: Store, ids: number[]) => Promise<Reviewed>;
+
+export interface Reviewed extends Consequences {
+  /** True if a locked row made it leave a mark for later. */
+  postponed: boolean;
+}
+
+/** The SQL that the queue's features give for one seam. */
+export function fromFeatures(tables: Store, pick: (feature: Feature) => SQL | undefined): SQL[] {
+  return tables.features.flatMap((feature) => pick(feature) ?? []);
+}

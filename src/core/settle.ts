@@ -1,0 +1,107 @@
+// What the holder of a lease can do with its job. Each is one change through the fence, for a batch
+// of any size, and serves workers, `job.complete` and an app's own loop alike.
+import { type SQL, sql } from "drizzle-orm";
+import type { Handle } from "../db/handle.js";
+import { asciiJson, fromAsciiJson, plus } from "../db/params.js";
+import type { AttemptOutcome, ErrorRecord } from "../schema/types.js";
+import { type Change, type FenceOptions, perJob, throughFence, type Written } from "./fence.js";
+import { markOn } from "./marks.js";
+import type { Store } from "./seams.js";
+import type { Lease } from "./types.js";
+
+export type Write<Item> = (
+  db: Handle,
+  tables: Store,
+  batch: readonly (Lease & Item)[],
+  options?: FenceOptions,
+) => Promise<Written>;
+
+export interface Completion {
+  /** JSON, if the definition keeps a result. */
+  result: string | undefined;
+}
+
+export const complete: Write<Completion> = (db, tables, batch, options) =>
+  throughFence(db, tables, batch, completion(tables, batch), options);
+
+export function completion(
+  tables: Store,
+  batch: readonly (Lease & Completion)[],
+  mark: SQL = markOn(tables, "complete"),
+): Change {
+  return {
+    set: sql`status = 'completed',
+      result = ${perJob(batch, ({ result }) => result)},
+      finished_at = ${tables.now},
+      locked_until = null,
+      to_review = ${mark}`,
+  };
+}
+
+export interface Failure {
+  /** `lost` is a fault that was not the handler's. It goes on record, but spends no attempt. */
+  outcome: AttemptOutcome;
+  error: ErrorRecord;
+  /** Milliseconds until the next attempt, or null to fail for good. */
+  retryIn: number | null;
+}
+
+export const fail: Write<Failure> = (db, tables, batch, options) => {
+  const { jobAttempts, now } = tables;
+  const delay = sql`${perJob(batch, ({ retryIn }) => retryIn?.toString())}::float8`;
+  const outcome = sql`(${perJob(batch, ({ outcome }) => `"${outcome}"`)} #>> '{}')`;
+  const error = perJob(batch, ({ error }) => JSON.stringify(asciiJson(error)));
+  const change: Change = {
+    set: sql`${retryOrGiveUp(tables, sql`${delay} is null`)},
+      failures = job.failures + (${outcome} <> 'lost')::int,
+      run_at = coalesce(${plus(now, delay)}, job.run_at)`,
+    after: [
+      sql`recorded as (
+        insert into ${jobAttempts} (job_id, attempt, outcome, error, started_at, finished_at)
+        select id, attempt, ${outcome}, ${fromAsciiJson(sql`(${error} #>> '{}')`)}, locked_at, ${now}
+        from changed as job
+      )`,
+    ],
+    due: sql`changed where status = 'pending'`,
+  };
+  return throughFence(db, tables, batch, change, options);
+};
+
+/** For the SET clause that ends a failed attempt, be it here or in a recovery. */
+export function retryOrGiveUp(tables: Store, forGood: SQL): SQL {
+  return sql`
+    status = case when ${forGood} then 'failed' else 'pending' end,
+    finished_at = case when ${forGood} then ${tables.now} end,
+    to_review = case when ${forGood} then ${markOn(tables, "giveUp")} end,
+    locked_until = null`;
+}
+
+export interface Release {
+  /** Milliseconds to snooze, or null to hand the job back to its old place. */
+  snooze: number | null;
+}
+
+/** Makes jobs pending again, as if they had not been claimed. */
+export const release: Write<Release> = (db, tables, batch, options) => {
+  const delay = perJob(batch, ({ snooze }) => snooze?.toString());
+  const set = sql`status = 'pending',
+    attempt = job.attempt - 1,
+    run_at = coalesce(${plus(tables.now, delay)}, job.run_at),
+    locked_until = null`;
+  return throughFence(db, tables, batch, { set, due: sql`changed` }, options);
+};
+
+export interface Renewal {
+  /** Milliseconds from now. */
+  lease: number;
+  /** True to clear `claimed_ahead`, so that losing this job goes on its record. */
+  started: boolean;
+}
+
+export const renew: Write<Renewal> = (db, tables, batch, options) => {
+  const length = perJob(batch, ({ lease }) => String(lease));
+  const started = perJob(batch, ({ started }) => (started ? "true" : undefined));
+  const set = sql`locked_until = ${plus(tables.now, length)},
+    claimed_ahead = job.claimed_ahead and ${started} is null`;
+  return throughFence(db, tables, batch, { set }, options);
+};

@@ -1,0 +1,85 @@
+// The plain data that the core's statements take and give.
+import type { SQL } from "drizzle-orm";
+import type { Mark } from "../schema/types.js";
+
+/** One claim of one job. Every write about that attempt has to show the token. */
+export interface Lease {
+  id: number;
+  token: string;
+}
+
+/** What a statement does about a row that another transaction has locked. */
+export type OnLock = "skip" | "wait";
+
+/** A place in the order of one name's pending jobs. */
+export interface Position {
+  priority: number;
+  /** `run_at` in seconds since 1970, which a double holds to the microsecond. */
+  due: number;
+  id: number;
+}
+
+/** How a claim leases the jobs that it takes. */
+export interface Terms {
+  token: string;
+  /** Milliseconds. */
+  lease: number;
+  /** Given by a worker, which may hold a job for a moment before it starts it. */
+  worker?: {
+    /** True if it has no free slot for some of these jobs yet. */
+    ahead: boolean;
+    /** A payload of this many bytes is left behind, which bounds the size of the answer. */
+    payloadCap: number | undefined;
+    /** Jobs that have lost this many workers are passed over. */
+    avoidLosses: number | undefined;
+  };
+}
+
+/** What a claim returns for each job. Features add columns of their own. */
+export interface ClaimedRow extends Position {
+  attempt: number;
+  failures: number;
+  /** The job's own limit of attempts, if it has one. */
+  allowed: number | null;
+  /** How many workers it has lost. */
+  losses: number;
+  /** JSON, or null if it was over the cap. */
+  payload: string | null;
+}
+
+export interface Marked {
+  id: number;
+  mark: Mark;
+}
+
+/** What a write means for jobs other than its own. */
+export interface Consequences {
+  /** The names that it gave pending jobs. */
+  due: string[];
+  /** The marks that it left. */
+  marks: Marked[];
+}
+
+/**
+ * A new job's columns by their SQL names. A key such as `+run_at` gives that column as milliseconds
+ * from now. A key that starts with `$` is no column, and is only there for a condition to read.
+ */
+export type JobRow = Record<string, unknown>;
+
+export interface NewJob {
+  /** JSON. */
+  payload: string;
+  row: JobRow;
+}
+
+/** What features add to the INSERT of new jobs. */
+export interface Clauses {
+  ctes: SQL[];
+  /** A job is inserted only if all of these hold. `row` is its `JobRow` as jsonb. */
+  conditions: ((row: SQL) => SQL)[];
+  /** A column to insert the rows by. Their ids still follow the order in which they were given. */
+  sortBy?: string;
+  onConflict?: (columns: string[]) => SQL;
+  /** More to return than the id, and a query for rows that are returned but not inserted. */
+  returning?: { columns: SQL; otherRows: SQL };
+}

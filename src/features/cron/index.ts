@@ -1,0 +1,36 @@
+// Schedules. Every worker looks for the due ticks of the names that it handles, and the one that
+// moves a schedule on inserts its job in the same statement, so there is no leader.
+import { sql } from "drizzle-orm";
+import type { ClaimedRow } from "../../core/types.js";
+import { tidying } from "../../worker/repeating.js";
+import type { WorkerFeature } from "../../worker/seams.js";
+import { declaredSchedules } from "./options.js";
+import { scheduler } from "./scheduler.js";
+import { schedule, unschedule } from "./schedules.js";
+import { forgetUndeclared } from "./store.js";
+
+export const cron: WorkerFeature = {
+  defineOptions: {
+    names: ["schedule"],
+    read: (where, options) => ({
+      schedules: declaredSchedules(`${where}: schedule`, options.schedule),
+    }),
+  },
+  methods: (spec) => ({
+    schedule: (tx, key, options) => schedule(spec, tx, key, options),
+    unschedule: (tx, key) => unschedule(spec, tx, key),
+  }),
+
+  onClaim: () => ({ returning: sql`to_json(job.tick_at) #>> '{}' as tick` }),
+  jobValues: {
+    tick(row) {
+      const { tick } = row as ClaimedRow & { tick: string | null };
+      return tick === null ? undefined : new Date(tick);
+    },
+  },
+
+  services: (host) => [
+    tidying(host, () => host.database.pooled((db) => forgetUndeclared(db, host.tables))),
+    scheduler(host),
+  ],
+};

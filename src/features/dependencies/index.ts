@@ -1,0 +1,100 @@
+// `dependsOn`: a job waits until its parents have completed.
+//
+// A child watches one parent at a time, which `blocked_by` names, and that parent is flagged as
+// `awaited`. So a child of thousands is not looked at again for each one that finishes. The work is
+// done by reviews of two marks, as core/marks.ts explains:
+//
+// - `parents`, on a child: find a parent to watch, or else let the child through.
+// - `children`, on an awaited parent that has completed: give its watchers the mark `parents`.
+
+import { sql } from "drizzle-orm";
+import type { Insert, Insertion } from "../../core/seams.js";
+import { executeJson } from "../../db/execute.js";
+import { array } from "../../db/params.js";
+import { among } from "../../db/planner.js";
+import { JobsError } from "../../errors.js";
+import { invalid, wholeNumber } from "../../options.js";
+import { FEW_PARENTS, MANY_PARENTS } from "../../schema/indexes.js";
+import { JOB_STATUSES } from "../../schema/types.js";
+import type { Enqueued } from "../../types/queue.js";
+import { sweeping } from "../../worker/repeating.js";
+import type { WorkerFeature } from "../../worker/seams.js";
+import { parents } from "./parents.js";
+import { markOrphans, reviewChildren } from "./review-children.js";
+import { reviewParents } from "./review-parents.js";
+
+const MAX_PARENTS = 100_000;
+/** Such a child needs its parents' results, now or after a retry. */
+const NOT_COMPLETED = JOB_STATUSES.filter((status) => status !== "completed");
+
+export const dependencies: WorkerFeature = {
+  enqueueOptions: {
+    names: ["dependsOn"],
+    read(where, { dependsOn }, row) {
+      if (dependsOn === undefined || checkIds(where, dependsOn) === 0) return;
+      row.depends_on = [...new Set(dependsOn)];
+      row.blocked_by = dependsOn[0];
+      row.status = "waiting";
+      row.to_review = "parents";
+    },
+  },
+  insert: insertIfParentsExist,
+
+  marks: {
+    complete: sql`case when awaited then 'children' end`,
+    retry: sql`case when depends_on is not null then 'parents' end`,
+  },
+  onRetry: () => ({ set: sql`blocked_by = job.depends_on[1]` }),
+  reviews: { children: reviewChildren, parents: reviewParents },
+  services: (host) => [sweeping(host, markOrphans)],
+  jobMethods: { parents },
+
+  // Short lists of parents are in an index. Asking it the same thing twice brings the planner's
+  // guess near the truth. Long lists are rare, and are read once for the whole statement.
+  keeps: ({ jobs }) => sql`${among(
+    sql`job.id`,
+    sql`select unnest(depends_on) from ${jobs} where ${MANY_PARENTS} and status in ${NOT_COMPLETED}`,
+  )} or (
+    select true from ${jobs}
+    where ${FEW_PARENTS} and depends_on @> array[job.id] and depends_on && array[job.id]
+      and status || '' <> 'completed'
+    limit 1
+  )`,
+};
+
+function checkIds(where: string, ids: readonly number[]): number {
+  if (!Array.isArray(ids)) throw invalid(`${where}: dependsOn`, "an array of job ids", ids);
+  if (ids.length > MAX_PARENTS) {
+    throw new JobsError(
+      "INVALID_OPTION",
+      `${where}: dependsOn can have ${MAX_PARENTS} job ids at most, but has ${ids.length}.`,
+    );
+  }
+  for (const id of ids)
+    wholeNumber(`${where}: each id in dependsOn`, id, 1, Number.MAX_SAFE_INTEGER);
+  return ids.length;
+}
+
+/** An unknown parent makes the statement insert nothing, which leaves the transaction usable. */
+async function insertIfParentsExist(insertion: Insertion, next: Insert): Promise<Enqueued[]> {
+  const { spec, db, jobs, clauses } = insertion;
+  if (!jobs.some(({ row }) => row.depends_on)) return next(insertion);
+
+  const ids = [...new Set(jobs.flatMap(({ row }) => (row.depends_on as number[]) ?? []))];
+  const wanted = array("bigint", ids);
+  const found = sql`select id from ${spec.tables.jobs} where id = any(${wanted}::bigint[])`;
+  // The lock is a foreign key's: it keeps retention off the parents, and does not hold them up.
+  const allExist = sql`(select count(*) from (${found} for key share) as parent) = ${ids.length}::int`;
+  const conditions = [...clauses.conditions, () => allExist];
+  const rows = await next({ ...insertion, clauses: { ...clauses, conditions } });
+  if (rows.length === jobs.length) return rows;
+
+  const missing = await executeJson<number[]>(
+    db,
+    sql`select to_json(array(select unnest(${wanted}) except ${found} order by 1 limit 5))::text as json`,
+  );
+  throw new JobsError(
+    "UNKNOWN_JOB",
+    `enqueue of "${spec.name}": dependsOn names a job that does not exist: ${missing.join(", ")}.`,
+  );
+}

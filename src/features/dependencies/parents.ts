@@ -1,0 +1,34 @@
+import { sql } from "drizzle-orm";
+import { readResult } from "../../core/outcomes.js";
+import { specOf } from "../../core/registry.js";
+import { deserialize } from "../../core/validate.js";
+import { executeJson } from "../../db/execute.js";
+import type { Parent } from "../../types/worker.js";
+import type { Running } from "../../worker/seams.js";
+
+/** `job.parents`: all of them in the order of `dependsOn`, or those of one definition. */
+export async function parents(
+  { host, job, read }: Running,
+  definition?: unknown,
+): Promise<Parent[]> {
+  const { jobs } = host.tables;
+  const spec = definition === undefined ? undefined : specOf("job.parents", definition);
+  const statement = sql`
+    select coalesce(json_agg(parent order by listed.n), '[]')::text as json
+    from unnest((select depends_on from ${jobs} where id = ${job.id}::bigint))
+      with ordinality as listed(id, n),
+    lateral (select id, name, result::text from ${jobs} where id = listed.id offset 0) as parent
+    where ${spec ? sql`parent.name = ${spec.name}::text` : sql`true`}`;
+
+  const rows = await read((db) => executeJson<Parent<string | null>[]>(db, statement));
+  return Promise.all(
+    rows.map(async ({ id, name, result }) => {
+      if (spec) return { id, name, result: await readResult(spec, result) };
+      return {
+        id,
+        name,
+        result: result ? deserialize({ name, part: "result" }, result) : undefined,
+      };
+    }),
+  );
+}

@@ -1,0 +1,88 @@
+// `fifoKey`: the jobs of one key form a line, and run one at a time in the order of their ids.
+//
+// The job at the front is the holder. It is `pending` or `processing` like any other job, and a
+// unique index allows one for each key. The rest are `waiting`, where no claim looks. A key gets
+// its next holder in one of two ways:
+//
+// - pass-key.ts: the statement that completes a holder makes the next job pending.
+// - review.ts: in every other case a mark is left, as core/marks.ts explains, and its review lets
+//   the first job through if the key has no holder.
+//
+// The marks are `line` for a job that has just joined its line, and `key` for any other change to a
+// line. They are reviewed alike, but apart, so that a pile of new jobs delays no line that is moving.
+import { type SQL, sql } from "drizzle-orm";
+import { checkNeeds } from "../../core/combinations.js";
+import { keyOption } from "../../core/keys.js";
+import type { ClaimedRow, NewJob } from "../../core/types.js";
+import { boolean } from "../../options.js";
+import { sweeping } from "../../worker/repeating.js";
+import type { WorkerFeature } from "../../worker/seams.js";
+import { completeAndPassKeys } from "./pass-key.js";
+import { markStrandedLines, reviewLines } from "./review.js";
+
+const LINE_CHANGED: SQL = sql`case when fifo_key is not null then 'key' end`;
+const BLOCKS_LINE: SQL = sql`(status = 'failed' and block_on_failure)`;
+
+export const fifo: WorkerFeature = {
+  enqueueOptions: {
+    names: ["fifoKey", "blockOnFailure"],
+    read(where, options, row) {
+      checkNeeds(where, options, "blockOnFailure", "fifoKey");
+      const { fifoKey, blockOnFailure = false } = options;
+      if (fifoKey === undefined) return;
+      row.fifo_key = keyOption(`${where}: fifoKey`, fifoKey);
+      row.status = "waiting";
+      row.to_review ??= "line";
+      if (boolean(`${where}: blockOnFailure`, blockOnFailure)) row.block_on_failure = true;
+    },
+  },
+
+  insert(insertion, next) {
+    markEachLineOnce(insertion.jobs);
+    return next(insertion);
+  },
+  insertFrom: {
+    field: "fifoKey",
+    wrap(insertion, next) {
+      const key = insertion.fields.fifoKey;
+      if (!key) return next(insertion);
+      const values = {
+        fifo_key: sql`${key}::text`,
+        status: sql`case when ${key} is null then 'pending' else 'waiting' end`,
+        to_review: sql`case when ${key} is not null then 'line' end`,
+      };
+      return next({ ...insertion, values: { ...insertion.values, ...values } });
+    },
+  },
+
+  onClaim: () => ({ returning: sql`nullif(job.fifo_key is not null, false) as keyed` }),
+  completion: {
+    applies: (row) => (row as ClaimedRow & { keyed: true | null }).keyed === true,
+    write: completeAndPassKeys,
+    // A key's next job waits for this write, so several small ones keep more lines moving.
+    batchSize: 500,
+  },
+
+  marks: {
+    complete: LINE_CHANGED,
+    giveUp: LINE_CHANGED,
+    retry: LINE_CHANGED,
+    reviewed: LINE_CHANGED,
+  },
+  reviews: { key: reviewLines("key"), line: reviewLines("line") },
+  services: (host) => [sweeping(host, markStrandedLines)],
+
+  cancellable: BLOCKS_LINE,
+  keeps: () => BLOCKS_LINE,
+};
+
+// One mark gets a line looked at, however many jobs join it. A job with a `uniqueKey` may turn out
+// a duplicate, so it cannot carry the mark for others.
+function markEachLineOnce(jobs: NewJob[]): void {
+  const marked = new Set<unknown>();
+  for (const { row } of jobs) {
+    if (row.to_review !== "line") continue;
+    if (marked.has(row.fifo_key)) row.to_review = undefined;
+    else if (row.unique_key === undefined) marked.add(row.fifo_key);
+  }
+}

@@ -1,0 +1,64 @@
+import { type SQL, sql } from "drizzle-orm";
+import { throughFence } from "../../core/fence.js";
+import { markOn } from "../../core/marks.js";
+import { takeTurn } from "../../core/ready.js";
+import type { Store } from "../../core/seams.js";
+import { type Completion, completion, type Write } from "../../core/settle.js";
+import { among } from "../../db/planner.js";
+import { firstInLine } from "./line.js";
+import { isQuiet, nextTurn, searchFrom } from "./shortcut.js";
+
+/**
+ * Completes jobs, and makes the next job in each one's line pending. If there is none in sight, or
+ * it cannot be locked, the completed job gets a mark instead.
+ */
+export const completeAndPassKeys: Write<Completion> = (db, tables, batch, options) => {
+  const passes = among(sql`job.fifo_key`, sql`select fifo_key from successors`);
+  const mark = sql`nullif(${markOn(tables, "complete")}, case when ${passes} then 'key' end)`;
+  const quiet = among(sql`job.ctid`, sql`select address from seen where quiet`);
+
+  // Counting `changed` makes each holder let go of its key before the next job takes it.
+  const passed = sql`passed as (
+    update ${tables.jobs} as job
+    set ${takeTurn(tables)}, to_review = null, dj_fifo_turn = ${nextTurn(quiet)}
+    where job.ctid = any(array(select address from successors)) and (select count(*) from changed) > 0
+    returning job.name
+  )`;
+  const around = { before: lockSuccessors(tables), after: [passed], due: sql`passed` };
+  return throughFence(
+    db,
+    tables,
+    batch,
+    { ...completion(tables, batch, mark), ...around },
+    options,
+  );
+};
+
+/** CTEs that end in `successors`: the first waiting job behind each job in `held`, locked. */
+function lockSuccessors({ jobs }: Store): SQL[] {
+  const key = sql`holder.fifo_key`;
+  return [
+    sql`seen as materialized (
+      select first.address, holder.quiet
+      from held,
+      lateral (
+        select id, fifo_key, dj_fifo_turn, ${isQuiet(jobs, sql`job.fifo_key`)} as quiet
+        from ${jobs} as job
+        where job.ctid = held.address and job.fifo_key is not null
+        offset 0
+      ) as holder,
+      lateral (${firstInLine(jobs, key, searchFrom(sql`holder`, sql`holder.quiet`))}) as first
+    )`,
+    sql`locked as materialized (
+      select job.ctid as address, job.fifo_key
+      from ${jobs} as job
+      where job.ctid = any(array(select address from seen)) and job.blocked_by is null
+      for no key update skip locked
+    )`,
+    // A job that has changed since the statement began has a new address, which no update here can
+    // reach. Older Postgres releases follow it there and lock it all the same.
+    sql`successors as materialized (
+      select * from locked where ${among(sql`address`, sql`select address from seen`)}
+    )`,
+  ];
+}

@@ -1,0 +1,87 @@
+// `limit` and `keyLimit`: concurrency and rates across all workers, for a name and for each key.
+//
+// A claim takes two statements. usage.ts reads what is in use and which jobs could go next, and
+// claim.ts takes the chosen ones unless another claim of the name has come in between.
+import { sql } from "drizzle-orm";
+import { executeJson } from "../../db/execute.js";
+import type { Handle } from "../../db/handle.js";
+import { lines } from "../../db/params.js";
+import type { Tables } from "../../schema/tables.js";
+import { repeating, restFor, tidying } from "../../worker/repeating.js";
+import type { Host, Service, WorkerFeature } from "../../worker/seams.js";
+import { LimitedClaimer } from "./claimer.js";
+import { assignLimitKeys, limitKeyOf } from "./keys.js";
+import { limitsOption } from "./options.js";
+
+const FORGET_BATCH = 1_000;
+const LONGEST_REST = 60_000;
+
+export const limits: WorkerFeature = {
+  defineOptions: {
+    names: ["limit", "keyLimit"],
+    read: (where, { limit, keyLimit }) => ({ limits: limitsOption(where, limit, keyLimit) }),
+  },
+
+  payloadColumns: (spec) =>
+    spec.limits?.keyOf && ((payload) => ({ limit_key: limitKeyOf(spec, payload) })),
+  insertFrom: {
+    // SQL cannot call the key's function, so the next claim does.
+    wrap(insertion, next) {
+      const { spec, values } = insertion;
+      return next(
+        spec.limits?.perKey
+          ? { ...insertion, values: { ...values, limit_key: sql`''` } }
+          : insertion,
+      );
+    },
+  },
+
+  claimer: (spec) => spec.limits && new LimitedClaimer(spec, spec.limits),
+  // The running jobs that count against a limit are those that have a `limit_key`.
+  onClaim: (spec) => spec.limits && { set: sql`limit_key = coalesce(job.limit_key, '')` },
+
+  services(host) {
+    const names = host.specs.filter((spec) => spec.limits?.perKey).map((spec) => spec.name);
+    if (names.length === 0) return [];
+    const forget = (db: Handle): Promise<boolean> => forgetIdleKeys(db, host.tables, names);
+    return [assigningKeys(host), tidying(host, () => host.database.pooled(forget))];
+  },
+};
+
+function assigningKeys(host: Host): Service {
+  return repeating(host, {
+    what: "give jobs their limit keys",
+    drainStage: "between",
+    async step() {
+      const startedAt = performance.now();
+      const due: string[] = [];
+      for (const spec of host.specs.filter(({ limits }) => limits?.perKey)) {
+        if (await host.database.pooled((db) => assignLimitKeys(db, spec, "all")))
+          due.push(spec.name);
+      }
+      host.follow({ due });
+      // Finding none means reading the whole backlog, so a long look earns a longer rest.
+      const rest = Math.min(50 * (performance.now() - startedAt), LONGEST_REST);
+      return due.length > 0 ? 0 : restFor(host, rest);
+    },
+  });
+}
+
+/** Deletes the rate's records of keys that have had no job for a whole period. True if there may be more. */
+function forgetIdleKeys(db: Handle, { jobLimits, now }: Tables, names: string[]): Promise<boolean> {
+  return executeJson(
+    db,
+    sql`
+      with forgotten as (
+        delete from ${jobLimits}
+        where ctid = any(array(
+          select ctid from ${jobLimits}
+          where name = any(${lines(names)}::text[]) and key <> '' and expires_at < ${now}
+          limit ${FORGET_BATCH}::int
+          for update skip locked
+        ))
+        returning 1
+      )
+      select (count(*) = ${FORGET_BATCH}::int)::text as json from forgotten`,
+  );
+}

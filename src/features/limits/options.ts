@@ -1,0 +1,50 @@
+import { JobsError } from "../../errors.js";
+import { checkFunction, checkKeys, MAX_INT, periodDuration, wholeNumber } from "../../options.js";
+import type { KeyLimitOptions, LimitOptions } from "../../types/queue.js";
+import type { Limit } from "./room.js";
+
+declare module "../../core/seams.js" {
+  interface Spec {
+    limits?: Limits | undefined;
+  }
+}
+
+export interface Limits {
+  whole: Limit;
+  perKey: Limit | undefined;
+  keyOf: ((payload: unknown) => unknown) | undefined;
+}
+
+const UNLIMITED: Limit = { concurrency: MAX_INT, max: MAX_INT, per: 0 };
+
+export function limitsOption(
+  where: string,
+  limit: LimitOptions | undefined,
+  keyLimit: KeyLimitOptions<unknown> | undefined,
+): Limits | undefined {
+  if (limit === undefined && keyLimit === undefined) return undefined;
+  const whole = limit === undefined ? UNLIMITED : readLimit(`${where}: limit`, limit, []);
+  if (keyLimit === undefined) return { whole, perKey: undefined, keyOf: undefined };
+
+  const perKey = readLimit(`${where}: keyLimit`, keyLimit, ["key"]);
+  checkFunction(`${where}: keyLimit.key`, keyLimit.key);
+  return { whole, perKey, keyOf: keyLimit.key };
+}
+
+function readLimit(what: string, options: LimitOptions, otherKeys: string[]): Limit {
+  checkKeys(what, options, [...otherKeys, "concurrency", "rate"]);
+  const { concurrency = MAX_INT, rate } = options;
+  // A key alone is of use: it takes the keys in turn.
+  if (options.concurrency === undefined && rate === undefined && otherKeys.length === 0) {
+    throw new JobsError("INVALID_OPTION", `${what} needs a concurrency, a rate or both.`);
+  }
+  const limit = { ...UNLIMITED, concurrency: wholeNumber(`${what}.concurrency`, concurrency, 1) };
+  if (rate === undefined) return limit;
+
+  checkKeys(`${what}.rate`, rate, ["max", "per"]);
+  const per = periodDuration(`${what}.rate.per`, rate.per);
+  // The rate counts claims, and a handler starts a moment after its claim. The margin keeps that
+  // moment from crowding two periods' calls together.
+  const margin = Math.min(per / 20, 250);
+  return { ...limit, max: wholeNumber(`${what}.rate.max`, rate.max, 1), per: per + margin };
+}

@@ -1,0 +1,44 @@
+// `retention`: workers delete the finished jobs of the names that they handle.
+import { ageDuration, checkKeys, isObject } from "../../options.js";
+import { repeating, restFor } from "../../worker/repeating.js";
+import type { WorkerFeature } from "../../worker/seams.js";
+import { Pruner, type Rule } from "./prune.js";
+
+declare module "../../core/seams.js" {
+  interface Spec {
+    retention?: Omit<Rule, "name">[];
+  }
+}
+
+const FINISHED = ["completed", "failed", "cancelled"] as const;
+const LONGEST_REST = 60_000;
+
+export const retention: WorkerFeature = {
+  defineOptions: {
+    names: ["retention"],
+    read: (where, options) => ({ retention: readRules(`${where}: retention`, options.retention) }),
+  },
+
+  services(host) {
+    const rules = host.specs.flatMap(({ name, retention = [] }) =>
+      retention.map((rule) => ({ name, ...rule })),
+    );
+    if (rules.length === 0) return [];
+    const rest = restFor(host, Math.min(LONGEST_REST, ...rules.map((rule) => rule.keep)));
+    const pruner = new Pruner(host.tables, rules, {
+      query: (work) => host.database.pooled(work),
+      onRefused: (error) => host.reporter.error("delete some old jobs, and keeps them", error),
+    });
+    const step = async (): Promise<number> => ((await pruner.next()) ? 0 : rest);
+    return [repeating(host, { what: "delete old jobs", step, drainStage: "last", pause: 20 })];
+  },
+};
+
+function readRules(what: string, value: unknown): Omit<Rule, "name">[] {
+  if (isObject(value)) checkKeys(what, value, FINISHED);
+  return FINISHED.flatMap((status) => {
+    const keep = isObject(value) ? value[status] : value;
+    if (keep === undefined) return [];
+    return { status, keep: ageDuration(isObject(value) ? `${what}.${status}` : what, keep) };
+  });
+}

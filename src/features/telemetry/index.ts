@@ -1,0 +1,47 @@
+// Calls the app's `telemetry` hooks around each enqueue and each attempt.
+import { sql } from "drizzle-orm";
+import type { ClaimedRow } from "../../core/types.js";
+import { jsonb } from "../../db/params.js";
+import type { Telemetry } from "../../types/telemetry.js";
+import { eventOf } from "../../worker/held-job.js";
+import type { WorkerFeature } from "../../worker/seams.js";
+
+type TracedRow = ClaimedRow & { trace: string | null; waited: number };
+
+export function telemetryOf(hooks: Telemetry): WorkerFeature {
+  return {
+    insert: (insertion, next) =>
+      hooks.enqueue({ name: insertion.spec.name, count: insertion.jobs.length }, (trace) => {
+        if (trace) for (const { row } of insertion.jobs) row.trace_context = trace;
+        return next(insertion);
+      }),
+    insertFrom: {
+      wrap: (insertion, next) =>
+        hooks.enqueue({ name: insertion.spec.name }, (trace) => {
+          const traced = trace && { trace_context: jsonb(trace) };
+          return next({ ...insertion, values: { ...insertion.values, ...traced } });
+        }),
+    },
+
+    onClaim: ({ tables }) => ({
+      returning: sql`job.trace_context::text as trace,
+        1000 * date_part('epoch', ${tables.now} - greatest(job.run_at, job.created_at)) as waited`,
+    }),
+
+    middleware(running, next) {
+      const { job, host } = running;
+      const { trace, waited } = job.row as TracedRow;
+      const headers = trace === null ? undefined : JSON.parse(trace);
+      const attempt = hooks.startAttempt({ ...eventOf(job), wait: waited, trace: headers });
+      running.onEnd((ending) => {
+        try {
+          if (typeof ending === "string") attempt.end(ending);
+          else attempt.end(ending.outcome, ending.error);
+        } catch (error) {
+          host.reporter.error("record telemetry", error);
+        }
+      });
+      return attempt.run(next);
+    },
+  };
+}

@@ -1,0 +1,126 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { Insert, InsertFrom, Insertion, SelectInsertion, Spec } from "../../core/seams.js";
+import type { Clauses, NewJob } from "../../core/types.js";
+import { lines, list } from "../../db/params.js";
+import { among } from "../../db/planner.js";
+import { HOLDS_UNIQUE_KEY } from "../../schema/indexes.js";
+import type { Enqueued } from "../../types/queue.js";
+
+const ON_CONFLICT: SQL = sql`on conflict (name, unique_key) where ${HOLDS_UNIQUE_KEY}`;
+
+/** What a debounced call leaves as the first call set it. */
+const KEPT_BY_DEBOUNCE =
+  /^(id|name|created_at|unique_key|debounced|throttled_until|status|fifo_key|block_on_failure|depends_on|blocked_by|to_review)$/;
+
+/** Adds the jobs whose keys are free, and answers for the others with the jobs that hold them. */
+export async function insertUnique(insertion: Insertion, next: Insert): Promise<Enqueued[]> {
+  const { spec, jobs, clauses } = insertion;
+  if (!jobs.some((job) => keyOf(job))) return next(insertion);
+
+  const distinct = withoutRepeats(jobs);
+  const keys = lines(distinct.flatMap((job) => (keyOf(job) ? JSON.stringify(keyOf(job)) : [])));
+  const wanted = sql`unique_key = any(array(select unnest(${keys}::jsonb[]) #>> '{}'))`;
+  const shared = withKeys(spec, clauses, wanted);
+  const debounces = distinct.some(({ row }) => row.debounced);
+
+  const rows = await next({
+    ...insertion,
+    jobs: distinct,
+    clauses: {
+      ...shared,
+      ctes: [...shared.ctes, sql`holders as materialized (${underWay(spec, wanted)})`],
+      conditions: [
+        ...shared.conditions,
+        (row) => sql`not ${among(sql`${row} ->> 'unique_key'`, sql`select key from holders`)}`,
+      ],
+      onConflict: (columns) => onDuplicate(debounces ? columns : []),
+      returning: {
+        columns: sql`unique_key as key, xmax <> 0 as duplicate`,
+        otherRows: sql`select id::float8, null, key, true from holders`,
+      },
+    },
+  });
+  return inGivenOrder(jobs, rows as (Enqueued & { key: string | null })[]);
+}
+
+export function insertUniqueFrom(insertion: SelectInsertion, next: InsertFrom): Promise<number> {
+  const { spec, fields, values, clauses } = insertion;
+  if (!fields.uniqueKey) return next(insertion);
+  return next({
+    ...insertion,
+    values: { ...values, unique_key: sql`${fields.uniqueKey}::text` },
+    clauses: {
+      ...withKeys(spec, clauses, sql`true`),
+      onConflict: () => sql`${ON_CONFLICT} do nothing`,
+    },
+  });
+}
+
+/**
+ * Rows go in by their keys, so that two calls with the same keys cannot deadlock. Before that, jobs
+ * whose throttle has run out let go of the keys. Counting them is what makes that happen first.
+ */
+function withKeys({ name, tables }: Spec, clauses: Clauses, wanted: SQL): Clauses {
+  const expired = sql`expired as (
+    update ${tables.jobs} set unique_key = null
+    where ${HOLDS_UNIQUE_KEY} and name = ${name}::text and ${wanted} and throttled_until <= ${tables.now}
+    returning 1
+  )`;
+  return {
+    ...clauses,
+    ctes: [...clauses.ctes, expired],
+    conditions: [...clauses.conditions, () => sql`(select count(*) from expired) >= 0`],
+    sortBy: "unique_key",
+  };
+}
+
+/**
+ * The holders that a duplicate only has to name. ON CONFLICT would lock them until the app commits,
+ * and a stream of duplicates would then never leave a running job's row free for its completion.
+ */
+function underWay({ name, tables }: Spec, wanted: SQL): SQL {
+  return sql`
+    select id, unique_key as key from ${tables.jobs}
+    where ${HOLDS_UNIQUE_KEY} and name = ${name}::text and ${wanted}
+      and status <> 'pending' and not debounced and (throttled_until > ${tables.now}) is not false`;
+}
+
+// An update even when there is nothing to change: DO NOTHING would return no id in a race. Its
+// lock also keeps a pending holder from starting before the caller's own changes are committed.
+function onDuplicate(columns: string[]): SQL {
+  const changes = columns
+    .filter((name) => !KEPT_BY_DEBOUNCE.test(name))
+    .map((name) => {
+      const column = sql.identifier(name);
+      return sql`${column} = case when job.debounced and excluded.debounced
+        then excluded.${column} else job.${column} end`;
+    });
+  return sql`${ON_CONFLICT} do update set ${list([sql`unique_key = job.unique_key`, ...changes])}`;
+}
+
+function keyOf({ row }: NewJob): string | undefined {
+  return row.unique_key as string | undefined;
+}
+
+/** One statement cannot meet a key twice. The first job wins, or the last if both are debounced. */
+function withoutRepeats(jobs: NewJob[]): NewJob[] {
+  const distinct = new Map<string | NewJob, NewJob>();
+  for (const job of jobs) {
+    const key = keyOf(job) ?? job;
+    const twin = distinct.get(key);
+    if (!twin || (twin.row.debounced && job.row.debounced)) distinct.set(key, job);
+  }
+  return [...distinct.values()];
+}
+
+function inGivenOrder(jobs: NewJob[], rows: (Enqueued & { key: string | null })[]): Enqueued[] {
+  const keyless = rows.filter(({ key }) => key === null).values();
+  const byKey = new Map(rows.map((row) => [row.key, row as Enqueued]));
+  return jobs.map((job) => {
+    const key = keyOf(job);
+    if (key === undefined) return keyless.next().value as Enqueued;
+    const first = byKey.get(key) as Enqueued;
+    byKey.set(key, { id: first.id, duplicate: true });
+    return first;
+  });
+}

@@ -1,0 +1,276 @@
+import { describeFailure, isRefusal, resultJson } from "../core/outcomes.js";
+import { type MaybePromise, parse } from "../core/validate.js";
+import { untilAborted } from "../db/deadline.js";
+import type { Handle, Query } from "../db/handle.js";
+import { isOutage } from "../db/query-error.js";
+import { JobsError } from "../errors.js";
+import { checkFunction, type Duration, waitDuration } from "../options.js";
+import type { Handler, Snoozed } from "../types/worker.js";
+import { completionFor } from "./completion.js";
+import type { HandlerJob } from "./handler-job.js";
+import { type ExecutionView, eventOf, type HeldJob, NO_RESULT, type Outcome } from "./held-job.js";
+import { tryJobTransaction } from "./job-transaction.js";
+import { label } from "./reporter.js";
+import type { Host, Middleware, PrepareWrite, RunEnding, Running } from "./seams.js";
+
+/** What all the executions of a worker share. */
+export interface Stage {
+  host: Host;
+  middleware: Middleware | undefined;
+  handlerJob: HandlerJob;
+  /** Renews the job's lease, and resolves once that has worked, which a locked row delays. */
+  confirm(job: HeldJob): Promise<void>;
+  /** Its own transaction has completed the job. */
+  onCommitted(job: HeldJob): void;
+  /** The slot is free again. With no outcome there is nothing left to store. */
+  onEnd(execution: Execution, outcome: Outcome | undefined): void;
+}
+
+/** One run of a handler, in one slot. Whatever settles the job first wins. */
+export class Execution implements Running, ExecutionView {
+  readonly host: Host;
+  readonly job: HeldJob;
+  readonly startedAt: number;
+  endedAt: number | undefined;
+  blockingTx: Handle | undefined;
+
+  readonly #stage: Stage;
+  #controller: AbortController | undefined;
+  /** How the handler has settled the job, or is settling it. */
+  #settled: Outcome | "committing" | "committed" | undefined;
+  /** Why the last `job.complete` failed. It counts even if the handler swallows it. */
+  #failure: { thrown: unknown } | undefined;
+  /** What went wrong for the queue's last query on the handler's behalf, through no fault of its. */
+  #excuse: { error: unknown } | undefined;
+  /** The library's own refusal of a payload, result or step, unlike one that a handler passes on. */
+  #refusal: unknown;
+  #writes: Set<Promise<unknown>> | undefined;
+  #endListeners: ((ending: RunEnding) => void)[] | undefined;
+
+  constructor(stage: Stage, job: HeldJob, startedAt: number) {
+    this.#stage = stage;
+    this.host = stage.host;
+    this.job = job;
+    this.startedAt = startedAt;
+  }
+
+  /** An attempt from start to end. Most steps are skipped for a plain job, each saving an `await`. */
+  async run(handler: Handler): Promise<void> {
+    const { job, host } = this;
+    const { middleware } = this.#stage;
+    let value: unknown;
+    let threw: { thrown: unknown } | undefined;
+    try {
+      if (job.row.losses > 0 || (job.spec.lease ?? 0) > host.lease) await this.#confirm();
+      host.reporter.emit("started", eventOf(job));
+      value = await (middleware
+        ? middleware(this, () => this.#call(handler))
+        : this.#call(handler));
+    } catch (thrown) {
+      threw = { thrown };
+    }
+    while (this.#writes?.size) await Promise.allSettled(this.#writes);
+    if (this.endedAt !== undefined) return;
+
+    const outcome = this.#outcome(value, threw);
+    this.#end(outcome instanceof Promise ? await outcome : outcome);
+  }
+
+  #call(handler: Handler): unknown {
+    const { spec, row } = this.job;
+    const json = row.payload as string;
+    row.payload = null; // so that a large one is not kept twice
+    const call = (payload: unknown): unknown =>
+      this.endedAt === undefined ? handler(this.#stage.handlerJob(this, payload)) : undefined;
+    const payload = this.#checked(() =>
+      parse({ name: spec.name, part: "payload" }, spec.payload, json),
+    );
+    return payload instanceof Promise ? payload.then(call) : call(payload);
+  }
+
+  #outcome(
+    value: unknown,
+    threw: { thrown: unknown } | undefined,
+  ): MaybePromise<Outcome | undefined> {
+    if (this.#settled) {
+      const event = eventOf(this.job);
+      const text = `${label(event)} threw after it was settled`;
+      if (threw) this.host.reporter.log("error", text, event, { error: threw.thrown });
+      return this.#snoozed;
+    }
+    const failure = threw ?? this.#failure;
+    if (failure) return this.#failed(failure.thrown);
+    try {
+      const result = this.#checked(() => resultJson(this.job.spec, value));
+      if (!(result instanceof Promise)) return completed(result);
+      return result.then(completed, (thrown) => this.#failed(thrown));
+    } catch (thrown) {
+      return this.#failed(thrown);
+    }
+  }
+
+  #failed(thrown: unknown, outcome: "threw" | "timed_out" = "threw"): Outcome {
+    const { spec, row } = this.job;
+    const permanent = this.#refusal !== undefined && thrown === this.#refusal;
+    const attempt = this.#excuse
+      ? { thrown: this.#excuse.error, outcome: "lost" as const }
+      : { thrown, outcome, permanent };
+    return { kind: "fail", thrown: attempt.thrown, ...describeFailure(spec, row, attempt) };
+  }
+
+  #end(outcome: Outcome | undefined): void {
+    if (this.endedAt !== undefined) return;
+    this.endedAt = performance.now();
+    if (this.#endListeners) {
+      const done = this.#settled === "committed" || outcome?.kind === "complete";
+      const snoozed = outcome && outcome === this.#settled;
+      const ending = done ? "completed" : snoozed ? "snoozed" : "interrupted";
+      for (const listener of this.#endListeners)
+        listener(outcome?.kind === "fail" ? outcome : ending);
+    }
+    this.#stage.onEnd(this, outcome);
+  }
+
+  /** `outcome` is stored unless the handler has settled the job. A timeout makes its own. */
+  interrupt(reason: JobsError, outcome?: Outcome): void {
+    if (this.endedAt !== undefined) return;
+    const fallback = reason.code === "TIMED_OUT" ? this.#failed(reason, "timed_out") : outcome;
+    this.#end(fallback && this.#settled !== "committed" ? (this.#snoozed ?? fallback) : undefined);
+    this.#abortController.abort(reason);
+  }
+
+  snooze(wait: Duration): Promise<Snoozed> {
+    const snooze = waitDuration("job.snooze: the duration", wait);
+    const late = this.tooLate("snooze");
+    if (late) return quietRejection(late);
+    this.#settled = { kind: "release", snooze };
+    return Promise.resolve(undefined as unknown as Snoozed);
+  }
+
+  complete(fn: (tx: unknown) => unknown): Promise<unknown> {
+    checkFunction("job.complete: the argument", fn);
+    const late = this.tooLate("complete");
+    if (late) return quietRejection(late);
+
+    const { host, job } = this;
+    this.#settled = "committing";
+    const committing = this.transaction(fn, async (value) => {
+      const result = await this.#checked(() => resultJson(job.spec, value));
+      const batch = [{ id: job.id, token: job.token, result }];
+      const write = completionFor(host.tables, [job]);
+      return { value, write: (tx, options) => write(tx, host.tables, batch, options) };
+    });
+    const noted = committing.then(
+      () => {
+        this.#settled = "committed";
+        this.#stage.onCommitted(job);
+      },
+      (thrown) => {
+        this.#settled = undefined;
+        this.#failure = { thrown };
+      },
+    );
+    void this.track(noted);
+    return committing;
+  }
+
+  async transaction<T>(fn: (tx: Handle) => unknown, prepare: PrepareWrite<T>): Promise<T> {
+    const callback = async (tx: Handle): Promise<unknown> => {
+      if (this.host.database.embedded) this.blockingTx = tx;
+      try {
+        return await fn(tx);
+      } finally {
+        this.blockingTx = undefined;
+      }
+    };
+    for (;;) {
+      this.#excuse = undefined;
+      const ending = await tryJobTransaction(this.host, this.job, this.signal, callback, prepare);
+      if ("value" in ending) return ending.value;
+      const { error, blame } = ending;
+      if (blame !== "callback") this.#excuse = { error };
+      if (blame !== "deadlock") throw this.#abortIfLost(error);
+      await this.#confirm();
+    }
+  }
+
+  get read(): Query {
+    return (work) =>
+      (this.blockingTx ? work(this.blockingTx) : this.host.database.prompt(work)).catch((error) => {
+        if (isOutage(error)) this.#excuse = { error };
+        throw error;
+      });
+  }
+
+  get signal(): AbortSignal {
+    return this.#abortController.signal;
+  }
+
+  tooLate(method: string): unknown {
+    if (this.endedAt === undefined && !this.#settled) return undefined;
+    if (this.#controller?.signal.aborted) return this.#controller.signal.reason;
+    return new JobsError("ALREADY_SETTLED", `job.${method}() came after the job was settled.`);
+  }
+
+  permanent(error: JobsError): JobsError {
+    this.#refusal = error;
+    return error;
+  }
+
+  track<T>(work: Promise<T>): Promise<T> {
+    this.#writes ??= new Set();
+    const forget = (): unknown => this.#writes?.delete(work);
+    this.#writes.add(work);
+    work.then(forget, forget);
+    return work;
+  }
+
+  onEnd(listener: (ending: RunEnding) => void): void {
+    this.#endListeners = [...(this.#endListeners ?? []), listener];
+  }
+
+  // Made on first use: most handlers never look, and an AbortController is costly.
+  get #abortController(): AbortController {
+    this.#controller ??= new AbortController();
+    return this.#controller;
+  }
+
+  get #snoozed(): Outcome | undefined {
+    return typeof this.#settled === "object" ? this.#settled : undefined;
+  }
+
+  #confirm(): Promise<void> {
+    return untilAborted(this.#stage.confirm(this.job), this.signal);
+  }
+
+  #abortIfLost(error: unknown): unknown {
+    if (error instanceof JobsError && error.code === "LEASE_LOST")
+      this.#abortController.abort(error);
+    return error;
+  }
+
+  #checked<T>(check: () => T): T {
+    const note = (error: unknown): void => {
+      if (isRefusal(error)) this.#refusal = error;
+    };
+    try {
+      const value = check();
+      if (value instanceof Promise) value.catch(note);
+      return value;
+    } catch (error) {
+      note(error);
+      throw error;
+    }
+  }
+}
+
+function completed(result: string | undefined): Outcome {
+  return result === undefined ? NO_RESULT : { kind: "complete", result };
+}
+
+/** A handler that does not await it must not end the process. */
+function quietRejection(reason: unknown): Promise<never> {
+  const rejection = Promise.reject(reason);
+  rejection.catch(() => {});
+  return rejection;
+}

@@ -1,0 +1,133 @@
+import { createClaimer } from "../core/claimer.js";
+import { makeReady } from "../core/ready.js";
+import type { Claimer, Spec } from "../core/seams.js";
+import type { ClaimedRow, Terms } from "../core/types.js";
+import type { Handle } from "../db/handle.js";
+import { type Claim, type HeldJob, holdJob } from "./held-job.js";
+import { retryPause } from "./loop.js";
+import { BATCH_CHARACTERS, type Load, noteClaim, type Plan } from "./prefetch.js";
+import type { Host } from "./seams.js";
+
+/** The pauses after losing a race to another worker, in milliseconds. */
+const FIRST_PAUSE = 5;
+const MAX_PAUSE = 100;
+
+export interface FetcherHooks {
+  /** The lease to ask for, and the suspects to pass over, given what the worker is running. */
+  termsFor(spec: Spec): { lease: number; avoidLosses: number | undefined };
+  /** How long the event loop has been blocked since then. */
+  stalledSince(time: number): number;
+  /** `jobs` are to run. `oversized` came without their payloads, and have to go back. */
+  onClaimed(jobs: HeldJob[], oversized: HeldJob[]): void;
+  /** A limit will let more jobs through in this many milliseconds. */
+  onOpening(ms: number): void;
+  onError(error: unknown): void;
+}
+
+/** Claims the jobs of one name. Each name has its own, so its errors and its waits are its own. */
+export class Fetcher {
+  readonly spec: Spec;
+  readonly load: Load;
+  readonly claimer: Claimer;
+  /** True if the name may have a due job. */
+  due = false;
+  /** True if some of its jobs have fallen due and have to be made ready: see core/ready.ts. */
+  unready = false;
+  /** A due job that is always locked: see core/contested.ts. */
+  contested: number | undefined;
+  /** When the last claim began, and the earliest time for the next. */
+  startedAt = 0;
+  notBefore = 0;
+  claiming = false;
+  /** Why the last claim failed, if it did. */
+  failure: { error: unknown; count: number } | undefined;
+
+  readonly #host: Host;
+  readonly #hooks: FetcherHooks;
+  #pause = 0;
+  #stalledLastTime = false;
+
+  constructor(host: Host, spec: Spec, load: Load, hooks: FetcherHooks) {
+    this.#host = host;
+    this.#hooks = hooks;
+    this.spec = spec;
+    this.load = load;
+    this.claimer = createClaimer(spec);
+  }
+
+  /** It never rejects. */
+  async fetch(plan: Plan): Promise<void> {
+    const { database } = this.#host;
+    this.due = false;
+    this.claiming = true;
+    this.startedAt = performance.now();
+    this.load.reserved = plan.size;
+    try {
+      if (this.unready) await this.#makeAllReady();
+      await database.pooled((db) => this.#claim(db, plan));
+      this.failure = undefined;
+    } catch (error) {
+      this.due = true;
+      this.failure = { error, count: (this.failure?.count ?? 0) + 1 };
+      this.notBefore = performance.now() + retryPause(this.failure.count, 1_000);
+      this.#hooks.onError(error);
+    }
+    this.load.reserved = 0;
+    this.claiming = false;
+  }
+
+  // All of them before any is claimed, since the last may have the highest priority.
+  async #makeAllReady(): Promise<void> {
+    const { database, tables } = this.#host;
+    while (await database.pooled((db) => makeReady(db, tables, this.spec.name)));
+    this.unready = false;
+    this.claimer.resumeAt(undefined);
+  }
+
+  // The jobs are taken in here, inside the query, so that an answer after its deadline loses none.
+  async #claim(db: Handle, { size, ahead }: Plan): Promise<void> {
+    const { claimer, contested } = this;
+    const { lease, avoidLosses } = this.#hooks.termsFor(this.spec);
+    const payloadCap = ahead ? Math.ceil((2 * BATCH_CHARACTERS) / size) : undefined;
+    const token = crypto.randomUUID();
+    const terms: Terms = { token, lease, worker: { ahead, payloadCap, avoidLosses } };
+    this.contested = undefined;
+
+    const sentAt = performance.now();
+    const { rows, more, contended, opensIn } = await (contested === undefined
+      ? claimer.claim(db, size, terms)
+      : claimer.claimContested(db, contested, size, terms));
+
+    this.due ||= more;
+    this.#pause = contended ? Math.min(2 * this.#pause || FIRST_PAUSE, MAX_PAUSE) : 0;
+    if (contended) this.notBefore = performance.now() + this.#pause;
+    if (opensIn !== undefined) this.#hooks.onOpening(opensIn);
+    this.#accept(rows, size, { token, lease, ahead, sentAt, answeredAt: this.#answeredAt(sentAt) });
+  }
+
+  /**
+   * While the event loop was blocked, the answer may have lain unread and grown too old to act on.
+   * Twice in a row it is taken as fresh, or a process that is always busy would start nothing.
+   */
+  #answeredAt(sentAt: number): number {
+    const stalled = this.#stalledLastTime ? 0 : this.#hooks.stalledSince(sentAt);
+    this.#stalledLastTime = stalled > 0;
+    return performance.now() - stalled;
+  }
+
+  #accept(rows: ClaimedRow[], asked: number, claim: Claim): void {
+    const jobs: HeldJob[] = [];
+    const oversized: HeldJob[] = [];
+    let largest = 0;
+    for (const row of rows) {
+      largest = Math.max(largest, row.payload?.length ?? 0);
+      // Once one job goes back, those behind it do too, to keep their order.
+      const goesBack = row.payload === null || oversized.length > 0;
+      (goesBack ? oversized : jobs).push(holdJob(this.spec, row, claim));
+    }
+    noteClaim(this.load, asked, rows.length, largest);
+    if (oversized.length > 0 || this.claimer.limited) this.load.allowance = 0;
+    this.load.reserved = 0;
+    if (rows.length > 0) this.#hooks.onClaimed(jobs, oversized);
+  }
+}

@@ -1,0 +1,238 @@
+import { inspect, type LeaseState, type Written } from "../core/fence.js";
+import { describeFailure } from "../core/outcomes.js";
+import type { Spec } from "../core/seams.js";
+import { complete, fail, release } from "../core/settle.js";
+import { inHalves } from "../db/halves.js";
+import type { Handle } from "../db/handle.js";
+import { LOCKED_RETRY } from "../db/locks.js";
+import { isDataError, isOutage } from "../db/query-error.js";
+import { JobsError } from "../errors.js";
+import { completionFor, specialCompletion } from "./completion.js";
+import { HAND_BACK, type HeldJob, type Outcome } from "./held-job.js";
+import { Loop, retryPause } from "./loop.js";
+import { BATCH_CHARACTERS, MAX_BATCH } from "./prefetch.js";
+import type { Host } from "./seams.js";
+
+/** A second write runs beside the first once this many outcomes wait. With fewer it gains nothing. */
+const SECOND_WRITE_FROM = 250;
+const MAX_REFUSED_PAUSE = 10_000;
+
+export interface OutcomeHooks {
+  /** The database has this job's outcome, or has no more use for it. */
+  onStored(job: HeldJob, state: LeaseState): void;
+  /** The database refuses to record anything for this job. The store keeps trying. */
+  onRefused(job: HeldJob, error: unknown): void;
+  onProgress(): void;
+}
+
+/**
+ * Stores what became of jobs, in batches: all that ends during one write goes into the next. A job
+ * stays leased until its outcome is stored, so neither an outage nor a locked row makes it run again.
+ */
+export class OutcomeStore {
+  readonly #host: Host;
+  readonly #hooks: OutcomeHooks;
+  readonly #loops: Loop[];
+  /** Jobs to write next, and the batches that are being written. */
+  readonly #waiting = new Set<HeldJob>();
+  readonly #writing = new Set<HeldJob[]>();
+  /** Jobs to try again later, because their row was locked or their write refused. */
+  readonly #setAside = new Map<HeldJob, { until: number; refusals: number; error?: unknown }>();
+  readonly #handingBack = new Set<HeldJob>();
+  #characters = 0;
+
+  constructor(host: Host, hooks: OutcomeHooks) {
+    this.#host = host;
+    this.#hooks = hooks;
+    const onError = (error: unknown): void => host.reporter.error("store finished jobs", error);
+    const maxRetry = Math.min(host.lease / 10, 1_000);
+    this.#loops = [0, 1].map(() => new Loop(() => this.#step(), onError, maxRetry));
+  }
+
+  get idle(): boolean {
+    return this.#waiting.size + this.#writing.size + this.#setAside.size === 0;
+  }
+
+  /** Why some outcome cannot be stored, if one cannot. */
+  get refusal(): unknown {
+    for (const { error } of this.#setAside.values()) if (error) return error;
+    return undefined;
+  }
+
+  /** True if claims of this name should wait for the store. */
+  holdsUp(spec: Spec, concurrency: number): boolean {
+    if (this.#waiting.size > MAX_BATCH || this.#characters > 2 * BATCH_CHARACTERS) return true;
+    // A claim must not overtake jobs that are on their way back to the head of the queue.
+    for (const job of this.#handingBack) if (job.spec === spec) return true;
+    let refused = 0;
+    for (const [job, { error }] of this.#setAside) if (error && job.spec === spec) refused++;
+    return refused >= concurrency;
+  }
+
+  add(job: HeldJob, outcome: Outcome): void {
+    job.outcome = outcome;
+    if (outcome === HAND_BACK) this.#handingBack.add(job);
+    this.#enqueue(job);
+    this.#loops[0]?.wake();
+    if (this.#waiting.size > SECOND_WRITE_FROM && specialCompletion(this.#host.tables, job)) {
+      this.#loops[1]?.wake();
+    }
+  }
+
+  remove(job: HeldJob): void {
+    this.#dequeue(job);
+    if (this.#setAside.size > 0) this.#setAside.delete(job);
+    if (this.#handingBack.size > 0) this.#handingBack.delete(job);
+  }
+
+  /**
+   * A job that was put back can be claimed again before the answer to that write has come. The claim
+   * proves that the write went through, and saying so now keeps the job's events in order.
+   */
+  reclaimed(claimed: readonly HeldJob[]): void {
+    let byId: Map<number, HeldJob> | undefined;
+    for (const batch of this.#writing) {
+      if (batch[0]?.outcome?.kind === "complete") continue;
+      byId ??= new Map(claimed.map((next) => [next.id, next]));
+      for (const job of batch) {
+        // A recovery would have counted a loss instead.
+        if (byId.get(job.id)?.row.losses === job.row.losses) this.#hooks.onStored(job, "pending");
+      }
+    }
+  }
+
+  stop(): void {
+    for (const loop of this.#loops) void loop.stop();
+  }
+
+  #enqueue(job: HeldJob): void {
+    if (this.#waiting.has(job)) return;
+    this.#waiting.add(job);
+    this.#characters += sizeOf(job.outcome as Outcome);
+  }
+
+  #dequeue(job: HeldJob): void {
+    if (this.#waiting.delete(job)) this.#characters -= sizeOf(job.outcome as Outcome);
+  }
+
+  async #step(): Promise<number | undefined> {
+    const batch = this.#nextBatch();
+    if (batch.length === 0) return this.#setAside.size > 0 ? LOCKED_RETRY : undefined;
+    this.#writing.add(batch);
+    try {
+      await inHalves(
+        batch,
+        (part) => this.#store(part, completionFor(this.#host.tables, part)),
+        (job, error) => this.#refused(job, error),
+        (error) => !isOutage(error),
+      );
+    } catch (error) {
+      for (const job of batch) if (!job.letGo) this.#enqueue(job);
+      throw error;
+    } finally {
+      this.#writing.delete(batch);
+      this.#hooks.onProgress();
+    }
+    return 0;
+  }
+
+  /** The oldest outcome, and others of its kind. */
+  #nextBatch(): HeldJob[] {
+    const now = performance.now();
+    for (const [job, aside] of this.#setAside) {
+      if (aside.until > now) continue;
+      aside.until = Number.POSITIVE_INFINITY;
+      this.#enqueue(job);
+    }
+
+    const batch: HeldJob[] = [];
+    let characters = 0;
+    let most = 2 * MAX_BATCH;
+    for (const job of this.#waiting) {
+      const outcome = job.outcome as Outcome;
+      if (batch.length === 0) most = specialCompletion(this.#host.tables, job)?.batchSize ?? most;
+      else if (outcome.kind !== batch[0]?.outcome?.kind) continue;
+      batch.push(job);
+      this.#dequeue(job);
+      characters += sizeOf(outcome);
+      if (batch.length >= most || characters >= BATCH_CHARACTERS) break;
+    }
+    return batch;
+  }
+
+  async #store(batch: HeldJob[], completion: typeof complete): Promise<void> {
+    const { database, tables } = this.#host;
+    const written = await database.prompt((db) => this.#write(db, batch, completion));
+    const missed: HeldJob[] = [];
+    batch.forEach((job, place) => {
+      if (written.accepted[place]) this.#hooks.onStored(job, stateAfter(job.outcome as Outcome));
+      else if (!job.letGo) missed.push(job);
+    });
+    this.#host.follow(written);
+    if (missed.length === 0) return;
+
+    const states = await database.prompt((db) => inspect(db, tables, missed));
+    missed.forEach((job, place) => {
+      const state = states[place] as LeaseState;
+      if (state === "processing") this.#tryLater(job);
+      else this.#hooks.onStored(job, state);
+    });
+  }
+
+  #write(db: Handle, batch: HeldJob[], completion: typeof complete): Promise<Written> {
+    const rows = batch.map(({ id, token, outcome }) => ({ id, token, ...outcome }));
+    const write = { complete: completion, fail, release }[
+      (batch[0] as HeldJob).outcome?.kind ?? "release"
+    ];
+    return write(db, this.#host.tables, rows as never);
+  }
+
+  /** Falls back on ever plainer writes, so that the job's history has the cause if it can. */
+  async #refused(job: HeldJob, error: unknown): Promise<void> {
+    const outcome = job.outcome as Outcome;
+    const stores = (): Promise<boolean> =>
+      this.#store([job], complete).then(
+        () => true,
+        (again) => (isOutage(again) ? Promise.reject(again) : false),
+      );
+
+    if (isDataError(error)) {
+      // What was refused may be another job's row, which a feature changes along with this one.
+      const special = outcome.kind === "complete" && specialCompletion(this.#host.tables, job);
+      if (special && (await stores())) return;
+      job.outcome = couldNotStore(job, error);
+      if (await stores()) return;
+      job.outcome = outcome;
+    }
+    this.#tryLater(job, error);
+    this.#hooks.onRefused(job, error);
+  }
+
+  #tryLater(job: HeldJob, error?: unknown): void {
+    if (job.letGo) return;
+    const refusals = error ? (this.#setAside.get(job)?.refusals ?? 0) + 1 : 0;
+    const pause = error ? retryPause(refusals, MAX_REFUSED_PAUSE) : LOCKED_RETRY;
+    this.#setAside.set(job, { until: performance.now() + pause, refusals, error });
+    this.#handingBack.delete(job);
+  }
+}
+
+/** Running the handler again would only repeat its effects, so the job fails for good. */
+function couldNotStore({ spec, row, outcome }: HeldJob, cause: unknown): Outcome {
+  const what = { complete: "completion", fail: "failed attempt", release: "return to the queue" };
+  const message = `The database refused to store the job's ${what[outcome?.kind ?? "fail"]}.`;
+  const thrown = new JobsError("DATABASE_ERROR", `${message} ${(cause as Error).message}`, {
+    cause: (cause as Error).cause,
+  });
+  return { kind: "fail", thrown, ...describeFailure(spec, row, { thrown, permanent: true }) };
+}
+
+function stateAfter(outcome: Outcome): LeaseState {
+  if (outcome.kind === "complete") return "completed";
+  return outcome.kind === "fail" && outcome.retryIn === null ? "failed" : "pending";
+}
+
+function sizeOf(outcome: Outcome): number {
+  if (outcome.kind === "complete") return outcome.result?.length ?? 0;
+  return outcome.kind === "fail" ? (outcome.error.stack?.length ?? 0) : 0;
+}

@@ -1,0 +1,126 @@
+import type { LeaseState } from "../core/fence.js";
+import { describeFailure, leaseLost } from "../core/outcomes.js";
+import { JobsError } from "../errors.js";
+import { Executor, type Handled } from "./executor.js";
+import type { Isolate } from "./fresh-context.js";
+import { eventOf, HAND_BACK, type HeldJob, type Outcome } from "./held-job.js";
+import { Leases } from "./leases.js";
+import { OutcomeStore } from "./outcome-store.js";
+import { reportEnd } from "./report-end.js";
+import type { Host } from "./seams.js";
+
+export interface PipelineHooks {
+  isolate: Isolate;
+  /** There may be room for more jobs, or nothing left to do. */
+  onProgress(): void;
+  /** The worker has let go of this job. */
+  onLetGo(job: HeldJob, state: LeaseState): void;
+  onSuspectEnded(): void;
+  /**
+   * A job's outcome cannot be stored for now. True gives the job up, for a caller that is waiting.
+   * False keeps it and goes on trying: if the token still holds by then, it need not run again.
+   */
+  givesUp(error: unknown): boolean;
+}
+
+/**
+ * Takes claimed jobs through to their end: the executor runs them, the store writes their outcomes,
+ * and `Leases` holds them all the way.
+ */
+export class Pipeline {
+  readonly executor: Executor;
+  readonly store: OutcomeStore;
+  readonly leases: Leases;
+
+  readonly #host: Host;
+  readonly #hooks: PipelineHooks;
+
+  constructor(host: Host, handled: Handled[], hooks: PipelineHooks) {
+    this.#host = host;
+    this.#hooks = hooks;
+    this.leases = new Leases(host, {
+      onEnded: (job, state) => {
+        this.#letGo(job, state);
+        hooks.onProgress();
+      },
+      onUnreachable: (job) => this.#cutOff(job),
+    });
+    this.executor = new Executor(host, handled, {
+      isolate: hooks.isolate,
+      confirm: (job) => this.leases.confirm(job),
+      onCommitted: (job) => this.#letGo(job, "completed"),
+      settle: (job, outcome) => this.#settle(job, outcome),
+      onRoom: hooks.onProgress,
+      onSuspectEnded: hooks.onSuspectEnded,
+    });
+    this.store = new OutcomeStore(host, {
+      onStored: (job, state) => this.#letGo(job, state),
+      onRefused: (job, error) => {
+        if (hooks.givesUp(error)) this.#drop(job);
+        else host.reporter.error("store finished jobs", error);
+      },
+      onProgress: hooks.onProgress,
+    });
+  }
+
+  get empty(): boolean {
+    return this.leases.held.size === 0 && this.executor.idle && this.store.idle;
+  }
+
+  /** Takes the jobs of one claim. `unwanted` go straight back. */
+  take(jobs: HeldJob[], unwanted: HeldJob[] = []): void {
+    this.store.reclaimed(jobs);
+    this.leases.add(jobs);
+    this.leases.add(unwanted);
+    for (const job of unwanted) this.#settle(job, HAND_BACK);
+    this.executor.add(jobs);
+    const dispatch = (): void => this.executor.dispatch();
+    // With a backlog, the next claim goes out first, so that Postgres works while handlers do.
+    if (jobs[0]?.ahead) setImmediate(() => setImmediate(dispatch));
+    else dispatch();
+  }
+
+  stop(): void {
+    this.executor.stop();
+    this.leases.stop();
+    this.store.stop();
+  }
+
+  #settle(job: HeldJob, outcome: Outcome): void {
+    if (!job.letGo) this.store.add(job, outcome);
+  }
+
+  #letGo(job: HeldJob, state: LeaseState): void {
+    if (!this.#drop(job)) return;
+    // A job that `job.complete` has completed keeps its slot until the handler returns.
+    if (!job.outcome && !(state === "completed" && job.execution)) {
+      const cancelled =
+        state === "cancelled" && new JobsError("CANCELLED", "The job was cancelled.");
+      this.executor.remove(job, cancelled || leaseLost(eventOf(job)));
+    }
+    this.#hooks.onLetGo(job, state);
+    reportEnd(this.#host.reporter, job, state);
+  }
+
+  #drop(job: HeldJob): boolean {
+    if (!this.leases.remove(job)) return false;
+    job.letGo = true;
+    this.store.remove(job);
+    return true;
+  }
+
+  // This worker is alive, so the job did not kill it. If it can put the job back before another
+  // worker recovers it, that counts as no loss.
+  #cutOff(job: HeldJob): void {
+    const message = "The worker could not reach the database for a whole lease.";
+    const thrown = new JobsError("DATABASE_ERROR", message);
+    if (this.#hooks.givesUp(thrown)) {
+      this.#letGo(job, "lost");
+    } else if (!job.outcome) {
+      const failure = describeFailure(job.spec, job.row, { thrown, outcome: "lost" });
+      const outcome: Outcome = { kind: "fail", thrown, ...failure, retryIn: 0 };
+      this.executor.remove(job, leaseLost(eventOf(job)), outcome);
+    }
+    this.#hooks.onProgress();
+  }
+}

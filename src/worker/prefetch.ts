@@ -1,0 +1,123 @@
+// How many jobs of each name to claim. This file only decides, and touches nothing.
+//
+// Slow jobs are claimed one for each free slot. For quick jobs that would be a round trip for every
+// few microseconds of work, so a worker claims some ahead, which is worth about ten times the rate.
+// The price is that those jobs are out of other workers' reach until they start or are handed back.
+
+/** Jobs that take less than this many milliseconds are claimed ahead. */
+const QUICK = 25;
+/** How much work a worker claims ahead for each slot, in milliseconds. */
+const HORIZON = 25;
+export const MAX_BATCH = 2_000;
+/** The text of one batch's payloads or results, in characters. */
+export const BATCH_CHARACTERS = 8 * 2 ** 20;
+
+/** What a worker has of one name, and what it has learnt about that name's jobs. */
+export interface Load {
+  /** How many of them may run at once. */
+  readonly concurrency: number;
+  running: number;
+  /** Running jobs that have proved slow, whatever the name's usual pace. */
+  slow: number;
+  /** Jobs that are claimed and wait for a slot. */
+  queued: number;
+  /** Slots that are kept for a claim that is under way. */
+  reserved: number;
+  /** The recent run time of one job, in milliseconds. */
+  runTime: number;
+  /** The recent size of one payload, in characters. */
+  payloadSize: number;
+  /** How many jobs the next claim may take ahead. It grows while claims get all they ask for. */
+  allowance: number;
+}
+
+export function newLoad(concurrency: number): Load {
+  const counts = { running: 0, slow: 0, queued: 0, reserved: 0 };
+  return {
+    concurrency,
+    ...counts,
+    runTime: Number.POSITIVE_INFINITY,
+    payloadSize: 0,
+    allowance: 0,
+  };
+}
+
+export function noteRun(load: Load, ms: number): void {
+  load.runTime = Number.isFinite(load.runTime) ? load.runTime + (ms - load.runTime) / 16 : ms;
+}
+
+export function noteClaim(load: Load, asked: number, got: number, largestPayload: number): void {
+  // A name that ran dry keeps only what it used, so an idle worker claims nothing ahead.
+  load.allowance =
+    got === asked ? Math.min(4 * asked, MAX_BATCH) : Math.min(load.allowance, 2 * got);
+  // It falls slowly, so that a name with a large payload now and then keeps its claims small.
+  if (got > 0) load.payloadSize = Math.max(largestPayload, load.payloadSize * 0.9);
+}
+
+export interface Plan {
+  size: number;
+  /** True if some of these jobs will have to wait for a slot. */
+  ahead: boolean;
+}
+
+/**
+ * Plans a claim for those of the `wanting` names that should get one. They are given in the order
+ * in which they have waited, and `all` has the worker's other names too.
+ */
+export function planClaims(all: Load[], wanting: Load[], concurrency: number): Map<Load, Plan> {
+  const slots = dealSlots(wanting, concurrency - sum(all, occupied));
+  const stocked =
+    sum(all, (load) => (isQuick(load) ? load.queued * load.runTime : 0)) > HORIZON * concurrency ||
+    sum(all, (load) => load.queued) > MAX_BATCH + concurrency ||
+    sum(all, (load) => load.queued * load.payloadSize) > BATCH_CHARACTERS;
+
+  const plans = new Map<Load, Plan>();
+  for (const [load, count] of slots) {
+    if (!isQuick(load)) {
+      plans.set(load, { size: count, ahead: false });
+    } else if (stocked) {
+      if (load.queued === 0) plans.set(load, { size: count, ahead: true });
+    } else {
+      const extra = Math.min(
+        load.allowance,
+        (count * HORIZON) / load.runTime,
+        MAX_BATCH / slots.size,
+        BATCH_CHARACTERS / 4 / slots.size / load.payloadSize,
+      );
+      const size = count + Math.floor(extra);
+      const free = count - (load.running - load.slow) - load.queued;
+      // One batch may wait while the next is on its way, and no more.
+      if (load.queued <= size) plans.set(load, { size, ahead: size > free });
+    }
+  }
+  return plans;
+}
+
+function isQuick(load: Load): boolean {
+  return load.allowance > 0 && load.runTime < QUICK;
+}
+
+// Quick jobs give their slots up at once, so only slow ones count. Otherwise a backlog of quick
+// jobs would keep the worker looking full, and no other name would get a turn.
+function occupied(load: Load): number {
+  return isQuick(load) ? load.slow : load.running + load.queued + load.reserved;
+}
+
+/** Deals the free slots out one by one, each to the name that has the fewest. */
+function dealSlots(names: Load[], free: number): Map<Load, number> {
+  const slots = new Map<Load, number>();
+  let open = names;
+  for (let level = 0, left = free; left > 0 && open.length > 0; level++) {
+    open = open.filter((load) => load.concurrency > level);
+    for (const load of open) {
+      if (left === 0 || occupied(load) > level) continue;
+      slots.set(load, (slots.get(load) ?? 0) + 1);
+      left--;
+    }
+  }
+  return slots;
+}
+
+function sum(loads: Load[], count: (load: Load) => number): number {
+  return loads.reduce((total, load) => total + count(load), 0);
+}
