@@ -51,8 +51,9 @@ export async function claim(
 }
 
 /** The second half of every claim: leases the jobs that the CTE `claimed` has locked. */
-export function startAttempts(spec: Spec, terms: Terms): SQL {
+export function startAttempts(spec: Spec, terms: Terms, alsoSet: SQL[] = []): SQL {
   const { jobs, now } = spec.tables;
+  const ofFeatures = fromFeatures(spec.tables, (feature) => feature.onClaim?.(spec)?.set);
   return sql`
     update ${jobs} as job
     set status = 'processing',
@@ -61,7 +62,7 @@ export function startAttempts(spec: Spec, terms: Terms): SQL {
         locked_at = ${now},
         locked_until = (select ${plus(now, terms.lease)}),
         claimed_ahead = ${mayNotStart(terms)}
-        ${andAlso(fromFeatures(spec.tables, (feature) => feature.onClaim?.(spec)?.set))}
+        ${andAlso([...ofFeatures, ...alsoSet])}
     where job.id = any(array(select id from claimed))
     returning ${claimedColumns(spec, terms)}`;
 }

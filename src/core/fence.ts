@@ -3,14 +3,14 @@
 // one statement here, which changes a job only if its row still has the writer's token. Recovery
 // clears the token and a new claim replaces it, so a writer that is late changes nothing.
 import { type SQL, sql } from "drizzle-orm";
-import { executeJson } from "../db/execute.js";
+import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { lockClause } from "../db/locks.js";
 import { andAlso, array, lines } from "../db/params.js";
 import type { Tables } from "../schema/tables.js";
 import type { JobStatus } from "../schema/types.js";
 import { wakeWorkers } from "./notify.js";
-import type { Consequences, Lease, OnLock } from "./types.js";
+import type { Consequences, Lease, Marked, OnLock } from "./types.js";
 
 export interface FenceOptions {
   /** Default "skip": a worker never waits for a row, so it cannot deadlock with the app. */
@@ -28,11 +28,14 @@ export interface Change {
   after?: SQL[];
   /** A FROM clause with the `name` of each job that became pending. */
   due?: SQL;
+  /** A CTE whose rows to give back. */
+  rows?: SQL;
 }
 
 export interface Written extends Consequences {
   /** For each lease, whether its job was changed. If not, `inspect` tells why. */
   accepted: boolean[];
+  rows?: unknown[];
 }
 
 // With the token, because a batch can hold a lost claim of a job beside its next one.
@@ -44,29 +47,29 @@ export async function throughFence(
   db: Handle,
   tables: Tables,
   leases: readonly Lease[],
-  { set, before = [], after = [], due }: Change,
-  { onLock = "skip", orWhen = sql`false` }: FenceOptions = {},
+  { set, before = [], after = [], due, rows }: Change,
+  options: FenceOptions = {},
 ): Promise<Written> {
-  const { jobs } = tables;
+  const ctes = sql`held as materialized (${held(tables, leases, options)}) ${andAlso(before)}`;
+  const update = sql`
+    update ${tables.jobs} as job set ${set}
+    where job.ctid = any(array(select address from held))`;
+
+  // Summing up a batch takes longer to plan than the rest, which every `job.complete` would pay for.
+  if (leases.length === 1 && after.length === 0 && !due) {
+    const statement = sql`with ${ctes} ${update} returning job.id::float8, job.to_review as mark`;
+    const rows = await execute<Marked>(db, statement);
+    return { accepted: [rows.length > 0], marks: rows.filter(({ mark }) => mark), due: [] };
+  }
+
   const { changed, ...consequences } = await executeJson<
     Consequences & { changed: string[] | null }
   >(
     db,
     sql`
-      with held as materialized (
-        select locked.address
-        from ${byToken(leases)} as lease(token, ids),
-        lateral (
-          select job.ctid as address
-          from ${jobs} as job
-          where job.id = any((select lease.ids::bigint[])::bigint[])
-            and job.lease_token = lease.token and (job.status || '' = 'processing' or ${orWhen})
-          ${lockClause(onLock)}
-        ) as locked
-      ) ${andAlso(before)},
+      with ${ctes},
       changed as (
-        update ${jobs} as job set ${set}
-        where job.ctid = any(array(select address from held))
+        ${update}
         returning job.id, job.lease_token, job.name, job.status, job.attempt, job.locked_at, job.to_review
       ) ${andAlso(after)}
       select json_build_object(
@@ -75,6 +78,7 @@ export async function throughFence(
         'marks', array(
           select json_build_object('id', id, 'mark', to_review) from changed where to_review is not null
         ),
+        ${rows && sql`'rows', array(select to_json(${rows}) from ${rows}),`}
         'due', ${due ? sql`array(select distinct name from ${due})` : sql`'[]'::json`}
       )::text as json ${due && sql`, ${wakeWorkers(tables, due)}`}`,
   );
@@ -83,12 +87,26 @@ export async function throughFence(
   return { ...consequences, accepted: leases.map((lease) => !passed || passed.has(keyOf(lease))) };
 }
 
-// The jobs of one claim share a token, so one index scan finds them all.
-function byToken(leases: readonly Lease[]): SQL {
+/** The fence itself: a query that locks the jobs which are still running under these tokens. */
+function held({ jobs }: Tables, leases: readonly Lease[], options: FenceOptions): SQL {
+  const { onLock = "skip", orWhen = sql`false` } = options;
+  const fence = (id: SQL, token: SQL): SQL => sql`
+    select job.ctid as address
+    from ${jobs} as job
+    where job.id = ${id} and job.lease_token = ${token} and (job.status || '' = 'processing' or ${orWhen})
+    ${lockClause(onLock)}`;
+
+  const [only] = leases;
+  if (only && leases.length === 1) return fence(sql`${only.id}::bigint`, sql`${only.token}::uuid`);
+
+  // The jobs of one claim share a token, so one index scan finds them all.
   const claims = new Map<string, number[]>();
   for (const { id, token } of leases) claims.get(token)?.push(id) ?? claims.set(token, [id]);
   const idLists = Array.from(claims.values(), (ids) => `{${ids.join(",")}}`);
-  return sql`unnest(${array("uuid", [...claims.keys()])}, ${lines(idLists)})`;
+  return sql`
+    select locked.address
+    from unnest(${array("uuid", [...claims.keys()])}, ${lines(idLists)}) as claim(token, ids),
+    lateral (${fence(sql`any((select claim.ids::bigint[])::bigint[])`, sql`claim.token`)}) as locked`;
 }
 
 /** In a `Change`, each job's own value as jsonb. `json` gives its text, or undefined for NULL. */

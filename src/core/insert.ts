@@ -3,8 +3,8 @@
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import { execute } from "../db/execute.js";
-import { jsonb, lines, list, plus } from "../db/params.js";
-import type { Tables } from "../schema/tables.js";
+import { andAlso, jsonb, lines, list, plus } from "../db/params.js";
+import { REAL_CLOCK, type Tables } from "../schema/tables.js";
 import type { Enqueued } from "../types/queue.js";
 import { announce, REVIEW_MARKS } from "./notify.js";
 import type { Insertion } from "./seams.js";
@@ -29,10 +29,10 @@ export async function insert(insertion: Insertion, defaults: Defaults): Promise<
     ...(jobs.some(({ row }) => !row.status) ? [name] : []),
     ...(keys.has("to_review") ? [REVIEW_MARKS] : []),
   ];
-  const news = topics.map((topic) => announce(tables, topic));
+  const news = andAlso(topics.map((topic) => announce(tables, topic)));
   const statement = sql`
     ${insertSelect(tables.jobs, values, input, clauses)}
-    returning id::float8, ${sql`(select concat(${list([...news, sql`''`])}))`} as notified
+    returning id::float8, (select concat(null ${news})) as notified
       ${clauses.returning && sql`, ${clauses.returning.columns}`}`;
 
   const rows = await execute<Enqueued>(db, withCtes(statement, clauses));
@@ -53,11 +53,13 @@ export function insertSelect(
   { conditions, onConflict }: Clauses,
 ): SQL {
   const columns = Object.keys(values);
-  const where = sql.join([sql`true`, ...conditions.map((holds) => holds(row))], sql` and `);
+  const where = conditions.map(
+    (holds, place) => sql` ${sql.raw(place === 0 ? "where" : "and")} ${holds(row)}`,
+  );
   return sql`
-    insert into ${jobs} as job (${list(columns.map((column) => sql`${sql.identifier(column)}`))})
+    insert into ${jobs} as job (${sql.join(columns.map(sql.identifier), sql`, `)})
     select ${list(Object.values(values))} ${from && sql`from ${from}`}
-    where ${where} ${order && sql`order by ${order}`}
+    ${sql.join(where)} ${order && sql`order by ${order}`}
     ${onConflict?.(columns)}`;
 }
 
@@ -119,7 +121,9 @@ function columnValues(
   defaults: Defaults,
 ): Record<string, SQL> {
   const { now, begun } = tables;
-  const values: Record<string, SQL> = { created_at: begun, run_at: begun };
+  // The columns' own defaults serve, unless a test has moved the clock.
+  const values: Record<string, SQL> =
+    begun === REAL_CLOCK.begun ? {} : { created_at: begun, run_at: begun };
   for (const [column, fallback] of defaults) if (fallback) values[column] = fallback;
 
   for (const key of keys) {

@@ -13,12 +13,12 @@ import type { PgTable } from "drizzle-orm/pg-core";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { array, lines, list } from "../db/params.js";
-import { among, entriesFrom, NO_SORT } from "../db/planner.js";
+import { among, entriesFrom, exactly, NO_SORT } from "../db/planner.js";
 import type { Tables } from "../schema/tables.js";
 import type { Mark } from "../schema/types.js";
 import { wakeWorkers } from "./notify.js";
 import { type Feature, fromFeatures, type Reviewed, type Store } from "./seams.js";
-import type { Marked } from "./types.js";
+import type { Marked, MarkRange } from "./types.js";
 
 /** How many jobs one statement of a review takes. */
 export const REVIEW_BATCH = 1_000;
@@ -29,26 +29,39 @@ export function markOn(tables: Store, change: keyof Required<Feature>["marks"]):
   return sql`coalesce(${list([...marks, sql`null::text`])})`;
 }
 
-function jobsMarked(jobs: PgTable, mark: SQL, from: number, limit: number): SQL {
+/** A query for the ids of jobs with this mark, in that direction and from that id on, if one is given. */
+function jobsMarked(jobs: PgTable, mark: SQL, direction: "asc" | "desc", from?: number): SQL {
+  const [column, order] = [sql`job.to_review`, sql.raw(direction)];
   return sql`
     select job.id from ${jobs} as job, ${NO_SORT}
-    where ${entriesFrom(sql`job.to_review`, mark, sql`job.id`, sql`${from}::bigint`)}
-    order by job.to_review, job.id
-    limit ${limit}::int`;
+    where ${from === undefined ? exactly(column, mark) : entriesFrom(column, mark, sql`job.id`, sql`${from}::bigint`, direction)}
+    order by ${column} ${order}, job.id ${order}`;
 }
 
-/** A batch of the jobs that have this mark, from that id on. */
-export function findMarked(db: Handle, { jobs }: Tables, { mark, id }: Marked): Promise<number[]> {
-  const found = jobsMarked(jobs, sql`(select ${mark}::text)`, id, REVIEW_BATCH);
-  return executeJson(db, sql`select to_json(array(${found}))::text as json`);
+/** A batch of the jobs in this range that have its mark, from one of its ends. */
+export function findMarked(
+  db: Handle,
+  { jobs }: Tables,
+  { mark, first, last }: MarkRange,
+  newestFirst: boolean,
+): Promise<number[]> {
+  const kind = sql`(select ${mark}::text)`;
+  const found = newestFirst
+    ? jobsMarked(jobs, kind, "desc", last)
+    : jobsMarked(jobs, kind, "asc", first);
+  const most = Math.min(last - first + 1, REVIEW_BATCH);
+  return executeJson(db, sql`select to_json(array(${found} limit ${most}::int))::text as json`);
 }
 
-/** A `Marked[]` as JSON: the first job with each kind of mark that some feature reviews. */
-export function firstMarks(tables: Store): SQL {
+/** A `MarkRange[]` as JSON, for the kinds of mark that some feature reviews. */
+export function markRanges(tables: Store): SQL {
   const { jobs } = tables;
   return sql`to_json(array(
-    select json_build_object('id', first.id, 'mark', mark)
-    from unnest(${reviewable(tables)}) as mark, lateral (${jobsMarked(jobs, sql`mark`, 0, 1)}) as first
+    select json_build_object(
+      'mark', mark, 'first', first.id, 'last', (${jobsMarked(jobs, sql`mark`, "desc")} limit 1)
+    )
+    from unnest(${reviewable(tables)}) as mark,
+    lateral (${jobsMarked(jobs, sql`mark`, "asc")} limit 1) as first
   ))`;
 }
 

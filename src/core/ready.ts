@@ -58,6 +58,18 @@ export function notReady(jobs: PgTable, name: SQL, dueBy?: SQL): SQL {
     order by job.run_at`;
 }
 
+/** True if `name` has a pending job that is due. */
+export function hasDueJob({ jobs, now }: Tables, name: SQL): SQL {
+  return sql`(coalesce(
+    (select true from ${jobs} as job, ${NO_SORT}
+      where job.status = 'pending' and job.name = ${name} and job.priority = 0 and job.run_at <= ${now}
+      order by job.run_at limit 1),
+    (select true from ${jobs} as job, ${NO_SORT}
+      where ${READY_WITH_PRIORITY} and job.name = ${name} order by job.priority limit 1),
+    (select true ${notReady(jobs, name, now)} limit 1)
+  ) is true)`;
+}
+
 /** Makes a batch of the name's due jobs ready, and gives true if there may be more. */
 export function makeReady(db: Handle, { jobs, now }: Tables, name: string): Promise<boolean> {
   return executeJson(

@@ -2,23 +2,26 @@ import { sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
 import { inHalves } from "../db/halves.js";
 import type { Handle, Query } from "../db/handle.js";
-import type { Mark } from "../schema/types.js";
-import { findMarked, firstMarks, REVIEW_BATCH } from "./marks.js";
+import { findMarked, markRanges, REVIEW_BATCH } from "./marks.js";
 import type { Review, Store } from "./seams.js";
-import type { Marked } from "./types.js";
+import type { Marked, MarkRange } from "./types.js";
 
 /** The work that is left on one kind of mark. */
 interface Todo {
   review: Review;
   /** Jobs that are known to have it. */
   ids: Set<number>;
-  /** The id from which the table has yet to be searched for more. */
-  searchFrom: number | undefined;
+  /** Where the table has yet to be searched for more, the next range last. */
+  searches: MarkRange[];
+  /** The highest id that those searches were known to reach. */
+  last: number;
 }
 
 export interface Round {
   /** The names of the jobs that became pending. */
   due: string[];
+  /** True if some review made a job pending, or left a new mark. */
+  fruitful: boolean;
   /** True if a locked row made it leave a mark for later. */
   postponed: boolean;
   /** What kept single jobs, or whole kinds of mark, from being reviewed. The rest went on. */
@@ -34,59 +37,69 @@ export class Reviews {
     this.#tables = tables;
     for (const feature of tables.features) {
       for (const [mark, review] of Object.entries(feature.reviews ?? {})) {
-        this.#todo.set(mark, { review, ids: new Set(), searchFrom: undefined });
+        this.#todo.set(mark, { review, ids: new Set(), searches: [], last: 0 });
       }
     }
   }
 
   get done(): boolean {
-    const isDone = ({ ids, searchFrom }: Todo): boolean =>
-      ids.size === 0 && searchFrom === undefined;
-    return [...this.#todo.values()].every(isDone);
+    return [...this.#todo.values()].every(({ ids, searches }) => ids.size + searches.length === 0);
   }
 
   add(marks: Marked[]): void {
     for (const { id, mark } of marks) this.#todo.get(mark)?.ids.add(id);
   }
 
-  /** Has it search the table from each of these jobs on, unless such a search is under way. */
-  search(first: Marked[]): void {
-    for (const { id, mark } of first) {
-      const todo = this.#todo.get(mark);
-      if (todo) todo.searchFrom ??= id;
+  /** Has it search the table. If it is still working through a pile, newer marks go first. */
+  search(ranges: MarkRange[]): void {
+    for (const range of ranges) {
+      const { mark, last } = range;
+      const todo = this.#todo.get(mark) as Todo;
+      const { searches } = todo;
+      if (searches.length === 0) searches.push(range);
+      else if (searches.length === 1 && last > todo.last)
+        searches.push({ ...range, first: todo.last + 1 });
+      else continue;
+      todo.last = last;
     }
   }
 
   async searchAll(query: Query): Promise<void> {
-    const first = sql`select ${firstMarks(this.#tables)}::text as json`;
-    this.search(await query((db) => executeJson<Marked[]>(db, first)));
+    const ranges = sql`select ${markRanges(this.#tables)}::text as json`;
+    this.search(await query((db) => executeJson<MarkRange[]>(db, ranges)));
   }
 
   /** Reviews one batch of each kind. A mark that it drops stays in the table, for the next search. */
   async round(query: Query): Promise<Round> {
-    const round: Round = { due: [], postponed: false, errors: [] };
+    const round: Round = { due: [], fruitful: false, postponed: false, errors: [] };
     const onError = (error: unknown): void => void round.errors.push(error);
-    for (const [mark, todo] of this.#todo) {
+    for (const todo of this.#todo.values()) {
       const reviewPart = async (ids: number[]): Promise<void> => {
-        const { due, marks, postponed } = await query((db) => todo.review(db, this.#tables, ids));
+        const { due, marks, postponed } = await query((db) =>
+          todo.review.run(db, this.#tables, ids),
+        );
         this.add(marks);
         round.due.push(...due);
+        round.fruitful ||= due.length + marks.length > 0;
         round.postponed ||= postponed;
       };
-      await this.#nextBatch(query, mark as Mark, todo)
+      await this.#nextBatch(query, todo)
         .then((ids) => inHalves(ids, reviewPart, (_, error) => onError(error)))
         .catch(onError);
     }
     return round;
   }
 
-  async #nextBatch(query: Query, mark: Mark, todo: Todo): Promise<number[]> {
-    const { ids, searchFrom } = todo;
-    if (searchFrom !== undefined && ids.size < REVIEW_BATCH) {
-      todo.searchFrom = undefined;
-      const found = await query((db) => findMarked(db, this.#tables, { mark, id: searchFrom }));
+  async #nextBatch(query: Query, todo: Todo): Promise<number[]> {
+    const { ids, searches, review } = todo;
+    const range = ids.size < REVIEW_BATCH ? searches.pop() : undefined;
+    if (range) {
+      const { newestFirst = false } = review;
+      const found = await query((db) => findMarked(db, this.#tables, range, newestFirst));
       for (const id of found) ids.add(id);
-      if (found.length === REVIEW_BATCH) todo.searchFrom = (found.at(-1) as number) + 1;
+      const reached = found.at(-1) as number;
+      const rest = newestFirst ? { ...range, last: reached - 1 } : { ...range, first: reached + 1 };
+      if (found.length === REVIEW_BATCH && rest.first <= rest.last) searches.push(rest);
     }
     const batch: number[] = [];
     for (const id of ids) if (batch.push(id) === REVIEW_BATCH) break;

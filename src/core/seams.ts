@@ -142,7 +142,11 @@ export interface Heads {
   recent(): number;
 }
 
-export type Review = (db: Handle, tables: Store, ids: number[]) => Promise<Reviewed>;
+export interface Review {
+  run(db: Handle, tables: Store, ids: number[]): Promise<Reviewed>;
+  /** True to work through a pile of such marks from its end. */
+  newestFirst?: boolean;
+}
 
 export interface Reviewed extends Consequences {
   /** True if a locked row made it leave a mark for later. */

@@ -52,6 +52,13 @@ export interface Marked {
   mark: Mark;
 }
 
+/** The lowest and highest id among the jobs that have a mark. */
+export interface MarkRange {
+  mark: Mark;
+  first: number;
+  last: number;
+}
+
 /** What a write means for jobs other than its own. */
 export interface Consequences {
   /** The names that it gave pending jobs. */

@@ -42,6 +42,11 @@ export function primaryOf(db: Handle): Internals {
   return (db as Internals).$primary ?? (db as Internals);
 }
 
+/** The driver's connection or pool under a handle. */
+export function clientOf(db: Handle): unknown {
+  return ((db as Internals).session as { client?: unknown }).client;
+}
+
 /** The app's `db`, with its schema, casing and logger, on one particular driver connection. */
 export function onClient(db: Internals, client: unknown): Database {
   const session: unknown = Object.create(db.session, { client: { value: client } });

@@ -4,6 +4,7 @@ import { type Handle, type Internals, onClient } from "./handle.js";
 import { databaseError, READ_ONLY, sqlState } from "./query-error.js";
 
 const CONNECT_DEADLINE = 10_000;
+const JUST_NOW = 50;
 
 /**
  * The worker's one connection outside the app's pool, so that leases are renewed even when
@@ -19,6 +20,8 @@ export class OwnConnection {
   #current: { handle: Promise<Handle>; life: AbortController } | undefined;
   #turn: Promise<unknown> = Promise.resolve();
   #closed = false;
+  #queued = 0;
+  #heardAt = Number.NEGATIVE_INFINITY;
 
   constructor(db: Internals, connect: Required<Driver>["connect"], events: ConnectionEvents) {
     this.#db = db;
@@ -26,10 +29,17 @@ export class OwnConnection {
     this.#events = events;
   }
 
+  /** True if it has nothing to do, and a notification has just shown that it lives. */
+  get justHeard(): boolean {
+    return this.#queued === 0 && performance.now() - this.#heardAt < JUST_NOW;
+  }
+
   /** Runs `work` when its turn comes. The deadline counts from then. */
   run<T>(work: (handle: Handle) => Promise<T>, deadline: number): Promise<T> {
+    this.#queued++;
     const result = this.#turn.then(() => this.#runNow(work, deadline));
-    this.#turn = result.catch(() => {});
+    const leave = (): number => this.#queued--;
+    this.#turn = result.then(leave, leave);
     return result;
   }
 
@@ -63,7 +73,10 @@ export class OwnConnection {
   #open(): { handle: Promise<Handle>; life: AbortController } {
     const life = new AbortController();
     const events: ConnectionEvents = {
-      onNotify: this.#events.onNotify,
+      onNotify: (payload) => {
+        this.#heardAt = performance.now();
+        this.#events.onNotify(payload);
+      },
       onClose: (error) => this.#drop(life, error),
     };
     const connection = withDeadline(this.#connect(events, life.signal), CONNECT_DEADLINE);
@@ -74,6 +87,7 @@ export class OwnConnection {
     if (life.signal.aborted) return;
     life.abort();
     this.#current = undefined;
+    this.#heardAt = Number.NEGATIVE_INFINITY;
     this.#events.onClose(error);
   }
 }

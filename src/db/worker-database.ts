@@ -4,19 +4,12 @@ import { DeadlockWatch } from "./deadlock-watch.js";
 import { detectDriver } from "./drivers/detect.js";
 import type { ConnectionEvents, Driver } from "./drivers/driver.js";
 import { execute } from "./execute.js";
-import { type Handle, type Internals, onClient, primaryOf } from "./handle.js";
+import { clientOf, type Handle, type Internals, onClient, primaryOf } from "./handle.js";
 import { OwnConnection } from "./own-connection.js";
 import { databaseError } from "./query-error.js";
 import { type Ending, type TransactionOptions, transaction } from "./transaction.js";
 
 type Work<T> = (handle: Handle) => Promise<T>;
-
-interface OwnSession {
-  client?: {
-    /** It only stands in for a connection of its own, and runs queries on the pool. */
-    borrowed?: boolean;
-  };
-}
 
 /** A busy pooler can happen to keep two clients apart for a moment. */
 const POOLER_LOOKS = 3;
@@ -32,6 +25,8 @@ export class WorkerDatabase {
   readonly #writeDeadline: number;
   readonly #unwatch: (() => void) | undefined;
   readonly #deadlocks = new DeadlockWatch((work) => this.urgent(work));
+  /** The own connection as last opened, and the same with prepared statements if it can have them. */
+  #prepared: { own: Handle; handle: Handle } | undefined;
   #unlisten: (() => Promise<void>) | undefined;
 
   constructor(
@@ -93,6 +88,19 @@ export class WorkerDatabase {
     return this.#own.run(work, this.#writeDeadline);
   }
 
+  /** For a claim. Right after a notification it is a prepared statement, if the driver has those. */
+  eager<T>(work: Work<T>): Promise<T> {
+    const { preparing, hasSpare } = this.#driver;
+    if (!preparing || !this.#own?.justHeard || !hasSpare?.()) return this.pooled(work);
+    return this.#own.run(async (own) => {
+      if (this.#prepared?.own !== own) {
+        const client = await preparing(clientOf(own));
+        this.#prepared = { own, handle: client ? onClient(this.#db, client) : own };
+      }
+      return work(this.#prepared.handle);
+    }, this.#writeDeadline);
+  }
+
   /** On the worker's own connection, giving up early enough to try again within the lease. */
   async urgent<T>(work: Work<T>): Promise<T> {
     if (!this.#own) return this.pooled(work);
@@ -134,8 +142,8 @@ export class WorkerDatabase {
   async sharesSessions(): Promise<boolean> {
     if (!this.#own || this.#driver.single) return false;
     const first = await this.#own.run(backendOf, this.#shortDeadline);
-    const { client } = (first.handle as Internals & { session: OwnSession }).session;
-    if (client?.borrowed) return false;
+    // postgres.js in a bundle: this only stands in for a connection, and runs queries on the pool.
+    if ((clientOf(first.handle) as { borrowed?: boolean }).borrowed) return false;
 
     for (let look = 0; look < POOLER_LOOKS; look++) {
       if ((await this.pooled(backendOf)).backend === first.backend) return true;

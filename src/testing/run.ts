@@ -127,6 +127,7 @@ async function work(db: Handle, job: HeldJob, handler: Handler): Promise<void> {
         onLetGo: ignore,
         onSuspectEnded: ignore,
         givesUp: () => false,
+        fetcherFor: () => undefined,
       });
       pipeline.take([job]);
     });

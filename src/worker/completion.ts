@@ -1,21 +1,13 @@
-import { type Completion, complete, type Write } from "../core/settle.js";
 import type { HeldJob } from "./held-job.js";
 import type { Host, WorkerFeature } from "./seams.js";
 
-/** The completion of the feature that has more to do for this job, if one has. */
+/** The completion of a feature that has more to do for one of these jobs, if there is one. */
 export function specialCompletion(
   tables: Host["tables"],
-  job: HeldJob,
+  jobs: HeldJob[],
 ): WorkerFeature["completion"] {
   const features: readonly WorkerFeature[] = tables.features;
-  return features.find((feature) => feature.completion?.applies(job.row))?.completion;
-}
-
-/** The statement that completes these jobs. */
-export function completionFor(tables: Host["tables"], jobs: HeldJob[]): Write<Completion> {
-  for (const job of jobs) {
-    const special = specialCompletion(tables, job);
-    if (special) return special.write;
-  }
-  return complete;
+  return features.find(
+    ({ completion }) => completion && jobs.some(({ row }) => completion.applies(row)),
+  )?.completion;
 }

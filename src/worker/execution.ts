@@ -1,4 +1,5 @@
 import { describeFailure, isRefusal, resultJson } from "../core/outcomes.js";
+import { complete } from "../core/settle.js";
 import { type MaybePromise, parse } from "../core/validate.js";
 import { untilAborted } from "../db/deadline.js";
 import type { Handle, Query } from "../db/handle.js";
@@ -6,7 +7,7 @@ import { isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { checkFunction, type Duration, waitDuration } from "../options.js";
 import type { Handler, Snoozed } from "../types/worker.js";
-import { completionFor } from "./completion.js";
+import { specialCompletion } from "./completion.js";
 import type { HandlerJob } from "./handler-job.js";
 import { type ExecutionView, eventOf, type HeldJob, NO_RESULT, type Outcome } from "./held-job.js";
 import { tryJobTransaction } from "./job-transaction.js";
@@ -157,7 +158,7 @@ export class Execution implements Running, ExecutionView {
     const committing = this.transaction(fn, async (value) => {
       const result = await this.#checked(() => resultJson(job.spec, value));
       const batch = [{ id: job.id, token: job.token, result }];
-      const write = completionFor(host.tables, [job]);
+      const write = specialCompletion(host.tables, [job])?.write ?? complete;
       return { value, write: (tx, options) => write(tx, host.tables, batch, options) };
     });
     const noted = committing.then(

@@ -5,12 +5,14 @@ import type { ClaimedRow, Terms } from "../core/types.js";
 import type { Handle } from "../db/handle.js";
 import { type Claim, type HeldJob, holdJob } from "./held-job.js";
 import { retryPause } from "./loop.js";
-import { BATCH_CHARACTERS, type Load, noteClaim, type Plan } from "./prefetch.js";
+import { BATCH_CHARACTERS, type Load, noteClaim, type Plan, runsQuickly } from "./prefetch.js";
 import type { Host } from "./seams.js";
 
 /** The pauses after losing a race to another worker, in milliseconds. */
 const FIRST_PAUSE = 5;
 const MAX_PAUSE = 100;
+/** A completion that claims has to read from the head, which an old snapshot can make this slow. */
+const MAX_HEAD_COST = 5;
 
 export interface FetcherHooks {
   /** The lease to ask for, and the suspects to pass over, given what the worker is running. */
@@ -35,6 +37,8 @@ export class Fetcher {
   unready = false;
   /** A due job that is always locked: see core/contested.ts. */
   contested: number | undefined;
+  /** How many milliseconds the last poll took to read from the head of the index. */
+  headCost = 0;
   /** When the last claim began, and the earliest time for the next. */
   startedAt = 0;
   notBefore = 0;
@@ -64,7 +68,9 @@ export class Fetcher {
     this.load.reserved = plan.size;
     try {
       if (this.unready) await this.#makeAllReady();
-      await database.pooled((db) => this.#claim(db, plan));
+      // Only a plain claim of a few jobs is sure to be brief, as it has to be on the worker's own connection.
+      const brief = !plan.ahead && !this.claimer.limited && this.contested === undefined;
+      await database[brief ? "eager" : "pooled"]((db) => this.#claim(db, plan));
       this.failure = undefined;
     } catch (error) {
       this.due = true;
@@ -84,25 +90,41 @@ export class Fetcher {
     this.claimer.resumeAt(undefined);
   }
 
-  // The jobs are taken in here, inside the query, so that an answer after its deadline loses none.
-  async #claim(db: Handle, { size, ahead }: Plan): Promise<void> {
+  async #claim(db: Handle, plan: Plan): Promise<void> {
     const { claimer, contested } = this;
-    const { lease, avoidLosses } = this.#hooks.termsFor(this.spec);
-    const payloadCap = ahead ? Math.ceil((2 * BATCH_CHARACTERS) / size) : undefined;
-    const token = crypto.randomUUID();
-    const terms: Terms = { token, lease, worker: { ahead, payloadCap, avoidLosses } };
     this.contested = undefined;
-
-    const sentAt = performance.now();
-    const { rows, more, contended, opensIn } = await (contested === undefined
-      ? claimer.claim(db, size, terms)
-      : claimer.claimContested(db, contested, size, terms));
-
+    const { more, contended, opensIn } = await this.claimBy(plan, (terms) =>
+      contested === undefined
+        ? claimer.claim(db, plan.size, terms)
+        : claimer.claimContested(db, contested, plan.size, terms),
+    );
     this.due ||= more;
     this.#pause = contended ? Math.min(2 * this.#pause || FIRST_PAUSE, MAX_PAUSE) : 0;
     if (contended) this.notBefore = performance.now() + this.#pause;
     if (opensIn !== undefined) this.#hooks.onOpening(opensIn);
-    this.#accept(rows, size, { token, lease, ahead, sentAt, answeredAt: this.#answeredAt(sentAt) });
+  }
+
+  /** True if a statement that completes jobs of this name may claim their successors as well. */
+  get takesSuccessors(): boolean {
+    return runsQuickly(this.load) && !this.claimer.limited && this.headCost < MAX_HEAD_COST;
+  }
+
+  /**
+   * Takes in the jobs that `statement` claims. That happens inside the query, so that an answer which
+   * comes after its deadline loses none.
+   */
+  async claimBy<Result extends { rows: ClaimedRow[] }>(
+    { size, ahead }: Plan,
+    statement: (terms: Terms) => Promise<Result>,
+  ): Promise<Result> {
+    const { lease, avoidLosses } = this.#hooks.termsFor(this.spec);
+    const payloadCap = ahead ? Math.ceil((2 * BATCH_CHARACTERS) / size) : undefined;
+    const token = crypto.randomUUID();
+    const sentAt = performance.now();
+    const result = await statement({ token, lease, worker: { ahead, payloadCap, avoidLosses } });
+    const answeredAt = this.#answeredAt(sentAt);
+    this.#accept(result.rows, size, { token, lease, ahead, sentAt, answeredAt });
+    return result;
   }
 
   /**

@@ -7,7 +7,8 @@ import type { Handle } from "../db/handle.js";
 import { LOCKED_RETRY } from "../db/locks.js";
 import { isDataError, isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
-import { completionFor, specialCompletion } from "./completion.js";
+import { specialCompletion } from "./completion.js";
+import type { Fetcher } from "./fetcher.js";
 import { HAND_BACK, type HeldJob, type Outcome } from "./held-job.js";
 import { Loop, retryPause } from "./loop.js";
 import { BATCH_CHARACTERS, MAX_BATCH } from "./prefetch.js";
@@ -23,6 +24,8 @@ export interface OutcomeHooks {
   /** The database refuses to record anything for this job. The store keeps trying. */
   onRefused(job: HeldJob, error: unknown): void;
   onProgress(): void;
+  /** The fetcher of this name, if a completion may claim for it now. */
+  fetcherFor(spec: Spec): Pick<Fetcher, "claimBy"> | undefined;
 }
 
 /**
@@ -74,7 +77,7 @@ export class OutcomeStore {
     if (outcome === HAND_BACK) this.#handingBack.add(job);
     this.#enqueue(job);
     this.#loops[0]?.wake();
-    if (this.#waiting.size > SECOND_WRITE_FROM && specialCompletion(this.#host.tables, job)) {
+    if (this.#waiting.size > SECOND_WRITE_FROM && specialCompletion(this.#host.tables, [job])) {
       this.#loops[1]?.wake();
     }
   }
@@ -122,7 +125,7 @@ export class OutcomeStore {
     try {
       await inHalves(
         batch,
-        (part) => this.#store(part, completionFor(this.#host.tables, part)),
+        (part) => this.#store(part),
         (job, error) => this.#refused(job, error),
         (error) => !isOutage(error),
       );
@@ -150,7 +153,7 @@ export class OutcomeStore {
     let most = 2 * MAX_BATCH;
     for (const job of this.#waiting) {
       const outcome = job.outcome as Outcome;
-      if (batch.length === 0) most = specialCompletion(this.#host.tables, job)?.batchSize ?? most;
+      if (batch.length === 0) most = specialCompletion(this.#host.tables, [job])?.batchSize ?? most;
       else if (outcome.kind !== batch[0]?.outcome?.kind) continue;
       batch.push(job);
       this.#dequeue(job);
@@ -160,9 +163,9 @@ export class OutcomeStore {
     return batch;
   }
 
-  async #store(batch: HeldJob[], completion: typeof complete): Promise<void> {
+  async #store(batch: HeldJob[], plainly = false): Promise<void> {
     const { database, tables } = this.#host;
-    const written = await database.prompt((db) => this.#write(db, batch, completion));
+    const written = await database.prompt((db) => this.#write(db, batch, plainly));
     const missed: HeldJob[] = [];
     batch.forEach((job, place) => {
       if (written.accepted[place]) this.#hooks.onStored(job, stateAfter(job.outcome as Outcome));
@@ -179,26 +182,33 @@ export class OutcomeStore {
     });
   }
 
-  #write(db: Handle, batch: HeldJob[], completion: typeof complete): Promise<Written> {
-    const rows = batch.map(({ id, token, outcome }) => ({ id, token, ...outcome }));
-    const write = { complete: completion, fail, release }[
-      (batch[0] as HeldJob).outcome?.kind ?? "release"
-    ];
-    return write(db, this.#host.tables, rows as never);
+  #write(db: Handle, batch: HeldJob[], plainly: boolean): Promise<Written> {
+    const { tables } = this.#host;
+    const rows = batch.map(({ id, token, outcome }) => ({ id, token, ...outcome })) as never[];
+    const { spec, outcome } = batch[0] as HeldJob;
+    if (outcome?.kind === "fail") return fail(db, tables, rows);
+    if (outcome?.kind === "release") return release(db, tables, rows);
+
+    const special = plainly ? undefined : specialCompletion(tables, batch);
+    if (!special) return complete(db, tables, rows);
+    const plan = { size: batch.length, ahead: true };
+    const fetcher = this.#hooks.fetcherFor(spec);
+    if (!fetcher) return special.write(db, tables, rows);
+    return fetcher.claimBy(plan, (terms) => special.writeAndClaim(db, spec, rows, terms));
   }
 
   /** Falls back on ever plainer writes, so that the job's history has the cause if it can. */
   async #refused(job: HeldJob, error: unknown): Promise<void> {
     const outcome = job.outcome as Outcome;
     const stores = (): Promise<boolean> =>
-      this.#store([job], complete).then(
+      this.#store([job], true).then(
         () => true,
         (again) => (isOutage(again) ? Promise.reject(again) : false),
       );
 
     if (isDataError(error)) {
       // What was refused may be another job's row, which a feature changes along with this one.
-      const special = outcome.kind === "complete" && specialCompletion(this.#host.tables, job);
+      const special = outcome.kind === "complete" && specialCompletion(this.#host.tables, [job]);
       if (special && (await stores())) return;
       job.outcome = couldNotStore(job, error);
       if (await stores()) return;

@@ -5,11 +5,11 @@ import { Executor, type Handled } from "./executor.js";
 import type { Isolate } from "./fresh-context.js";
 import { eventOf, HAND_BACK, type HeldJob, type Outcome } from "./held-job.js";
 import { Leases } from "./leases.js";
-import { OutcomeStore } from "./outcome-store.js";
+import { type OutcomeHooks, OutcomeStore } from "./outcome-store.js";
 import { reportEnd } from "./report-end.js";
 import type { Host } from "./seams.js";
 
-export interface PipelineHooks {
+export interface PipelineHooks extends Pick<OutcomeHooks, "fetcherFor"> {
   isolate: Isolate;
   /** There may be room for more jobs, or nothing left to do. */
   onProgress(): void;
@@ -60,6 +60,7 @@ export class Pipeline {
         else host.reporter.error("store finished jobs", error);
       },
       onProgress: hooks.onProgress,
+      fetcherFor: hooks.fetcherFor,
     });
   }
 

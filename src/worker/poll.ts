@@ -1,10 +1,10 @@
 import { sql } from "drizzle-orm";
 import { MAX_PRIORITIES } from "../core/cursor.js";
-import { firstMarks } from "../core/marks.js";
+import { markRanges } from "../core/marks.js";
 import { notPaused } from "../core/pause.js";
 import { notReady, readyPriorities } from "../core/ready.js";
 import type { Store } from "../core/seams.js";
-import type { Marked, Position } from "../core/types.js";
+import type { MarkRange, Position } from "../core/types.js";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { lines } from "../db/params.js";
@@ -18,7 +18,7 @@ export interface Poll {
   readOnly: boolean;
   /** The names that are not paused and have a pending job. */
   names: PolledName[];
-  marks: Marked[];
+  marks: MarkRange[];
 }
 
 export interface PolledName {
@@ -55,7 +55,7 @@ export async function poll(db: Handle, tables: Store, names: string[]): Promise<
       )
       select json_build_object(
         'names', array(select to_json(found) from found where cardinality(heads) > 0 or "readyAt" is not null),
-        'marks', ${firstMarks(tables)},
+        'marks', ${markRanges(tables)},
         'readOnly', current_setting('transaction_read_only')::boolean,
         'now', date_part('epoch', ${now}),
         'took', 1000 * date_part('epoch', clock_timestamp() - statement_timestamp())

@@ -1,4 +1,4 @@
-import type { Marked } from "../core/types.js";
+import type { MarkRange } from "../core/types.js";
 import { READ_ONLY } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import type { Fetcher } from "./fetcher.js";
@@ -12,7 +12,7 @@ import type { Host } from "./seams.js";
 const COMMIT_SLACK = 250;
 
 export interface PollerHooks {
-  onMarks(first: Marked[]): void;
+  onMarks(ranges: MarkRange[]): void;
   /** How much later than its due time to look for a job, because another worker will be there. */
   deference(): number;
 }
@@ -94,7 +94,7 @@ export class Poller {
       took: this.#took,
       activeAt: this.#activeAt,
       expectedAt: this.#expectedAt,
-      backlog: this.#fetchers.all.some(({ due, load }) => due || load.queued > 0),
+      backlog: this.#fetchers.all.some(({ due, load }) => due || load.allowance > 0),
     });
     return at - performance.now();
   }
@@ -109,6 +109,7 @@ export class Poller {
     for (const fetcher of this.#fetchers.all) {
       const { heads = [], readyAt = null } = byName.get(fetcher.spec.name) ?? {};
       fetcher.claimer.resumeAt(costly ? { positions: heads, recent } : undefined);
+      fetcher.headCost = took;
       fetcher.unready ||= readyAt !== null && readyAt <= now;
       const times = [...heads.map(({ due }) => due), readyAt ?? Number.POSITIVE_INFINITY];
       fetcher.due ||= times.some((time) => time <= now);

@@ -6,8 +6,9 @@
 
 /** Jobs that take less than this many milliseconds are claimed ahead. */
 const QUICK = 25;
-/** How much work a worker claims ahead for each slot, in milliseconds. */
-const HORIZON = 25;
+/** How much work a worker claims ahead for each slot, and how little is left when it claims again. */
+const HORIZON = 100;
+const LOW_WATER = 25;
 export const MAX_BATCH = 2_000;
 /** The text of one batch's payloads or results, in characters. */
 export const BATCH_CHARACTERS = 8 * 2 ** 20;
@@ -67,7 +68,8 @@ export interface Plan {
 export function planClaims(all: Load[], wanting: Load[], concurrency: number): Map<Load, Plan> {
   const slots = dealSlots(wanting, concurrency - sum(all, occupied));
   const stocked =
-    sum(all, (load) => (isQuick(load) ? load.queued * load.runTime : 0)) > HORIZON * concurrency ||
+    sum(all, (load) => (isQuick(load) ? load.queued * load.runTime : 0)) >
+      (HORIZON + LOW_WATER) * concurrency ||
     sum(all, (load) => load.queued) > MAX_BATCH + concurrency ||
     sum(all, (load) => load.queued * load.payloadSize) > BATCH_CHARACTERS;
 
@@ -86,15 +88,19 @@ export function planClaims(all: Load[], wanting: Load[], concurrency: number): M
       );
       const size = count + Math.floor(extra);
       const free = count - (load.running - load.slow) - load.queued;
-      // One batch may wait while the next is on its way, and no more.
-      if (load.queued <= size) plans.set(load, { size, ahead: size > free });
+      const runningLow = load.queued <= Math.min(size, count + (count * LOW_WATER) / load.runTime);
+      if (runningLow) plans.set(load, { size, ahead: size > free });
     }
   }
   return plans;
 }
 
+export function runsQuickly(load: Load): boolean {
+  return load.runTime < QUICK;
+}
+
 function isQuick(load: Load): boolean {
-  return load.allowance > 0 && load.runTime < QUICK;
+  return runsQuickly(load) && (load.allowance > 0 || load.queued > 0);
 }
 
 // Quick jobs give their slots up at once, so only slow ones count. Otherwise a backlog of quick

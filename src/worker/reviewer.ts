@@ -1,5 +1,5 @@
-import { Reviews } from "../core/reviews.js";
-import type { Marked } from "../core/types.js";
+import { Reviews, type Round } from "../core/reviews.js";
+import type { Marked, MarkRange } from "../core/types.js";
 import { sleep } from "../db/deadline.js";
 import type { Query } from "../db/handle.js";
 import { Loop } from "./loop.js";
@@ -8,11 +8,18 @@ import type { Host, Service } from "./seams.js";
 /** A row that a review found locked is most often free again at once. */
 const FIRST_RETRY = 5;
 const TRIES_IN_A_DRAIN = 5;
+/**
+ * Most of a pile of marks are on jobs that have to wait anyway, and clearing one costs as much as a
+ * claim. So after a batch that frees nothing, a busy worker rests this many times as long as it took.
+ */
+const REST = 9;
 
 export interface ReviewerHooks {
   /** Marks are left in the table, which a poll should find again within this many milliseconds. */
   onPostponed(ms: number): void;
   onIdle(): void;
+  /** True if the worker is running quick jobs as fast as it can claim them. */
+  isBusy(): boolean;
 }
 
 /** Frees waiting jobs whose turn has come, whichever worker handles them: see core/marks.ts. */
@@ -45,10 +52,11 @@ export class Reviewer implements Service {
     this.start();
   }
 
-  /** Takes the first mark of each kind, as a poll found them. */
-  search(first: Marked[]): void {
-    this.#reviews.search(first);
-    this.start();
+  /** Takes the marks that a poll found. */
+  search(ranges: MarkRange[]): void {
+    const working = !this.#reviews.done;
+    this.#reviews.search(ranges);
+    if (!working) this.start();
   }
 
   start(): void {
@@ -64,27 +72,31 @@ export class Reviewer implements Service {
       let postponed = false;
       await this.#reviews.searchAll(this.#query);
       while (!this.#reviews.done && !this.#loop.stopped)
-        postponed = (await this.#round()) || postponed;
+        postponed = (await this.#round()).postponed || postponed;
       if (!postponed) return;
       await sleep(FIRST_RETRY);
     }
   }
 
   async #step(): Promise<number | undefined> {
-    const postponed = await this.#round();
+    const startedAt = performance.now();
+    const { postponed, fruitful } = await this.#round();
     if (postponed) this.#hooks.onPostponed(this.#retryIn);
     this.#retryIn = postponed ? Math.min(2 * this.#retryIn, this.#host.pollInterval) : FIRST_RETRY;
-    return this.#reviews.done ? undefined : 0;
+    if (this.#reviews.done) return undefined;
+    return fruitful || !this.#hooks.isBusy()
+      ? 0
+      : Math.min(REST * (performance.now() - startedAt), 250);
   }
 
-  async #round(): Promise<boolean> {
+  async #round(): Promise<Round> {
     this.#rounds++;
-    const { due, postponed, errors } = await this.#reviews.round(this.#query);
+    const round = await this.#reviews.round(this.#query);
     this.#rounds--;
-    errors.forEach(this.#report);
-    this.#host.follow({ due });
+    round.errors.forEach(this.#report);
+    this.#host.follow({ due: round.due });
     if (this.idle) this.#hooks.onIdle();
-    return postponed;
+    return round;
   }
 
   readonly #report = (error: unknown): void =>

@@ -76,6 +76,10 @@ export class Run {
       onLetGo: (job, state) => this.#letGo(job, state),
       onSuspectEnded: () => this.#poller.expect(0),
       givesUp: (error) => this.#failsDrain(error),
+      fetcherFor: ({ name }) => {
+        const fetcher = this.#fetcherOf.get(name) as Fetcher;
+        return fetcher.takesSuccessors && this.#mayClaim(fetcher) ? fetcher : undefined;
+      },
     });
     const { leases } = this.#pipeline;
 
@@ -92,7 +96,7 @@ export class Run {
     );
 
     this.#poller = new Poller(host, this.#fetchers, {
-      onMarks: (first) => this.#reviewer.search(first),
+      onMarks: (ranges) => this.#reviewer.search(ranges),
       deference: () => (this.#duty.elsewhere ? DEFERENCE : 0),
     });
     this.#listener = new Listener(host, () => this.#lookEverywhere());
@@ -104,6 +108,7 @@ export class Run {
     this.#reviewer = new Reviewer(host, {
       onPostponed: (ms) => this.#poller.expect(ms),
       onIdle: () => this.#waiters.check(),
+      isBusy: () => fetchers.some(({ load }) => load.allowance > 0 || load.queued > 0),
     });
     const features: readonly WorkerFeature[] = host.tables.features;
     this.#services = [

@@ -1,8 +1,8 @@
 // What a feature can add to a worker, and what it gets to work with. See core/seams.ts first.
-import type { Written } from "../core/fence.js";
+import type { FenceOptions, Written } from "../core/fence.js";
 import type { Feature, Spec, Store } from "../core/seams.js";
 import type { Completion, Write } from "../core/settle.js";
-import type { ClaimedRow, Consequences } from "../core/types.js";
+import type { ClaimedRow, Consequences, Lease, Terms } from "../core/types.js";
 import type { Handle, Query } from "../db/handle.js";
 import type { WorkerDatabase } from "../db/worker-database.js";
 import type { JobsError } from "../errors.js";
@@ -18,8 +18,21 @@ export interface WorkerFeature extends Feature {
   jobMethods?: Record<string, (running: Running, ...args: never[]) => unknown>;
   jobValues?: Record<string, (row: ClaimedRow) => unknown>;
   /** Completes the batches in which it `applies` to some job, in place of the core's statement. */
-  completion?: { applies(row: ClaimedRow): boolean; write: Write<Completion>; batchSize: number };
+  completion?: {
+    applies(row: ClaimedRow): boolean;
+    write: Write<Completion>;
+    /** The same, and it may claim a job of this name in place of each. It is used for quick jobs. */
+    writeAndClaim: CompleteAndClaim;
+    batchSize: number;
+  };
 }
+
+export type CompleteAndClaim = (
+  db: Handle,
+  spec: Spec,
+  batch: readonly (Lease & Completion)[],
+  terms: Terms,
+) => Promise<Written & { rows: ClaimedRow[] }>;
 
 /** A worker's options, checked and with defaults filled in. Times are milliseconds. */
 export interface Settings {
@@ -82,7 +95,7 @@ export type PrepareWrite<T> = (value: unknown) => FencedWrite<T> | Promise<Fence
 export interface FencedWrite<T> {
   /** What the transaction gives once it has committed. */
   value: T;
-  write(db: Handle, options: Parameters<Write<unknown>>[3]): Promise<Written>;
+  write(db: Handle, options: FenceOptions): Promise<Written>;
 }
 
 export type RunEnding =

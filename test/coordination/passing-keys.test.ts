@@ -1,23 +1,18 @@
 // How a `fifoKey` gets from a job that completes to the next one.
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { eq, isNotNull, sql } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { jobs } from "../../examples/shop/schema.js";
-import { registryOf } from "../../src/core/registry.js";
-import { completeAndPassKeys } from "../../src/features/fifo/pass-keys.js";
+import { specOf } from "../../src/core/registry.js";
+import { completeAndClaimNext } from "../../src/features/fifo/claim-in-passing.js";
+import { completeAndPassKeys } from "../../src/features/fifo/pass-key.js";
 import { eventually, gate, nextEvents } from "../support/events.js";
 import { allJobs, expireLeases, range, statuses } from "../support/queue-checks.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
 import { allFinished, begin, launchWorkers, someoneWaitsForLock, unfinished } from "./support.js";
 
-const terms = () => ({
-  token: randomUUID(),
-  lease: 60_000,
-  holdSuspects: true,
-  payloadCap: 1e6,
-  withWait: false,
-});
+const terms = () => ({ token: randomUUID(), lease: 60_000 });
 
 const completion = ({ id, lease }, result?: string) => ({ id, token: lease.token, result });
 
@@ -31,48 +26,62 @@ async function claimedInPassing(db: ShopDb) {
 }
 
 describe("the statement", () => {
-  test("claims only as many as asked for, and only jobs that may start", async () => {
+  test("claims only the name's own jobs, and only those that may start", async () => {
     const { db, queue } = await openShop();
-    const { tables } = registryOf("test", queue).settings;
-    const [first, post, paused, other] = ["first", "post", "paused", "other"].map((name) =>
-      queue.define(name),
-    );
-    await first.enqueueMany(db, range(7), (_, fifoKey) => ({ fifoKey }));
+    const [first, post, other] = ["first", "post", "other"].map((name) => queue.define(name));
+    await first.enqueueMany(db, range(5), (_, fifoKey) => ({ fifoKey }));
     const parent = await other.enqueue(db, "parent");
     await post.enqueue(db, "delayed", { fifoKey: 0, delay: "1h" });
     await post.enqueue(db, "blocked", { fifoKey: 1, dependsOn: [parent.id] });
-    await paused.enqueue(db, "paused", { fifoKey: 2 });
-    await other.enqueue(db, "not asked for", { fifoKey: 3 });
-    await post.enqueueMany(db, [4, 5, 6], (_, n) => ({ fifoKey: 4 + n }));
-    await paused.pause(db);
-    const batch = (await first.claim(db, { limit: 7 })).map((job) => completion(job));
+    await other.enqueue(db, "not asked for", { fifoKey: 2 });
+    await post.enqueueMany(db, [3, 4], (_, n) => ({ fifoKey: 3 + n }));
+    const batch = (await first.claim(db, { limit: 5 })).map((job) => completion(job));
 
-    const shares = ["post", "paused"].map((name) => ({ name, size: 2 }));
-    const passed = await completeAndPassKeys(db, tables, batch, shares, terms());
+    const passed = await completeAndClaimNext(db, specOf("test", post), batch, terms());
 
-    expect(passed.accepted).toEqual(range(7));
-    expect(passed.freed.sort()).toEqual(["other", "paused", "post"]);
-    expect(passed.marks).toEqual(["key"]);
-    const after = (await allJobs(db)).slice(8);
-    expect(after.map((job) => job.status)).toEqual(
-      "pending waiting pending pending processing processing pending".split(" "),
+    expect(passed.accepted).toEqual(Array(5).fill(true));
+    expect(passed.due.sort()).toEqual(["other", "post"]);
+    expect(passed.marks).toEqual([{ id: 2, mark: "key" }]);
+    const after = (await allJobs(db)).slice(6);
+    expect(after.map((job) => job.status).join()).toBe(
+      "pending,waiting,pending,processing,processing",
     );
-    expect(passed.claimed.map((row) => row.id)).toEqual([after[4].id, after[5].id]);
+    expect(passed.rows.map((row) => row.id)).toEqual([after[3].id, after[4].id]);
+  });
+
+  test.for([
+    ["is paused", (post, db) => post.pause(db)],
+    ["has a due job", (post, db) => post.enqueue(db)],
+    ["has a due job of higher priority", (post, db) => post.enqueue(db, null, { priority: 1 })],
+    [
+      "has one that has just fallen due",
+      (post, db) => post.enqueue(db, null, { priority: 1, delay: 0.001 }),
+    ],
+  ])("claims no successor while its name %s", async ([, arrange]) => {
+    const { db, queue } = await openShop();
+    const post = queue.define("post");
+    await post.enqueueMany(db, [1, 2], { fifoKey: "a" });
+    const [job] = await post.claim(db);
+    await arrange(post, db);
+
+    const passed = await completeAndClaimNext(db, specOf("test", post), [completion(job)], terms());
+    expect(passed.rows).toEqual([]);
+    expect((await statuses(db)).slice(0, 2)).toEqual(["completed", "pending"]);
   });
 
   test("takes a job's result from its live claim, and passes no key for a lost one", async () => {
     const { db, queue } = await openShop();
-    const { tables } = registryOf("test", queue).settings;
     const post = queue.define("post");
+    const { tables } = specOf("test", post);
     await post.enqueueMany(db, range(4), (_, n) => ({ fifoKey: n % 2 }));
     const lost = await post.claim(db, { limit: 2 });
     await expireLeases(db);
     const [again] = await post.claim(db, { limit: 2 });
 
     const batch = [completion(again, '"live"'), ...lost.map((job) => completion(job, '"lost"'))];
-    const passed = await completeAndPassKeys(db, tables, batch, [], terms());
+    const passed = await completeAndPassKeys(db, tables, batch);
 
-    expect(passed.accepted).toEqual([0]);
+    expect(passed.accepted).toEqual([true, false, false]);
     expect(await allJobs(db)).toMatchObject([
       { status: "completed", result: "live" },
       { status: "processing", result: null },
@@ -83,23 +92,26 @@ describe("the statement", () => {
 
   postgresTest("leaves a mark if the next job changes while it runs", async () => {
     const { url, db, queue } = await openShop();
-    const { tables } = registryOf("test", queue).settings;
     const post = queue.define("post");
+    const { tables } = specOf("test", post);
     const [, next] = await post.enqueueMany(db, [1, 2], { fifoKey: "a" });
     const [job] = await post.claim(db);
 
-    // The look for a pause comes first, so a lock there stalls it after it has its snapshot.
-    const jobLimits = sql`(select 'post' as name, '' as key, false as paused from pg_advisory_xact_lock(1))`;
+    // The fence comes first, so a lock there stalls the statement after it has its snapshot.
+    const stall = sql`(select true from pg_advisory_xact_lock(1))`;
     const app = await begin(url);
     await app.tx.execute(sql`select pg_advisory_xact_lock(1)`);
     await app.tx.update(jobs).set({ priority: 1 }).where(eq(jobs.id, next.id));
-    const shares = [{ name: "post", size: 1 }];
-    const stalled = { ...tables, jobLimits };
-    const passing = completeAndPassKeys(db, stalled, [completion(job)], shares, terms());
+    await db.update(jobs).set({ status: "cancelled" }).where(eq(jobs.id, job.id));
+    const passing = completeAndPassKeys(db, tables, [completion(job)], { orWhen: stall });
     await someoneWaitsForLock(db);
     await app.commit();
 
-    expect(await passing).toEqual({ accepted: [0], claimed: [], freed: [], marks: ["key"] });
+    expect(await passing).toEqual({
+      accepted: [true],
+      due: [],
+      marks: [{ id: job.id, mark: "key" }],
+    });
     expect(await post.claim(db)).toMatchObject([{ id: next.id }]);
   });
 });
@@ -140,28 +152,40 @@ describe("a worker", () => {
     expect(await claimedInPassing(db)).toBeGreaterThan(0);
   });
 
-  postgresTest(
-    "lets no quick line overtake a job that its pool keeps it from claiming",
-    async () => {
-      const { db, queue, worker } = await openShop({ max: 1 });
-      const post = queue.define<number | "plain">("post");
-      await post.enqueueMany(db, range(20_000), { fifoKey: "line" });
-      const ran: unknown[] = [];
-      const running = worker().handle(post, ({ payload }) => void ran.push(payload));
-      const underWay = nextEvents(running, "completed", 50);
-      await running.start();
-      await underWay;
+  test("lets no quick line overtake a job of its name", async () => {
+    const { db, queue, worker } = await openShop();
+    const post = queue.define<number | "plain">("post");
+    await post.enqueueMany(db, range(300), { fifoKey: "line" });
+    const ran: unknown[] = [];
+    await worker()
+      .handle(post, async ({ payload }) => {
+        if (ran.push(payload) === 100)
+          await db.insert(jobs).values({ name: "post", payload: "plain" });
+      })
+      .drain();
+    expect(ran.indexOf("plain")).toBe(100);
+  });
 
-      // With the pool taken, completions go on through the worker's own connection.
-      const client = await db.$client.connect();
-      await client.query(`insert into jobs (name, payload) values ('post', '"plain"')`);
-      await eventually(async () => {
-        const { rows } = await client.query("select from jobs where status = 'pending'");
-        expect(rows).toHaveLength(2);
-      }).finally(() => client.release());
-
-      await eventually(() => expect(ran).toContain("plain"));
-      expect(ran.length).toBeLessThan(20_000);
+  test.for(["retried", "retried behind one that is then cancelled"])(
+    "runs a job that is %s next, although its line has moved far on",
+    async (how) => {
+      const { db, queue, worker } = await openShop();
+      const post = queue.define<number>("post", { maxAttempts: 1 });
+      const [, early, later] = await post.enqueueMany(db, range(40), { fifoKey: "line" });
+      await queue.cancel(db, sql`id in (${early.id}, ${later.id})`);
+      const ran: number[] = [];
+      await worker()
+        .handle(post, async ({ payload }) => {
+          if (ran.push(payload) !== 20) return;
+          await queue.retry(db, sql`status = 'cancelled'`);
+          // A claim reviews the marks, as any worker would.
+          await post.claim(db);
+          if (how === "retried") return;
+          await queue.cancel(db, early.id);
+          await post.claim(db);
+        })
+        .drain();
+      expect(ran.slice(19, 23)).toEqual(how === "retried" ? [21, 1, 2, 22] : [21, 2, 22, 23]);
     },
   );
 
@@ -219,7 +243,7 @@ describe("a worker", () => {
       expect(await ran.opened).toBe("free");
 
       await app.commit();
-      await eventually(async () => expect(await db.$count(jobs, isNotNull(jobs.toReview))).toBe(0));
+      await eventually(async () => expect(await db.$count(jobs, sql`to_review <> 'next'`)).toBe(0));
     },
   );
 });

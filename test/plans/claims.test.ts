@@ -2,8 +2,9 @@ import { randomUUID } from "node:crypto";
 import { sql } from "drizzle-orm";
 import { drizzle } from "drizzle-orm/node-postgres";
 import { expect } from "vitest";
-import { claim, type Position } from "../../src/core/claim.js";
-import { registryOf } from "../../src/core/registry.js";
+import { claim } from "../../src/core/claim.js";
+import { specOf } from "../../src/core/registry.js";
+import type { Position } from "../../src/core/types.js";
 import { preparing } from "../../src/db/drivers/pg-prepared.js";
 import { type Internals, onClient } from "../../src/db/handle.js";
 import { withClient } from "../support/databases.js";
@@ -11,13 +12,7 @@ import { nextEvents } from "../support/events.js";
 import { openShop, postgresTest } from "../support/shop.js";
 import { buffersSoFar, measure } from "./meter.js";
 
-const terms = {
-  token: randomUUID(),
-  lease: 60_000,
-  holdSuspects: true,
-  payloadCap: 1e6,
-  withWait: false,
-};
+const terms = { token: randomUUID(), lease: 60_000 };
 const backlog = (count: number) =>
   sql`insert into jobs (name, payload) select 'mail', '{}' from generate_series(1, ${count}::int)`;
 
@@ -25,12 +20,10 @@ postgresTest(
   "under an old snapshot, a claim that resumes steps over the dead entries",
   async () => {
     const { db, queue, url } = await openShop();
-    const { tables } = registryOf("test", queue).settings;
+    const spec = specOf("test", queue.define("mail"));
     await db.execute(backlog(40_000));
     const take = (size: number, resume?: Position[]) =>
-      measure(db, (handle) =>
-        claim(handle, tables, [{ name: "mail", size, ahead: false, resume }], terms),
-      );
+      measure(db, (handle) => claim(handle, spec, size, terms, resume));
 
     await withClient(url, async (holder) => {
       await holder.query("begin isolation level repeatable read; select count(*) from orders");
@@ -47,7 +40,7 @@ postgresTest(
 
 postgresTest("a claim that was prepared on an empty table stays cheap when it fills", async () => {
   const { db, queue, url } = await openShop();
-  const { tables } = registryOf("test", queue).settings;
+  const spec = specOf("test", queue.define("mail"));
   await db.execute(sql`alter table jobs set (autovacuum_enabled = off)`);
   await db.execute(backlog(1));
   await db.execute(sql`vacuum analyze jobs`);
@@ -55,7 +48,7 @@ postgresTest("a claim that was prepared on an empty table stays cheap when it fi
   await withClient(url, async (client) => {
     const plain = drizzle(client);
     const prepared = onClient(plain as unknown as Internals, await preparing(client));
-    const take = () => claim(prepared, tables, [{ name: "mail", size: 5, ahead: false }], terms);
+    const take = () => claim(prepared, spec, 5, terms);
     expect(await take()).toHaveLength(1);
     await db.execute(backlog(40_000));
 

@@ -1,24 +1,25 @@
 // A statement's work must follow the size of its batch, not of the table, whatever the planner
 // believes. The table has some 4,000 pages, so a scan of it or of a large index breaks a budget.
+
 import { randomUUID } from "node:crypto";
 import { eq, sql } from "drizzle-orm";
 import { expect } from "vitest";
 import { jobs } from "../../examples/shop/schema.js";
 import { claim } from "../../src/core/claim.js";
-import { complete, completeOne } from "../../src/core/complete.js";
-import { fail } from "../../src/core/fail.js";
-import { inspect } from "../../src/core/inspect.js";
+import { createClaimer } from "../../src/core/claimer.js";
+import { inspect } from "../../src/core/fence.js";
+import { makeReady } from "../../src/core/ready.js";
 import { findExpired, recover } from "../../src/core/recover.js";
 import { registryOf, specOf } from "../../src/core/registry.js";
-import { release } from "../../src/core/release.js";
-import { renew } from "../../src/core/renew.js";
-import { reviewOnce } from "../../src/core/reviews.js";
-import { survey } from "../../src/core/survey.js";
+import { reviewAll } from "../../src/core/reviews.js";
+import { complete, fail, release, renew } from "../../src/core/settle.js";
 import type { Handle } from "../../src/db/handle.js";
-import { completeAndPassKeys } from "../../src/features/fifo/pass-keys.js";
-import { reviewKeys, skimLines } from "../../src/features/fifo/review.js";
-import { claimWithinLimits } from "../../src/features/limits/limits.js";
-import { prune } from "../../src/features/retention/prune.js";
+import { markOrphans } from "../../src/features/dependencies/review-children.js";
+import { completeAndClaimNext } from "../../src/features/fifo/claim-in-passing.js";
+import { markStrandedLines } from "../../src/features/fifo/review.js";
+import { Pruner } from "../../src/features/retention/prune.js";
+import { poll } from "../../src/worker/poll.js";
+import { prune } from "../coordination/support.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
 import { JIT_ABOVE_COST, measure } from "./meter.js";
 
@@ -85,33 +86,40 @@ postgresTest.for(Object.entries(STATISTICS))(
       return value;
     };
     const token = randomUUID();
-    const terms = { token, lease: 60_000, holdSuspects: true, payloadCap: 1e6, withWait: false };
+    const terms = {
+      token,
+      lease: 60_000,
+      worker: { ahead: true, payloadCap: 1e6, avoidLosses: 2 },
+    };
+    const step = queue.define("step");
+    const specs = { mail: specOf("test", queue.define("mail")), step: specOf("test", step) };
     const take = async (name: string, size: number, lease = terms.lease) => {
-      const shares = [{ name, size, ahead: false }];
-      const rows = await within(`a claim of ${size}`, 100 + 16 * size, (handle) =>
-        claim(handle, tables, shares, { ...terms, lease }),
+      const rows = await within(`a claim of ${size}`, 100 + 20 * size, (handle) =>
+        claim(handle, specs[name], size, { ...terms, lease }),
       );
       expect(rows).toHaveLength(size);
       return rows.map(({ id }) => ({ id, token, result: undefined }));
     };
 
     const names = ["mail", "other", ...Array.from({ length: 98 }, (_, n) => `idle-${n}`)];
-    await within("a survey of 100 names", 500, (handle) => survey(handle, tables, names, 9));
+    await within("a poll of 100 names", 1_100, (handle) => poll(handle, tables, names));
+    await within("making no job ready", 40, (handle) => makeReady(handle, tables, "mail"));
 
     const five = await take("mail", 5);
-    const started = five.map((job) => ({ ...job, started: true }));
-    await within("a renewal", 130, (handle) => renew(handle, tables, started, 60_000, "skip"));
+    const started = five.map((job) => ({ ...job, lease: 60_000, started: true }));
+    await within("a renewal", 130, (handle) => renew(handle, tables, started));
     await within("an inspection", 50, (handle) => inspect(handle, tables, five));
-    await within("one completion", 40, (handle) => completeOne(handle, tables, five[0]));
+    await within("one completion", 40, (handle) => complete(handle, tables, [five[0]]));
     const error = { name: "Error", message: "No" };
     const failure = { ...five[1], outcome: "threw" as const, error, retryIn: 60_000 };
-    await within("a failure", 50, (handle) => fail(handle, tables, [failure], "skip"));
+    await within("a failure", 50, (handle) => fail(handle, tables, [failure]));
     await within("a release", 40, (handle) => release(handle, tables, [{ ...five[2], snooze: 1 }]));
 
     const hundred = await take("mail", 100);
-    expect(
-      await within("100 completions", 2_200, (handle) => complete(handle, tables, hundred)),
-    ).toHaveLength(100);
+    const completed = await within("100 completions", 2_200, (handle) =>
+      complete(handle, tables, hundred),
+    );
+    expect(completed.accepted).toEqual(Array(100).fill(true));
     const thousand = await take("mail", 1_000);
     await within("1,000 completions", 22_000, (handle) => complete(handle, tables, thousand));
 
@@ -120,49 +128,49 @@ postgresTest.for(Object.entries(STATISTICS))(
       findExpired(handle, tables, names),
     );
     expect(
-      await within("a recovery", 120, (handle) => recover(handle, tables, expired, { mail: 5 })),
+      await within("a recovery", 120, (handle) => recover(handle, tables, expired, [specs.mail])),
     ).toHaveLength(3);
 
     const rules = (keep: number) => [{ name: "mail", status: "completed" as const, keep }];
     expect(await within("an idle prune", 40, (handle) => prune(handle, tables, rules(1e9)))).toBe(
       0,
     );
-    expect(await within("a prune", 16_000, (handle) => prune(handle, tables, rules(1e6)))).toBe(
-      1_000,
-    );
+    const pruner = (handle: Handle) =>
+      new Pruner(tables, rules(1e6), {
+        query: (work) => work(handle),
+        onRefused: expect.unreachable,
+      });
+    const before = await db.$count(jobs);
+    await within("a prune", 20_000, (handle) => pruner(handle).next());
+    expect(before - (await db.$count(jobs))).toBe(1_000);
 
-    const step = queue.define("step");
     const [first] = await within("an enqueue with keys", 100, (handle) =>
       step.enqueueMany(handle, [1, 2], (n) => ({ fifoKey: "short line", uniqueKey: `${n}` })),
     );
     await within("an enqueue with a parent", 60, (handle) =>
       step.enqueue(handle, 3, { dependsOn: [first.id] }),
     );
-    const skimmed = await within("a skim of marks", 30, (handle) => skimLines(handle, tables, 0));
-    expect(skimmed).toEqual({ free: first.id, last: null });
-    const newest = await within("a review of the newest marks", 120, (handle) =>
-      reviewKeys(handle, tables, "line", "newest"),
-    );
-    expect(newest.freed).toEqual(["step"]);
     await step.enqueue(db, 4, { fifoKey: "short line" });
-    const all = ["children", "parents", "key", "line"] as const;
-    await within("the reviews", 200, (handle) => reviewOnce(handle, tables, all));
+    const pendingSteps = () => db.$count(jobs, sql`name = 'step' and status = 'pending'`);
+    await within("the reviews", 320, (handle) => reviewAll(handle, tables));
+    expect(await pendingSteps()).toBe(1);
     const head = await take("step", 1);
-    const passed = await within("passing a key on", 80, (handle) =>
-      completeAndPassKeys(handle, tables, head, [{ name: "step", size: 1 }], terms),
+    const passed = await within("passing a key on", 100, (handle) =>
+      completeAndClaimNext(handle, specs.step, head, terms),
     );
-    expect(passed.claimed).toHaveLength(1);
-    expect(
-      (await within("freeing a child", 200, (handle) => reviewOnce(handle, tables, all))).freed,
-    ).toEqual(["step"]);
+    expect(passed.rows).toHaveLength(1);
+    await within("freeing a child", 200, (handle) => reviewAll(handle, tables));
+    expect(await pendingSteps()).toBe(1);
+    await within("a sweep of lines", 100, (handle) => markStrandedLines(handle, tables));
+    await within("a sweep of parents", 40, (handle) => markOrphans(handle, tables));
 
     const limited = queue.define<string>("limited", {
       keyLimit: { key: (key) => key, concurrency: 2 },
     });
     await limited.enqueue(db, "small tenant");
-    const spec = specOf("test", limited);
+    const claimer = createClaimer(specOf("test", limited));
     const { rows } = await within("a claim under limits", 250, (handle) =>
-      claimWithinLimits(handle, spec, spec.limits as NonNullable<typeof spec.limits>, 10, terms),
+      claimer.claim(handle, 10, terms),
     );
     expect(rows).toHaveLength(3);
 

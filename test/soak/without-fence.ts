@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const ROOT = fileURLToPath(new URL("../..", import.meta.url));
-const FENCE = /job\.lease_token = lease\.token and \(job\.status \|\| '' = 'processing'/;
+const FENCE = /job\.lease_token = \$\{token\} and \(job\.status \|\| '' = 'processing'/;
 
 /**
  * A temporary copy of the library that accepts a write from any worker, whoever holds the job.

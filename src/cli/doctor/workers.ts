@@ -79,7 +79,7 @@ async function untended({ db, tables, tolerance }: Patient): Promise<Finding[]> 
       group by name
       union all
       select name, false, count(*) from ${jobs}
-      where to_review is not null and status = 'waiting' and greatest(run_at, created_at) < ${longAgo}
+      where to_review <> 'next' and status = 'waiting' and greatest(run_at, created_at) < ${longAgo}
       group by name`,
   );
   return groups.map(({ name, lapsed, count }) => ({

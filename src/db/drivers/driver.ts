@@ -18,6 +18,8 @@ export interface Driver {
   connect?(events: ConnectionEvents, signal: AbortSignal): Promise<unknown>;
   /** True if those connections report notifications. */
   notifies?: boolean;
+  /** Gives a client that runs prepared statements on such a connection, if that is safe. */
+  preparing?(client: unknown): Promise<unknown>;
   /** True if it can leave a backend in mid-statement, where no timeout of Postgres applies. */
   sendsInTwoSteps?: boolean;
   /** Listens on an embedded database, which has no second connection. Resolves to the undo. */

@@ -1,5 +1,6 @@
 import type { EventEmitter } from "node:events";
 import type { Checkout, ConnectionEvents, Driver } from "./driver.js";
+import { preparing } from "./pg-prepared.js";
 
 export interface Client extends EventEmitter {
   connectionParameters: object;
@@ -23,6 +24,7 @@ const ignore = (): void => {};
 export function pgPool(pool: Pool): Driver {
   return {
     notifies: true,
+    preparing,
 
     async connect(events, signal) {
       const client = await open(new pool.Client(pool.options), events, signal);

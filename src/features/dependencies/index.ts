@@ -45,7 +45,7 @@ export const dependencies: WorkerFeature = {
     retry: sql`case when depends_on is not null then 'parents' end`,
   },
   onRetry: () => ({ set: sql`blocked_by = job.depends_on[1]` }),
-  reviews: { children: reviewChildren, parents: reviewParents },
+  reviews: { children: { run: reviewChildren }, parents: { run: reviewParents } },
   services: (host) => [sweeping(host, markOrphans)],
   jobMethods: { parents },
 

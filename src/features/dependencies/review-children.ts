@@ -13,7 +13,7 @@ function watchers(jobs: PgTable, parent: SQL): SQL {
 }
 
 /** Marks a batch of the children of completed parents. A parent keeps its mark until all have one. */
-export const reviewChildren: Review = (db, tables, ids) => {
+export const reviewChildren: Review["run"] = (db, tables, ids) => {
   const { jobs } = tables;
   const steps = sql`
     children as materialized (

@@ -11,7 +11,7 @@ const PARENTS_AT_ONCE = 20_000;
  * unfinished parent, or one that has failed. Locking that parent orders this against its completion:
  * either the completion sees `awaited`, or this sees that it has completed.
  */
-export const reviewParents: Review = (db, tables, ids) => {
+export const reviewParents: Review["run"] = (db, tables, ids) => {
   const { jobs } = tables;
   // In a chain one row is both parent and child, and a statement can update a row only once. So
   // `changes` merges what is to be done to each.

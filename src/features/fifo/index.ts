@@ -10,6 +10,7 @@
 //
 // The marks are `line` for a job that has just joined its line, and `key` for any other change to a
 // line. They are reviewed alike, but apart, so that a pile of new jobs delays no line that is moving.
+
 import { type SQL, sql } from "drizzle-orm";
 import { checkNeeds } from "../../core/combinations.js";
 import { keyOption } from "../../core/keys.js";
@@ -17,6 +18,7 @@ import type { ClaimedRow, NewJob } from "../../core/types.js";
 import { boolean } from "../../options.js";
 import { sweeping } from "../../worker/repeating.js";
 import type { WorkerFeature } from "../../worker/seams.js";
+import { completeAndClaimNext } from "./claim-in-passing.js";
 import { completeAndPassKeys } from "./pass-key.js";
 import { markStrandedLines, reviewLines } from "./review.js";
 
@@ -59,6 +61,7 @@ export const fifo: WorkerFeature = {
   completion: {
     applies: (row) => (row as ClaimedRow & { keyed: true | null }).keyed === true,
     write: completeAndPassKeys,
+    writeAndClaim: completeAndClaimNext,
     // A key's next job waits for this write, so several small ones keep more lines moving.
     batchSize: 500,
   },
@@ -69,7 +72,11 @@ export const fifo: WorkerFeature = {
     retry: LINE_CHANGED,
     reviewed: LINE_CHANGED,
   },
-  reviews: { key: reviewLines("key"), line: reviewLines("line") },
+  reviews: {
+    key: { run: reviewLines("key") },
+    // The oldest of these marks go by themselves, as their jobs get their turn.
+    line: { run: reviewLines("line"), newestFirst: true },
+  },
   services: (host) => [sweeping(host, markStrandedLines)],
 
   cancellable: BLOCKS_LINE,

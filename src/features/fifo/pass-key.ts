@@ -1,9 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
-import { throughFence } from "../../core/fence.js";
+import { type Change, throughFence } from "../../core/fence.js";
 import { markOn } from "../../core/marks.js";
 import { takeTurn } from "../../core/ready.js";
 import type { Store } from "../../core/seams.js";
 import { type Completion, completion, type Write } from "../../core/settle.js";
+import type { Lease } from "../../core/types.js";
 import { among } from "../../db/planner.js";
 import { firstInLine } from "./line.js";
 import { isQuiet, nextTurn, searchFrom } from "./shortcut.js";
@@ -12,27 +13,33 @@ import { isQuiet, nextTurn, searchFrom } from "./shortcut.js";
  * Completes jobs, and makes the next job in each one's line pending. If there is none in sight, or
  * it cannot be locked, the completed job gets a mark instead.
  */
-export const completeAndPassKeys: Write<Completion> = (db, tables, batch, options) => {
+export const completeAndPassKeys: Write<Completion> = (db, tables, batch, options) =>
+  throughFence(db, tables, batch, passingKeys(tables, batch), options);
+
+/** Counting `changed` makes each holder let go of its key before the next job takes it. */
+export const AFTER_COMPLETION: SQL = sql`(select count(*) from changed) > 0`;
+
+/** For the SET clause of a job that gets the key. */
+export const TAKE_KEY: SQL = sql`to_review = null,
+  dj_fifo_turn = ${nextTurn(among(sql`job.ctid`, sql`select address from seen where quiet`))}`;
+
+/** `which` picks the rows of the CTE `successors` that become pending. */
+export function passingKeys(
+  tables: Store,
+  batch: readonly (Lease & Completion)[],
+  which: SQL = sql`true`,
+): Change {
   const passes = among(sql`job.fifo_key`, sql`select fifo_key from successors`);
   const mark = sql`nullif(${markOn(tables, "complete")}, case when ${passes} then 'key' end)`;
-  const quiet = among(sql`job.ctid`, sql`select address from seen where quiet`);
-
-  // Counting `changed` makes each holder let go of its key before the next job takes it.
   const passed = sql`passed as (
     update ${tables.jobs} as job
-    set ${takeTurn(tables)}, to_review = null, dj_fifo_turn = ${nextTurn(quiet)}
-    where job.ctid = any(array(select address from successors)) and (select count(*) from changed) > 0
+    set ${takeTurn(tables)}, ${TAKE_KEY}
+    where job.ctid = any(array(select address from successors where ${which})) and ${AFTER_COMPLETION}
     returning job.name
   )`;
-  const around = { before: lockSuccessors(tables), after: [passed], due: sql`passed` };
-  return throughFence(
-    db,
-    tables,
-    batch,
-    { ...completion(tables, batch, mark), ...around },
-    options,
-  );
-};
+  const { set } = completion(tables, batch, mark);
+  return { set, before: lockSuccessors(tables), after: [passed], due: sql`passed` };
+}
 
 /** CTEs that end in `successors`: the first waiting job behind each job in `held`, locked. */
 function lockSuccessors({ jobs }: Store): SQL[] {
@@ -50,7 +57,7 @@ function lockSuccessors({ jobs }: Store): SQL[] {
       lateral (${firstInLine(jobs, key, searchFrom(sql`holder`, sql`holder.quiet`))}) as first
     )`,
     sql`locked as materialized (
-      select job.ctid as address, job.fifo_key
+      select job.ctid as address, job.id, job.name, job.fifo_key, job.run_at, job.lost_workers
       from ${jobs} as job
       where job.ctid = any(array(select address from seen)) and job.blocked_by is null
       for no key update skip locked

@@ -11,7 +11,7 @@ import { firstInLine, holderOf } from "./line.js";
  * job waits for no parent. If it is new at the front and has to wait, it keeps the mark `next`, which
  * nobody reviews: see shortcut.ts.
  */
-export function reviewLines(mark: "key" | "line"): Review {
+export function reviewLines(mark: "key" | "line"): Review["run"] {
   return async (db, tables, ids) => {
     const { jobs } = tables;
     const goes = among(sql`job.id`, sql`select id from locked where goes`);

@@ -13,11 +13,11 @@
 //   retried or committed late. That job arrives with a mark, and review.ts leaves it the mark `next`.
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
-import { exactly, NO_SORT } from "../../db/planner.js";
+import { exactly } from "../../db/planner.js";
 
 export function isQuiet(jobs: PgTable, key: SQL): SQL {
   return sql`(
-    select true from ${jobs}, ${NO_SORT}
+    select true from ${jobs}
     where to_review || '' is not null and ${exactly(sql`fifo_key`, key)}
     order by fifo_key desc
     limit 1

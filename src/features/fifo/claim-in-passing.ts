@@ -1,0 +1,36 @@
+// For quick jobs, the statement that passes a key on also claims the job that gets it. That saves each
+// job a write and a round trip: 1,000 lines move about 1.5 times as fast. It claims only while the
+// name has no other due job, so the job is the very one that the next claim would have taken.
+import { sql } from "drizzle-orm";
+import { startAttempts } from "../../core/claim.js";
+import { inStartOrder } from "../../core/claimed-row.js";
+import { throughFence } from "../../core/fence.js";
+import { notPaused } from "../../core/pause.js";
+import { hasDueJob } from "../../core/ready.js";
+import type { ClaimedRow } from "../../core/types.js";
+import { among } from "../../db/planner.js";
+import type { CompleteAndClaim } from "../../worker/seams.js";
+import { AFTER_COMPLETION, passingKeys, TAKE_KEY } from "./pass-key.js";
+
+export const completeAndClaimNext: CompleteAndClaim = async (db, spec, batch, terms) => {
+  const { tables } = spec;
+  const name = sql`(select ${spec.name}::text)`;
+  const claimed = sql`claimed as materialized (
+    select id from successors
+    where name = ${name} and run_at <= ${tables.now} and lost_workers = 0
+      and ${notPaused(tables, name)} and not ${hasDueJob(tables, name)} and ${AFTER_COMPLETION}
+  )`;
+  const started = sql`started as (${startAttempts(spec, terms, [sql`run_at = ${tables.now}`, TAKE_KEY])})`;
+
+  const passing = passingKeys(
+    tables,
+    batch,
+    sql`not ${among(sql`id`, sql`select id from claimed`)}`,
+  );
+  const { rows = [], ...written } = await throughFence(db, tables, batch, {
+    ...passing,
+    after: [claimed, started, ...(passing.after ?? [])],
+    rows: sql`started`,
+  });
+  return { ...written, rows: inStartOrder(rows as ClaimedRow[]) };
+};
