@@ -1,10 +1,10 @@
 import { type Command, Option } from "commander";
+import { counted } from "../../admin/format.js";
 import { MAX_INT } from "../../options.js";
 import type { Definition, Enqueued, EnqueueOptions } from "../../types/queue.js";
 import { openApp } from "../app.js";
 import { misuse } from "../errors.js";
 import { pick } from "../filter.js";
-import { counted } from "../format.js";
 import { instant, integer, once, timeSpan } from "../input.js";
 import { parseLines, parsePayload, readText } from "../payloads.js";
 import { printable } from "../terminal.js";

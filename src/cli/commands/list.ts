@@ -3,8 +3,8 @@ import { relative } from "../../admin/format.js";
 import type { JobPage, JobSummary } from "../../admin/index.js";
 import { openApp } from "../app.js";
 import { type FilterFlags, readFilter, withFilter } from "../filter.js";
-import { STATUS_STYLES } from "../format.js";
 import { integer } from "../input.js";
+import { STATUS_STYLES } from "../status-styles.js";
 import { type Cell, type Column, table } from "../table.js";
 import { note, paint, printable } from "../terminal.js";
 

@@ -4,8 +4,8 @@ import type { FailedAttempt, JobDetails, RelatedJob, WaitReason } from "../../ad
 import type { ErrorRecord } from "../../schema/types.js";
 import { openApp } from "../app.js";
 import { CliError } from "../errors.js";
-import { STATUS_STYLES } from "../format.js";
 import { jobId } from "../input.js";
+import { STATUS_STYLES } from "../status-styles.js";
 import { paint, printable, toJson } from "../terminal.js";
 
 export function addShow(program: Command): void {

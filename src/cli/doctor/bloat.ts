@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { counted } from "../format.js";
+import { counted } from "../../admin/format.js";
 import { type Check, type Finding, oidOf, orElseOk, type Patient, rowsOf } from "./check.js";
 
 const MANY_DEAD_ROWS = 50_000;

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
+import { counted } from "../../admin/format.js";
 import { openApp } from "../app.js";
 import { FAILED } from "../errors.js";
-import { counted } from "../format.js";
 import { timeSpan } from "../input.js";
 import { paint, print, printable, type Style } from "../terminal.js";
 import type { Finding } from "./check.js";

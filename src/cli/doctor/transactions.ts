@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { counted, span } from "../format.js";
+import { counted, span } from "../../admin/format.js";
 import { type Check, type Finding, orElseOk, type Patient, rowsOf } from "./check.js";
 
 const HARM = "Vacuum cannot remove what jobs have left since, so claims slow down.";

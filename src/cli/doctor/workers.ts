@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
+import { counted, span } from "../../admin/format.js";
 import { formatCount, type NameStats } from "../../admin/index.js";
 import { plus } from "../../db/params.js";
-import { counted, span } from "../format.js";
 import { type Check, type Finding, orElseOk, type Patient, rowsOf } from "./check.js";
 
 const START_ONE = "Start a worker that handles this name, or look at why the last one ended.";

@@ -5,6 +5,7 @@
 // its next holder in one of two ways:
 //
 // - pass-key.ts: the statement that completes a holder makes the next job pending.
+//   claim-in-passing.ts is the same statement, and claims that job as well.
 // - review.ts: in every other case a mark is left, as core/marks.ts explains, and its review lets
 //   the first job through if the key has no holder.
 //

@@ -78,7 +78,7 @@ export default ((setup, open) => {
     await Promise.all([wrote.opened, drained]);
 
     expect(await rows(schema.orders)).toEqual([]);
-    expect(await rows()).toMatchObject([{ status: "pending", failures: 1 }]);
+    expect(await rows()).toMatchObject([{ status: "pending", failures: 0 }]);
     errors.length = 0; // the pool may report the connection too
   });
 

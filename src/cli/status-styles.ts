@@ -1,8 +1,6 @@
 import type { JobStatus } from "../schema/types.js";
 import type { Style } from "./terminal.js";
 
-export { counted, span } from "../admin/format.js";
-
 export const STATUS_STYLES: Record<JobStatus, Style | undefined> = {
   pending: undefined,
   waiting: "yellow",
