@@ -10,4 +10,4 @@ CREATE INDEX "jobs_fifo_marked_idx" ON "jobs" USING btree ("fifo_key") WHERE fif
 CREATE INDEX "jobs_few_parents_idx" ON "jobs" USING gin ("depends_on") WITH (fastupdate=off) WHERE cardinality(depends_on) <= 32;--> statement-breakpoint
 CREATE INDEX "jobs_limit_running_idx" ON "jobs" USING btree ("name","locked_at") WHERE limit_key is not null and status || '' = 'processing';--> statement-breakpoint
 CREATE UNIQUE INDEX "jobs_fifo_holder_idx" ON "jobs" USING btree ("fifo_key","dj_fifo_turn") WHERE fifo_key is not null and (status in ('pending', 'processing') or (status = 'failed' and block_on_failure));--> statement-breakpoint
-CREATE INDEX "jobs_depends_on_idx" ON "jobs" USING btree ("status",cardinality(depends_on)) WHERE depends_on is not null and (status <> 'completed' or cardinality(depends_on) > 32);
+CREATE INDEX "jobs_depends_on_idx" ON "jobs" USING btree ((status || ''),cardinality(depends_on)) WHERE depends_on is not null and (status <> 'completed' or cardinality(depends_on) > 32);

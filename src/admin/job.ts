@@ -62,7 +62,7 @@ function readJob(context: Context, id: number): Promise<JobRow[]> {
     sql`
       with children as materialized (
         select id, name, status from ${jobs}
-        where (${FEW_PARENTS} or ${MANY_PARENTS} and status in ${[...JOB_STATUSES]})
+        where (${FEW_PARENTS} or ${MANY_PARENTS} and status || '' in ${[...JOB_STATUSES]})
           and depends_on @> array[(select ${id}::bigint)]
       )
       select ${summaryColumns(context)}, ${ms(now)} as now,

@@ -77,8 +77,9 @@ export function jobIndexes(
       .with({ fastupdate: "off" })
       .where(FEW_PARENTS),
     // This finds the long lists. With the unfinished jobs in it, it serves workers of 0.1.0 too.
+    // `drizzle-kit push` would rebuild it every time if it mixed a plain column with an expression.
     index(name("depends_on"))
-      .on(job.status, sql`cardinality(depends_on)`)
+      .on(sql`(status || '')`, sql`cardinality(depends_on)`)
       .where(
         sql`depends_on is not null and (status <> 'completed' or cardinality(depends_on) > 32)`,
       ),

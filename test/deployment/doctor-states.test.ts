@@ -106,7 +106,7 @@ ownServerTest.for([
   ["alter table jobs drop constraint jobs_status_check", /^warning tables.*jobs_status_check/],
   ["alter table jobs alter status drop default", /^problem tables.*status has no default/],
   ["alter table jobs alter payload type json", /payload is json and not jsonb/],
-  ["alter table jobs alter created_at type timestamp", /created_at is timestamp without/],
+  ["alter table jobs alter finished_at type timestamp", /finished_at is timestamp without/],
   ["drop index jobs_fifo_holder_idx", /^problem indexes.*jobs_fifo_holder_idx is missing/],
 ] as const)("`%s` is found", async ([change, expected]) => {
   const app = await openQueue();

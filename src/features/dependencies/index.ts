@@ -53,7 +53,7 @@ export const dependencies: WorkerFeature = {
   // guess near the truth. Long lists are rare, and are read once for the whole statement.
   keeps: ({ jobs }) => sql`${among(
     sql`job.id`,
-    sql`select unnest(depends_on) from ${jobs} where ${MANY_PARENTS} and status in ${NOT_COMPLETED}`,
+    sql`select unnest(depends_on) from ${jobs} where ${MANY_PARENTS} and status || '' in ${NOT_COMPLETED}`,
   )} or (
     select true from ${jobs}
     where ${FEW_PARENTS} and depends_on @> array[job.id] and depends_on && array[job.id]
