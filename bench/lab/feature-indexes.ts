@@ -10,7 +10,8 @@ import { DATABASE, withRun } from "./run.js";
 
 /**
  * The schema's indexes on `jobs` that are there only for features, found by a trial run: those
- * whose condition no plain job meets. `unread` leaves out the ones that the worker read even so.
+ * whose condition no plain job meets. `unread` leaves out the ones that the worker read even so,
+ * and the unique ones, without which it refuses to start.
  */
 export function featureIndexes(lab: Lab): Promise<{ all: string[]; unread: string[] }> {
   const names = getTableConfig(jobs).indexes.map(({ config }) => config.name);
@@ -26,7 +27,8 @@ export function featureIndexes(lab: Lab): Promise<{ all: string[]; unread: strin
     await disconnect(db);
     await sleep(1000); // connections report their index scans as they close
     const indexes = await lab.query(
-      `select indexrelname as name, pg_get_expr(indpred, indrelid) as condition, idx_scan > 0 as read
+      `select indexrelname as name, pg_get_expr(indpred, indrelid) as condition,
+         idx_scan > 0 or indisunique as read
        from pg_stat_user_indexes join pg_index using (indexrelid)
        where indexrelname = any('{${names}}') and indpred is not null`,
       DATABASE,

@@ -30,7 +30,7 @@ export const plainJobs: Scenario = {
   title: "What keys, limits and dependencies cost jobs that use none",
   detail:
     "The `drain`, `bulk-enqueue` and `orders` scenarios, with and without those features' indexes. " +
-    "The drain keeps the ones that every worker reads.",
+    "The drain keeps the ones that every worker needs.",
   units: { rate: "drained/s", bulk: "enqueued/s", orders: "orders/s" },
   rounds: 7,
   contenders: [
