@@ -3,6 +3,7 @@ import type { DeadlockWatch } from "./deadlock-watch.js";
 import type { Driver } from "./drivers/driver.js";
 import { execute } from "./execute.js";
 import type { Handle, Query } from "./handle.js";
+import { isOutage } from "./query-error.js";
 
 /** The first key of the advisory lock that tags a job's transaction: "djob" in ASCII. */
 const TAG = 0x646a6f62;
@@ -61,6 +62,11 @@ export class TransactionWatch {
     this.#timer = setInterval(() => this.#tick(), limit / 3);
   }
 
+  /** True if the transaction's connection no longer answers. */
+  async isCut(): Promise<boolean> {
+    return this.#tx ? execute(this.#tx, sql`select 1`).then(() => false, isOutage) : false;
+  }
+
   /** Only COMMIT or ROLLBACK is left, and its answer is watched for in place of a ping's. */
   stopPinging(): void {
     this.#tx = undefined;
@@ -83,7 +89,7 @@ export class TransactionWatch {
     this.#state = "waiting";
     if (!this.#tx) return;
     // The callback's own next query reports whatever a ping runs into.
-    await execute(this.#tx, sql`select 1`).catch(() => {});
+    await this.isCut();
     this.#state = "answered";
   }
 

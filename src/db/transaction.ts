@@ -92,7 +92,7 @@ async function tryTransaction<T>(
   };
 
   // Kept here because a driver whose ROLLBACK fails reports that instead.
-  let failure: { error: unknown } | undefined;
+  let failure: { error: unknown; cut?: boolean } | undefined;
   const body = async (tx: Handle): Promise<T> => {
     seal(tx, db, ended.signal);
     try {
@@ -102,6 +102,10 @@ async function tryTransaction<T>(
       return await untilAborted(fn(tx), signal);
     } catch (error) {
       failure = { error };
+      // Drizzle 1.0 hides a failed ROLLBACK, so the connection is asked. If the driver is about to
+      // end the transaction itself, that comes first.
+      await new Promise(setImmediate);
+      if (!sqlState(error) && !signal.aborted) failure.cut = await watch.isCut();
       throw error;
     }
   };
@@ -123,8 +127,7 @@ async function tryTransaction<T>(
       : signal.aborted
         ? signal.reason
         : beginOrCommitError(thrown);
-    // Only with a SQLSTATE, or from the library, is the callback's own error known to be an outage.
-    const cut = (failure && !rolledBack) || isOutage(error);
+    const cut = (failure && (failure.cut || !rolledBack)) || isOutage(error);
     healthy = rolledBack && !cut;
     if (cut) return { error, blame: "connection" };
     return {

@@ -5,7 +5,7 @@ import { logs, openScene, openWholePool, proxyTo } from "./scene.js";
 
 const LISTEN = /listen "drizzle_jobs:jobs"/;
 const NOTIFICATION = /drizzle_jobs:jobs\0return\0/;
-const POLL = /'heads'/;
+const POLL = /as heads/;
 
 describe.for(POOLED_DRIVERS)("on %s", (driver) => {
   postgresTest.for(["cut", "stall"] as const)(
