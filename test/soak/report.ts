@@ -58,8 +58,11 @@ export async function report(client: pg.Client, fleet: Post[], producers: Produc
 
   const db = drizzle(client);
   await db.execute(sql`analyze`);
+  const excused = producers.workloads.flatMap((workload) => workload.mayEndUndone ?? []);
+  const stuck = sql`
+    select from jobs where status <> 'completed' and (finished_at is null or name not in ${excused})`;
   const breaches = Object.assign(
-    { "jobs stuck, waiting or failed": sql`select from jobs where status <> 'completed'` },
+    { "jobs stuck, waiting or failed": stuck },
     ...[...producers.batches].map(([workload, own]) => workload.breaches(own)),
   );
   for (const [invariant, query] of Object.entries(breaches)) {

@@ -21,6 +21,8 @@ export interface Batch {
 export interface Workload {
   /** Its share of the producers' transactions. */
   weight: number;
+  /** Its names whose jobs may end cancelled or failed. All other jobs have to complete. */
+  mayEndUndone?: string[];
   /** SQL that makes its tables. */
   setup?: string;
   /** Enqueues up to `size` jobs, and gives their number. The soak ends the transaction. */
