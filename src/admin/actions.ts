@@ -2,7 +2,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { cancel, cancellable } from "../core/cancel.js";
 import { deleteUnneeded, notNeeded } from "../core/delete.js";
-import { wakeWorkers } from "../core/notify.js";
+import { notifyEach } from "../core/notify.js";
 import { RETRYABLE, retry } from "../core/retry.js";
 import type { Store } from "../core/seams.js";
 import { executeJson } from "../db/execute.js";
@@ -35,7 +35,7 @@ export const APPLY: Record<Action, (db: Handle, tables: Store, which: SQL) => Pr
           where (${which}) and ${ELIGIBLE.runNow(tables)}
           returning job.name
         )
-        select count(*)::text as json, ${wakeWorkers(tables, sql`hurried`)} from hurried`,
+        select count(*)::text as json, ${notifyEach(tables, sql`hurried`)} from hurried`,
     ),
   delete: (db, tables, which) =>
     deleteUnneeded(db, tables, sql`(${which}) and ${ELIGIBLE.delete(tables)}`),

@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { markOn } from "./marks.js";
-import { CHECK_LEASES, REVIEW_MARKS, wakeWorkers } from "./notify.js";
+import { CHECK_LEASES, notifyEach, REVIEW_MARKS } from "./notify.js";
 import { fromFeatures, type Store } from "./seams.js";
 
 export function cancellable(tables: Store): SQL {
@@ -30,6 +30,6 @@ export function cancel(db: Handle, tables: Store, condition: SQL): Promise<numbe
         union all
         select ${REVIEW_MARKS}::text from cancelled where to_review is not null
       )
-      select count(*)::text as json, ${wakeWorkers(tables, sql`news`)} from cancelled`,
+      select count(*)::text as json, ${notifyEach(tables, sql`news`)} from cancelled`,
   );
 }

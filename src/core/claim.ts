@@ -72,7 +72,8 @@ export function isWelcome({ worker }: Terms): SQL {
   return worker?.avoidLosses ? sql`job.lost_workers < ${worker.avoidLosses}::int` : sql`true`;
 }
 
-// A job that has lost a worker before may have to go back unstarted, so the worker reports its start.
+// A job with a loss counts as claimed ahead until the worker reports its start, so that a crash
+// before then cannot fail it.
 function mayNotStart({ worker }: Terms): SQL {
   return worker ? sql`${worker.ahead}::boolean or job.lost_workers > 0` : sql`false`;
 }

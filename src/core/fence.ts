@@ -1,15 +1,16 @@
 // The fence. A worker can freeze or be cut off, lose its lease, and wake up believing that a job
-// is still its own while another worker runs it. So every write about an attempt goes through the
+// is still its own while another worker runs it. So every write by a lease's owner goes through the
 // one statement here, which changes a job only if its row still has the writer's token. Recovery
-// clears the token and a new claim replaces it, so a writer that is late changes nothing.
+// clears the token and a new claim replaces it, so a writer that is late changes nothing. The
+// deadline is not checked: a lease that has run out works until somebody recovers the job.
 import { type SQL, sql } from "drizzle-orm";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { lockClause } from "../db/locks.js";
-import { andAlso, array, lines } from "../db/params.js";
+import { andAlso, array, textArray } from "../db/params.js";
 import type { Tables } from "../schema/tables.js";
 import type { JobStatus } from "../schema/types.js";
-import { wakeWorkers } from "./notify.js";
+import { notifyEach } from "./notify.js";
 import type { Consequences, Lease, Marked, OnLock } from "./types.js";
 
 export interface FenceOptions {
@@ -22,12 +23,12 @@ export interface FenceOptions {
 export interface Change {
   /** The SET clause. */
   set: SQL;
-  /** CTEs that come before the update, and can read `held`. */
+  /** CTEs that come before the update, and can read `fenced`. */
   before?: SQL[];
   /** CTEs that come after it, and can read `changed`. */
   after?: SQL[];
   /** A FROM clause with the `name` of each job that became pending. */
-  due?: SQL;
+  nowPending?: SQL;
   /** A CTE whose rows to give back. */
   rows?: SQL;
 }
@@ -47,16 +48,16 @@ export async function throughFence(
   db: Handle,
   tables: Tables,
   leases: readonly Lease[],
-  { set, before = [], after = [], due, rows }: Change,
+  { set, before = [], after = [], nowPending, rows }: Change,
   options: FenceOptions = {},
 ): Promise<Written> {
-  const ctes = sql`held as materialized (${held(tables, leases, options)}) ${andAlso(before)}`;
+  const ctes = sql`fenced as materialized (${fenced(tables, leases, options)}) ${andAlso(before)}`;
   const update = sql`
     update ${tables.jobs} as job set ${set}
-    where job.ctid = any(array(select address from held))`;
+    where job.ctid = any(array(select address from fenced))`;
 
-  // Summing up a batch takes longer to plan than the rest, which every `job.complete` would pay for.
-  if (leases.length === 1 && after.length === 0 && !due) {
+  // The short form, for `job.complete`. Planning the JSON summary below costs more than the update.
+  if (leases.length === 1 && after.length === 0 && !nowPending) {
     const statement = sql`with ${ctes} ${update} returning job.id::float8, job.to_review as mark`;
     const rows = await execute<Marked>(db, statement);
     return { accepted: [rows.length > 0], marks: rows.filter(({ mark }) => mark), due: [] };
@@ -79,8 +80,8 @@ export async function throughFence(
           select json_build_object('id', id, 'mark', to_review) from changed where to_review is not null
         ),
         ${rows && sql`'rows', array(select to_json(${rows}) from ${rows}),`}
-        'due', ${due ? sql`array(select distinct name from ${due})` : sql`'[]'::json`}
-      )::text as json ${due && sql`, ${wakeWorkers(tables, due)}`}`,
+        'due', ${nowPending ? sql`array(select distinct name from ${nowPending})` : sql`'[]'::json`}
+      )::text as json ${nowPending && sql`, ${notifyEach(tables, nowPending)}`}`,
   );
   // Nearly always every job passes, and then the statement does not list them.
   const passed = changed && new Set(changed);
@@ -88,7 +89,7 @@ export async function throughFence(
 }
 
 /** The fence itself: a query that locks the jobs which are still running under these tokens. */
-function held({ jobs }: Tables, leases: readonly Lease[], options: FenceOptions): SQL {
+function fenced({ jobs }: Tables, leases: readonly Lease[], options: FenceOptions): SQL {
   const { onLock = "skip", orWhen = sql`false` } = options;
   const fence = (id: SQL, token: SQL): SQL => sql`
     select job.ctid as address
@@ -105,7 +106,7 @@ function held({ jobs }: Tables, leases: readonly Lease[], options: FenceOptions)
   const idLists = Array.from(claims.values(), (ids) => `{${ids.join(",")}}`);
   return sql`
     select locked.address
-    from unnest(${array("uuid", [...claims.keys()])}, ${lines(idLists)}) as claim(token, ids),
+    from unnest(${array("uuid", [...claims.keys()])}, ${textArray(idLists)}) as claim(token, ids),
     lateral (${fence(sql`any((select claim.ids::bigint[])::bigint[])`, sql`claim.token`)}) as locked`;
 }
 

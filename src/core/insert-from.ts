@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
 import { list } from "../db/params.js";
 import { insertSelect, numbered } from "./insert.js";
-import { announce, REVIEW_MARKS } from "./notify.js";
+import { notifyShared, REVIEW_MARKS } from "./notify.js";
 import type { SelectInsertion } from "./seams.js";
 
 /** Inserts one job for each row of a select, and gives their number. */
@@ -23,7 +23,7 @@ export function insertFrom({
   };
   const inserted = sql`inserted as (${insertSelect(tables.jobs, all, input, clauses)} returning 1)`;
   const news = [name, ...(values.to_review ? [REVIEW_MARKS] : [])].map((topic) =>
-    announce(tables, topic),
+    notifyShared(tables, topic),
   );
   return executeJson(
     db,

@@ -3,10 +3,10 @@
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import { execute } from "../db/execute.js";
-import { andAlso, jsonb, lines, list, plus } from "../db/params.js";
+import { andAlso, jsonb, list, plus, textArray } from "../db/params.js";
 import { REAL_CLOCK, type Tables } from "../schema/tables.js";
 import type { Enqueued } from "../types/queue.js";
-import { announce, REVIEW_MARKS } from "./notify.js";
+import { notifyShared, REVIEW_MARKS } from "./notify.js";
 import type { Insertion } from "./seams.js";
 import type { Clauses, NewJob } from "./types.js";
 
@@ -29,7 +29,7 @@ export async function insert(insertion: Insertion, defaults: Defaults): Promise<
     ...(jobs.some(({ row }) => !row.status) ? [name] : []),
     ...(keys.has("to_review") ? [REVIEW_MARKS] : []),
   ];
-  const news = andAlso(topics.map((topic) => announce(tables, topic)));
+  const news = andAlso(topics.map((topic) => notifyShared(tables, topic)));
   const statement = sql`
     ${insertSelect(tables.jobs, values, input, clauses)}
     returning id::float8, (select concat(null ${news})) as notified
@@ -92,7 +92,7 @@ function readInput(
   }
 
   const values = { payload: sql`input.payload` };
-  const payloads = sql`${lines(jobs.map(({ payload }) => payload))}::jsonb[]`;
+  const payloads = sql`${textArray(jobs.map(({ payload }) => payload))}::jsonb[]`;
   const texts = hasColumns ? jobs.map(({ row }) => JSON.stringify(row)) : [];
   if (texts.every((text) => text === texts[0])) {
     // The jobs differ only in their payloads, so their columns are sent once.
@@ -103,7 +103,7 @@ function readInput(
   }
 
   const row = sql`input.columns`;
-  const input = sql`unnest(${payloads}, ${lines(texts)}::jsonb[])
+  const input = sql`unnest(${payloads}, ${textArray(texts)}::jsonb[])
     with ordinality as input(payload, columns, n)`;
   if (!sortBy) return { values, row, from: sql`${input}, ${given(row)}`, order: sql`input.n` };
   return {

@@ -3,8 +3,9 @@
 // An enqueue cannot tell whether a job has to wait for another, because the other may finish before
 // the enqueue commits. Locking the other job would settle it, but would make the app and the
 // workers wait for each other. So the new job is inserted as `waiting` with a mark in `to_review`,
-// and a job that others may be waiting for marks its own row as it finishes. Whichever commits
-// last, its mark is then reviewed by a worker that can see both.
+// and a job that others may be waiting for marks its own row as it finishes. If the enqueue
+// commits last, the new job's mark is reviewed, and otherwise the finished job's. Either review sees
+// both rows. A worker's poll finds the marks, and worker/reviewer.ts takes them to reviews.ts.
 //
 // The features say which marks there are, and how each is reviewed. A review skips locked rows, and
 // leaves its mark in place unless it could lock all that it had to change.
@@ -12,11 +13,11 @@ import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { array, lines, list } from "../db/params.js";
+import { array, list, textArray } from "../db/params.js";
 import { among, entriesFrom, exactly, NO_SORT } from "../db/planner.js";
 import type { Tables } from "../schema/tables.js";
 import type { Mark } from "../schema/types.js";
-import { wakeWorkers } from "./notify.js";
+import { notifyEach } from "./notify.js";
 import { type Feature, fromFeatures, type Reviewed, type Store } from "./seams.js";
 import type { Marked, MarkRange } from "./types.js";
 
@@ -66,7 +67,7 @@ export function markRanges(tables: Store): SQL {
 }
 
 function reviewable({ features }: Store): SQL {
-  return lines(features.flatMap((feature) => Object.keys(feature.reviews ?? {})));
+  return textArray(features.flatMap((feature) => Object.keys(feature.reviews ?? {})));
 }
 
 export interface ReviewPlan {
@@ -77,7 +78,7 @@ export interface ReviewPlan {
    * marks are dealt with. `changed` updates jobs, and returns each one's `id` and `name`, whether it
    * was `freed`, and a new `mark` to review.
    */
-  steps: SQL;
+  ctes: SQL;
   /** A query for the ids that were too much work for one statement, and come again at once. */
   unfinished?: SQL;
 }
@@ -88,7 +89,7 @@ export interface ReviewPlan {
  */
 export function review(db: Handle, tables: Tables, plan: ReviewPlan): Promise<Reviewed> {
   const { jobs } = tables;
-  const { mark, ids, steps, unfinished = sql`select id from marked where false` } = plan;
+  const { mark, ids, ctes, unfinished = sql`select id from marked where false` } = plan;
   return executeJson(
     db,
     sql`
@@ -102,7 +103,7 @@ export function review(db: Handle, tables: Tables, plan: ReviewPlan): Promise<Re
           and ${among(sql`(job.id, job.xmin::text)`, sql`select id, version from seen`)}
         for no key update skip locked
       ),
-      ${steps},
+      ${ctes},
       unfinished as materialized (${unfinished})
       select json_build_object(
         'postponed', (select count(*) from seen) > (select count(*) from done) + (select count(*) from unfinished),
@@ -112,7 +113,7 @@ export function review(db: Handle, tables: Tables, plan: ReviewPlan): Promise<Re
           select json_build_object('id', id, 'mark', ${mark}::text) from unfinished
         ),
         'due', array(select distinct name from changed where freed)
-      )::text as json, ${wakeWorkers(tables, sql`changed where freed`)}`,
+      )::text as json, ${notifyEach(tables, sql`changed where freed`)}`,
   );
 }
 

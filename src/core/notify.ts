@@ -12,7 +12,7 @@ export const REVIEW_MARKS = " marks";
  * app's own commits. Of the open transactions that began in the same 20 ms, only the one that
  * gets an advisory lock notifies. Workers look again shortly after, and find the others' jobs.
  */
-export function announce({ channel, notify }: Tables, name: string): SQL {
+export function notifyShared({ channel, notify }: Tables, name: string): SQL {
   if (!notify) return sql`null`;
   return sql`
     case when pg_try_advisory_xact_lock(hashtextextended(
@@ -21,7 +21,7 @@ export function announce({ channel, notify }: Tables, name: string): SQL {
 }
 
 /** A select-list item that notifies once for each `name` among `rows`, a FROM clause. */
-export function wakeWorkers({ channel, notify }: Tables, rows: SQL): SQL {
+export function notifyEach({ channel, notify }: Tables, rows: SQL): SQL {
   if (!notify) return sql`null`;
   return sql`(
     select count(pg_notify(${channel}::text, name))::int

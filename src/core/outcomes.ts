@@ -37,7 +37,7 @@ export interface FailedAttempt {
 }
 
 /** Decides whether a job that failed is tried again, and when. */
-export function describeFailure(
+export function decideRetry(
   spec: Spec,
   job: Pick<ClaimedRow, "attempt" | "failures" | "allowed">,
   { thrown, outcome = "threw", permanent }: FailedAttempt,

@@ -5,7 +5,7 @@ import { checkKeys, duration, wholeNumber } from "../options.js";
 import type { ClaimedJob, ClaimOptions } from "../types/queue.js";
 import { createClaimer } from "./claimer.js";
 import { inspect } from "./fence.js";
-import { describeFailure, isRefusal, leaseLost, resultJson } from "./outcomes.js";
+import { decideRetry, isRefusal, leaseLost, resultJson } from "./outcomes.js";
 import { makeReady } from "./ready.js";
 import { findExpired, recover } from "./recover.js";
 import { reviewAll } from "./reviews.js";
@@ -50,7 +50,7 @@ export async function claimJobs(
         claimed.push({ id, name, payload, attempt, lease: proof });
       } catch (thrown) {
         // A row that fails its schema is failed here, and the next job takes its place.
-        const failure = describeFailure(spec, row, { thrown, permanent: isRefusal(thrown) });
+        const failure = decideRetry(spec, row, { thrown, permanent: isRefusal(thrown) });
         await fail(db, tables, [{ id, token, ...failure }], { onLock: "wait" });
         more = true;
       }
@@ -87,7 +87,7 @@ export async function failJob(
   thrown: unknown,
 ): Promise<void> {
   const { failures, maxAttempts: allowed } = job.lease;
-  const failure = describeFailure(spec, { attempt: job.attempt, failures, allowed }, { thrown });
+  const failure = decideRetry(spec, { attempt: job.attempt, failures, allowed }, { thrown });
   await settle(spec, db, job, fail, failure);
 }
 

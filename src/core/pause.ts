@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { execute } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import type { Tables } from "../schema/tables.js";
-import { wakeWorkers } from "./notify.js";
+import { notifyEach } from "./notify.js";
 
 // In the limits table, the row with the empty key stands for the whole name.
 
@@ -21,7 +21,7 @@ export async function setPaused(
         on conflict (name, key) do update set paused = excluded.paused
         returning name
       )
-      select ${wakeWorkers(tables, sql`changed`)}`,
+      select ${notifyEach(tables, sql`changed`)}`,
   );
 }
 

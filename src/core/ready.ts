@@ -89,7 +89,7 @@ export function makeReady(db: Handle, { jobs, now }: Tables, name: string): Prom
 }
 
 /** For the SET clause that lets a waiting job through: it joins the end of its name's queue. */
-export function takeTurn({ now }: Tables, when: SQL = sql`true`): SQL {
+export function makePending({ now }: Tables, when: SQL = sql`true`): SQL {
   return sql`
     status = case when ${when} then 'pending' else job.status end,
     run_at = case when ${when} then greatest(job.run_at, ${now}) else job.run_at end,

@@ -2,11 +2,11 @@
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { array, jsonb, lines } from "../db/params.js";
+import { array, jsonb, textArray } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import type { Tables } from "../schema/tables.js";
 import type { ErrorRecord, Mark } from "../schema/types.js";
-import { wakeWorkers } from "./notify.js";
+import { notifyEach } from "./notify.js";
 import type { Spec, Store } from "./seams.js";
 import { retryOrGiveUp } from "./settle.js";
 
@@ -44,7 +44,7 @@ export function findExpired(db: Handle, { jobs, now }: Tables, names: string[]):
         select job.id
         from ${jobs} as job, ${NO_SORT}
         where job.status = 'processing' and ${LEASE_END} <= ${now}
-          and job.name = any(${lines(names)}::text[])
+          and job.name = any(${textArray(names)}::text[])
         order by ${LEASE_END}
         limit ${RECOVERY_BATCH}::int
         for no key update skip locked
@@ -55,9 +55,10 @@ export function findExpired(db: Handle, { jobs, now }: Tables, names: string[]):
 /**
  * Makes those jobs pending if their lease is still out, or fails one that has lost too many workers.
  *
- * A job that was claimed ahead may never have started. It gets no row in the attempts table and
- * cannot fail for good, but the loss counts, or a quick killer would never become a suspect. A
- * suspect's start is always reported, so one that was still claimed ahead is known to be innocent.
+ * A job that had started gets a row in the attempts table, and a loss. One that is still
+ * `claimed_ahead` may never have started, so it gets no row and cannot fail for good. Its loss counts
+ * until it is a suspect, or a quick killer would never become one. After that its start is always
+ * reported, so if it was not, the job is innocent.
  */
 export function recover(
   db: Handle,
@@ -91,7 +92,7 @@ export function recover(
         from recovered
         where not claimed_ahead
       )
-      select coalesce(json_agg(job), '[]')::text as json, ${wakeWorkers(tables, sql`recovered`)}
+      select coalesce(json_agg(job), '[]')::text as json, ${notifyEach(tables, sql`recovered`)}
       from (select id, name, attempt, status, to_review as mark from recovered) as job`,
   );
 }

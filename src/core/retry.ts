@@ -4,7 +4,7 @@ import { type Database, type Handle, isTransaction } from "../db/handle.js";
 import { andAlso } from "../db/params.js";
 import { sqlState, UNIQUE_VIOLATION } from "../db/query-error.js";
 import { markOn } from "./marks.js";
-import { REVIEW_MARKS, wakeWorkers } from "./notify.js";
+import { notifyEach, REVIEW_MARKS } from "./notify.js";
 import { fromFeatures, type Store } from "./seams.js";
 
 export const RETRYABLE: SQL = sql`status in ('failed', 'cancelled')`;
@@ -44,5 +44,5 @@ function statement(tables: Store, condition: SQL): SQL {
         and ${sql.join([RETRYABLE, ...allowed], sql` and `)}
       returning case when to_review is null then name else ${REVIEW_MARKS}::text end as name
     )
-    select count(*)::text as json, ${wakeWorkers(tables, sql`retried`)} from retried`;
+    select count(*)::text as json, ${notifyEach(tables, sql`retried`)} from retried`;
 }

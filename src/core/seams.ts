@@ -1,4 +1,5 @@
-// The core is a whole small queue that knows no feature by name. A feature is an object with some
+// The core is a whole small queue that imports no feature, though ready.ts has to know that
+// `limit_key` is in its indexes. A feature is an object with some
 // of the members of `Feature`, and create-queue.ts lists them all. worker/seams.ts has the members
 // that only a worker uses.
 import type { StandardSchemaV1 } from "@standard-schema/spec";

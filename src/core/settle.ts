@@ -62,7 +62,7 @@ export const fail: Write<Failure> = (db, tables, batch, options) => {
         from changed as job
       )`,
     ],
-    due: sql`changed where status = 'pending'`,
+    nowPending: sql`changed where status = 'pending'`,
   };
   return throughFence(db, tables, batch, change, options);
 };
@@ -88,7 +88,7 @@ export const release: Write<Release> = (db, tables, batch, options) => {
     attempt = job.attempt - 1,
     run_at = coalesce(${plus(tables.now, delay)}, job.run_at),
     locked_until = null`;
-  return throughFence(db, tables, batch, { set, due: sql`changed` }, options);
+  return throughFence(db, tables, batch, { set, nowPending: sql`changed` }, options);
 };
 
 export interface Renewal {

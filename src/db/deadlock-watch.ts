@@ -12,6 +12,7 @@ const LOOK_EVERY = 150;
  * When a job and the app want each other's rows, Postgres kills whichever has waited for a second
  * first, and that may be the app. So a worker asks about its transactions that take a while, and
  * cancels the statement of one that waits in a circle. One that merely waits is left to wait.
+ * A circle that closes between the last look and the app's own check is missed.
  */
 export class DeadlockWatch {
   readonly #aside: Query;

@@ -15,7 +15,7 @@ export function array(type: "bigint" | "uuid", values: readonly (number | string
 }
 
 /** A `text[]` of strings with no line break, such as JSON or job names. "" becomes NULL. */
-export function lines(values: readonly string[]): SQL {
+export function textArray(values: readonly string[]): SQL {
   return sql`(select string_to_array(${values.join("\n")}::text, chr(10), ''))`;
 }
 

@@ -13,7 +13,10 @@
 // - `(select $1)` hides a parameter's value, so that the plan is the same for any batch.
 // - `status || '' = 'pending'` fits no partial index on `status`. It is written where the
 //   statement has a better index to use, such as the primary key. An index that is declared with
-//   such a spelling is used only by the statements that repeat it.
+//   such a spelling is used only by the statements that repeat it, and `'' || status` is a second
+//   such spelling, for a second set of indexes.
+// - `ctid` is the address of a row's version. Updating a row that a CTE has locked by its address
+//   saves a second index probe.
 //
 // test/plans runs the statements under missing, fresh and stale statistics, and counts their pages.
 import { type SQL, sql } from "drizzle-orm";

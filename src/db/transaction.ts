@@ -18,7 +18,7 @@ export interface TransactionOptions extends WatchOptions {
 
 /** A transaction's value, or its error and what is to blame for it. */
 export type Ending<T> =
-  { value: T } | { error: unknown; blame: "callback" | "connection" | "deadlock" };
+  { value: T } | { error: unknown; blame: "callback" | "connection" | "lock" };
 
 /**
  * Runs `fn` once, in a transaction of the app's `db`. It is READ COMMITTED whatever the default,
@@ -132,7 +132,7 @@ async function tryTransaction<T>(
     if (cut) return { error, blame: "connection" };
     return {
       error,
-      blame: watch.givingWay || sqlState(error) === DEADLOCK ? "deadlock" : "callback",
+      blame: watch.givingWay || sqlState(error) === DEADLOCK ? "lock" : "callback",
     };
   } finally {
     watch.stop();

@@ -24,7 +24,7 @@ export class WorkerDatabase {
   readonly #shortDeadline: number;
   readonly #writeDeadline: number;
   readonly #unwatch: (() => void) | undefined;
-  readonly #deadlocks = new DeadlockWatch((work) => this.urgent(work));
+  readonly #deadlocks = new DeadlockWatch((work) => this.onOwnConnection(work));
   /** The own connection as last opened, and the same with prepared statements if it can have them. */
   #prepared: { own: Handle; handle: Handle } | undefined;
   #unlisten: (() => Promise<void>) | undefined;
@@ -83,13 +83,13 @@ export class WorkerDatabase {
   }
 
   /** Without queueing behind the app's queries: for storing what became of jobs. */
-  prompt<T>(work: Work<T>): Promise<T> {
+  withoutWaiting<T>(work: Work<T>): Promise<T> {
     if (!this.#own || this.#own.unavailable || this.#driver.hasSpare?.()) return this.pooled(work);
     return this.#own.run(work, this.#writeDeadline);
   }
 
   /** For a claim. Right after a notification it is a prepared statement, if the driver has those. */
-  eager<T>(work: Work<T>): Promise<T> {
+  forClaim<T>(work: Work<T>): Promise<T> {
     const { preparing, hasSpare } = this.#driver;
     if (!preparing || !this.#own?.justHeard || !hasSpare?.()) return this.pooled(work);
     return this.#own.run(async (own) => {
@@ -102,7 +102,7 @@ export class WorkerDatabase {
   }
 
   /** On the worker's own connection, giving up early enough to try again within the lease. */
-  async urgent<T>(work: Work<T>): Promise<T> {
+  async onOwnConnection<T>(work: Work<T>): Promise<T> {
     if (!this.#own) return this.pooled(work);
     try {
       return await this.#own.run(work, this.#shortDeadline);
@@ -119,7 +119,7 @@ export class WorkerDatabase {
       signal,
       deadline: this.#deadline,
       idleLimit: Math.max(lease, 1_000),
-      aside: (work) => this.urgent(work),
+      aside: (work) => this.onOwnConnection(work),
       deadlocks: this.#deadlocks,
     };
     return transaction(this.#db, this.#driver, options, fn);

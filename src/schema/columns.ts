@@ -58,6 +58,7 @@ export const jobColumns = () => ({
 
   // Apps have columns of their own on this table, so new ones take the reserved prefix `dj`.
   djReadyAt: time("dj_ready_at"),
+  // 0 or the job's own id, and no place in the line: see features/fifo/shortcut.ts.
   djFifoTurn: bigint("dj_fifo_turn", { mode: "number" }).notNull().default(0),
 });
 

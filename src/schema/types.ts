@@ -40,7 +40,7 @@ export interface ErrorRecord {
 /** A job's finished steps by name. A step that returned nothing has no `value`. */
 export type Steps = Record<string, { value?: unknown; finishedAt: string }>;
 
-/** A note on a job's row that a worker has yet to see whether some waiting job may run. */
+/** A note on a job's row that asks a worker to check whether some waiting job may now run. */
 export type Mark = "children" | "parents" | "key" | "line" | "next";
 
 /** When jobs under a rate limit were claimed, in milliseconds since 1970, and how many. */

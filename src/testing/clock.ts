@@ -1,9 +1,9 @@
 import { sql } from "drizzle-orm";
-import { wakeWorkers } from "../core/notify.js";
+import { notifyEach } from "../core/notify.js";
 import { type Registry, specOf } from "../core/registry.js";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { jsonb, lines, plus } from "../db/params.js";
+import { jsonb, plus, textArray } from "../db/params.js";
 import { CHECK_SCHEDULES, readClock } from "../features/cron/store.js";
 import { type Duration, duration, invalid } from "../options.js";
 import { REAL_CLOCK, type Tables } from "../schema/tables.js";
@@ -48,7 +48,7 @@ export class Clock {
       since = now + jump;
     }
     this.#jump(time instanceof Date ? Math.max(end - (await this.now()), 0) : left);
-    await (worker ? worker.drain() : this.#wakeWorkers());
+    await (worker ? worker.drain() : this.#notifyEach());
   }
 
   #jump(ms: number): void {
@@ -85,10 +85,10 @@ export class Clock {
     );
   }
 
-  async #wakeWorkers(): Promise<void> {
-    const news = lines([...this.#registry.definitions.keys(), CHECK_SCHEDULES]);
+  async #notifyEach(): Promise<void> {
+    const news = textArray([...this.#registry.definitions.keys(), CHECK_SCHEDULES]);
     const rows = sql`unnest(${news}) as news(name)`;
-    await execute(this.#db, sql`select ${wakeWorkers(this.#tables, rows)}`);
+    await execute(this.#db, sql`select ${notifyEach(this.#tables, rows)}`);
   }
 }
 

@@ -126,7 +126,7 @@ async function work(db: Handle, job: HeldJob, handler: Handler): Promise<void> {
         onProgress: () => void (pipeline?.empty && resolve()),
         onLetGo: ignore,
         onSuspectEnded: ignore,
-        givesUp: () => false,
+        abandons: () => false,
         fetcherFor: () => undefined,
       });
       pipeline.take([job]);

@@ -6,8 +6,7 @@ export function specialCompletion(
   tables: Host["tables"],
   jobs: HeldJob[],
 ): WorkerFeature["completion"] {
-  const features: readonly WorkerFeature[] = tables.features;
-  return features.find(
+  return tables.features.find(
     ({ completion }) => completion && jobs.some(({ row }) => completion.applies(row)),
   )?.completion;
 }

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { sql } from "drizzle-orm";
-import { wakeWorkers } from "../core/notify.js";
+import { notifyEach } from "../core/notify.js";
 import { execute } from "../db/execute.js";
 import { Loop } from "./loop.js";
 import type { Host } from "./seams.js";
@@ -8,7 +8,7 @@ import type { Host } from "./seams.js";
 /** How long an announcement holds, in milliseconds. */
 const TERM = 10_000;
 /** A worker that is busy for less than this is not worth relieving. */
-const SETTLE = 25;
+const BUSY_GRACE = 25;
 const MIN_GAP = 1_000;
 /** How long a worker that is off duty leaves a job to the one that is on. */
 export const DEFERENCE = 1_000;
@@ -72,7 +72,7 @@ export class Duty {
   /** Has it think again, because the worker has been offered jobs or has got some. */
   reconsider(gotJobs: boolean): void {
     this.#gotJobs ||= gotJobs;
-    this.#loop.wake(SETTLE);
+    this.#loop.wake(BUSY_GRACE);
   }
 
   async stop(): Promise<void> {
@@ -98,7 +98,7 @@ export class Duty {
     const topic = `${this.#topic}${change} ${this.#id}`;
     this.#announcedAt = performance.now();
     this.notified(topic);
-    const news = wakeWorkers(tables, sql`(select ${topic}::text as name) as news`);
-    await database.prompt((db) => execute(db, sql`select ${news}`));
+    const news = notifyEach(tables, sql`(select ${topic}::text as name) as news`);
+    await database.withoutWaiting((db) => execute(db, sql`select ${news}`));
   }
 }

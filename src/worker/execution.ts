@@ -1,4 +1,4 @@
-import { describeFailure, isRefusal, resultJson } from "../core/outcomes.js";
+import { decideRetry, isRefusal, resultJson } from "../core/outcomes.js";
 import { complete } from "../core/settle.js";
 import { type MaybePromise, parse } from "../core/validate.js";
 import { untilAborted } from "../db/deadline.js";
@@ -15,7 +15,7 @@ import { label } from "./reporter.js";
 import type { Host, Middleware, PrepareWrite, RunEnding, Running } from "./seams.js";
 
 /** What all the executions of a worker share. */
-export interface Stage {
+export interface ExecutionContext {
   host: Host;
   middleware: Middleware | undefined;
   handlerJob: HandlerJob;
@@ -35,22 +35,22 @@ export class Execution implements Running, ExecutionView {
   endedAt: number | undefined;
   blockingTx: Handle | undefined;
 
-  readonly #stage: Stage;
+  readonly #context: ExecutionContext;
   #controller: AbortController | undefined;
   /** How the handler has settled the job, or is settling it. */
   #settled: Outcome | "committing" | "committed" | undefined;
   /** Why the last `job.complete` failed. It counts even if the handler swallows it. */
   #failure: { thrown: unknown } | undefined;
-  /** What went wrong for the queue's last query on the handler's behalf, through no fault of its. */
-  #excuse: { error: unknown } | undefined;
+  /** A database error that is not the handler's fault. If the attempt then fails, it is `lost`. */
+  #queueFault: { error: unknown } | undefined;
   /** The library's own refusal of a payload, result or step, unlike one that a handler passes on. */
-  #refusal: unknown;
+  #permanentError: unknown;
   #writes: Set<Promise<unknown>> | undefined;
   #endListeners: ((ending: RunEnding) => void)[] | undefined;
 
-  constructor(stage: Stage, job: HeldJob, startedAt: number) {
-    this.#stage = stage;
-    this.host = stage.host;
+  constructor(context: ExecutionContext, job: HeldJob, startedAt: number) {
+    this.#context = context;
+    this.host = context.host;
     this.job = job;
     this.startedAt = startedAt;
   }
@@ -58,7 +58,7 @@ export class Execution implements Running, ExecutionView {
   /** An attempt from start to end. Most steps are skipped for a plain job, each saving an `await`. */
   async run(handler: Handler): Promise<void> {
     const { job, host } = this;
-    const { middleware } = this.#stage;
+    const { middleware } = this.#context;
     let value: unknown;
     let threw: { thrown: unknown } | undefined;
     try {
@@ -82,7 +82,7 @@ export class Execution implements Running, ExecutionView {
     const json = row.payload as string;
     row.payload = null; // so that a large one is not kept twice
     const call = (payload: unknown): unknown =>
-      this.endedAt === undefined ? handler(this.#stage.handlerJob(this, payload)) : undefined;
+      this.endedAt === undefined ? handler(this.#context.handlerJob(this, payload)) : undefined;
     const payload = this.#checked(() =>
       parse({ name: spec.name, part: "payload" }, spec.payload, json),
     );
@@ -112,11 +112,11 @@ export class Execution implements Running, ExecutionView {
 
   #failed(thrown: unknown, outcome: "threw" | "timed_out" = "threw"): Outcome {
     const { spec, row } = this.job;
-    const permanent = this.#refusal !== undefined && thrown === this.#refusal;
-    const attempt = this.#excuse
-      ? { thrown: this.#excuse.error, outcome: "lost" as const }
+    const permanent = this.#permanentError !== undefined && thrown === this.#permanentError;
+    const attempt = this.#queueFault
+      ? { thrown: this.#queueFault.error, outcome: "lost" as const }
       : { thrown, outcome, permanent };
-    return { kind: "fail", thrown: attempt.thrown, ...describeFailure(spec, row, attempt) };
+    return { kind: "fail", thrown: attempt.thrown, ...decideRetry(spec, row, attempt) };
   }
 
   #end(outcome: Outcome | undefined): void {
@@ -129,7 +129,7 @@ export class Execution implements Running, ExecutionView {
       for (const listener of this.#endListeners)
         listener(outcome?.kind === "fail" ? outcome : ending);
     }
-    this.#stage.onEnd(this, outcome);
+    this.#context.onEnd(this, outcome);
   }
 
   /** `outcome` is stored unless the handler has settled the job. A timeout makes its own. */
@@ -164,7 +164,7 @@ export class Execution implements Running, ExecutionView {
     const noted = committing.then(
       () => {
         this.#settled = "committed";
-        this.#stage.onCommitted(job);
+        this.#context.onCommitted(job);
       },
       (thrown) => {
         this.#settled = undefined;
@@ -185,22 +185,24 @@ export class Execution implements Running, ExecutionView {
       }
     };
     for (;;) {
-      this.#excuse = undefined;
+      this.#queueFault = undefined;
       const ending = await tryJobTransaction(this.host, this.job, this.signal, callback, prepare);
       if ("value" in ending) return ending.value;
       const { error, blame } = ending;
-      if (blame !== "callback") this.#excuse = { error };
-      if (blame !== "deadlock") throw this.#abortIfLost(error);
+      if (blame !== "callback") this.#queueFault = { error };
+      if (blame !== "lock") throw this.#abortIfLost(error);
       await this.#confirm();
     }
   }
 
   get read(): Query {
     return (work) =>
-      (this.blockingTx ? work(this.blockingTx) : this.host.database.prompt(work)).catch((error) => {
-        if (isOutage(error)) this.#excuse = { error };
-        throw error;
-      });
+      (this.blockingTx ? work(this.blockingTx) : this.host.database.withoutWaiting(work)).catch(
+        (error) => {
+          if (isOutage(error)) this.#queueFault = { error };
+          throw error;
+        },
+      );
   }
 
   get signal(): AbortSignal {
@@ -214,7 +216,7 @@ export class Execution implements Running, ExecutionView {
   }
 
   permanent(error: JobsError): JobsError {
-    this.#refusal = error;
+    this.#permanentError = error;
     return error;
   }
 
@@ -241,7 +243,7 @@ export class Execution implements Running, ExecutionView {
   }
 
   #confirm(): Promise<void> {
-    return untilAborted(this.#stage.confirm(this.job), this.signal);
+    return untilAborted(this.#context.confirm(this.job), this.signal);
   }
 
   #abortIfLost(error: unknown): unknown {
@@ -252,7 +254,7 @@ export class Execution implements Running, ExecutionView {
 
   #checked<T>(check: () => T): T {
     const note = (error: unknown): void => {
-      if (isRefusal(error)) this.#refusal = error;
+      if (isRefusal(error)) this.#permanentError = error;
     };
     try {
       const value = check();

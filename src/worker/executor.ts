@@ -2,7 +2,7 @@ import type { Spec } from "../core/seams.js";
 import { JobsError } from "../errors.js";
 import { formatDuration } from "../options.js";
 import type { Handler } from "../types/worker.js";
-import { Execution, type Stage } from "./execution.js";
+import { Execution, type ExecutionContext } from "./execution.js";
 import type { Isolate } from "./fresh-context.js";
 import { handlerJobs } from "./handler-job.js";
 import { HAND_BACK, type HeldJob, type Outcome } from "./held-job.js";
@@ -23,7 +23,7 @@ export interface Handled {
   load: Load;
 }
 
-export interface ExecutorHooks extends Pick<Stage, "confirm" | "onCommitted"> {
+export interface ExecutorHooks extends Pick<ExecutionContext, "confirm" | "onCommitted"> {
   isolate: Isolate;
   /** This is to be stored for the job. */
   settle(job: HeldJob, outcome: Outcome): void;
@@ -44,7 +44,7 @@ interface Queue extends Handled {
 export class Executor {
   readonly #host: Host;
   readonly #hooks: ExecutorHooks;
-  readonly #stage: Stage;
+  readonly #context: ExecutionContext;
   readonly #queues: Queue[];
   readonly #queueOf: Map<Spec, Queue>;
   readonly #running = new Set<Execution>();
@@ -65,7 +65,7 @@ export class Executor {
     this.#queues = handled.map((name) => ({ ...name, jobs: [], turn: 0 }));
     this.#queueOf = new Map(this.#queues.map((queue) => [queue.spec, queue]));
     this.#holdLimit = Math.min(HOLD_LIMIT, host.lease);
-    this.#stage = {
+    this.#context = {
       host,
       middleware: chain(features),
       handlerJob: handlerJobs(features),
@@ -167,7 +167,7 @@ export class Executor {
         this.dispatch();
       });
     }
-    const execution = new Execution(this.#stage, job, now);
+    const execution = new Execution(this.#context, job, now);
     job.execution = execution;
     queue.load.running++;
     queue.turn = ++this.#turn;

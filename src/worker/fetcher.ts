@@ -11,7 +11,7 @@ import type { Host } from "./seams.js";
 /** The pauses after losing a race to another worker, in milliseconds. */
 const FIRST_PAUSE = 5;
 const MAX_PAUSE = 100;
-/** A completion that claims has to read from the head, which an old snapshot can make this slow. */
+/** A completion cannot use the cursor, so it claims only while reading the head takes fewer ms. */
 const MAX_HEAD_COST = 5;
 
 export interface FetcherHooks {
@@ -31,8 +31,7 @@ export class Fetcher {
   readonly spec: Spec;
   readonly load: Load;
   readonly claimer: Claimer;
-  /** True if the name may have a due job. */
-  due = false;
+  mayHaveDue = false;
   /** True if some of its jobs have fallen due and have to be made ready: see core/ready.ts. */
   unready = false;
   /** A due job that is always locked: see core/contested.ts. */
@@ -62,7 +61,7 @@ export class Fetcher {
   /** It never rejects. */
   async fetch(plan: Plan): Promise<void> {
     const { database } = this.#host;
-    this.due = false;
+    this.mayHaveDue = false;
     this.claiming = true;
     this.startedAt = performance.now();
     this.load.reserved = plan.size;
@@ -70,10 +69,10 @@ export class Fetcher {
       if (this.unready) await this.#makeAllReady();
       // Only a plain claim of a few jobs is sure to be brief, as it has to be on the worker's own connection.
       const brief = !plan.ahead && !this.claimer.limited && this.contested === undefined;
-      await database[brief ? "eager" : "pooled"]((db) => this.#claim(db, plan));
+      await database[brief ? "forClaim" : "pooled"]((db) => this.#claim(db, plan));
       this.failure = undefined;
     } catch (error) {
-      this.due = true;
+      this.mayHaveDue = true;
       this.failure = { error, count: (this.failure?.count ?? 0) + 1 };
       this.notBefore = performance.now() + retryPause(this.failure.count, 1_000);
       this.#hooks.onError(error);
@@ -98,7 +97,7 @@ export class Fetcher {
         ? claimer.claim(db, plan.size, terms)
         : claimer.claimContested(db, contested, plan.size, terms),
     );
-    this.due ||= more;
+    this.mayHaveDue ||= more;
     this.#pause = contended ? Math.min(2 * this.#pause || FIRST_PAUSE, MAX_PAUSE) : 0;
     if (contended) this.notBefore = performance.now() + this.#pause;
     if (opensIn !== undefined) this.#hooks.onOpening(opensIn);

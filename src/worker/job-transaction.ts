@@ -39,14 +39,14 @@ export async function tryJobTransaction<T>(
   const ending = await database.transaction(signal, job.lease, async (tx) => {
     // An embedded database has no second connection, but nobody else can change it meanwhile either.
     const atStart = database.embedded && (await stateOn(tx));
-    const outside = async (): Promise<LeaseState> => atStart || database.urgent(stateOn);
+    const outside = async (): Promise<LeaseState> => atStart || database.onOwnConnection(stateOn);
     const { value, write } = await prepare(await fn(tx));
     written = await passFence(job, tx, write, () => stateOn(tx), outside).catch(explainSwallowed);
     return value;
   });
 
   if ("error" in ending) {
-    return ending.error instanceof RowLocked ? { ...ending, blame: "deadlock" } : ending;
+    return ending.error instanceof RowLocked ? { ...ending, blame: "lock" } : ending;
   }
   if (written) host.follow(written);
   return ending;

@@ -26,7 +26,7 @@ export class Leases {
   readonly #hooks: LeaseHooks;
   readonly #loop: Loop;
   /** How many jobs it holds of each name that asks for a longer lease than the worker's. */
-  readonly #blockers = new Map<Spec, number>();
+  readonly #longLeases = new Map<Spec, number>();
   readonly #confirming = new Map<HeldJob, (() => void)[]>();
   #checkAll = false;
   #checkedAt = 0;
@@ -41,7 +41,7 @@ export class Leases {
   /** A handler that blocks the event loop stops everyone's renewals, so all get the lease it asks for. */
   lengthFor(spec: Spec): number {
     let length = spec.lease ?? this.#host.lease;
-    for (const { lease = 0 } of this.#blockers.keys()) length = Math.max(length, lease);
+    for (const { lease = 0 } of this.#longLeases.keys()) length = Math.max(length, lease);
     return length;
   }
 
@@ -106,13 +106,13 @@ export class Leases {
     // first tick is let pass, since it may only mean that this process was held up.
     let ticks = 0;
     const overdue = setInterval(
-      () => ticks++ > 0 && this.#giveUpExpired(),
+      () => ticks++ > 0 && this.#abandonExpired(),
       Math.max(lease / 8, 500),
     );
     try {
       await this.#check(await this.#renew());
     } catch (error) {
-      this.#giveUpExpired();
+      this.#abandonExpired();
       throw error;
     } finally {
       clearInterval(overdue);
@@ -134,15 +134,15 @@ export class Leases {
     const due = all.filter((job) => this.#untilRenewal(job) <= this.#renewAfter(job) / 2);
     const batch = due.map((job) => {
       const { id, token, started } = job;
-      return { id, token, started, lease: this.#wanted(job), waiting: this.#confirming.get(job) };
+      return { id, token, started, lease: this.#wanted(job), resolvers: this.#confirming.get(job) };
     });
-    const { accepted } = await database.urgent((db) => renew(db, tables, batch, {}));
-    batch.forEach(({ started, lease, waiting }, place) => {
+    const { accepted } = await database.onOwnConnection((db) => renew(db, tables, batch, {}));
+    batch.forEach(({ started, lease, resolvers }, place) => {
       const job = due[place] as HeldJob;
       if (!accepted[place]) return;
       Object.assign(job, { renewedAt: now, lease, ahead: job.ahead && !started });
-      if (this.#confirming.get(job) === waiting) this.#confirming.delete(job);
-      for (const resolve of waiting ?? []) resolve();
+      if (this.#confirming.get(job) === resolvers) this.#confirming.delete(job);
+      for (const resolve of resolvers ?? []) resolve();
     });
     return due.filter((_, place) => !accepted[place]);
   }
@@ -160,7 +160,7 @@ export class Leases {
 
     const asked = [...unsure].filter((job) => this.held.has(job));
     if (asked.length === 0) return;
-    const states = await database.urgent((db) => inspect(db, tables, asked));
+    const states = await database.onOwnConnection((db) => inspect(db, tables, asked));
     asked.forEach((job, place) => {
       const state = states[place] as LeaseState;
       if (state !== "processing") this.#hooks.onEnded(job, state);
@@ -169,12 +169,12 @@ export class Leases {
 
   #count(spec: Spec, change: number): void {
     if ((spec.lease ?? 0) <= this.#host.lease) return;
-    const count = (this.#blockers.get(spec) ?? 0) + change;
-    if (count > 0) this.#blockers.set(spec, count);
-    else this.#blockers.delete(spec);
+    const count = (this.#longLeases.get(spec) ?? 0) + change;
+    if (count > 0) this.#longLeases.set(spec, count);
+    else this.#longLeases.delete(spec);
   }
 
-  #giveUpExpired(): void {
+  #abandonExpired(): void {
     const expired = [...this.held].filter((job) => performance.now() - job.renewedAt >= job.lease);
     for (const job of expired) this.#hooks.onUnreachable(job);
   }
@@ -190,7 +190,7 @@ export class Leases {
   }
 
   #untilRenewal(job: HeldJob): number {
-    const tooShort = this.#blockers.size > 0 && job.lease < this.lengthFor(job.spec);
+    const tooShort = this.#longLeases.size > 0 && job.lease < this.lengthFor(job.spec);
     if (tooShort || this.#confirming.has(job)) return 0;
     return job.renewedAt + this.#renewAfter(job) - performance.now();
   }

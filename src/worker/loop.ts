@@ -29,10 +29,6 @@ export class Loop {
     this.#ended = this.#run(step, onError, maxRetry);
   }
 
-  get busy(): boolean {
-    return this.#busy;
-  }
-
   get stopped(): boolean {
     return this.#stopped;
   }

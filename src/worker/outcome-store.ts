@@ -1,5 +1,5 @@
 import { inspect, type LeaseState, type Written } from "../core/fence.js";
-import { describeFailure } from "../core/outcomes.js";
+import { decideRetry } from "../core/outcomes.js";
 import type { Spec } from "../core/seams.js";
 import { complete, fail, release } from "../core/settle.js";
 import { inHalves } from "../db/halves.js";
@@ -14,8 +14,11 @@ import { Loop, retryPause } from "./loop.js";
 import { BATCH_CHARACTERS, MAX_BATCH } from "./prefetch.js";
 import type { Host } from "./seams.js";
 
-/** A second write runs beside the first once this many outcomes wait. With fewer it gains nothing. */
+/** A feature's completion is slow enough to run a second beside it, once this many outcomes wait. */
 const SECOND_WRITE_FROM = 250;
+/** A write that takes this many milliseconds is no longer waited for, up to this many writes. */
+const SLOW_WRITE = 1_000;
+const MAX_WRITES = 4;
 const MAX_REFUSED_PAUSE = 10_000;
 
 export interface OutcomeHooks {
@@ -31,55 +34,61 @@ export interface OutcomeHooks {
 /**
  * Stores what became of jobs, in batches: all that ends during one write goes into the next. A job
  * stays leased until its outcome is stored, so neither an outage nor a locked row makes it run again.
+ *
+ * A write can hang, as on a trigger of the app's. Meanwhile each name gets batches of its own, and
+ * one whose own batch hangs is stuck: it waits, and the others go on.
  */
 export class OutcomeStore {
   readonly #host: Host;
   readonly #hooks: OutcomeHooks;
-  readonly #loops: Loop[];
-  /** Jobs to write next, and the batches that are being written. */
-  readonly #waiting = new Set<HeldJob>();
-  readonly #writing = new Set<HeldJob[]>();
+  readonly #loop: Loop;
+  /** Jobs to write next, and the batches that are being written, with the time that each began. */
+  readonly #unwritten = new Set<HeldJob>();
+  readonly #writing = new Map<HeldJob[], number>();
   /** Jobs to try again later, because their row was locked or their write refused. */
   readonly #setAside = new Map<HeldJob, { until: number; refusals: number; error?: unknown }>();
   readonly #handingBack = new Set<HeldJob>();
+  readonly #stuck = new Set<Spec>();
   #characters = 0;
+  #outages = 0;
+  #notBefore = 0;
 
   constructor(host: Host, hooks: OutcomeHooks) {
     this.#host = host;
     this.#hooks = hooks;
-    const onError = (error: unknown): void => host.reporter.error("store finished jobs", error);
-    const maxRetry = Math.min(host.lease / 10, 1_000);
-    this.#loops = [0, 1].map(() => new Loop(() => this.#step(), onError, maxRetry));
+    this.#loop = new Loop(
+      () => this.#step(),
+      (error) => this.#report(error),
+    );
   }
 
   get idle(): boolean {
-    return this.#waiting.size + this.#writing.size + this.#setAside.size === 0;
+    return this.#unwritten.size + this.#writing.size + this.#setAside.size === 0;
   }
 
   /** Why some outcome cannot be stored, if one cannot. */
-  get refusal(): unknown {
+  get writeError(): unknown {
     for (const { error } of this.#setAside.values()) if (error) return error;
     return undefined;
   }
 
   /** True if claims of this name should wait for the store. */
   holdsUp(spec: Spec, concurrency: number): boolean {
-    if (this.#waiting.size > MAX_BATCH || this.#characters > 2 * BATCH_CHARACTERS) return true;
+    if (this.#unwritten.size > MAX_BATCH || this.#characters > 2 * BATCH_CHARACTERS) return true;
     // A claim must not overtake jobs that are on their way back to the head of the queue.
     for (const job of this.#handingBack) if (job.spec === spec) return true;
-    let refused = 0;
-    for (const [job, { error }] of this.#setAside) if (error && job.spec === spec) refused++;
-    return refused >= concurrency;
+    let blocked = 0;
+    for (const [job, { error }] of this.#setAside) {
+      if (job.spec === spec && (error || this.#stuck.has(spec))) blocked++;
+    }
+    return blocked >= concurrency;
   }
 
   add(job: HeldJob, outcome: Outcome): void {
     job.outcome = outcome;
     if (outcome === HAND_BACK) this.#handingBack.add(job);
     this.#enqueue(job);
-    this.#loops[0]?.wake();
-    if (this.#waiting.size > SECOND_WRITE_FROM && specialCompletion(this.#host.tables, [job])) {
-      this.#loops[1]?.wake();
-    }
+    this.#loop.wake();
   }
 
   remove(job: HeldJob): void {
@@ -94,7 +103,7 @@ export class OutcomeStore {
    */
   reclaimed(claimed: readonly HeldJob[]): void {
     let byId: Map<number, HeldJob> | undefined;
-    for (const batch of this.#writing) {
+    for (const batch of this.#writing.keys()) {
       if (batch[0]?.outcome?.kind === "complete") continue;
       byId ??= new Map(claimed.map((next) => [next.id, next]));
       for (const job of batch) {
@@ -105,23 +114,49 @@ export class OutcomeStore {
   }
 
   stop(): void {
-    for (const loop of this.#loops) void loop.stop();
+    void this.#loop.stop();
   }
 
   #enqueue(job: HeldJob): void {
-    if (this.#waiting.has(job)) return;
-    this.#waiting.add(job);
+    if (this.#unwritten.has(job)) return;
+    this.#unwritten.add(job);
     this.#characters += sizeOf(job.outcome as Outcome);
   }
 
   #dequeue(job: HeldJob): void {
-    if (this.#waiting.delete(job)) this.#characters -= sizeOf(job.outcome as Outcome);
+    if (this.#unwritten.delete(job)) this.#characters -= sizeOf(job.outcome as Outcome);
   }
 
-  async #step(): Promise<number | undefined> {
-    const batch = this.#nextBatch();
-    if (batch.length === 0) return this.#setAside.size > 0 ? LOCKED_RETRY : undefined;
-    this.#writing.add(batch);
+  /** Starts a write if it is time for one, and does not wait for it. */
+  #step(): number | undefined {
+    const now = performance.now();
+    if (now < this.#notBefore) return this.#notBefore - now;
+
+    let slow = 0;
+    this.#stuck.clear();
+    for (const [batch, startedAt] of this.#writing) {
+      if (now - startedAt < SLOW_WRITE) continue;
+      slow++;
+      const { spec } = batch[0] as HeldJob;
+      if (batch.every((job) => job.spec === spec)) this.#stuck.add(spec);
+    }
+    const underWay = this.#writing.size;
+    if (underWay >= Math.min(slow + this.#writesAtOnce(), MAX_WRITES)) return SLOW_WRITE / 4;
+
+    const batch = this.#nextBatch(slow > 0);
+    if (batch.length > 0) void this.#writeBatch(batch);
+    if (batch.length > 0 && this.#unwritten.size > 0) return 0;
+    return this.#setAside.size > 0 ? LOCKED_RETRY : undefined;
+  }
+
+  #writesAtOnce(): number {
+    if (this.#unwritten.size <= SECOND_WRITE_FROM) return 1;
+    const [oldest] = this.#unwritten;
+    return specialCompletion(this.#host.tables, [oldest as HeldJob]) ? 2 : 1;
+  }
+
+  async #writeBatch(batch: HeldJob[]): Promise<void> {
+    this.#writing.set(batch, performance.now());
     try {
       await inHalves(
         batch,
@@ -129,18 +164,24 @@ export class OutcomeStore {
         (job, error) => this.#refused(job, error),
         (error) => !isOutage(error),
       );
+      this.#outages = 0;
     } catch (error) {
       for (const job of batch) if (!job.letGo) this.#enqueue(job);
-      throw error;
-    } finally {
-      this.#writing.delete(batch);
-      this.#hooks.onProgress();
+      const longest = Math.min(this.#host.lease / 10, 1_000);
+      this.#notBefore = performance.now() + retryPause(++this.#outages, longest);
+      this.#report(error);
     }
-    return 0;
+    this.#writing.delete(batch);
+    this.#loop.wake();
+    this.#hooks.onProgress();
+  }
+
+  #report(error: unknown): void {
+    if (!this.#loop.stopped) this.#host.reporter.error("store finished jobs", error);
   }
 
   /** The oldest outcome, and others of its kind. */
-  #nextBatch(): HeldJob[] {
+  #nextBatch(oneName: boolean): HeldJob[] {
     const now = performance.now();
     for (const [job, aside] of this.#setAside) {
       if (aside.until > now) continue;
@@ -151,10 +192,16 @@ export class OutcomeStore {
     const batch: HeldJob[] = [];
     let characters = 0;
     let most = 2 * MAX_BATCH;
-    for (const job of this.#waiting) {
+    for (const job of this.#unwritten) {
       const outcome = job.outcome as Outcome;
+      if (oneName && this.#stuck.has(job.spec)) {
+        this.#dequeue(job);
+        this.#tryLater(job);
+        continue;
+      }
       if (batch.length === 0) most = specialCompletion(this.#host.tables, [job])?.batchSize ?? most;
       else if (outcome.kind !== batch[0]?.outcome?.kind) continue;
+      else if (oneName && job.spec !== batch[0].spec) continue;
       batch.push(job);
       this.#dequeue(job);
       characters += sizeOf(outcome);
@@ -165,7 +212,7 @@ export class OutcomeStore {
 
   async #store(batch: HeldJob[], plainly = false): Promise<void> {
     const { database, tables } = this.#host;
-    const written = await database.prompt((db) => this.#write(db, batch, plainly));
+    const written = await database.withoutWaiting((db) => this.#write(db, batch, plainly));
     const missed: HeldJob[] = [];
     batch.forEach((job, place) => {
       if (written.accepted[place]) this.#hooks.onStored(job, stateAfter(job.outcome as Outcome));
@@ -174,7 +221,7 @@ export class OutcomeStore {
     this.#host.follow(written);
     if (missed.length === 0) return;
 
-    const states = await database.prompt((db) => inspect(db, tables, missed));
+    const states = await database.withoutWaiting((db) => inspect(db, tables, missed));
     missed.forEach((job, place) => {
       const state = states[place] as LeaseState;
       if (state === "processing") this.#tryLater(job);
@@ -234,7 +281,7 @@ function couldNotStore({ spec, row, outcome }: HeldJob, cause: unknown): Outcome
   const thrown = new JobsError("DATABASE_ERROR", `${message} ${(cause as Error).message}`, {
     cause: (cause as Error).cause,
   });
-  return { kind: "fail", thrown, ...describeFailure(spec, row, { thrown, permanent: true }) };
+  return { kind: "fail", thrown, ...decideRetry(spec, row, { thrown, permanent: true }) };
 }
 
 function stateAfter(outcome: Outcome): LeaseState {

@@ -1,5 +1,5 @@
 import type { LeaseState } from "../core/fence.js";
-import { describeFailure, leaseLost } from "../core/outcomes.js";
+import { decideRetry, leaseLost } from "../core/outcomes.js";
 import { JobsError } from "../errors.js";
 import { Executor, type Handled } from "./executor.js";
 import type { Isolate } from "./fresh-context.js";
@@ -20,7 +20,7 @@ export interface PipelineHooks extends Pick<OutcomeHooks, "fetcherFor"> {
    * A job's outcome cannot be stored for now. True gives the job up, for a caller that is waiting.
    * False keeps it and goes on trying: if the token still holds by then, it need not run again.
    */
-  givesUp(error: unknown): boolean;
+  abandons(error: unknown): boolean;
 }
 
 /**
@@ -56,7 +56,7 @@ export class Pipeline {
     this.store = new OutcomeStore(host, {
       onStored: (job, state) => this.#letGo(job, state),
       onRefused: (job, error) => {
-        if (hooks.givesUp(error)) this.#drop(job);
+        if (hooks.abandons(error)) this.#drop(job);
         else host.reporter.error("store finished jobs", error);
       },
       onProgress: hooks.onProgress,
@@ -115,10 +115,10 @@ export class Pipeline {
   #cutOff(job: HeldJob): void {
     const message = "The worker could not reach the database for a whole lease.";
     const thrown = new JobsError("DATABASE_ERROR", message);
-    if (this.#hooks.givesUp(thrown)) {
+    if (this.#hooks.abandons(thrown)) {
       this.#letGo(job, "lost");
     } else if (!job.outcome) {
-      const failure = describeFailure(job.spec, job.row, { thrown, outcome: "lost" });
+      const failure = decideRetry(job.spec, job.row, { thrown, outcome: "lost" });
       const outcome: Outcome = { kind: "fail", thrown, ...failure, retryIn: 0 };
       this.executor.remove(job, leaseLost(eventOf(job)), outcome);
     }

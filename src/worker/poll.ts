@@ -7,7 +7,7 @@ import type { Store } from "../core/seams.js";
 import type { MarkRange, Position } from "../core/types.js";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { lines } from "../db/params.js";
+import { textArray } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 
 export interface Poll {
@@ -50,7 +50,7 @@ export async function poll(db: Handle, tables: Store, names: string[]): Promise<
               limit 1
             ) as head
           ) as heads
-        from unnest(${lines(names)}) as wanted(name)
+        from unnest(${textArray(names)}) as wanted(name)
         where ${notPaused(tables, name)}
       )
       select json_build_object(

@@ -1,8 +1,8 @@
 import type { MarkRange } from "../core/types.js";
 import { READ_ONLY } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
+import type { ClaimScheduler } from "./claim-scheduler.js";
 import type { Fetcher } from "./fetcher.js";
-import type { Fetchers } from "./fetchers.js";
 import { Loop } from "./loop.js";
 import { type Poll, type PolledName, poll } from "./poll.js";
 import { FIRST_FOLLOW_UP, headIsCostly, nextPollAt } from "./poll-timing.js";
@@ -27,7 +27,7 @@ export class Poller {
   failure: { error: unknown } | undefined;
 
   readonly #host: Host;
-  readonly #fetchers: Fetchers;
+  readonly #scheduler: ClaimScheduler;
   readonly #hooks: PollerHooks;
   readonly #loop: Loop;
   readonly #firstHeads = new Map<Fetcher, PolledName["heads"][number] | undefined>();
@@ -36,9 +36,9 @@ export class Poller {
   #expectedAt = Number.POSITIVE_INFINITY;
   #took = 0;
 
-  constructor(host: Host, fetchers: Fetchers, hooks: PollerHooks) {
+  constructor(host: Host, scheduler: ClaimScheduler, hooks: PollerHooks) {
     this.#host = host;
-    this.#fetchers = fetchers;
+    this.#scheduler = scheduler;
     this.#hooks = hooks;
     this.#loop = new Loop(
       () => this.#step(),
@@ -94,7 +94,7 @@ export class Poller {
       took: this.#took,
       activeAt: this.#activeAt,
       expectedAt: this.#expectedAt,
-      backlog: this.#fetchers.all.some(({ due, load }) => due || load.allowance > 0),
+      backlog: this.#scheduler.all.some(({ mayHaveDue, load }) => mayHaveDue || load.allowance > 0),
     });
     return at - performance.now();
   }
@@ -106,13 +106,13 @@ export class Poller {
     const recent = (): number => (clockOffset + performance.now() - COMMIT_SLACK) / 1_000;
     const byName = new Map(names.map((entry) => [entry.name, entry]));
 
-    for (const fetcher of this.#fetchers.all) {
+    for (const fetcher of this.#scheduler.all) {
       const { heads = [], readyAt = null } = byName.get(fetcher.spec.name) ?? {};
       fetcher.claimer.resumeAt(costly ? { positions: heads, recent } : undefined);
       fetcher.headCost = took;
       fetcher.unready ||= readyAt !== null && readyAt <= now;
       const times = [...heads.map(({ due }) => due), readyAt ?? Number.POSITIVE_INFINITY];
-      fetcher.due ||= times.some((time) => time <= now);
+      fetcher.mayHaveDue ||= times.some((time) => time <= now);
       const next = Math.min(...times.filter((time) => time > now));
       this.expect((next - now) * 1_000 + this.#hooks.deference());
 
@@ -125,7 +125,7 @@ export class Poller {
       this.#firstHeads.set(fetcher, first);
     }
     this.#hooks.onMarks(marks);
-    this.#fetchers.wake();
+    this.#scheduler.wake();
   }
 }
 

@@ -68,14 +68,14 @@ export interface Plan {
 export function planClaims(all: Load[], wanting: Load[], concurrency: number): Map<Load, Plan> {
   const slots = dealSlots(wanting, concurrency - sum(all, occupied));
   const stocked =
-    sum(all, (load) => (isQuick(load) ? load.queued * load.runTime : 0)) >
+    sum(all, (load) => (claimsAhead(load) ? load.queued * load.runTime : 0)) >
       (HORIZON + LOW_WATER) * concurrency ||
     sum(all, (load) => load.queued) > MAX_BATCH + concurrency ||
     sum(all, (load) => load.queued * load.payloadSize) > BATCH_CHARACTERS;
 
   const plans = new Map<Load, Plan>();
   for (const [load, count] of slots) {
-    if (!isQuick(load)) {
+    if (!claimsAhead(load)) {
       plans.set(load, { size: count, ahead: false });
     } else if (stocked) {
       if (load.queued === 0) plans.set(load, { size: count, ahead: true });
@@ -99,14 +99,14 @@ export function runsQuickly(load: Load): boolean {
   return load.runTime < QUICK;
 }
 
-function isQuick(load: Load): boolean {
+function claimsAhead(load: Load): boolean {
   return runsQuickly(load) && (load.allowance > 0 || load.queued > 0);
 }
 
 // Quick jobs give their slots up at once, so only slow ones count. Otherwise a backlog of quick
 // jobs would keep the worker looking full, and no other name would get a turn.
 function occupied(load: Load): number {
-  return isQuick(load) ? load.slow : load.running + load.queued + load.reserved;
+  return claimsAhead(load) ? load.slow : load.running + load.queued + load.reserved;
 }
 
 /** Deals the free slots out one by one, each to the name that has the fewest. */

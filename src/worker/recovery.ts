@@ -83,7 +83,7 @@ export class Recovery implements Service {
   async #recoverAndReport(ids: number[]): Promise<number> {
     const { database, tables, specs, reporter } = this.#host;
     // A recovered job starts only after a renewal on this same connection, so its events keep their order.
-    const recovered = await database.urgent((db) => recover(db, tables, ids, specs));
+    const recovered = await database.onOwnConnection((db) => recover(db, tables, ids, specs));
 
     const putBack = recovered.filter((job) => job.status === "pending");
     if (putBack[0]) {

@@ -10,6 +10,7 @@ export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): 
 
   if (state === "completed") {
     const duration = execution ? (execution.endedAt ?? performance.now()) - execution.startedAt : 0;
+    // Spelt out, since a spread is slow enough to show at this rate.
     reporter.emit("completed", {
       id: event.id,
       name: event.name,

@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { formatDuration, isObject } from "../options.js";
 import type { JobEvent, Logger, WorkerEvents } from "../types/worker.js";
 import { Log } from "./log.js";
@@ -23,7 +24,8 @@ export class Reporter {
   readonly #listeners = new Map<keyof WorkerEvents, Set<Listener>>();
   /** What async listeners are still doing. */
   readonly #pending = new Set<Promise<unknown>>();
-  #waitForThisCall = true;
+  /** Within a call of a listener, the function that ends the wait for it. */
+  readonly #excuse = new AsyncLocalStorage<() => void>();
 
   constructor(logger: Logger | false) {
     this.#log = new Log(logger);
@@ -44,14 +46,16 @@ export class Reporter {
       this.log("error", `A listener of the "${name}" event failed`, {}, { error });
     for (const listener of listeners) {
       try {
-        this.#waitForThisCall = true;
-        const result = listener(event as never);
+        let excuse = (): void => {};
+        const excused = new Promise<void>((resolve) => {
+          excuse = resolve;
+        });
+        const result = this.#excuse.run(excuse, listener, event as never);
         // A Drizzle query is no Promise, and runs only once something awaits it.
         if (!isObject(result)) continue;
-        const work: Promise<unknown> = Promise.resolve(result)
-          .catch(onFault)
-          .finally(() => this.#pending.delete(work));
-        if (this.#waitForThisCall) this.#pending.add(work);
+        const work = Promise.race([Promise.resolve(result).catch(onFault), excused]);
+        this.#pending.add(work);
+        void work.then(() => this.#pending.delete(work));
       } catch (error) {
         onFault(error);
       }
@@ -60,7 +64,7 @@ export class Reporter {
 
   /** For a listener that is calling `stop` or `drain`, which would otherwise wait for each other. */
   excuseCaller(): void {
-    this.#waitForThisCall = false;
+    this.#excuse.getStore()?.();
   }
 
   /** Resolves when the listeners have done their work. */
@@ -90,9 +94,11 @@ export class Reporter {
     this.#log.write({ level, text, details, thrown });
   }
 
-  /** Writes the counts of the lines that the log has held back. */
-  sumUp(): void {
+  /** At the end of a run. It writes the counts of the lines that the log has held back. */
+  finish(): void {
     this.#log.sumUp();
+    // Until then Node keeps the storage, and copies it to every promise.
+    if (this.#pending.size === 0) this.#excuse.disable();
   }
 }
 

@@ -7,10 +7,10 @@ import { withDeadline } from "../db/deadline.js";
 import type { Handle } from "../db/handle.js";
 import { WorkerDatabase } from "../db/worker-database.js";
 import type { WorkerHealth } from "../types/worker.js";
+import { ClaimScheduler } from "./claim-scheduler.js";
 import { DEFERENCE, Duty } from "./duty.js";
 import type { Handled } from "./executor.js";
 import { Fetcher, type FetcherHooks } from "./fetcher.js";
-import { Fetchers } from "./fetchers.js";
 import type { Isolate } from "./fresh-context.js";
 import { HAND_BACK, type HeldJob } from "./held-job.js";
 import { Listener } from "./listener.js";
@@ -18,7 +18,7 @@ import { Pipeline } from "./pipeline.js";
 import { Poller } from "./poller.js";
 import { Recovery } from "./recovery.js";
 import { Reviewer } from "./reviewer.js";
-import type { Host, Service, WorkerFeature } from "./seams.js";
+import type { Host, Service } from "./seams.js";
 import { Stalls } from "./stalls.js";
 import { Waiters } from "./waiters.js";
 
@@ -37,10 +37,10 @@ export interface RunOptions extends Omit<Host, "specs" | "database" | "follow"> 
  * A worker from its start to its stop. The poller and the listener learn which names have due jobs,
  * those names' fetchers claim them, and the pipeline takes them to their end. Services do the rest.
  */
-export class Run {
+export class WorkerRun {
   readonly #host: Host;
   readonly #fetcherOf: Map<string, Fetcher>;
-  readonly #fetchers: Fetchers;
+  readonly #scheduler: ClaimScheduler;
   readonly #pipeline: Pipeline;
   readonly #poller: Poller;
   readonly #listener: Listener;
@@ -75,7 +75,7 @@ export class Run {
       onProgress: () => this.#moveOn(),
       onLetGo: (job, state) => this.#letGo(job, state),
       onSuspectEnded: () => this.#poller.expect(0),
-      givesUp: (error) => this.#failsDrain(error),
+      abandons: (error) => this.#failsDrain(error),
       fetcherFor: ({ name }) => {
         const fetcher = this.#fetcherOf.get(name) as Fetcher;
         return fetcher.takesSuccessors && this.#mayClaim(fetcher) ? fetcher : undefined;
@@ -86,16 +86,16 @@ export class Run {
     const hooks = this.#fetcherHooks();
     const fetchers = handled.map(({ spec, load }) => new Fetcher(host, spec, load, hooks));
     this.#fetcherOf = new Map(fetchers.map((fetcher) => [fetcher.spec.name, fetcher]));
-    this.#fetchers = new Fetchers(host, fetchers, {
+    this.#scheduler = new ClaimScheduler(host, fetchers, {
       mayClaim: (fetcher) => this.#mayClaim(fetcher),
       onProgress: () => this.#waiters.check(),
     });
     this.#stalls = new Stalls(
-      () => leases.held.size > 0 || this.#fetchers.claiming,
+      () => leases.held.size > 0 || this.#scheduler.claiming,
       (ms) => leases.stalled(ms),
     );
 
-    this.#poller = new Poller(host, this.#fetchers, {
+    this.#poller = new Poller(host, this.#scheduler, {
       onMarks: (ranges) => this.#reviewer.search(ranges),
       deference: () => (this.#duty.elsewhere ? DEFERENCE : 0),
     });
@@ -110,10 +110,9 @@ export class Run {
       onIdle: () => this.#waiters.check(),
       isBusy: () => fetchers.some(({ load }) => load.allowance > 0 || load.queued > 0),
     });
-    const features: readonly WorkerFeature[] = host.tables.features;
     this.#services = [
       new Recovery(host, leases.held),
-      ...features.flatMap((feature) => feature.services?.(host) ?? []),
+      ...host.tables.features.flatMap((feature) => feature.services?.(host) ?? []),
       this.#reviewer,
     ];
   }
@@ -130,7 +129,7 @@ export class Run {
     this.#starting = false;
     if (this.#stopping) return;
     for (const service of this.#services) service.start();
-    this.#fetchers.wake();
+    this.#scheduler.wake();
   }
 
   async drain(): Promise<void> {
@@ -159,8 +158,8 @@ export class Run {
     const polling =
       performance.now() - this.#poller.triedAt < this.#host.pollInterval + LONGEST_TRY;
     const failure =
-      this.#poller.failure ?? this.#fetchers.all.find(({ failure }) => failure)?.failure;
-    const error = failure?.error ?? this.#pipeline.store.refusal;
+      this.#poller.failure ?? this.#scheduler.all.find(({ failure }) => failure)?.failure;
+    const error = failure?.error ?? this.#pipeline.store.writeError;
     return {
       alive: !this.#ended && (polling || this.#stopping !== undefined),
       connected: !this.#stopping && polling && !error,
@@ -236,8 +235,8 @@ export class Run {
     for (const name of due) {
       const fetcher = this.#fetcherOf.get(name);
       if (!fetcher) continue;
-      fetcher.due = true;
-      this.#fetchers.wake();
+      fetcher.mayHaveDue = true;
+      this.#scheduler.wake();
       this.#poller.sawActivity();
     }
     if (marks.length > 0) this.#reviewer.add(marks);
@@ -264,14 +263,14 @@ export class Run {
   #isFree(): boolean {
     const { executor } = this.#pipeline;
     const hasRoom = 2 * executor.running < this.#host.concurrency;
-    const keepsUp = this.#fetchers.all.every(
-      ({ due, load }) => !due && load.running < load.concurrency,
+    const keepsUp = this.#scheduler.all.every(
+      ({ mayHaveDue, load }) => !mayHaveDue && load.running < load.concurrency,
     );
     return this.#listener.listening && hasRoom && keepsUp;
   }
 
   #moveOn(): void {
-    this.#fetchers.wake();
+    this.#scheduler.wake();
     this.#waiters.check();
   }
 
@@ -286,15 +285,15 @@ export class Run {
   #untilIdle(): Promise<void> {
     const nothingToClaim = (): boolean =>
       this.#stopping || this.#drainFailure
-        ? !this.#fetchers.claiming || this.#ended
-        : this.#fetchers.idle && this.#reviewer.idle;
+        ? !this.#scheduler.claiming || this.#ended
+        : this.#scheduler.idle && this.#reviewer.idle;
     return this.#waiters.until(() => (this.#pipeline.empty || this.#ended) && nothingToClaim());
   }
 
   async #windDown(): Promise<void> {
     const { database, reporter } = this.#host;
     const pipeline = this.#pipeline;
-    const parts = [this.#fetchers, this.#poller, this.#duty, ...this.#services];
+    const parts = [this.#scheduler, this.#poller, this.#duty, ...this.#services];
     const stopped = Promise.all(parts.map((part) => part.stop()));
     pipeline.executor.handBackQueued();
 
@@ -307,13 +306,13 @@ export class Run {
     await withDeadline(done, LAST_WRITES).catch((error) => {
       if (pipeline.empty) return;
       const task = "store its last jobs, which run again once their leases are out";
-      reporter.error(task, pipeline.store.refusal ?? error);
+      reporter.error(task, pipeline.store.writeError ?? error);
     });
     await Promise.race([reporter.listenersDone(), graceOver]);
 
     pipeline.stop();
     this.#listener.stop();
-    reporter.sumUp();
+    reporter.finish();
     await database.close();
     this.#ended = true;
     this.#waiters.check();

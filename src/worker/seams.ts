@@ -42,9 +42,13 @@ export interface Settings {
   listen: boolean | undefined;
 }
 
+interface WorkerStore extends Store {
+  features: readonly WorkerFeature[];
+}
+
 /** A running worker, as its parts and its features see it. */
 export interface Host extends Settings {
-  tables: Store & { features: readonly WorkerFeature[] };
+  tables: WorkerStore;
   /** The names that it handles. */
   specs: readonly Spec[];
   database: WorkerDatabase;

@@ -28,7 +28,7 @@ import type { Isolate } from "./fresh-context.js";
 import { consoleLogger } from "./log.js";
 import { newLoad } from "./prefetch.js";
 import { EVENT_NAMES, Reporter } from "./reporter.js";
-import { Run } from "./run.js";
+import { WorkerRun } from "./run.js";
 import type { Settings } from "./seams.js";
 
 const MAX_CONCURRENCY = 10_000;
@@ -45,9 +45,9 @@ export class QueueWorker implements Worker {
   readonly #settings: Settings;
   readonly #reporter: Reporter;
   readonly #registrations = new Map<string, Registration>();
-  #current: { run: Run; started?: Promise<void>; drains: number } | undefined;
+  #current: { run: WorkerRun; started?: Promise<void>; drains: number } | undefined;
   /** Earlier runs that are still stopping, which the next one waits for. */
-  readonly #stopping = new Map<Run, Promise<void>>();
+  readonly #stopping = new Map<WorkerRun, Promise<void>>();
 
   constructor(db: Handle, tables: Store, isolate: Isolate, options: WorkerOptions = {}) {
     checkHandle("worker", db);
@@ -145,13 +145,13 @@ export class QueueWorker implements Worker {
     return run?.health() ?? { alive: false, connected: false, running: 0 };
   }
 
-  #ensureRun(): { run: Run; started?: Promise<void>; drains: number } {
+  #ensureRun(): { run: WorkerRun; started?: Promise<void>; drains: number } {
     if (this.#registrations.size === 0) {
       throw new JobsError("INVALID_OPTION", "This worker has no handlers. Call handle() first.");
     }
     const isolate = this.#isolate;
-    const newRun = (): Run =>
-      new Run({
+    const newRun = (): WorkerRun =>
+      new WorkerRun({
         ...this.#settings,
         db: this.#db,
         tables: this.#tables,
@@ -173,7 +173,7 @@ export class QueueWorker implements Worker {
     await this.#isolate(action);
   }
 
-  #stop(run: Run, grace: number): Promise<void> {
+  #stop(run: WorkerRun, grace: number): Promise<void> {
     const done = run.stop(grace);
     if (this.#current?.run === run) {
       this.#current = undefined;

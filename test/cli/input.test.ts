@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { pick } from "../../src/cli/filter.js";
 import { span } from "../../src/admin/format.js";
+import { pick } from "../../src/cli/filter.js";
 import { instant, integer, jobIds, pairs, statuses, timeSpan } from "../../src/cli/input.js";
 import { parseLines, parsePayload } from "../../src/cli/payloads.js";
 import { table } from "../../src/cli/table.js";

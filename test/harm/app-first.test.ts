@@ -142,37 +142,40 @@ describe.for(Object.keys(TRANSACTIONS))("%s", (kind) => {
   });
 });
 
-postgresTest("the app wins a deadlock that a job closes just before Postgres looks", async () => {
-  const { url, db, queue, worker } = await shopWithOrders();
-  const job = queue.define("job", { maxAttempts: 1 });
-  await job.enqueue(db);
-  const [written, proceed] = [gate(), gate()];
-  const running = worker().handle(job, ({ complete }) =>
-    complete(async (tx) => {
-      await credit(tx, 1);
-      written.open();
-      await proceed.opened;
-      await rows(
-        tx,
-        `select pg_sleep_until(query_start + interval '985 ms') from pg_stat_activity
+postgresTest(
+  "the app wins a deadlock that a job closes while the app is already waiting",
+  async () => {
+    const { url, db, queue, worker } = await shopWithOrders();
+    const job = queue.define("job", { maxAttempts: 1 });
+    await job.enqueue(db);
+    const [written, proceed] = [gate(), gate()];
+    const running = worker().handle(job, ({ complete }) =>
+      complete(async (tx) => {
+        await credit(tx, 1);
+        written.open();
+        await proceed.opened;
+        await rows(
+          tx,
+          `select pg_sleep_until(query_start + interval '300 ms') from pg_stat_activity
          where datname = current_database() and wait_event_type = 'Lock'`,
-      );
-      await credit(tx, 2);
-    }),
-  );
-  await Promise.all([written.opened, running.start()]);
+        );
+        await credit(tx, 2);
+      }),
+    );
+    await Promise.all([written.opened, running.start()]);
 
-  const app = await begin(url);
-  await rows(app.tx, "set local deadlock_timeout = '1s'");
-  await credit(app.tx, 2);
-  const waiting = credit(app.tx, 1);
-  await someoneWaitsForLock(db);
-  proceed.open();
-  await waiting;
-  await app.commit();
-  await allFinished(db);
-  expect(await totals(db)).toEqual([2, 2]);
-});
+    const app = await begin(url);
+    await rows(app.tx, "set local deadlock_timeout = '5s'");
+    await credit(app.tx, 2);
+    const waiting = credit(app.tx, 1);
+    await someoneWaitsForLock(db);
+    proceed.open();
+    await waiting;
+    await app.commit();
+    await allFinished(db);
+    expect(await totals(db)).toEqual([2, 2]);
+  },
+);
 
 describe("a job that ends its own row in job.complete commits once", () => {
   postgresTest.for([

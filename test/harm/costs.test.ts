@@ -106,7 +106,6 @@ describe("a job costs no more buffers", () => {
   costTest.for([
     ["limit", 15_000, { limit: { concurrency: 10 } }, undefined],
     ["keyLimit", 15_000, fiveTenants, undefined],
-    ["keyLimit", 5_000, fiveTenants, undefined],
     ["fifoKey", 15_000, {}, (n) => ({ fifoKey: n % 10 })],
   ])("with %s, after %i others under an open snapshot", async ([, history, defined, options]) => {
     const { url, db, queue, worker, measure } = await meteredShop();

@@ -1,5 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
-import { wakeWorkers } from "../../core/notify.js";
+import { notifyEach } from "../../core/notify.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { jsonb, plus } from "../../db/params.js";
@@ -72,7 +72,7 @@ export async function saveSchedules(
         )
         returning ${CHECK_SCHEDULES}::text as name, declared_at
       )
-      select ${wakeWorkers(tables, sql`saved where declared_at is null`)}`,
+      select ${notifyEach(tables, sql`saved where declared_at is null`)}`,
   );
 }
 

@@ -15,7 +15,7 @@ function watchers(jobs: PgTable, parent: SQL): SQL {
 /** Marks a batch of the children of completed parents. A parent keeps its mark until all have one. */
 export const reviewChildren: Review["run"] = (db, tables, ids) => {
   const { jobs } = tables;
-  const steps = sql`
+  const ctes = sql`
     children as materialized (
       select child.id
       from marked, lateral (${watchers(jobs, sql`marked.id`)} for no key update skip locked) as child
@@ -37,7 +37,7 @@ export const reviewChildren: Review["run"] = (db, tables, ids) => {
   const unfinished = sql`
     select id from marked where (select count(*) from children) = ${REVIEW_BATCH}::int
     except select id from done`;
-  return review(db, tables, { mark: "children", ids, steps, unfinished });
+  return review(db, tables, { mark: "children", ids, ctes, unfinished });
 };
 
 /** Marks the children that watch a parent which was deleted or completed behind the queue's back. */

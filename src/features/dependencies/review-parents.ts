@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import { markOn, review } from "../../core/marks.js";
-import { takeTurn } from "../../core/ready.js";
+import { makePending } from "../../core/ready.js";
 import type { Review } from "../../core/seams.js";
 
 /** One statement takes on no further child once it has this many parents to read. */
@@ -15,7 +15,7 @@ export const reviewParents: Review["run"] = (db, tables, ids) => {
   const { jobs } = tables;
   // In a chain one row is both parent and child, and a statement can update a row only once. So
   // `changes` merges what is to be done to each.
-  const steps = sql`
+  const ctes = sql`
     child as materialized (
       select id, status = 'waiting' as waiting, ${markOn(tables, "reviewed")} as mark, (
         select parent.id from ${jobs} as parent
@@ -49,7 +49,7 @@ export const reviewParents: Review["run"] = (db, tables, ids) => {
     ),
     changed as (
       update ${jobs} as job
-      set ${takeTurn(tables, sql`change.free`)},
+      set ${makePending(tables, sql`change.free`)},
           awaited = job.awaited or change.watched,
           blocked_by = case when change.reviewed then change.blocker else job.blocked_by end,
           to_review = case when change.reviewed then change.mark else job.to_review end
@@ -60,5 +60,5 @@ export const reviewParents: Review["run"] = (db, tables, ids) => {
       returning job.id, job.name, change.mark, change.free as freed
     )`;
   const unfinished = sql`select id from marked except select id from child`;
-  return review(db, tables, { mark: "parents", ids, steps, unfinished });
+  return review(db, tables, { mark: "parents", ids, ctes, unfinished });
 };

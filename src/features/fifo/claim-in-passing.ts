@@ -1,6 +1,6 @@
 // For quick jobs, the statement that passes a key on also claims the job that gets it. That saves each
 // job a write and a round trip: 1,000 lines move about 1.5 times as fast. It claims only while the
-// name has no other due job, so the job is the very one that the next claim would have taken.
+// name has no other due job, so it overtakes none: these are what the next claim would take.
 import { sql } from "drizzle-orm";
 import { startAttempts } from "../../core/claim.js";
 import { inStartOrder } from "../../core/claimed-row.js";

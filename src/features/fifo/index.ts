@@ -1,16 +1,18 @@
-// `fifoKey`: the jobs of one key form a line, and run one at a time in the order of their ids.
+// `fifoKey`: the jobs of one key form a line, and run one at a time. The next to run is always the
+// committed, waiting job with the lowest id.
 //
-// The job at the front is the holder. It is `pending` or `processing` like any other job, and a
-// unique index allows one for each key. The rest are `waiting`, where no claim looks. A key gets
-// its next holder in one of two ways:
+// The job that has the key is the holder. It is `pending` or `processing` like any other job, or has
+// failed with `blockOnFailure`. The rest are `waiting`, where no claim looks. A key gets its next
+// holder in one of two ways:
 //
 // - pass-key.ts: the statement that completes a holder makes the next job pending.
 //   claim-in-passing.ts is the same statement, and claims that job as well.
-// - review.ts: in every other case a mark is left, as core/marks.ts explains, and its review lets
-//   the first job through if the key has no holder.
+// - review.ts: in every other case a mark is left, as core/marks.ts explains, and its review frees
+//   the first job if the key has no holder. A unique index stops two reviews from each choosing one.
 //
-// The marks are `line` for a job that has just joined its line, and `key` for any other change to a
-// line. They are reviewed alike, but apart, so that a pile of new jobs delays no line that is moving.
+// The mark `line` means that a job has just joined its line, and `key` any other change to a line.
+// They are reviewed alike, but apart, so that a pile of new jobs delays no line that is moving. A
+// third mark, `next`, is never reviewed: it only turns shortcut.ts off until its job gets the key.
 
 import { type SQL, sql } from "drizzle-orm";
 import { checkNeeds } from "../../core/combinations.js";
@@ -24,6 +26,7 @@ import { completeAndPassKeys } from "./pass-key.js";
 import { markStrandedLines, reviewLines } from "./review.js";
 
 const LINE_CHANGED: SQL = sql`case when fifo_key is not null then 'key' end`;
+/** A job that has finished and still holds its key, until it is retried or cancelled. */
 const BLOCKS_LINE: SQL = sql`(status = 'failed' and block_on_failure)`;
 
 export const fifo: WorkerFeature = {
@@ -58,6 +61,7 @@ export const fifo: WorkerFeature = {
     },
   },
 
+  // `keyed` selects the completion below. It is NULL for other jobs, which costs nothing to read.
   onClaim: () => ({ returning: sql`nullif(job.fifo_key is not null, false) as keyed` }),
   completion: {
     applies: (row) => (row as ClaimedRow & { keyed: true | null }).keyed === true,
@@ -75,7 +79,7 @@ export const fifo: WorkerFeature = {
   },
   reviews: {
     key: { run: reviewLines("key") },
-    // The oldest of these marks go by themselves, as their jobs get their turn.
+    // Passing the key clears an old job's mark anyway, so the newest are reviewed first.
     line: { run: reviewLines("line"), newestFirst: true },
   },
   services: (host) => [sweeping(host, markStrandedLines)],

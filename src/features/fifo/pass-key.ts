@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { type Change, throughFence } from "../../core/fence.js";
 import { markOn } from "../../core/marks.js";
-import { takeTurn } from "../../core/ready.js";
+import { makePending } from "../../core/ready.js";
 import type { Store } from "../../core/seams.js";
 import { type Completion, completion, type Write } from "../../core/settle.js";
 import type { Lease } from "../../core/types.js";
@@ -16,10 +16,13 @@ import { isQuiet, nextTurn, searchFrom } from "./shortcut.js";
 export const completeAndPassKeys: Write<Completion> = (db, tables, batch, options) =>
   throughFence(db, tables, batch, passingKeys(tables, batch), options);
 
-/** Counting `changed` makes each holder let go of its key before the next job takes it. */
+/**
+ * CTEs run in no set order. Reading `changed` makes the completion come first, or the unique index
+ * would refuse the new holder.
+ */
 export const AFTER_COMPLETION: SQL = sql`(select count(*) from changed) > 0`;
 
-/** For the SET clause of a job that gets the key. */
+/** For the SET clause of a job that gets the key. `seen` comes from `lockSuccessors`, below. */
 export const TAKE_KEY: SQL = sql`to_review = null,
   dj_fifo_turn = ${nextTurn(among(sql`job.ctid`, sql`select address from seen where quiet`))}`;
 
@@ -30,28 +33,29 @@ export function passingKeys(
   which: SQL = sql`true`,
 ): Change {
   const passes = among(sql`job.fifo_key`, sql`select fifo_key from successors`);
+  // A job that passes its key on needs no mark for that, but keeps another feature's.
   const mark = sql`nullif(${markOn(tables, "complete")}, case when ${passes} then 'key' end)`;
   const passed = sql`passed as (
     update ${tables.jobs} as job
-    set ${takeTurn(tables)}, ${TAKE_KEY}
+    set ${makePending(tables)}, ${TAKE_KEY}
     where job.ctid = any(array(select address from successors where ${which})) and ${AFTER_COMPLETION}
     returning job.name
   )`;
   const { set } = completion(tables, batch, mark);
-  return { set, before: lockSuccessors(tables), after: [passed], due: sql`passed` };
+  return { set, before: lockSuccessors(tables), after: [passed], nowPending: sql`passed` };
 }
 
-/** CTEs that end in `successors`: the first waiting job behind each job in `held`, locked. */
+/** CTEs that end in `successors`: the first waiting job behind each job in `fenced`, locked. */
 function lockSuccessors({ jobs }: Store): SQL[] {
   const key = sql`holder.fifo_key`;
   return [
     sql`seen as materialized (
       select first.address, holder.quiet
-      from held,
+      from fenced,
       lateral (
         select id, fifo_key, dj_fifo_turn, ${isQuiet(jobs, sql`job.fifo_key`)} as quiet
         from ${jobs} as job
-        where job.ctid = held.address and job.fifo_key is not null
+        where job.ctid = fenced.address and job.fifo_key is not null
         offset 0
       ) as holder,
       lateral (${firstInLine(jobs, key, searchFrom(sql`holder`, sql`holder.quiet`))}) as first

@@ -1,32 +1,35 @@
 import { sql } from "drizzle-orm";
 import { markStranded, REVIEW_BATCH, review, type Sweep } from "../../core/marks.js";
-import { takeTurn } from "../../core/ready.js";
+import { makePending } from "../../core/ready.js";
 import type { Review } from "../../core/seams.js";
 import { among, distinctValues } from "../../db/planner.js";
 import { sqlState, UNIQUE_VIOLATION } from "../../db/query-error.js";
 import { firstInLine, holderOf } from "./line.js";
 
 /**
- * Looks at the line of each marked job. Its first job goes through if the key has no holder and the
- * job waits for no parent. If it is new at the front and has to wait, it keeps the mark `next`, which
- * nobody reviews: see shortcut.ts.
+ * Looks at the line of each marked job:
+ *
+ * - `front` has a line's first waiting job if it is `free`, with no holder or parent to wait for. It
+ *   also has one that must wait but may be new at the front, since its own id or a lower one is marked.
+ * - `locked` has those that it could lock, and `done` the marks of lines that need no more work.
+ * - `changed` frees the free jobs, gives the others at the front the mark `next`, and clears the rest.
  */
 export function reviewLines(mark: "key" | "line"): Review["run"] {
   return async (db, tables, ids) => {
     const { jobs } = tables;
-    const goes = among(sql`job.id`, sql`select id from locked where goes`);
+    const free = among(sql`job.id`, sql`select id from locked where free`);
     const isFirst = among(sql`job.id`, sql`select id from locked`);
     const isDone = among(sql`job.id`, sql`select id from done`);
-    const steps = sql`
+    const ctes = sql`
       front as materialized (
-        select line.key, first.id, first.goes
+        select line.key, first.id, first.free
         from (select fifo_key as key, min(id) as lowest from marked group by fifo_key) as line,
         lateral (
-          select id, to_review, blocked_by is null and (${holderOf(jobs, sql`line.key`)}) is null as goes
+          select id, to_review, blocked_by is null and (${holderOf(jobs, sql`line.key`)}) is null as free
           from (${firstInLine(jobs, sql`line.key`)}) as first
           offset 0
         ) as first
-        where first.goes or line.lowest <= first.id
+        where first.free or line.lowest <= first.id
       ),
       locked as materialized (
         select front.*
@@ -34,7 +37,7 @@ export function reviewLines(mark: "key" | "line"): Review["run"] {
         lateral (
           select from ${jobs} as job
           where job.id = front.id and job.status || '' = 'waiting'
-            and (job.blocked_by is null or not front.goes)
+            and (job.blocked_by is null or not front.free)
           for no key update skip locked
         ) as job
       ),
@@ -44,18 +47,18 @@ export function reviewLines(mark: "key" | "line"): Review["run"] {
       ),
       changed as (
         update ${jobs} as job
-        set ${takeTurn(tables, goes)},
-            dj_fifo_turn = case when ${goes} then 0 else job.dj_fifo_turn end,
-            to_review = case when not ${goes} then coalesce(
+        set ${makePending(tables, free)},
+            dj_fifo_turn = case when ${free} then 0 else job.dj_fifo_turn end,
+            to_review = case when not ${free} then coalesce(
               case when not ${isDone} then job.to_review end,
               case when ${isFirst} then 'next' end
             ) end
         where job.id = any(array(select id from done union all select id from locked))
-        returning job.id, job.name, null::text as mark, ${goes} as freed
+        returning job.id, job.name, null::text as mark, ${free} as freed
       )`;
 
     try {
-      return await review(db, tables, { mark, ids, steps });
+      return await review(db, tables, { mark, ids, ctes });
     } catch (error) {
       // Two workers chose different jobs of one key, and the index let only the first through.
       if (sqlState(error) === UNIQUE_VIOLATION) return { due: [], marks: [], postponed: true };

@@ -6,9 +6,10 @@
 // After 2,000 jobs that is fifteen times the cost of the first. Both walks are skipped while the
 // line is quiet, which means that none of its jobs has a mark:
 //
-// - The new holder takes its own id as its `dj_fifo_turn`, which is part of the unique index, so it
-//   is compared with no earlier entry. The index is only there to stop a review from adding a second
-//   holder, and a review acts only while it has locked a mark. Reviews always use turn 0.
+// - The new holder takes its own id as its `dj_fifo_turn`. That is no place in the line, only a part
+//   of the unique index, which then compares the holder with no earlier entry. Reviews always use 0.
+//   The index is there for a slow review that saw no holder, and makes one after another has. But a
+//   review keeps its mark locked and in place until it commits, so meanwhile the line is not quiet.
 // - The search starts behind a holder that has a turn. A job ahead of it can only be one that was
 //   retried or committed late. That job arrives with a mark, and review.ts leaves it the mark `next`.
 import { type SQL, sql } from "drizzle-orm";

@@ -5,7 +5,7 @@
 import { sql } from "drizzle-orm";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { lines } from "../../db/params.js";
+import { textArray } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
 import { repeating, restFor, tidying } from "../../worker/repeating.js";
 import type { Host, Service, WorkerFeature } from "../../worker/seams.js";
@@ -76,7 +76,7 @@ function forgetIdleKeys(db: Handle, { jobLimits, now }: Tables, names: string[])
         delete from ${jobLimits}
         where ctid = any(array(
           select ctid from ${jobLimits}
-          where name = any(${lines(names)}::text[]) and key <> '' and expires_at < ${now}
+          where name = any(${textArray(names)}::text[]) and key <> '' and expires_at < ${now}
           limit ${FORGET_BATCH}::int
           for update skip locked
         ))

@@ -44,7 +44,9 @@ export class Progress {
     for (let misses = 0; this.#unsaved !== undefined; ) {
       const json = this.#unsaved;
       this.#unsaved = undefined;
-      const saved = await database.prompt((db) => this.#write(db, json)).catch(this.#report);
+      const saved = await database
+        .withoutWaiting((db) => this.#write(db, json))
+        .catch(this.#report);
       if (saved !== false || ++misses >= TRIES || this.#running.tooLate("progress")) continue;
       this.#unsaved ??= json;
       await sleep(LOCKED_RETRY);

@@ -100,8 +100,8 @@ export class Steps {
     for (;;) {
       let held = true;
       try {
-        if ((await database.prompt((db) => write(db, {}))).accepted[0]) return;
-        const [state] = await database.prompt((db) => inspect(db, tables, [job]));
+        if ((await database.withoutWaiting((db) => write(db, {}))).accepted[0]) return;
+        const [state] = await database.withoutWaiting((db) => inspect(db, tables, [job]));
         held = state === "processing";
       } catch (error) {
         // Running the step again would only repeat its effects.

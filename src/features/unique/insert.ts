@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Insert, InsertFrom, Insertion, SelectInsertion, Spec } from "../../core/seams.js";
 import type { Clauses, NewJob } from "../../core/types.js";
-import { lines, list } from "../../db/params.js";
+import { list, textArray } from "../../db/params.js";
 import { among } from "../../db/planner.js";
 import { HOLDS_UNIQUE_KEY } from "../../schema/indexes.js";
 import type { Enqueued } from "../../types/queue.js";
@@ -18,7 +18,7 @@ export async function insertUnique(insertion: Insertion, next: Insert): Promise<
   if (!jobs.some((job) => keyOf(job))) return next(insertion);
 
   const distinct = withoutRepeats(jobs);
-  const keys = lines(distinct.flatMap((job) => (keyOf(job) ? JSON.stringify(keyOf(job)) : [])));
+  const keys = textArray(distinct.flatMap((job) => (keyOf(job) ? JSON.stringify(keyOf(job)) : [])));
   const wanted = sql`unique_key = any(array(select unnest(${keys}::jsonb[]) #>> '{}'))`;
   const shared = withKeys(spec, clauses, wanted);
   const debounces = distinct.some(({ row }) => row.debounced);

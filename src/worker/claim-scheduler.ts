@@ -8,7 +8,7 @@ const MAX_CLAIMS = 3;
 /** A claim that takes longer than this gives up its turn and its slots, for other names to use. */
 const SLOW_CLAIM = 100;
 
-export interface FetchersHooks {
+export interface SchedulerHooks {
   /** False while the worker should take on no more of this name. */
   mayClaim(fetcher: Fetcher): boolean;
   /** A claim has ended, or there was none to make. */
@@ -16,15 +16,15 @@ export interface FetchersHooks {
 }
 
 /** Shares a worker's free slots between its names, and sends their fetchers off. It waits for none. */
-export class Fetchers {
+export class ClaimScheduler {
   readonly all: Fetcher[];
 
   readonly #host: Host;
-  readonly #hooks: FetchersHooks;
+  readonly #hooks: SchedulerHooks;
   readonly #loop: Loop;
   readonly #underWay = new Set<Promise<void>>();
 
-  constructor(host: Host, all: Fetcher[], hooks: FetchersHooks) {
+  constructor(host: Host, all: Fetcher[], hooks: SchedulerHooks) {
     this.#host = host;
     this.#hooks = hooks;
     this.all = all;
@@ -40,7 +40,7 @@ export class Fetchers {
 
   /** True if no claim is under way, and no name is thought to have a due job. */
   get idle(): boolean {
-    return !this.claiming && !this.all.some((fetcher) => fetcher.due);
+    return !this.claiming && !this.all.some((fetcher) => fetcher.mayHaveDue);
   }
 
   wake(): void {
@@ -61,7 +61,7 @@ export class Fetchers {
     for (const fetcher of this.all) {
       const slowAt = fetcher.startedAt + SLOW_CLAIM;
       if (!fetcher.claiming) {
-        if (!fetcher.due) continue;
+        if (!fetcher.mayHaveDue) continue;
         if (fetcher.notBefore > now) next = Math.min(next, fetcher.notBefore);
         else if (this.#hooks.mayClaim(fetcher)) wanting.push(fetcher);
       } else if (slowAt > now) {
