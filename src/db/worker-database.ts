@@ -27,7 +27,7 @@ export class WorkerDatabase {
   readonly #deadlocks = new DeadlockWatch((work) => this.onOwnConnection(work));
   /** The own connection as last opened, and the same with prepared statements if it can have them. */
   #prepared: { own: Handle; handle: Handle } | undefined;
-  #unlisten: (() => Promise<void>) | undefined;
+  #listening: Promise<() => Promise<void>> | undefined;
 
   constructor(
     db: Handle,
@@ -128,7 +128,11 @@ export class WorkerDatabase {
   /** Saying LISTEN again changes nothing, so it also serves to test the connection. */
   async listen(channel: string): Promise<void> {
     if (this.#driver.listen) {
-      this.#unlisten ??= await this.#driver.listen(channel, this.#events.onNotify);
+      this.#listening ??= this.#driver.listen(channel, this.#events.onNotify);
+      await this.#listening.catch((error) => {
+        this.#listening = undefined;
+        throw error;
+      });
     } else {
       const listen = sql`listen ${sql.identifier(channel)}`;
       await this.#own?.run((own) => execute(own, listen), this.#shortDeadline);
@@ -156,7 +160,8 @@ export class WorkerDatabase {
   async close(): Promise<void> {
     this.#own?.close();
     this.#unwatch?.();
-    await this.#unlisten?.().catch(() => {}); // the app may have closed the database already
+    // The app may have closed the database already.
+    await this.#listening?.then((unlisten) => unlisten()).catch(() => {});
   }
 }
 

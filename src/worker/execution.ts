@@ -196,13 +196,14 @@ export class Execution implements Running, ExecutionView {
   }
 
   get read(): Query {
-    return (work) =>
-      (this.blockingTx ? work(this.blockingTx) : this.host.database.withoutWaiting(work)).catch(
-        (error) => {
-          if (isOutage(error)) this.#queueFault = { error };
-          throw error;
-        },
-      );
+    return (work) => {
+      this.#queueFault = undefined;
+      const { blockingTx, host } = this;
+      return (blockingTx ? work(blockingTx) : host.database.withoutWaiting(work)).catch((error) => {
+        if (isOutage(error)) this.#queueFault = { error };
+        throw error;
+      });
+    };
   }
 
   get signal(): AbortSignal {

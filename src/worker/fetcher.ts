@@ -15,6 +15,7 @@ const MAX_PAUSE = 100;
 const MAX_HEAD_COST = 5;
 
 export interface FetcherHooks {
+  isStopping(): boolean;
   /** The lease to ask for, and the suspects to pass over, given what the worker is running. */
   termsFor(spec: Spec): { lease: number; avoidLosses: number | undefined };
   /** How long the event loop has been blocked since then. */
@@ -90,6 +91,8 @@ export class Fetcher {
   }
 
   async #claim(db: Handle, plan: Plan): Promise<void> {
+    // It may have waited long for a connection, and a worker that has stopped hands nothing back.
+    if (this.#hooks.isStopping()) return;
     const { claimer, contested } = this;
     this.contested = undefined;
     const { more, contended, opensIn } = await this.claimBy(plan, (terms) =>

@@ -119,6 +119,7 @@ export class Poller {
       // The same job is still first, and its lock has passed from one transaction to another.
       const first = heads.find(({ due }) => due <= now);
       const before = this.#firstHeads.get(fetcher);
+      if (fetcher.contested !== first?.id) fetcher.contested = undefined;
       if (first && first.id === before?.id && first.locker !== before.locker) {
         fetcher.contested = first.id;
       }

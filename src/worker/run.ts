@@ -136,7 +136,9 @@ export class WorkerRun {
     try {
       await this.#open();
       await this.#runServices("first");
-      // A job may enqueue or free others, so it ends only after a full look that finds nothing.
+      // A job may enqueue or free others, so it ends only after a full look that begins with no job
+      // running, and finds none.
+      await this.#untilIdle();
       for (let before = -1; before !== this.#claims && !this.#stopping; ) {
         before = this.#claims;
         await this.#runServices("between");
@@ -194,6 +196,7 @@ export class WorkerRun {
   #fetcherHooks(): FetcherHooks {
     const { leases, executor } = this.#pipeline;
     return {
+      isStopping: () => this.#stopping !== undefined,
       termsFor: (spec) => {
         this.#stalls.watch();
         return { lease: leases.lengthFor(spec), avoidLosses: executor.lossesToAvoid(spec) };

@@ -209,3 +209,17 @@ test("a step may return what a query with no `returning` gives", async () => {
   expect(await statuses(db)).toEqual(["completed"]);
   expect(await db.select().from(orders)).toMatchObject([{ paid: true }]);
 });
+
+test("on PGlite, a step inside a transactional step does not wait for its transaction", async () => {
+  const db = await pgliteShop();
+  const queue = createQueue(schema);
+  const job = queue.define("job", { maxAttempts: 1 });
+  await job.enqueue(db);
+  await queue
+    .worker(db)
+    .handle(job, ({ step }) => step("outer", () => step("inner", () => 7), { transaction: true }))
+    .drain();
+  expect(await allJobs(db)).toMatchObject([
+    { status: "completed", steps: { inner: { value: 7 }, outer: { value: 7 } } },
+  ]);
+});

@@ -2,6 +2,7 @@ import { sql } from "drizzle-orm";
 import { markStranded, REVIEW_BATCH, review, type Sweep } from "../../core/marks.js";
 import { makePending } from "../../core/ready.js";
 import type { Review } from "../../core/seams.js";
+import { isTransaction } from "../../db/handle.js";
 import { among, distinctValues } from "../../db/planner.js";
 import { sqlState, UNIQUE_VIOLATION } from "../../db/query-error.js";
 import { firstInLine, holderOf } from "./line.js";
@@ -61,7 +62,8 @@ export function reviewLines(mark: "key" | "line"): Review["run"] {
       return await review(db, tables, { mark, ids, ctes });
     } catch (error) {
       // Two workers chose different jobs of one key, and the index let only the first through.
-      if (sqlState(error) === UNIQUE_VIOLATION) return { due: [], marks: [], postponed: true };
+      const lostRace = sqlState(error) === UNIQUE_VIOLATION && !isTransaction(db);
+      if (lostRace) return { due: [], marks: [], postponed: true };
       throw error;
     }
   };

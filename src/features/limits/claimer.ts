@@ -1,6 +1,6 @@
 import { Cursor } from "../../core/cursor.js";
 import type { Claimed, Claimer, Heads, Spec } from "../../core/seams.js";
-import type { OnLock, Terms } from "../../core/types.js";
+import type { Terms } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
 import { readKeyHeads } from "./candidates.js";
 import { claimChosen } from "./claim.js";
@@ -41,20 +41,19 @@ export class LimitedClaimer implements Claimer {
     // An app's own loop may be all there is to give keys to jobs that SQL has added.
     const alone = !terms.worker && this.#limits.perKey && this.#keysLastTime === undefined;
     if (alone) await assignLimitKeys(db, this.#spec, "first");
-    const claimed = await this.#try(db, size, terms, "skip", false);
-    return claimed.allLocked ? this.#try(db, size, terms, "skip", true) : claimed;
+    const claimed = await this.#try(db, size, terms, {});
+    return claimed.allLocked ? this.#try(db, size, terms, { unlockedOnly: true }) : claimed;
   }
 
-  async claimContested(db: Handle, _id: number, size: number, terms: Terms): Promise<Claimed> {
-    return { ...(await this.#try(db, size, terms, "wait", false)), more: true };
+  async claimContested(db: Handle, id: number, size: number, terms: Terms): Promise<Claimed> {
+    return { ...(await this.#try(db, size, terms, { contested: id })), more: true };
   }
 
   async #try(
     db: Handle,
     size: number,
     terms: Terms,
-    onLock: OnLock,
-    unlockedOnly: boolean,
+    { unlockedOnly = false, contested }: { unlockedOnly?: boolean; contested?: number },
   ): Promise<Claimed & { allLocked?: boolean }> {
     const { whole, perKey } = this.#limits;
     const cursors = await this.#currentCursors(db);
@@ -82,14 +81,17 @@ export class LimitedClaimer implements Claimer {
       return { rows: [], more: keyed, opensIn: at === null ? undefined : at - now };
     }
 
-    const ids = served.flatMap(({ due }) => due.map(({ id }) => id));
+    const chosen = served.flatMap(({ due }) => due.map(({ id }) => id));
+    // It waits for one job at most, since waiting while it holds others could deadlock the app.
+    const waits = contested !== undefined && chosen.includes(contested);
+    const ids = waits ? [contested] : chosen;
     const choice = { ids, starts, keys: served, lastKey: served.at(-1)?.key ?? "" };
-    const rows = await claimChosen(db, this.#spec, state, choice, terms, onLock);
+    const rows = await claimChosen(db, this.#spec, state, choice, terms, waits ? "wait" : "skip");
     if (!rows) return { rows: [], more: true, contended: true };
 
     // No other claim came in between, so any job that starts from now on is claimed after this read.
     this.#running = state.runningNow;
-    for (const { key, due } of served) cursors?.get(key)?.advance(due.at(-1));
+    for (const { key, due } of waits ? [] : served) cursors?.get(key)?.advance(due.at(-1));
     return { rows, more: rows.length > 0, allLocked: rows.length === 0 };
   }
 

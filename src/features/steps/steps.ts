@@ -7,7 +7,7 @@ import type { ClaimedRow } from "../../core/types.js";
 import { readValue } from "../../core/validate.js";
 import { sleep } from "../../db/deadline.js";
 import { execute } from "../../db/execute.js";
-import type { Handle } from "../../db/handle.js";
+import type { Query } from "../../db/handle.js";
 import { LOCKED_RETRY } from "../../db/locks.js";
 import { isDataError } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
@@ -58,26 +58,43 @@ export class Steps {
 
   async #runOnce(name: string, fn: Work, inTransaction: boolean): Promise<unknown> {
     const running = this.#running;
-    this.#finished ??= running.read((db) => this.#read(db));
+    this.#finished ??= this.#read();
     const finished = await this.#finished;
     if (Object.hasOwn(finished, name)) return finished[name]?.value;
     const late = running.tooLate("step");
     if (late) throw late;
 
-    if (inTransaction) return running.transaction(fn, (value) => this.#checkpoint(name, value));
+    if (inTransaction) {
+      return running.transaction(this.#repeatable(fn), (value) => this.#checkpoint(name, value));
+    }
     const checkpoint = this.#checkpoint(name, await fn());
     await this.#store(checkpoint);
     return checkpoint.value;
   }
 
-  /** It waits for a write in progress, so that a step whose reply was lost is never missed. */
-  async #read(db: Handle): Promise<Finished> {
-    const { host, job } = this.#running;
-    const [row] = await execute<{ json: string | null }>(
-      db,
-      sql`select steps::text as json from ${host.tables.jobs} where id = ${job.id}::bigint for share`,
-    );
-    return readValue("steps", row?.json ?? "{}") as Finished;
+  /** A transaction that gives way calls `fn` again, and the steps inside it have then not come twice. */
+  #repeatable(fn: Work): Work {
+    let before: Set<string> | undefined;
+    return (tx) => {
+      if (before) this.#finished = undefined;
+      before ??= new Set(this.#names);
+      for (const name of this.#names) if (!before.has(name)) this.#names.delete(name);
+      return fn(tx);
+    };
+  }
+
+  /** It outwaits a write in progress, so that a step whose reply was lost is never missed. */
+  async #read(): Promise<Finished> {
+    const { host, job, read, signal } = this.#running;
+    const steps = sql`
+      select steps::text as json from ${host.tables.jobs} where id = ${job.id}::bigint
+      for share skip locked`;
+    for (;;) {
+      const [row] = await read((db) => execute<{ json: string | null }>(db, steps));
+      if (row) return readValue("steps", row.json ?? "{}") as Finished;
+      await sleep(LOCKED_RETRY);
+      signal.throwIfAborted();
+    }
   }
 
   #checkpoint(name: string, value: unknown): FencedWrite<unknown> {
@@ -97,11 +114,15 @@ export class Steps {
   async #store({ write }: FencedWrite<unknown>): Promise<void> {
     const { host, job, signal } = this.#running;
     const { database, tables, reporter } = host;
+    const query: Query = (work) => {
+      const { blockingTx } = this.#running;
+      return blockingTx ? work(blockingTx) : database.withoutWaiting(work);
+    };
     for (;;) {
       let held = true;
       try {
-        if ((await database.withoutWaiting((db) => write(db, {}))).accepted[0]) return;
-        const [state] = await database.withoutWaiting((db) => inspect(db, tables, [job]));
+        if ((await query((db) => write(db, {}))).accepted[0]) return;
+        const [state] = await query((db) => inspect(db, tables, [job]));
         held = state === "processing";
       } catch (error) {
         // Running the step again would only repeat its effects.
