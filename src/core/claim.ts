@@ -28,10 +28,10 @@ export async function claim(
   const name = sql`(select ${spec.name}::text)`;
   const statement = sql`
     with claimed as materialized (
-      select next.id
+      select next.address
       from (${startingPoints(jobs, name, resume)}) as start,
       lateral (
-        select job.id
+        select job.ctid as address
         from ${jobs} as job, ${NO_SORT}
         where job.status = 'pending'
           and job.name = ${name}
@@ -46,12 +46,15 @@ export async function claim(
       where ${notPaused(spec.tables, name)}
       limit ${size}::int
     )
-    ${startAttempts(spec, terms)}`;
+    ${startAttempts(spec, terms, BY_ADDRESS)}`;
   return inStartOrder(await execute(db, statement));
 }
 
+/** The quickest way back to the locked rows. It misses one that changed as the statement began. */
+export const BY_ADDRESS: SQL = sql`job.ctid = any(array(select address from claimed))`;
+
 /** The second half of every claim: leases the jobs that the CTE `claimed` has locked. */
-export function startAttempts(spec: Spec, terms: Terms, alsoSet: SQL[] = []): SQL {
+export function startAttempts(spec: Spec, terms: Terms, which: SQL, alsoSet: SQL[] = []): SQL {
   const { jobs, now } = spec.tables;
   const ofFeatures = fromFeatures(spec.tables, (feature) => feature.onClaim?.(spec)?.set);
   return sql`
@@ -63,7 +66,7 @@ export function startAttempts(spec: Spec, terms: Terms, alsoSet: SQL[] = []): SQ
         locked_until = (select ${plus(now, terms.lease)}),
         claimed_ahead = ${mayNotStart(terms)}
         ${andAlso([...ofFeatures, ...alsoSet])}
-    where job.id = any(array(select id from claimed))
+    where ${which}
     returning ${claimedColumns(spec, terms)}`;
 }
 

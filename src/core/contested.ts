@@ -16,6 +16,9 @@ import type { ClaimedRow, OnLock, Terms } from "./types.js";
 
 const PATIENCE = 250;
 
+/** A job whose lock was waited for has most often changed meanwhile, and has a new address. */
+export const BY_ID: SQL = sql`job.id = any(array(select id from claimed))`;
+
 /** A query that locks those of these jobs that are still due, for the CTE `claimed`. */
 export function lockDue(spec: Spec, ids: number[], terms: Terms, onLock: OnLock, when: SQL): SQL {
   const { jobs, now } = spec.tables;
@@ -37,7 +40,7 @@ export async function claimContested(
   const unpaused = notPaused(spec.tables, sql`${spec.name}::text`);
   const statement = sql`
     with claimed as materialized (${lockDue(spec, [id], terms, "wait", unpaused)})
-    ${startAttempts(spec, terms)}`;
+    ${startAttempts(spec, terms, BY_ID)}`;
   return inStartOrder(await execute<ClaimedRow>(db, statement).catch(noneOnLockTimeout));
 }
 

@@ -51,14 +51,12 @@ export async function throughFence(
   { set, before = [], after = [], nowPending, rows }: Change,
   options: FenceOptions = {},
 ): Promise<Written> {
-  const ctes = sql`fenced as materialized (${fenced(tables, leases, options)}) ${andAlso(before)}`;
-  const update = sql`
-    update ${tables.jobs} as job set ${set}
-    where job.ctid = any(array(select address from fenced))`;
+  const fence = fenced(tables, leases, options);
+  const update = sql`update ${tables.jobs} as job set ${set}`;
 
   // The short form, for `job.complete`. Planning the JSON summary below costs more than the update.
-  if (leases.length === 1 && after.length === 0 && !nowPending) {
-    const statement = sql`with ${ctes} ${update} returning job.id::float8, job.to_review as mark`;
+  if (leases.length === 1 && before.length + after.length === 0 && !nowPending) {
+    const statement = sql`${update} where job.ctid = (${fence}) returning job.id::float8, job.to_review as mark`;
     const rows = await execute<Marked>(db, statement);
     return { accepted: [rows.length > 0], marks: rows.filter(({ mark }) => mark), due: [] };
   }
@@ -68,9 +66,10 @@ export async function throughFence(
   >(
     db,
     sql`
-      with ${ctes},
+      with fenced as materialized (${fence}) ${andAlso(before)},
       changed as (
         ${update}
+        where job.ctid = any(array(select address from fenced))
         returning job.id, job.lease_token, job.name, job.status, job.attempt, job.locked_at, job.to_review
       ) ${andAlso(after)}
       select json_build_object(

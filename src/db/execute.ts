@@ -1,6 +1,5 @@
 import type { SQL } from "drizzle-orm";
 import { sleep } from "./deadline.js";
-import { flatten } from "./flatten.js";
 import { type Handle, isTransaction } from "./handle.js";
 import { DEADLOCK, databaseError, IN_FAILED_TRANSACTION, sqlState } from "./query-error.js";
 
@@ -18,7 +17,7 @@ export async function execute<Row>(handle: Handle, statement: SQL): Promise<Row[
   let conflicted: unknown;
   for (let tries = 1; ; tries++) {
     try {
-      const result = await handle.execute(flatten(statement));
+      const result = await handle.execute(statement);
       return Array.isArray(result) ? result : (result as { rows: Row[] }).rows;
     } catch (error) {
       const state = sqlState(error);

@@ -8,6 +8,8 @@ import { TransactionWatch, type WatchOptions } from "./transaction-watch.js";
 
 const FIRST_RETRY = 50;
 const MAX_RETRY = 1_000;
+/** Made once, since every transaction ends and an error is costly to make. */
+const ENDED = new JobsError("ALREADY_SETTLED", "This job's transaction has ended.");
 
 export interface TransactionOptions extends WatchOptions {
   /** Rolls the transaction back at once, even if `fn` never returns. */
@@ -88,7 +90,7 @@ async function tryTransaction<T>(
   const ended = new AbortController();
   const end = (): void => {
     watch.stopPinging();
-    ended.abort(new JobsError("ALREADY_SETTLED", "This job's transaction has ended."));
+    ended.abort(ENDED);
   };
 
   // Kept here because a driver whose ROLLBACK fails reports that instead.

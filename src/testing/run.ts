@@ -1,5 +1,6 @@
 import { sql } from "drizzle-orm";
 import { startAttempts } from "../core/claim.js";
+import { BY_ID } from "../core/contested.js";
 import { insertJobs } from "../core/enqueue.js";
 import { rowFromOptions } from "../core/enqueue-options.js";
 import { readResult } from "../core/outcomes.js";
@@ -89,7 +90,7 @@ async function claimOne(db: Handle, spec: Spec, id: number, lease: number): Prom
         where id = ${id}::bigint and status in ('pending', 'waiting')
         for no key update
       )
-      ${startAttempts(spec, { token, lease })}`,
+      ${startAttempts(spec, { token, lease }, BY_ID)}`,
   );
   if (!row) throw new JobsError("ALREADY_SETTLED", `again(): job ${id} is not waiting to run.`);
 

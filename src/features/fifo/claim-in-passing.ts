@@ -2,7 +2,7 @@
 // job a write and a round trip: 1,000 lines move about 1.5 times as fast. It claims only while the
 // name has no other due job, so it overtakes none: these are what the next claim would take.
 import { sql } from "drizzle-orm";
-import { startAttempts } from "../../core/claim.js";
+import { BY_ADDRESS, startAttempts } from "../../core/claim.js";
 import { inStartOrder } from "../../core/claimed-row.js";
 import { throughFence } from "../../core/fence.js";
 import { notPaused } from "../../core/pause.js";
@@ -16,11 +16,11 @@ export const completeAndClaimNext: CompleteAndClaim = async (db, spec, batch, te
   const { tables } = spec;
   const name = sql`(select ${spec.name}::text)`;
   const claimed = sql`claimed as materialized (
-    select id from successors
+    select id, address from successors
     where name = ${name} and run_at <= ${tables.now} and lost_workers = 0
       and ${notPaused(tables, name)} and not ${hasDueJob(tables, name)} and ${AFTER_COMPLETION}
   )`;
-  const started = sql`started as (${startAttempts(spec, terms, [sql`run_at = ${tables.now}`, TAKE_KEY])})`;
+  const started = sql`started as (${startAttempts(spec, terms, BY_ADDRESS, [sql`run_at = ${tables.now}`, TAKE_KEY])})`;
 
   const passing = passingKeys(
     tables,

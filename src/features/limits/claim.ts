@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { startAttempts } from "../../core/claim.js";
 import { inStartOrder } from "../../core/claimed-row.js";
-import { lockDue, noneOnLockTimeout } from "../../core/contested.js";
+import { BY_ID, lockDue, noneOnLockTimeout } from "../../core/contested.js";
 import type { Spec } from "../../core/seams.js";
 import type { ClaimedRow, OnLock, Terms } from "../../core/types.js";
 import { execute } from "../../db/execute.js";
@@ -59,7 +59,7 @@ export async function claimChosen(
     claimed as materialized (
       ${lockDue(spec, choice.ids, terms, onLock, sql`exists (select from unchanged)`)}
     ),
-    started as (${startAttempts(spec, terms)}),
+    started as (${startAttempts(spec, terms, BY_ID)}),
     counted as (
       update ${jobLimits}
       set last_key = ${choice.lastKey}::text, expires_at = ${plus(now, per)},
