@@ -9,6 +9,8 @@ const QUICK = 25;
 /** How much work a worker claims ahead for each slot, and how little is left when it claims again. */
 const HORIZON = 100;
 const LOW_WATER = 25;
+/** With more backlogs than this, they take turns, and each claims for up to four times its slots. */
+const BACKLOGS_AT_ONCE = 5;
 export const MAX_BATCH = 2_000;
 /** The text of one batch's payloads or results, in characters. */
 export const BATCH_CHARACTERS = 8 * 2 ** 20;
@@ -67,32 +69,50 @@ export interface Plan {
  */
 export function planClaims(all: Load[], wanting: Load[], concurrency: number): Map<Load, Plan> {
   const slots = dealSlots(wanting, concurrency - sum(all, occupied));
-  const stocked =
-    sum(all, (load) => (claimsAhead(load) ? load.queued * load.runTime : 0)) >
-      (HORIZON + LOW_WATER) * concurrency ||
+  const dealt = sum(wanting, (load) => slots.get(load) ?? 0);
+  // How many milliseconds of quick jobs the worker has, or has asked for, for each slot.
+  let stock =
+    sum(all, (load) => (claimsAhead(load) ? (load.queued + load.reserved) * load.runTime : 0)) /
+    concurrency;
+  const full =
     sum(all, (load) => load.queued) > MAX_BATCH + concurrency ||
     sum(all, (load) => load.queued * load.payloadSize) > BATCH_CHARACTERS;
 
   const plans = new Map<Load, Plan>();
-  for (const [load, count] of slots) {
+  for (const load of wanting) {
+    const count = slots.get(load);
+    if (!count || load.reserved > 0) continue;
+    // Each claim costs a millisecond, so twenty small ones are much slower than five large ones.
+    const turn = Math.min(4 * count, Math.floor(concurrency / BACKLOGS_AT_ONCE), load.concurrency);
+    const takesTurns = turn > count && load.allowance > turn;
+
     if (!claimsAhead(load)) {
       plans.set(load, { size: count, ahead: false });
-    } else if (stocked) {
-      if (load.queued === 0) plans.set(load, { size: count, ahead: true });
+    } else if (full || stock > HORIZON + (takesTurns ? 0 : LOW_WATER)) {
+      if (load.queued === 0 && !takesTurns) plans.set(load, { size: count, ahead: true });
     } else {
-      const extra = Math.min(
-        load.allowance,
-        (count * HORIZON) / load.runTime,
-        MAX_BATCH / slots.size,
-        BATCH_CHARACTERS / 4 / slots.size / load.payloadSize,
-      );
-      const size = count + Math.floor(extra);
-      const free = count - (load.running - load.slow) - load.queued;
-      const runningLow = load.queued <= Math.min(size, count + (count * LOW_WATER) / load.runTime);
-      if (runningLow) plans.set(load, { size, ahead: size > free });
+      const share = takesTurns ? turn : count;
+      const plan = planAhead(load, share, Math.min(share / dealt, 1));
+      if (!plan) continue;
+      plans.set(load, plan);
+      if (takesTurns) stock += (plan.size * load.runTime) / concurrency;
     }
   }
   return plans;
+}
+
+/** A claim that keeps this many slots busy, once the name runs low. `part` is its part of the bounds. */
+function planAhead(load: Load, slots: number, part: number): Plan | undefined {
+  const extra = Math.min(
+    load.allowance,
+    (slots * HORIZON) / load.runTime,
+    MAX_BATCH * part,
+    (BATCH_CHARACTERS / 4 / load.payloadSize) * part,
+  );
+  const size = slots + Math.floor(extra);
+  const free = slots - (load.running - load.slow) - load.queued;
+  const runningLow = load.queued <= Math.min(size, slots + (slots * LOW_WATER) / load.runTime);
+  return runningLow ? { size, ahead: size > free } : undefined;
 }
 
 export function runsQuickly(load: Load): boolean {

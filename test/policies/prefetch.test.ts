@@ -75,3 +75,12 @@ test("a name with plenty queued claims no more", () => {
   expect(plan([quick({ runTime: 5, queued: 200 })])).toEqual([undefined]);
   expect(plan([quick({ runTime: 5, queued: 20 })])[0].ahead).toBe(true);
 });
+
+test("twenty backlogs take turns with large claims, and a name with none waits for no turn", () => {
+  const backlogs = Array.from({ length: 20 }, () => load({ runTime: 10, allowance: 2_000 }, 200));
+  const rare = load({}, 200);
+  const plans = planClaims([...backlogs, rare], [...backlogs, rare], 200);
+
+  expect([...plans.keys()].map((name) => backlogs.indexOf(name))).toEqual([0, 1, 2, 3, 4, -1]);
+  expect(plans.get(backlogs[0]).size).toBeGreaterThan(300);
+});
