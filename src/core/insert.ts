@@ -30,9 +30,11 @@ export async function insert(insertion: Insertion, defaults: Defaults): Promise<
     ...(keys.has("to_review") ? [REVIEW_MARKS] : []),
   ];
   const news = andAlso(topics.map((topic) => notifyShared(tables, topic)));
+  // The subquery has it notify once, however many rows there are.
+  const notified = jobs.length > 1 ? sql`(select concat(null ${news}))` : sql`concat(null ${news})`;
   const statement = sql`
     ${insertSelect(tables.jobs, values, input, clauses)}
-    returning id::float8, (select concat(null ${news})) as notified
+    returning id::float8, ${notified} as notified
       ${clauses.returning && sql`, ${clauses.returning.columns}`}`;
 
   const rows = await execute<Enqueued>(db, withCtes(statement, clauses));
@@ -56,11 +58,14 @@ export function insertSelect(
   const where = conditions.map(
     (holds, place) => sql` ${sql.raw(place === 0 ? "where" : "and")} ${holds(row)}`,
   );
+  const fields = list(Object.values(values));
+  const source =
+    from || where.length > 0
+      ? sql`select ${fields} ${from && sql`from ${from}`} ${sql.join(where)} ${order && sql`order by ${order}`}`
+      : sql`values (${fields})`;
   return sql`
     insert into ${jobs} as job (${sql.join(columns.map(sql.identifier), sql`, `)})
-    select ${list(Object.values(values))} ${from && sql`from ${from}`}
-    ${sql.join(where)} ${order && sql`order by ${order}`}
-    ${onConflict?.(columns)}`;
+    ${source} ${onConflict?.(columns)}`;
 }
 
 function withCtes(statement: SQL, { ctes, returning }: Clauses): SQL {

@@ -58,11 +58,11 @@ export function notReady(jobs: PgTable, name: SQL, dueBy?: SQL): SQL {
     order by job.run_at`;
 }
 
-/** True if `name` has a pending job that is due. */
-export function hasDueJob({ jobs, now }: Tables, name: SQL): SQL {
+/** True if `name` has a pending job that is due. At priority 0, it has to be due since `since`. */
+export function hasDueJob({ jobs, now }: Tables, name: SQL, since: SQL): SQL {
   return sql`(coalesce(
     (select true from ${jobs} as job, ${NO_SORT}
-      where job.status = 'pending' and job.name = ${name} and job.priority = 0 and job.run_at <= ${now}
+      where job.status = 'pending' and job.name = ${name} and job.priority = 0 and job.run_at <= ${since}
       order by job.run_at limit 1),
     (select true from ${jobs} as job, ${NO_SORT}
       where ${READY_WITH_PRIORITY} and job.name = ${name} order by job.priority limit 1),

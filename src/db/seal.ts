@@ -5,6 +5,10 @@ export interface Transactional {
   transaction<T>(fn: (tx: Handle) => Promise<T>, config?: { isolationLevel: string }): Promise<T>;
 }
 
+interface Prepared {
+  execute(values?: unknown): Promise<unknown>;
+}
+
 /**
  * Some drivers run a query on a `tx` that has ended, outside the fence. This makes it throw, on
  * the `tx` of each savepoint too.
@@ -24,12 +28,17 @@ export function seal(handle: Handle, parent: Internals, ended: AbortSignal): voi
 
   if (tx.session === parent.session) return;
   const session = tx.session as {
-    prepareQuery(query: { sql: string }, ...rest: unknown[]): unknown;
+    prepareQuery(query: { sql: string }, ...rest: unknown[]): Prepared;
   };
   const prepareQuery = session.prepareQuery.bind(session);
   session.prepareQuery = (query, ...rest) => {
-    if (query.sql !== "commit" && query.sql !== "rollback") ended.throwIfAborted();
-    return prepareQuery(query, ...rest);
+    const prepared = prepareQuery(query, ...rest);
+    if (query.sql === "commit" || query.sql === "rollback") return prepared;
+    ended.throwIfAborted();
+    // And again at each run, since the app can keep a query from `.prepare()` for later.
+    const execute = prepared.execute.bind(prepared);
+    prepared.execute = (values) => (ended.aborted ? Promise.reject(ended.reason) : execute(values));
+    return prepared;
   };
 }
 

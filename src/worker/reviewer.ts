@@ -18,7 +18,7 @@ export interface ReviewerHooks {
   /** Marks are left in the table, which a poll should find again within this many milliseconds. */
   onPostponed(ms: number): void;
   onIdle(): void;
-  /** True if the worker is running quick jobs as fast as it can claim them. */
+  /** True if the worker holds more jobs than it has slots, as it does with a backlog of quick ones. */
   isBusy(): boolean;
 }
 

@@ -108,7 +108,7 @@ export class WorkerRun {
     this.#reviewer = new Reviewer(host, {
       onPostponed: (ms) => this.#poller.expect(ms),
       onIdle: () => this.#waiters.check(),
-      isBusy: () => fetchers.some(({ load }) => load.allowance > 0 || load.queued > 0),
+      isBusy: () => leases.held.size > host.concurrency,
     });
     this.#services = [
       new Recovery(host, leases.held),

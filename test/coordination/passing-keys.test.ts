@@ -49,9 +49,20 @@ describe("the statement", () => {
     expect(passed.rows.map((row) => row.id)).toEqual([after[3].id, after[4].id]);
   });
 
+  test("claims no successor of low priority past a new job", async () => {
+    const { db, queue } = await openShop();
+    const post = queue.define("post");
+    await post.enqueueMany(db, [1, 2], { fifoKey: "a", priority: -1 });
+    const [job] = await post.claim(db);
+    await post.enqueue(db);
+
+    const passed = await completeAndClaimNext(db, specOf("test", post), [completion(job)], terms());
+    expect(passed.rows).toEqual([]);
+  });
+
   test.for([
     ["is paused", (post, db) => post.pause(db)],
-    ["has a due job", (post, db) => post.enqueue(db)],
+    ["has a job that is overdue", (post, db) => post.enqueue(db, null, { runAt: new Date(0) })],
     ["has a due job of higher priority", (post, db) => post.enqueue(db, null, { priority: 1 })],
     [
       "has one that has just fallen due",

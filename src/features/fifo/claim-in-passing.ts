@@ -1,6 +1,6 @@
 // For quick jobs, the statement that passes a key on also claims the job that gets it. That saves each
-// job a write and a round trip: 1,000 lines move about 1.5 times as fast. It claims only while the
-// name has no other due job, so it overtakes none: these are what the next claim would take.
+// job a write and a round trip: 1,000 lines move about 1.5 times as fast. It never overtakes a higher
+// priority, and stops claiming once any other job of the name has been due for a moment.
 import { sql } from "drizzle-orm";
 import { BY_ADDRESS, startAttempts } from "../../core/claim.js";
 import { inStartOrder } from "../../core/claimed-row.js";
@@ -8,9 +8,13 @@ import { throughFence } from "../../core/fence.js";
 import { notPaused } from "../../core/pause.js";
 import { hasDueJob } from "../../core/ready.js";
 import type { ClaimedRow } from "../../core/types.js";
+import { plus } from "../../db/params.js";
 import { among } from "../../db/planner.js";
 import type { CompleteAndClaim } from "../../worker/seams.js";
 import { AFTER_COMPLETION, passingKeys, TAKE_KEY } from "./pass-key.js";
+
+/** With none, each successor that it left pending would keep it from claiming the next ones too. */
+const MOMENT = 100;
 
 export const completeAndClaimNext: CompleteAndClaim = async (db, spec, batch, terms) => {
   const { tables } = spec;
@@ -18,7 +22,8 @@ export const completeAndClaimNext: CompleteAndClaim = async (db, spec, batch, te
   const claimed = sql`claimed as materialized (
     select id, address from successors
     where name = ${name} and run_at <= ${tables.now} and lost_workers = 0
-      and ${notPaused(tables, name)} and not ${hasDueJob(tables, name)} and ${AFTER_COMPLETION}
+      and priority >= 0 and not ${hasDueJob(tables, name, plus(tables.now, -MOMENT))}
+      and ${notPaused(tables, name)} and ${AFTER_COMPLETION}
   )`;
   const started = sql`started as (${startAttempts(spec, terms, BY_ADDRESS, [sql`run_at = ${tables.now}`, TAKE_KEY])})`;
 

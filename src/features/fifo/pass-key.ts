@@ -50,18 +50,18 @@ function lockSuccessors({ jobs }: Store): SQL[] {
   const key = sql`holder.fifo_key`;
   return [
     sql`seen as materialized (
-      select first.address, holder.quiet
+      select first.address, first.to_review is null and (holder.start > 0 or ${isQuiet(jobs, key)}) as quiet
       from fenced,
       lateral (
-        select id, fifo_key, dj_fifo_turn, ${isQuiet(jobs, sql`job.fifo_key`)} as quiet
+        select fifo_key, ${searchFrom(jobs)} as start
         from ${jobs} as job
         where job.ctid = fenced.address and job.fifo_key is not null
         offset 0
       ) as holder,
-      lateral (${firstInLine(jobs, key, searchFrom(sql`holder`, sql`holder.quiet`))}) as first
+      lateral (${firstInLine(jobs, key, sql`holder.start`)}) as first
     )`,
     sql`locked as materialized (
-      select job.ctid as address, job.id, job.name, job.fifo_key, job.run_at, job.lost_workers
+      select job.ctid as address, job.id, job.name, job.fifo_key, job.priority, job.run_at, job.lost_workers
       from ${jobs} as job
       where job.ctid = any(array(select address from seen)) and job.blocked_by is null
       for no key update skip locked

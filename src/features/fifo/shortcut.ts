@@ -25,9 +25,9 @@ export function isQuiet(jobs: PgTable, key: SQL): SQL {
   ) is null`;
 }
 
-/** The id from which to look for the job after `holder`, a row. */
-export function searchFrom(holder: SQL, quiet: SQL): SQL {
-  return sql`case when ${quiet} and ${holder}.dj_fifo_turn > 0 then ${holder}.id else 0 end`;
+/** The id from which to look for the successor of a holder named `job`. */
+export function searchFrom(jobs: PgTable): SQL {
+  return sql`case when job.dj_fifo_turn > 0 and ${isQuiet(jobs, sql`job.fifo_key`)} then job.id else 0 end`;
 }
 
 /** The turn of a new holder named `job`. */

@@ -129,8 +129,10 @@ export default ((setup, open) => {
     const late = [];
     const outcome = await run(async (job, credit) => {
       const kept = [];
+      const prepared = [];
       await job.complete(async (tx) => {
         kept.push(tx);
+        prepared.push(credit(tx).prepare("credit"));
         await tx.transaction(async (savepoint) => void kept.push(savepoint));
       });
       const attempt = async (use) => await use();
@@ -138,8 +140,9 @@ export default ((setup, open) => {
         late.push(await attempt(() => credit(tx)).catch((error) => error));
         late.push(await attempt(() => tx.transaction(credit)).catch((error) => error));
       }
+      late.push(await attempt(() => prepared[0].execute()).catch((error) => error));
     });
-    expect(late).toEqual(Array(4).fill(expect.any(Error)));
+    expect(late).toEqual(Array(5).fill(expect.any(Error)));
     expect(late[0]).toMatchObject({ code: "ALREADY_SETTLED" });
     expect(outcome).toMatchObject({ credits: 0, status: "completed" });
   });
