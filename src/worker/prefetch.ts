@@ -1,7 +1,7 @@
 // How many jobs of each name to claim. This file only decides, and touches nothing.
 //
 // Slow jobs are claimed one for each free slot. For quick jobs that would be a round trip for every
-// few microseconds of work, so a worker claims some ahead, which is worth about ten times the rate.
+// few microseconds of work, so a worker claims some ahead, which multiplies the rate.
 // The price is that those jobs are out of other workers' reach until they start or are handed back.
 
 /** Jobs that take less than this many milliseconds are claimed ahead. */

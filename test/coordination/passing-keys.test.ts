@@ -163,7 +163,10 @@ describe("a worker", () => {
     expect(await claimedInPassing(db)).toBeGreaterThan(0);
   });
 
-  test("lets no quick line overtake a job of its name", async () => {
+  test.for([
+    ["has a higher priority", { priority: 1 }],
+    ["has waited", { runAt: new Date(0) }],
+  ])("lets no quick line overtake a job of its name that %s", async ([, values]) => {
     const { db, queue, worker } = await openShop();
     const post = queue.define<number | "plain">("post");
     await post.enqueueMany(db, range(300), { fifoKey: "line" });
@@ -171,7 +174,7 @@ describe("a worker", () => {
     await worker()
       .handle(post, async ({ payload }) => {
         if (ran.push(payload) === 100)
-          await db.insert(jobs).values({ name: "post", payload: "plain" });
+          await db.insert(jobs).values({ name: "post", payload: "plain", ...values });
       })
       .drain();
     expect(ran.indexOf("plain")).toBe(100);

@@ -1,5 +1,5 @@
 // For quick jobs, the statement that passes a key on also claims the job that gets it. That saves each
-// job a write and a round trip: 1,000 lines move about 1.5 times as fast. It never overtakes a higher
+// job a write and a round trip: 1,000 lines move about 1.4 times as fast. It never overtakes a higher
 // priority, and stops claiming once any other job of the name has been due for a moment.
 import { sql } from "drizzle-orm";
 import { BY_ADDRESS, startAttempts } from "../../core/claim.js";
