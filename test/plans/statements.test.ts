@@ -1,5 +1,6 @@
 // A statement's work must follow the size of its batch, not of the table, whatever the planner
 // believes. The table has some 4,000 pages, so a scan of it or of a large index breaks a budget.
+// The budgets leave room for a few dead row versions, which another test's open transaction can keep.
 
 import { randomUUID } from "node:crypto";
 import { eq, sql } from "drizzle-orm";
@@ -102,18 +103,18 @@ postgresTest.for(Object.entries(STATISTICS))(
     };
 
     const names = ["mail", "other", ...Array.from({ length: 98 }, (_, n) => `idle-${n}`)];
-    await within("a poll of 100 names", 1_100, (handle) => poll(handle, tables, names));
+    await within("a poll of 100 names", 1_300, (handle) => poll(handle, tables, names));
     await within("making no job ready", 40, (handle) => makeReady(handle, tables, "mail"));
 
     const five = await take("mail", 5);
     const started = five.map((job) => ({ ...job, lease: 60_000, started: true }));
     await within("a renewal", 130, (handle) => renew(handle, tables, started));
     await within("an inspection", 50, (handle) => inspect(handle, tables, five));
-    await within("one completion", 40, (handle) => complete(handle, tables, [five[0]]));
+    await within("one completion", 60, (handle) => complete(handle, tables, [five[0]]));
     const error = { name: "Error", message: "No" };
     const failure = { ...five[1], outcome: "threw" as const, error, retryIn: 60_000 };
-    await within("a failure", 50, (handle) => fail(handle, tables, [failure]));
-    await within("a release", 40, (handle) => release(handle, tables, [{ ...five[2], snooze: 1 }]));
+    await within("a failure", 80, (handle) => fail(handle, tables, [failure]));
+    await within("a release", 60, (handle) => release(handle, tables, [{ ...five[2], snooze: 1 }]));
 
     const hundred = await take("mail", 100);
     const completed = await within("100 completions", 2_200, (handle) =>
@@ -141,7 +142,7 @@ postgresTest.for(Object.entries(STATISTICS))(
         onRefused: expect.unreachable,
       });
     const before = await db.$count(jobs);
-    await within("a prune", 20_000, (handle) => pruner(handle).next());
+    await within("a prune", 22_000, (handle) => pruner(handle).next());
     expect(before - (await db.$count(jobs))).toBe(1_000);
 
     const [first] = await within("an enqueue with keys", 100, (handle) =>
@@ -155,11 +156,11 @@ postgresTest.for(Object.entries(STATISTICS))(
     await within("the reviews", 320, (handle) => reviewAll(handle, tables));
     expect(await pendingSteps()).toBe(1);
     const head = await take("step", 1);
-    const passed = await within("passing a key on", 100, (handle) =>
+    const passed = await within("passing a key on", 130, (handle) =>
       completeAndClaimNext(handle, specs.step, head, terms),
     );
     expect(passed.rows).toHaveLength(1);
-    await within("freeing a child", 200, (handle) => reviewAll(handle, tables));
+    await within("freeing a child", 260, (handle) => reviewAll(handle, tables));
     expect(await pendingSteps()).toBe(1);
     await within("a sweep of lines", 100, (handle) => markStrandedLines(handle, tables));
     await within("a sweep of parents", 40, (handle) => markOrphans(handle, tables));
