@@ -8,6 +8,7 @@ import { retry } from "./core/retry.js";
 import type { Spec } from "./core/seams.js";
 import { createSpec, type SpecOptions } from "./core/spec.js";
 import { checkHandle, type Database, type Handle } from "./db/handle.js";
+import { batches } from "./features/batches/index.js";
 import { cron } from "./features/cron/index.js";
 import { dependencies } from "./features/dependencies/index.js";
 import { fifo } from "./features/fifo/index.js";
@@ -99,7 +100,7 @@ const MIB = 2 ** 20;
 
 // An earlier feature wraps a later one's insert, and its marks are reviewed first. So a job waits
 // for its parents before its `fifoKey` is looked at.
-const FEATURES = [unique, dependencies, fifo, limits, cron, steps, results, retention];
+const FEATURES = [unique, dependencies, fifo, limits, cron, steps, batches, results, retention];
 
 /** Makes the queue over the tables in your schema module. It opens no connection. */
 export function createQueue<Schema extends QueueTables>(

@@ -5,6 +5,15 @@ export type { Duration } from "./options.js";
 export { type JobTablesOptions, jobTables } from "./schema/job-tables.js";
 export type { AttemptOutcome, CatchUp, ErrorRecord, JobStatus, JobTables } from "./schema/types.js";
 export type {
+  Batch,
+  BatchHandler,
+  BatchJob,
+  BatchOptions,
+  BatchResults,
+  FailedJob,
+} from "./types/batch.js";
+export type { Handler, Job, Parent, Snoozed } from "./types/job.js";
+export type {
   ClaimedJob,
   ClaimOptions,
   DeclaredSchedule,
@@ -27,13 +36,9 @@ export type {
 } from "./types/queue.js";
 export type { AttemptTelemetry, Telemetry, TraceContext } from "./types/telemetry.js";
 export type {
-  Handler,
   HandlerOptions,
-  Job,
   JobEvent,
   Logger,
-  Parent,
-  Snoozed,
   StopOptions,
   Worker,
   WorkerEvents,

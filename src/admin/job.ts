@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
 import { fromJsonToShow } from "../core/json.js";
 import { specOf } from "../core/registry.js";
+import { ALL_STEPS } from "../features/steps/spill.js";
 import { FEW_PARENTS, MANY_PARENTS } from "../schema/indexes.js";
 import { JOB_STATUSES, type Steps } from "../schema/types.js";
 import { ELIGIBLE } from "./actions.js";
@@ -66,7 +67,8 @@ function readJob(context: Context, id: number): Promise<JobRow[]> {
           and depends_on @> array[(select ${id}::bigint)]
       )
       select ${summaryColumns(context)}, ${ms(now)} as now,
-        job.payload::text, job.result::text, job.progress::text, job.steps::text,
+        job.payload::text, job.result::text, job.progress::text, 
+        ${ALL_STEPS}::text as steps,
         job.max_attempts as "maxAttempts",
         job.failures, job.lost_workers as "lostWorkers",
         ${ms(sql`job.locked_until`)} as "lockedUntil", ${ms(sql`job.tick_at`)} as "tickAt",

@@ -3,7 +3,7 @@ import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { markOn } from "./marks.js";
 import { CHECK_LEASES, notifyEach, REVIEW_MARKS } from "./notify.js";
-import { fromFeatures, type Store } from "./seams.js";
+import { endOfRun, fromFeatures, type Store } from "./seams.js";
 
 export function cancellable(tables: Store): SQL {
   const unfinished = sql`status in ('pending', 'processing', 'waiting')`;
@@ -20,7 +20,7 @@ export function cancel(db: Handle, tables: Store, condition: SQL): Promise<numbe
     sql`
       with cancelled as (
         update ${jobs}
-        set status = 'cancelled', finished_at = ${now}, locked_until = null,
+        set status = 'cancelled', finished_at = ${now}, ${endOfRun(tables)},
             to_review = ${markOn(tables, "giveUp")}
         where (${condition}) and ${cancellable(tables)}
         returning lease_token, to_review

@@ -1,7 +1,10 @@
+import type { Handle } from "../db/handle.js";
 import { claim } from "./claim.js";
-import { claimContested } from "./contested.js";
+import { claimByIds } from "./claim-by-id.js";
 import { Cursor } from "./cursor.js";
-import type { Claimer, Spec } from "./seams.js";
+import { peekAhead } from "./peek.js";
+import type { Choose, Claimed, Claimer, Spec } from "./seams.js";
+import type { Terms } from "./types.js";
 
 /** The claimer of a feature that has one for this name, or else the plain one. */
 export function createClaimer(spec: Spec): Claimer {
@@ -11,9 +14,34 @@ export function createClaimer(spec: Spec): Claimer {
   }
 
   let cursor: Cursor | undefined;
+
+  async function claimChosen(
+    db: Handle,
+    each: number,
+    terms: Terms,
+    choose: Choose,
+    unlockedOnly = false,
+  ): Promise<Claimed> {
+    const { due, now } = await peekAhead(
+      db,
+      spec,
+      { each, terms, unlockedOnly },
+      cursor?.positions,
+    );
+    const ids = await choose(due, now);
+    if (ids.length === 0) return { rows: [], more: false };
+    const rows = await claimByIds(db, spec, ids, terms, "skip");
+    if (rows.length > 0) return { rows, more: true };
+    // Another worker got them first, or the app keeps them locked.
+    return unlockedOnly
+      ? { rows, more: true, contended: true }
+      : claimChosen(db, each, terms, choose, true);
+  }
+
   return {
     limited: false,
-    async claim(db, size, terms) {
+    async claim(db, size, terms, choose) {
+      if (choose) return claimChosen(db, size, terms, choose);
       // A poll may replace the cursor meanwhile, and the new one must not move past what it found.
       const used = cursor;
       const rows = await claim(db, spec, size, terms, used?.positions);
@@ -22,7 +50,7 @@ export function createClaimer(spec: Spec): Claimer {
       return { rows, more };
     },
     claimContested: async (db, id, _size, terms) => ({
-      rows: await claimContested(db, spec, id, terms),
+      rows: await claimByIds(db, spec, [id], terms, "wait"),
       more: true,
     }),
     resumeAt(heads) {

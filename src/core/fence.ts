@@ -6,12 +6,12 @@
 import { type SQL, sql } from "drizzle-orm";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { lockClause } from "../db/locks.js";
+import { lockClause, type OnLock } from "../db/locks.js";
 import { andAlso, array, textArray } from "../db/params.js";
 import type { Tables } from "../schema/tables.js";
 import type { JobStatus } from "../schema/types.js";
 import { notifyEach } from "./notify.js";
-import type { Consequences, Lease, Marked, OnLock } from "./types.js";
+import type { Consequences, Lease, Marked } from "./types.js";
 
 export interface FenceOptions {
   /** Default "skip": a worker never waits for a row, so it cannot deadlock with the app. */
@@ -51,13 +51,10 @@ export async function throughFence(
   { set, before = [], after = [], nowPending, rows }: Change,
   options: FenceOptions = {},
 ): Promise<Written> {
-  const fence = fenced(tables, leases, options);
-  const update = sql`update ${tables.jobs} as job set ${set}`;
-
-  // The short form, for `job.complete`. Planning the JSON summary below costs more than the update.
-  if (leases.length === 1 && before.length + after.length === 0 && !nowPending) {
-    const statement = sql`${update} where job.ctid = (${fence}) returning job.id::float8, job.to_review as mark`;
-    const rows = await execute<Marked>(db, statement);
+  // The short form. For one job, planning the JSON summary below costs more than the update.
+  const [only] = leases;
+  if (only && leases.length === 1 && before.length + after.length === 0 && !nowPending) {
+    const rows = await execute<Marked>(db, changeOne(tables, only, set, options));
     return { accepted: [rows.length > 0], marks: rows.filter(({ mark }) => mark), due: [] };
   }
 
@@ -66,9 +63,9 @@ export async function throughFence(
   >(
     db,
     sql`
-      with fenced as materialized (${fence}) ${andAlso(before)},
+      with fenced as materialized (${fenced(tables, leases, options)}) ${andAlso(before)},
       changed as (
-        ${update}
+        update ${tables.jobs} as job set ${set}
         where job.ctid = any(array(select address from fenced))
         returning job.id, job.lease_token, job.name, job.status, job.attempt, job.locked_at, job.to_review
       ) ${andAlso(after)}
@@ -85,6 +82,14 @@ export async function throughFence(
   // Nearly always every job passes, and then the statement does not list them.
   const passed = changed && new Set(changed);
   return { ...consequences, accepted: leases.map((lease) => !passed || passed.has(keyOf(lease))) };
+}
+
+/** A statement that changes one job, and returns it as `Marked` if the lease still held. */
+export function changeOne(tables: Tables, lease: Lease, set: SQL, options: FenceOptions = {}): SQL {
+  return sql`
+    update ${tables.jobs} as job set ${set}
+    where job.ctid = (${fenced(tables, [lease], options)})
+    returning job.id::float8, job.to_review as mark`;
 }
 
 /** The fence itself: a query that locks the jobs which are still running under these tokens. */

@@ -3,8 +3,9 @@
 // of the members of `Feature`, and create-queue.ts lists them all. worker/seams.ts has the members
 // that only a worker uses.
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import type { SQL } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { Handle } from "../db/handle.js";
+import { andAlso } from "../db/params.js";
 import type { Duration } from "../options.js";
 import type { Tables } from "../schema/tables.js";
 import type { Mark } from "../schema/types.js";
@@ -75,6 +76,8 @@ export interface Feature {
   claimer?(spec: Spec): Claimer | undefined;
   /** More for a claim's SET clause, and for its RETURNING clause. */
   onClaim?(spec: Spec): { set?: SQL; returning?: SQL } | undefined;
+  /** More for the SET clause of every change that ends a run. It names no table. */
+  onRunEnd?: SQL;
 
   /**
    * The mark that each change leaves on the job, or NULL. The first feature's wins. `giveUp` is a
@@ -117,14 +120,18 @@ export type InsertFrom = (insertion: SelectInsertion) => Promise<number>;
 
 /** Claims the jobs of one name. */
 export interface Claimer {
-  /** True if running jobs use up a limit, so that none may be claimed before a slot is free. */
+  /** True if running jobs use up a limit, so that each one that ends may let another through. */
   readonly limited: boolean;
-  claim(db: Handle, size: number, terms: Terms): Promise<Claimed>;
-  /** The same, but it queues for the lock on this job: see contested.ts. */
+  /** Takes the next `size` jobs, or those of them that `choose` gives. */
+  claim(db: Handle, size: number, terms: Terms, choose?: Choose): Promise<Claimed>;
+  /** The same, but it queues for the lock on this job: see claim-by-id.ts. */
   claimContested(db: Handle, id: number, size: number, terms: Terms): Promise<Claimed>;
   /** Says where the next claims may resume, or that they start from the head: see cursor.ts. */
   resumeAt(heads: Heads | undefined): void;
 }
+
+/** Gives the ids to claim. `now` is the database's clock, in the unit of `due`. */
+export type Choose = (due: Position[], now: number) => Promise<number[]>;
 
 export interface Claimed {
   rows: ClaimedRow[];
@@ -134,6 +141,10 @@ export interface Claimed {
   contended?: boolean;
   /** Milliseconds until jobs that it had to leave may run. */
   opensIn?: number | undefined;
+  /** Milliseconds to wait before the next claim, whatever is heard meanwhile. */
+  rest?: number | undefined;
+  /** True if a limit has too little room for jobs that would only wait for a slot. */
+  nearLimit?: boolean;
 }
 
 export interface Heads {
@@ -152,6 +163,11 @@ export interface Review {
 export interface Reviewed extends Consequences {
   /** True if a locked row made it leave a mark for later. */
   postponed: boolean;
+}
+
+/** For the SET clause of every change that ends a run. */
+export function endOfRun(tables: Store): SQL {
+  return sql`locked_until = null ${andAlso(fromFeatures(tables, (feature) => feature.onRunEnd))}`;
 }
 
 /** The SQL that the queue's features give for one seam. */

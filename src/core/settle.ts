@@ -6,7 +6,7 @@ import { asciiJson, fromAsciiJson, plus } from "../db/params.js";
 import type { AttemptOutcome, ErrorRecord } from "../schema/types.js";
 import { type Change, type FenceOptions, perJob, throughFence, type Written } from "./fence.js";
 import { markOn } from "./marks.js";
-import type { Store } from "./seams.js";
+import { endOfRun, type Store } from "./seams.js";
 import type { Lease } from "./types.js";
 
 export type Write<Item> = (
@@ -33,8 +33,8 @@ export function completion(
     set: sql`status = 'completed',
       result = ${perJob(batch, ({ result }) => result)},
       finished_at = ${tables.now},
-      locked_until = null,
-      to_review = ${mark}`,
+      to_review = ${mark},
+      ${endOfRun(tables)}`,
   };
 }
 
@@ -73,21 +73,25 @@ export function retryOrGiveUp(tables: Store, forGood: SQL): SQL {
     status = case when ${forGood} then 'failed' else 'pending' end,
     finished_at = case when ${forGood} then ${tables.now} end,
     to_review = case when ${forGood} then ${markOn(tables, "giveUp")} end,
-    locked_until = null`;
+    ${endOfRun(tables)}`;
 }
 
 export interface Release {
   /** Milliseconds to snooze, or null to hand the job back to its old place. */
   snooze: number | null;
+  /** From now on it runs in no larger batch than this. */
+  batchLimit?: number;
 }
 
 /** Makes jobs pending again, as if they had not been claimed. */
 export const release: Write<Release> = (db, tables, batch, options) => {
   const delay = perJob(batch, ({ snooze }) => snooze?.toString());
+  const batchLimit = perJob(batch, ({ batchLimit }) => batchLimit?.toString());
   const set = sql`status = 'pending',
     attempt = job.attempt - 1,
     run_at = coalesce(${plus(tables.now, delay)}, job.run_at),
-    locked_until = null`;
+    dj_batch_limit = coalesce(${batchLimit}::int, job.dj_batch_limit),
+    ${endOfRun(tables)}`;
   return throughFence(db, tables, batch, { set, nowPending: sql`changed` }, options);
 };
 

@@ -8,9 +8,6 @@ export interface Lease {
   token: string;
 }
 
-/** What a statement does about a row that another transaction has locked. */
-export type OnLock = "skip" | "wait";
-
 /** A place in the order of one name's pending jobs. */
 export interface Position {
   priority: number;
@@ -18,6 +15,9 @@ export interface Position {
   due: number;
   id: number;
 }
+
+/** A job that has not started this many milliseconds after its claim goes back. */
+export const MAX_HOLD = 250;
 
 /** How a claim leases the jobs that it takes. */
 export interface Terms {
@@ -45,6 +45,8 @@ export interface ClaimedRow extends Position {
   losses: number;
   /** JSON, or null if it was over the cap. */
   payload: string | null;
+  /** Neighbours with the same value share one slot. Without it, a job has a slot to itself. */
+  batch?: number;
 }
 
 export interface Marked {

@@ -3,8 +3,11 @@ import { type SQL, sql } from "drizzle-orm";
 /** How soon a write whose row another transaction had locked is tried again, in milliseconds. */
 export const LOCKED_RETRY = 100;
 
+/** What a statement does about a row that another transaction has locked. */
+export type OnLock = "skip" | "wait";
+
 /** NO KEY UPDATE, unlike UPDATE, can take a row that a foreign-key check holds. */
-export function lockClause(onLock: "skip" | "wait"): SQL {
+export function lockClause(onLock: OnLock): SQL {
   return onLock === "skip" ? sql`for no key update skip locked` : sql`for no key update`;
 }
 

@@ -42,24 +42,29 @@ export class TransactionWatch {
     this.#onGone = onGone;
   }
 
-  async start(tx: Handle): Promise<void> {
-    const limit = Math.ceil(this.#options.idleLimit);
+  /** The transaction's first statement. With no parameters, it takes one round trip at most. */
+  get opening(): string {
+    const limit = this.#limit;
     const tag = this.#driver.sendsInTwoSteps
-      ? sql`, pg_try_advisory_xact_lock_shared(${TAG}::int, ${limit}::int)`
-      : undefined;
-    const [backend] = await execute<{ pid: number }>(
-      tx,
-      sql`
-        select pg_backend_pid() as pid,
-          set_config('idle_in_transaction_session_timeout', ${String(limit)}, true),
-          pg_try_advisory_xact_lock(${this.#key}::bigint) ${tag}`,
-    );
+      ? `, pg_try_advisory_xact_lock_shared(${TAG}, ${limit})`
+      : "";
+    return `select pg_backend_pid() as pid, pg_try_advisory_xact_lock(${this.#key}),
+      set_config('idle_in_transaction_session_timeout', '${limit}', true)${tag}`;
+  }
+
+  get #limit(): number {
+    return Math.ceil(this.#options.idleLimit);
+  }
+
+  /** `opened` is the answer to `opening`, if that has been sent already. */
+  async start(tx: Handle, opened: unknown[] | undefined): Promise<void> {
+    const [backend] = (opened ?? (await execute(tx, sql.raw(this.opening)))) as { pid: number }[];
     if (this.#stopped || !backend) return;
     this.#unwatch = this.#options.deadlocks.watch(backend.pid, () => {
       this.givingWay = true;
     });
     this.#tx = tx;
-    this.#timer = setInterval(() => this.#tick(), limit / 3);
+    this.#timer = setInterval(() => this.#tick(), this.#limit / 3);
   }
 
   /** True if the transaction's connection no longer answers. */

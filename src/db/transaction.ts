@@ -1,3 +1,4 @@
+import type { SQL } from "drizzle-orm";
 import { JobsError } from "../errors.js";
 import { noAnswer, sleep, untilAborted } from "./deadline.js";
 import type { Checkout, Driver } from "./drivers/driver.js";
@@ -18,6 +19,11 @@ export interface TransactionOptions extends WatchOptions {
   deadline: number;
 }
 
+/** Ends the transaction with a write, on drivers that can: see `Combining`. */
+export type LastWrite = <Row>(write: SQL) => Promise<Row | undefined>;
+
+export type Body<T> = (tx: Handle, commitWith: LastWrite | undefined) => Promise<T>;
+
 /** A transaction's value, or its error and what is to blame for it. */
 export type Ending<T> =
   { value: T } | { error: unknown; blame: "callback" | "connection" | "lock" };
@@ -33,7 +39,7 @@ export async function transaction<T>(
   db: Internals,
   driver: Driver,
   options: TransactionOptions,
-  fn: (tx: Handle) => Promise<T>,
+  fn: Body<T>,
 ): Promise<Ending<T>> {
   let { deadline } = options;
   let paused = 0;
@@ -49,10 +55,10 @@ export async function transaction<T>(
     }, deadline);
 
     let started = false;
-    const ending = await tryTransaction(db, driver, options, cutOff, (tx) => {
+    const ending = await tryTransaction(db, driver, options, cutOff, (tx, commitWith) => {
       started = true;
       clearTimeout(timer);
-      return fn(tx);
+      return fn(tx, commitWith);
     });
     clearTimeout(timer);
     options.signal.removeEventListener("abort", passOn);
@@ -72,7 +78,7 @@ async function tryTransaction<T>(
   driver: Driver,
   options: WatchOptions,
   cutOff: AbortController,
-  fn: (tx: Handle) => Promise<T>,
+  fn: Body<T>,
 ): Promise<Ending<T>> {
   const { signal } = cutOff;
   let checkout: Checkout | undefined;
@@ -81,11 +87,14 @@ async function tryTransaction<T>(
   } catch (error) {
     return { error, blame: "connection" };
   }
-  const target = (checkout ? onClient(db, checkout.client) : db) as unknown as Transactional;
   const watch = new TransactionWatch(driver, options, () => {
     const message = "The connection of job.complete() went silent, and its transaction has ended.";
     cutOff.abort(new JobsError("DATABASE_ERROR", message));
   });
+
+  const combined = checkout && driver.combining?.(checkout.client, watch.opening);
+  const client = (combined ?? checkout)?.client;
+  const target = (client ? onClient(db, client) : db) as unknown as Transactional;
 
   const ended = new AbortController();
   const end = (): void => {
@@ -97,11 +106,17 @@ async function tryTransaction<T>(
   let failure: { error: unknown; cut?: boolean } | undefined;
   const body = async (tx: Handle): Promise<T> => {
     seal(tx, db, ended.signal);
+    const commitWith: LastWrite | undefined =
+      combined &&
+      ((write) => {
+        watch.stopPinging();
+        return combined.commitWith(tx, write);
+      });
     try {
-      if (!driver.embedded) await watch.start(tx);
+      if (!driver.embedded) await watch.start(tx, combined?.opened);
       ended.signal.throwIfAborted();
       signal.throwIfAborted();
-      return await untilAborted(fn(tx), signal);
+      return await untilAborted(fn(tx, commitWith), signal);
     } catch (error) {
       failure = { error };
       // Drizzle 1.0 hides a failed ROLLBACK, so the connection is asked. If the driver is about to

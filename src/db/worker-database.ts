@@ -7,7 +7,7 @@ import { execute } from "./execute.js";
 import { clientOf, type Handle, type Internals, onClient, primaryOf } from "./handle.js";
 import { OwnConnection } from "./own-connection.js";
 import { databaseError } from "./query-error.js";
-import { type Ending, type TransactionOptions, transaction } from "./transaction.js";
+import { type Body, type Ending, type TransactionOptions, transaction } from "./transaction.js";
 
 type Work<T> = (handle: Handle) => Promise<T>;
 
@@ -114,7 +114,7 @@ export class WorkerDatabase {
   }
 
   /** For a job's own writes. `lease` is how long Postgres lets it idle if this process freezes. */
-  transaction<T>(signal: AbortSignal, lease: number, fn: Work<T>): Promise<Ending<T>> {
+  transaction<T>(signal: AbortSignal, lease: number, fn: Body<T>): Promise<Ending<T>> {
     const options: TransactionOptions = {
       signal,
       deadline: this.#deadline,

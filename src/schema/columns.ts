@@ -60,6 +60,10 @@ export const jobColumns = () => ({
   djReadyAt: time("dj_ready_at"),
   // 0 or the job's own id, and no place in the line: see features/fifo/shortcut.ts.
   djFifoTurn: bigint("dj_fifo_turn", { mode: "number" }).notNull().default(0),
+  // A running job's latest steps, until they join `steps`: see features/steps/spill.ts.
+  djRecentSteps: json("dj_recent_steps").$type<Steps>(),
+  // The largest batch that it may run in, once one has thrown: see features/batches.
+  djBatchLimit: integer("dj_batch_limit"),
 });
 
 export const attemptColumns = () => ({

@@ -99,6 +99,8 @@ export type JobColumns = {
   toReview: Text<Mark>;
   djReadyAt: Time;
   djFifoTurn: Defaulted<Id>;
+  djRecentSteps: Json<Steps>;
+  djBatchLimit: Integer;
 };
 
 type AttemptColumns = {

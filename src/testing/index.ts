@@ -5,8 +5,9 @@ import type { Queue } from "../create-queue.js";
 import { execute } from "../db/execute.js";
 import { checkHandle, type Database, isTransaction } from "../db/handle.js";
 import { JobsError } from "../errors.js";
-import { checkFunction, invalid } from "../options.js";
-import type { Handler } from "../types/worker.js";
+import { handleBatch, MAX_BATCH_SIZE } from "../features/batches/index.js";
+import { checkFunction, invalid, wholeNumber } from "../options.js";
+import type { Handler } from "../types/job.js";
 import { Clock } from "./clock.js";
 import { assertCount, enqueued } from "./enqueued.js";
 import { runAlone } from "./run.js";
@@ -27,6 +28,15 @@ export function testQueue<Tx>(queue: Pick<Queue, "cancel">, db: Database<Tx>): T
     throw invalid(`${where}: the first argument`, "a job from this queue's define()", definition);
   };
 
+  const runnable = (method: string, definition: unknown, handler: unknown): Spec => {
+    if (isTransaction(db)) {
+      throw new JobsError("INVALID_OPTION", `${method}: give testQueue() a \`db\`, not a \`tx\`.`);
+    }
+    const spec = own(method, definition);
+    checkFunction(`${method} of "${spec.name}": the handler`, handler);
+    return spec;
+  };
+
   const helpers: TestQueue = {
     enqueued: async (...given: unknown[]) =>
       enqueued(db, tables, given.length > 0 ? own("enqueued", given[0]).name : undefined),
@@ -40,10 +50,17 @@ export function testQueue<Tx>(queue: Pick<Queue, "cancel">, db: Database<Tx>): T
     },
 
     async run(definition: unknown, handler: unknown, payload?: unknown, options?: RunOptions) {
-      if (isTransaction(db)) {
-        throw new JobsError("INVALID_OPTION", "run: give testQueue() a `db`, not a `tx`.");
-      }
-      return runAlone(db, own("run", definition), handler as Handler, payload, options) as never;
+      const spec = runnable("run", definition, handler);
+      return (await runAlone(db, spec, handler as Handler, [payload], options))[0] as never;
+    },
+    async runBatch(definition: unknown, handler: unknown, payloads: unknown, options?: RunOptions) {
+      const spec = runnable("runBatch", definition, handler);
+      const where = `runBatch of "${spec.name}"`;
+      if (!Array.isArray(payloads))
+        throw new JobsError("INVALID_PAYLOAD", `${where}: the payloads must be an array.`);
+      wholeNumber(`${where}: the number of payloads`, payloads.length, 1, MAX_BATCH_SIZE);
+      const shared = handleBatch.read(where, spec, handler as never, {});
+      return runAlone(db, spec, shared, payloads, options) as never;
     },
 
     async advance(time, worker) {

@@ -1,6 +1,5 @@
 import { sql } from "drizzle-orm";
-import { startAttempts } from "../core/claim.js";
-import { BY_ID } from "../core/contested.js";
+import { startLocked } from "../core/claim-by-id.js";
 import { insertJobs } from "../core/enqueue.js";
 import { rowFromOptions } from "../core/enqueue-options.js";
 import { readResult } from "../core/outcomes.js";
@@ -8,13 +7,13 @@ import type { Spec } from "../core/seams.js";
 import type { ClaimedRow, JobRow } from "../core/types.js";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
+import { array } from "../db/params.js";
 import { WorkerDatabase } from "../db/worker-database.js";
 import { JobsError } from "../errors.js";
-import { checkFunction, checkKeys, invalid, wholeNumber } from "../options.js";
+import { checkKeys, invalid, wholeNumber } from "../options.js";
 import type { JobStatus, Steps } from "../schema/types.js";
-import type { Enqueued } from "../types/queue.js";
-import type { Handler } from "../types/worker.js";
-import { type HeldJob, holdJob, type Outcome } from "../worker/held-job.js";
+import type { Handled } from "../worker/executor.js";
+import { type HeldJob, holdJob, type Outcome, type Task } from "../worker/held-job.js";
 import { consoleLogger } from "../worker/log.js";
 import { Pipeline } from "../worker/pipeline.js";
 import { newLoad } from "../worker/prefetch.js";
@@ -24,16 +23,16 @@ import type { RunOptions, RunOutcome } from "./types.js";
 
 const ignore = (): void => {};
 
-/** Adds a job that no worker will claim, and runs it. */
+/** Adds jobs that no worker will claim, and runs them in one slot. */
 export async function runAlone(
   db: Handle,
   spec: Spec,
-  handler: Handler,
-  payload: unknown,
+  handler: Handled["handler"],
+  payloads: readonly unknown[],
   options: RunOptions = {},
-): Promise<RunOutcome> {
-  const where = `run of "${spec.name}"`;
-  checkFunction(`${where}: the handler`, handler);
+): Promise<RunOutcome[]> {
+  const single = typeof handler === "function";
+  const where = `${single ? "run" : "runBatch"} of "${spec.name}"`;
   checkKeys(where, options, ["attempt", "dependsOn", "tick"]);
   const { attempt = 1, dependsOn, tick } = options;
   const failures = wholeNumber(`${where}: attempt`, attempt, 1) - 1;
@@ -43,29 +42,47 @@ export async function runAlone(
 
   const { blocked_by, to_review, ...given } = rowFromOptions(where, spec, { dependsOn });
   const row: JobRow = { ...given, status: "waiting", ...(tick && { tick_at: tick.toJSON() }) };
-  const [job] = await insertJobs(spec, db, [payload], () => row, { single: true });
-  const { id } = job as Enqueued;
+  const ids = (await insertJobs(spec, db, payloads, () => row, { single })).map(({ id }) => id);
   await execute(
     db,
     sql`
       update ${spec.tables.jobs} set attempt = ${failures}::int, failures = ${failures}::int
-      where id = ${id}::bigint`,
+      where id = any(${array("bigint", ids)}::bigint[])`,
   );
-  return runAttempt(db, spec, handler, id);
+  return runAttempt(db, spec, handler, ids);
 }
 
 async function runAttempt(
   db: Handle,
   spec: Spec,
-  handler: Handler,
-  id: number,
-): Promise<RunOutcome> {
+  handler: Handled["handler"],
+  ids: number[],
+): Promise<RunOutcome[]> {
   // So long that a test's clock or a breakpoint does not end it.
   const lease = spec.timeout + 60_000;
-  const job = await claimOne(db, spec, id, lease);
-  await work(db, job, handler);
+  const jobs = await claimAll(db, spec, ids, lease);
+  await work(db, jobs, handler);
 
-  const { outcome } = job;
+  // A batch that threw comes back in parts, as it would to a worker.
+  const outcomes = new Map<number, RunOutcome>();
+  const limitOf = ({ outcome }: HeldJob): number | undefined =>
+    outcome?.kind === "release" ? outcome.batchLimit : undefined;
+  for (const back = jobs.filter(limitOf); back[0]; ) {
+    const part = back.splice(0, limitOf(back[0])).map(({ id }) => id);
+    for (const outcome of await runAttempt(db, spec, handler, part))
+      outcomes.set(outcome.id, outcome);
+  }
+
+  const all: RunOutcome[] = [];
+  for (const job of jobs) all.push(outcomes.get(job.id) ?? (await outcomeOf(db, job, handler)));
+  return all;
+}
+
+async function outcomeOf(
+  db: Handle,
+  { id, spec, outcome }: HeldJob,
+  handler: Handled["handler"],
+): Promise<RunOutcome> {
   const { status, result, progress, steps } = await readJob(db, spec, id);
   return {
     id,
@@ -75,32 +92,34 @@ async function runAttempt(
     runsAgainIn: status === "pending" ? waitOf(outcome) : undefined,
     progress: progress ?? undefined,
     steps: Object.fromEntries(Object.entries(steps ?? {}).map(([key, { value }]) => [key, value])),
-    again: () => runAttempt(db, spec, handler, id),
+    again: async () => (await runAttempt(db, spec, handler, [id]))[0] as RunOutcome,
   };
 }
 
 /** Claims by id, past any delay, pause or limit. */
-async function claimOne(db: Handle, spec: Spec, id: number, lease: number): Promise<HeldJob> {
+async function claimAll(db: Handle, spec: Spec, ids: number[], lease: number): Promise<Task> {
   const token = crypto.randomUUID();
-  const [row] = await execute<ClaimedRow>(
+  const rows = await execute<ClaimedRow>(
     db,
     sql`
       with claimed as materialized (
         select id from ${spec.tables.jobs}
-        where id = ${id}::bigint and status in ('pending', 'waiting')
+        where id = any(${array("bigint", ids)}::bigint[]) and status in ('pending', 'waiting')
         for no key update
       )
-      ${startAttempts(spec, { token, lease }, BY_ID)}`,
+      ${startLocked(spec, { token, lease }, "wait")}`,
   );
-  if (!row) throw new JobsError("ALREADY_SETTLED", `again(): job ${id} is not waiting to run.`);
+  if (rows.length === 0)
+    throw new JobsError("ALREADY_SETTLED", `again(): job ${ids[0]} is not waiting to run.`);
 
   const now = performance.now();
-  return holdJob(spec, row, { token, lease, ahead: false, sentAt: now, answeredAt: now });
+  const claim = { token, lease, ahead: false, sentAt: now, answeredAt: now };
+  return rows.sort((a, b) => a.id - b.id).map((row) => holdJob(spec, row, claim)) as Task;
 }
 
 /** A worker's own pipeline, with none of the parts that look for other jobs. */
-async function work(db: Handle, job: HeldJob, handler: Handler): Promise<void> {
-  const { spec, lease } = job;
+async function work(db: Handle, jobs: Task, handler: Handled["handler"]): Promise<void> {
+  const [{ spec, lease }] = jobs;
   const host: Host = {
     concurrency: 1,
     lease,
@@ -115,6 +134,7 @@ async function work(db: Handle, job: HeldJob, handler: Handler): Promise<void> {
     }),
     reporter: new Reporter(consoleLogger),
     follow: ignore,
+    isDraining: () => true,
   };
 
   let pipeline: Pipeline | undefined;
@@ -130,7 +150,7 @@ async function work(db: Handle, job: HeldJob, handler: Handler): Promise<void> {
         abandons: () => false,
         fetcherFor: () => undefined,
       });
-      pipeline.take([job]);
+      pipeline.take([jobs]);
     });
   } finally {
     pipeline?.stop();

@@ -1,6 +1,8 @@
 import type { Duration } from "../options.js";
+import type { BatchHandler } from "../types/batch.js";
+import type { Handler } from "../types/job.js";
 import type { Definition, Stored } from "../types/queue.js";
-import type { Handler, Worker } from "../types/worker.js";
+import type { Worker } from "../types/worker.js";
 
 /** A job that waits to run. */
 export interface EnqueuedJob<Payload = unknown> {
@@ -79,6 +81,17 @@ export interface TestQueue<Tx = unknown> {
       ? [payload?: NoInfer<Input>, options?: RunOptions]
       : [payload: NoInfer<Input>, options?: RunOptions]
   ): Promise<RunOutcome<Output>>;
+
+  /**
+   * The same for one batch, with an outcome for each payload. If the handler throws, the jobs run
+   * again in smaller batches, as they would in a worker.
+   */
+  runBatch<Input, Payload, Result, Output, Link>(
+    definition: Definition<Input, Payload, Result, Output, Link>,
+    handler: BatchHandler<NoInfer<Payload>, NoInfer<Result>, Tx>,
+    payloads: readonly NoInfer<Input>[],
+    options?: RunOptions,
+  ): Promise<RunOutcome<Output>[]>;
 
   /**
    * Moves the queue's clock forward, by a duration or to a date. Given a worker, it stops at each

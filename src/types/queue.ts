@@ -201,7 +201,7 @@ export interface Definition<
 > {
   readonly name: string;
 
-  /** Adds a job in one statement on `tx`. It exists if and only if `tx` commits. */
+  /** Adds a job on `tx`. It exists if and only if `tx` commits. */
   readonly enqueue: (
     tx: Handle,
     ...rest: undefined extends Input

@@ -1,5 +1,7 @@
 import type { Duration } from "../options.js";
-import type { Definition, FromJson, Key } from "./queue.js";
+import type { BatchHandler, BatchOptions } from "./batch.js";
+import type { Handler } from "./job.js";
+import type { Definition } from "./queue.js";
 
 /** `console` fits, and so do pino and winston. */
 export interface Logger {
@@ -30,21 +32,6 @@ export interface StopOptions {
   grace?: Duration | undefined;
 }
 
-declare const SNOOZED: unique symbol;
-
-/** What `job.snooze` resolves to, so that a handler may return it in place of a result. */
-export interface Snoozed {
-  readonly [SNOOZED]: true;
-}
-
-type StepValue<Value> = Value extends void ? Value : FromJson<Value>;
-
-export interface Parent<Result = unknown> {
-  id: number;
-  name: string;
-  result: Result;
-}
-
 export interface WorkerHealth {
   /** For a liveness probe: it is started and its polling goes round, database or no database. */
   alive: boolean;
@@ -55,54 +42,6 @@ export interface WorkerHealth {
   /** How many handlers are running. */
   running: number;
 }
-
-/** What a handler gets. */
-export interface Job<Payload = unknown, Result = unknown, Tx = unknown> {
-  readonly id: number;
-  readonly name: string;
-  readonly payload: Payload;
-  /** Counts from 1. A run that snoozed, or was handed back at a stop, does not count. */
-  readonly attempt: number;
-  /** Fires on a timeout, a cancel, a lost lease, or when the worker stops. */
-  readonly signal: AbortSignal;
-  /**
-   * Runs `fn` in a transaction that also completes the job: its writes commit once or not at
-   * all. What `fn` returns is the job's result.
-   */
-  readonly complete: <Value extends Result>(
-    fn: (tx: Tx) => Value | PromiseLike<Value>,
-  ) => Promise<Value>;
-  /** Runs the job again this long after the handler ends, with no attempt spent. */
-  readonly snooze: (duration: Duration) => Promise<Snoozed>;
-  /** For a job from a schedule, the tick that it stands for. */
-  readonly tick: Date | undefined;
-  /**
-   * Runs `fn` and keeps its value, so that a later attempt gets the value and skips `fn`. With
-   * `{ transaction: true }`, the writes on `tx` commit together with that checkpoint.
-   */
-  readonly step: {
-    <Value>(
-      name: Key,
-      fn: (tx: Tx) => Value | PromiseLike<Value>,
-      options: { transaction: true },
-    ): Promise<StepValue<Value>>;
-    <Value>(
-      name: Key,
-      fn: () => Value | PromiseLike<Value>,
-      options?: { transaction?: false },
-    ): Promise<StepValue<Value>>;
-  };
-  /** Stores any JSON in the job's `progress` column. It need not be awaited. */
-  readonly progress: (value: unknown) => Promise<void>;
-  /** The jobs in `dependsOn` with their results: all of them, or those of one definition, typed. */
-  readonly parents: <Output = unknown>(definition?: {
-    readonly waitFor: (db: never, id: never) => Promise<Output>;
-  }) => Promise<Parent<Output>[]>;
-}
-
-export type Handler<Payload = unknown, Result = unknown, Tx = unknown> = (
-  job: Job<Payload, Result, Tx>,
-) => Result | Snoozed | PromiseLike<Result | Snoozed>;
 
 export interface JobEvent {
   id: number;
@@ -137,6 +76,12 @@ export interface Worker<Tx = unknown> {
     definition: Definition<Input, Payload, Result, Output, Link>,
     handler: Handler<NoInfer<Payload>, NoInfer<Result>, Tx>,
     options?: HandlerOptions,
+  ): this;
+  /** The same for a handler that takes many jobs at once. A batch takes one of the worker's slots. */
+  handleBatch<Input, Payload, Result, Output, Link>(
+    definition: Definition<Input, Payload, Result, Output, Link>,
+    handler: BatchHandler<NoInfer<Payload>, NoInfer<Result>, Tx>,
+    options?: BatchOptions<NoInfer<Payload>>,
   ): this;
   on<Name extends keyof WorkerEvents>(
     name: Name,

@@ -1,5 +1,16 @@
+import type { Store } from "../core/seams.js";
+import {
+  type Completion,
+  complete,
+  completion,
+  type Failure,
+  fail,
+  type Write,
+} from "../core/settle.js";
+import type { Lease } from "../core/types.js";
+import type { Handle } from "../db/handle.js";
 import type { HeldJob } from "./held-job.js";
-import type { Host, WorkerFeature } from "./seams.js";
+import type { FencedWrite, Host, Running, WorkerFeature } from "./seams.js";
 
 /** The completion of a feature that has more to do for one of these jobs, if there is one. */
 export function specialCompletion(
@@ -9,4 +20,48 @@ export function specialCompletion(
   return tables.features.find(
     ({ completion }) => completion && jobs.some(({ row }) => completion.applies(row)),
   )?.completion;
+}
+
+/**
+ * `job.complete` and `batch.complete`: runs `fn` in a transaction that also stores the outcome of
+ * each run. `resultsIn` finds their results in its value. A run that has a verdict fails instead.
+ */
+export function completeTogether(
+  runs: Running[],
+  transaction: Running["transaction"],
+  fn: (tx: Handle) => unknown,
+  resultsIn: (value: unknown) => readonly unknown[],
+): Promise<unknown> {
+  const { tables } = (runs[0] as Running).host;
+  const committing = transaction(fn, async (value) => {
+    const values = resultsIn(value);
+    const results = new Map<HeldJob, Completion>();
+    const failures = new Map<HeldJob, Failure>();
+    for (const [place, run] of runs.entries()) {
+      const result = run.verdict ? undefined : run.resultOf(values[place]);
+      if (run.verdict) failures.set(run.job, run.verdict);
+      else results.set(run.job, { result: result instanceof Promise ? await result : result });
+    }
+
+    const special = specialCompletion(tables, [...results.keys()]);
+    const completions = fenced(tables, results, special?.write ?? complete);
+    const isPlain = !special && runs.length === 1 && !runs[0]?.job.spec.result;
+    if (isPlain) completions.plainSet = completion(tables, []).set;
+    const writes = [completions, fenced(tables, failures, fail)];
+    return { value, writes: writes.filter(({ jobs }) => jobs.length > 0) };
+  });
+  for (const run of runs) run.settleBy(committing);
+  return committing;
+}
+
+function fenced<Item>(tables: Store, items: Map<HeldJob, Item>, write: Write<Item>): FencedWrite {
+  const rowOf = (job: HeldJob): Lease & Item => ({
+    id: job.id,
+    token: job.token,
+    ...(items.get(job) as Item),
+  });
+  return {
+    jobs: [...items.keys()],
+    write: (db, jobs, options) => write(db, tables, jobs.map(rowOf), options),
+  };
 }

@@ -1,18 +1,25 @@
-import { decideRetry, isRefusal, resultJson } from "../core/outcomes.js";
-import { complete } from "../core/settle.js";
+import { isRefusal, resultJson } from "../core/outcomes.js";
 import { type MaybePromise, parse } from "../core/validate.js";
 import { untilAborted } from "../db/deadline.js";
 import type { Handle, Query } from "../db/handle.js";
 import { isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { checkFunction, type Duration, waitDuration } from "../options.js";
-import type { Handler, Snoozed } from "../types/worker.js";
-import { specialCompletion } from "./completion.js";
-import type { HandlerJob } from "./handler-job.js";
-import { type ExecutionView, eventOf, type HeldJob, NO_RESULT, type Outcome } from "./held-job.js";
-import { tryJobTransaction } from "./job-transaction.js";
+import type { Handler, Snoozed } from "../types/job.js";
+import { completeTogether } from "./completion.js";
+import { type HandlerJob, quietRejection } from "./handler-job.js";
+import {
+  type ExecutionView,
+  eventOf,
+  type Failed,
+  failedWith,
+  type HeldJob,
+  NO_RESULT,
+  type Outcome,
+} from "./held-job.js";
+import { jobTransaction } from "./job-transaction.js";
 import { label } from "./reporter.js";
-import type { Host, Middleware, PrepareWrite, RunEnding, Running } from "./seams.js";
+import type { Host, Middleware, PrepareWrites, RunEnding, Running } from "./seams.js";
 
 /** What all the executions of a worker share. */
 export interface ExecutionContext {
@@ -21,38 +28,46 @@ export interface ExecutionContext {
   handlerJob: HandlerJob;
   /** Renews the job's lease, and resolves once that has worked, which a locked row delays. */
   confirm(job: HeldJob): Promise<void>;
-  /** Its own transaction has completed the job. */
-  onCommitted(job: HeldJob): void;
-  /** The slot is free again. With no outcome there is nothing left to store. */
+  /** Its own transaction has completed the job, or stored this failure. */
+  onCommitted(job: HeldJob, failure: Failed | undefined): void;
+}
+
+/** The slot in which a run takes place. */
+export interface Slot {
+  readonly startedAt: number;
+  /** With no outcome there is nothing left to store. */
   onEnd(execution: Execution, outcome: Outcome | undefined): void;
 }
 
-/** One run of a handler, in one slot. Whatever settles the job first wins. */
+/** One run of a handler for one job. Whatever settles the job first wins. */
 export class Execution implements Running, ExecutionView {
   readonly host: Host;
   readonly job: HeldJob;
   readonly startedAt: number;
   endedAt: number | undefined;
   blockingTx: Handle | undefined;
+  queueFault: { error: unknown } | undefined;
+  verdict: Failed | undefined;
+  excuse: Outcome | undefined;
 
+  readonly #slot: Slot;
   readonly #context: ExecutionContext;
   #controller: AbortController | undefined;
   /** How the handler has settled the job, or is settling it. */
   #settled: Outcome | "committing" | "committed" | undefined;
   /** Why the last `job.complete` failed. It counts even if the handler swallows it. */
   #failure: { thrown: unknown } | undefined;
-  /** A database error that is not the handler's fault. If the attempt then fails, it is `lost`. */
-  #queueFault: { error: unknown } | undefined;
   /** The library's own refusal of a payload, result or step, unlike one that a handler passes on. */
   #permanentError: unknown;
   #writes: Set<Promise<unknown>> | undefined;
-  #endListeners: ((ending: RunEnding) => void)[] | undefined;
+  #endListeners: Parameters<Running["onEnd"]>[0][] | undefined;
 
-  constructor(context: ExecutionContext, job: HeldJob, startedAt: number) {
+  constructor(context: ExecutionContext, job: HeldJob, slot: Slot) {
     this.#context = context;
+    this.#slot = slot;
     this.host = context.host;
     this.job = job;
-    this.startedAt = startedAt;
+    this.startedAt = slot.startedAt;
   }
 
   /** An attempt from start to end. Most steps are skipped for a plain job, each saving an `await`. */
@@ -62,7 +77,7 @@ export class Execution implements Running, ExecutionView {
     let value: unknown;
     let threw: { thrown: unknown } | undefined;
     try {
-      if (job.row.losses > 0 || (job.spec.lease ?? 0) > host.lease) await this.#confirm();
+      if (job.row.losses > 0 || (job.spec.lease ?? 0) > host.lease) await this.confirm();
       host.reporter.emit("started", eventOf(job));
       value = await (middleware
         ? middleware(this, () => this.#call(handler))
@@ -99,10 +114,11 @@ export class Execution implements Running, ExecutionView {
       if (threw) this.host.reporter.log("error", text, event, { error: threw.thrown });
       return this.#snoozed;
     }
+    if (this.verdict) return this.verdict;
     const failure = threw ?? this.#failure;
     if (failure) return this.#failed(failure.thrown);
     try {
-      const result = this.#checked(() => resultJson(this.job.spec, value));
+      const result = this.resultOf(value);
       if (!(result instanceof Promise)) return completed(result);
       return result.then(completed, (thrown) => this.#failed(thrown));
     } catch (thrown) {
@@ -111,32 +127,33 @@ export class Execution implements Running, ExecutionView {
   }
 
   #failed(thrown: unknown, outcome: "threw" | "timed_out" = "threw"): Outcome {
-    const { spec, row } = this.job;
+    const { job, queueFault, verdict, excuse } = this;
+    if (verdict) return verdict;
+    if (queueFault) return failedWith(job, { thrown: queueFault.error, outcome: "lost" });
     const permanent = this.#permanentError !== undefined && thrown === this.#permanentError;
-    const attempt = this.#queueFault
-      ? { thrown: this.#queueFault.error, outcome: "lost" as const }
-      : { thrown, outcome, permanent };
-    return { kind: "fail", thrown: attempt.thrown, ...decideRetry(spec, row, attempt) };
+    return excuse && !permanent ? excuse : failedWith(job, { thrown, outcome, permanent });
   }
 
-  #end(outcome: Outcome | undefined): void {
+  #end(outcome: Outcome | undefined, reason?: JobsError): void {
     if (this.endedAt !== undefined) return;
     this.endedAt = performance.now();
-    if (this.#endListeners) {
-      const done = this.#settled === "committed" || outcome?.kind === "complete";
-      const snoozed = outcome && outcome === this.#settled;
-      const ending = done ? "completed" : snoozed ? "snoozed" : "interrupted";
-      for (const listener of this.#endListeners)
-        listener(outcome?.kind === "fail" ? outcome : ending);
-    }
-    this.#context.onEnd(this, outcome);
+    for (const listener of this.#endListeners ?? []) listener(this.#ending(outcome), reason);
+    this.#slot.onEnd(this, outcome);
+  }
+
+  #ending(outcome: Outcome | undefined): RunEnding {
+    if (this.#settled === "committed") return this.verdict ?? "completed";
+    if (outcome?.kind === "fail") return outcome;
+    if (outcome?.kind === "complete") return "completed";
+    return outcome && outcome === this.#settled ? "snoozed" : "interrupted";
   }
 
   /** `outcome` is stored unless the handler has settled the job. A timeout makes its own. */
   interrupt(reason: JobsError, outcome?: Outcome): void {
     if (this.endedAt !== undefined) return;
     const fallback = reason.code === "TIMED_OUT" ? this.#failed(reason, "timed_out") : outcome;
-    this.#end(fallback && this.#settled !== "committed" ? (this.#snoozed ?? fallback) : undefined);
+    const stores = fallback && this.#settled !== "committed";
+    this.#end(stores ? (this.#snoozed ?? this.verdict ?? fallback) : undefined, reason);
     this.#abortController.abort(reason);
   }
 
@@ -153,18 +170,16 @@ export class Execution implements Running, ExecutionView {
     const late = this.tooLate("complete");
     if (late) return quietRejection(late);
 
-    const { host, job } = this;
+    const transaction: Running["transaction"] = (work, prepare) => this.transaction(work, prepare);
+    return completeTogether([this], transaction, fn, (value) => [value]);
+  }
+
+  settleBy(transaction: Promise<unknown>): void {
     this.#settled = "committing";
-    const committing = this.transaction(fn, async (value) => {
-      const result = await this.#checked(() => resultJson(job.spec, value));
-      const batch = [{ id: job.id, token: job.token, result }];
-      const write = specialCompletion(host.tables, [job])?.write ?? complete;
-      return { value, write: (tx, options) => write(tx, host.tables, batch, options) };
-    });
-    const noted = committing.then(
+    const noted = transaction.then(
       () => {
         this.#settled = "committed";
-        this.#context.onCommitted(job);
+        this.#context.onCommitted(this.job, this.verdict);
       },
       (thrown) => {
         this.#settled = undefined;
@@ -172,35 +187,26 @@ export class Execution implements Running, ExecutionView {
       },
     );
     void this.track(noted);
-    return committing;
   }
 
-  async transaction<T>(fn: (tx: Handle) => unknown, prepare: PrepareWrite<T>): Promise<T> {
-    const callback = async (tx: Handle): Promise<unknown> => {
-      if (this.host.database.embedded) this.blockingTx = tx;
-      try {
-        return await fn(tx);
-      } finally {
-        this.blockingTx = undefined;
-      }
-    };
-    for (;;) {
-      this.#queueFault = undefined;
-      const ending = await tryJobTransaction(this.host, this.job, this.signal, callback, prepare);
-      if ("value" in ending) return ending.value;
-      const { error, blame } = ending;
-      if (blame !== "callback") this.#queueFault = { error };
-      if (blame !== "lock") throw this.#abortIfLost(error);
-      await this.#confirm();
-    }
+  resultOf(value: unknown): MaybePromise<string | undefined> {
+    return this.#checked(() => resultJson(this.job.spec, value));
+  }
+
+  transaction<T>(fn: (tx: Handle) => unknown, prepare: PrepareWrites<T>): Promise<T> {
+    return jobTransaction([this], this.#abortController, fn, prepare);
+  }
+
+  confirm(): Promise<void> {
+    return untilAborted(this.#context.confirm(this.job), this.signal);
   }
 
   get read(): Query {
     return (work) => {
-      this.#queueFault = undefined;
+      this.queueFault = undefined;
       const { blockingTx, host } = this;
       return (blockingTx ? work(blockingTx) : host.database.withoutWaiting(work)).catch((error) => {
-        if (isOutage(error)) this.#queueFault = { error };
+        if (isOutage(error)) this.queueFault = { error };
         throw error;
       });
     };
@@ -229,7 +235,7 @@ export class Execution implements Running, ExecutionView {
     return work;
   }
 
-  onEnd(listener: (ending: RunEnding) => void): void {
+  onEnd(listener: Parameters<Running["onEnd"]>[0]): void {
     this.#endListeners = [...(this.#endListeners ?? []), listener];
   }
 
@@ -241,16 +247,6 @@ export class Execution implements Running, ExecutionView {
 
   get #snoozed(): Outcome | undefined {
     return typeof this.#settled === "object" ? this.#settled : undefined;
-  }
-
-  #confirm(): Promise<void> {
-    return untilAborted(this.#context.confirm(this.job), this.signal);
-  }
-
-  #abortIfLost(error: unknown): unknown {
-    if (error instanceof JobsError && error.code === "LEASE_LOST")
-      this.#abortController.abort(error);
-    return error;
   }
 
   #checked<T>(check: () => T): T {
@@ -270,11 +266,4 @@ export class Execution implements Running, ExecutionView {
 
 function completed(result: string | undefined): Outcome {
   return result === undefined ? NO_RESULT : { kind: "complete", result };
-}
-
-/** A handler that does not await it must not end the process. */
-function quietRejection(reason: unknown): Promise<never> {
-  const rejection = Promise.reject(reason);
-  rejection.catch(() => {});
-  return rejection;
 }

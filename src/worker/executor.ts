@@ -1,25 +1,26 @@
 import type { Spec } from "../core/seams.js";
+import { MAX_HOLD } from "../core/types.js";
 import { JobsError } from "../errors.js";
 import { formatDuration } from "../options.js";
-import type { Handler } from "../types/worker.js";
-import { Execution, type ExecutionContext } from "./execution.js";
+import type { Handler } from "../types/job.js";
+import { Execution, type ExecutionContext, type Slot } from "./execution.js";
 import type { Isolate } from "./fresh-context.js";
 import { handlerJobs } from "./handler-job.js";
-import { HAND_BACK, type HeldJob, type Outcome } from "./held-job.js";
+import { HAND_BACK, type HeldJob, type Outcome, type Task } from "./held-job.js";
 import { Loop } from "./loop.js";
 import { type Load, noteRun } from "./prefetch.js";
-import type { Host, Middleware, WorkerFeature } from "./seams.js";
+import type { Host, Middleware, SharedHandler, WorkerFeature } from "./seams.js";
 import { isSuspect, lossesToAvoid } from "./suspects.js";
 
-/** A job that has not started this long after its claim goes back. It may have been cancelled. */
-const HOLD_LIMIT = 250;
+/** A run that has lasted this long counts as slow, and its start goes on record. */
+const SLOW = 250;
 /** Handlers that never wait for I/O let timers and sockets run after this long. */
 const YIELD_AFTER = 10;
 
 /** A name that a worker handles. */
 export interface Handled {
   spec: Spec;
-  handler: Handler;
+  handler: Handler | SharedHandler;
   load: Load;
 }
 
@@ -34,10 +35,18 @@ export interface ExecutorHooks extends Pick<ExecutionContext, "confirm" | "onCom
 }
 
 interface Queue extends Handled {
-  /** Jobs that wait for a slot, the next one last. */
-  jobs: HeldJob[];
+  /** What waits for a slot, the next one last. */
+  tasks: Task[];
   /** When it last started one, as a count. The longest wait wins a tie. */
   turn: number;
+}
+
+interface UsedSlot extends Slot {
+  queue: Queue;
+  runs: Execution[];
+  /** How many of them have not ended. */
+  left: number;
+  slow: boolean;
 }
 
 /** The worker's slots. It starts claimed jobs as they come free, and keeps the jobs' time. */
@@ -47,8 +56,7 @@ export class Executor {
   readonly #context: ExecutionContext;
   readonly #queues: Queue[];
   readonly #queueOf: Map<Spec, Queue>;
-  readonly #running = new Set<Execution>();
-  readonly #slow = new Set<Execution>();
+  readonly #running = new Set<UsedSlot>();
   readonly #suspects = new Set<HeldJob>();
   readonly #clock: Loop;
   readonly #holdLimit: number;
@@ -62,16 +70,15 @@ export class Executor {
     const { features } = host.tables;
     this.#host = host;
     this.#hooks = hooks;
-    this.#queues = handled.map((name) => ({ ...name, jobs: [], turn: 0 }));
+    this.#queues = handled.map((name) => ({ ...name, tasks: [], turn: 0 }));
     this.#queueOf = new Map(this.#queues.map((queue) => [queue.spec, queue]));
-    this.#holdLimit = Math.min(HOLD_LIMIT, host.lease);
+    this.#holdLimit = Math.min(MAX_HOLD, host.lease);
     this.#context = {
       host,
       middleware: chain(features),
       handlerJob: handlerJobs(features),
       confirm: hooks.confirm,
       onCommitted: hooks.onCommitted,
-      onEnd: (execution, outcome) => this.#ended(execution, outcome),
     };
     const onError = (error: unknown): void => host.reporter.error("time its jobs", error);
     this.#clock = new Loop(() => this.#checkTimes(), onError);
@@ -91,29 +98,32 @@ export class Executor {
     return lossesToAvoid(suspects, maxLostWorkers);
   }
 
-  /** Takes jobs of one name, in the order in which they should start. */
-  add(jobs: HeldJob[]): void {
-    const queue = jobs[0] && this.#queueOf.get(jobs[0].spec);
+  /** Takes tasks of one name, in the order in which they should start. */
+  add(tasks: Task[]): void {
+    const queue = tasks[0] && this.#queueOf.get(tasks[0][0].spec);
     if (!queue) return;
-    this.#setJobs(queue, jobs.toReversed().concat(queue.jobs));
+    this.#setTasks(queue, tasks.toReversed().concat(queue.tasks));
     this.#checkBy(performance.now() + this.#holdLimit);
   }
 
-  /** Drops a job that is no longer the worker's to run. */
+  /** Drops a job that is no longer the worker's to run. The rest of a waiting batch goes back. */
   remove(job: HeldJob, reason: JobsError, outcome?: Outcome): void {
     job.execution?.interrupt(reason, outcome);
-    const wasQueued = !job.execution && this.#takeQueued((queued) => queued === job).length > 0;
-    if (wasQueued && outcome) this.#hooks.settle(job, HAND_BACK);
+    if (job.execution) return;
+    for (const queued of this.#takeQueued((task) => task.includes(job)).flat()) {
+      if (queued !== job || outcome) this.#hooks.settle(queued, HAND_BACK);
+    }
   }
 
   handBackQueued(): void {
-    for (const job of this.#takeQueued(() => true)) this.#hooks.settle(job, HAND_BACK);
+    for (const task of this.#takeQueued(() => true)) this.#handBack(task);
   }
 
   /** Interrupts what still runs. */
   stop(): void {
     const reason = new JobsError("STOPPED", "The worker is stopping.");
-    for (const execution of [...this.#running]) execution.interrupt(reason, HAND_BACK);
+    for (const { runs } of [...this.#running])
+      for (const run of runs) run.interrupt(reason, HAND_BACK);
     void this.#clock.stop();
   }
 
@@ -125,11 +135,11 @@ export class Executor {
       const now = performance.now();
       if (this.#burstStart !== undefined && now - this.#burstStart > YIELD_AFTER) break;
       const queue = this.#nextQueue();
-      const job = queue?.jobs.pop();
-      if (!queue || !job) break;
+      const task = queue?.tasks.pop();
+      if (!queue || !task) break;
       queue.load.queued--;
-      if (this.#mayStart(job, now)) this.#start(queue, job, now);
-      else this.#handBack(job);
+      if (this.#mayStart(task[0], now)) this.#start(queue, task, now);
+      else this.#handBack(task);
     }
     this.#dispatching = false;
   }
@@ -145,7 +155,8 @@ export class Executor {
     return best;
   }
 
-  // The age is checked here and not only by a timer, since a handler may have blocked all timers.
+  // A job that was claimed long ago may have been cancelled since. Its age is checked here and not
+  // only by a timer, since a handler may have blocked all timers.
   #mayStart(job: HeldJob, now: number): boolean {
     if (now - job.claimedAt >= this.#holdLimit) return false;
     const { losses } = job.row;
@@ -154,12 +165,12 @@ export class Executor {
     );
   }
 
-  #handBack(job: HeldJob): void {
-    (this.#queueOf.get(job.spec) as Queue).load.allowance = 0;
-    this.#hooks.settle(job, HAND_BACK);
+  #handBack(task: Task): void {
+    (this.#queueOf.get(task[0].spec) as Queue).load.allowance = 0;
+    for (const job of task) this.#hooks.settle(job, HAND_BACK);
   }
 
-  #start(queue: Queue, job: HeldJob, now: number): void {
+  #start(queue: Queue, task: Task, now: number): void {
     if (this.#burstStart === undefined) {
       this.#burstStart = now;
       setImmediate(() => {
@@ -167,25 +178,42 @@ export class Executor {
         this.dispatch();
       });
     }
-    const execution = new Execution(this.#context, job, now);
-    job.execution = execution;
+    const slot: UsedSlot = {
+      queue,
+      runs: [],
+      left: task.length,
+      slow: false,
+      startedAt: now,
+      onEnd: (run, outcome) => this.#ended(slot, run, outcome),
+    };
+    for (const job of task) {
+      const run = new Execution(this.#context, job, slot);
+      job.execution = run;
+      slot.runs.push(run);
+      if (isSuspect(job.row.losses)) this.#suspects.add(job);
+    }
     queue.load.running++;
     queue.turn = ++this.#turn;
-    this.#running.add(execution);
-    if (isSuspect(job.row.losses)) this.#suspects.add(job);
-    this.#checkBy(now + Math.min(job.spec.timeout, HOLD_LIMIT));
-    void this.#hooks.isolate(() => execution.run(queue.handler));
+    this.#running.add(slot);
+    this.#checkBy(now + Math.min(queue.spec.timeout, SLOW));
+
+    const { handler } = queue;
+    const { isolate } = this.#hooks;
+    const handlers =
+      typeof handler === "function" ? [handler] : isolate(() => handler.share(slot.runs));
+    slot.runs.forEach((run, place) => void isolate(() => run.run(handlers[place] as Handler)));
   }
 
-  #ended(execution: Execution, outcome: Outcome | undefined): void {
-    const { job } = execution;
-    const { load } = this.#queueOf.get(job.spec) as Queue;
-    this.#running.delete(execution);
-    load.running--;
-    if (this.#slow.size > 0 && this.#slow.delete(execution)) load.slow--;
+  #ended(slot: UsedSlot, { job, endedAt }: Execution, outcome: Outcome | undefined): void {
     if (this.#suspects.size > 0 && this.#suspects.delete(job)) this.#hooks.onSuspectEnded();
-    noteRun(load, (execution.endedAt as number) - execution.startedAt);
     if (outcome) this.#hooks.settle(job, outcome);
+    if (--slot.left > 0) return;
+
+    const { load } = slot.queue;
+    this.#running.delete(slot);
+    load.running--;
+    if (slot.slow) load.slow--;
+    noteRun(load, (endedAt as number) - slot.startedAt);
     this.dispatch();
     this.#hooks.onRoom();
   }
@@ -200,49 +228,50 @@ export class Executor {
   #checkTimes(): undefined {
     const now = performance.now();
     this.#nextCheck = Number.POSITIVE_INFINITY;
-    const stale = this.#takeQueued((job) => now - job.claimedAt >= this.#holdLimit);
-    for (const job of stale) this.#handBack(job);
+    const stale = this.#takeQueued(([job]) => now - job.claimedAt >= this.#holdLimit);
+    for (const task of stale) this.#handBack(task);
     if (this.#hasQueued()) this.#checkBy(now + this.#holdLimit / 5);
 
-    for (const execution of [...this.#running]) this.#checkTime(execution, now);
+    for (const slot of [...this.#running]) if (slot.left > 0) this.#checkTime(slot, now);
     this.dispatch();
     this.#hooks.onRoom();
     return undefined;
   }
 
-  #checkTime(execution: Execution, now: number): void {
-    const { job, startedAt } = execution;
-    const { timeout } = job.spec;
-    if (execution.endedAt !== undefined) return;
+  #checkTime(slot: UsedSlot, now: number): void {
+    const { queue, runs, startedAt } = slot;
+    const { timeout } = queue.spec;
     if (now >= startedAt + timeout) {
       const message = `The handler ran past its timeout of ${formatDuration(timeout)}.`;
-      execution.interrupt(new JobsError("TIMED_OUT", message));
+      const reason = new JobsError("TIMED_OUT", message);
+      for (const run of runs) run.interrupt(reason);
       return;
     }
-    const slow = now >= startedAt + HOLD_LIMIT;
-    if (slow && !this.#slow.has(execution)) {
-      this.#slow.add(execution);
-      (this.#queueOf.get(job.spec) as Queue).load.slow++;
-      job.started = true;
-      if (job.ahead) void this.#hooks.confirm(job);
+    if (!slot.slow && now >= startedAt + SLOW) {
+      slot.slow = true;
+      queue.load.slow++;
+      for (const { job } of runs) {
+        job.started = true;
+        if (job.ahead) void this.#hooks.confirm(job);
+      }
     }
-    this.#checkBy(startedAt + (slow ? timeout : Math.min(timeout, HOLD_LIMIT)));
+    this.#checkBy(startedAt + (slot.slow ? timeout : Math.min(timeout, SLOW)));
   }
 
   #hasQueued(): boolean {
-    return this.#queues.some((queue) => queue.jobs.length > 0);
+    return this.#queues.some((queue) => queue.tasks.length > 0);
   }
 
-  #takeQueued(matches: (job: HeldJob) => boolean): HeldJob[] {
-    const taken: HeldJob[] = [];
-    const stays = (job: HeldJob): boolean => !matches(job) || !taken.push(job);
-    for (const queue of this.#queues) this.#setJobs(queue, queue.jobs.filter(stays));
+  #takeQueued(matches: (task: Task) => boolean): Task[] {
+    const taken: Task[] = [];
+    const stays = (task: Task): boolean => !matches(task) || !taken.push(task);
+    for (const queue of this.#queues) this.#setTasks(queue, queue.tasks.filter(stays));
     return taken;
   }
 
-  #setJobs(queue: Queue, jobs: HeldJob[]): void {
-    queue.jobs = jobs;
-    queue.load.queued = jobs.length;
+  #setTasks(queue: Queue, tasks: Task[]): void {
+    queue.tasks = tasks;
+    queue.load.queued = tasks.length;
   }
 }
 

@@ -3,7 +3,8 @@ import { makeReady } from "../core/ready.js";
 import type { Claimer, Spec } from "../core/seams.js";
 import type { ClaimedRow, Terms } from "../core/types.js";
 import type { Handle } from "../db/handle.js";
-import { type Claim, type HeldJob, holdJob } from "./held-job.js";
+import type { Handled } from "./executor.js";
+import { type Claim, type HeldJob, holdJob, type Task } from "./held-job.js";
 import { retryPause } from "./loop.js";
 import { BATCH_CHARACTERS, type Load, noteClaim, type Plan, runsQuickly } from "./prefetch.js";
 import type { Host } from "./seams.js";
@@ -14,14 +15,17 @@ const MAX_PAUSE = 100;
 /** A completion cannot use the cursor, so it claims only while reading the head takes fewer ms. */
 const MAX_HEAD_COST = 5;
 
+/** A job in a batch counts as this many characters at least, which bounds how many are held. */
+const LEAST_WEIGHT = 1_000;
+
 export interface FetcherHooks {
   isStopping(): boolean;
   /** The lease to ask for, and the suspects to pass over, given what the worker is running. */
   termsFor(spec: Spec): { lease: number; avoidLosses: number | undefined };
   /** How long the event loop has been blocked since then. */
   stalledSince(time: number): number;
-  /** `jobs` are to run. `oversized` came without their payloads, and have to go back. */
-  onClaimed(jobs: HeldJob[], oversized: HeldJob[]): void;
+  /** `tasks` are to run. `oversized` came without their payloads, and have to go back. */
+  onClaimed(tasks: Task[], oversized: HeldJob[]): void;
   /** A limit will let more jobs through in this many milliseconds. */
   onOpening(ms: number): void;
   onError(error: unknown): void;
@@ -35,7 +39,7 @@ export class Fetcher {
   mayHaveDue = false;
   /** True if some of its jobs have fallen due and have to be made ready: see core/ready.ts. */
   unready = false;
-  /** A due job that is always locked: see core/contested.ts. */
+  /** A due job that is always locked: see core/claim-by-id.ts. */
   contested: number | undefined;
   /** How many milliseconds the last poll took to read from the head of the index. */
   headCost = 0;
@@ -48,15 +52,19 @@ export class Fetcher {
 
   readonly #host: Host;
   readonly #hooks: FetcherHooks;
+  /** True if a claim is one statement, and nothing has a say in which jobs it takes. */
+  readonly #plain: boolean;
   #pause = 0;
   #stalledLastTime = false;
 
-  constructor(host: Host, spec: Spec, load: Load, hooks: FetcherHooks) {
+  constructor(host: Host, { spec, load, handler }: Handled, hooks: FetcherHooks) {
     this.#host = host;
     this.#hooks = hooks;
     this.spec = spec;
     this.load = load;
-    this.claimer = createClaimer(spec);
+    const claimer = createClaimer(spec);
+    this.claimer = typeof handler === "function" ? claimer : handler.claimer(claimer, host);
+    this.#plain = this.claimer === claimer && !claimer.limited;
   }
 
   /** It never rejects. */
@@ -69,7 +77,7 @@ export class Fetcher {
     try {
       if (this.unready) await this.#makeAllReady();
       // Only a plain claim of a few jobs is sure to be brief, as it has to be on the worker's own connection.
-      const brief = !plan.ahead && !this.claimer.limited && this.contested === undefined;
+      const brief = !plan.ahead && this.#plain && this.contested === undefined;
       await database[brief ? "forClaim" : "pooled"]((db) => this.#claim(db, plan));
       this.failure = undefined;
     } catch (error) {
@@ -95,20 +103,35 @@ export class Fetcher {
     if (this.#hooks.isStopping()) return;
     const { claimer, contested } = this;
     this.contested = undefined;
-    const { more, contended, opensIn } = await this.claimBy(plan, (terms) =>
+    const {
+      more,
+      contended,
+      opensIn,
+      rest = 0,
+      nearLimit,
+    } = await this.claimBy(plan, (terms) =>
       contested === undefined
         ? claimer.claim(db, plan.size, terms)
         : claimer.claimContested(db, contested, plan.size, terms),
     );
     this.mayHaveDue ||= more;
     this.#pause = contended ? Math.min(2 * this.#pause || FIRST_PAUSE, MAX_PAUSE) : 0;
-    if (contended) this.notBefore = performance.now() + this.#pause;
+    if (this.#pause + rest > 0) this.notBefore = performance.now() + Math.max(this.#pause, rest);
+    if (nearLimit) this.#keepToFreeSlots(plan);
     if (opensIn !== undefined) this.#hooks.onOpening(opensIn);
+  }
+
+  /** Claims ahead get only a part of a limit, so they go on only while that fills the slots. */
+  #keepToFreeSlots({ ahead }: Plan): void {
+    const { load } = this;
+    if (ahead && load.running + load.queued >= load.concurrency) return;
+    load.allowance = 0;
+    this.mayHaveDue ||= ahead && load.queued === 0;
   }
 
   /** True if a statement that completes jobs of this name may claim their successors as well. */
   get takesSuccessors(): boolean {
-    return runsQuickly(this.load) && !this.claimer.limited && this.headCost < MAX_HEAD_COST;
+    return runsQuickly(this.load) && this.#plain && this.headCost < MAX_HEAD_COST;
   }
 
   /**
@@ -140,18 +163,27 @@ export class Fetcher {
   }
 
   #accept(rows: ClaimedRow[], asked: number, claim: Claim): void {
-    const jobs: HeldJob[] = [];
+    const tasks: Task[] = [];
     const oversized: HeldJob[] = [];
-    let largest = 0;
+    let [size, largest] = [0, 0];
     for (const row of rows) {
-      largest = Math.max(largest, row.payload?.length ?? 0);
+      const job = holdJob(this.spec, row, claim);
+      const last = tasks.at(-1);
       // Once one job goes back, those behind it do too, to keep their order.
-      const goesBack = row.payload === null || oversized.length > 0;
-      (goesBack ? oversized : jobs).push(holdJob(this.spec, row, claim));
+      if (row.payload === null || oversized.length > 0) {
+        oversized.push(job);
+      } else if (row.batch !== undefined && row.batch === last?.[0].row.batch) {
+        last.push(job);
+        size += Math.max(row.payload.length, LEAST_WEIGHT);
+      } else {
+        tasks.push([job]);
+        size = row.payload.length;
+      }
+      largest = Math.max(largest, size);
     }
-    noteClaim(this.load, asked, rows.length, largest);
-    if (oversized.length > 0 || this.claimer.limited) this.load.allowance = 0;
+    noteClaim(this.load, asked, tasks.length + oversized.length, largest);
+    if (oversized.length > 0) this.load.allowance = 0;
     this.load.reserved = 0;
-    if (rows.length > 0) this.#hooks.onClaimed(jobs, oversized);
+    if (rows.length > 0) this.#hooks.onClaimed(tasks, oversized);
   }
 }

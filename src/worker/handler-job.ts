@@ -1,5 +1,5 @@
 import type { Duration } from "../options.js";
-import type { Job } from "../types/worker.js";
+import type { Job } from "../types/job.js";
 import type { Running, WorkerFeature } from "./seams.js";
 
 interface Settling extends Running {
@@ -41,4 +41,11 @@ export function handlerJobs(features: readonly WorkerFeature[]): HandlerJob {
       job[name] = (...args: never[]) => method(running, ...args);
     return Object.defineProperty(job, "signal", SIGNAL) as unknown as Job;
   };
+}
+
+/** A handler that does not await it must not end the process. */
+export function quietRejection(reason: unknown): Promise<never> {
+  const rejection = Promise.reject(reason);
+  rejection.catch(() => {});
+  return rejection;
 }

@@ -1,3 +1,5 @@
+import type { LeaseState } from "../core/fence.js";
+import { decideRetry, type FailedAttempt } from "../core/outcomes.js";
 import type { Spec } from "../core/seams.js";
 import type { Completion, Failure, Release } from "../core/settle.js";
 import type { ClaimedRow, Lease } from "../core/types.js";
@@ -32,12 +34,35 @@ export interface ExecutionView {
 
 /** What is to be stored for a job. */
 export type Outcome =
-  | ({ kind: "complete" } & Completion)
-  | ({ kind: "fail"; thrown: unknown } & Failure)
-  | ({ kind: "release" } & Release);
+  ({ kind: "complete" } & Completion) | Failed | ({ kind: "release" } & Release);
+
+export type Failed = { kind: "fail"; thrown: unknown } & Failure;
 
 export const NO_RESULT: Outcome = { kind: "complete", result: undefined };
 export const HAND_BACK: Outcome = { kind: "release", snooze: null };
+
+export function isHandBack(outcome: Outcome | undefined): boolean {
+  return outcome?.kind === "release" && outcome.snooze === null;
+}
+
+export function failedWith({ spec, row }: HeldJob, attempt: FailedAttempt): Failed {
+  return { kind: "fail", thrown: attempt.thrown, ...decideRetry(spec, row, attempt) };
+}
+
+export function stateAfter(outcome: Outcome): LeaseState {
+  if (outcome.kind === "complete") return "completed";
+  return outcome.kind === "fail" && outcome.retryIn === null ? "failed" : "pending";
+}
+
+/** The jobs that share one slot: one, or a batch. They come from one claim. */
+export type Task = [HeldJob, ...HeldJob[]];
+
+// `flat` takes ten times as long.
+export function jobsOf(tasks: Task[]): HeldJob[] {
+  const jobs: HeldJob[] = [];
+  for (const task of tasks) for (const job of task) jobs.push(job);
+  return jobs;
+}
 
 /** What the jobs of one claim share. */
 export interface Claim {

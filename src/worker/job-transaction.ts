@@ -1,20 +1,22 @@
-// The transaction of `job.complete`, and of a step that asks for one: the handler's callback, and
-// then a write through the fence, which commit together or not at all.
+// The transaction of `job.complete`, `batch.complete` and a step that asks for one: the handler's
+// callback, and then a write through the fence for each job, which commit together or not at all.
 //
 // The app comes first. If this transaction waited for the job's row while holding rows that the
 // callback wrote, it could deadlock with the app, and Postgres might kill either side. So the fence
 // only tries the lock. If that fails, or db/deadlock-watch.ts finds some other deadlock, the
-// transaction gives way: it rolls back, and the caller runs the callback again.
+// transaction gives way: it rolls back, and runs the callback again.
+
 import { sql } from "drizzle-orm";
-import { inspect, type LeaseState, type Written } from "../core/fence.js";
+import { changeOne, inspect, type LeaseState } from "../core/fence.js";
 import { leaseLost } from "../core/outcomes.js";
+import type { Consequences, Marked } from "../core/types.js";
 import { sleep } from "../db/deadline.js";
 import type { Handle } from "../db/handle.js";
 import { IN_FAILED_TRANSACTION, sqlState } from "../db/query-error.js";
-import type { Ending } from "../db/transaction.js";
+import type { Ending, LastWrite } from "../db/transaction.js";
 import { JobsError } from "../errors.js";
 import { eventOf, type HeldJob } from "./held-job.js";
-import type { FencedWrite, Host, PrepareWrite } from "./seams.js";
+import type { FencedWrite, Host, PrepareWrites, Running } from "./seams.js";
 
 /** The pauses between tries for the job's row. The worker's own writes lock it for less than this. */
 const PAUSES = [1, 2, 4, 8, 16, 16];
@@ -23,56 +25,126 @@ class RowLocked extends Error {
   override message = "Another transaction kept the job's row locked.";
 }
 
-/** One try. If the blame is `deadlock`, it gave way. */
-export async function tryJobTransaction<T>(
+/** Aborting `controller` rolls it back. It aborts that itself when it finds a lease gone. */
+export async function jobTransaction<T>(
+  runs: Running[],
+  controller: AbortController,
+  fn: (tx: Handle) => unknown,
+  prepare: PrepareWrites<T>,
+): Promise<T> {
+  const { host } = runs[0] as Running;
+  const blocking = async (tx: Handle): Promise<unknown> => {
+    for (const run of runs) run.blockingTx = tx;
+    try {
+      return await fn(tx);
+    } finally {
+      for (const run of runs) run.blockingTx = undefined;
+    }
+  };
+  const callback = host.database.embedded ? blocking : fn;
+  const jobs = runs.map((run) => run.job);
+
+  for (;;) {
+    for (const run of runs) run.queueFault = undefined;
+    const ending = await tryOnce(host, jobs, controller.signal, callback, prepare);
+    if ("value" in ending) return ending.value;
+    const { error, blame } = ending;
+    if (blame !== "callback") for (const run of runs) run.queueFault = { error };
+    if (blame !== "lock") {
+      if (error instanceof JobsError && error.code === "LEASE_LOST") controller.abort(error);
+      throw error;
+    }
+    await Promise.all(runs.map((run) => run.confirm()));
+  }
+}
+
+/** If the blame is `lock`, it gave way. */
+async function tryOnce<T>(
   host: Host,
-  job: HeldJob,
+  jobs: HeldJob[],
   signal: AbortSignal,
   fn: (tx: Handle) => unknown,
-  prepare: PrepareWrite<T>,
+  prepare: PrepareWrites<T>,
 ): Promise<Ending<T>> {
   const { database, tables } = host;
-  const stateOn = async (db: Handle): Promise<LeaseState> =>
-    (await inspect(db, tables, [job]))[0] as LeaseState;
+  const consequences: Partial<Consequences>[] = [];
 
-  let written: Written | undefined;
-  const ending = await database.transaction(signal, job.lease, async (tx) => {
-    // An embedded database has no second connection, but nobody else can change it meanwhile either.
-    const atStart = database.embedded && (await stateOn(tx));
-    const outside = async (): Promise<LeaseState> => atStart || database.onOwnConnection(stateOn);
-    const { value, write } = await prepare(await fn(tx));
-    written = await passFence(job, tx, write, () => stateOn(tx), outside).catch(explainSwallowed);
-    return value;
-  });
+  const ending = await database.transaction(
+    signal,
+    (jobs[0] as HeldJob).lease,
+    async (tx, commitWith) => {
+      // An embedded database has no second connection, but nobody else can change it meanwhile either.
+      const atStart = database.embedded && (await inspect(tx, tables, jobs));
+      const outside = async (some: HeldJob[]): Promise<LeaseState[]> =>
+        atStart
+          ? some.map((job) => atStart[jobs.indexOf(job)] as LeaseState)
+          : database.onOwnConnection((db) => inspect(db, tables, some));
+
+      const { value, writes } = await prepare(await fn(tx));
+      try {
+        for (const write of writes) {
+          const committed = commitWith && (await passAndCommit(host, write, commitWith));
+          consequences.push(
+            ...(committed ? [committed] : await passFence(host, tx, write, outside)),
+          );
+        }
+      } catch (error) {
+        explainSwallowed(error);
+      }
+      return value;
+    },
+  );
 
   if ("error" in ending) {
     return ending.error instanceof RowLocked ? { ...ending, blame: "lock" } : ending;
   }
-  if (written) host.follow(written);
+  for (const news of consequences) host.follow(news);
   return ending;
 }
 
-async function passFence(
-  job: HeldJob,
-  tx: Handle,
-  write: FencedWrite<unknown>["write"],
-  stateInside: () => Promise<LeaseState>,
-  stateOutside: () => Promise<LeaseState>,
-): Promise<Written | undefined> {
-  for (const pause of PAUSES) {
-    const written = await write(tx, {});
-    if (written.accepted[0]) return written;
+/** The usual case, in one round trip with the COMMIT. It gives nothing if the fence has to look closer. */
+async function passAndCommit(
+  { tables }: Host,
+  { jobs: [job], plainSet }: FencedWrite,
+  commitWith: LastWrite,
+): Promise<Partial<Consequences> | undefined> {
+  const row = job && plainSet && (await commitWith<Marked>(changeOne(tables, job, plainSet)));
+  return row && { marks: row.mark ? [row] : [] };
+}
 
-    const state = await stateInside();
-    if (state === "processing") {
-      await sleep(pause);
-      continue;
-    }
-    // The callback may have done this itself, as by deleting an order whose jobs go with it. Then
+async function passFence(
+  { tables }: Host,
+  tx: Handle,
+  { jobs, write }: FencedWrite,
+  statesOutside: (jobs: HeldJob[]) => Promise<LeaseState[]>,
+): Promise<Consequences[]> {
+  const consequences: Consequences[] = [];
+  let left = jobs;
+  for (const pause of PAUSES) {
+    const written = await write(tx, left, {});
+    consequences.push(written);
+    left = left.filter((_, place) => !written.accepted[place]);
+    if (left.length === 0) return consequences;
+
+    const states = await inspect(tx, tables, left);
+    const having = (...wanted: LeaseState[]): HeldJob[] =>
+      left.filter((_, place) => wanted.includes(states[place] as LeaseState));
+    // The callback may have ended a job itself, as by deleting an order whose jobs go with it. Then
     // others still see the job as it was, and this transaction's lock keeps it so.
-    const ended = state === "cancelled" || state === "deleted";
-    if (!ended || (await stateOutside()) !== "processing") throw leaseLost(eventOf(job));
-    return state === "deleted" ? undefined : write(tx, { orWhen: sql`job.status = 'cancelled'` });
+    const ended = having("cancelled", "deleted");
+    const outside = ended.length > 0 ? await statesOutside(ended) : [];
+    const [lost] = [
+      ...having("lost", "pending", "waiting", "completed", "failed"),
+      ...ended.filter((_, place) => outside[place] !== "processing"),
+    ];
+    if (lost) throw leaseLost(eventOf(lost));
+
+    const cancelled = having("cancelled");
+    const orWhen = sql`job.status = 'cancelled'`;
+    if (cancelled.length > 0) consequences.push(await write(tx, cancelled, { orWhen }));
+    left = having("processing");
+    if (left.length === 0) return consequences;
+    await sleep(pause);
   }
   throw new RowLocked();
 }

@@ -1,5 +1,4 @@
 import { inspect, type LeaseState, type Written } from "../core/fence.js";
-import { decideRetry } from "../core/outcomes.js";
 import type { Spec } from "../core/seams.js";
 import { complete, fail, release } from "../core/settle.js";
 import { inHalves } from "../db/halves.js";
@@ -9,7 +8,14 @@ import { isDataError, isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { specialCompletion } from "./completion.js";
 import type { Fetcher } from "./fetcher.js";
-import { HAND_BACK, type HeldJob, type Outcome } from "./held-job.js";
+import {
+  failedWith,
+  type HeldJob,
+  isHandBack,
+  NO_RESULT,
+  type Outcome,
+  stateAfter,
+} from "./held-job.js";
 import { Loop, retryPause } from "./loop.js";
 import { BATCH_CHARACTERS, MAX_BATCH } from "./prefetch.js";
 import type { Host } from "./seams.js";
@@ -86,7 +92,7 @@ export class OutcomeStore {
 
   add(job: HeldJob, outcome: Outcome): void {
     job.outcome = outcome;
-    if (outcome === HAND_BACK) this.#handingBack.add(job);
+    if (isHandBack(outcome)) this.#handingBack.add(job);
     this.#enqueue(job);
     this.#loop.wake();
   }
@@ -231,7 +237,9 @@ export class OutcomeStore {
 
   #write(db: Handle, batch: HeldJob[], plainly: boolean): Promise<Written> {
     const { tables } = this.#host;
-    const rows = batch.map(({ id, token, outcome }) => ({ id, token, ...outcome })) as never[];
+    const rows = batch.map(({ id, token, outcome }) =>
+      outcome === NO_RESULT ? { id, token } : { id, token, ...outcome },
+    ) as never[];
     const { spec, outcome } = batch[0] as HeldJob;
     if (outcome?.kind === "fail") return fail(db, tables, rows);
     if (outcome?.kind === "release") return release(db, tables, rows);
@@ -239,9 +247,10 @@ export class OutcomeStore {
     const special = plainly ? undefined : specialCompletion(tables, batch);
     if (!special) return complete(db, tables, rows);
     const plan = { size: batch.length, ahead: true };
-    const fetcher = this.#hooks.fetcherFor(spec);
-    if (!fetcher) return special.write(db, tables, rows);
-    return fetcher.claimBy(plan, (terms) => special.writeAndClaim(db, spec, rows, terms));
+    const { write, writeAndClaim } = special;
+    const fetcher = writeAndClaim && this.#hooks.fetcherFor(spec);
+    if (!fetcher) return write(db, tables, rows);
+    return fetcher.claimBy(plan, (terms) => writeAndClaim(db, spec, rows, terms));
   }
 
   /** Falls back on ever plainer writes, so that the job's history has the cause if it can. */
@@ -275,18 +284,13 @@ export class OutcomeStore {
 }
 
 /** Running the handler again would only repeat its effects, so the job fails for good. */
-function couldNotStore({ spec, row, outcome }: HeldJob, cause: unknown): Outcome {
+function couldNotStore(job: HeldJob, cause: unknown): Outcome {
   const what = { complete: "completion", fail: "failed attempt", release: "return to the queue" };
-  const message = `The database refused to store the job's ${what[outcome?.kind ?? "fail"]}.`;
+  const message = `The database refused to store the job's ${what[job.outcome?.kind ?? "fail"]}.`;
   const thrown = new JobsError("DATABASE_ERROR", `${message} ${(cause as Error).message}`, {
     cause: (cause as Error).cause,
   });
-  return { kind: "fail", thrown, ...decideRetry(spec, row, { thrown, permanent: true }) };
-}
-
-function stateAfter(outcome: Outcome): LeaseState {
-  if (outcome.kind === "complete") return "completed";
-  return outcome.kind === "fail" && outcome.retryIn === null ? "failed" : "pending";
+  return failedWith(job, { thrown, permanent: true });
 }
 
 function sizeOf(outcome: Outcome): number {

@@ -1,9 +1,18 @@
 import type { LeaseState } from "../core/fence.js";
-import { decideRetry, leaseLost } from "../core/outcomes.js";
+import { leaseLost } from "../core/outcomes.js";
 import { JobsError } from "../errors.js";
 import { Executor, type Handled } from "./executor.js";
 import type { Isolate } from "./fresh-context.js";
-import { eventOf, HAND_BACK, type HeldJob, type Outcome } from "./held-job.js";
+import {
+  eventOf,
+  failedWith,
+  HAND_BACK,
+  type HeldJob,
+  jobsOf,
+  type Outcome,
+  stateAfter,
+  type Task,
+} from "./held-job.js";
 import { Leases } from "./leases.js";
 import { type OutcomeHooks, OutcomeStore } from "./outcome-store.js";
 import { reportEnd } from "./report-end.js";
@@ -48,7 +57,10 @@ export class Pipeline {
     this.executor = new Executor(host, handled, {
       isolate: hooks.isolate,
       confirm: (job) => this.leases.confirm(job),
-      onCommitted: (job) => this.#letGo(job, "completed"),
+      onCommitted: (job, failure) => {
+        job.outcome ??= failure;
+        this.#letGo(job, failure ? stateAfter(failure) : "completed");
+      },
       settle: (job, outcome) => this.#settle(job, outcome),
       onRoom: hooks.onProgress,
       onSuspectEnded: hooks.onSuspectEnded,
@@ -69,12 +81,13 @@ export class Pipeline {
   }
 
   /** Takes the jobs of one claim. `unwanted` go straight back. */
-  take(jobs: HeldJob[], unwanted: HeldJob[] = []): void {
+  take(tasks: Task[], unwanted: HeldJob[] = []): void {
+    const jobs = jobsOf(tasks);
     this.store.reclaimed(jobs);
     this.leases.add(jobs);
     this.leases.add(unwanted);
     for (const job of unwanted) this.#settle(job, HAND_BACK);
-    this.executor.add(jobs);
+    this.executor.add(tasks);
     const dispatch = (): void => this.executor.dispatch();
     // With a backlog, the next claim goes out first, so that Postgres works while handlers do.
     if (jobs[0]?.ahead) setImmediate(() => setImmediate(dispatch));
@@ -118,8 +131,7 @@ export class Pipeline {
     if (this.#hooks.abandons(thrown)) {
       this.#letGo(job, "lost");
     } else if (!job.outcome) {
-      const failure = decideRetry(job.spec, job.row, { thrown, outcome: "lost" });
-      const outcome: Outcome = { kind: "fail", thrown, ...failure, retryIn: 0 };
+      const outcome = { ...failedWith(job, { thrown, outcome: "lost" }), retryIn: 0 };
       this.executor.remove(job, leaseLost(eventOf(job)), outcome);
     }
     this.#hooks.onProgress();

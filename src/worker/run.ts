@@ -12,7 +12,7 @@ import { DEFERENCE, Duty } from "./duty.js";
 import type { Handled } from "./executor.js";
 import { Fetcher, type FetcherHooks } from "./fetcher.js";
 import type { Isolate } from "./fresh-context.js";
-import { HAND_BACK, type HeldJob } from "./held-job.js";
+import { type HeldJob, isHandBack, jobsOf } from "./held-job.js";
 import { Listener } from "./listener.js";
 import { Pipeline } from "./pipeline.js";
 import { Poller } from "./poller.js";
@@ -27,7 +27,7 @@ const LAST_WRITES = 5_000;
 /** Longer than a poll can take, with a wait for the pool and for the answer. */
 const LONGEST_TRY = 90_000;
 
-export interface RunOptions extends Omit<Host, "specs" | "database" | "follow"> {
+export interface RunOptions extends Omit<Host, "specs" | "database" | "follow" | "isDraining"> {
   db: Handle;
   handled: Handled[];
   isolate: Isolate;
@@ -57,6 +57,7 @@ export class WorkerRun {
   #stopping: Promise<void> | undefined;
   #ended = false;
   #claims = 0;
+  #drains = 0;
   /** Why a drain has to end early. While it is set, nothing more is claimed. */
   #drainFailure: { error: unknown } | undefined;
 
@@ -67,7 +68,13 @@ export class WorkerRun {
       onPoolError: (error) => options.reporter.error("keep a pooled connection", error),
     });
     const specs = handled.map(({ spec }) => spec);
-    const host: Host = { ...options, specs, database, follow: (news) => this.#follow(news) };
+    const host: Host = {
+      ...options,
+      specs,
+      database,
+      follow: (news) => this.#follow(news),
+      isDraining: () => this.#drains > 0,
+    };
     this.#host = host;
 
     this.#pipeline = new Pipeline(host, handled, {
@@ -84,7 +91,7 @@ export class WorkerRun {
     const { leases } = this.#pipeline;
 
     const hooks = this.#fetcherHooks();
-    const fetchers = handled.map(({ spec, load }) => new Fetcher(host, spec, load, hooks));
+    const fetchers = handled.map((name) => new Fetcher(host, name, hooks));
     this.#fetcherOf = new Map(fetchers.map((fetcher) => [fetcher.spec.name, fetcher]));
     this.#scheduler = new ClaimScheduler(host, fetchers, {
       mayClaim: (fetcher) => this.#mayClaim(fetcher),
@@ -133,6 +140,7 @@ export class WorkerRun {
   }
 
   async drain(): Promise<void> {
+    this.#drains++;
     try {
       await this.#open();
       await this.#runServices("first");
@@ -151,6 +159,7 @@ export class WorkerRun {
       this.#failsDrain(error);
       throw error;
     } finally {
+      this.#drains--;
       // Jobs can start at any point of a drain, and must not be cut short by the stop that follows.
       if (!this.#lasting) await this.#untilIdle();
     }
@@ -203,10 +212,10 @@ export class WorkerRun {
       },
       // An embedded database blocks the event loop with the claim itself.
       stalledSince: (time) => (this.#host.database.embedded ? 0 : this.#stalls.since(time)),
-      onClaimed: (jobs, oversized) => {
+      onClaimed: (tasks, oversized) => {
         this.#claims++;
-        if (this.#stopping) this.#pipeline.take([], [...jobs, ...oversized]);
-        else this.#pipeline.take(jobs, oversized);
+        if (this.#stopping) this.#pipeline.take([], [...jobsOf(tasks), ...oversized]);
+        else this.#pipeline.take(tasks, oversized);
         this.#poller.sawActivity();
         this.#duty.reconsider(true);
       },
@@ -254,7 +263,7 @@ export class WorkerRun {
   #letGo(job: HeldJob, state: LeaseState): void {
     const fetcher = this.#fetcherOf.get(job.spec.name) as Fetcher;
     // A job that is handed back lands behind the place where claims resume.
-    if (job.outcome === HAND_BACK) fetcher.claimer.resumeAt(undefined);
+    if (isHandBack(job.outcome)) fetcher.claimer.resumeAt(undefined);
     if (state === "pending" || fetcher.claimer.limited) this.#follow({ due: [job.spec.name] });
   }
 

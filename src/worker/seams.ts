@@ -1,12 +1,16 @@
 // What a feature can add to a worker, and what it gets to work with. See core/seams.ts first.
+
+import type { SQL } from "drizzle-orm";
 import type { FenceOptions, Written } from "../core/fence.js";
-import type { Feature, Spec, Store } from "../core/seams.js";
+import type { Claimer, Feature, Spec, Store } from "../core/seams.js";
 import type { Completion, Write } from "../core/settle.js";
 import type { ClaimedRow, Consequences, Lease, Terms } from "../core/types.js";
+import type { MaybePromise } from "../core/validate.js";
 import type { Handle, Query } from "../db/handle.js";
 import type { WorkerDatabase } from "../db/worker-database.js";
 import type { JobsError } from "../errors.js";
-import type { HeldJob, Outcome } from "./held-job.js";
+import type { Handler } from "../types/job.js";
+import type { Failed, HeldJob, Outcome } from "./held-job.js";
 import type { Reporter } from "./reporter.js";
 
 export interface WorkerFeature extends Feature {
@@ -22,9 +26,24 @@ export interface WorkerFeature extends Feature {
     applies(row: ClaimedRow): boolean;
     write: Write<Completion>;
     /** The same, and it may claim a job of this name in place of each. It is used for quick jobs. */
-    writeAndClaim: CompleteAndClaim;
-    batchSize: number;
+    writeAndClaim?: CompleteAndClaim;
+    batchSize?: number;
   };
+  /** For methods of the worker besides `handle`: reads a handler that takes several jobs at once. */
+  sharedHandlers?: Record<string, SharedHandlerKind>;
+}
+
+export interface SharedHandlerKind {
+  optionNames: readonly string[];
+  read(where: string, spec: Spec, handler: never, options: object): SharedHandler;
+}
+
+/** A handler that runs once for several jobs, in one slot. */
+export interface SharedHandler {
+  /** Wraps the name's claimer. Its sizes count slots, and its rows say which `batch` they are in. */
+  claimer(inner: Claimer, host: Host): Claimer;
+  /** Gives each of a slot's runs a handler of its own, which waits for the shared one. */
+  share(runs: Running[]): Handler[];
 }
 
 export type CompleteAndClaim = (
@@ -42,7 +61,7 @@ export interface Settings {
   listen: boolean | undefined;
 }
 
-interface WorkerStore extends Store {
+export interface WorkerStore extends Store {
   features: readonly WorkerFeature[];
 }
 
@@ -55,6 +74,8 @@ export interface Host extends Settings {
   reporter: Reporter;
   /** Has it claim the names and review the marks that a write of its own has left. */
   follow(consequences: Partial<Consequences>): void;
+  /** True while a caller is waiting for `drain`. */
+  isDraining(): boolean;
 }
 
 /** Background work, which a started worker repeats and a drain does once. */
@@ -74,33 +95,52 @@ export interface Service {
 
 export type Middleware = (running: Running, next: () => unknown) => unknown;
 
-/** A handler's run, as features see it. */
+/** A handler's run for one job, as features see it. */
 export interface Running {
   readonly host: Host;
   readonly job: HeldJob;
   readonly signal: AbortSignal;
   /** The handler's open transaction, if the database can run no query outside it. */
-  readonly blockingTx: Handle | undefined;
+  blockingTx: Handle | undefined;
+  /** A database error that is not the handler's fault. If the attempt then fails, it is `lost`. */
+  queueFault: { error: unknown } | undefined;
+  /** A failure that is this job's own, and stands whatever the handler goes on to do. */
+  verdict: Failed | undefined;
+  /** Stored in place of a throw or a timeout, for which another job may be to blame. */
+  excuse: Outcome | undefined;
   /** For reads on the handler's behalf. If the database is away, that spends no attempt. */
   readonly read: Query;
-  /** Runs `fn`, and then the write that `prepare` makes of its value, in one transaction. */
-  transaction<T>(fn: (tx: Handle) => unknown, prepare: PrepareWrite<T>): Promise<T>;
+  /** Runs `fn`, and then the writes that `prepare` makes of its value, in one transaction. */
+  transaction<T>(fn: (tx: Handle) => unknown, prepare: PrepareWrites<T>): Promise<T>;
+  /** Resolves once the lease has been renewed, which a locked row delays. */
+  confirm(): Promise<void>;
+  /** Says that a transaction is to store the job's outcome, and has done so once it resolves. */
+  settleBy(transaction: Promise<unknown>): void;
+  /** The JSON to store for this result. It throws if the definition refuses the value. */
+  resultOf(value: unknown): MaybePromise<string | undefined>;
+  /** Ends the run now, and has `outcome` stored. */
+  interrupt(reason: JobsError, outcome?: Outcome): void;
   /** Why the handler may write no more, if that is so. */
   tooLate(method: string): unknown;
   /** Marks an error as one that no retry would mend. */
   permanent(error: JobsError): JobsError;
   /** Has the job's outcome wait for this work, whether or not the handler does. */
   track<T>(work: Promise<T>): Promise<T>;
-  onEnd(listener: (ending: RunEnding) => void): void;
+  /** `reason` is given if the run was interrupted. */
+  onEnd(listener: (ending: RunEnding, reason?: JobsError) => void): void;
 }
 
-export type PrepareWrite<T> = (value: unknown) => FencedWrite<T> | Promise<FencedWrite<T>>;
+/** `value` is what the transaction gives once it has committed. */
+export type PrepareWrites<T> = (
+  value: unknown,
+) => MaybePromise<{ value: T; writes: FencedWrite[] }>;
 
-export interface FencedWrite<T> {
-  /** What the transaction gives once it has committed. */
-  value: T;
-  write(db: Handle, options: FenceOptions): Promise<Written>;
+export interface FencedWrite {
+  jobs: HeldJob[];
+  /** Makes the change to some of those jobs. */
+  write(db: Handle, jobs: HeldJob[], options: FenceOptions): Promise<Written>;
+  /** The change as a SET clause, if it is that simple and holds none of the app's values. */
+  plainSet?: SQL | undefined;
 }
 
-export type RunEnding =
-  "completed" | "snoozed" | "interrupted" | Extract<Outcome, { kind: "fail" }>;
+export type RunEnding = "completed" | "snoozed" | "interrupted" | Failed;

@@ -1,5 +1,4 @@
 import { specOf } from "../core/registry.js";
-import type { Store } from "../core/seams.js";
 import { DEFAULT_LEASE, MIN_LEASE } from "../core/spec.js";
 import { withDeadline } from "../db/deadline.js";
 import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
@@ -13,8 +12,8 @@ import {
   timerDuration,
   wholeNumber,
 } from "../options.js";
+import type { Handler } from "../types/job.js";
 import type {
-  Handler,
   HandlerOptions,
   Logger,
   StopOptions,
@@ -29,7 +28,7 @@ import { consoleLogger } from "./log.js";
 import { newLoad } from "./prefetch.js";
 import { EVENT_NAMES, Reporter } from "./reporter.js";
 import { WorkerRun } from "./run.js";
-import type { Settings } from "./seams.js";
+import type { Settings, WorkerStore } from "./seams.js";
 
 const MAX_CONCURRENCY = 10_000;
 /** Ends before Docker's ten seconds, the shortest wait of the common platforms. */
@@ -40,7 +39,7 @@ type Registration = Omit<Handled, "load"> & { concurrency: number };
 /** The public face of a worker: checks what it is given, and starts and stops runs. */
 export class QueueWorker implements Worker {
   readonly #db: Handle;
-  readonly #tables: Store;
+  readonly #tables: WorkerStore;
   readonly #isolate: Isolate;
   readonly #settings: Settings;
   readonly #reporter: Reporter;
@@ -49,7 +48,7 @@ export class QueueWorker implements Worker {
   /** Earlier runs that are still stopping, which the next one waits for. */
   readonly #stopping = new Map<WorkerRun, Promise<void>>();
 
-  constructor(db: Handle, tables: Store, isolate: Isolate, options: WorkerOptions = {}) {
+  constructor(db: Handle, tables: WorkerStore, isolate: Isolate, options: WorkerOptions = {}) {
     checkHandle("worker", db);
     if (isTransaction(db)) {
       throw new JobsError(
@@ -73,13 +72,28 @@ export class QueueWorker implements Worker {
   }
 
   handle(definition: unknown, handler: unknown, options: HandlerOptions = {}): this {
-    const spec = specOf("handle", definition);
+    return this.#register("handle", definition, handler, options);
+  }
+
+  handleBatch(definition: unknown, handler: unknown, options: HandlerOptions = {}): this {
+    return this.#register("handleBatch", definition, handler, options);
+  }
+
+  #register(method: string, definition: unknown, handler: unknown, options: HandlerOptions): this {
+    const spec = specOf(method, definition);
     if (spec.tables.jobs !== this.#tables.jobs) {
-      throw invalid("handle: the first argument", "a job from this queue's define()", definition);
+      throw invalid(
+        `${method}: the first argument`,
+        "a job from this queue's define()",
+        definition,
+      );
     }
-    const where = `handle("${spec.name}")`;
+    const where = `${method}("${spec.name}")`;
+    const [shared] = this.#tables.features.flatMap(
+      (feature) => feature.sharedHandlers?.[method] ?? [],
+    );
     checkFunction(`${where}: the handler`, handler);
-    checkKeys(where, options, ["concurrency"]);
+    checkKeys(where, options, ["concurrency", ...(shared?.optionNames ?? [])]);
     const { concurrency = this.#settings.concurrency } = options;
     if (this.#registrations.has(spec.name)) {
       throw new JobsError("INVALID_NAME", `${where}: this worker already handles that name.`);
@@ -89,7 +103,7 @@ export class QueueWorker implements Worker {
     }
     this.#registrations.set(spec.name, {
       spec,
-      handler: handler as Handler,
+      handler: shared?.read(where, spec, handler as never, options) ?? (handler as Handler),
       concurrency: wholeNumber(`${where}: concurrency`, concurrency, 1, MAX_CONCURRENCY),
     });
     return this;

@@ -1,3 +1,6 @@
+import type { SQL } from "drizzle-orm";
+import type { Handle } from "../handle.js";
+
 export interface ConnectionEvents {
   onNotify(payload: string): void;
   onClose(error: unknown): void;
@@ -7,6 +10,18 @@ export interface ConnectionEvents {
 export interface Checkout {
   client: unknown;
   release(how: { destroy: boolean }): void;
+}
+
+/** A connection for one transaction, on which our statements need no round trips of their own. */
+export interface Combining {
+  client: unknown;
+  /** The rows of the statement that went with BEGIN. */
+  opened: unknown[];
+  /**
+   * Runs `write` and commits, if it returns a row. If not, the transaction goes on as it was. The
+   * parameters of `write` become part of the text, so it must hold none of the app's values.
+   */
+  commitWith<Row>(tx: Handle, write: SQL): Promise<Row | undefined>;
 }
 
 /** What a worker needs beyond Drizzle. An HTTP driver has none of it, and still works. */
@@ -20,6 +35,8 @@ export interface Driver {
   notifies?: boolean;
   /** Gives a client that runs prepared statements on such a connection, if that is safe. */
   preparing?(client: unknown): Promise<unknown>;
+  /** Wraps a checked-out connection, and sends `opening` with its BEGIN. */
+  combining?(client: unknown, opening: string): Combining;
   /** True if it can leave a backend in mid-statement, where no timeout of Postgres applies. */
   sendsInTwoSteps?: boolean;
   /** Listens on an embedded database, which has no second connection. Resolves to the undo. */

@@ -1,6 +1,7 @@
 import type { EventEmitter } from "node:events";
 import type { Checkout, ConnectionEvents, Driver } from "./driver.js";
 import { preparing } from "./pg-prepared.js";
+import { combining } from "./pg-transaction.js";
 
 export interface Client extends EventEmitter {
   connectionParameters: object;
@@ -25,6 +26,7 @@ export function pgPool(pool: Pool): Driver {
   return {
     notifies: true,
     preparing,
+    combining,
 
     async connect(events, signal) {
       const client = await open(new pool.Client(pool.options), events, signal);
@@ -71,6 +73,7 @@ export function pgClient(appClient: Client): Driver {
   return {
     notifies: true,
     single: true,
+    combining,
     connect,
     async checkout() {
       const events = { onNotify: ignore, onClose: ignore };

@@ -6,9 +6,12 @@
 //
 // - `parents`, on a child: find a parent to watch, or else let the child through.
 // - `children`, on an awaited parent that has completed: give its watchers the mark `parents`.
+//
+// free-child.ts is a shortcut past both, for chains.
 
 import { sql } from "drizzle-orm";
 import type { Insert, Insertion } from "../../core/seams.js";
+import type { ClaimedRow } from "../../core/types.js";
 import { executeJson } from "../../db/execute.js";
 import { array } from "../../db/params.js";
 import { among } from "../../db/planner.js";
@@ -19,6 +22,7 @@ import { JOB_STATUSES } from "../../schema/types.js";
 import type { Enqueued } from "../../types/queue.js";
 import { sweeping } from "../../worker/repeating.js";
 import type { WorkerFeature } from "../../worker/seams.js";
+import { completeAndFreeChild } from "./free-child.js";
 import { parents } from "./parents.js";
 import { markOrphans, reviewChildren } from "./review-children.js";
 import { reviewParents } from "./review-parents.js";
@@ -39,6 +43,12 @@ export const dependencies: WorkerFeature = {
     },
   },
   insert: insertIfParentsExist,
+
+  onClaim: () => ({ returning: sql`nullif(job.awaited, false) as awaited` }),
+  completion: {
+    applies: (row) => (row as ClaimedRow & { awaited: true | null }).awaited === true,
+    write: completeAndFreeChild,
+  },
 
   marks: {
     complete: sql`case when awaited then 'children' end`,

@@ -3,7 +3,7 @@ import { readResult } from "../../core/outcomes.js";
 import { specOf } from "../../core/registry.js";
 import { deserialize } from "../../core/validate.js";
 import { executeJson } from "../../db/execute.js";
-import type { Parent } from "../../types/worker.js";
+import type { Parent } from "../../types/job.js";
 import type { Running } from "../../worker/seams.js";
 
 /** `job.parents`: all of them in the order of `dependsOn`, or those of one definition. */

@@ -5,7 +5,7 @@ import type { Review } from "../../core/seams.js";
 import { among, distinctValues, exactly } from "../../db/planner.js";
 
 /** The children that watch `parent` and have yet to be told that it is gone. */
-function watchers(jobs: PgTable, parent: SQL): SQL {
+export function watchers(jobs: PgTable, parent: SQL): SQL {
   return sql`
     select job.id from ${jobs} as job
     where job.status = 'waiting' and ${exactly(sql`job.blocked_by`, parent)}

@@ -1,12 +1,14 @@
 // Where a limited name's due jobs are. A name with no `keyLimit` counts as one key, the empty one.
+
 import { type SQL, sql } from "drizzle-orm";
 import { MAX_PRIORITIES } from "../../core/cursor.js";
+import { dueJobs } from "../../core/peek.js";
 import { fromHeads, readyPriorities } from "../../core/ready.js";
 import type { Spec } from "../../core/seams.js";
 import type { Position } from "../../core/types.js";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { distinctValues, NO_SORT } from "../../db/planner.js";
+import { distinctValues } from "../../db/planner.js";
 import { LIMITED_PENDING, READY_WITH_LIMIT_KEY } from "../../schema/indexes.js";
 
 /** A query for the keys that have a ready job, in order and as `value`. One probe finds each. */
@@ -35,34 +37,9 @@ export function headsOf({ name, tables }: Spec, key: SQL | undefined): SQL {
   );
 }
 
-export interface Peek {
-  key: SQL | undefined;
-  /** A query for where to start reading. */
-  starts: SQL;
-  /** How many jobs to give of each priority. */
-  each: number;
-  where?: SQL;
-  /** A locking clause. */
-  lock?: SQL | undefined;
-}
-
-/** A query for the `Position` of due jobs, as JSON and in the order of claims. */
-export function dueJobs({ name, tables }: Spec, { key, starts, each, where, lock }: Peek): SQL {
-  const pending = key
-    ? sql`${LIMITED_PENDING} and job.limit_key = ${key}`
-    : sql`job.status = 'pending'`;
-  return sql`
-    select to_json(next)
-    from (${starts}) as start,
-    lateral (
-      select job.priority, extract(epoch from job.run_at) as due, job.id
-      from ${tables.jobs} as job, ${NO_SORT}
-      where ${pending} and job.name = (select ${name}::text) and job.priority = start.priority
-        and (job.run_at, job.id) >= (start.run_at, start.id) and job.run_at <= ${tables.now}
-        ${where && sql`and ${where}`}
-      order by job.run_at, job.id
-      limit ${each}::int ${lock}
-    ) as next`;
+/** For `dueJobs`: the pending jobs of one key. */
+export function pendingOf(key: SQL): SQL {
+  return sql`${LIMITED_PENDING} and job.limit_key = ${key}`;
 }
 
 /** For up to `most` keys in order, the first due job of each priority. */
@@ -72,7 +49,7 @@ export function readKeyHeads(
   most: number,
 ): Promise<{ key: string; heads: Position[] }[]> {
   const key = sql`turn.value`;
-  const heads = dueJobs(spec, { key, starts: headsOf(spec, key), each: 1 });
+  const heads = dueJobs(spec, { pending: pendingOf(key), starts: headsOf(spec, key), each: 1 });
   return executeJson(
     db,
     sql`

@@ -1,11 +1,11 @@
 import { type SQL, sql } from "drizzle-orm";
-import { startAttempts } from "../../core/claim.js";
+import { lockDue, noneOnLockTimeout, startLocked } from "../../core/claim-by-id.js";
 import { inStartOrder } from "../../core/claimed-row.js";
-import { BY_ID, lockDue, noneOnLockTimeout } from "../../core/contested.js";
 import type { Spec } from "../../core/seams.js";
-import type { ClaimedRow, OnLock, Terms } from "../../core/types.js";
+import { type ClaimedRow, MAX_HOLD, type Terms } from "../../core/types.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
+import type { OnLock } from "../../db/locks.js";
 import { jsonb, plus } from "../../db/params.js";
 import type { Starts } from "../../schema/types.js";
 import type { LimitState } from "./usage.js";
@@ -33,16 +33,18 @@ export async function claimChosen(
   onLock: OnLock,
 ): Promise<ClaimedRow[] | undefined> {
   const { name, tables, limits } = spec;
-  const { jobs, jobLimits, now } = tables;
+  const { jobs, jobLimits } = tables;
+  // A job that is claimed ahead counts against a rate from the latest moment at which it can start.
+  const startsBy = terms.worker?.ahead ? sql`(${plus(tables.now, MAX_HOLD)})` : tables.now;
   const withThisClaim = (starts: SQL, count: SQL): SQL =>
-    sql`${starts} || jsonb_build_array(jsonb_build_array(ceil(1000 * date_part('epoch', ${now})), ${count}))`;
+    sql`${starts} || jsonb_build_array(jsonb_build_array(ceil(1000 * date_part('epoch', ${startsBy})), ${count}))`;
   const per = limits?.whole.per ?? 0;
   const perKey = limits?.perKey?.per;
 
   const countedByKey = sql`, counted_by_key as (
     insert into ${jobLimits} (name, key, starts, expires_at)
     select ${name}::text, got.key, ${withThisClaim(sql`(earlier.starts -> got.key)`, sql`got.count`)},
-      ${plus(now, perKey ?? 0)}
+      ${plus(startsBy, perKey ?? 0)}
     from (
       select limit_key as key, count(*) from ${jobs} where id = any(array(select id from claimed)) group by 1
     ) as got,
@@ -59,10 +61,10 @@ export async function claimChosen(
     claimed as materialized (
       ${lockDue(spec, choice.ids, terms, onLock, sql`exists (select from unchanged)`)}
     ),
-    started as (${startAttempts(spec, terms, BY_ID)}),
+    started as (${startLocked(spec, terms, onLock)}),
     counted as (
       update ${jobLimits}
-      set last_key = ${choice.lastKey}::text, expires_at = ${plus(now, per)},
+      set last_key = ${choice.lastKey}::text, expires_at = ${plus(startsBy, per)},
           starts = ${per ? withThisClaim(jsonb(choice.starts), sql`(select count(*) from claimed)`) : sql`null`}
       where ctid = (select address from unchanged)
     ) ${perKey ? countedByKey : undefined}

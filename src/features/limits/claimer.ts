@@ -1,12 +1,12 @@
 import { Cursor } from "../../core/cursor.js";
-import type { Claimed, Claimer, Heads, Spec } from "../../core/seams.js";
-import type { Terms } from "../../core/types.js";
+import type { Choose, Claimed, Claimer, Heads, Spec } from "../../core/seams.js";
+import type { Position, Terms } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
 import { readKeyHeads } from "./candidates.js";
-import { claimChosen } from "./claim.js";
+import { type Choice, claimChosen } from "./claim.js";
 import { assignLimitKeys } from "./keys.js";
 import type { Limits } from "./options.js";
-import { deal, measure } from "./room.js";
+import { deal, measure, spareHalf } from "./room.js";
 import { type LimitState, type Running, readUsage } from "./usage.js";
 
 /** With more keys than this, each has few dead index entries of its own, and none gets a cursor. */
@@ -14,12 +14,24 @@ const MAX_CURSORS = 1_000;
 /** How many jobs of each key the first claim asks for, before it knows how many keys there are. */
 const FIRST_GUESS = 20;
 
+type Bounds = Pick<Limits, "whole" | "perKey">;
+type Share = Choice["keys"][number] & { due: Position[] };
+
+interface Request {
+  size: number;
+  terms: Terms;
+  choose?: Choose | undefined;
+  unlockedOnly?: boolean;
+  contested?: number;
+}
+
 /** Claims a name's jobs as far as its limits allow, taking its keys in turn. */
 export class LimitedClaimer implements Claimer {
   readonly limited = true;
 
   readonly #spec: Spec;
   readonly #limits: Limits;
+  readonly #spare: Bounds;
   #keysLastTime: number | undefined;
   // What saves a claim from walking the entries that an old snapshot keeps. Each poll resets it.
   #running: Running | undefined;
@@ -29,6 +41,10 @@ export class LimitedClaimer implements Claimer {
   constructor(spec: Spec, limits: Limits) {
     this.#spec = spec;
     this.#limits = limits;
+    this.#spare = {
+      whole: spareHalf(limits.whole),
+      perKey: limits.perKey && spareHalf(limits.perKey),
+    };
   }
 
   resumeAt(heads: Heads | undefined): void {
@@ -37,48 +53,43 @@ export class LimitedClaimer implements Claimer {
     this.#cursors = undefined;
   }
 
-  async claim(db: Handle, size: number, terms: Terms): Promise<Claimed> {
+  async claim(db: Handle, size: number, terms: Terms, choose?: Choose): Promise<Claimed> {
     // An app's own loop may be all there is to give keys to jobs that SQL has added.
     const alone = !terms.worker && this.#limits.perKey && this.#keysLastTime === undefined;
     if (alone) await assignLimitKeys(db, this.#spec, "first");
-    const claimed = await this.#try(db, size, terms, {});
-    return claimed.allLocked ? this.#try(db, size, terms, { unlockedOnly: true }) : claimed;
+    const claimed = await this.#try(db, { size, terms, choose });
+    return claimed.allLocked ? this.#try(db, { size, terms, choose, unlockedOnly: true }) : claimed;
   }
 
   async claimContested(db: Handle, id: number, size: number, terms: Terms): Promise<Claimed> {
-    return { ...(await this.#try(db, size, terms, { contested: id })), more: true };
+    return { ...(await this.#try(db, { size, terms, contested: id })), more: true };
   }
 
-  async #try(
-    db: Handle,
-    size: number,
-    terms: Terms,
-    { unlockedOnly = false, contested }: { unlockedOnly?: boolean; contested?: number },
-  ): Promise<Claimed & { allLocked?: boolean }> {
-    const { whole, perKey } = this.#limits;
+  async #try(db: Handle, request: Request): Promise<Claimed & { allLocked?: boolean }> {
+    const { size, terms, choose, contested } = request;
+    const ahead = terms.worker?.ahead ?? false;
+    const limits = ahead ? this.#spare : this.#limits;
     const cursors = await this.#currentCursors(db);
-    const read = (): Promise<LimitState> => this.#read(db, size, terms, unlockedOnly, cursors);
-    let state = await read();
+    let state = await this.#read(db, request, limits, cursors);
     const keyed = state.unkeyed && (await assignLimitKeys(db, this.#spec, "empty"));
-    if (keyed) state = await read();
+    if (keyed) state = await this.#read(db, request, limits, cursors);
     if (state.paused) return { rows: [], more: false };
 
-    const { now } = state;
-    const { room, starts, opensAt } = measure(whole, state, now);
-    const keys = state.keys.map((used) => ({
-      ...used,
-      ...(perKey ? measure(perKey, used, now) : { room, starts }),
-    }));
-    const sizes = deal(
-      keys.map(({ due, room }) => Math.min(due.length, room)),
-      Math.min(size, room),
-    );
-    const served = keys
-      .map((key, place) => ({ ...key, due: key.due.slice(0, sizes[place]) }))
-      .filter(({ due }) => due.length > 0);
+    const { starts, opensAt } = measure(limits.whole, state, state.now);
+    let served = share(limits, state, size);
+    const offered = served.flatMap(({ due }) => due);
+    const nearLimit = ahead
+      ? offered.length < size
+      : countOf(share(this.#spare, state, size)) < size;
+    if (choose) served = only(served, await choose(offered, state.now / 1_000));
     if (served.length === 0) {
       const at = opensAt ?? state.opensAt;
-      return { rows: [], more: keyed, opensIn: at === null ? undefined : at - now };
+      return {
+        rows: [],
+        more: keyed,
+        nearLimit,
+        opensIn: at === null ? undefined : at - state.now,
+      };
     }
 
     const chosen = served.flatMap(({ due }) => due.map(({ id }) => id));
@@ -91,31 +102,24 @@ export class LimitedClaimer implements Claimer {
 
     // No other claim came in between, so any job that starts from now on is claimed after this read.
     this.#running = state.runningNow;
-    for (const { key, due } of waits ? [] : served) cursors?.get(key)?.advance(due.at(-1));
-    return { rows, more: rows.length > 0, allLocked: rows.length === 0 };
+    for (const { key, due } of waits || choose ? [] : served)
+      cursors?.get(key)?.advance(due.at(-1));
+    return { rows, more: rows.length > 0, nearLimit, allLocked: rows.length === 0 };
   }
 
   async #read(
     db: Handle,
-    size: number,
-    terms: Terms,
-    unlockedOnly: boolean,
+    { size, terms, unlockedOnly = false }: Request,
+    { whole, perKey }: Bounds,
     cursors: Map<string, Cursor> | undefined,
   ): Promise<LimitState> {
-    const { whole, perKey } = this.#limits;
     const keys = Math.min(size, whole.concurrency);
     const fairShare = this.#keysLastTime ? Math.ceil(keys / this.#keysLastTime) : FIRST_GUESS;
     const each = perKey ? Math.min(keys, fairShare, perKey.concurrency) : keys;
     const resume = cursors && [...cursors].map(([key, { positions }]) => ({ key, positions }));
     const known = this.#running;
-    const state = await readUsage(db, this.#spec, {
-      keys,
-      each,
-      terms,
-      unlockedOnly,
-      resume,
-      known,
-    });
+    const request = { perKey, keys, each, terms, unlockedOnly, resume, known };
+    const state = await readUsage(db, this.#spec, request);
     this.#keysLastTime = state.keys.length;
     return state;
   }
@@ -139,4 +143,30 @@ export class LimitedClaimer implements Claimer {
     this.#cursors = cursors;
     return cursors;
   }
+}
+
+/** Up to `size` of the due jobs that fit these limits, dealt to the keys in turn. */
+function share({ whole, perKey }: Bounds, state: LimitState, size: number): Share[] {
+  const ofName = measure(whole, state, state.now);
+  const keys = state.keys.map((used) => {
+    const { room, starts } = perKey ? measure(perKey, used, state.now) : ofName;
+    return { key: used.key, starts, due: used.due.slice(0, Math.max(room, 0)) };
+  });
+  const sizes = deal(
+    keys.map(({ due }) => due.length),
+    Math.min(size, ofName.room),
+  );
+  for (const [place, { due }] of keys.entries()) due.length = sizes[place] as number;
+  return keys.filter(({ due }) => due.length > 0);
+}
+
+function countOf(shares: Share[]): number {
+  return shares.reduce((count, { due }) => count + due.length, 0);
+}
+
+function only(shares: Share[], ids: number[]): Share[] {
+  const wanted = new Set(ids);
+  return shares
+    .map((share) => ({ ...share, due: share.due.filter(({ id }) => wanted.has(id)) }))
+    .filter(({ due }) => due.length > 0);
 }

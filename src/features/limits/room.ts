@@ -26,13 +26,23 @@ export interface Room {
 const ENTRIES = 100;
 
 export function measure(limit: Limit, used: Usage, now: number): Room {
-  const recent = (used.starts ?? []).filter(([time, count]) => count > 0 && time > now - limit.per);
+  const recent = (used.starts ?? [])
+    .filter(([time, count]) => count > 0 && time > now - limit.per)
+    .sort(([a], [b]) => a - b);
   const left = limit.max - recent.reduce((sum, [, count]) => sum + count, 0);
   return {
     room: Math.min(left, limit.concurrency - used.running),
     starts: merged(recent, limit.per / ENTRIES),
     opensAt: left <= 0 && recent[0] ? recent[0][0] + limit.per : null,
   };
+}
+
+/**
+ * The part of a limit that may go to jobs which are claimed ahead. Those use it up while they only
+ * wait, so near the limit each job is claimed for a slot that is free.
+ */
+export function spareHalf({ concurrency, max, per }: Limit): Limit {
+  return { concurrency: Math.ceil(concurrency / 2), max: Math.ceil(max / 2), per };
 }
 
 /** Entries that are close together count from the latest, which errs on the safe side. */

@@ -1,23 +1,23 @@
 import { type SQL, sql } from "drizzle-orm";
-import { isWelcome } from "../../core/claim.js";
+import { dueJobs } from "../../core/peek.js";
 import { asJson, fromPositions } from "../../core/ready.js";
 import type { Spec } from "../../core/seams.js";
 import type { Position, Terms } from "../../core/types.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { lockClause } from "../../db/locks.js";
 import { array, jsonb } from "../../db/params.js";
 import { exactly, NO_SORT } from "../../db/planner.js";
 import { LIMITED_RUNNING } from "../../schema/indexes.js";
-import { dueJobs, headsOf, readyKeys } from "./candidates.js";
+import { headsOf, pendingOf, readyKeys } from "./candidates.js";
 import type { Limit, Usage } from "./room.js";
 
 export interface UsageRequest {
+  /** Keys that have no room under this limit are passed over. */
+  perKey: Limit | undefined;
   /** How many keys to find, and how many due jobs of each. */
   keys: number;
   each: number;
   terms: Terms;
-  /** True to pass over locked jobs, which costs a write for each job that it finds. */
   unlockedOnly: boolean;
   /** The keys to try, in order, and where to resume each. Without it, they are found in the index. */
   resume: { key: string; positions: Position[] }[] | undefined;
@@ -55,7 +55,7 @@ export async function readUsage(
 ): Promise<LimitState> {
   const { name, tables } = spec;
   const { jobLimits, now } = tables;
-  const perKey = spec.limits?.perKey;
+  const { perKey } = request;
   const clock = sql`1000 * date_part('epoch', ${now})`;
   const unkeyed = sql`exists (${readyKeys(spec, { upTo: sql`''` })})`;
 
@@ -105,15 +105,14 @@ function runningJobs({ name, tables }: Spec, known: Running | undefined): SQL {
 }
 
 function openKeys(spec: Spec, request: UsageRequest, clock: SQL): SQL {
-  const { keys, each, terms, unlockedOnly, resume } = request;
-  const perKey = spec.limits?.perKey;
+  const { perKey, keys, each, terms, unlockedOnly, resume } = request;
   const key = perKey && sql`turn.key`;
   const due = dueJobs(spec, {
-    key,
+    pending: key && pendingOf(key),
     starts: resume ? fromPositions(sql`turn.positions`) : headsOf(spec, key),
     each,
-    where: isWelcome(terms),
-    lock: unlockedOnly ? lockClause("skip") : undefined,
+    terms,
+    unlockedOnly,
   });
   const hasRoom = perKey
     ? sql`used.running < ${perKey.concurrency}::int and ${recentStarts(sql`used.starts`, perKey, clock, sql`coalesce(sum((start ->> 1)::int), 0)`)} < ${perKey.max}::int`

@@ -1,10 +1,8 @@
-import { sql } from "drizzle-orm";
-import { throughFence } from "../../core/fence.js";
 import { toJson } from "../../core/json.js";
 import { sleep } from "../../db/deadline.js";
-import type { Handle } from "../../db/handle.js";
 import { LOCKED_RETRY } from "../../db/locks.js";
 import type { Running } from "../../worker/seams.js";
+import { type Notes, storeNote } from "./notes.js";
 import { notStorable } from "./value.js";
 
 /** A renewal or a step locks the row for a moment. Progress is not worth a longer wait. */
@@ -13,11 +11,13 @@ const TRIES = 3;
 /** One run's `job.progress`. It never fails the job. */
 export class Progress {
   readonly #running: Running;
+  readonly #notes: Notes;
   #unsaved: string | undefined;
   #saving: Promise<void> | undefined;
 
-  constructor(running: Running) {
+  constructor(running: Running, notes: Notes) {
     this.#running = running;
+    this.#notes = notes;
   }
 
   /** Calls that come while one is being written are merged: the last value wins. */
@@ -32,7 +32,7 @@ export class Progress {
     }
     if (running.blockingTx) {
       this.#unsaved = undefined;
-      return running.track(this.#write(running.blockingTx, json).then(() => {}, this.#report));
+      return running.track(this.#write(json).then(() => {}, this.#report));
     }
     this.#unsaved = json;
     this.#saving ??= running.track(this.#saveLatest());
@@ -40,13 +40,10 @@ export class Progress {
   }
 
   async #saveLatest(): Promise<void> {
-    const { database } = this.#running.host;
     for (let misses = 0; this.#unsaved !== undefined; ) {
       const json = this.#unsaved;
       this.#unsaved = undefined;
-      const saved = await database
-        .withoutWaiting((db) => this.#write(db, json))
-        .catch(this.#report);
+      const saved = await this.#write(json).catch(this.#report);
       if (saved !== false || ++misses >= TRIES || this.#running.tooLate("progress")) continue;
       this.#unsaved ??= json;
       await sleep(LOCKED_RETRY);
@@ -54,10 +51,9 @@ export class Progress {
     this.#saving = undefined;
   }
 
-  async #write(db: Handle, json: string): Promise<boolean> {
-    const { host, job } = this.#running;
-    const set = sql`progress = ${json}::text::jsonb`;
-    return (await throughFence(db, host.tables, [job], { set })).accepted[0] === true;
+  #write(json: string): Promise<boolean> {
+    const running = this.#running;
+    return storeNote(running, this.#notes, { job: running.job, column: "progress", json });
   }
 
   readonly #report = (error: unknown): void =>

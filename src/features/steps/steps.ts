@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { inspect, throughFence } from "../../core/fence.js";
+import { inspect, type LeaseState } from "../../core/fence.js";
 import { toJson } from "../../core/json.js";
 import { keyOption } from "../../core/keys.js";
 import { leaseLost } from "../../core/outcomes.js";
@@ -7,7 +7,7 @@ import type { ClaimedRow } from "../../core/types.js";
 import { readValue } from "../../core/validate.js";
 import { sleep } from "../../db/deadline.js";
 import { execute } from "../../db/execute.js";
-import type { Query } from "../../db/handle.js";
+import type { Handle } from "../../db/handle.js";
 import { LOCKED_RETRY } from "../../db/locks.js";
 import { isDataError } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
@@ -15,9 +15,11 @@ import { boolean, checkFunction, checkKeys, describe } from "../../options.js";
 import type { Steps as Finished } from "../../schema/types.js";
 import { eventOf } from "../../worker/held-job.js";
 import type { FencedWrite, Running } from "../../worker/seams.js";
+import { type Note, type Notes, storeNote, writeNotes } from "./notes.js";
+import { ALL_STEPS, Spill } from "./spill.js";
 import { notStorable, stepData } from "./value.js";
 
-// Each step rewrites them all, so a job with more should be several jobs.
+// They all live in its row, so a job with more should be several jobs.
 const MAX_STEPS = 1_000;
 
 type Work = (tx?: unknown) => unknown;
@@ -25,11 +27,14 @@ type Work = (tx?: unknown) => unknown;
 /** One run's `job.step`: work whose value is kept in the job's row, so that a later run skips it. */
 export class Steps {
   readonly #running: Running;
+  readonly #notes: Notes;
+  readonly #spill = new Spill();
   readonly #names = new Set<string>();
   #finished: Promise<Finished> | undefined;
 
-  constructor(running: Running) {
+  constructor(running: Running, notes: Notes) {
     this.#running = running;
+    this.#notes = notes;
     const { resumed } = running.job.row as ClaimedRow & { resumed: true | null };
     if (!resumed) this.#finished = Promise.resolve({});
   }
@@ -65,11 +70,16 @@ export class Steps {
     if (late) throw late;
 
     if (inTransaction) {
-      return running.transaction(this.#repeatable(fn), (value) => this.#checkpoint(name, value));
+      return running.transaction(this.#repeatable(fn), (returned) => {
+        const { value, note } = this.#checkpoint(name, returned);
+        const write: FencedWrite["write"] = (db, _jobs, options) =>
+          writeNotes(db, running.host.tables, [note], options);
+        return { value, writes: [{ jobs: [running.job], write }] };
+      });
     }
-    const checkpoint = this.#checkpoint(name, await fn());
-    await this.#store(checkpoint);
-    return checkpoint.value;
+    const { value, note } = this.#checkpoint(name, await fn());
+    await this.#store(note);
+    return value;
   }
 
   /** A transaction that gives way calls `fn` again, and the steps inside it have then not come twice. */
@@ -87,42 +97,39 @@ export class Steps {
   async #read(): Promise<Finished> {
     const { host, job, read, signal } = this.#running;
     const steps = sql`
-      select steps::text as json from ${host.tables.jobs} where id = ${job.id}::bigint
+      select ${ALL_STEPS}::text as json from ${host.tables.jobs} where id = ${job.id}::bigint
       for share skip locked`;
     for (;;) {
       const [row] = await read((db) => execute<{ json: string | null }>(db, steps));
+      if (row?.json) this.#spill.found(row.json.length);
       if (row) return readValue("steps", row.json ?? "{}") as Finished;
       await sleep(LOCKED_RETRY);
       signal.throwIfAborted();
     }
   }
 
-  #checkpoint(name: string, value: unknown): FencedWrite<unknown> {
-    const { host, job } = this.#running;
+  #checkpoint(name: string, value: unknown): { value: unknown; note: Note } {
     const json = value === undefined ? undefined : this.#toJson(name, value);
-    const step = sql`${json === undefined ? "{}" : `{"value":${json}}`}::text::jsonb
-      || jsonb_build_object('finishedAt', ${host.tables.now})`;
-    const set = sql`steps = coalesce(job.steps, '{}') || jsonb_build_object(${name}::text, ${step})`;
+    const member = `${JSON.stringify(name)}:${json === undefined ? "{}" : `{"value":${json}}`}`;
     return {
       // The first run gives the value as JSON brings it back, just as a later one will.
       value: json && JSON.parse(json),
-      write: (db, options) => throughFence(db, host.tables, [job], { set }, options),
+      note: { job: this.#running.job, column: this.#spill.place(member.length), json: member },
     };
   }
 
   /** Keeps trying through a locked row or an outage, since the step's work is already done. */
-  async #store({ write }: FencedWrite<unknown>): Promise<void> {
-    const { host, job, signal } = this.#running;
+  async #store(note: Note): Promise<void> {
+    const running = this.#running;
+    const { job, host } = running;
     const { database, tables, reporter } = host;
-    const query: Query = (work) => {
-      const { blockingTx } = this.#running;
-      return blockingTx ? work(blockingTx) : database.withoutWaiting(work);
-    };
+    const stateOn = (db: Handle): Promise<LeaseState[]> => inspect(db, tables, [job]);
     for (;;) {
       let held = true;
       try {
-        if ((await query((db) => write(db, {}))).accepted[0]) return;
-        const [state] = await query((db) => inspect(db, tables, [job]));
+        if (await storeNote(running, this.#notes, note)) return;
+        const { blockingTx } = running;
+        const [state] = await (blockingTx ? stateOn(blockingTx) : database.withoutWaiting(stateOn));
         held = state === "processing";
       } catch (error) {
         // Running the step again would only repeat its effects.
@@ -131,7 +138,7 @@ export class Steps {
       }
       if (!held) throw leaseLost(eventOf(job));
       await sleep(LOCKED_RETRY);
-      signal.throwIfAborted();
+      running.signal.throwIfAborted();
     }
   }
 

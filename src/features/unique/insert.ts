@@ -17,6 +17,13 @@ export async function insertUnique(insertion: Insertion, next: Insert): Promise<
   const { spec, jobs, clauses } = insertion;
   if (!jobs.some((job) => keyOf(job))) return next(insertion);
 
+  // Most single keys are new. The statement below takes three times as long to plan as this one.
+  if (hasOnlyKey(insertion)) {
+    const onConflict = (): SQL => sql`${ON_CONFLICT} do nothing`;
+    const added = await next({ ...insertion, clauses: { ...clauses, onConflict } });
+    if (added.length > 0) return added;
+  }
+
   const distinct = withoutRepeats(jobs);
   const keys = textArray(distinct.flatMap((job) => (keyOf(job) ? JSON.stringify(keyOf(job)) : [])));
   const wanted = sql`unique_key = any(array(select unnest(${keys}::jsonb[]) #>> '{}'))`;
@@ -96,6 +103,13 @@ function onDuplicate(columns: string[]): SQL {
         then excluded.${column} else job.${column} end`;
     });
   return sql`${ON_CONFLICT} do update set ${list([sql`unique_key = job.unique_key`, ...changes])}`;
+}
+
+/** True of one job that is pending at once, and whose duplicates are not the rule. */
+function hasOnlyKey({ jobs, clauses }: Insertion): boolean {
+  const [{ row }] = jobs as [NewJob];
+  const special = row.debounced || row["+throttled_until"] || row.status;
+  return jobs.length === 1 && !special && clauses.ctes.length + clauses.conditions.length === 0;
 }
 
 function keyOf({ row }: NewJob): string | undefined {

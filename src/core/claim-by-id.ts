@@ -1,46 +1,51 @@
+// Claims of jobs that were chosen beforehand: by a limit, for a batch, or because one is contested.
+//
 // SKIP LOCKED never gets a job whose lock passes straight from one transaction to the next, as it
-// does when a stream of requests all enqueue one `uniqueKey`. A worker that sees this happen joins
-// the queue for that lock. It waits only briefly and commits as soon as it has the job, so the
-// app's transactions behind it hardly notice.
+// does when a stream of requests all enqueue one `uniqueKey`. Such a job is contested, and a worker
+// that sees one joins the queue for its lock. It waits only briefly and commits as soon as it has
+// the job, so the app's transactions behind it hardly notice.
 import { type SQL, sql } from "drizzle-orm";
 import { execute } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { lockClause, waitingAtMost } from "../db/locks.js";
+import { lockClause, type OnLock, waitingAtMost } from "../db/locks.js";
 import { array } from "../db/params.js";
 import { LOCK_TIMEOUT, sqlState } from "../db/query-error.js";
-import { isWelcome, startAttempts } from "./claim.js";
+import { BY_ADDRESS, isWelcome, startAttempts } from "./claim.js";
 import { inStartOrder } from "./claimed-row.js";
 import { notPaused } from "./pause.js";
 import type { Spec } from "./seams.js";
-import type { ClaimedRow, OnLock, Terms } from "./types.js";
+import type { ClaimedRow, Terms } from "./types.js";
 
 const PATIENCE = 250;
-
-/** A job whose lock was waited for has most often changed meanwhile, and has a new address. */
-export const BY_ID: SQL = sql`job.id = any(array(select id from claimed))`;
 
 /** A query that locks those of these jobs that are still due, for the CTE `claimed`. */
 export function lockDue(spec: Spec, ids: number[], terms: Terms, onLock: OnLock, when: SQL): SQL {
   const { jobs, now } = spec.tables;
   return sql`
-    select job.id from ${jobs} as job
+    select job.id, job.ctid as address from ${jobs} as job
     where job.id = any(${array("bigint", ids)}::bigint[])
       and job.status || '' = 'pending' and job.run_at <= ${now} and ${isWelcome(terms)}
       and ${when} ${onLock === "wait" ? sql`and ${waitingAtMost(PATIENCE)}` : undefined}
     ${lockClause(onLock)}`;
 }
 
-/** Claims this one job, if its lock can be had in time. */
-export async function claimContested(
+/** Leases those jobs. One whose lock was waited for has most often changed, and has a new address. */
+export function startLocked(spec: Spec, terms: Terms, onLock: OnLock): SQL {
+  const byId = sql`job.id = any(array(select id from claimed))`;
+  return startAttempts(spec, terms, onLock === "wait" ? byId : BY_ADDRESS);
+}
+
+export async function claimByIds(
   db: Handle,
   spec: Spec,
-  id: number,
+  ids: number[],
   terms: Terms,
+  onLock: OnLock,
 ): Promise<ClaimedRow[]> {
   const unpaused = notPaused(spec.tables, sql`${spec.name}::text`);
   const statement = sql`
-    with claimed as materialized (${lockDue(spec, [id], terms, "wait", unpaused)})
-    ${startAttempts(spec, terms, BY_ID)}`;
+    with claimed as materialized (${lockDue(spec, ids, terms, onLock, unpaused)})
+    ${startLocked(spec, terms, onLock)}`;
   return inStartOrder(await execute<ClaimedRow>(db, statement).catch(noneOnLockTimeout));
 }
 

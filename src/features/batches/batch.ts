@@ -1,0 +1,194 @@
+import type { Spec } from "../../core/seams.js";
+import type { Handle } from "../../db/handle.js";
+import { JobsError } from "../../errors.js";
+import { checkFunction } from "../../options.js";
+import type { Batch, BatchHandler, BatchJob, FailedJob } from "../../types/batch.js";
+import type { Handler, Job } from "../../types/job.js";
+import { completeTogether } from "../../worker/completion.js";
+import { quietRejection } from "../../worker/handler-job.js";
+import { failedWith, HAND_BACK } from "../../worker/held-job.js";
+import { jobTransaction } from "../../worker/job-transaction.js";
+import type { Running } from "../../worker/seams.js";
+import { type Batching, smallerThan } from "./grouping.js";
+
+const FAILED = Object.freeze({}) as FailedJob;
+
+/**
+ * Gives each run a handler that only joins the batch, and waits for its part of the result. The
+ * app's handler is called once each run has joined, or has ended without, as for a bad payload.
+ */
+export function shareHandler(
+  runs: Running[],
+  handler: BatchHandler,
+  keyOf: Batching["keyOf"],
+): Handler[] {
+  const joined = new Map<Running, Job>();
+  const absent = new Set(runs);
+  const keys = new Map<Running, string | undefined>();
+  let allHere: () => void;
+  const results = new Promise<void>((resolve) => {
+    allHere = resolve;
+  }).then(() => {
+    const members = runs.filter((run) => joined.has(run));
+    // A debounced job can get a new payload, and so a new key, after its batch was formed.
+    const [first] = members as [Running];
+    const strays = members.filter((run) => keys.get(run) !== keys.get(first));
+    for (const run of strays) run.interrupt(STRAYED, HAND_BACK);
+    return new Call(
+      members.filter((run) => joined.has(run)),
+      joined,
+    ).run(handler);
+  });
+  results.catch(() => {}); // every run may have ended by then
+  const arrive = (run: Running): void =>
+    void (absent.delete(run) && absent.size === 0 && allHere());
+
+  return runs.map((run) => {
+    run.onEnd(() => {
+      joined.delete(run);
+      arrive(run);
+    });
+    return (job) => {
+      if (keyOf) keys.set(run, keyOf(job.payload));
+      joined.set(run, job);
+      arrive(run);
+      return results.then((byRun) => byRun?.get(run));
+    };
+  });
+}
+
+const STRAYED = new JobsError("STOPPED", "The job belongs in another batch.");
+
+/** One call of a batch's handler. */
+class Call {
+  readonly #runs: Running[];
+  readonly #jobs: BatchJob[];
+  readonly #controller = new AbortController();
+  /** How far `batch.complete` has come. From `storing` on, no job can be failed any more. */
+  #stage: "open" | "completing" | "storing" | "over" = "open";
+  #completion: Promise<unknown> | undefined;
+  #logged = false;
+
+  constructor(runs: Running[], jobs: Map<Running, Job>) {
+    this.#runs = runs;
+    this.#jobs = runs.map((run) => this.#member(run, jobs.get(run) as Job));
+    const excuse = { kind: "release", snooze: null, batchLimit: smallerThan(runs.length) } as const;
+    let left = runs.length;
+    const onEnd = (_: unknown, reason?: JobsError): void => {
+      if (--left > 0 || !reason) return;
+      if (reason.code === "TIMED_OUT") this.#logFault(reason);
+      this.#controller.abort(reason);
+    };
+    for (const run of runs) {
+      if (runs.length > 1) run.excuse = excuse;
+      run.onEnd(onEnd);
+    }
+  }
+
+  /** Gives each job's result, if the definition keeps one and `batch.complete` has not stored it. */
+  async run(handler: BatchHandler): Promise<Map<Running, unknown> | undefined> {
+    if (this.#runs.length === 0) return undefined;
+    const batch: Batch = {
+      // The handler may sort or empty its list.
+      jobs: [...this.#jobs],
+      signal: this.#controller.signal,
+      complete: ((fn: (tx: Handle) => unknown) => this.#complete(fn)) as Batch["complete"],
+    };
+    try {
+      const value = await handler(batch);
+      if (this.#completion || !this.#spec.result) return undefined;
+      const results = this.#resultsIn(value);
+      return new Map(this.#runs.map((run, place) => [run, results[place]]));
+    } catch (error) {
+      this.#logFault(error);
+      throw error;
+    } finally {
+      await this.#completion?.catch((error) => this.#logFault(error));
+      this.#stage = "over";
+    }
+  }
+
+  get #spec(): Spec {
+    return (this.#runs[0] as Running).job.spec;
+  }
+
+  #member(run: Running, job: Job): BatchJob {
+    const fail = (thrown: unknown): FailedJob => {
+      if (this.#stage === "storing" || this.#stage === "over") throw tooLate("job.fail");
+      run.verdict ??= failedWith(run.job, { thrown });
+      return FAILED;
+    };
+    return Object.assign(job, NOT_IN_A_BATCH, { fail });
+  }
+
+  #complete(fn: (tx: Handle) => unknown): Promise<unknown> {
+    checkFunction("batch.complete: the argument", fn);
+    const { signal } = this.#controller;
+    if (this.#stage !== "open" || signal.aborted) {
+      return quietRejection(signal.aborted ? signal.reason : tooLate("batch.complete"));
+    }
+
+    const runs = this.#runs;
+    const verdicts = runs.map((run) => run.verdict);
+    const callback = (tx: Handle): unknown => {
+      // A transaction that gives way calls `fn` again, and what failed the first time may not now.
+      for (const [place, run] of runs.entries()) run.verdict = verdicts[place];
+      this.#stage = "completing";
+      return fn(tx);
+    };
+    const resultsIn = (value: unknown): readonly unknown[] => {
+      this.#stage = "storing";
+      return this.#spec.result ? this.#resultsIn(value) : [];
+    };
+    this.#stage = "completing";
+    this.#completion = completeTogether(
+      runs,
+      (work, prepare) => jobTransaction(runs, this.#controller, work, prepare),
+      callback,
+      resultsIn,
+    );
+    // The handler may catch the error, and then fail some jobs or try again.
+    this.#completion.catch(() => {
+      if (this.#stage !== "over") this.#stage = "open";
+    });
+    return this.#completion;
+  }
+
+  #resultsIn(value: unknown): readonly unknown[] {
+    const { length } = this.#runs;
+    if (Array.isArray(value) && value.length === length) return value;
+    if (this.#runs.every((run) => run.verdict)) return [];
+    const got = Array.isArray(value) ? `${value.length}` : "no array";
+    const error = new JobsError(
+      "INVALID_RESULT",
+      `A batch of "${this.#spec.name}" has to give an array with a result for each of its ${length} jobs, in the order of batch.jobs, but gave ${got}.`,
+    );
+    throw length === 1 ? (this.#runs[0] as Running).permanent(error) : error;
+  }
+
+  /** The jobs' own records will not have this error, unless one of them meets it again alone. */
+  #logFault(error: unknown): void {
+    const { host, excuse } = this.#runs[0] as Running;
+    if (!excuse || this.#logged || this.#controller.signal.aborted) return;
+    this.#logged = true;
+    const { name } = this.#spec;
+    const text = `A batch of ${this.#runs.length} jobs of "${name}" failed, and they come back in smaller ones`;
+    host.reporter.log("warn", text, { name }, { error });
+  }
+}
+
+function tooLate(method: string): JobsError {
+  return new JobsError("ALREADY_SETTLED", `${method}() came after the batch was settled.`);
+}
+
+const NOT_IN_A_BATCH = Object.fromEntries(
+  ["complete", "snooze", "step"].map((method) => [
+    method,
+    () => {
+      throw new JobsError(
+        "UNSUPPORTED",
+        `A job in a batch has no ${method}(). Use batch.complete() and job.fail(), or worker.handle().`,
+      );
+    },
+  ]),
+);

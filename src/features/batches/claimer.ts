@@ -1,0 +1,143 @@
+import type { Claimed, Claimer, Heads, Spec } from "../../core/seams.js";
+import type { ClaimedRow, Position, Terms } from "../../core/types.js";
+import type { Handle } from "../../db/handle.js";
+import { MAX_BATCH } from "../../worker/prefetch.js";
+import type { Host } from "../../worker/seams.js";
+import {
+  type Batching,
+  type Candidate,
+  type Group,
+  group,
+  MAX_BATCH_BYTES,
+  type Traits,
+} from "./grouping.js";
+import { readTraits } from "./traits.js";
+
+/** With `by`, how many of the next jobs it looks through for those of one key. */
+const WINDOW = { batches: 50, least: 1_000, most: 10_000 };
+/** A look that finds no batch ready is followed by a rest this many times as long, up to 250 ms. */
+const REST = 4;
+
+/** Claims whole batches through the name's own claimer. Its sizes count batches. */
+export class BatchClaimer implements Claimer {
+  readonly limited: boolean;
+
+  readonly #inner: Claimer;
+  readonly #host: Host;
+  readonly #spec: Spec;
+  readonly #batching: Batching;
+  /** Of the jobs that the last look saw and left, so that each payload is read for this only once. */
+  #traits = new Map<number, Traits>();
+  /** The jobs that the last claim chose, and did not get. */
+  #missed = new Set<number>();
+
+  constructor(inner: Claimer, host: Host, spec: Spec, batching: Batching) {
+    this.#inner = inner;
+    this.#host = host;
+    this.#spec = spec;
+    this.#batching = batching;
+    this.limited = inner.limited;
+  }
+
+  resumeAt(heads: Heads | undefined): void {
+    this.#inner.resumeAt(heads);
+  }
+
+  /** A job that is first in line may only be waiting for its batch. */
+  claimContested(db: Handle, id: number, slots: number, terms: Terms): Promise<Claimed> {
+    if (!this.#missed.has(id)) return this.claim(db, slots, terms);
+    return this.#inner.claimContested(db, id, 1, uncapped(terms));
+  }
+
+  async claim(db: Handle, slots: number, terms: Terms): Promise<Claimed> {
+    const { size, wait, keyOf } = this.#batching;
+    const startedAt = performance.now();
+    const most = Math.min(slots * size, Math.max(size, MAX_BATCH));
+    const window = keyOf
+      ? Math.min(Math.max(WINDOW.batches * size, WINDOW.least), WINDOW.most)
+      : most;
+    let chosen: Group[] = [];
+    let opensIn: number | undefined;
+
+    const choose = async (due: Position[], now: number): Promise<number[]> => {
+      const candidates = await this.#candidates(db, due, now);
+      const groups = group(candidates, size);
+      const patience = this.#host.isDraining() ? 0 : wait;
+      const ready = groups.filter(({ full, waited }) => full || waited >= patience);
+      // If there is more than it can look through, waiting fills no batch any further.
+      const crowded = due.length === window || candidates.length < due.length;
+      chosen = firstOf(crowded && ready.length === 0 ? groups.slice(0, 1) : ready, slots, most);
+      const longest = groups.reduce((longest, { waited }) => Math.max(longest, waited), 0);
+      opensIn = chosen.length === 0 && groups.length > 0 ? patience - longest : undefined;
+      return chosen.flatMap(({ ids }) => ids);
+    };
+
+    const claimed = await this.#inner.claim(db, window, uncapped(terms), choose);
+    return {
+      ...claimed,
+      rows: this.#inBatches(claimed.rows, chosen),
+      opensIn: opensIn ?? claimed.opensIn,
+      rest: opensIn && Math.min(REST * (performance.now() - startedAt), opensIn, 250),
+      nearLimit: this.limited,
+    };
+  }
+
+  /** The due jobs in their order, up to the first whose traits are too much to read now. */
+  async #candidates(db: Handle, due: Position[], now: number): Promise<Candidate[]> {
+    const known = this.#traits;
+    let unknown = due.filter(({ id }) => !known.has(id)).map(({ id }) => id);
+    for (let bytes = 0; unknown.length > 0 && bytes < 2 * MAX_BATCH_BYTES; ) {
+      const read = await readTraits(db, this.#spec, this.#batching, unknown);
+      for (const [id, traits] of read) {
+        known.set(id, traits);
+        bytes += traits.bytes;
+      }
+      // Any before the last that it read have been deleted.
+      unknown =
+        read.size === 0 ? [] : unknown.slice(unknown.findLastIndex((id) => read.has(id)) + 1);
+    }
+
+    this.#traits = new Map();
+    const candidates: Candidate[] = [];
+    for (const { id, due: dueAt } of due) {
+      if (id === unknown[0]) break;
+      const traits = known.get(id);
+      if (!traits) continue;
+      this.#traits.set(id, traits);
+      const { key, limit, bytes } = traits;
+      candidates.push({ id, key, limit, bytes, waited: 1_000 * (now - Number(dueAt)) });
+    }
+    return candidates;
+  }
+
+  #inBatches(rows: ClaimedRow[], chosen: Group[]): ClaimedRow[] {
+    const byId = new Map(rows.map((row) => [row.id, row]));
+    const sorted: ClaimedRow[] = [];
+    this.#missed = new Set();
+    for (const [batch, { ids }] of chosen.entries()) {
+      for (const id of ids) {
+        const row = byId.get(id);
+        this.#traits.delete(id);
+        if (!row) this.#missed.add(id);
+        else sorted.push(Object.assign(row, { batch }));
+      }
+    }
+    return sorted;
+  }
+}
+
+/** The first few groups that one claim can take: `slots` of them, with `jobs` in all. */
+function firstOf(groups: Group[], slots: number, jobs: number): Group[] {
+  let [count, bytes] = [0, 0];
+  const tooMuch = groups.findIndex((batch, place) => {
+    count += batch.ids.length;
+    bytes += batch.bytes;
+    return place === slots || (place > 0 && (count > jobs || bytes > MAX_BATCH_BYTES));
+  });
+  return tooMuch < 0 ? groups : groups.slice(0, tooMuch);
+}
+
+/** The sizes of the chosen jobs are known, so none has to be left behind for its size. */
+function uncapped(terms: Terms): Terms {
+  return { ...terms, ...(terms.worker && { worker: { ...terms.worker, payloadCap: undefined } }) };
+}

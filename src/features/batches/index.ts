@@ -1,0 +1,38 @@
+// `worker.handleBatch`: one call of a handler, in one slot, for several jobs of a name.
+//
+// Jobs wait for their batch in the table, as `pending`, so a wait holds no lease and needs nothing
+// from cancel, pause or stop. claimer.ts looks at the due jobs, has grouping.ts form batches of them,
+// and claims those that are ready to go. Each job then has an ordinary run of its own, with its
+// lease, timeout, events and telemetry, and batch.ts joins those runs to the one handler.
+import { sql } from "drizzle-orm";
+import { keyOption } from "../../core/keys.js";
+import { checkFunction, timerDuration, wholeNumber } from "../../options.js";
+import type { BatchHandler, BatchOptions } from "../../types/batch.js";
+import type { SharedHandlerKind, WorkerFeature } from "../../worker/seams.js";
+import { shareHandler } from "./batch.js";
+import { BatchClaimer } from "./claimer.js";
+import type { Batching } from "./grouping.js";
+
+const DEFAULT_SIZE = 100;
+export const MAX_BATCH_SIZE = 10_000;
+
+export const handleBatch: SharedHandlerKind = {
+  optionNames: ["size", "wait", "by"],
+  read(where, spec, handler: BatchHandler, { size = DEFAULT_SIZE, wait = 0, by }: BatchOptions) {
+    if (by !== undefined) checkFunction(`${where}: by`, by);
+    const batching: Batching = {
+      size: wholeNumber(`${where}: size`, size, 1, MAX_BATCH_SIZE),
+      wait: timerDuration(`${where}: wait`, wait, 0),
+      keyOf: by && ((payload) => keyOption(`${where}: what \`by\` returns`, by(payload))),
+    };
+    return {
+      claimer: (inner, host) => new BatchClaimer(inner, host, spec, batching),
+      share: (runs) => shareHandler(runs, handler, batching.keyOf),
+    };
+  },
+};
+
+export const batches: WorkerFeature = {
+  sharedHandlers: { handleBatch },
+  onRetry: () => ({ set: sql`dj_batch_limit = null` }),
+};

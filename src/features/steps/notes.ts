@@ -1,0 +1,117 @@
+// What handlers store in their jobs' rows while they run. The notes of one name share statements: all
+// that comes during one write goes into the next, which makes steps and progress five times as fast.
+import { type SQL, sql } from "drizzle-orm";
+import { type FenceOptions, perJob, throughFence, type Written } from "../../core/fence.js";
+import type { Store } from "../../core/seams.js";
+import { inHalves } from "../../db/halves.js";
+import type { Handle } from "../../db/handle.js";
+import type { HeldJob } from "../../worker/held-job.js";
+import { BATCH_CHARACTERS } from "../../worker/prefetch.js";
+import type { Host, Running } from "../../worker/seams.js";
+import { ALL_STEPS } from "./spill.js";
+
+export interface Note {
+  job: HeldJob;
+  column: "progress" | "steps" | "recent";
+  /** The progress, or a step as a member of a JSON object: `"name":{…}`. */
+  json: string;
+}
+
+/** Writes notes of one column. `accepted` has an entry for each note. */
+export function writeNotes(
+  db: Handle,
+  tables: Store,
+  notes: Note[],
+  options?: FenceOptions,
+): Promise<Written> {
+  const { column } = notes[0] as Note;
+  const byJob = new Map<HeldJob, string[]>();
+  for (const { job, json } of notes) byJob.get(job)?.push(json) ?? byJob.set(job, [json]);
+  const jobs = [...byJob.keys()];
+  const value = perJob(jobs, (job) => {
+    const texts = byJob.get(job) as string[];
+    return column === "progress" ? texts.at(-1) : `{${texts.join(",")}}`;
+  });
+  return throughFence(db, tables, jobs, { set: setting(tables, column, value) }, options).then(
+    (written) => {
+      const passed = new Set(jobs.filter((_, place) => written.accepted[place]));
+      return { ...written, accepted: notes.map(({ job }) => passed.has(job)) };
+    },
+  );
+}
+
+function setting({ now }: Store, column: Note["column"], value: SQL): SQL {
+  if (column === "progress") return sql`progress = ${value}`;
+  const added = sql`(
+    select jsonb_object_agg(key, step.value || jsonb_build_object('finishedAt', ${now}))
+    from jsonb_each(${value}) as step
+  )`;
+  // `steps` may still be empty, if the step that was to fill it has failed.
+  return column === "recent"
+    ? sql`dj_recent_steps = coalesce(dj_recent_steps, '{}') || ${added}, steps = coalesce(steps, '{}')`
+    : sql`steps = coalesce(${ALL_STEPS}, '{}') || ${added}, dj_recent_steps = null`;
+}
+
+interface Unwritten extends Note {
+  resolve(accepted: boolean): void;
+  reject(error: unknown): void;
+}
+
+/** Writes the notes of one name, one statement at a time. */
+export class Notes {
+  readonly #host: Host;
+  #unwritten: Unwritten[] = [];
+  #writing = false;
+
+  constructor(host: Host) {
+    this.#host = host;
+  }
+
+  /** Resolves to false if the job's row was locked, or its lease is gone. */
+  write({ job, column, json }: Note): Promise<boolean> {
+    return new Promise((resolve, reject) => {
+      this.#unwritten.push({ job, column, json, resolve, reject });
+      if (!this.#writing) void this.#writeAll();
+    });
+  }
+
+  async #writeAll(): Promise<void> {
+    const { database, tables } = this.#host;
+    const store = async (part: Unwritten[]): Promise<void> => {
+      const { accepted } = await database.withoutWaiting((db) => writeNotes(db, tables, part));
+      for (const [place, note] of part.entries()) note.resolve(accepted[place] === true);
+    };
+    this.#writing = true;
+    // Before each write, the other handlers get a turn of the event loop to bring their notes.
+    await new Promise(setImmediate);
+    while (this.#unwritten.length > 0) {
+      const batch = this.#nextBatch();
+      await inHalves(batch, store, (note, error) => note.reject(error)).catch((error) => {
+        for (const note of batch) note.reject(error);
+      });
+      await new Promise(setImmediate);
+    }
+    this.#writing = false;
+  }
+
+  /** The oldest note, and others of its column. */
+  #nextBatch(): Unwritten[] {
+    const batch: Unwritten[] = [];
+    const { column } = this.#unwritten[0] as Unwritten;
+    let characters = 0;
+    this.#unwritten = this.#unwritten.filter((note) => {
+      if (note.column !== column || characters >= BATCH_CHARACTERS) return true;
+      characters += note.json.length;
+      batch.push(note);
+      return false;
+    });
+    return batch;
+  }
+}
+
+/** Stores one note of a running job. If its transaction has the only connection, it goes there. */
+export async function storeNote(running: Running, notes: Notes, note: Note): Promise<boolean> {
+  const { blockingTx, host } = running;
+  if (!blockingTx) return notes.write(note);
+  return (await writeNotes(blockingTx, host.tables, [note])).accepted[0] === true;
+}

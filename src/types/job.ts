@@ -1,0 +1,65 @@
+import type { Duration } from "../options.js";
+import type { FromJson, Key } from "./queue.js";
+
+declare const SNOOZED: unique symbol;
+
+/** What `job.snooze` resolves to, so that a handler may return it in place of a result. */
+export interface Snoozed {
+  readonly [SNOOZED]: true;
+}
+
+type StepValue<Value> = Value extends void ? Value : FromJson<Value>;
+
+export interface Parent<Result = unknown> {
+  id: number;
+  name: string;
+  result: Result;
+}
+
+/** What a handler gets. */
+export interface Job<Payload = unknown, Result = unknown, Tx = unknown> {
+  readonly id: number;
+  readonly name: string;
+  readonly payload: Payload;
+  /** Counts from 1. A run that snoozed, or was handed back at a stop, does not count. */
+  readonly attempt: number;
+  /** Fires on a timeout, a cancel, a lost lease, or when the worker stops. */
+  readonly signal: AbortSignal;
+  /**
+   * Runs `fn` in a transaction that also completes the job: its writes commit once or not at
+   * all. What `fn` returns is the job's result.
+   */
+  readonly complete: <Value extends Result>(
+    fn: (tx: Tx) => Value | PromiseLike<Value>,
+  ) => Promise<Value>;
+  /** Runs the job again this long after the handler ends, with no attempt spent. */
+  readonly snooze: (duration: Duration) => Promise<Snoozed>;
+  /** For a job from a schedule, the tick that it stands for. */
+  readonly tick: Date | undefined;
+  /**
+   * Runs `fn` and keeps its value, so that a later attempt gets the value and skips `fn`. With
+   * `{ transaction: true }`, the writes on `tx` commit together with that checkpoint.
+   */
+  readonly step: {
+    <Value>(
+      name: Key,
+      fn: (tx: Tx) => Value | PromiseLike<Value>,
+      options: { transaction: true },
+    ): Promise<StepValue<Value>>;
+    <Value>(
+      name: Key,
+      fn: () => Value | PromiseLike<Value>,
+      options?: { transaction?: false },
+    ): Promise<StepValue<Value>>;
+  };
+  /** Stores any JSON in the job's `progress` column. It need not be awaited. */
+  readonly progress: (value: unknown) => Promise<void>;
+  /** The jobs in `dependsOn` with their results: all of them, or those of one definition, typed. */
+  readonly parents: <Output = unknown>(definition?: {
+    readonly waitFor: (db: never, id: never) => Promise<Output>;
+  }) => Promise<Parent<Output>[]>;
+}
+
+export type Handler<Payload = unknown, Result = unknown, Tx = unknown> = (
+  job: Job<Payload, Result, Tx>,
+) => Result | Snoozed | PromiseLike<Result | Snoozed>;
