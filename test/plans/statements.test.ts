@@ -171,7 +171,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     await limited.enqueue(db, "small tenant");
     const claimer = createClaimer(specOf("test", limited));
     const { rows } = await within("a claim under limits", 250, (handle) =>
-      claimer.claim(handle, 10, terms),
+      claimer.claim(handle, 10, { ...terms, worker: { ...terms.worker, ahead: false } }),
     );
     expect(rows).toHaveLength(3);
 

@@ -11,6 +11,10 @@ const SAVEPOINT = "drizzle_jobs";
 /** It shows in the server's log. */
 const NO_ROW = "drizzle-jobs found the job locked or gone, and looks again";
 
+interface Result {
+  rows: unknown[];
+}
+
 interface Client {
   query(config: { text?: string }, ...rest: unknown[]): Promise<unknown>;
 }
@@ -20,22 +24,30 @@ export function combining(connection: unknown, opening: string): Combining {
   const client = connection as Client;
   let state: "new" | "open" | "closing" | "committing" = "new";
 
+  async function begin(text: string | undefined): Promise<unknown> {
+    state = "open";
+    const [begun, opened] = (await client.query({ text: `${text}; ${opening}` })) as Result[];
+    combined.opened = opened?.rows ?? [];
+    return begun;
+  }
+
+  async function writeAndCommit(write: string): Promise<unknown> {
+    state = "committing";
+    try {
+      const text = `savepoint ${SAVEPOINT}; ${write}; commit`;
+      return ((await client.query({ text })) as Result[])[1];
+    } catch (error) {
+      if (!(error as Error).message.includes(NO_ROW)) throw error;
+      state = "open";
+      return client.query({ text: `rollback to savepoint ${SAVEPOINT}` });
+    }
+  }
+
   const query: Client["query"] = (config, ...rest) => {
     const { text } = config;
     if (state === "open" || text === "rollback") return client.query(config, ...rest);
-    if (state === "new") {
-      state = "open";
-      return client.query({ text: `${text}; ${opening}` }).then((results) => {
-        combined.opened = rowsOf(results);
-        return (results as unknown[])[0];
-      });
-    }
-    if (state === "closing" && text?.startsWith(LAST_WRITE)) {
-      state = "committing";
-      return client
-        .query({ text: `savepoint ${SAVEPOINT}; ${text}; commit` })
-        .then((results) => (results as unknown[])[1]);
-    }
+    if (state === "new") return begin(text);
+    if (state === "closing" && text?.startsWith(LAST_WRITE)) return writeAndCommit(text);
     if (text === "commit") return Promise.resolve({ rows: [] });
     // It would run after the COMMIT, outside the fence.
     return Promise.reject(new Error("This job's transaction has ended."));
@@ -46,15 +58,7 @@ export function combining(connection: unknown, opening: string): Combining {
     opened: [],
     async commitWith<Row>(tx: Handle, write: SQL): Promise<Row | undefined> {
       state = "closing";
-      try {
-        const [row] = await execute<Row>(tx, failingIfNone(write).inlineParams());
-        return row;
-      } catch (error) {
-        if (!(error as Error).message.includes(NO_ROW)) throw error;
-        state = "open";
-        await execute(tx, sql.raw(`rollback to savepoint ${SAVEPOINT}`));
-        return undefined;
-      }
+      return (await execute<Row>(tx, failingIfNone(write).inlineParams()))[0];
     },
   };
   return combined;
@@ -65,8 +69,4 @@ function failingIfNone(write: SQL): SQL {
   return sql`${sql.raw(LAST_WRITE)} (${write})
     select *, (case when last_write is null then ${NO_ROW} end)::int as missed
     from (select) as one left join last_write on true`;
-}
-
-function rowsOf(results: unknown): unknown[] {
-  return (results as { rows: unknown[] }[]).at(-1)?.rows ?? [];
 }

@@ -1,6 +1,6 @@
 import { Cursor } from "../../core/cursor.js";
 import type { Choose, Claimed, Claimer, Heads, Spec } from "../../core/seams.js";
-import type { Position, Terms } from "../../core/types.js";
+import type { ClaimedRow, Position, Terms } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
 import { readKeyHeads } from "./candidates.js";
 import { type Choice, claimChosen } from "./claim.js";
@@ -104,7 +104,12 @@ export class LimitedClaimer implements Claimer {
     this.#running = state.runningNow;
     for (const { key, due } of waits || choose ? [] : served)
       cursors?.get(key)?.advance(due.at(-1));
-    return { rows, more: rows.length > 0, nearLimit, allLocked: rows.length === 0 };
+    return {
+      rows: inTurns(rows, served),
+      more: rows.length > 0,
+      nearLimit,
+      allLocked: rows.length === 0,
+    };
   }
 
   async #read(
@@ -169,4 +174,14 @@ function only(shares: Share[], ids: number[]): Share[] {
   return shares
     .map((share) => ({ ...share, due: share.due.filter(({ id }) => wanted.has(id)) }))
     .filter(({ due }) => due.length > 0);
+}
+
+/** Each key's first job, then each one's second, and so on. Those that wait for a slot start so. */
+function inTurns(rows: ClaimedRow[], shares: Share[]): ClaimedRow[] {
+  if (shares.length === 1) return rows;
+  const turns = new Map<number, number>();
+  shares.forEach(({ due }, place) => {
+    for (const [round, { id }] of due.entries()) turns.set(id, round * shares.length + place);
+  });
+  return rows.sort((a, b) => (turns.get(a.id) as number) - (turns.get(b.id) as number));
 }
