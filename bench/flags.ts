@@ -1,4 +1,5 @@
 import { parseArgs } from "node:util";
+import { nodeBinary } from "./lab/node-binary.js";
 import { SCENARIOS } from "./scenarios/index.js";
 import { SYSTEMS } from "./systems/index.js";
 
@@ -11,10 +12,11 @@ export const USAGE = `npm run bench -- [flags]
   --systems a,b    ${SYSTEM_IDS.join(", ")}
   --repeats n      Runs of each contender. Default 3, or the scenario's own number.
   --scale x        Multiplies job counts and durations. Default 1.
+  --node24 path    A Node 24 binary for the workers of drain-node24, which is skipped without one.
   --profile        Writes CPU profiles of drizzle-jobs, and prints PostgreSQL's statement totals.
   --redraw         Measures nothing, and writes the page and the chart from results.json.
 
-Only runs with no other flag than --scenarios go into docs/. Others go to bench/scratch/.`;
+Only runs with no other flag than --scenarios and --node24 go into docs/. Others go to bench/scratch/.`;
 
 function pick(flag: string, given: string | undefined, known: string[]): string[] {
   const picked = given?.split(",") ?? known;
@@ -30,6 +32,7 @@ export function readFlags() {
       systems: { type: "string" },
       repeats: { type: "string" },
       scale: { type: "string", default: "1" },
+      node24: { type: "string" },
       profile: { type: "boolean", default: false },
       redraw: { type: "boolean", default: false },
       help: { type: "boolean", default: false },
@@ -49,6 +52,7 @@ export function readFlags() {
     systems: pick("systems", values.systems, SYSTEM_IDS),
     repeats,
     scale,
+    node24: values.node24 === undefined ? undefined : nodeBinary(values.node24, 24),
     profile: values.profile,
     redraw: values.redraw,
     help: values.help,

@@ -29,9 +29,13 @@ async function measure(lab: Lab, scenario: Scenario, contenders: Contender[], ro
 async function runScenario(lab: Lab, scenario: Scenario, flags: Flags): Promise<void> {
   const contenders = scenario.contenders.filter(({ system }) => flags.systems.includes(system));
   if (contenders.length === 0) return console.error("  None of the chosen systems is in this row.");
+  const node = scenario.onNode24 ? flags.node24 : undefined;
+  if (scenario.onNode24 && !node) {
+    return console.error("  Skipped: this row needs --node24 with the path of a Node 24 binary.");
+  }
   const result: Result = {
     date: new Date().toISOString().slice(0, 10),
-    machine: await lab.describe(),
+    machine: await lab.describe(node),
     scale: flags.scale,
     runs: await measure(lab, scenario, contenders, flags.repeats ?? scenario.rounds ?? 3),
   };
@@ -47,7 +51,7 @@ async function runScenario(lab: Lab, scenario: Scenario, flags: Flags): Promise<
 async function main(flags: Flags): Promise<void> {
   mkdirSync(SCRATCH_FOLDER, { recursive: true });
   const profiles = flags.profile ? SCRATCH_FOLDER : undefined;
-  const lab = await Lab.start({ scale: flags.scale, profiles });
+  const lab = await Lab.start({ scale: flags.scale, profiles, node24: flags.node24 });
 
   // PostgreSQL runs detached, so every way out has to stop it.
   let stopping: Promise<never> | undefined;

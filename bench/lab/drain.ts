@@ -14,6 +14,8 @@ export interface DrainOptions extends Work {
 
 export interface Drained extends Tally {
   completed: number;
+  seconds: number;
+  walBytes: number;
   /** `capped` is 1 if the cap ended the run. */
   metrics: { rate: number; capped: number };
 }
@@ -26,6 +28,7 @@ export async function drain(run: Run, options: DrainOptions): Promise<Drained> {
   const held = await client.active();
   const workers = await run.workers(work, jobs, processes);
   await run.level();
+  const walBefore = await run.lab.walBytes();
 
   const start = now();
   workers.begin();
@@ -40,6 +43,7 @@ export async function drain(run: Run, options: DrainOptions): Promise<Drained> {
   }
   const completed = before - (await client.remaining());
   const tally = await workers.finish();
+  const walBytes = (await run.lab.walBytes()) - walBefore;
 
   const { ran } = tally;
   if (ran.some((n) => n >= jobs)) throw new Error("A job ran that should have stayed put.");
@@ -48,6 +52,7 @@ export async function drain(run: Run, options: DrainOptions): Promise<Drained> {
       `Of ${jobs} jobs, ${ran.length} ran and ${completed} were stored as completed.`,
     );
   }
-  const rate = (completed / (end - start)) * 1000;
-  return { ...tally, completed, metrics: { rate, capped: done ? 0 : 1 } };
+  const seconds = (end - start) / 1000;
+  const metrics = { rate: completed / seconds, capped: done ? 0 : 1 };
+  return { ...tally, completed, seconds, walBytes, metrics };
 }

@@ -1,7 +1,10 @@
 import { availableParallelism, cpus, machine, totalmem, type } from "node:os";
-import { migrateShop, withClient } from "../../test/support/databases.js";
+import { drizzle } from "drizzle-orm/node-postgres";
+import { migrate } from "drizzle-orm/node-postgres/migrator";
+import { migrationsFolder, withClient } from "../../test/support/databases.js";
 import { PostgresServer } from "../../test/support/postgres-server.js";
 import { type Fixture, ORDERS } from "./fixtures.js";
+import type { NodeBinary } from "./node-binary.js";
 import { type RedisServer, startRedis } from "./redis-server.js";
 
 const SETTINGS = {
@@ -22,6 +25,8 @@ export interface LabOptions {
   scale: number;
   /** The folder for CPU profiles of drizzle-jobs, if they are wanted. */
   profiles: string | undefined;
+  /** A Node 24 binary, for the row whose workers run on it. */
+  node24: NodeBinary | undefined;
 }
 
 /** The servers, and the databases that runs are copied from. */
@@ -60,33 +65,42 @@ export class Lab {
   }
 
   /** Makes `name` a copy of the shop, with the fixture's jobs if one is given. */
-  async copy(name: string, fixture?: Fixture): Promise<void> {
-    const template = await (fixture ? this.#withJobs(fixture) : this.#shop());
+  async copy(name: string, fixture?: Fixture, migrations?: string): Promise<void> {
+    const template = await (fixture ? this.#withJobs(fixture) : this.#shop(migrations));
     await this.query(`create database ${name} template ${template} strategy file_copy`);
   }
 
-  async describe(): Promise<string> {
+  /** How many bytes of WAL the server has written so far. */
+  async walBytes(): Promise<number> {
+    const [{ bytes }] = await this.query("select pg_current_wal_insert_lsn() - '0/0' as bytes");
+    return Number(bytes);
+  }
+
+  async describe(workers?: NodeBinary): Promise<string> {
     const [{ server_version }] = await this.query("show server_version");
     const model = cpus()[0]?.model.replace(/^unknown$/, "");
     return [
       `${availableParallelism()} ${machine()} cores${model ? ` (${model})` : ""}`,
       `${Math.round(totalmem() / 2 ** 30)} GB of memory`,
       type(),
-      `Node ${process.versions.node}`,
+      workers ? `Node ${workers.version} for workers` : `Node ${process.versions.node}`,
       `PostgreSQL ${server_version.split(" ")[0]}`,
       `Redis ${this.redis.version}`,
     ].join(", ");
   }
 
-  #shop(): Promise<string> {
-    return this.#once("shop", async () => {
-      await this.query("create extension pg_stat_statements");
-      await this.query("create database shop");
-      await migrateShop(this.postgres.url("shop"));
+  #shop(migrations?: string): Promise<string> {
+    const name = migrations ? "earlier_shop" : "shop";
+    return this.#once(name, async () => {
+      await this.query("create extension if not exists pg_stat_statements");
+      await this.query(`create database ${name}`);
+      await withClient(this.postgres.url(name), (client) =>
+        migrate(drizzle(client), { migrationsFolder: migrations ?? migrationsFolder }),
+      );
       await this.query(
         `insert into orders (customer, total_cents)
          select 'customer ' || n, 0 from generate_series(1, ${this.scaled(ORDERS)}) as n`,
-        "shop",
+        name,
       );
     });
   }

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { withClient } from "../../test/support/databases.js";
 import { connect, type Database, disconnect } from "../systems/database.js";
 import { isOurs, SYSTEMS, type SystemId } from "../systems/index.js";
-import type { Client, Payload, Place, Work } from "../systems/system.js";
+import type { Client, Kind, Payload, Place, Work } from "../systems/system.js";
 import { type Fixture, NAME, ORDERS } from "./fixtures.js";
 import type { Lab } from "./lab.js";
 import { startProfile } from "./profile.js";
@@ -15,7 +15,7 @@ export const CONNECTIONS = 16;
 
 export interface RunOptions {
   names?: string[];
-  fifo?: boolean;
+  kind?: Kind;
   fixture?: Fixture | undefined;
   /** SQL that changes the shop's database first. */
   setup?: string;
@@ -27,22 +27,23 @@ export interface RunOptions {
 export async function withRun<T>(
   lab: Lab,
   system: SystemId,
-  { names = [NAME], fifo = false, fixture, setup, settings }: RunOptions,
+  { names = [NAME], kind = "plain", fixture, setup, settings }: RunOptions,
   use: (run: Run) => Promise<T>,
 ): Promise<T> {
   const profiled = lab.options.profiles !== undefined && isOurs(system);
-  await lab.copy(DATABASE, fixture);
+  const loaded = await SYSTEMS[system].load();
+  await lab.copy(DATABASE, fixture, loaded.migrations);
   if (setup) await lab.query(setup, DATABASE);
   const all = { ...(profiled && { "pg_stat_statements.track": "top" }), ...settings };
   for (const [name, value] of Object.entries(all)) {
     await lab.query(`alter database ${DATABASE} set ${name} = '${value}'`);
   }
 
-  const place = { postgres: lab.postgres.url(DATABASE), redisPort: lab.redis.port, names, fifo };
+  const place = { postgres: lab.postgres.url(DATABASE), redisPort: lab.redis.port, names, kind };
   const db = connect(place.postgres, CONNECTIONS);
   let run: Run | undefined;
   try {
-    const client = await (await SYSTEMS[system].load()).client(place, db);
+    const client = await loaded.client(place, db);
     run = new Run(lab, system, place, db, client);
     const result = await use(run);
     if (profiled) await printStatements(lab);

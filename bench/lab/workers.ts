@@ -76,6 +76,7 @@ export class Workers {
 
   #fork(assignment: Assignment): Child {
     const forked = fork(new URL("worker-main.ts", import.meta.url), [JSON.stringify(assignment)], {
+      execPath: assignment.work.node,
       // Spares graphile-worker from composing a log line for each job.
       env: { ...process.env, NO_LOG_SUCCESS: "1" },
     });

@@ -42,7 +42,7 @@ export const fifoKeys: Scenario = {
   units: JOBS_A_SECOND,
   rounds: 7,
   contenders: each(["ours", ...PEERS], (lab, system) =>
-    withRun(lab, system, { fifo: true }, drainKeys),
+    withRun(lab, system, { kind: "fifo" }, drainKeys),
   ),
   summary: (median) => versus(median, ...PEERS),
 };
@@ -53,7 +53,7 @@ export const fifoHeld: Scenario = {
   detail: "The held jobs are older, and wait behind one running job of another key. 6 s at most.",
   units: JOBS_A_SECOND,
   contenders: each(["ours", ...PEERS], (lab, system) =>
-    withRun(lab, system, { fifo: true }, async (run) => {
+    withRun(lab, system, { kind: "fifo" }, async (run) => {
       await holdKey(run);
       return drainKeys(run);
     }),

@@ -1,32 +1,47 @@
 import { bigTables } from "./big-tables.js";
 import { bulkEnqueue } from "./bulk-enqueue.js";
-import { complete } from "./complete.js";
+import { chain } from "./chain.js";
+import { batchEach, batchOne, complete } from "./complete.js";
 import { dashboard } from "./dashboard.js";
-import { emptyJobs } from "./drain.js";
+import { emptyJobs, emptyJobsOnNode24 } from "./drain.js";
 import { fifoHeld, fifoKeys } from "./fifo.js";
 import { history } from "./history.js";
 import { idle } from "./idle.js";
 import { latency } from "./latency.js";
+import { limits, tenants } from "./limits.js";
 import { memory } from "./memory.js";
 import { orderTransactions, slowCommits } from "./orders.js";
 import { plainJobs } from "./plain-jobs.js";
+import { progress } from "./progress.js";
 import type { Scenario } from "./scenario.js";
 import { slowHandlers } from "./slow-handlers.js";
 import { snapshot } from "./snapshot.js";
 import { steady } from "./steady.js";
+import { steps, stepWal } from "./steps.js";
+import { unique } from "./unique.js";
 
 /** In the order of the page and the chart. */
 export const SCENARIOS: Scenario[] = [
+  complete,
+  batchEach,
+  batchOne,
+  steps,
+  progress,
+  limits,
+  tenants,
+  chain,
   emptyJobs,
+  emptyJobsOnNode24,
   snapshot,
   slowHandlers,
   bulkEnqueue,
+  unique,
   orderTransactions,
   slowCommits,
   latency,
-  complete,
   fifoKeys,
   fifoHeld,
+  stepWal,
   plainJobs,
   bigTables,
   memory,

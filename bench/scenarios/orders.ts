@@ -1,8 +1,8 @@
 import { orders } from "../../examples/shop/schema.js";
 import { NAME } from "../lab/fixtures.js";
 import type { Lab } from "../lab/lab.js";
-import { now } from "../lab/numbers.js";
-import { CONNECTIONS, type Run, type RunOptions, withRun } from "../lab/run.js";
+import { enqueueRate, repeat } from "../lab/repeat.js";
+import { type Run, type RunOptions, withRun } from "../lab/run.js";
 import type { SystemId } from "../systems/index.js";
 import { each, ratio, type Scenario, versus } from "./scenario.js";
 
@@ -10,35 +10,23 @@ import { each, ratio, type Scenario, versus } from "./scenario.js";
 const PEERS: SystemId[] = ["graphile", "pg-boss", "pg-boss-tuned"];
 
 /** Places orders from every connection for a time. */
-async function placeOrders(
+function placeOrders(
   { db, client }: { db: Run["db"]; client: Pick<Run["client"], "addIn"> },
   milliseconds: number,
 ) {
-  const start = now();
-  let placed = 0;
-  async function customer(): Promise<void> {
-    while (now() - start < milliseconds) {
-      await db.transaction(async (tx) => {
-        const cart = { customer: "customer", totalCents: 1999 };
-        const rows = await tx.insert(orders).values(cart).returning({ id: orders.id });
-        for (const { id } of rows) await client.addIn?.(tx, NAME, { n: id, orderId: id });
-      });
-      placed++;
-    }
-  }
-  await Promise.all(Array.from({ length: CONNECTIONS }, customer));
-  return { placed, rate: (placed / (now() - start)) * 1000 };
+  return repeat(milliseconds, () =>
+    db.transaction(async (tx) => {
+      const cart = { customer: "customer", totalCents: 1999 };
+      const rows = await tx.insert(orders).values(cart).returning({ id: orders.id });
+      for (const { id } of rows) await client.addIn?.(tx, NAME, { n: id, orderId: id });
+    }),
+  );
 }
 
 export const measureOrders = (options: RunOptions) => (lab: Lab, system: SystemId) =>
-  withRun(lab, system, options, async (run) => {
-    const warmUp = await placeOrders(run, lab.scaled(1000));
-    await run.level();
-    const { placed, rate } = await run.profiled(() => placeOrders(run, lab.scaled(3000)));
-    const stored = (await run.client.remaining()) - warmUp.placed;
-    if (stored !== placed) throw new Error(`${placed} orders left ${stored} jobs.`);
-    return { rate };
-  });
+  withRun(lab, system, options, (run) =>
+    enqueueRate(run, (milliseconds) => placeOrders(run, milliseconds)),
+  );
 
 /** The same transactions with no job in them, which no queue can beat. */
 const ceiling = (lab: Lab) =>

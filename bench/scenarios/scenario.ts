@@ -22,6 +22,8 @@ export interface Scenario {
   units: Record<string, string>;
   /** How many runs it takes if not three: one that is long enough, or more that are short and noisy. */
   rounds?: number;
+  /** Its workers run on the binary that `--node24` names. */
+  onNode24?: boolean;
   contenders: Contender[];
   /** A few lines that say what the figures come to, mostly ratios. */
   summary?(median: Median): string[];

@@ -1,9 +1,15 @@
 import { type SQL, sql } from "drizzle-orm";
 import { drizzle } from "drizzle-orm/node-postgres";
+import type { Work } from "./system.js";
 
 /** Drizzle on a pool of `max` connections. Ten is pg's default. */
 export function connect(url: string, max = 10) {
   return drizzle({ connection: { connectionString: url, max } });
+}
+
+/** A worker's pool. Where jobs write, each slot holds a connection, and the worker needs a few more. */
+export function poolSize({ concurrency, write }: Work): number {
+  return write ? concurrency + 4 : 10;
 }
 
 export type Database = ReturnType<typeof connect>;

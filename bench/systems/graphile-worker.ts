@@ -10,10 +10,11 @@ const logger = new Logger(() => (level, message) => {
 function graphile(settings: (work: Work, fifo: boolean) => GraphileConfig.WorkerOptions): System {
   return {
     async client({ postgres }, db) {
-      const utils = await makeWorkerUtils({ connectionString: postgres, logger });
+      const maxPoolSize = db.$client.options.max;
+      const utils = await makeWorkerUtils({ connectionString: postgres, logger, maxPoolSize });
       await utils.migrate();
       return {
-        add: (name, payload) => utils.addJob(name, payload),
+        add: (name, payload, jobKey) => utils.addJob(name, payload, { jobKey }),
         addIn: (tx, name, payload) =>
           tx.execute(
             sql`select id from graphile_worker.add_job(${name}, ${JSON.stringify(payload)}::json)`,
@@ -29,13 +30,13 @@ function graphile(settings: (work: Work, fifo: boolean) => GraphileConfig.Worker
       };
     },
 
-    async worker({ postgres, names, fifo }, work, handle) {
+    async worker({ postgres, names, kind }, work, handle) {
       const task: Task = async (payload) => handle(payload as Payload);
       const taskList = Object.fromEntries(names.map((name) => [name, task]));
       const worker = {
         connectionString: postgres,
         concurrentJobs: work.concurrency,
-        ...settings(work, fifo),
+        ...settings(work, kind === "fifo"),
       };
       return () => run({ taskList, logger, crontab: "", preset: { worker } });
     },

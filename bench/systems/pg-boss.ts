@@ -1,12 +1,22 @@
 import { sql } from "drizzle-orm";
+import { drizzle } from "drizzle-orm/pg-proxy";
 import { type ConstructorOptions, fromDrizzle, type Job, PgBoss } from "pg-boss";
-import { count } from "./database.js";
-import type { Handle, Payload, System, Work } from "./system.js";
+import { count, poolSize } from "./database.js";
+import {
+  type Handle,
+  type Kind,
+  type Payload,
+  type System,
+  TENANT_SLOTS,
+  type Work,
+} from "./system.js";
+import { writeOrders } from "./write.js";
 
 /** How many fetch loops each name gets, and how many jobs each takes at once. */
 type Batching = (work: Work) => { loops: number; batchSize: number };
 
-const WRITE = "update orders set total_cents = total_cents + 1 where id = $1";
+// "exclusive" holds a key while its job is queued or running, as drizzle-jobs does.
+const POLICIES: Partial<Record<Kind, string>> = { fifo: "key_strict_fifo", unique: "exclusive" };
 
 async function start(options: ConstructorOptions): Promise<PgBoss> {
   const boss = new PgBoss(options);
@@ -31,17 +41,26 @@ function limited(slots: number, handle: Handle): Handle {
 function pgBoss(batching?: Batching): System {
   const notify = batching !== undefined;
   return {
-    async client({ postgres, names, fifo }, db) {
-      const boss = await start({ connectionString: postgres, supervise: false, schedule: false });
-      const policy = fifo ? "key_strict_fifo" : "standard";
+    async client({ postgres, names, kind }, db) {
+      const boss = await start({
+        connectionString: postgres,
+        max: db.$client.options.max,
+        supervise: false,
+        schedule: false,
+      });
+      const policy = POLICIES[kind] ?? "standard";
       for (const name of names) await boss.createQueue(name, { policy, notify });
       return {
-        add: (name, payload) => boss.send(name, payload),
+        add: (name, payload, singletonKey) => boss.send(name, payload, { singletonKey }),
         addIn: (tx, name, payload) => boss.send(name, payload, { db: fromDrizzle(tx, sql) }),
         addMany: (name, payloads, keyOf) =>
           boss.insert(
             name,
-            payloads.map((data) => ({ data, singletonKey: keyOf?.(data) })),
+            payloads.map((data) => ({
+              data,
+              singletonKey: keyOf?.(data),
+              ...(data.tenant && { group: { id: data.tenant } }),
+            })),
           ),
         active: () => count(db, sql`pgboss.job where state = 'active'`),
         remaining: () => count(db, sql`pgboss.job where state <> 'completed'`),
@@ -49,10 +68,13 @@ function pgBoss(batching?: Batching): System {
       };
     },
 
-    async worker({ postgres, names }, work, handle) {
+    async worker({ postgres, names, kind }, work, handle) {
       const { concurrency, write, sleep } = work;
-      const pool = write ? { max: concurrency + 4 } : {};
-      const boss = await start({ connectionString: postgres, useListenNotify: notify, ...pool });
+      const boss = await start({
+        connectionString: postgres,
+        useListenNotify: notify,
+        max: poolSize(work),
+      });
       const run = sleep ? limited(concurrency, handle) : handle;
       const runAll = (jobs: Job<Payload>[]) => Promise.all(jobs.map((job) => run(job.data)));
 
@@ -62,6 +84,7 @@ function pgBoss(batching?: Batching): System {
           burstWhenBatchFull: true,
           pollingIntervalSeconds: 0.5,
           notifyPollingIntervalSeconds: 0.5,
+          ...(kind === "tenants" && { groupConcurrency: TENANT_SLOTS }),
         };
         // Bursting ends at a short batch and ignores batches of one. A nudge skips the pause.
         const id: string = write
@@ -69,8 +92,14 @@ function pgBoss(batching?: Batching): System {
               name,
               { ...options, transactional: true },
               async (jobs: Job<Payload>[], tx) => {
-                await runAll(jobs);
-                for (const job of jobs) await tx.executeSql(WRITE, [job.data.orderId]);
+                // Through Drizzle, so that the write costs what it does in drizzle-jobs.
+                const db = drizzle((text, values) => tx.executeSql(text, values));
+                await writeOrders(
+                  db,
+                  jobs.map((job) => job.data),
+                  write,
+                  handle,
+                );
                 boss.notifyWorker(id);
               },
             )
@@ -97,6 +126,9 @@ function pgBoss(batching?: Batching): System {
 
 export const defaults = pgBoss();
 export const single = pgBoss(({ concurrency }) => ({ loops: concurrency, batchSize: 1 }));
-export const tuned = pgBoss(({ sleep }) => {
+export const slots = pgBoss(({ concurrency }) => ({ loops: 1, batchSize: concurrency }));
+export const thousand = pgBoss(() => ({ loops: 1, batchSize: 1000 }));
+export const tuned = pgBoss(({ sleep, batch }) => {
+  if (batch) return { loops: 4, batchSize: batch };
   return sleep ? { loops: 1, batchSize: 250 } : { loops: 2, batchSize: 500 };
 });

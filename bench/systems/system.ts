@@ -7,14 +7,25 @@ export interface Payload {
   /** When it was enqueued, in rows that measure the wait. */
   sentAt?: number;
   padding?: string;
+  /** Whose job it is, among jobs of the kind "tenants". */
+  tenant?: string;
 }
+
+/**
+ * What a system must know of its jobs before it takes any. "limited" jobs are under a concurrency
+ * limit and a rate of `UNREACHED`, and each of the "tenants" may run `TENANT_SLOTS` jobs at once.
+ */
+export type Kind = "plain" | "fifo" | "unique" | "limited" | "tenants";
+
+export const UNREACHED = 1_000_000;
+export const TENANT_SLOTS = 2;
 
 /** Where a run's jobs live, and what kind they are. */
 export interface Place {
   postgres: string;
   redisPort: number;
   names: string[];
-  fifo: boolean;
+  kind: Kind;
 }
 
 /** What a worker process is to do. */
@@ -22,17 +33,33 @@ export interface Work {
   concurrency: number;
   /** Milliseconds that a handler waits. Without it, handlers are empty. */
   sleep?: number;
-  /** Each job updates its order, in the transaction that completes it. */
-  write?: boolean;
+  /** Jobs update their orders in the transaction that completes them: each its own, or all in one. */
+  write?: Write;
+  /** This many jobs share a transaction. drizzle-jobs then keeps its default concurrency. */
+  batch?: number;
+  /** Each job is a series of checkpointed steps. */
+  steps?: Steps;
+  /** Each job reports its progress once, and waits until that is stored. */
+  progress?: boolean;
+  /** The Node binary to run on, if not the benchmark's own. */
+  node?: string | undefined;
   /** The first job never ends, and stays taken after this process has gone. */
   hold?: boolean;
+}
+
+export type Write = "each" | "one";
+
+export interface Steps {
+  count: number;
+  /** The size of the random text that a step gives. Without it, a step gives its number. */
+  bytes?: number;
 }
 
 export type Handle = (payload: Payload) => Promise<void> | undefined;
 export type Transaction = Parameters<Parameters<Database["transaction"]>[0]>[0];
 
 export interface Client {
-  add(name: string, payload: Payload): Promise<unknown>;
+  add(name: string, payload: Payload, uniqueKey?: string): Promise<unknown>;
   addMany(
     name: string,
     payloads: Payload[],
@@ -40,14 +67,22 @@ export interface Client {
   ): Promise<unknown>;
   /** Enqueues inside the app's transaction, for systems that can. */
   addIn?(tx: Transaction, name: string, payload: Payload): Promise<unknown>;
+  /** Enqueues jobs that each wait for the one before, for systems that can. */
+  addChain?(name: string, payloads: Payload[]): Promise<unknown>;
   /** How many jobs workers have taken and not yet stored as completed. */
   active(): Promise<number>;
   /** How many jobs are not completed. */
   remaining(): Promise<number>;
+  /** How many steps are stored. */
+  checkpoints?(): Promise<number>;
+  /** How many jobs have their progress stored. */
+  progressed?(): Promise<number>;
   close?(): Promise<void>;
 }
 
 export interface System {
+  /** The folder of the shop's migrations, if not the present ones. */
+  migrations?: string;
   /** Creates what the system needs in the store, and connects as an app that enqueues. */
   client(place: Place, db: Database): Promise<Client>;
   /** Does all that can be done before the clock starts, and gives the call that begins work. */

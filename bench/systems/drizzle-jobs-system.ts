@@ -1,0 +1,89 @@
+import { sql } from "drizzle-orm";
+import { connect, count, poolSize } from "./database.js";
+import type { ShopQueue } from "./drizzle-jobs.js";
+import { runSteps } from "./steps.js";
+import {
+  type Kind,
+  type Payload,
+  type Place,
+  type System,
+  TENANT_SLOTS,
+  UNREACHED,
+} from "./system.js";
+import { writeOrders } from "./write.js";
+
+const LIMITS: Partial<Record<Kind, object>> = {
+  limited: { limit: { concurrency: UNREACHED, rate: { max: UNREACHED, per: "1s" } } },
+  tenants: { keyLimit: { key: ({ tenant }: Payload) => tenant, concurrency: TENANT_SLOTS } },
+};
+
+/** Any build of drizzle-jobs as a system. Every definition gets `options`. */
+export function drizzleJobs(createQueue: () => ShopQueue, options: object = {}): System {
+  function define({ names, kind }: Place) {
+    const queue = createQueue();
+    const all = { ...options, ...LIMITS[kind] };
+    const definitions = new Map(names.map((name) => [name, queue.define<Payload>(name, all)]));
+    const named = (name: string) => {
+      const definition = definitions.get(name);
+      if (!definition) throw new Error(`This run has no job named "${name}".`);
+      return definition;
+    };
+    return { queue, named };
+  }
+
+  return {
+    async client(place, db) {
+      const { named } = define(place);
+      return {
+        add: (name, payload, uniqueKey) =>
+          named(name).enqueue(db, payload, uniqueKey ? { uniqueKey } : undefined),
+        addIn: (tx, name, payload) => named(name).enqueue(tx, payload),
+        addMany: (name, payloads, keyOf) =>
+          named(name).enqueueMany(db, payloads, keyOf && ((job) => ({ fifoKey: keyOf(job) }))),
+        async addChain(name, payloads) {
+          let dependsOn: number[] = [];
+          for (const payload of payloads) {
+            dependsOn = [(await named(name).enqueue(db, payload, { dependsOn })).id];
+          }
+        },
+        active: () => count(db, sql`jobs where status = 'processing'`),
+        remaining: () => count(db, sql`jobs where status <> 'completed'`),
+        checkpoints: () => count(db, sql`jobs, jsonb_object_keys(steps)`),
+        progressed: () => count(db, sql`jobs where progress is not null`),
+      };
+    },
+
+    async worker(place, work, handle) {
+      const { concurrency, write, batch: size, steps, progress, hold } = work;
+      const { queue, named } = define(place);
+      const db = connect(place.postgres, poolSize(work));
+      const worker = queue.worker(db, {
+        ...(!size && { concurrency }),
+        ...(hold && { lease: "1h" }),
+      });
+      for (const definition of place.names.map(named)) {
+        if (write && size) {
+          worker.handleBatch(
+            definition,
+            (batch) => {
+              const payloads = batch.jobs.map((job) => job.payload);
+              return batch.complete((tx) => writeOrders(tx, payloads, write, handle));
+            },
+            { size },
+          );
+        } else if (write) {
+          worker.handle(definition, async (job) => {
+            await job.complete((tx) => writeOrders(tx, [job.payload], write, handle));
+          });
+        } else {
+          worker.handle(definition, async (job) => {
+            if (steps) await runSteps(steps, (name, step) => job.step(name, step));
+            if (progress) await job.progress({ percent: 50 });
+            return handle(job.payload);
+          });
+        }
+      }
+      return () => worker.start();
+    },
+  };
+}
