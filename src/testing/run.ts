@@ -13,7 +13,7 @@ import { JobsError } from "../errors.js";
 import { checkKeys, invalid, wholeNumber } from "../options.js";
 import type { JobStatus, Steps } from "../schema/types.js";
 import type { Handled } from "../worker/executor.js";
-import { type HeldJob, holdJob, type Outcome, type Task } from "../worker/held-job.js";
+import { type HeldJob, holdJob, isHandBack, type Outcome, type Task } from "../worker/held-job.js";
 import { consoleLogger } from "../worker/log.js";
 import { Pipeline } from "../worker/pipeline.js";
 import { newLoad } from "../worker/prefetch.js";
@@ -61,13 +61,13 @@ async function runAttempt(
   // So long that a test's clock or a breakpoint does not end it.
   const lease = spec.timeout + 60_000;
   const jobs = await claimAll(db, spec, ids, lease);
-  await work(db, jobs, handler);
+  const handedBack = await work(db, jobs, handler);
 
-  // A batch that threw comes back in parts, as it would to a worker.
+  // A batch that threw comes back in parts, as it would to a worker, and one that lost a job whole.
   const outcomes = new Map<number, RunOutcome>();
-  const limitOf = ({ outcome }: HeldJob): number | undefined =>
-    outcome?.kind === "release" ? outcome.batchLimit : undefined;
-  for (const back = jobs.filter(limitOf); back[0]; ) {
+  const limitOf = ({ outcome }: HeldJob): number =>
+    (outcome?.kind === "release" && outcome.batchLimit) || jobs.length;
+  for (const back = jobs.filter((job) => handedBack.has(job)); back[0]; ) {
     const part = back.splice(0, limitOf(back[0])).map(({ id }) => id);
     for (const outcome of await runAttempt(db, spec, handler, part))
       outcomes.set(outcome.id, outcome);
@@ -117,8 +117,9 @@ async function claimAll(db: Handle, spec: Spec, ids: number[], lease: number): P
   return rows.sort((a, b) => a.id - b.id).map((row) => holdJob(spec, row, claim)) as Task;
 }
 
-/** A worker's own pipeline, with none of the parts that look for other jobs. */
-async function work(db: Handle, jobs: Task, handler: Handled["handler"]): Promise<void> {
+/** A worker's own pipeline, with none of the parts that look for other jobs. Gives those it hands back. */
+async function work(db: Handle, jobs: Task, handler: Handled["handler"]): Promise<Set<HeldJob>> {
+  const handedBack = new Set<HeldJob>();
   const [{ spec, lease }] = jobs;
   const host: Host = {
     concurrency: 1,
@@ -145,13 +146,15 @@ async function work(db: Handle, jobs: Task, handler: Handled["handler"]): Promis
         // The handler shares the test's context, as it would if the test called it.
         isolate: (run) => run(),
         onProgress: () => void (pipeline?.empty && resolve()),
-        onLetGo: ignore,
+        onLetGo: (job, state) =>
+          void (state === "pending" && isHandBack(job.outcome) && handedBack.add(job)),
         onSuspectEnded: ignore,
         abandons: () => false,
         fetcherFor: () => undefined,
       });
       pipeline.take([jobs]);
     });
+    return handedBack;
   } finally {
     pipeline?.stop();
     await host.database.close();

@@ -1,3 +1,4 @@
+import { inspect } from "../../core/fence.js";
 import type { Spec } from "../../core/seams.js";
 import type { Handle } from "../../db/handle.js";
 import { JobsError } from "../../errors.js";
@@ -6,7 +7,7 @@ import type { Batch, BatchHandler, BatchJob, FailedJob } from "../../types/batch
 import type { Handler, Job } from "../../types/job.js";
 import { completeTogether } from "../../worker/completion.js";
 import { quietRejection } from "../../worker/handler-job.js";
-import { failedWith, HAND_BACK } from "../../worker/held-job.js";
+import { failedWith, HAND_BACK, type Outcome } from "../../worker/held-job.js";
 import { jobTransaction } from "../../worker/job-transaction.js";
 import type { Running } from "../../worker/seams.js";
 import { type Batching, smallerThan } from "./grouping.js";
@@ -43,6 +44,7 @@ export function shareHandler(
   const arrive = (run: Running): void =>
     void (absent.delete(run) && absent.size === 0 && allHere());
 
+  const excuse = excuseFor(runs);
   return runs.map((run) => {
     run.onEnd(() => {
       joined.delete(run);
@@ -51,10 +53,18 @@ export function shareHandler(
     return (job) => {
       if (keyOf) keys.set(run, keyOf(job.payload));
       joined.set(run, job);
+      run.excuse = excuse; // the timeout may come while it waits for another to join
       arrive(run);
       return results.then((byRun) => byRun?.get(run));
     };
   });
+}
+
+/** What a throw or a timeout does to each of these runs. A job that is alone has no excuse. */
+function excuseFor({ length }: Running[]): Outcome | undefined {
+  return length > 1
+    ? { kind: "release", snooze: null, batchLimit: smallerThan(length) }
+    : undefined;
 }
 
 const STRAYED = new JobsError("STOPPED", "The job belongs in another batch.");
@@ -62,7 +72,9 @@ const STRAYED = new JobsError("STOPPED", "The job belongs in another batch.");
 /** One call of a batch's handler. */
 class Call {
   readonly #runs: Running[];
+  /** The handler's list, which it may sort or empty, and the place that each job had in it. */
   readonly #jobs: BatchJob[];
+  readonly #places: Map<BatchJob, number>;
   readonly #controller = new AbortController();
   /** How far `batch.complete` has come. From `storing` on, no job can be failed any more. */
   #stage: "open" | "completing" | "storing" | "over" = "open";
@@ -72,7 +84,8 @@ class Call {
   constructor(runs: Running[], jobs: Map<Running, Job>) {
     this.#runs = runs;
     this.#jobs = runs.map((run) => this.#member(run, jobs.get(run) as Job));
-    const excuse = { kind: "release", snooze: null, batchLimit: smallerThan(runs.length) } as const;
+    this.#places = new Map(this.#jobs.map((job, place) => [job, place]));
+    const excuse = excuseFor(runs);
     let left = runs.length;
     const onEnd = (_: unknown, reason?: JobsError): void => {
       if (--left > 0 || !reason) return;
@@ -80,7 +93,7 @@ class Call {
       this.#controller.abort(reason);
     };
     for (const run of runs) {
-      if (runs.length > 1) run.excuse = excuse;
+      run.excuse = excuse;
       run.onEnd(onEnd);
     }
   }
@@ -89,8 +102,7 @@ class Call {
   async run(handler: BatchHandler): Promise<Map<Running, unknown> | undefined> {
     if (this.#runs.length === 0) return undefined;
     const batch: Batch = {
-      // The handler may sort or empty its list.
-      jobs: [...this.#jobs],
+      jobs: this.#jobs,
       signal: this.#controller.signal,
       complete: ((fn: (tx: Handle) => unknown) => this.#complete(fn)) as Batch["complete"],
     };
@@ -100,6 +112,14 @@ class Call {
       const results = this.#resultsIn(value);
       return new Map(this.#runs.map((run, place) => [run, results[place]]));
     } catch (error) {
+      const committed = await this.#completion?.then(
+        () => true,
+        () => false,
+      );
+      if (committed && this.#runs.length > 1) {
+        this.#log("error", "threw after it was settled", error);
+        return undefined;
+      }
       this.#logFault(error);
       throw error;
     } finally {
@@ -130,9 +150,12 @@ class Call {
 
     const runs = this.#runs;
     const verdicts = runs.map((run) => run.verdict);
+    const undoVerdicts = (): void => {
+      for (const [place, run] of runs.entries()) run.verdict = verdicts[place];
+    };
     const callback = (tx: Handle): unknown => {
       // A transaction that gives way calls `fn` again, and what failed the first time may not now.
-      for (const [place, run] of runs.entries()) run.verdict = verdicts[place];
+      undoVerdicts();
       this.#stage = "completing";
       return fn(tx);
     };
@@ -140,10 +163,21 @@ class Call {
       this.#stage = "storing";
       return this.#spec.result ? this.#resultsIn(value) : [];
     };
+    const onRollback = async (error: unknown): Promise<never> => {
+      if (await this.#lostAJob(error)) {
+        // Nothing is wrong with the others, so they come back as they were.
+        undoVerdicts();
+        for (const run of runs) {
+          run.excuse = HAND_BACK;
+          run.queueFault = undefined;
+        }
+      }
+      throw error;
+    };
     this.#stage = "completing";
     this.#completion = completeTogether(
       runs,
-      (work, prepare) => jobTransaction(runs, this.#controller, work, prepare),
+      (work, prepare) => jobTransaction(runs, this.#controller, work, prepare).catch(onRollback),
       callback,
       resultsIn,
     );
@@ -154,9 +188,26 @@ class Call {
     return this.#completion;
   }
 
+  /** A callback can throw these errors too, and would then be handed back for ever. */
+  async #lostAJob(error: unknown): Promise<boolean> {
+    const says = error instanceof JobsError && ["LEASE_LOST", "CANCELLED"].includes(error.code);
+    if (!says || this.#runs.length === 1) return false;
+    const { database, tables } = (this.#runs[0] as Running).host;
+    const jobs = this.#runs.map((run) => run.job);
+    const states = await database.withoutWaiting((db) => inspect(db, tables, jobs)).catch(() => []);
+    return states.some((state) => state !== "processing");
+  }
+
+  /** Puts results back in the order of the runs, if the handler has sorted its list. */
+  #unsorted(values: unknown[]): unknown[] {
+    const byPlace = new Map(this.#jobs.map((job, at) => [this.#places.get(job), values[at]]));
+    const whole = values.every((_, place) => byPlace.has(place));
+    return whole ? this.#runs.map((_, place) => byPlace.get(place)) : values;
+  }
+
   #resultsIn(value: unknown): readonly unknown[] {
     const { length } = this.#runs;
-    if (Array.isArray(value) && value.length === length) return value;
+    if (Array.isArray(value) && value.length === length) return this.#unsorted(value);
     if (this.#runs.every((run) => run.verdict)) return [];
     const got = Array.isArray(value) ? `${value.length}` : "no array";
     const error = new JobsError(
@@ -168,12 +219,16 @@ class Call {
 
   /** The jobs' own records will not have this error, unless one of them meets it again alone. */
   #logFault(error: unknown): void {
-    const { host, excuse } = this.#runs[0] as Running;
-    if (!excuse || this.#logged || this.#controller.signal.aborted) return;
+    const { excuse } = this.#runs[0] as Running;
+    if (!excuse || excuse === HAND_BACK || this.#logged || this.#controller.signal.aborted) return;
     this.#logged = true;
+    this.#log("warn", "failed, and they come back in smaller ones", error);
+  }
+
+  #log(level: "warn" | "error", what: string, error: unknown): void {
     const { name } = this.#spec;
-    const text = `A batch of ${this.#runs.length} jobs of "${name}" failed, and they come back in smaller ones`;
-    host.reporter.log("warn", text, { name }, { error });
+    const text = `A batch of ${this.#runs.length} jobs of "${name}" ${what}`;
+    (this.#runs[0] as Running).host.reporter.log(level, text, { name }, { error });
   }
 }
 

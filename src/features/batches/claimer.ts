@@ -11,7 +11,7 @@ import {
   MAX_BATCH_BYTES,
   type Traits,
 } from "./grouping.js";
-import { readTraits } from "./traits.js";
+import { readLimits, readTraits } from "./traits.js";
 
 /** With `by`, how many of the next jobs it looks through for those of one key. */
 const WINDOW = { batches: 50, least: 1_000, most: 10_000 };
@@ -27,7 +27,7 @@ export class BatchClaimer implements Claimer {
   readonly #spec: Spec;
   readonly #batching: Batching;
   /** Of the jobs that the last look saw and left, so that each payload is read for this only once. */
-  #traits = new Map<number, Traits>();
+  #traits = new Map<number, Traits & Pick<Position, "due">>();
   /** The jobs that the last claim chose, and did not get. */
   #missed = new Set<number>();
 
@@ -60,18 +60,26 @@ export class BatchClaimer implements Claimer {
     let opensIn: number | undefined;
 
     const choose = async (due: Position[], now: number): Promise<number[]> => {
+      const remembered = this.#keepUnchanged(due);
       const candidates = await this.#candidates(db, due, now);
       const groups = group(candidates, size);
       const patience = this.#host.isDraining() ? 0 : wait;
-      const ready = groups.filter(({ full, waited }) => full || waited >= patience);
+      const ready = groups.filter(
+        ({ full, cameBack, waited }) => full || cameBack || waited >= patience,
+      );
       // If there is more than it can look through, waiting fills no batch any further.
       const crowded = due.length === window || candidates.length < due.length;
       chosen = firstOf(crowded && ready.length === 0 ? groups.slice(0, 1) : ready, slots, most);
       const longest = groups.reduce((longest, { waited }) => Math.max(longest, waited), 0);
       opensIn = chosen.length === 0 && groups.length > 0 ? patience - longest : undefined;
-      return chosen.flatMap(({ ids }) => ids);
+      const ids = chosen.flatMap(({ ids }) => ids);
+      const unsure = ids.filter((id) => remembered.has(id));
+      if (await this.#limitsChanged(db, unsure)) return choose(due, now);
+      for (const id of ids) this.#missed.add(id);
+      return ids;
     };
 
+    this.#missed.clear();
     const claimed = await this.#inner.claim(db, window, uncapped(terms), choose);
     return {
       ...claimed,
@@ -82,9 +90,25 @@ export class BatchClaimer implements Claimer {
     };
   }
 
+  /** Forgets the jobs that have left, or that a debounce has put off and given a new payload. */
+  #keepUnchanged(due: Position[]): Set<number> {
+    const same = due.filter((job) => this.#traits.get(job.id)?.due === job.due);
+    const ids = new Set(same.map(({ id }) => id));
+    for (const id of this.#traits.keys()) if (!ids.has(id)) this.#traits.delete(id);
+    return ids;
+  }
+
+  /** If one has changed, so may those of all the jobs that it remembers, and it forgets them. */
+  async #limitsChanged(db: Handle, ids: number[]): Promise<boolean> {
+    const current = ids.length > 0 ? await readLimits(db, this.#spec, ids) : [];
+    const changed = current.some(({ id, limit }) => this.#traits.get(id)?.limit !== limit);
+    if (changed) this.#traits.clear();
+    return changed;
+  }
+
   /** The due jobs in their order, up to the first whose traits are too much to read now. */
   async #candidates(db: Handle, due: Position[], now: number): Promise<Candidate[]> {
-    const known = this.#traits;
+    const known = new Map<number, Traits>(this.#traits);
     let unknown = due.filter(({ id }) => !known.has(id)).map(({ id }) => id);
     for (let bytes = 0; unknown.length > 0 && bytes < 2 * MAX_BATCH_BYTES; ) {
       const read = await readTraits(db, this.#spec, this.#batching, unknown);
@@ -103,8 +127,8 @@ export class BatchClaimer implements Claimer {
       if (id === unknown[0]) break;
       const traits = known.get(id);
       if (!traits) continue;
-      this.#traits.set(id, traits);
       const { key, limit, bytes } = traits;
+      this.#traits.set(id, { key, limit, bytes, due: dueAt });
       candidates.push({ id, key, limit, bytes, waited: 1_000 * (now - Number(dueAt)) });
     }
     return candidates;
@@ -113,13 +137,13 @@ export class BatchClaimer implements Claimer {
   #inBatches(rows: ClaimedRow[], chosen: Group[]): ClaimedRow[] {
     const byId = new Map(rows.map((row) => [row.id, row]));
     const sorted: ClaimedRow[] = [];
-    this.#missed = new Set();
     for (const [batch, { ids }] of chosen.entries()) {
       for (const id of ids) {
         const row = byId.get(id);
         this.#traits.delete(id);
-        if (!row) this.#missed.add(id);
-        else sorted.push(Object.assign(row, { batch }));
+        if (!row) continue;
+        this.#missed.delete(id);
+        sorted.push(Object.assign(row, { batch }));
       }
     }
     return sorted;

@@ -27,6 +27,8 @@ export interface Group {
   bytes: number;
   /** True if it can take no more jobs. */
   full: boolean;
+  /** True if its jobs have run before, in a batch that threw or crashed. They wait no more. */
+  cameBack: boolean;
   /** The longest wait among its jobs. */
   waited: number;
 }
@@ -45,7 +47,7 @@ export function group(candidates: Candidate[], size: number): Group[] {
     let batch = key === undefined ? undefined : open.get(kind);
     if (batch && batch.bytes + bytes > MAX_BATCH_BYTES) batch.full = true;
     if (!batch || batch.full) {
-      batch = { ids: [], bytes: 0, full: false, waited };
+      batch = { ids: [], bytes: 0, full: false, cameBack: limit !== null, waited };
       groups.push(batch);
       if (key !== undefined) open.set(kind, batch);
     }

@@ -10,6 +10,23 @@ import { type Batching, MAX_BATCH_BYTES, type Traits } from "./grouping.js";
 /** Neither of Postgres's methods compresses by more than this. */
 const BEST_COMPRESSION = 255;
 
+const LIMIT = sql`case when lost_workers >= ${SUSPECT_AFTER}::int then 1 else dj_batch_limit end`;
+
+/** Reads only the limits, which another worker's throw or crash can change with no other sign. */
+export function readLimits(
+  db: Handle,
+  { tables }: Spec,
+  ids: number[],
+): Promise<{ id: number; limit: Traits["limit"] }[]> {
+  return execute(
+    db,
+    sql`
+      select id::float8, "limit"
+      from unnest(${array("bigint", ids)}) as wanted(id),
+      lateral (select ${LIMIT} as "limit" from ${tables.jobs} where id = wanted.id offset 0) as job`,
+  );
+}
+
 /**
  * Reads the traits of these jobs, in their order and as far as a bounded answer goes. The size of a
  * compressed payload shows only once it is read, so the bound takes each for as large as it can be.
@@ -34,7 +51,7 @@ export async function readTraits(
         lateral (
           select payload, pg_column_size(payload) as stored,
             pg_column_compression(payload) is not null as compressed,
-            case when lost_workers >= ${SUSPECT_AFTER}::int then 1 else dj_batch_limit end as "limit"
+            ${LIMIT} as "limit"
           from ${spec.tables.jobs} where id = wanted.id
           offset 0
         ) as job
