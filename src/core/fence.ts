@@ -85,33 +85,40 @@ export async function throughFence(
 }
 
 /** A statement that changes one job, and returns it as `Marked` if the lease still held. */
-export function changeOne(tables: Tables, lease: Lease, set: SQL, options: FenceOptions = {}): SQL {
+export function changeOne(
+  tables: Tables,
+  { id, token }: { id: number | SQL; token: string | SQL },
+  set: SQL,
+  options: FenceOptions = {},
+): SQL {
   return sql`
     update ${tables.jobs} as job set ${set}
-    where job.ctid = (${fenced(tables, [lease], options)})
+    where job.ctid = (${fence(tables, sql`${id}::bigint`, sql`${token}::uuid`, options)})
     returning job.id::float8, job.to_review as mark`;
 }
 
-/** The fence itself: a query that locks the jobs which are still running under these tokens. */
-function fenced({ jobs }: Tables, leases: readonly Lease[], options: FenceOptions): SQL {
-  const { onLock = "skip", orWhen = sql`false` } = options;
-  const fence = (id: SQL, token: SQL): SQL => sql`
+/** The fence itself: a query that locks a job if it is still running under this token. */
+function fence({ jobs }: Tables, id: SQL, token: SQL, options: FenceOptions): SQL {
+  const { onLock = "skip", orWhen } = options;
+  return sql`
     select job.ctid as address
     from ${jobs} as job
-    where job.id = ${id} and job.lease_token = ${token} and (job.status || '' = 'processing' or ${orWhen})
+    where job.id = ${id} and job.lease_token = ${token} and (job.status || '' = 'processing' ${orWhen && sql`or ${orWhen}`})
     ${lockClause(onLock)}`;
+}
 
-  const [only] = leases;
-  if (only && leases.length === 1) return fence(sql`${only.id}::bigint`, sql`${only.token}::uuid`);
-
+function fenced(tables: Tables, leases: readonly Lease[], options: FenceOptions): SQL {
   // The jobs of one claim share a token, so one index scan finds them all.
   const claims = new Map<string, number[]>();
   for (const { id, token } of leases) claims.get(token)?.push(id) ?? claims.set(token, [id]);
   const idLists = Array.from(claims.values(), (ids) => `{${ids.join(",")}}`);
+  const locking = (ids: SQL, token: SQL): SQL =>
+    fence(tables, sql`any((select ${ids}::bigint[])::bigint[])`, token, options);
+  if (claims.size === 1) return locking(sql`${idLists[0]}::text`, sql`${leases[0]?.token}::uuid`);
   return sql`
     select locked.address
     from unnest(${array("uuid", [...claims.keys()])}, ${textArray(idLists)}) as claim(token, ids),
-    lateral (${fence(sql`any((select claim.ids::bigint[])::bigint[])`, sql`claim.token`)}) as locked`;
+    lateral (${locking(sql`claim.ids`, sql`claim.token`)}) as locked`;
 }
 
 /** In a `Change`, each job's own value as jsonb. `json` gives its text, or undefined for NULL. */

@@ -1,4 +1,4 @@
-import { untilAborted } from "./deadline.js";
+import type { Cutoff } from "./cutoff.js";
 import type { Handle, Internals } from "./handle.js";
 
 export interface Transactional {
@@ -13,7 +13,7 @@ interface Prepared {
  * Some drivers run a query on a `tx` that has ended, outside the fence. This makes it throw, on
  * the `tx` of each savepoint too.
  */
-export function seal(handle: Handle, parent: Internals, ended: AbortSignal): void {
+export function seal(handle: Handle, parent: Internals, ended: Cutoff): void {
   const tx = handle as Internals & Transactional;
   const savepoint = tx.transaction.bind(tx);
   tx.transaction = async (fn, config) => {
@@ -23,7 +23,7 @@ export function seal(handle: Handle, parent: Internals, ended: AbortSignal): voi
       return fn(inner);
     };
     const running = savepoint((inner) => unlessEnded(sealed(inner), ended), config);
-    return untilAborted(running, ended);
+    return ended.race(running);
   };
 
   if (tx.session === parent.session) return;
@@ -46,7 +46,7 @@ export function seal(handle: Handle, parent: Internals, ended: AbortSignal): voi
  * Settles as `callback` does, but never once the transaction is gone. postgres.js 3 would answer
  * with a ROLLBACK, which throws uncaught on a closed socket and hits a stranger on a reused one.
  */
-export async function unlessEnded<T>(callback: Promise<T>, ended: AbortSignal): Promise<T> {
+export async function unlessEnded<T>(callback: Promise<T>, ended: Cutoff): Promise<T> {
   // A query that the close has cut fails a moment before the transaction does.
   await callback.catch(() => new Promise(setImmediate));
   return ended.aborted ? new Promise(() => {}) : callback;

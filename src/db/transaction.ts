@@ -1,6 +1,6 @@
-import type { SQL } from "drizzle-orm";
 import { JobsError } from "../errors.js";
-import { noAnswer, sleep, untilAborted } from "./deadline.js";
+import { Cutoff } from "./cutoff.js";
+import { noAnswer, sleep } from "./deadline.js";
 import type { Checkout, Driver } from "./drivers/driver.js";
 import { type Handle, type Internals, onClient } from "./handle.js";
 import { DEADLOCK, databaseError, isOutage, sqlState } from "./query-error.js";
@@ -14,13 +14,13 @@ const ENDED = new JobsError("ALREADY_SETTLED", "This job's transaction has ended
 
 export interface TransactionOptions extends WatchOptions {
   /** Rolls the transaction back at once, even if `fn` never returns. */
-  signal: AbortSignal;
+  cutoff: Cutoff;
   /** How long to wait for the transaction to begin before starting over, in milliseconds. */
   deadline: number;
 }
 
 /** Ends the transaction with a write, on drivers that can: see `Combining`. */
-export type LastWrite = <Row>(write: SQL) => Promise<Row | undefined>;
+export type LastWrite = (write: string) => Promise<unknown>;
 
 export type Body<T> = (tx: Handle, commitWith: LastWrite | undefined) => Promise<T>;
 
@@ -44,24 +44,23 @@ export async function transaction<T>(
   let { deadline } = options;
   let paused = 0;
   for (;;) {
-    const cutOff = new AbortController();
-    const passOn = (): void => cutOff.abort(options.signal.reason);
-    options.signal.throwIfAborted();
-    options.signal.addEventListener("abort", passOn);
+    const cutoff = new Cutoff();
+    options.cutoff.throwIfAborted();
+    const unlink = options.cutoff.onAbort((reason) => cutoff.abort(reason));
     // The wait may be for a busy pool and no fault at all, so the next one is longer.
     const timer = setTimeout(() => {
-      cutOff.abort(noAnswer(deadline));
+      cutoff.abort(noAnswer(deadline));
       deadline *= 2;
     }, deadline);
 
     let started = false;
-    const ending = await tryTransaction(db, driver, options, cutOff, (tx, commitWith) => {
+    const ending = await tryTransaction(db, driver, options, cutoff, (tx, commitWith) => {
       started = true;
       clearTimeout(timer);
       return fn(tx, commitWith);
     });
     clearTimeout(timer);
-    options.signal.removeEventListener("abort", passOn);
+    unlink();
     if (started || "value" in ending) return ending;
     const passing = ending.error instanceof JobsError && ending.error.code === "DATABASE_ERROR";
     if (!passing) return ending;
@@ -77,26 +76,25 @@ async function tryTransaction<T>(
   db: Internals,
   driver: Driver,
   options: WatchOptions,
-  cutOff: AbortController,
+  cutoff: Cutoff,
   fn: Body<T>,
 ): Promise<Ending<T>> {
-  const { signal } = cutOff;
   let checkout: Checkout | undefined;
   try {
-    checkout = await checkOut(driver, signal);
+    checkout = await checkOut(driver, cutoff);
   } catch (error) {
     return { error, blame: "connection" };
   }
   const watch = new TransactionWatch(driver, options, () => {
     const message = "The connection of job.complete() went silent, and its transaction has ended.";
-    cutOff.abort(new JobsError("DATABASE_ERROR", message));
+    cutoff.abort(new JobsError("DATABASE_ERROR", message));
   });
 
   const combined = checkout && driver.combining?.(checkout.client, watch.opening);
   const client = (combined ?? checkout)?.client;
   const target = (client ? onClient(db, client) : db) as unknown as Transactional;
 
-  const ended = new AbortController();
+  const ended = new Cutoff();
   const end = (): void => {
     watch.stopPinging();
     ended.abort(ENDED);
@@ -105,44 +103,46 @@ async function tryTransaction<T>(
   // Kept here because a driver whose ROLLBACK fails reports that instead.
   let failure: { error: unknown; cut?: boolean } | undefined;
   const body = async (tx: Handle): Promise<T> => {
-    seal(tx, db, ended.signal);
+    seal(tx, db, ended);
     const commitWith: LastWrite | undefined =
       combined &&
       ((write) => {
+        ended.throwIfAborted();
+        cutoff.throwIfAborted();
         watch.stopPinging();
-        return combined.commitWith(tx, write);
+        return combined.commitWith(write);
       });
     try {
       if (!driver.embedded) await watch.start(tx, combined?.opened);
-      ended.signal.throwIfAborted();
-      signal.throwIfAborted();
-      return await untilAborted(fn(tx, commitWith), signal);
+      ended.throwIfAborted();
+      cutoff.throwIfAborted();
+      return await cutoff.race(fn(tx, commitWith));
     } catch (error) {
       failure = { error };
       // Drizzle 1.0 hides a failed ROLLBACK, so the connection is asked. If the driver is about to
       // end the transaction itself, that comes first.
       await new Promise(setImmediate);
-      if (!sqlState(error) && !signal.aborted) failure.cut = await watch.isCut();
+      if (!sqlState(error) && !cutoff.aborted) failure.cut = await watch.isCut();
       throw error;
     }
   };
 
   let healthy = false;
   try {
-    const running = target.transaction((tx) => unlessEnded(body(tx), ended.signal).finally(end), {
+    const running = target.transaction((tx) => unlessEnded(body(tx), ended).finally(end), {
       isolationLevel: "read committed",
     });
     // postgres.js rejects as soon as the connection closes, while the callback still runs.
     running.catch(end);
-    const value = await untilAborted(running, signal);
+    const value = await cutoff.race(running);
     healthy = true;
     return { value };
   } catch (thrown) {
-    const rolledBack = !signal.aborted && failure?.error === thrown;
+    const rolledBack = !cutoff.aborted && failure?.error === thrown;
     const error = failure
       ? failure.error
-      : signal.aborted
-        ? signal.reason
+      : cutoff.aborted
+        ? cutoff.reason
         : beginOrCommitError(thrown);
     const cut = (failure && (failure.cut || !rolledBack)) || isOutage(error);
     healthy = rolledBack && !cut;
@@ -157,14 +157,14 @@ async function tryTransaction<T>(
   }
 }
 
-async function checkOut(driver: Driver, signal: AbortSignal): Promise<Checkout | undefined> {
+async function checkOut(driver: Driver, cutoff: Cutoff): Promise<Checkout | undefined> {
   const checkout = driver.checkout?.();
   if (!checkout) return undefined;
   try {
-    return await untilAborted(checkout, signal);
+    return await cutoff.race(checkout);
   } catch (error) {
     checkout.then(({ release }) => release({ destroy: false })).catch(() => {});
-    throw signal.aborted ? signal.reason : databaseError(error);
+    throw cutoff.aborted ? cutoff.reason : databaseError(error);
   }
 }
 

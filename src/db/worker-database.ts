@@ -1,4 +1,5 @@
 import { sql } from "drizzle-orm";
+import type { Cutoff } from "./cutoff.js";
 import { withDeadline } from "./deadline.js";
 import { DeadlockWatch } from "./deadlock-watch.js";
 import { detectDriver } from "./drivers/detect.js";
@@ -114,9 +115,9 @@ export class WorkerDatabase {
   }
 
   /** For a job's own writes. `lease` is how long Postgres lets it idle if this process freezes. */
-  transaction<T>(signal: AbortSignal, lease: number, fn: Body<T>): Promise<Ending<T>> {
+  transaction<T>(cutoff: Cutoff, lease: number, fn: Body<T>): Promise<Ending<T>> {
     const options: TransactionOptions = {
-      signal,
+      cutoff,
       deadline: this.#deadline,
       idleLimit: Math.max(lease, 1_000),
       aside: (work) => this.onOwnConnection(work),

@@ -36,7 +36,7 @@ export type BatchResults<Result> = unknown extends Result
 export interface Batch<Payload = unknown, Result = unknown, Tx = unknown> {
   /** At least one, in the order in which they were due to run. */
   readonly jobs: readonly BatchJob<Payload>[];
-  /** Fires on a timeout, when the worker stops, or when every job is cancelled or lost. */
+  /** Fires on a timeout or a stop, when `complete` finds a job gone, or once every job is. */
   readonly signal: AbortSignal;
   /**
    * Runs `fn` in a transaction that also stores each job's outcome: its writes commit once or not

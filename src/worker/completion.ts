@@ -1,12 +1,5 @@
 import type { Store } from "../core/seams.js";
-import {
-  type Completion,
-  complete,
-  completion,
-  type Failure,
-  fail,
-  type Write,
-} from "../core/settle.js";
+import { type Completion, complete, type Failure, fail, type Write } from "../core/settle.js";
 import type { Lease } from "../core/types.js";
 import type { Handle } from "../db/handle.js";
 import type { HeldJob } from "./held-job.js";
@@ -45,8 +38,7 @@ export function completeTogether(
 
     const special = specialCompletion(tables, [...results.keys()]);
     const completions = fenced(tables, results, special?.write ?? complete);
-    const isPlain = !special && runs.length === 1 && !runs[0]?.job.spec.result;
-    if (isPlain) completions.plainSet = completion(tables, []).set;
+    completions.isPlain = !special && runs.length === 1 && !runs[0]?.job.spec.result;
     const writes = [completions, fenced(tables, failures, fail)];
     return { value, writes: writes.filter(({ jobs }) => jobs.length > 0) };
   });

@@ -1,6 +1,6 @@
 import { isRefusal, resultJson } from "../core/outcomes.js";
 import { type MaybePromise, parse } from "../core/validate.js";
-import { untilAborted } from "../db/deadline.js";
+import { Cutoff } from "../db/cutoff.js";
 import type { Handle, Query } from "../db/handle.js";
 import { isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
@@ -52,7 +52,7 @@ export class Execution implements Running, ExecutionView {
 
   readonly #slot: Slot;
   readonly #context: ExecutionContext;
-  #controller: AbortController | undefined;
+  #cutoffIfMade: Cutoff | undefined;
   /** How the handler has settled the job, or is settling it. */
   #settled: Outcome | "committing" | "committed" | undefined;
   /** Why the last `job.complete` failed. It counts even if the handler swallows it. */
@@ -154,7 +154,7 @@ export class Execution implements Running, ExecutionView {
     const fallback = reason.code === "TIMED_OUT" ? this.#failed(reason, "timed_out") : outcome;
     const stores = fallback && this.#settled !== "committed";
     this.#end(stores ? (this.#snoozed ?? this.verdict ?? fallback) : undefined, reason);
-    this.#abortController.abort(reason);
+    this.#cutoff.abort(reason);
   }
 
   snooze(wait: Duration): Promise<Snoozed> {
@@ -194,11 +194,11 @@ export class Execution implements Running, ExecutionView {
   }
 
   transaction<T>(fn: (tx: Handle) => unknown, prepare: PrepareWrites<T>): Promise<T> {
-    return jobTransaction([this], this.#abortController, fn, prepare);
+    return jobTransaction([this], this.#cutoff, fn, prepare);
   }
 
   confirm(): Promise<void> {
-    return untilAborted(this.#context.confirm(this.job), this.signal);
+    return this.#cutoff.race(this.#context.confirm(this.job));
   }
 
   get read(): Query {
@@ -213,12 +213,12 @@ export class Execution implements Running, ExecutionView {
   }
 
   get signal(): AbortSignal {
-    return this.#abortController.signal;
+    return this.#cutoff.signal;
   }
 
   tooLate(method: string): unknown {
     if (this.endedAt === undefined && !this.#settled) return undefined;
-    if (this.#controller?.signal.aborted) return this.#controller.signal.reason;
+    if (this.#cutoffIfMade?.aborted) return this.#cutoffIfMade.reason;
     return new JobsError("ALREADY_SETTLED", `job.${method}() came after the job was settled.`);
   }
 
@@ -239,10 +239,9 @@ export class Execution implements Running, ExecutionView {
     this.#endListeners = [...(this.#endListeners ?? []), listener];
   }
 
-  // Made on first use: most handlers never look, and an AbortController is costly.
-  get #abortController(): AbortController {
-    this.#controller ??= new AbortController();
-    return this.#controller;
+  get #cutoff(): Cutoff {
+    this.#cutoffIfMade ??= new Cutoff();
+    return this.#cutoffIfMade;
   }
 
   get #snoozed(): Outcome | undefined {

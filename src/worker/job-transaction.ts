@@ -7,15 +7,17 @@
 // transaction gives way: it rolls back, and runs the callback again.
 
 import { sql } from "drizzle-orm";
-import { changeOne, inspect, type LeaseState } from "../core/fence.js";
+import { inspect, type LeaseState } from "../core/fence.js";
 import { leaseLost } from "../core/outcomes.js";
 import type { Consequences, Marked } from "../core/types.js";
+import type { Cutoff } from "../db/cutoff.js";
 import { sleep } from "../db/deadline.js";
 import type { Handle } from "../db/handle.js";
 import { IN_FAILED_TRANSACTION, sqlState } from "../db/query-error.js";
 import type { Ending, LastWrite } from "../db/transaction.js";
 import { JobsError } from "../errors.js";
 import { eventOf, type HeldJob } from "./held-job.js";
+import { plainCompletion } from "./plain-completion.js";
 import type { FencedWrite, Host, PrepareWrites, Running } from "./seams.js";
 
 /** The pauses between tries for the job's row. The worker's own writes lock it for less than this. */
@@ -25,10 +27,10 @@ class RowLocked extends Error {
   override message = "Another transaction kept the job's row locked.";
 }
 
-/** Aborting `controller` rolls it back. It aborts that itself when it finds a lease gone. */
+/** Aborting `cutoff` rolls it back. It aborts that itself when it finds a lease gone. */
 export async function jobTransaction<T>(
   runs: Running[],
-  controller: AbortController,
+  cutoff: Cutoff,
   fn: (tx: Handle) => unknown,
   prepare: PrepareWrites<T>,
 ): Promise<T> {
@@ -46,12 +48,12 @@ export async function jobTransaction<T>(
 
   for (;;) {
     for (const run of runs) run.queueFault = undefined;
-    const ending = await tryOnce(host, jobs, controller.signal, callback, prepare);
+    const ending = await tryOnce(host, jobs, cutoff, callback, prepare);
     if ("value" in ending) return ending.value;
     const { error, blame } = ending;
     if (blame !== "callback") for (const run of runs) run.queueFault = { error };
     if (blame !== "lock") {
-      if (error instanceof JobsError && error.code === "LEASE_LOST") controller.abort(error);
+      if (error instanceof JobsError && error.code === "LEASE_LOST") cutoff.abort(error);
       throw error;
     }
     await Promise.all(runs.map((run) => run.confirm()));
@@ -62,7 +64,7 @@ export async function jobTransaction<T>(
 async function tryOnce<T>(
   host: Host,
   jobs: HeldJob[],
-  signal: AbortSignal,
+  cutoff: Cutoff,
   fn: (tx: Handle) => unknown,
   prepare: PrepareWrites<T>,
 ): Promise<Ending<T>> {
@@ -70,7 +72,7 @@ async function tryOnce<T>(
   const consequences: Partial<Consequences>[] = [];
 
   const ending = await database.transaction(
-    signal,
+    cutoff,
     (jobs[0] as HeldJob).lease,
     async (tx, commitWith) => {
       // An embedded database has no second connection, but nobody else can change it meanwhile either.
@@ -104,11 +106,12 @@ async function tryOnce<T>(
 
 /** The usual case, in one round trip with the COMMIT. It gives nothing if the fence has to look closer. */
 async function passAndCommit(
-  { tables }: Host,
-  { jobs: [job], plainSet }: FencedWrite,
+  host: Host,
+  { jobs: [job], isPlain }: FencedWrite,
   commitWith: LastWrite,
 ): Promise<Partial<Consequences> | undefined> {
-  const row = job && plainSet && (await commitWith<Marked>(changeOne(tables, job, plainSet)));
+  if (!job || !isPlain) return undefined;
+  const row = (await commitWith(plainCompletion(host, job))) as Marked | undefined;
   return row && { marks: row.mark ? [row] : [] };
 }
 

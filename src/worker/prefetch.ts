@@ -52,7 +52,7 @@ export function noteRun(load: Load, ms: number): void {
 export function noteClaim(load: Load, asked: number, got: number, largestPayload: number): void {
   // A name that ran dry keeps only what it used, so an idle worker claims nothing ahead.
   load.allowance =
-    got === asked ? Math.min(4 * asked, MAX_BATCH) : Math.min(load.allowance, 2 * got);
+    got === asked ? Math.min(16 * asked, MAX_BATCH) : Math.min(load.allowance, 2 * got);
   // It falls slowly, so that a name with a large payload now and then keeps its claims small.
   if (got > 0) load.payloadSize = Math.max(largestPayload, load.payloadSize * 0.9);
 }

@@ -1,6 +1,5 @@
 // What a feature can add to a worker, and what it gets to work with. See core/seams.ts first.
 
-import type { SQL } from "drizzle-orm";
 import type { FenceOptions, Written } from "../core/fence.js";
 import type { Claimer, Feature, Spec, Store } from "../core/seams.js";
 import type { Completion, Write } from "../core/settle.js";
@@ -139,8 +138,8 @@ export interface FencedWrite {
   jobs: HeldJob[];
   /** Makes the change to some of those jobs. */
   write(db: Handle, jobs: HeldJob[], options: FenceOptions): Promise<Written>;
-  /** The change as a SET clause, if it is that simple and holds none of the app's values. */
-  plainSet?: SQL | undefined;
+  /** True if it only completes one job, with no result. */
+  isPlain?: boolean;
 }
 
 export type RunEnding = "completed" | "snoozed" | "interrupted" | Failed;

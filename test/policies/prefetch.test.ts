@@ -50,7 +50,7 @@ test("claims of quick jobs grow while they come back full, and shrink when one d
     noteClaim(name, size, size, 20);
     return size;
   });
-  expect(sizes).toEqual([10, 50, 210, 850, 2010, 2010, 2010]);
+  expect(sizes).toEqual([10, 170, 2010, 2010, 2010, 2010, 2010]);
 
   noteClaim(name, 2010, 0, 0);
   expect(plan([name])).toEqual([{ size: 10, ahead: false }]);

@@ -1,6 +1,3 @@
-import type { SQL } from "drizzle-orm";
-import type { Handle } from "../handle.js";
-
 export interface ConnectionEvents {
   onNotify(payload: string): void;
   onClose(error: unknown): void;
@@ -18,10 +15,10 @@ export interface Combining {
   /** The rows of the statement that went with BEGIN. */
   opened: unknown[];
   /**
-   * Runs `write` and commits, if it returns a row. If not, the transaction goes on as it was. The
-   * parameters of `write` become part of the text, so it must hold none of the app's values.
+   * Runs `write`, which ends in a RETURNING list. If that gives a row, it commits and resolves to
+   * the row. If not, the transaction goes on as it was.
    */
-  commitWith<Row>(tx: Handle, write: SQL): Promise<Row | undefined>;
+  commitWith(write: string): Promise<unknown>;
 }
 
 /** What a worker needs beyond Drizzle. An HTTP driver has none of it, and still works. */

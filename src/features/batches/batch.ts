@@ -1,5 +1,6 @@
 import { inspect } from "../../core/fence.js";
 import type { Spec } from "../../core/seams.js";
+import { Cutoff } from "../../db/cutoff.js";
 import type { Handle } from "../../db/handle.js";
 import { JobsError } from "../../errors.js";
 import { checkFunction } from "../../options.js";
@@ -75,7 +76,7 @@ class Call {
   /** The handler's list, which it may sort or empty, and the place that each job had in it. */
   readonly #jobs: BatchJob[];
   readonly #places: Map<BatchJob, number>;
-  readonly #controller = new AbortController();
+  readonly #cutoff = new Cutoff();
   /** How far `batch.complete` has come. From `storing` on, no job can be failed any more. */
   #stage: "open" | "completing" | "storing" | "over" = "open";
   #completion: Promise<unknown> | undefined;
@@ -90,7 +91,7 @@ class Call {
     const onEnd = (_: unknown, reason?: JobsError): void => {
       if (--left > 0 || !reason) return;
       if (reason.code === "TIMED_OUT") this.#logFault(reason);
-      this.#controller.abort(reason);
+      this.#cutoff.abort(reason);
     };
     for (const run of runs) {
       run.excuse = excuse;
@@ -103,7 +104,7 @@ class Call {
     if (this.#runs.length === 0) return undefined;
     const batch: Batch = {
       jobs: this.#jobs,
-      signal: this.#controller.signal,
+      signal: this.#cutoff.signal,
       complete: ((fn: (tx: Handle) => unknown) => this.#complete(fn)) as Batch["complete"],
     };
     try {
@@ -143,9 +144,9 @@ class Call {
 
   #complete(fn: (tx: Handle) => unknown): Promise<unknown> {
     checkFunction("batch.complete: the argument", fn);
-    const { signal } = this.#controller;
-    if (this.#stage !== "open" || signal.aborted) {
-      return quietRejection(signal.aborted ? signal.reason : tooLate("batch.complete"));
+    const { aborted, reason } = this.#cutoff;
+    if (this.#stage !== "open" || aborted) {
+      return quietRejection(aborted ? reason : tooLate("batch.complete"));
     }
 
     const runs = this.#runs;
@@ -177,7 +178,7 @@ class Call {
     this.#stage = "completing";
     this.#completion = completeTogether(
       runs,
-      (work, prepare) => jobTransaction(runs, this.#controller, work, prepare).catch(onRollback),
+      (work, prepare) => jobTransaction(runs, this.#cutoff, work, prepare).catch(onRollback),
       callback,
       resultsIn,
     );
@@ -220,7 +221,7 @@ class Call {
   /** The jobs' own records will not have this error, unless one of them meets it again alone. */
   #logFault(error: unknown): void {
     const { excuse } = this.#runs[0] as Running;
-    if (!excuse || excuse === HAND_BACK || this.#logged || this.#controller.signal.aborted) return;
+    if (!excuse || excuse === HAND_BACK || this.#logged || this.#cutoff.aborted) return;
     this.#logged = true;
     this.#log("warn", "failed, and they come back in smaller ones", error);
   }

@@ -111,14 +111,13 @@ export class BatchClaimer implements Claimer {
     const known = new Map<number, Traits>(this.#traits);
     let unknown = due.filter(({ id }) => !known.has(id)).map(({ id }) => id);
     for (let bytes = 0; unknown.length > 0 && bytes < 2 * MAX_BATCH_BYTES; ) {
-      const read = await readTraits(db, this.#spec, this.#batching, unknown);
+      const read = await readTraits(db, this.#spec, this.#batching, unknown.slice(0, MAX_BATCH));
       for (const [id, traits] of read) {
         known.set(id, traits);
         bytes += traits.bytes;
       }
       // Any before the last that it read have been deleted.
-      unknown =
-        read.size === 0 ? [] : unknown.slice(unknown.findLastIndex((id) => read.has(id)) + 1);
+      unknown = unknown.slice(unknown.findLastIndex((id) => read.has(id)) + 1 || MAX_BATCH);
     }
 
     this.#traits = new Map();

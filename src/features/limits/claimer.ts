@@ -114,19 +114,25 @@ export class LimitedClaimer implements Claimer {
 
   async #read(
     db: Handle,
-    { size, terms, unlockedOnly = false }: Request,
+    { size, terms, choose, unlockedOnly = false }: Request,
     { whole, perKey }: Bounds,
     cursors: Map<string, Cursor> | undefined,
   ): Promise<LimitState> {
     const keys = Math.min(size, whole.concurrency);
-    const fairShare = this.#keysLastTime ? Math.ceil(keys / this.#keysLastTime) : FIRST_GUESS;
-    const each = perKey ? Math.min(keys, fairShare, perKey.concurrency) : keys;
+    const most = Math.min(keys, perKey?.concurrency ?? keys);
     const resume = cursors && [...cursors].map(([key, { positions }]) => ({ key, positions }));
-    const known = this.#running;
-    const request = { perKey, keys, each, terms, unlockedOnly, resume, known };
-    const state = await readUsage(db, this.#spec, request);
-    this.#keysLastTime = state.keys.length;
-    return state;
+    const request = { perKey, keys, terms, unlockedOnly, resume, known: this.#running };
+    const fairShare = this.#keysLastTime ? Math.ceil(keys / this.#keysLastTime) : FIRST_GUESS;
+
+    for (let each = perKey ? Math.min(fairShare, most) : most; ; ) {
+      const state = await readUsage(db, this.#spec, { ...request, each });
+      this.#keysLastTime = state.keys.length;
+      // A caller that chooses would think that these are all, so it gets more from the keys that have more.
+      const missing = keys - countOf(state.keys);
+      const deep = state.keys.filter(({ due }) => due.length === each).length;
+      if (!choose || missing <= 0 || deep === 0 || each === most) return state;
+      each = Math.min(each + Math.ceil(missing / deep), most);
+    }
   }
 
   async #currentCursors(db: Handle): Promise<Map<string, Cursor> | undefined> {
@@ -165,7 +171,7 @@ function share({ whole, perKey }: Bounds, state: LimitState, size: number): Shar
   return keys.filter(({ due }) => due.length > 0);
 }
 
-function countOf(shares: Share[]): number {
+function countOf(shares: Pick<Share, "due">[]): number {
   return shares.reduce((count, { due }) => count + due.length, 0);
 }
 
