@@ -10,7 +10,7 @@ import type { Handle } from "../db/handle.js";
 import { lockClause, type OnLock, waitingAtMost } from "../db/locks.js";
 import { array } from "../db/params.js";
 import { LOCK_TIMEOUT, sqlState } from "../db/query-error.js";
-import { BY_ADDRESS, isWelcome, startAttempts } from "./claim.js";
+import { BY_ADDRESS, mayRunHere, startAttempts } from "./claim.js";
 import { inStartOrder } from "./claimed-row.js";
 import { notPaused } from "./pause.js";
 import type { Spec } from "./seams.js";
@@ -24,7 +24,7 @@ export function lockDue(spec: Spec, ids: number[], terms: Terms, onLock: OnLock,
   return sql`
     select job.id, job.ctid as address from ${jobs} as job
     where job.id = any(${array("bigint", ids)}::bigint[])
-      and job.status || '' = 'pending' and job.run_at <= ${now} and ${isWelcome(terms)}
+      and job.status || '' = 'pending' and job.run_at <= ${now} and ${mayRunHere(terms)}
       and ${when} ${onLock === "wait" ? sql`and ${waitingAtMost(PATIENCE)}` : undefined}
     ${lockClause(onLock)}`;
 }

@@ -38,7 +38,7 @@ export async function claim(
           and job.priority = start.priority
           and (job.run_at, job.id) >= (start.run_at, start.id)
           and job.run_at <= ${now}
-          and ${isWelcome(terms)}
+          and ${mayRunHere(terms)}
         order by job.run_at, job.id
         limit ${size}::int
         for no key update skip locked
@@ -71,7 +71,7 @@ export function startAttempts(spec: Spec, terms: Terms, which: SQL, alsoSet: SQL
 }
 
 /** False of a job that the worker could not run beside what it has: see worker/suspects.ts. */
-export function isWelcome({ worker }: Terms): SQL {
+export function mayRunHere({ worker }: Terms): SQL {
   return worker?.avoidLosses ? sql`job.lost_workers < ${worker.avoidLosses}::int` : sql`true`;
 }
 

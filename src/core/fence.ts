@@ -55,7 +55,7 @@ export async function throughFence(
   const [only] = leases;
   if (only && leases.length === 1 && before.length + after.length === 0 && !nowPending) {
     const rows = await execute<Marked>(db, changeOne(tables, only, set, options));
-    return { accepted: [rows.length > 0], marks: rows.filter(({ mark }) => mark), due: [] };
+    return { accepted: [rows.length > 0], marks: rows.filter(({ mark }) => mark), toClaim: [] };
   }
 
   const { changed, ...consequences } = await executeJson<
@@ -76,7 +76,7 @@ export async function throughFence(
           select json_build_object('id', id, 'mark', to_review) from changed where to_review is not null
         ),
         ${rows && sql`'rows', array(select to_json(${rows}) from ${rows}),`}
-        'due', ${nowPending ? sql`array(select distinct name from ${nowPending})` : sql`'[]'::json`}
+        'toClaim', ${nowPending ? sql`array(select distinct name from ${nowPending})` : sql`'[]'::json`}
       )::text as json ${nowPending && sql`, ${notifyEach(tables, nowPending)}`}`,
   );
   // Nearly always every job passes, and then the statement does not list them.

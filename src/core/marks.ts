@@ -14,7 +14,14 @@ import type { PgTable } from "drizzle-orm/pg-core";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { array, list, textArray } from "../db/params.js";
-import { among, entriesFrom, exactly, NO_SORT } from "../db/planner.js";
+import {
+  among,
+  type DistinctValues,
+  distinctValues,
+  entriesFrom,
+  exactly,
+  NO_SORT,
+} from "../db/planner.js";
 import type { Tables } from "../schema/tables.js";
 import type { Mark } from "../schema/types.js";
 import { notifyEach } from "./notify.js";
@@ -112,7 +119,7 @@ export function review(db: Handle, tables: Tables, plan: ReviewPlan): Promise<Re
           union all
           select json_build_object('id', id, 'mark', ${mark}::text) from unfinished
         ),
-        'due', array(select distinct name from changed where freed)
+        'toClaim', array(select distinct name from changed where freed)
       )::text as json, ${notifyEach(tables, sql`changed where freed`)}`,
   );
 }
@@ -129,18 +136,18 @@ export interface Swept {
   last: string | null;
 }
 
-/** A sweep's statement. `batch` is a query for values, and `stranded` one over it for jobs' ids. */
+/** A sweep's statement. `batch` gets the next `values`, and `stranded` reads it for jobs' ids. */
 export function markStranded(
   db: Handle,
   tables: Store,
   mark: Mark,
-  { batch, stranded }: { batch: SQL; stranded: SQL },
+  { values, stranded }: { values: DistinctValues; stranded: SQL },
 ): Promise<Swept> {
   const { jobs } = tables;
   return executeJson(
     db,
     sql`
-      with batch as materialized (${batch}),
+      with batch as materialized (${distinctValues(values)} limit ${REVIEW_BATCH}::int),
       marked as (
         update ${jobs} set to_review = ${mark}::text
         where id = any(array(

@@ -1,3 +1,4 @@
+import { HOUR } from "../duration.js";
 import { isPermanent, JobsError } from "../errors.js";
 import { waitDuration } from "../options.js";
 import type { AttemptOutcome } from "../schema/types.js";
@@ -6,8 +7,6 @@ import type { Spec } from "./seams.js";
 import type { Failure } from "./settle.js";
 import type { ClaimedRow } from "./types.js";
 import { type MaybePromise, parse, prepare, type Subject } from "./validate.js";
-
-const HOUR = 3_600_000;
 
 /** The JSON to store for what a handler returned, if its definition keeps a result. */
 export function resultJson(spec: Spec, value: unknown): MaybePromise<string | undefined> {

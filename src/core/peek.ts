@@ -4,7 +4,7 @@ import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { lockClause } from "../db/locks.js";
 import { NO_SORT } from "../db/planner.js";
-import { isWelcome } from "./claim.js";
+import { mayRunHere } from "./claim.js";
 import { notPaused } from "./pause.js";
 import { startingPoints } from "./ready.js";
 import type { Spec } from "./seams.js";
@@ -33,7 +33,7 @@ export function dueJobs({ name, tables }: Spec, peek: Peek): SQL {
       from ${tables.jobs} as job, ${NO_SORT}
       where ${pending} and job.name = (select ${name}::text) and job.priority = start.priority
         and (job.run_at, job.id) >= (start.run_at, start.id) and job.run_at <= ${tables.now}
-        ${terms && sql`and ${isWelcome(terms)}`}
+        ${terms && sql`and ${mayRunHere(terms)}`}
       order by job.run_at, job.id
       limit ${each}::int ${unlockedOnly ? lockClause("skip") : undefined}
     ) as next`;

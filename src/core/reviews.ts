@@ -19,7 +19,7 @@ interface Todo {
 
 export interface Round {
   /** The names of the jobs that became pending. */
-  due: string[];
+  toClaim: string[];
   /** True if some review made a job pending, or left a new mark. */
   fruitful: boolean;
   /** True if a locked row made it leave a mark for later. */
@@ -71,16 +71,16 @@ export class Reviews {
 
   /** Reviews one batch of each kind. A mark that it drops stays in the table, for the next search. */
   async round(query: Query): Promise<Round> {
-    const round: Round = { due: [], fruitful: false, postponed: false, errors: [] };
+    const round: Round = { toClaim: [], fruitful: false, postponed: false, errors: [] };
     const onError = (error: unknown): void => void round.errors.push(error);
     for (const todo of this.#todo.values()) {
       const reviewPart = async (ids: number[]): Promise<void> => {
-        const { due, marks, postponed } = await query((db) =>
+        const { toClaim, marks, postponed } = await query((db) =>
           todo.review.run(db, this.#tables, ids),
         );
         this.add(marks);
-        round.due.push(...due);
-        round.fruitful ||= due.length + marks.length > 0;
+        round.toClaim.push(...toClaim);
+        round.fruitful ||= toClaim.length + marks.length > 0;
         round.postponed ||= postponed;
       };
       await this.#nextBatch(query, todo)

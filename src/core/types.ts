@@ -64,7 +64,7 @@ export interface MarkRange {
 /** What a write means for jobs other than its own. */
 export interface Consequences {
   /** The names that it gave pending jobs. */
-  due: string[];
+  toClaim: string[];
   /** The marks that it left. */
   marks: Marked[];
 }

@@ -28,10 +28,7 @@ export class ClaimScheduler {
     this.#host = host;
     this.#hooks = hooks;
     this.all = all;
-    this.#loop = new Loop(
-      () => this.#step(),
-      (error) => host.reporter.error("claim jobs", error),
-    );
+    this.#loop = new Loop(() => this.#step(), host.reporter.errorsOf("claim jobs"));
   }
 
   get claiming(): boolean {

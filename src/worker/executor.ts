@@ -80,8 +80,7 @@ export class Executor {
       confirm: hooks.confirm,
       onCommitted: hooks.onCommitted,
     };
-    const onError = (error: unknown): void => host.reporter.error("time its jobs", error);
-    this.#clock = new Loop(() => this.#checkTimes(), onError);
+    this.#clock = new Loop(() => this.#checkTimes(), host.reporter.errorsOf("time its jobs"));
   }
 
   get idle(): boolean {

@@ -34,8 +34,11 @@ export class Leases {
   constructor(host: Host, hooks: LeaseHooks) {
     this.#host = host;
     this.#hooks = hooks;
-    const onError = (error: unknown): void => host.reporter.error("renew its leases", error);
-    this.#loop = new Loop(() => this.#step(), onError, Math.min(host.lease / 10, 250));
+    this.#loop = new Loop(
+      () => this.#step(),
+      host.reporter.errorsOf("renew its leases"),
+      Math.min(host.lease / 10, 250),
+    );
   }
 
   /** A handler that blocks the event loop stops everyone's renewals, so all get the lease it asks for. */

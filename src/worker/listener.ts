@@ -20,9 +20,10 @@ export class Listener {
   constructor(host: Host, onListening: () => void) {
     this.#host = host;
     this.#onListening = onListening;
-    const onError = (error: unknown): void =>
-      host.reporter.error("listen for new jobs, and polls meanwhile", error);
-    this.#loop = new Loop(() => this.#step(), onError);
+    this.#loop = new Loop(
+      () => this.#step(),
+      host.reporter.errorsOf("listen for new jobs, and polls meanwhile"),
+    );
   }
 
   async start(): Promise<void> {

@@ -14,7 +14,7 @@ import {
   type Task,
 } from "./held-job.js";
 import { Leases } from "./leases.js";
-import { type OutcomeHooks, OutcomeStore } from "./outcome-store.js";
+import { type OutcomeHooks, OutcomeWriter } from "./outcome-writer.js";
 import { reportEnd } from "./report-end.js";
 import type { Host } from "./seams.js";
 
@@ -33,12 +33,12 @@ export interface PipelineHooks extends Pick<OutcomeHooks, "fetcherFor"> {
 }
 
 /**
- * Takes claimed jobs through to their end: the executor runs them, the store writes their outcomes,
+ * Takes claimed jobs through to their end: the executor runs them, the writer stores their outcomes,
  * and `Leases` holds them all the way.
  */
 export class Pipeline {
   readonly executor: Executor;
-  readonly store: OutcomeStore;
+  readonly writer: OutcomeWriter;
   readonly leases: Leases;
 
   readonly #host: Host;
@@ -65,25 +65,26 @@ export class Pipeline {
       onRoom: hooks.onProgress,
       onSuspectEnded: hooks.onSuspectEnded,
     });
-    this.store = new OutcomeStore(host, {
+    this.writer = new OutcomeWriter(host, {
       onStored: (job, state) => this.#letGo(job, state),
       onRefused: (job, error) => {
         if (hooks.abandons(error)) this.#drop(job);
         else host.reporter.error("store finished jobs", error);
       },
       onProgress: hooks.onProgress,
+      hasQueued: (spec) => handled.some((name) => name.spec === spec && name.load.queued > 0),
       fetcherFor: hooks.fetcherFor,
     });
   }
 
   get empty(): boolean {
-    return this.leases.held.size === 0 && this.executor.idle && this.store.idle;
+    return this.leases.held.size === 0 && this.executor.idle && this.writer.idle;
   }
 
   /** Takes the jobs of one claim. `unwanted` go straight back. */
   take(tasks: Task[], unwanted: HeldJob[] = []): void {
     const jobs = jobsOf(tasks);
-    this.store.reclaimed(jobs);
+    this.writer.reclaimed(jobs);
     this.leases.add(jobs);
     this.leases.add(unwanted);
     for (const job of unwanted) this.#settle(job, HAND_BACK);
@@ -97,11 +98,11 @@ export class Pipeline {
   stop(): void {
     this.executor.stop();
     this.leases.stop();
-    this.store.stop();
+    this.writer.stop();
   }
 
   #settle(job: HeldJob, outcome: Outcome): void {
-    if (!job.letGo) this.store.add(job, outcome);
+    if (!job.letGo) this.writer.add(job, outcome);
   }
 
   #letGo(job: HeldJob, state: LeaseState): void {
@@ -119,7 +120,7 @@ export class Pipeline {
   #drop(job: HeldJob): boolean {
     if (!this.leases.remove(job)) return false;
     job.letGo = true;
-    this.store.remove(job);
+    this.writer.remove(job);
     return true;
   }
 

@@ -40,10 +40,7 @@ export class Poller {
     this.#host = host;
     this.#scheduler = scheduler;
     this.#hooks = hooks;
-    this.#loop = new Loop(
-      () => this.#step(),
-      (error) => host.reporter.error("look for jobs", error),
-    );
+    this.#loop = new Loop(() => this.#step(), host.reporter.errorsOf("look for jobs"));
   }
 
   /** A job has been heard of or claimed, so others may be about to commit. */

@@ -97,7 +97,7 @@ export class Recovery implements Service {
         reporter.failed({ id, name, attempt }, new JobsError("WORKER_LOST", WORKER_LOST.message));
     }
     this.#host.follow({
-      due: putBack.map(({ name }) => name),
+      toClaim: putBack.map(({ name }) => name),
       marks: recovered.flatMap(({ id, mark }) => (mark ? { id, mark } : [])),
     });
     return recovered.length;

@@ -1,8 +1,8 @@
 import { REVIEW_BATCH, type Sweep } from "../core/marks.js";
+import { MINUTE } from "../duration.js";
 import { Loop } from "./loop.js";
 import type { Host, Service } from "./seams.js";
 
-const MINUTE = 60_000;
 /** A worker that has just started has jobs to get to first. */
 const FIRST_TIDY = 1_000;
 
@@ -25,7 +25,7 @@ export interface Task {
 /** The usual service: one step, again and again, on a loop of its own so that it holds up no other. */
 export function repeating(host: Host, task: Task): Service {
   const { what, step, drainStage, delay, pause = 0, topic, maxRetry = MINUTE } = task;
-  const report = (error: unknown): void => host.reporter.error(what, error);
+  const report = host.reporter.errorsOf(what);
   const loop = new Loop(async () => (await step()) || pause, report, maxRetry);
   return {
     drainStage,

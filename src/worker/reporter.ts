@@ -90,6 +90,11 @@ export class Reporter {
     this.emit("error", { error });
   }
 
+  /** The same as a callback, for a loop. */
+  errorsOf(task: string): (error: unknown) => void {
+    return (error) => this.error(task, error);
+  }
+
   log(level: keyof Logger, text: string, details: object, thrown?: { error: unknown }): void {
     this.#log.write({ level, text, details, thrown });
   }

@@ -94,7 +94,7 @@ export class Reviewer implements Service {
     const round = await this.#reviews.round(this.#query);
     this.#rounds--;
     round.errors.forEach(this.#report);
-    this.#host.follow({ due: round.due });
+    this.#host.follow({ toClaim: round.toClaim });
     if (this.idle) this.#hooks.onIdle();
     return round;
   }

@@ -170,7 +170,7 @@ export class WorkerRun {
       performance.now() - this.#poller.triedAt < this.#host.pollInterval + LONGEST_TRY;
     const failure =
       this.#poller.failure ?? this.#scheduler.all.find(({ failure }) => failure)?.failure;
-    const error = failure?.error ?? this.#pipeline.store.writeError;
+    const error = failure?.error ?? this.#pipeline.writer.writeError;
     return {
       alive: !this.#ended && (polling || this.#stopping !== undefined),
       connected: !this.#stopping && polling && !error,
@@ -231,7 +231,7 @@ export class WorkerRun {
     if (forJobs && this.#duty.elsewhere) {
       this.#poller.expect(DEFERENCE);
     } else if (forJobs) {
-      this.#follow({ due: [topic] });
+      this.#follow({ toClaim: [topic] });
       this.#poller.sawActivity();
       if (topic === REVIEW_MARKS) this.#poller.expect(0);
       this.#duty.reconsider(false);
@@ -243,8 +243,8 @@ export class WorkerRun {
     }
   }
 
-  #follow({ due = [], marks = [] }: Partial<Consequences>): void {
-    for (const name of due) {
+  #follow({ toClaim = [], marks = [] }: Partial<Consequences>): void {
+    for (const name of toClaim) {
       const fetcher = this.#fetcherOf.get(name);
       if (!fetcher) continue;
       fetcher.mayHaveDue = true;
@@ -257,19 +257,19 @@ export class WorkerRun {
   /** After a gap in the notifications. At the start, the first poll is still to come or under way. */
   #lookEverywhere(): void {
     this.#poller.sawActivity();
-    if (!this.#starting) this.#follow({ due: [...this.#fetcherOf.keys()] });
+    if (!this.#starting) this.#follow({ toClaim: [...this.#fetcherOf.keys()] });
   }
 
   #letGo(job: HeldJob, state: LeaseState): void {
     const fetcher = this.#fetcherOf.get(job.spec.name) as Fetcher;
     // A job that is handed back lands behind the place where claims resume.
     if (isHandBack(job.outcome)) fetcher.claimer.resumeAt(undefined);
-    if (state === "pending" || fetcher.claimer.limited) this.#follow({ due: [job.spec.name] });
+    if (state === "pending" || fetcher.claimer.limited) this.#follow({ toClaim: [job.spec.name] });
   }
 
   #mayClaim({ spec, load }: Fetcher): boolean {
     if (this.#starting || this.#stopping || this.#drainFailure) return false;
-    return !this.#pipeline.store.holdsUp(spec, load.concurrency);
+    return !this.#pipeline.writer.holdsUp(spec, load.concurrency);
   }
 
   #isFree(): boolean {
@@ -318,7 +318,7 @@ export class WorkerRun {
     await withDeadline(done, LAST_WRITES).catch((error) => {
       if (pipeline.empty) return;
       const task = "store its last jobs, which run again once their leases are out";
-      reporter.error(task, pipeline.store.writeError ?? error);
+      reporter.error(task, pipeline.writer.writeError ?? error);
     });
     await Promise.race([reporter.listenersDone(), graceOver]);
 

@@ -40,7 +40,7 @@ describe("the statement", () => {
     const passed = await completeAndClaimNext(db, specOf("test", post), batch, terms());
 
     expect(passed.accepted).toEqual(Array(5).fill(true));
-    expect(passed.due.sort()).toEqual(["other", "post"]);
+    expect(passed.toClaim.sort()).toEqual(["other", "post"]);
     expect(passed.marks).toEqual([{ id: 2, mark: "key" }]);
     const after = (await allJobs(db)).slice(6);
     expect(after.map((job) => job.status).join()).toBe(
@@ -120,7 +120,7 @@ describe("the statement", () => {
 
     expect(await passing).toEqual({
       accepted: [true],
-      due: [],
+      toClaim: [],
       marks: [{ id: job.id, mark: "key" }],
     });
     expect(await post.claim(db)).toMatchObject([{ id: next.id }]);

@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import { markOn, markStranded, REVIEW_BATCH, review, type Sweep } from "../../core/marks.js";
 import type { Review } from "../../core/seams.js";
-import { among, distinctValues, exactly } from "../../db/planner.js";
+import { among, exactly } from "../../db/planner.js";
 
 /** The children that watch `parent` and have yet to be told that it is gone. */
 export function watchers(jobs: PgTable, parent: SQL): SQL {
@@ -43,14 +43,13 @@ export const reviewChildren: Review["run"] = (db, tables, ids) => {
 /** Marks the children that watch a parent which was deleted or completed behind the queue's back. */
 export const markOrphans: Sweep = (db, tables, after = "0") => {
   const { jobs } = tables;
-  const watched = distinctValues({
-    from: sql`${jobs} as job`,
-    where: sql`job.status = 'waiting' and job.blocked_by is not null`,
-    column: sql`job.blocked_by`,
-    after: sql`${after}::text::bigint`,
-  });
   return markStranded(db, tables, "parents", {
-    batch: sql`${watched} limit ${REVIEW_BATCH}::int`,
+    values: {
+      from: sql`${jobs} as job`,
+      where: sql`job.status = 'waiting' and job.blocked_by is not null`,
+      column: sql`job.blocked_by`,
+      after: sql`${after}::text::bigint`,
+    },
     stranded: sql`
       select child.id
       from unnest(array(

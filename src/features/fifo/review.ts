@@ -1,9 +1,9 @@
 import { sql } from "drizzle-orm";
-import { markStranded, REVIEW_BATCH, review, type Sweep } from "../../core/marks.js";
+import { markStranded, review, type Sweep } from "../../core/marks.js";
 import { makePending } from "../../core/ready.js";
 import type { Review } from "../../core/seams.js";
 import { isTransaction } from "../../db/handle.js";
-import { among, distinctValues } from "../../db/planner.js";
+import { among } from "../../db/planner.js";
 import { sqlState, UNIQUE_VIOLATION } from "../../db/query-error.js";
 import { firstInLine, holderOf } from "./line.js";
 
@@ -63,7 +63,7 @@ export function reviewLines(mark: "key" | "line"): Review["run"] {
     } catch (error) {
       // Two workers chose different jobs of one key, and the index let only the first through.
       const lostRace = sqlState(error) === UNIQUE_VIOLATION && !isTransaction(db);
-      if (lostRace) return { due: [], marks: [], postponed: true };
+      if (lostRace) return { toClaim: [], marks: [], postponed: true };
       throw error;
     }
   };
@@ -72,14 +72,13 @@ export function reviewLines(mark: "key" | "line"): Review["run"] {
 /** Marks the first job of each line that has no holder, or a holder that should have come after it. */
 export const markStrandedLines: Sweep = (db, tables, after = "") => {
   const { jobs } = tables;
-  const keys = distinctValues({
-    from: sql`${jobs} as job`,
-    where: sql`job.status = 'waiting' and job.fifo_key is not null`,
-    column: sql`job.fifo_key`,
-    after: sql`${after}::text`,
-  });
   return markStranded(db, tables, "key", {
-    batch: sql`${keys} limit ${REVIEW_BATCH}::int`,
+    values: {
+      from: sql`${jobs} as job`,
+      where: sql`job.status = 'waiting' and job.fifo_key is not null`,
+      column: sql`job.fifo_key`,
+      after: sql`${after}::text`,
+    },
     stranded: sql`
       select first.id
       from batch,

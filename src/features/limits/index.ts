@@ -54,15 +54,15 @@ function assigningKeys(host: Host): Service {
     drainStage: "between",
     async step() {
       const startedAt = performance.now();
-      const due: string[] = [];
+      const toClaim: string[] = [];
       for (const spec of host.specs.filter(({ limits }) => limits?.perKey)) {
         if (await host.database.pooled((db) => assignLimitKeys(db, spec, "all")))
-          due.push(spec.name);
+          toClaim.push(spec.name);
       }
-      host.follow({ due });
+      host.follow({ toClaim });
       // Finding none means reading the whole backlog, so a long look earns a longer rest.
       const rest = Math.min(50 * (performance.now() - startedAt), LONGEST_REST);
-      return due.length > 0 ? 0 : restFor(host, rest);
+      return toClaim.length > 0 ? 0 : restFor(host, rest);
     },
   });
 }

@@ -42,7 +42,7 @@ export function measure(limit: Limit, used: Usage, now: number): Room {
  * wait, so near the limit each job is claimed for a slot that is free.
  */
 export function spareHalf({ concurrency, max, per }: Limit): Limit {
-  return { concurrency: Math.ceil(concurrency / 2), max: Math.ceil(max / 2), per };
+  return { concurrency: Math.floor(concurrency / 2), max: Math.floor(max / 2), per };
 }
 
 /** Entries that are close together count from the latest, which errs on the safe side. */

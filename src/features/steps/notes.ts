@@ -17,12 +17,12 @@ export interface Note {
   json: string;
 }
 
-/** Writes notes of one column. `accepted` has an entry for each note. */
+/** Writes notes of one column. `accepted` has an entry for each note. `alone` is outside any transaction. */
 export function writeNotes(
   db: Handle,
   tables: Store,
   notes: Note[],
-  options?: FenceOptions,
+  options: FenceOptions & { alone?: boolean } = {},
 ): Promise<Written> {
   const { column } = notes[0] as Note;
   const byJob = new Map<HeldJob, string[]>();
@@ -32,12 +32,27 @@ export function writeNotes(
     const texts = byJob.get(job) as string[];
     return column === "progress" ? texts.at(-1) : `{${texts.join(",")}}`;
   });
-  return throughFence(db, tables, jobs, { set: setting(tables, column, value) }, options).then(
-    (written) => {
-      const passed = new Set(jobs.filter((_, place) => written.accepted[place]));
-      return { ...written, accepted: notes.map(({ job }) => passed.has(job)) };
+  return throughFence(
+    db,
+    tables,
+    jobs,
+    {
+      set: setting(
+        tables,
+        column,
+        column === "progress" && options.alone ? unflushed(value) : value,
+      ),
     },
-  );
+    options,
+  ).then((written) => {
+    const passed = new Set(jobs.filter((_, place) => written.accepted[place]));
+    return { ...written, accepted: notes.map(({ job }) => passed.has(job)) };
+  });
+}
+
+// Progress is not worth a wait for the disk. If Postgres crashes, it goes back by a moment.
+function unflushed(value: SQL): SQL {
+  return sql`case when (select set_config('synchronous_commit', 'off', true)) is not null then ${value} end`;
 }
 
 function setting({ now }: Store, column: Note["column"], value: SQL): SQL {
@@ -78,7 +93,9 @@ export class Notes {
   async #writeAll(): Promise<void> {
     const { database, tables } = this.#host;
     const store = async (part: Unwritten[]): Promise<void> => {
-      const { accepted } = await database.withoutWaiting((db) => writeNotes(db, tables, part));
+      const { accepted } = await database.withoutWaiting((db) =>
+        writeNotes(db, tables, part, { alone: true }),
+      );
       for (const [place, note] of part.entries()) note.resolve(accepted[place] === true);
     };
     this.#writing = true;

@@ -25,14 +25,19 @@ const SECOND_WRITE_FROM = 250;
 /** A write that takes this many milliseconds is no longer waited for, up to this many writes. */
 const SLOW_WRITE = 1_000;
 const MAX_WRITES = 4;
+/** While more jobs wait for a slot, a few completions wait this many milliseconds for theirs. */
+const LINGER = 15;
+const FEW = 200;
 const MAX_REFUSED_PAUSE = 10_000;
 
 export interface OutcomeHooks {
   /** The database has this job's outcome, or has no more use for it. */
   onStored(job: HeldJob, state: LeaseState): void;
-  /** The database refuses to record anything for this job. The store keeps trying. */
+  /** The database refuses to record anything for this job. The writer keeps trying. */
   onRefused(job: HeldJob, error: unknown): void;
   onProgress(): void;
+  /** True if jobs of this name are waiting for a slot. */
+  hasQueued(spec: Spec): boolean;
   /** The fetcher of this name, if a completion may claim for it now. */
   fetcherFor(spec: Spec): Pick<Fetcher, "claimBy"> | undefined;
 }
@@ -44,7 +49,7 @@ export interface OutcomeHooks {
  * A write can hang, as on a trigger of the app's. Meanwhile each name gets batches of its own, and
  * one whose own batch hangs is stuck: it waits, and the others go on.
  */
-export class OutcomeStore {
+export class OutcomeWriter {
   readonly #host: Host;
   readonly #hooks: OutcomeHooks;
   readonly #loop: Loop;
@@ -78,7 +83,7 @@ export class OutcomeStore {
     return undefined;
   }
 
-  /** True if claims of this name should wait for the store. */
+  /** True if claims of this name should wait for the writer. */
   holdsUp(spec: Spec, concurrency: number): boolean {
     if (this.#unwritten.size > MAX_BATCH || this.#characters > 2 * BATCH_CHARACTERS) return true;
     // A claim must not overtake jobs that are on their way back to the head of the queue.
@@ -149,10 +154,20 @@ export class OutcomeStore {
     const underWay = this.#writing.size;
     if (underWay >= Math.min(slow + this.#writesAtOnce(), MAX_WRITES)) return SLOW_WRITE / 4;
 
+    const linger = this.#linger(now);
+    if (linger > 0) return linger;
+
     const batch = this.#nextBatch(slow > 0);
     if (batch.length > 0) void this.#writeBatch(batch);
     if (batch.length > 0 && this.#unwritten.size > 0) return 0;
     return this.#setAside.size > 0 ? LOCKED_RETRY : undefined;
+  }
+
+  /** A statement costs as much as a hundred jobs in it, so one for every few would halve their rate. */
+  #linger(now: number): number {
+    const [oldest] = this.#unwritten;
+    if (oldest?.outcome?.kind !== "complete" || this.#unwritten.size >= FEW) return 0;
+    return this.#hooks.hasQueued(oldest.spec) ? (oldest.execution?.endedAt ?? 0) + LINGER - now : 0;
   }
 
   #writesAtOnce(): number {
