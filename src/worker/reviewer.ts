@@ -18,7 +18,7 @@ export interface ReviewerHooks {
   /** Marks are left in the table, which a poll should find again within this many milliseconds. */
   onPostponed(ms: number): void;
   onIdle(): void;
-  /** True if the worker holds more jobs than it has slots, as it does with a backlog of quick ones. */
+  /** True if the worker is claiming, or holds more jobs than slots, as with a backlog of quick ones. */
   isBusy(): boolean;
 }
 

@@ -115,7 +115,7 @@ export class WorkerRun {
     this.#reviewer = new Reviewer(host, {
       onPostponed: (ms) => this.#poller.expect(ms),
       onIdle: () => this.#waiters.check(),
-      isBusy: () => leases.held.size > host.concurrency,
+      isBusy: () => leases.held.size > host.concurrency || this.#scheduler.claiming,
     });
     this.#services = [
       new Recovery(host, leases.held),

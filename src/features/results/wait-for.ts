@@ -19,7 +19,13 @@ import type { WaitOptions } from "../../types/queue.js";
 import { type JobState, readStates } from "./states.js";
 
 const DEFAULT_TIMEOUT = "30s";
-const MAX_PAUSE = 250;
+const MIN_PAUSE = 4;
+const MAX_PAUSE = 256;
+
+/** A result is seen an eighth of its wait late at most. Powers of two share their beats. */
+function pauseAfter(waited: number): number {
+  return Math.min(Math.max(2 ** Math.floor(Math.log2(waited / 8)), MIN_PAUSE), MAX_PAUSE);
+}
 
 /** Resolves to a job's result once it has completed. It polls, so it works on any driver. */
 export async function waitFor(
@@ -57,7 +63,7 @@ export async function waitFor(
 
   try {
     signal?.throwIfAborted();
-    for (let pause = 5; ; pause = Math.min(2 * pause, MAX_PAUSE)) {
+    for (const startedAt = performance.now(); ; ) {
       try {
         const state = await untilAborted(readState(db, spec.tables, id), over.signal);
         if (state?.name !== spec.name)
@@ -76,6 +82,7 @@ export async function waitFor(
         throw new JobsError("JOB_FAILED", `${label} failed${reason}`, { cause: last.error });
       }
       // On a common beat, so that all who wait share one statement.
+      const pause = pauseAfter(performance.now() - startedAt);
       await untilAborted(sleep(pause - (Math.round(performance.now()) % pause)), over.signal);
     }
   } finally {
