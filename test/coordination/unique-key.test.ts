@@ -34,6 +34,37 @@ describe("uniqueKey", () => {
     expect(await claimedPayloads(sync, db)).toEqual(["again"]);
   });
 
+  postgresTest(
+    "a duplicate does not wait for a transaction that has changed a running holder",
+    async () => {
+      const { url, db, queue } = await openShop();
+      const sync = queue.define("sync");
+      const { id } = await sync.enqueue(db, 1, { uniqueKey: "k" });
+      await sync.claim(db);
+      const [other, app] = [await begin(url), await begin(url)];
+      await other.tx.update(jobs).set({ progress: 1 });
+      await app.tx.execute(sql`set local lock_timeout = '1s'`);
+      expect(await sync.enqueue(app.tx, 2, { uniqueKey: "k" })).toEqual({ id, duplicate: true });
+    },
+  );
+
+  postgresTest(
+    "above READ COMMITTED, a renewal of the holder's lease fails no duplicate",
+    async () => {
+      const { url, db, queue } = await openShop();
+      const sync = queue.define("sync");
+      const { id } = await sync.enqueue(db, 1, { uniqueKey: "k" });
+      await sync.claim(db);
+      const app = await begin(url);
+      await app.tx.execute(
+        sql`set transaction isolation level repeatable read; select from orders`,
+      );
+      await db.update(jobs).set({ lockedUntil: sql`now() + interval '1h'` });
+      expect(await sync.enqueue(app.tx, 2, { uniqueKey: "k" })).toEqual({ id, duplicate: true });
+      await app.commit();
+    },
+  );
+
   test("a duplicate leaves the transaction usable", async () => {
     const { db, queue } = await openShop();
     const sync = queue.define("sync");

@@ -7,20 +7,26 @@ import { eq, sql } from "drizzle-orm";
 import { expect } from "vitest";
 import { jobs } from "../../examples/shop/schema.js";
 import { claim } from "../../src/core/claim.js";
+import { claimByIds } from "../../src/core/claim-by-id.js";
 import { createClaimer } from "../../src/core/claimer.js";
 import { inspect } from "../../src/core/fence.js";
+import { peekAhead } from "../../src/core/peek.js";
 import { makeReady } from "../../src/core/ready.js";
 import { findExpired, recover } from "../../src/core/recover.js";
 import { registryOf, specOf } from "../../src/core/registry.js";
 import { reviewAll } from "../../src/core/reviews.js";
 import { complete, fail, release, renew } from "../../src/core/settle.js";
 import type { Handle } from "../../src/db/handle.js";
+import { readLimits, readTraits } from "../../src/features/batches/traits.js";
+import { completeAndFreeChild } from "../../src/features/dependencies/free-child.js";
 import { markOrphans } from "../../src/features/dependencies/review-children.js";
 import { completeAndClaimNext } from "../../src/features/fifo/claim-in-passing.js";
 import { markStrandedLines } from "../../src/features/fifo/review.js";
 import { Pruner } from "../../src/features/retention/prune.js";
+import { type Note, writeNotes } from "../../src/features/steps/notes.js";
 import { poll } from "../../src/worker/poll.js";
 import { prune } from "../coordination/support.js";
+import { range } from "../support/queue-checks.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
 import { JIT_ABOVE_COST, measure } from "./meter.js";
 
@@ -34,7 +40,7 @@ async function fill(db: ShopDb) {
     );
   await many("name, status, finished_at", "'mail', 'completed', now() - interval '1 day'");
   await many("name, priority, run_at", "'mail', n % 3, now() + interval '1 day'");
-  await many("name", "'other'");
+  await many("name, unique_key", "'other', n");
   await many("name, status, fifo_key", "'other', 'waiting', 'long line'");
   await many("name, limit_key", "'limited', 'big tenant'");
   await many("name", "'mail'");
@@ -124,6 +130,37 @@ postgresTest.for(Object.entries(STATISTICS))(
     const thousand = await take("mail", 1_000);
     await within("1,000 completions", 22_000, (handle) => complete(handle, tables, thousand));
 
+    const { due } = await within("a look ahead", 120, (handle) =>
+      peekAhead(handle, specs.mail, { each: 20, terms }, undefined),
+    );
+    const ids = due.map(({ id }) => id);
+    const batching = { size: 20, wait: 0, keyOf: () => "" };
+    const traits = await within("reading traits", 120, (handle) =>
+      readTraits(handle, specs.mail, batching, ids),
+    );
+    const limits = await within("reading batch limits", 120, (handle) =>
+      readLimits(handle, specs.mail, ids),
+    );
+    expect([traits.size, limits.length]).toEqual([20, 20]);
+    for (const onLock of ["skip", "wait"] as const) {
+      const chosen = await within(`a claim by ids that may ${onLock}`, 300, (handle) =>
+        claimByIds(handle, specs.mail, ids.splice(0, 10), terms, onLock),
+      );
+      expect(chosen).toHaveLength(10);
+    }
+
+    const noting = await take("mail", 10);
+    for (const column of ["progress", "steps", "recent"] as const) {
+      const json = column === "progress" ? "1" : '"a":{}';
+      for (const some of [noting.slice(0, 1), noting]) {
+        const notes = some.map((job) => ({ job, column, json })) as unknown as Note[];
+        const { accepted } = await within(`notes of ${column}`, 30 + 25 * some.length, (handle) =>
+          writeNotes(handle, tables, notes, { alone: true }),
+        );
+        expect(accepted).toEqual(some.map(() => true));
+      }
+    }
+
     await take("mail", 3, 0);
     const expired = await within("finding leases", 100, (handle) =>
       findExpired(handle, tables, names),
@@ -162,6 +199,27 @@ postgresTest.for(Object.entries(STATISTICS))(
     expect(passed.rows).toHaveLength(1);
     await within("freeing a child", 260, (handle) => reviewAll(handle, tables));
     expect(await pendingSteps()).toBe(1);
+
+    const follower = queue.define("follower");
+    for (const { id } of noting) await follower.enqueue(db, null, { dependsOn: [id] });
+    await reviewAll(db, tables);
+    for (const parents of [noting.slice(0, 1), noting.slice(1)]) {
+      const freed = await within("completing parents", 40 + 60 * parents.length, (handle) =>
+        completeAndFreeChild(handle, tables, parents),
+      );
+      expect(freed).toMatchObject({ marks: [], toClaim: ["follower"] });
+    }
+    const other = queue.define("other");
+    await within("an enqueue with a new key", 40, (handle) =>
+      other.enqueue(handle, null, { uniqueKey: "new" }),
+    );
+    await within("an enqueue of a duplicate", 60, (handle) =>
+      other.enqueue(handle, null, { uniqueKey: "new" }),
+    );
+    await within("an enqueue of 15,000 keys", 300_000, (handle) =>
+      other.enqueueMany(handle, range(15_000), (n) => ({ uniqueKey: `bulk ${n}` })),
+    );
+
     await within("a sweep of lines", 100, (handle) => markStrandedLines(handle, tables));
     await within("a sweep of parents", 40, (handle) => markOrphans(handle, tables));
 

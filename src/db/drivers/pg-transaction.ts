@@ -15,15 +15,14 @@ type Results = { rows: unknown[] }[];
 const SETTING = "drizzle_jobs.written";
 const NO_ROW = "drizzle-jobs found the job locked or gone, and looks again";
 
-/** For one transaction on this connection. `opening` is a SELECT with no parameters and no FROM. */
+/** For one transaction on this connection. `opening` is a SELECT with no parameters. */
 export function combining(connection: unknown, opening: string): Combining {
   const client = connection as Client;
   let state: "new" | "open" | "committing" = "new";
 
   async function begin(begin: string | undefined): Promise<unknown> {
     state = "open";
-    const text = `${begin}; ${opening}, set_config('${SETTING}', '${NO_ROW}', true)`;
-    const [begun, opened] = (await client.query({ text })) as Results;
+    const [begun, opened] = (await client.query({ text: `${begin}; ${opening}` })) as Results;
     combined.opened = opened?.rows ?? [];
     return begun;
   }
@@ -38,10 +37,12 @@ export function combining(connection: unknown, opening: string): Combining {
 
   async function commitWith(write: string): Promise<unknown> {
     state = "committing";
-    const text = `savepoint drizzle_jobs; ${write}, set_config('${SETTING}', '1', true);
+    // The setting is made here and not at BEGIN, since the callback may have run RESET ALL.
+    const text = `set local ${SETTING} = '${NO_ROW}'; savepoint drizzle_jobs;
+      ${write}, set_config('${SETTING}', '1', true);
       select current_setting('${SETTING}')::int; commit`;
     try {
-      return ((await client.query({ text })) as Results)[1]?.rows[0];
+      return ((await client.query({ text })) as Results)[2]?.rows[0];
     } catch (error) {
       if (!(error as Error).message.includes(NO_ROW)) throw error;
       state = "open";

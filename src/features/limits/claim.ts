@@ -41,15 +41,17 @@ export async function claimChosen(
   const per = limits?.whole.per ?? 0;
   const perKey = limits?.perKey?.per;
 
+  // A key's row is deleted once it expires, and an earlier claim ahead can outlast this one.
   const countedByKey = sql`, counted_by_key as (
-    insert into ${jobLimits} (name, key, starts, expires_at)
+    insert into ${jobLimits} as stored (name, key, starts, expires_at)
     select ${name}::text, got.key, ${withThisClaim(sql`(earlier.starts -> got.key)`, sql`got.count`)},
       ${plus(startsBy, perKey ?? 0)}
     from (
       select limit_key as key, count(*) from ${jobs} where id = any(array(select id from claimed)) group by 1
     ) as got,
     (select ${jsonb(Object.fromEntries(choice.keys.map(({ key, starts }) => [key, starts])))} as starts) as earlier
-    on conflict (name, key) do update set starts = excluded.starts, expires_at = excluded.expires_at
+    on conflict (name, key) do update
+    set starts = excluded.starts, expires_at = greatest(stored.expires_at, excluded.expires_at)
   )`;
 
   const statement = sql`

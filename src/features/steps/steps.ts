@@ -72,8 +72,11 @@ export class Steps {
     if (inTransaction) {
       return running.transaction(this.#repeatable(fn), (returned) => {
         const { value, note } = this.#checkpoint(name, returned);
-        const write: FencedWrite["write"] = (db, _jobs, options) =>
-          writeNotes(db, running.host.tables, [note], options);
+        const write: FencedWrite["write"] = (db, _jobs, options) => {
+          // A step that has cancelled its own job is the last write, so no later one joins the steps.
+          const column = options.orWhen ? "steps" : note.column;
+          return writeNotes(db, running.host.tables, [{ ...note, column }], options);
+        };
         return { value, writes: [{ jobs: [running.job], write }] };
       });
     }

@@ -17,17 +17,21 @@ export async function insertUnique(insertion: Insertion, next: Insert): Promise<
   const { spec, jobs, clauses } = insertion;
   if (!jobs.some((job) => keyOf(job))) return next(insertion);
 
-  // Most single keys are new. The statement below takes three times as long to plan as this one.
+  // Most single keys are new. The statement below takes twice as long as this one, mostly to plan.
   if (hasOnlyKey(insertion)) {
     const onConflict = (): SQL => sql`${ON_CONFLICT} do nothing`;
-    const added = await next({ ...insertion, clauses: { ...clauses, onConflict } });
+    const conditions = [() => hasNoHolder(spec, keyOf(jobs[0] as NewJob))];
+    const added = await next({ ...insertion, clauses: { ...clauses, conditions, onConflict } });
     if (added.length > 0) return added;
   }
 
   const distinct = withoutRepeats(jobs);
   const keys = textArray(distinct.flatMap((job) => (keyOf(job) ? JSON.stringify(keyOf(job)) : [])));
-  const wanted = sql`unique_key = any(array(select unnest(${keys}::jsonb[]) #>> '{}'))`;
-  const shared = withKeys(spec, clauses, wanted);
+  // One probe for each key. Under stale statistics, `= any` would read all the keys of the name.
+  const keyHolders = sql`
+    select holder.* from unnest((select ${keys}::jsonb[])) as wanted(key),
+    lateral (${holdersOf(spec)} and unique_key = wanted.key #>> '{}' offset 0) as holder`;
+  const shared = withKeys(spec, clauses, keyHolders);
   const debounces = distinct.some(({ row }) => row.debounced);
 
   const rows = await next({
@@ -35,15 +39,15 @@ export async function insertUnique(insertion: Insertion, next: Insert): Promise<
     jobs: distinct,
     clauses: {
       ...shared,
-      ctes: [...shared.ctes, sql`holders as materialized (${underWay(spec, wanted)})`],
+      ctes: [...shared.ctes, sql`under_way as materialized (${underWay(spec)})`],
       conditions: [
         ...shared.conditions,
-        (row) => sql`not ${among(sql`${row} ->> 'unique_key'`, sql`select key from holders`)}`,
+        (row) => sql`not ${among(sql`${row} ->> 'unique_key'`, sql`select key from under_way`)}`,
       ],
       onConflict: (columns) => onDuplicate(debounces ? columns : []),
       returning: {
         columns: sql`unique_key as key, xmax <> 0 as duplicate`,
-        otherRows: sql`select id::float8, null, key, true from holders`,
+        otherRows: sql`select id::float8, null, key, true from under_way`,
       },
     },
   });
@@ -57,25 +61,34 @@ export function insertUniqueFrom(insertion: SelectInsertion, next: InsertFrom): 
     ...insertion,
     values: { ...values, unique_key: sql`${fields.uniqueKey}::text` },
     clauses: {
-      ...withKeys(spec, clauses, sql`true`),
+      ...withKeys(spec, clauses, holdersOf(spec)),
       onConflict: () => sql`${ON_CONFLICT} do nothing`,
     },
   });
+}
+
+/** A query for the name's jobs that hold a key. More conditions can follow it. */
+function holdersOf({ name, tables }: Spec): SQL {
+  return sql`
+    select id, unique_key, status, debounced, throttled_until from ${tables.jobs}
+    where ${HOLDS_UNIQUE_KEY} and name = ${name}::text`;
 }
 
 /**
  * Rows go in by their keys, so that two calls with the same keys cannot deadlock. Before that, jobs
  * whose throttle has run out let go of the keys. Counting them is what makes that happen first.
  */
-function withKeys({ name, tables }: Spec, clauses: Clauses, wanted: SQL): Clauses {
+function withKeys({ tables }: Spec, clauses: Clauses, keyHolders: SQL): Clauses {
+  const hasRunOut = sql`throttled_until <= ${tables.now}`;
   const expired = sql`expired as (
     update ${tables.jobs} set unique_key = null
-    where ${HOLDS_UNIQUE_KEY} and name = ${name}::text and ${wanted} and throttled_until <= ${tables.now}
+    where id = any(array(select id from dj_holders where ${hasRunOut}))
+      and ${hasRunOut} and unique_key || '' is not null
     returning 1
   )`;
   return {
     ...clauses,
-    ctes: [...clauses.ctes, expired],
+    ctes: [...clauses.ctes, sql`dj_holders as (${keyHolders})`, expired],
     conditions: [...clauses.conditions, () => sql`(select count(*) from expired) >= 0`],
     sortBy: "unique_key",
   };
@@ -85,11 +98,10 @@ function withKeys({ name, tables }: Spec, clauses: Clauses, wanted: SQL): Clause
  * The holders that a duplicate only has to name. ON CONFLICT would lock them until the app commits,
  * and a stream of duplicates would then never leave a running job's row free for its completion.
  */
-function underWay({ name, tables }: Spec, wanted: SQL): SQL {
+function underWay({ tables }: Spec): SQL {
   return sql`
-    select id, unique_key as key from ${tables.jobs}
-    where ${HOLDS_UNIQUE_KEY} and name = ${name}::text and ${wanted}
-      and status <> 'pending' and not debounced and (throttled_until > ${tables.now}) is not false`;
+    select id, unique_key as key from dj_holders
+    where status <> 'pending' and not debounced and (throttled_until > ${tables.now}) is not false`;
 }
 
 // An update even when there is nothing to change: DO NOTHING would return no id in a race. Its
@@ -110,6 +122,14 @@ function hasOnlyKey({ jobs, clauses }: Insertion): boolean {
   const [{ row }] = jobs as [NewJob];
   const special = row.debounced || row["+throttled_until"] || row.status;
   return jobs.length === 1 && !special && clauses.ctes.length + clauses.conditions.length === 0;
+}
+
+/**
+ * ON CONFLICT alone would wait for any transaction that has changed the holder's row. Above READ
+ * COMMITTED, it would fail if a worker had so much as renewed the holder's lease.
+ */
+function hasNoHolder(spec: Spec, key: string | undefined): SQL {
+  return sql`not exists (${holdersOf(spec)} and unique_key = ${key}::text)`;
 }
 
 function keyOf({ row }: NewJob): string | undefined {
