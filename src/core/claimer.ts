@@ -3,7 +3,7 @@ import { claim } from "./claim.js";
 import { claimByIds } from "./claim-by-id.js";
 import { Cursor } from "./cursor.js";
 import { peekAhead } from "./peek.js";
-import type { Choose, Claimed, Claimer, Spec } from "./seams.js";
+import type { Chooser, Claimed, Claimer, Spec } from "./seams.js";
 import type { Terms } from "./types.js";
 
 /** The claimer of a feature that has one for this name, or else the plain one. */
@@ -19,29 +19,29 @@ export function createClaimer(spec: Spec): Claimer {
     db: Handle,
     each: number,
     terms: Terms,
-    choose: Choose,
+    chooser: Chooser,
     unlockedOnly = false,
   ): Promise<Claimed> {
     const { due, now } = await peekAhead(
       db,
       spec,
-      { each, terms, unlockedOnly },
+      { each, terms, unlockedOnly, columns: chooser.columns },
       cursor?.positions,
     );
-    const ids = await choose(due, now);
+    const ids = await chooser.choose(due, now);
     if (ids.length === 0) return { rows: [], more: false };
     const rows = await claimByIds(db, spec, ids, terms, "skip");
     if (rows.length > 0) return { rows, more: true };
     // Another worker got them first, or the app keeps them locked.
     return unlockedOnly
       ? { rows, more: true, contended: true }
-      : claimChosen(db, each, terms, choose, true);
+      : claimChosen(db, each, terms, chooser, true);
   }
 
   return {
     limited: false,
-    async claim(db, size, terms, choose) {
-      if (choose) return claimChosen(db, size, terms, choose);
+    async claim(db, size, terms, chooser) {
+      if (chooser) return claimChosen(db, size, terms, chooser);
       // A poll may replace the cursor meanwhile, and the new one must not move past what it found.
       const used = cursor;
       const rows = await claim(db, spec, size, terms, used?.positions);

@@ -18,18 +18,27 @@ export interface Peek {
   /** Stands for `status = 'pending'`, to read another index. */
   pending?: SQL | undefined;
   terms?: Terms;
+  /** More to select. */
+  columns?: SQL | undefined;
   /** True to pass over locked jobs, which costs a write for each job that it finds. */
   unlockedOnly?: boolean;
 }
 
 /** A query for the `Position` of due jobs, as JSON and in the order of claims. */
 export function dueJobs({ name, tables }: Spec, peek: Peek): SQL {
-  const { starts, each, pending = sql`job.status = 'pending'`, terms, unlockedOnly } = peek;
+  const {
+    starts,
+    each,
+    pending = sql`job.status = 'pending'`,
+    terms,
+    columns,
+    unlockedOnly,
+  } = peek;
   return sql`
     select to_json(next)
     from (${starts}) as start,
     lateral (
-      select job.priority, extract(epoch from job.run_at) as due, job.id
+      select job.priority, extract(epoch from job.run_at) as due, job.id ${columns && sql`, ${columns}`}
       from ${tables.jobs} as job, ${NO_SORT}
       where ${pending} and job.name = (select ${name}::text) and job.priority = start.priority
         and (job.run_at, job.id) >= (start.run_at, start.id) and job.run_at <= ${tables.now}

@@ -122,16 +122,20 @@ export type InsertFrom = (insertion: SelectInsertion) => Promise<number>;
 export interface Claimer {
   /** True if running jobs use up a limit, so that each one that ends may let another through. */
   readonly limited: boolean;
-  /** Takes the next `size` jobs, or those of them that `choose` gives. */
-  claim(db: Handle, size: number, terms: Terms, choose?: Choose): Promise<Claimed>;
+  /** Takes the next `size` jobs, or those of them that `chooser` picks. */
+  claim(db: Handle, size: number, terms: Terms, chooser?: Chooser): Promise<Claimed>;
   /** The same, but it queues for the lock on this job: see claim-by-id.ts. */
   claimContested(db: Handle, id: number, size: number, terms: Terms): Promise<Claimed>;
   /** Says where the next claims may resume, or that they start from the head: see cursor.ts. */
   resumeAt(heads: Heads | undefined): void;
 }
 
-/** Gives the ids to claim. `now` is the database's clock, in the unit of `due`. */
-export type Choose = (due: Position[], now: number) => Promise<number[]>;
+export interface Chooser<Row extends Position = Position> {
+  /** What it has to know of each job, besides its position. */
+  columns: SQL;
+  /** Gives the ids to claim. `now` is the database's clock, in the unit of `due`. */
+  choose(due: Row[], now: number): Promise<number[]>;
+}
 
 export interface Claimed {
   rows: ClaimedRow[];

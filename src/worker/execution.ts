@@ -43,8 +43,6 @@ export interface Slot {
 export class Execution implements Running, ExecutionView {
   readonly host: Host;
   readonly job: HeldJob;
-  readonly startedAt: number;
-  endedAt: number | undefined;
   blockingTx: Handle | undefined;
   queueFault: { error: unknown } | undefined;
   verdict: Failed | undefined;
@@ -59,6 +57,7 @@ export class Execution implements Running, ExecutionView {
   #failure: { thrown: unknown } | undefined;
   /** The library's own refusal of a payload, result or step, unlike one that a handler passes on. */
   #permanentError: unknown;
+  #committing: Promise<void> | undefined;
   #writes: Set<Promise<unknown>> | undefined;
   #endListeners: Parameters<Running["onEnd"]>[0][] | undefined;
 
@@ -67,7 +66,8 @@ export class Execution implements Running, ExecutionView {
     this.#slot = slot;
     this.host = context.host;
     this.job = job;
-    this.startedAt = slot.startedAt;
+    job.execution = this;
+    job.startedAt = slot.startedAt;
   }
 
   /** An attempt from start to end. Most steps are skipped for a plain job, each saving an `await`. */
@@ -85,8 +85,10 @@ export class Execution implements Running, ExecutionView {
     } catch (thrown) {
       threw = { thrown };
     }
-    while (this.#writes?.size) await Promise.allSettled(this.#writes);
-    if (this.endedAt !== undefined) return;
+    while (this.#committing || this.#writes?.size) {
+      await (this.#committing ?? Promise.allSettled(this.#writes ?? []));
+    }
+    if (this.job.endedAt !== undefined) return;
 
     const outcome = this.#outcome(value, threw);
     this.#end(outcome instanceof Promise ? await outcome : outcome);
@@ -97,7 +99,7 @@ export class Execution implements Running, ExecutionView {
     const json = row.payload as string;
     row.payload = null; // so that a large one is not kept twice
     const call = (payload: unknown): unknown =>
-      this.endedAt === undefined ? handler(this.#context.handlerJob(this, payload)) : undefined;
+      this.job.endedAt === undefined ? handler(this.#context.handlerJob(this, payload)) : undefined;
     const payload = this.#checked(() =>
       parse({ name: spec.name, part: "payload" }, spec.payload, json),
     );
@@ -135,9 +137,11 @@ export class Execution implements Running, ExecutionView {
   }
 
   #end(outcome: Outcome | undefined, reason?: JobsError): void {
-    if (this.endedAt !== undefined) return;
-    this.endedAt = performance.now();
-    for (const listener of this.#endListeners ?? []) listener(this.#ending(outcome), reason);
+    if (this.job.endedAt !== undefined) return;
+    this.job.endedAt = performance.now();
+    this.job.execution = undefined;
+    if (this.#endListeners)
+      for (const listener of this.#endListeners) listener(this.#ending(outcome), reason);
     this.#slot.onEnd(this, outcome);
   }
 
@@ -150,7 +154,7 @@ export class Execution implements Running, ExecutionView {
 
   /** `outcome` is stored unless the handler has settled the job. A timeout makes its own. */
   interrupt(reason: JobsError, outcome?: Outcome): void {
-    if (this.endedAt !== undefined) return;
+    if (this.job.endedAt !== undefined) return;
     const fallback = reason.code === "TIMED_OUT" ? this.#failed(reason, "timed_out") : outcome;
     const stores = fallback && this.#settled !== "committed";
     this.#end(stores ? (this.#snoozed ?? this.verdict ?? fallback) : undefined, reason);
@@ -176,17 +180,18 @@ export class Execution implements Running, ExecutionView {
 
   settleBy(transaction: Promise<unknown>): void {
     this.#settled = "committing";
-    const noted = transaction.then(
+    this.#committing = transaction.then(
       () => {
+        this.#committing = undefined;
         this.#settled = "committed";
         this.#context.onCommitted(this.job, this.verdict);
       },
       (thrown) => {
+        this.#committing = undefined;
         this.#settled = undefined;
         this.#failure = { thrown };
       },
     );
-    void this.track(noted);
   }
 
   resultOf(value: unknown): MaybePromise<string | undefined> {
@@ -217,7 +222,7 @@ export class Execution implements Running, ExecutionView {
   }
 
   tooLate(method: string): unknown {
-    if (this.endedAt === undefined && !this.#settled) return undefined;
+    if (this.job.endedAt === undefined && !this.#settled) return undefined;
     if (this.#cutoffIfMade?.aborted) return this.#cutoffIfMade.reason;
     return new JobsError("ALREADY_SETTLED", `job.${method}() came after the job was settled.`);
   }

@@ -108,7 +108,7 @@ export class Executor {
   /** Drops a job that is no longer the worker's to run. The rest of a waiting batch goes back. */
   remove(job: HeldJob, reason: JobsError, outcome?: Outcome): void {
     job.execution?.interrupt(reason, outcome);
-    if (job.execution) return;
+    if (job.startedAt !== undefined) return;
     for (const queued of this.#takeQueued((task) => task.includes(job)).flat()) {
       if (queued !== job || outcome) this.#hooks.settle(queued, HAND_BACK);
     }
@@ -185,12 +185,9 @@ export class Executor {
       startedAt: now,
       onEnd: (run, outcome) => this.#ended(slot, run, outcome),
     };
-    for (const job of task) {
-      const run = new Execution(this.#context, job, slot);
-      job.execution = run;
-      slot.runs.push(run);
-      if (isSuspect(job.row.losses)) this.#suspects.add(job);
-    }
+    slot.runs = task.map((job) => new Execution(this.#context, job, slot));
+    // A suspect is in no batch.
+    if (isSuspect(task[0].row.losses)) this.#suspects.add(task[0]);
     queue.load.running++;
     queue.turn = ++this.#turn;
     this.#running.add(slot);
@@ -203,7 +200,7 @@ export class Executor {
     slot.runs.forEach((run, place) => void isolate(() => run.run(handlers[place] as Handler)));
   }
 
-  #ended(slot: UsedSlot, { job, endedAt }: Execution, outcome: Outcome | undefined): void {
+  #ended(slot: UsedSlot, { job }: Execution, outcome: Outcome | undefined): void {
     if (this.#suspects.size > 0 && this.#suspects.delete(job)) this.#hooks.onSuspectEnded();
     if (outcome) this.#hooks.settle(job, outcome);
     if (--slot.left > 0) return;
@@ -212,7 +209,7 @@ export class Executor {
     this.#running.delete(slot);
     load.running--;
     if (slot.slow) load.slow--;
-    noteRun(load, (endedAt as number) - slot.startedAt);
+    noteRun(load, (job.endedAt as number) - slot.startedAt);
     this.dispatch();
     this.#hooks.onRoom();
   }

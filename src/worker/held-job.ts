@@ -19,15 +19,16 @@ export interface HeldJob extends Lease {
   ahead: boolean;
   /** True once the database should know that it has started. */
   started: boolean;
+  /** Its run, until that ends. Keeping it longer would double what the garbage collector copies. */
   execution: ExecutionView | undefined;
+  startedAt: number | undefined;
+  endedAt: number | undefined;
   outcome: Outcome | undefined;
   /** True once it is this worker's no more. */
   letGo: boolean;
 }
 
 export interface ExecutionView {
-  readonly startedAt: number;
-  readonly endedAt: number | undefined;
   /** Fires the handler's signal and frees the slot, whether or not the handler heeds it. */
   interrupt(reason: JobsError, outcome?: Outcome): void;
 }
@@ -85,6 +86,8 @@ export function holdJob(spec: Spec, row: ClaimedRow, claim: Claim): HeldJob {
     ahead: claim.ahead || row.losses > 0,
     started: false,
     execution: undefined,
+    startedAt: undefined,
+    endedAt: undefined,
     outcome: undefined,
     letGo: false,
   };

@@ -167,7 +167,7 @@ export class OutcomeWriter {
   #linger(now: number): number {
     const [oldest] = this.#unwritten;
     if (oldest?.outcome?.kind !== "complete" || this.#unwritten.size >= FEW) return 0;
-    return this.#hooks.hasQueued(oldest.spec) ? (oldest.execution?.endedAt ?? 0) + LINGER - now : 0;
+    return this.#hooks.hasQueued(oldest.spec) ? (oldest.endedAt ?? 0) + LINGER - now : 0;
   }
 
   #writesAtOnce(): number {

@@ -5,11 +5,11 @@ import { label, type Reporter } from "./reporter.js";
 /** Reports how a claim ended. The database's word counts, not what the worker meant to store. */
 export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): void {
   const event = eventOf(job);
-  const { outcome, execution } = job;
+  const { outcome, startedAt, endedAt } = job;
   const stored = state !== "lost" && state !== "deleted";
 
   if (state === "completed") {
-    const duration = execution ? (execution.endedAt ?? performance.now()) - execution.startedAt : 0;
+    const duration = startedAt === undefined ? 0 : (endedAt ?? performance.now()) - startedAt;
     // Spelt out, since a spread is slow enough to show at this rate.
     reporter.emit("completed", {
       id: event.id,
@@ -27,7 +27,7 @@ export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): 
   } else {
     const why =
       state === "deleted" ? "was deleted while it ran" : "lost its lease, and may run again";
-    if (execution) reporter.log("warn", `${label(event)} ${why}`, event);
+    if (startedAt !== undefined) reporter.log("warn", `${label(event)} ${why}`, event);
     reporter.emit("lost", event);
   }
 }

@@ -8,16 +8,13 @@ export interface Batching {
 }
 
 /** What has to be known of a job to batch it. */
-export interface Traits {
+export interface Candidate {
+  id: number;
   /** Its key, or "" with no `by`. Undefined if its payload gives none, so that it runs alone. */
   key: string | undefined;
   /** The largest batch that it may run in, if a throw or a crash has set one. */
   limit: number | null;
   bytes: number;
-}
-
-export interface Candidate extends Traits {
-  id: number;
   /** How many milliseconds it has been due. */
   waited: number;
 }

@@ -3,15 +3,15 @@
 // Jobs wait for their batch in the table, as `pending`, so a wait holds no lease and needs nothing
 // from cancel, pause or stop. claimer.ts looks at the due jobs, has grouping.ts form batches of them,
 // and claims those that are ready to go. Each job then has an ordinary run of its own, with its
-// lease, timeout, events and telemetry, and batch.ts joins those runs to the one handler.
+// lease, timeout, events and telemetry, and join.ts joins those runs to the one call of the handler.
 import { sql } from "drizzle-orm";
 import { keyOption } from "../../core/keys.js";
 import { checkFunction, timerDuration, wholeNumber } from "../../options.js";
 import type { BatchHandler, BatchOptions } from "../../types/batch.js";
 import type { SharedHandlerKind, WorkerFeature } from "../../worker/seams.js";
-import { shareHandler } from "./batch.js";
 import { BatchClaimer } from "./claimer.js";
 import type { Batching } from "./grouping.js";
+import { shareHandler } from "./join.js";
 
 const DEFAULT_SIZE = 100;
 export const MAX_BATCH_SIZE = 10_000;

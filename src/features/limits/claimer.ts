@@ -1,5 +1,5 @@
 import { Cursor } from "../../core/cursor.js";
-import type { Choose, Claimed, Claimer, Heads, Spec } from "../../core/seams.js";
+import type { Chooser, Claimed, Claimer, Heads, Spec } from "../../core/seams.js";
 import type { ClaimedRow, Position, Terms } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
 import { readKeyHeads } from "./candidates.js";
@@ -20,7 +20,7 @@ type Share = Choice["keys"][number] & { due: Position[] };
 interface Request {
   size: number;
   terms: Terms;
-  choose?: Choose | undefined;
+  chooser?: Chooser | undefined;
   unlockedOnly?: boolean;
   contested?: number;
 }
@@ -53,12 +53,14 @@ export class LimitedClaimer implements Claimer {
     this.#cursors = undefined;
   }
 
-  async claim(db: Handle, size: number, terms: Terms, choose?: Choose): Promise<Claimed> {
+  async claim(db: Handle, size: number, terms: Terms, chooser?: Chooser): Promise<Claimed> {
     // An app's own loop may be all there is to give keys to jobs that SQL has added.
     const alone = !terms.worker && this.#limits.perKey && this.#keysLastTime === undefined;
     if (alone) await assignLimitKeys(db, this.#spec, "first");
-    const claimed = await this.#try(db, { size, terms, choose });
-    return claimed.allLocked ? this.#try(db, { size, terms, choose, unlockedOnly: true }) : claimed;
+    const claimed = await this.#try(db, { size, terms, chooser });
+    return claimed.allLocked
+      ? this.#try(db, { size, terms, chooser, unlockedOnly: true })
+      : claimed;
   }
 
   async claimContested(db: Handle, id: number, size: number, terms: Terms): Promise<Claimed> {
@@ -66,7 +68,7 @@ export class LimitedClaimer implements Claimer {
   }
 
   async #try(db: Handle, request: Request): Promise<Claimed & { allLocked?: boolean }> {
-    const { size, terms, choose, contested } = request;
+    const { size, terms, chooser, contested } = request;
     const ahead = terms.worker?.ahead ?? false;
     const limits = ahead ? this.#spare : this.#limits;
     const cursors = await this.#currentCursors(db);
@@ -81,7 +83,7 @@ export class LimitedClaimer implements Claimer {
     const nearLimit = ahead
       ? offered.length < size
       : countOf(share(this.#spare, state, size)) < size;
-    if (choose) served = only(served, await choose(offered, state.now / 1_000));
+    if (chooser) served = only(served, await chooser.choose(offered, state.now / 1_000));
     if (served.length === 0) {
       const at = opensAt ?? state.opensAt;
       return {
@@ -102,7 +104,7 @@ export class LimitedClaimer implements Claimer {
 
     // No other claim came in between, so any job that starts from now on is claimed after this read.
     this.#running = state.runningNow;
-    for (const { key, due } of waits || choose ? [] : served)
+    for (const { key, due } of waits || chooser ? [] : served)
       cursors?.get(key)?.advance(due.at(-1));
     return {
       rows: inTurns(rows, served),
@@ -114,14 +116,22 @@ export class LimitedClaimer implements Claimer {
 
   async #read(
     db: Handle,
-    { size, terms, choose, unlockedOnly = false }: Request,
+    { size, terms, chooser, unlockedOnly = false }: Request,
     { whole, perKey }: Bounds,
     cursors: Map<string, Cursor> | undefined,
   ): Promise<LimitState> {
     const keys = Math.min(size, whole.concurrency);
     const most = Math.min(keys, perKey?.concurrency ?? keys);
     const resume = cursors && [...cursors].map(([key, { positions }]) => ({ key, positions }));
-    const request = { perKey, keys, terms, unlockedOnly, resume, known: this.#running };
+    const request = {
+      perKey,
+      keys,
+      terms,
+      unlockedOnly,
+      resume,
+      known: this.#running,
+      columns: chooser?.columns,
+    };
     const fairShare = this.#keysLastTime ? Math.ceil(keys / this.#keysLastTime) : FIRST_GUESS;
 
     for (let each = perKey ? Math.min(fairShare, most) : most; ; ) {
@@ -130,7 +140,7 @@ export class LimitedClaimer implements Claimer {
       // A caller that chooses would think that these are all, so it gets more from the keys that have more.
       const missing = keys - countOf(state.keys);
       const deep = state.keys.filter(({ due }) => due.length === each).length;
-      if (!choose || missing <= 0 || deep === 0 || each === most) return state;
+      if (!chooser || missing <= 0 || deep === 0 || each === most) return state;
       each = Math.min(each + Math.ceil(missing / deep), most);
     }
   }

@@ -19,6 +19,7 @@ export interface UsageRequest {
   each: number;
   terms: Terms;
   unlockedOnly: boolean;
+  columns: SQL | undefined;
   /** The keys to try, in order, and where to resume each. Without it, they are found in the index. */
   resume: { key: string; positions: Position[] }[] | undefined;
   /** The jobs that were running at a moment since which only later claims can have added any. */
@@ -105,7 +106,7 @@ function runningJobs({ name, tables }: Spec, known: Running | undefined): SQL {
 }
 
 function openKeys(spec: Spec, request: UsageRequest, clock: SQL): SQL {
-  const { perKey, keys, each, terms, unlockedOnly, resume } = request;
+  const { perKey, keys, each, terms, unlockedOnly, columns, resume } = request;
   const key = perKey && sql`turn.key`;
   const due = dueJobs(spec, {
     pending: key && pendingOf(key),
@@ -113,6 +114,7 @@ function openKeys(spec: Spec, request: UsageRequest, clock: SQL): SQL {
     each,
     terms,
     unlockedOnly,
+    columns,
   });
   const hasRoom = perKey
     ? sql`used.running < ${perKey.concurrency}::int and ${recentStarts(sql`used.starts`, perKey, clock, sql`coalesce(sum((start ->> 1)::int), 0)`)} < ${perKey.max}::int`

@@ -5,87 +5,39 @@ import type { Handle } from "../../db/handle.js";
 import { JobsError } from "../../errors.js";
 import { checkFunction } from "../../options.js";
 import type { Batch, BatchHandler, BatchJob, FailedJob } from "../../types/batch.js";
-import type { Handler, Job } from "../../types/job.js";
+import type { Job } from "../../types/job.js";
 import { completeTogether } from "../../worker/completion.js";
 import { quietRejection } from "../../worker/handler-job.js";
 import { failedWith, HAND_BACK, type Outcome } from "../../worker/held-job.js";
 import { jobTransaction } from "../../worker/job-transaction.js";
 import type { Running } from "../../worker/seams.js";
-import { type Batching, smallerThan } from "./grouping.js";
+import { smallerThan } from "./grouping.js";
 
 const FAILED = Object.freeze({}) as FailedJob;
 
-/**
- * Gives each run a handler that only joins the batch, and waits for its part of the result. The
- * app's handler is called once each run has joined, or has ended without, as for a bad payload.
- */
-export function shareHandler(
-  runs: Running[],
-  handler: BatchHandler,
-  keyOf: Batching["keyOf"],
-): Handler[] {
-  const joined = new Map<Running, Job>();
-  const absent = new Set(runs);
-  const keys = new Map<Running, string | undefined>();
-  let allHere: () => void;
-  const results = new Promise<void>((resolve) => {
-    allHere = resolve;
-  }).then(() => {
-    const members = runs.filter((run) => joined.has(run));
-    // A debounced job can get a new payload, and so a new key, after its batch was formed.
-    const [first] = members as [Running];
-    const strays = members.filter((run) => keys.get(run) !== keys.get(first));
-    for (const run of strays) run.interrupt(STRAYED, HAND_BACK);
-    return new Call(
-      members.filter((run) => joined.has(run)),
-      joined,
-    ).run(handler);
-  });
-  results.catch(() => {}); // every run may have ended by then
-  const arrive = (run: Running): void =>
-    void (absent.delete(run) && absent.size === 0 && allHere());
-
-  const excuse = excuseFor(runs);
-  return runs.map((run) => {
-    run.onEnd(() => {
-      joined.delete(run);
-      arrive(run);
-    });
-    return (job) => {
-      if (keyOf) keys.set(run, keyOf(job.payload));
-      joined.set(run, job);
-      run.excuse = excuse; // the timeout may come while it waits for another to join
-      arrive(run);
-      return results.then((byRun) => byRun?.get(run));
-    };
-  });
-}
-
 /** What a throw or a timeout does to each of these runs. A job that is alone has no excuse. */
-function excuseFor({ length }: Running[]): Outcome | undefined {
+export function excuseFor({ length }: Running[]): Outcome | undefined {
   return length > 1
     ? { kind: "release", snooze: null, batchLimit: smallerThan(length) }
     : undefined;
 }
 
-const STRAYED = new JobsError("STOPPED", "The job belongs in another batch.");
-
 /** One call of a batch's handler. */
-class Call {
+export class Call {
   readonly #runs: Running[];
-  /** The handler's list, which it may sort or empty, and the place that each job had in it. */
+  /** The handler's list, which it may sort or empty, and that list as it was. */
   readonly #jobs: BatchJob[];
-  readonly #places: Map<BatchJob, number>;
+  readonly #given: BatchJob[];
   readonly #cutoff = new Cutoff();
   /** How far `batch.complete` has come. From `storing` on, no job can be failed any more. */
   #stage: "open" | "completing" | "storing" | "over" = "open";
   #completion: Promise<unknown> | undefined;
   #logged = false;
 
-  constructor(runs: Running[], jobs: Map<Running, Job>) {
+  constructor(runs: Running[], jobs: Job[]) {
     this.#runs = runs;
-    this.#jobs = runs.map((run) => this.#member(run, jobs.get(run) as Job));
-    this.#places = new Map(this.#jobs.map((job, place) => [job, place]));
+    this.#jobs = runs.map((run, place) => this.#member(run, jobs[place] as Job));
+    this.#given = [...this.#jobs];
     const excuse = excuseFor(runs);
     let left = runs.length;
     const onEnd = (_: unknown, reason?: JobsError): void => {
@@ -201,9 +153,9 @@ class Call {
 
   /** Puts results back in the order of the runs, if the handler has sorted its list. */
   #unsorted(values: unknown[]): unknown[] {
-    const byPlace = new Map(this.#jobs.map((job, at) => [this.#places.get(job), values[at]]));
-    const whole = values.every((_, place) => byPlace.has(place));
-    return whole ? this.#runs.map((_, place) => byPlace.get(place)) : values;
+    const byJob = new Map(this.#jobs.map((job, at) => [job, values[at]]));
+    const whole = this.#given.every((job) => byJob.has(job));
+    return whole ? this.#given.map((job) => byJob.get(job)) : values;
   }
 
   #resultsIn(value: unknown): readonly unknown[] {

@@ -1,0 +1,116 @@
+// What has to be known of the due jobs in order to batch them. Most of it comes with the look at
+// them. A key, or the size of a compressed payload, takes reading the payload, which is done once.
+import { type SQL, sql } from "drizzle-orm";
+import { SUSPECT_AFTER } from "../../core/recover.js";
+import type { Spec } from "../../core/seams.js";
+import type { Position } from "../../core/types.js";
+import { parse } from "../../core/validate.js";
+import { execute } from "../../db/execute.js";
+import type { Handle } from "../../db/handle.js";
+import { array } from "../../db/params.js";
+import { type Batching, type Candidate, MAX_BATCH_BYTES } from "./grouping.js";
+
+/** Neither of Postgres's methods compresses by more than this. */
+const BEST_COMPRESSION = 255;
+
+export interface Seen extends Position {
+  limit: number | null;
+  /** The payload's stored size, and below zero if it is compressed. */
+  stored: number;
+}
+
+/** The columns of `Seen`. A job that may be what kills workers runs alone. */
+export const SEEN: SQL = sql`
+  case when job.lost_workers >= ${SUSPECT_AFTER}::int then 1 else job.dj_batch_limit end as "limit",
+  pg_column_size(job.payload) * case when pg_column_compression(job.payload) is null then 1 else -1 end as stored`;
+
+type Read = Pick<Candidate, "key" | "bytes"> & Pick<Position, "due">;
+
+export class Candidates {
+  readonly #spec: Spec;
+  readonly #keyOf: Batching["keyOf"];
+  /** By id, for the jobs that the last look saw. */
+  #read = new Map<number, Read>();
+
+  constructor(spec: Spec, { keyOf }: Batching) {
+    this.#spec = spec;
+    this.#keyOf = keyOf;
+  }
+
+  /** These jobs in their order, up to the first whose payload is too much to read now. */
+  async of(db: Handle, jobs: Seen[], now: number): Promise<Candidate[]> {
+    const earlier = this.#read;
+    const unread: Seen[] = [];
+    this.#read = new Map();
+    for (const job of jobs) {
+      if (!this.#keyOf && job.stored >= 0) continue;
+      // A debounce gives a job a new payload, and a new due time with it.
+      const read = earlier.get(job.id);
+      if (read?.due === job.due) this.#read.set(job.id, read);
+      else unread.push(job);
+    }
+    for (let bytes = 0; unread.length > 0 && bytes < 2 * MAX_BATCH_BYTES; ) {
+      bytes += await this.#readPayloads(db, unread.splice(0, this.#fewEnough(unread)));
+    }
+
+    const end = unread[0] ? jobs.indexOf(unread[0]) : jobs.length;
+    return jobs.slice(0, end).map(({ id, due, limit, stored }) => {
+      const read = this.#read.get(id);
+      // With `by`, a job that could not be read has been deleted, and is left alone in its batch.
+      const key = read ? read.key : this.#keyOf ? undefined : "";
+      return {
+        id,
+        key,
+        limit,
+        bytes: read?.bytes ?? Math.abs(stored),
+        waited: 1_000 * (now - Number(due)),
+      };
+    });
+  }
+
+  /** How many of them one statement may read, if each is as large as it can be. */
+  #fewEnough(jobs: Seen[]): number {
+    let bytes = 0;
+    const last = jobs.findIndex(({ stored }) => {
+      bytes +=
+        stored >= 0 ? stored : Math.min(-stored * BEST_COMPRESSION, this.#spec.maxPayloadBytes);
+      return bytes > 4 * MAX_BATCH_BYTES;
+    });
+    return last < 0 ? jobs.length : last + 1;
+  }
+
+  /** Gives the bytes that it read. */
+  async #readPayloads(db: Handle, jobs: Seen[]): Promise<number> {
+    const dueOf = new Map(jobs.map(({ id, due }) => [id, due]));
+    let total = 0;
+    for (const row of await readPayloads(db, this.#spec, [...dueOf.keys()], Boolean(this.#keyOf))) {
+      const { id, payload } = row;
+      const bytes = row.bytes ?? Buffer.byteLength(payload as string);
+      // A job whose payload gives no key runs alone, and fails there with the cause.
+      const key = payload === undefined ? "" : await this.#keyIn(payload).catch(() => undefined);
+      this.#read.set(id, { key, bytes, due: dueOf.get(id) as number });
+      total += bytes;
+    }
+    return total;
+  }
+
+  async #keyIn(json: string): Promise<string | undefined> {
+    const { name, payload } = this.#spec;
+    return this.#keyOf?.(await parse({ name, part: "payload" }, payload, json));
+  }
+}
+
+/** Each job's payload if `whole`, and otherwise only its size. */
+export function readPayloads(
+  db: Handle,
+  { tables }: Spec,
+  ids: number[],
+  whole: boolean,
+): Promise<{ id: number; payload?: string; bytes?: number }[]> {
+  return execute(
+    db,
+    sql`
+      select id::float8, ${whole ? sql`payload::text` : sql`octet_length(payload::text) as bytes`}
+      from ${tables.jobs} where id = any(${array("bigint", ids)}::bigint[])`,
+  );
+}

@@ -1,0 +1,49 @@
+import { JobsError } from "../../errors.js";
+import type { BatchHandler } from "../../types/batch.js";
+import type { Handler, Job } from "../../types/job.js";
+import { HAND_BACK } from "../../worker/held-job.js";
+import type { Running } from "../../worker/seams.js";
+import { Call, excuseFor } from "./call.js";
+import type { Batching } from "./grouping.js";
+
+const STRAYED = new JobsError("STOPPED", "The job belongs in another batch.");
+
+/**
+ * Gives each run a handler that only joins the batch, and waits for its part of the result. The
+ * app's handler is called once each run has joined, or has ended without, as for a bad payload.
+ */
+export function shareHandler(
+  runs: Running[],
+  handler: BatchHandler,
+  keyOf: Batching["keyOf"],
+): Handler[] {
+  const jobs: (Job | undefined)[] = [];
+  const keys: (string | undefined)[] = [];
+  let absent = runs.length;
+  let allHere: () => void;
+  const results = new Promise<void>((resolve) => {
+    allHere = resolve;
+  }).then(() => {
+    const isIn = ({ job }: Running): boolean => job.endedAt === undefined;
+    // A debounced job can get a new payload, and so a new key, after its batch was formed.
+    const key = keys[runs.findIndex(isIn)];
+    for (const run of runs.filter((_, place) => keys[place] !== key))
+      run.interrupt(STRAYED, HAND_BACK);
+    const members = jobs.filter((_, place) => isIn(runs[place] as Running)) as Job[];
+    return new Call(runs.filter(isIn), members).run(handler);
+  });
+  results.catch(() => {}); // every run may have ended by then
+  const arrive = (): void => void (--absent === 0 && allHere());
+
+  const excuse = excuseFor(runs);
+  return runs.map((run, place) => {
+    run.onEnd(() => jobs[place] ?? arrive());
+    return (job) => {
+      if (keyOf) keys[place] = keyOf(job.payload);
+      jobs[place] = job;
+      run.excuse = excuse; // the timeout may come while it waits for another to join
+      arrive();
+      return run.job.spec.result ? results.then((byRun) => byRun?.get(run)) : results;
+    };
+  });
+}
