@@ -1,7 +1,7 @@
 // The one INSERT behind `enqueue` and `enqueueMany`. It names only the columns that some job gives
 // a value for, so a plain job's statement is short, and a feature that no job uses costs nothing.
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
-import type { PgTable } from "drizzle-orm/pg-core";
+import type { PgColumn, PgTable } from "drizzle-orm/pg-core";
 import { execute } from "../db/execute.js";
 import { andAlso, jsonb, list, plus, textArray } from "../db/params.js";
 import { REAL_CLOCK, type Tables } from "../schema/tables.js";
@@ -19,11 +19,14 @@ export async function insert(insertion: Insertion, defaults: Defaults): Promise<
   const keys = new Set<string>();
   for (const { row } of jobs) for (const key in row) keys.add(key);
 
-  const input = readInput(tables.jobs, jobs, keys.size > 0, clauses.sortBy);
+  const texts = jobs.length === 1 ? textColumns(tables, jobs[0] as NewJob) : {};
+  const others = [...keys].filter((key) => !(key in texts));
+  const input = readInput(tables.jobs, jobs, others.length > 0, clauses.sortBy);
   const values = {
     name: sql`${name}::text`,
     ...input.values,
-    ...columnValues(tables, input.row, keys, defaults),
+    ...columnValues(tables, input.row, others, defaults),
+    ...texts,
   };
   const topics = [
     ...(jobs.some(({ row }) => !row.status) ? [name] : []),
@@ -122,7 +125,7 @@ function readInput(
 function columnValues(
   tables: Tables,
   row: SQL,
-  keys: Set<string>,
+  keys: string[],
   defaults: Defaults,
 ): Record<string, SQL> {
   const { now, begun } = tables;
@@ -147,8 +150,21 @@ function columnValues(
   return values;
 }
 
+/** A job's values for the queue's own text columns. They need no record, which is slow to plan. */
+function textColumns(tables: Tables, { row }: NewJob): Record<string, SQL> {
+  const texts = Object.entries(row).filter(
+    ([key, value]) => typeof value === "string" && ownColumn(tables, key)?.getSQLType() === "text",
+  );
+  return Object.fromEntries(texts.map(([key, value]) => [key, sql`${value}::text`]));
+}
+
 /** The default of one of the queue's own columns, for a job that leaves it out beside one that does not. */
-function ownDefault({ jobs }: Tables, name: string): SQL | undefined {
-  const column = Object.values(getTableColumns(jobs)).find((own) => own.name === name);
+function ownDefault(tables: Tables, name: string): SQL | undefined {
+  const column = ownColumn(tables, name);
   return column?.default === undefined ? undefined : sql`${column.default}`.inlineParams();
+}
+
+function ownColumn({ jobs, appColumns }: Tables, name: string): PgColumn | undefined {
+  const columns: [string, PgColumn][] = Object.entries(getTableColumns(jobs));
+  return columns.find(([key, column]) => column.name === name && !appColumns.has(key))?.[1];
 }

@@ -12,6 +12,7 @@ import { leaseLost } from "../core/outcomes.js";
 import type { Consequences, Marked } from "../core/types.js";
 import type { Cutoff } from "../db/cutoff.js";
 import { sleep } from "../db/deadline.js";
+import { execute } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { IN_FAILED_TRANSACTION, sqlState } from "../db/query-error.js";
 import type { Ending, LastWrite } from "../db/transaction.js";
@@ -85,10 +86,8 @@ async function tryOnce<T>(
       const { value, writes } = await prepare(await fn(tx));
       try {
         for (const write of writes) {
-          const committed = commitWith && (await passAndCommit(host, write, commitWith));
-          consequences.push(
-            ...(committed ? [committed] : await passFence(host, tx, write, outside)),
-          );
+          const passed = await passPlainly(host, tx, write, commitWith);
+          consequences.push(...(passed ? [passed] : await passFence(host, tx, write, outside)));
         }
       } catch (error) {
         explainSwallowed(error);
@@ -104,14 +103,18 @@ async function tryOnce<T>(
   return ending;
 }
 
-/** The usual case, in one round trip with the COMMIT. It gives nothing if the fence has to look closer. */
-async function passAndCommit(
+/** The usual case, with the COMMIT if the driver can. It gives nothing if the fence has to look closer. */
+async function passPlainly(
   host: Host,
+  tx: Handle,
   { jobs: [job], isPlain }: FencedWrite,
-  commitWith: LastWrite,
+  commitWith: LastWrite | undefined,
 ): Promise<Partial<Consequences> | undefined> {
   if (!job || !isPlain) return undefined;
-  const row = (await commitWith(plainCompletion(host, job))) as Marked | undefined;
+  const text = plainCompletion(host, job);
+  const row = (commitWith ? await commitWith(text) : (await execute(tx, sql.raw(text)))[0]) as
+    | Marked
+    | undefined;
   return row && { marks: row.mark ? [row] : [] };
 }
 
