@@ -147,7 +147,7 @@ export interface Claimed {
   opensIn?: number | undefined;
   /** Milliseconds to wait before the next claim, whatever is heard meanwhile. */
   rest?: number | undefined;
-  /** True if a limit has too little room for jobs that would only wait for a slot. */
+  /** True if the spare half of a limit had less room than the claim asked for. */
   nearLimit?: boolean;
 }
 

@@ -132,3 +132,24 @@ postgresTest("when quick jobs turn slow, three workers run just the limit's numb
   await all;
   expect(most).toBe(10);
 });
+
+test("a key beyond the half of its rate keeps getting turns beside a backlog of quick jobs", async () => {
+  const { db, queue, worker } = await openShop();
+  const keyLimit = { key: (key) => key, rate: { max: 400, per: "1h" } };
+  const call = queue.define("call", { keyLimit });
+  await call.enqueueMany(db, Array(210).fill("busy"));
+  await call.claim(db, { limit: 200 });
+  await call.enqueueMany(
+    db,
+    range(8_000).map((n) => `key ${n % 50}`),
+  );
+
+  const order = [];
+  await worker({ concurrency: 2 })
+    .handle(call, (job) => void order.push(job.payload))
+    .drain();
+
+  // Claims ahead take up to 2,000 jobs, and the first two a few dozen.
+  expect(order.indexOf("busy")).toBeLessThan(100);
+  expect(order.slice(0, 7_000).filter((key) => key === "busy").length).toBeGreaterThan(1);
+});

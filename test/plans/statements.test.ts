@@ -17,7 +17,7 @@ import { registryOf, specOf } from "../../src/core/registry.js";
 import { reviewAll } from "../../src/core/reviews.js";
 import { complete, fail, release, renew } from "../../src/core/settle.js";
 import type { Handle } from "../../src/db/handle.js";
-import { readLimits, readTraits } from "../../src/features/batches/traits.js";
+import { readPayloads, SEEN } from "../../src/features/batches/candidates.js";
 import { completeAndFreeChild } from "../../src/features/dependencies/free-child.js";
 import { markOrphans } from "../../src/features/dependencies/review-children.js";
 import { completeAndClaimNext } from "../../src/features/fifo/claim-in-passing.js";
@@ -131,17 +131,13 @@ postgresTest.for(Object.entries(STATISTICS))(
     await within("1,000 completions", 22_000, (handle) => complete(handle, tables, thousand));
 
     const { due } = await within("a look ahead", 120, (handle) =>
-      peekAhead(handle, specs.mail, { each: 20, terms }, undefined),
+      peekAhead(handle, specs.mail, { each: 20, terms, columns: SEEN }, undefined),
     );
     const ids = due.map(({ id }) => id);
-    const batching = { size: 20, wait: 0, keyOf: () => "" };
-    const traits = await within("reading traits", 120, (handle) =>
-      readTraits(handle, specs.mail, batching, ids),
+    const payloads = await within("reading payloads", 120, (handle) =>
+      readPayloads(handle, specs.mail, ids, true),
     );
-    const limits = await within("reading batch limits", 120, (handle) =>
-      readLimits(handle, specs.mail, ids),
-    );
-    expect([traits.size, limits.length]).toEqual([20, 20]);
+    expect(payloads).toHaveLength(20);
     for (const onLock of ["skip", "wait"] as const) {
       const chosen = await within(`a claim by ids that may ${onLock}`, 300, (handle) =>
         claimByIds(handle, specs.mail, ids.splice(0, 10), terms, onLock),

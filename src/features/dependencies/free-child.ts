@@ -11,7 +11,8 @@ import { watchers } from "./review-children.js";
 
 /**
  * It sees every watcher, since a review changes the parent's row as it adds one. If that came after
- * this statement began, the parent is not at the fence's address, and is left for another try.
+ * this statement began, the parent is not at the fence's address, and is left for another try. A
+ * child for which another feature has a mark, as for a `fifoKey`, is left to the reviews.
  */
 export const completeAndFreeChild: Write<Completion> = (db, tables, batch, options) => {
   const { jobs } = tables;

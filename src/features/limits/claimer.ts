@@ -1,21 +1,19 @@
 import { Cursor } from "../../core/cursor.js";
 import type { Chooser, Claimed, Claimer, Heads, Spec } from "../../core/seams.js";
-import type { ClaimedRow, Position, Terms } from "../../core/types.js";
+import type { Terms } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
 import { readKeyHeads } from "./candidates.js";
-import { type Choice, claimChosen } from "./claim.js";
+import { claimChosen } from "./claim.js";
 import { assignLimitKeys } from "./keys.js";
 import type { Limits } from "./options.js";
-import { deal, measure, spareHalf } from "./room.js";
+import { measure, spareHalf } from "./room.js";
+import { countOf, inTurns, only, share } from "./shares.js";
 import { type LimitState, type Running, readUsage } from "./usage.js";
 
 /** With more keys than this, each has few dead index entries of its own, and none gets a cursor. */
 const MAX_CURSORS = 1_000;
 /** How many jobs of each key the first claim asks for, before it knows how many keys there are. */
 const FIRST_GUESS = 20;
-
-type Bounds = Pick<Limits, "whole" | "perKey">;
-type Share = Choice["keys"][number] & { due: Position[] };
 
 interface Request {
   size: number;
@@ -31,7 +29,6 @@ export class LimitedClaimer implements Claimer {
 
   readonly #spec: Spec;
   readonly #limits: Limits;
-  readonly #spare: Bounds;
   #keysLastTime: number | undefined;
   // What saves a claim from walking the entries that an old snapshot keeps. Each poll resets it.
   #running: Running | undefined;
@@ -41,10 +38,6 @@ export class LimitedClaimer implements Claimer {
   constructor(spec: Spec, limits: Limits) {
     this.#spec = spec;
     this.#limits = limits;
-    this.#spare = {
-      whole: spareHalf(limits.whole),
-      perKey: limits.perKey && spareHalf(limits.perKey),
-    };
   }
 
   resumeAt(heads: Heads | undefined): void {
@@ -70,19 +63,17 @@ export class LimitedClaimer implements Claimer {
   async #try(db: Handle, request: Request): Promise<Claimed & { allLocked?: boolean }> {
     const { size, terms, chooser, contested } = request;
     const ahead = terms.worker?.ahead ?? false;
-    const limits = ahead ? this.#spare : this.#limits;
+    const limits = this.#limits;
     const cursors = await this.#currentCursors(db);
-    let state = await this.#read(db, request, limits, cursors);
+    let state = await this.#read(db, request, cursors);
     const keyed = state.unkeyed && (await assignLimitKeys(db, this.#spec, "empty"));
-    if (keyed) state = await this.#read(db, request, limits, cursors);
+    if (keyed) state = await this.#read(db, request, cursors);
     if (state.paused) return { rows: [], more: false };
 
     const { starts, opensAt } = measure(limits.whole, state, state.now);
-    let served = share(limits, state, size);
+    let served = share(limits, ahead ? "ahead" : "all", state, size);
     const offered = served.flatMap(({ due }) => due);
-    const nearLimit = ahead
-      ? offered.length < size
-      : countOf(share(this.#spare, state, size)) < size;
+    const nearLimit = countOf(share(limits, "half", state, size)) < size;
     if (chooser) served = only(served, await chooser.choose(offered, state.now / 1_000));
     if (served.length === 0) {
       const at = opensAt ?? state.opensAt;
@@ -117,14 +108,15 @@ export class LimitedClaimer implements Claimer {
   async #read(
     db: Handle,
     { size, terms, chooser, unlockedOnly = false }: Request,
-    { whole, perKey }: Bounds,
     cursors: Map<string, Cursor> | undefined,
   ): Promise<LimitState> {
+    const { whole, perKey } = this.#limits;
+    const spare = perKey && terms.worker?.ahead ? spareHalf(perKey) : undefined;
     const keys = Math.min(size, whole.concurrency);
-    const most = Math.min(keys, perKey?.concurrency ?? keys);
+    const most = Math.min(keys, (spare ?? perKey)?.concurrency ?? keys) || 1;
     const resume = cursors && [...cursors].map(([key, { positions }]) => ({ key, positions }));
     const request = {
-      perKey,
+      spare,
       keys,
       terms,
       unlockedOnly,
@@ -164,40 +156,4 @@ export class LimitedClaimer implements Claimer {
     this.#cursors = cursors;
     return cursors;
   }
-}
-
-/** Up to `size` of the due jobs that fit these limits, dealt to the keys in turn. */
-function share({ whole, perKey }: Bounds, state: LimitState, size: number): Share[] {
-  const ofName = measure(whole, state, state.now);
-  const keys = state.keys.map((used) => {
-    const { room, starts } = perKey ? measure(perKey, used, state.now) : ofName;
-    return { key: used.key, starts, due: used.due.slice(0, Math.max(room, 0)) };
-  });
-  const sizes = deal(
-    keys.map(({ due }) => due.length),
-    Math.min(size, ofName.room),
-  );
-  for (const [place, { due }] of keys.entries()) due.length = sizes[place] as number;
-  return keys.filter(({ due }) => due.length > 0);
-}
-
-function countOf(shares: Pick<Share, "due">[]): number {
-  return shares.reduce((count, { due }) => count + due.length, 0);
-}
-
-function only(shares: Share[], ids: number[]): Share[] {
-  const wanted = new Set(ids);
-  return shares
-    .map((share) => ({ ...share, due: share.due.filter(({ id }) => wanted.has(id)) }))
-    .filter(({ due }) => due.length > 0);
-}
-
-/** Each key's first job, then each one's second, and so on. Those that wait for a slot start so. */
-function inTurns(rows: ClaimedRow[], shares: Share[]): ClaimedRow[] {
-  if (shares.length === 1) return rows;
-  const turns = new Map<number, number>();
-  shares.forEach(({ due }, place) => {
-    for (const [round, { id }] of due.entries()) turns.set(id, round * shares.length + place);
-  });
-  return rows.sort((a, b) => (turns.get(a.id) as number) - (turns.get(b.id) as number));
 }

@@ -6,14 +6,14 @@ import type { Position, Terms } from "../../core/types.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { array, jsonb } from "../../db/params.js";
-import { exactly, NO_SORT } from "../../db/planner.js";
+import { among, exactly, NO_SORT } from "../../db/planner.js";
 import { LIMITED_RUNNING } from "../../schema/indexes.js";
 import { headsOf, pendingOf, readyKeys } from "./candidates.js";
 import type { Limit, Usage } from "./room.js";
 
 export interface UsageRequest {
-  /** Keys that have no room under this limit are passed over. */
-  perKey: Limit | undefined;
+  /** For a claim ahead: a key beyond this is passed over while it has a job that was claimed so. */
+  spare: Limit | undefined;
   /** How many keys to find, and how many due jobs of each. */
   keys: number;
   each: number;
@@ -32,6 +32,13 @@ export interface Running {
   at: string;
 }
 
+export interface KeyUsage extends Usage {
+  key: string;
+  /** True if one of its running jobs was claimed ahead, and may still wait for a slot. */
+  ahead: boolean;
+  due: Position[];
+}
+
 export interface LimitState extends Usage {
   /** The name's own row in the limits table. Every claim rewrites it, which changes its version. */
   address: string;
@@ -41,7 +48,7 @@ export interface LimitState extends Usage {
   now: number;
   runningNow: Running;
   /** Keys that have room and due jobs, in turn from the one after the last that was served. */
-  keys: (Usage & { key: string; due: Position[] })[];
+  keys: KeyUsage[];
   /** True if some due job has the empty key, and so is among no key's jobs yet. */
   unkeyed: boolean;
   /** If no key can go: when the first that is at its rate gets room again. */
@@ -56,7 +63,7 @@ export async function readUsage(
 ): Promise<LimitState> {
   const { name, tables } = spec;
   const { jobLimits, now } = tables;
-  const { perKey } = request;
+  const perKey = spec.limits?.perKey;
   const clock = sql`1000 * date_part('epoch', ${now})`;
   const unkeyed = sql`exists (${readyKeys(spec, { upTo: sql`''` })})`;
 
@@ -96,17 +103,18 @@ export async function readUsage(
 
 // Without `known`, an old snapshot would have it walk every job that has run since.
 function runningJobs({ name, tables }: Spec, known: Running | undefined): SQL {
-  const running = sql`select id, limit_key from ${tables.jobs} where ${LIMITED_RUNNING} and name = ${name}::text`;
+  const running = sql`select id, limit_key, claimed_ahead from ${tables.jobs} where ${LIMITED_RUNNING} and name = ${name}::text`;
   if (!known) return running;
   return sql`
     ${running} and locked_at >= ${known.at}::text::timestamptz
     union
-    select id, limit_key from ${tables.jobs}
+    select id, limit_key, claimed_ahead from ${tables.jobs}
     where id = any(${array("bigint", known.ids)}::bigint[]) and '' || status = 'processing'`;
 }
 
 function openKeys(spec: Spec, request: UsageRequest, clock: SQL): SQL {
-  const { perKey, keys, each, terms, unlockedOnly, columns, resume } = request;
+  const { spare, keys, each, terms, unlockedOnly, columns, resume } = request;
+  const perKey = spec.limits?.perKey;
   const key = perKey && sql`turn.key`;
   const due = dueJobs(spec, {
     pending: key && pendingOf(key),
@@ -116,19 +124,27 @@ function openKeys(spec: Spec, request: UsageRequest, clock: SQL): SQL {
     unlockedOnly,
     columns,
   });
-  const hasRoom = perKey
-    ? sql`used.running < ${perKey.concurrency}::int and ${recentStarts(sql`used.starts`, perKey, clock, sql`coalesce(sum((start ->> 1)::int), 0)`)} < ${perKey.max}::int`
-    : sql`true`;
+  const isUnder = (limit: Limit): SQL => {
+    const started = recentStarts(
+      sql`used.starts`,
+      limit,
+      clock,
+      sql`coalesce(sum((start ->> 1)::int), 0)`,
+    );
+    return sql`used.running < ${limit.concurrency}::int ${limit.per ? sql`and ${started} < ${limit.max}::int` : undefined}`;
+  };
+  const hasRoom = sql`${perKey ? isUnder(perKey) : sql`true`} ${spare && sql`and (not used.ahead or ${isUnder(spare)})`}`;
   const counts = sql`(
     select jsonb_object_agg(limit_key, count) from (select limit_key, count(*) from running group by 1) as counts
   )`;
   const starts = sql`(select starts from ${spec.tables.jobLimits} where name = ${spec.name}::text and key = turn.key)`;
 
   return sql`
-    select turn.key, used.running, used.starts, work.due
+    select turn.key, used.running, used.ahead, used.starts, work.due
     from (${inTurn(spec, resume)}) as turn,
     lateral (
       select coalesce((${counts} ->> turn.key)::int, 0) as running,
+        ${spare ? among(sql`turn.key`, sql`select limit_key from running where claimed_ahead`) : sql`false`} as ahead,
         ${perKey?.per ? starts : sql`null::jsonb`} as starts
       offset 0
     ) as used,

@@ -16,7 +16,7 @@ export class Spill {
   #total = 0;
   #recent = 0;
 
-  /** Counts the steps that the job already has. */
+  /** Counts the steps that the job already has. Any of them may be recent, so the next joins them. */
   found(size: number): void {
     this.#total = size;
     this.#recent = Number.POSITIVE_INFINITY;

@@ -117,7 +117,7 @@ function onDuplicate(columns: string[]): SQL {
   return sql`${ON_CONFLICT} do update set ${list([sql`unique_key = job.unique_key`, ...changes])}`;
 }
 
-/** True of one job that is pending at once, and whose duplicates are not the rule. */
+/** True of one job that is pending at once, with no debounce or throttle, which expect duplicates. */
 function hasOnlyKey({ jobs, clauses }: Insertion): boolean {
   const [{ row }] = jobs as [NewJob];
   const special = row.debounced || row["+throttled_until"] || row.status;
@@ -126,10 +126,13 @@ function hasOnlyKey({ jobs, clauses }: Insertion): boolean {
 
 /**
  * ON CONFLICT alone would wait for any transaction that has changed the holder's row. Above READ
- * COMMITTED, it would fail if a worker had so much as renewed the holder's lease.
+ * COMMITTED, it would fail if a worker had so much as renewed the holder's lease. This leaves out a
+ * finished job that throttles, which no worker holds, since that OR is slow to plan.
  */
-function hasNoHolder(spec: Spec, key: string | undefined): SQL {
-  return sql`not exists (${holdersOf(spec)} and unique_key = ${key}::text)`;
+function hasNoHolder({ name, tables }: Spec, key: string | undefined): SQL {
+  return sql`not exists (
+    select from ${tables.jobs} where finished_at is null and name = ${name}::text and unique_key = ${key}::text
+  )`;
 }
 
 function keyOf({ row }: NewJob): string | undefined {
