@@ -9,10 +9,13 @@ import type { Spec } from "./core/seams.js";
 import { createSpec, type SpecOptions } from "./core/spec.js";
 import { checkHandle, type Database, type Handle } from "./db/handle.js";
 import { batches } from "./features/batches/index.js";
+import { contextFrom } from "./features/context/index.js";
 import { cron } from "./features/cron/index.js";
 import { dependencies } from "./features/dependencies/index.js";
+import { failureJobs } from "./features/failure-jobs/index.js";
 import { fifo } from "./features/fifo/index.js";
 import { limits } from "./features/limits/index.js";
+import { linkValues } from "./features/link-values/index.js";
 import { results } from "./features/results/index.js";
 import { retention } from "./features/retention/index.js";
 import { steps } from "./features/steps/index.js";
@@ -38,7 +41,9 @@ import type { Worker, WorkerOptions } from "./types/worker.js";
 import { freshContext } from "./worker/fresh-context.js";
 import { QueueWorker } from "./worker/worker.js";
 
-export interface QueueOptions {
+export interface QueueOptions<Context = unknown> {
+  /** Called at each enqueue, as to read a request's id. Handlers get its JSON as `job.context`. */
+  context?: (() => Context) | undefined;
   /** The largest payload or result, in bytes of JSON. Default 1 MiB, at most 64 MiB. */
   maxPayloadBytes?: number | undefined;
   /** `false` sends no NOTIFY, and leaves workers to find new jobs by polling. */
@@ -48,7 +53,7 @@ export interface QueueOptions {
 }
 
 /** `Link` is the app's own columns on the jobs table. */
-export interface Queue<Link = Record<never, never>> {
+export interface Queue<Link = Record<never, never>, Context = unknown> {
   /** Defines a job whose payload a Standard Schema checks. */
   define<
     Schema extends StandardSchemaV1,
@@ -77,7 +82,7 @@ export interface Queue<Link = Record<never, never>> {
     >
   ): Definition<Payload, Stored<Payload>, InputOf<Result>, OutputOf<Result>, Link>;
 
-  worker<Tx>(db: Database<Tx>, options?: WorkerOptions): Worker<Tx>;
+  worker<Tx>(db: Database<Tx>, options?: WorkerOptions): Worker<Tx, Link, Context>;
 
   /** Cancels the unfinished jobs that match, and resolves to their number. */
   cancel(tx: Handle, which: Which): Promise<number>;
@@ -100,20 +105,38 @@ const MIB = 2 ** 20;
 
 // An earlier feature wraps a later one's insert, and its marks are reviewed first. So a job waits
 // for its parents before its `fifoKey` is looked at.
-const FEATURES = [unique, dependencies, fifo, limits, cron, steps, batches, results, retention];
+const FEATURES = [
+  unique,
+  dependencies,
+  fifo,
+  limits,
+  cron,
+  steps,
+  batches,
+  failureJobs,
+  linkValues,
+  results,
+  retention,
+];
 
 /** Makes the queue over the tables in your schema module. It opens no connection. */
-export function createQueue<Schema extends QueueTables>(
+export function createQueue<Schema extends QueueTables, Context = unknown>(
   schema: Schema,
-  options: QueueOptions = {},
-): Queue<LinkOf<Schema>> {
-  checkKeys("createQueue", options, ["maxPayloadBytes", "notify", "telemetry"]);
-  const { maxPayloadBytes = MIB, notify = true, telemetry } = options;
+  options: QueueOptions<Context> = {},
+): Queue<LinkOf<Schema>, Context> {
+  checkKeys("createQueue", options, ["maxPayloadBytes", "notify", "telemetry", "context"]);
+  const { maxPayloadBytes = MIB, notify = true, telemetry, context } = options;
   if (telemetry !== undefined)
     checkFunction("createQueue: telemetry.startAttempt", telemetry?.startAttempt);
+  if (context !== undefined) checkFunction("createQueue: context", context);
   const tables = {
     ...findTables(schema, boolean("createQueue: notify", notify)),
-    features: telemetry ? [telemetryOf(telemetry), ...FEATURES] : FEATURES,
+    features: [
+      ...(telemetry ? [telemetryOf(telemetry)] : []),
+      ...(context ? [contextFrom(context)] : []),
+      ...FEATURES,
+    ],
+    specs: new Map<string, Spec>(),
   };
   const isolate = freshContext();
   const registry = new Registry({
@@ -126,12 +149,12 @@ export function createQueue<Schema extends QueueTables>(
     return registry.specOfClaimed(where, job);
   };
 
-  const queue: Queue<LinkOf<Schema>> = {
+  const queue: Queue<LinkOf<Schema>, Context> = {
     define(name: string, options: unknown = {}) {
       const spec = createSpec(registry.settings, name, options as SpecOptions);
       return registry.add(spec, createDefinition(spec));
     },
-    worker: (db, options) => new QueueWorker(db, tables, isolate, options),
+    worker: (db, options) => new QueueWorker(db, tables, isolate, options) as never,
 
     async cancel(tx, which) {
       checkHandle("cancel", tx);

@@ -3,7 +3,15 @@ export type { Database, Handle } from "./db/handle.js";
 export { type ErrorCode, JobsError, PermanentError } from "./errors.js";
 export type { Duration } from "./options.js";
 export { type JobTablesOptions, jobTables } from "./schema/job-tables.js";
-export type { AttemptOutcome, CatchUp, ErrorRecord, JobStatus, JobTables } from "./schema/types.js";
+export type {
+  AttemptOutcome,
+  CatchUp,
+  ErrorRecord,
+  JobStatus,
+  JobTables,
+  OnParentFailure,
+  Overlap,
+} from "./schema/types.js";
 export type {
   Batch,
   BatchHandler,
@@ -12,7 +20,7 @@ export type {
   BatchResults,
   FailedJob,
 } from "./types/batch.js";
-export type { Handler, Job, Parent, Snoozed } from "./types/job.js";
+export type { Handler, Job, LinkValues, Middleware, Parent, Snoozed } from "./types/job.js";
 export type {
   ClaimedJob,
   ClaimOptions,
@@ -28,6 +36,7 @@ export type {
   KeyLimitOptions,
   LimitOptions,
   LinkOf,
+  PauseOptions,
   QueueTables,
   Retention,
   ScheduleOptions,

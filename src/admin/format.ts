@@ -79,6 +79,8 @@ export function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): 
     }
     case "paused":
       return ["No worker will take it while ", mention.name, " is paused."];
+    case "keyPaused":
+      return ["No worker will take it while its limit key is paused."];
     case "parent":
     case "fifoKey": {
       const what = reason.kind === "parent" ? "for its parent" : "its turn on its fifoKey, behind";

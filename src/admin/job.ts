@@ -15,6 +15,9 @@ import { type Obstacles, obstaclesOf, waitReasons } from "./wait-reasons.js";
 /** Of attempts, of parents and of children. */
 const MAX_RELATED = 100;
 
+/** A parent that has failed is what holds a job up, unless this is true of the job. */
+const RUNS_ANYWAY = sql`((job.dj_options ->> 'onParentFailure' = 'run') is true)`;
+
 type PlainFields = Omit<JobDetails, "steps" | "attempts" | "waitingFor">;
 
 interface JobRow extends Raw<PlainFields> {
@@ -82,7 +85,7 @@ function readJob(context: Context, id: number): Promise<JobRow[]> {
           limit ${MAX_RELATED}::int`)} as attempts,
         ${rowsOf(sql`
           select id, name, status ${parents}
-          order by status = 'completed', finished_at is null, id
+          order by status = 'completed', (finished_at is null) <> ${RUNS_ANYWAY}, id
           limit ${MAX_RELATED}::int`)} as parents,
         (select count(*) ${parents}) as "parentCount",
         ${rowsOf(sql`select * from children order by id limit ${MAX_RELATED}::int`)} as children,

@@ -23,7 +23,7 @@ export async function schedules(
     "schedules",
     options,
     (limit, after) => sql`
-      select name, key, cron, time_zone as "timeZone", catch_up as "catchUp", payload::text,
+      select name, key, cron, time_zone as "timeZone", catch_up as "catchUp", overlap, payload::text,
         ${ms(sql`next_tick_at`)} as "nextTickAt", ${ms(sql`last_tick_at`)} as "lastTickAt",
         case when declared_at is null then 'database' else 'code' end as source,
         (declared_at < ${plus(tables.now, -ABANDONED_AFTER)}) is true as abandoned,

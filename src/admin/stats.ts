@@ -1,5 +1,7 @@
 // Each name's counts: exact where the budget allows, and otherwise estimated from a sample.
+
 import { type SQL, sql } from "drizzle-orm";
+import { isPaused } from "../core/pause.js";
 import { NO_SORT } from "../db/planner.js";
 import type { Context } from "./context.js";
 import { countGroups, groupsOf } from "./counts.js";
@@ -120,7 +122,7 @@ function readNames({ db, tables, sampleSize }: Context): Promise<Names> {
           ) as wait
           from ${namesOf(tables, "pending")} as named`)} as pending,
         array${namesOf(tables, "finished")} as finished,
-        array(select name from ${jobLimits} where key = '' and paused) as paused,
+        array(select name from ${jobLimits} where key = '' and ${isPaused(tables)}) as paused,
         ${rowsOf(sql`
           select name, state, count(*) as value from (
             select name, 'processing' as state from ${jobs} where status = 'processing'

@@ -1,5 +1,5 @@
 import type { Duration } from "../options.js";
-import type { AttemptOutcome, CatchUp, ErrorRecord, JobStatus } from "../schema/types.js";
+import type { AttemptOutcome, CatchUp, ErrorRecord, JobStatus, Overlap } from "../schema/types.js";
 
 export interface AdminOptions {
   /** About how many jobs `stats`, `series` and `failures` read before they estimate. Default 100,000. */
@@ -88,7 +88,7 @@ export interface RelatedJob {
 /** Why a job is not running. `worker` means that it could run, and no worker has claimed it yet. */
 export type WaitReason =
   | { kind: "delay" | "backoff"; until: Date }
-  | { kind: "paused" | "worker" }
+  | { kind: "paused" | "keyPaused" | "worker" }
   | { kind: "parent" | "fifoKey"; job: RelatedJob }
   | { kind: "limit" | "keyLimit"; limit: "concurrency" | "rate"; max: number };
 
@@ -188,6 +188,7 @@ export interface ScheduleSummary {
   cron: string;
   timeZone: string;
   catchUp: CatchUp;
+  overlap: Overlap;
   payload: unknown;
   nextTickAt: Date | null;
   lastTickAt: Date | null;

@@ -1,6 +1,6 @@
 // Why a job is not running.
 import { type SQL, sql } from "drizzle-orm";
-import { notPaused } from "../core/pause.js";
+import { notPaused, pausedUntil } from "../core/pause.js";
 import { firstInLine, holderOf } from "../features/fifo/line.js";
 import type { Limits } from "../features/limits/options.js";
 import { type Limit, measure, type Usage } from "../features/limits/room.js";
@@ -11,6 +11,7 @@ import type { JobDetails, RelatedJob, WaitReason } from "./types.js";
 /** What can hold a job back, apart from its own row and its parents. */
 export interface Obstacles {
   paused: boolean;
+  keyPaused: boolean;
   /** Another job that holds its `fifoKey`, or else is the next to get it. */
   ahead: RelatedJob | null;
   usage: Usage;
@@ -27,6 +28,9 @@ export function obstaclesOf(tables: Tables): SQL {
   )`;
   return sql`json_build_object(
     'paused', not (${notPaused(tables, sql`job.name`)}),
+    'keyPaused', (
+      select ${pausedUntil(tables, sql`pauses`, sql`nullif(job.limit_key, '')`)} from ${jobLimits} where name = job.name and key = ''
+    ) is not null,
     'ahead', (
       select json_build_object('id', id, 'name', name, 'status', status) from ${jobs}
       where id <> job.id and id = (
@@ -41,7 +45,7 @@ export function obstaclesOf(tables: Tables): SQL {
 
 export function waitReasons(
   job: Omit<JobDetails, "waitingFor">,
-  { paused, ahead, usage, keyUsage }: Obstacles,
+  { paused, keyPaused, ahead, usage, keyUsage }: Obstacles,
   limits: Limits | undefined,
 ): WaitReason[] {
   if (job.status !== "pending" && job.status !== "waiting") return [];
@@ -58,6 +62,7 @@ export function waitReasons(
     reasons.push({ kind: failedLast ? "backoff" : "delay", until: job.runAt });
   }
   if (paused) reasons.push({ kind: "paused" });
+  if (keyPaused) reasons.push({ kind: "keyPaused" });
   if (reasons.length === 0 && job.status === "pending" && limits) {
     reasons.push(...reached("limit", limits.whole, usage, job.now));
     if (limits.perKey) reasons.push(...reached("keyLimit", limits.perKey, keyUsage, job.now));

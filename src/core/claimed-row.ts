@@ -12,6 +12,7 @@ export function claimedColumns(spec: Spec, terms: Terms): SQL {
   return sql`
     job.id::float8 as id, job.priority, extract(epoch from job.run_at)::text as due,
     job.attempt, job.failures, job.max_attempts as allowed, job.lost_workers as losses,
+    (job.dj_options -> 'timeout')::float8 as timeout,
     ${payloadUnder(terms.worker?.payloadCap)} as payload
     ${andAlso(fromFeatures(spec.tables, (feature) => feature.onClaim?.(spec)?.returning))}`;
 }

@@ -1,26 +1,21 @@
-import { checkHandle, type Handle } from "../db/handle.js";
 import type { Definition } from "../types/queue.js";
 import { enqueue, enqueueMany } from "./enqueue.js";
 import { enqueueFrom } from "./enqueue-from.js";
 import { claimJobs } from "./own-loop.js";
-import { setPaused } from "./pause.js";
+import { pause, resume } from "./pause.js";
 import type { Spec } from "./seams.js";
 
 /** What `define` returns. Its methods are closures, so they work detached. */
 export function createDefinition(spec: Spec): Definition {
   const { name, tables } = spec;
-  const pause = async (method: string, tx: Handle, paused: boolean): Promise<void> => {
-    checkHandle(`${method} of "${name}"`, tx);
-    await setPaused(tx, tables, name, paused);
-  };
 
   const own: Partial<Definition> = {
     name,
     enqueue: (tx, payload, options) => enqueue(spec, tx, payload, options),
     enqueueMany: (tx, payloads, options) => enqueueMany(spec, tx, payloads, options),
     enqueueFrom: (tx, query, options) => enqueueFrom(spec, tx, query, options),
-    pause: (tx) => pause("pause", tx, true),
-    resume: (tx) => pause("resume", tx, false),
+    pause: (tx, options) => pause(spec, tx, options),
+    resume: (tx, options) => resume(spec, tx, options),
     claim: (db, options) => claimJobs(spec, db, options),
     is: ((row) => row?.name === name) as Definition["is"],
   };

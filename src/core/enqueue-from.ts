@@ -2,7 +2,7 @@ import { Column, is, isSQLWrapper, SQL, sql } from "drizzle-orm";
 import { columnName } from "../db/app-columns.js";
 import { columnAsJson } from "../db/column-json.js";
 import { checkHandle, type Handle } from "../db/handle.js";
-import { plus } from "../db/params.js";
+import { jsonb, plus } from "../db/params.js";
 import { JobsError } from "../errors.js";
 import { checkKeys, describe, invalid, isObject } from "../options.js";
 import type { EnqueueFromOptions } from "../types/queue.js";
@@ -192,6 +192,7 @@ function optionsOf(
     ["run_at", sql`coalesce(${asInstant(selected("runAt"))}, ${runAt})`],
     ["priority", sql`coalesce(${priority}, ${row.priority ?? 0}::int)`],
     ["max_attempts", sql`${row.max_attempts ?? null}::int`],
+    ["dj_options", row.dj_options ? jsonb(row.dj_options) : sql`null`],
   ];
 }
 

@@ -1,4 +1,5 @@
-import { checkKeys, invalid, waitDuration, wholeNumber } from "../options.js";
+import { checkKeys, invalid, timerDuration, waitDuration, wholeNumber } from "../options.js";
+import type { StoredOptions } from "../schema/types.js";
 import type { EnqueueOptions } from "../types/queue.js";
 import { checkApart } from "./combinations.js";
 import type { Spec } from "./seams.js";
@@ -12,12 +13,14 @@ const ISO_TIME = /^(\d{4}-\d\d-\d\d)[T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[+-]\d\d(:
 export function rowFromOptions(where: string, spec: Spec, options: EnqueueOptions): JobRow {
   checkKeys(where, options, spec.enqueueOptions);
   checkApart(where, options, "delay", ["runAt"]);
-  const { delay, runAt, priority = spec.priority, maxAttempts } = options;
+  const { delay, runAt, priority = spec.priority, maxAttempts, timeout } = options;
 
   const row: JobRow = {};
   if (priority !== 0) row.priority = priorityOption(`${where}: priority`, priority);
   if (maxAttempts !== undefined)
     row.max_attempts = wholeNumber(`${where}: maxAttempts`, maxAttempts, 1);
+  if (timeout !== undefined)
+    storeOption(row, { timeout: timerDuration(`${where}: timeout`, timeout, 1) });
   if (runAt !== undefined) row.run_at = instant(`${where}: runAt`, runAt);
   // A delay of 0 is no delay, so that the calls of one transaction keep their order.
   const wait = delay === undefined ? 0 : waitDuration(`${where}: delay`, delay);
@@ -25,6 +28,10 @@ export function rowFromOptions(where: string, spec: Spec, options: EnqueueOption
 
   for (const feature of spec.tables.features) feature.enqueueOptions?.read(where, options, row);
   return row;
+}
+
+export function storeOption(row: JobRow, option: StoredOptions): void {
+  row.dj_options = { ...(row.dj_options as StoredOptions | undefined), ...option };
 }
 
 function instant(what: string, value: unknown): string {

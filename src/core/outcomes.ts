@@ -5,6 +5,7 @@ import type { AttemptOutcome } from "../schema/types.js";
 import { errorRecord } from "./error-record.js";
 import type { Spec } from "./seams.js";
 import type { Failure } from "./settle.js";
+import { startsOnce } from "./spec.js";
 import type { ClaimedRow } from "./types.js";
 import { type MaybePromise, parse, prepare, type Subject } from "./validate.js";
 
@@ -43,14 +44,14 @@ export function decideRetry(
 ): Failure {
   const error = errorRecord(thrown);
   const spent = job.failures + 1 >= (job.allowed ?? spec.maxAttempts);
-  if (outcome !== "lost" && (spent || permanent || isPermanent(thrown))) {
+  if (outcome === "lost" ? startsOnce(spec) : spent || permanent || isPermanent(thrown)) {
     return { outcome, error, retryIn: null };
   }
 
   // A fault that spends no attempt can repeat without end, so its waits still have to grow.
   const count = outcome === "lost" ? job.attempt : job.failures + 1;
   try {
-    const wait = spec.backoff ? spec.backoff(count) : defaultBackoff(count);
+    const wait = spec.backoff ? spec.backoff(count, thrown) : defaultBackoff(count);
     return { outcome, error, retryIn: waitDuration(`the backoff of "${spec.name}"`, wait) };
   } catch (fault) {
     // A faulty backoff function must not cost the job its retry, nor go unseen.

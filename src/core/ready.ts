@@ -89,9 +89,13 @@ export function makeReady(db: Handle, { jobs, now }: Tables, name: string): Prom
 }
 
 /** For the SET clause that lets a waiting job through: it joins the end of its name's queue. */
-export function makePending({ now }: Tables, when: SQL = sql`true`): SQL {
+export function makePending(
+  { now }: Tables,
+  when: SQL = sql`true`,
+  otherwise: SQL = sql`job.status`,
+): SQL {
   return sql`
-    status = case when ${when} then 'pending' else job.status end,
+    status = case when ${when} then 'pending' else ${otherwise} end,
     run_at = case when ${when} then greatest(job.run_at, ${now}) else job.run_at end,
     dj_ready_at = case when ${when} and (job.priority <> 0 or job.limit_key is not null)
       then ${now} else job.dj_ready_at end`;

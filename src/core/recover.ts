@@ -2,13 +2,13 @@
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { array, jsonb, textArray } from "../db/params.js";
+import { andAlso, array, jsonb, textArray } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import type { Tables } from "../schema/tables.js";
 import type { ErrorRecord, Mark } from "../schema/types.js";
 import { notifyEach } from "./notify.js";
 import type { Spec, Store } from "./seams.js";
-import { retryOrGiveUp } from "./settle.js";
+import { afterFailures, retryOrGiveUp } from "./settle.js";
 
 /** A job that has lost this many workers may be what kills them: see worker/suspects.ts. */
 export const SUSPECT_AFTER = 2;
@@ -56,7 +56,8 @@ export function findExpired(db: Handle, { jobs, now }: Tables, names: string[]):
  * Makes those jobs pending if their lease is still out, or fails one that has lost too many workers.
  *
  * A job that had started gets a row in the attempts table, and a loss. One that is still
- * `claimed_ahead` may never have started, so it gets no row and cannot fail for good. Its loss counts
+ * `claimed_ahead` may never have started, so it gets no row and cannot fail for good, unless it may
+ * start only once. Its loss counts
  * until it is a suspect, or a quick killer would never become one. After that its start is always
  * reported, so if it was not, the job is innocent.
  */
@@ -68,7 +69,10 @@ export function recover(
 ): Promise<Recovered[]> {
   const { jobs, jobAttempts, now } = tables;
   const limits = jsonb(Object.fromEntries(specs.map((spec) => [spec.name, spec.maxLostWorkers])));
-  const forGood = sql`not job.claimed_ahead and job.lost_workers + 1 >= (${limits} ->> job.name)::int`;
+  const limit = sql`(${limits} ->> job.name)::int`;
+  const forGood = sql`(${limit} = 1 or not job.claimed_ahead and job.lost_workers + 1 >= ${limit})`;
+  const { ctes, pending } = afterFailures(db, tables, sql`recovered`, true, "skip");
+  const news = sql`(select name from recovered union all select name from ${pending}) as news`;
   return executeJson(
     db,
     sql`
@@ -90,9 +94,9 @@ export function recover(
         insert into ${jobAttempts} (job_id, attempt, outcome, error, started_at, finished_at)
         select id, attempt, 'lost', ${jsonb(WORKER_LOST)}, locked_at, ${now}
         from recovered
-        where not claimed_ahead
-      )
-      select coalesce(json_agg(job), '[]')::text as json, ${notifyEach(tables, sql`recovered`)}
+        where not claimed_ahead or status = 'failed'
+      ) ${andAlso(ctes)}
+      select coalesce(json_agg(job), '[]')::text as json, ${notifyEach(tables, news)}
       from (select id, name, attempt, status, to_review as mark from recovered) as job`,
   );
 }

@@ -25,6 +25,7 @@ export class Registry {
       throw new JobsError("INVALID_NAME", `This queue already has a job named "${spec.name}".`);
     }
     this.definitions.set(spec.name, definition);
+    this.settings.tables.specs.set(spec.name, spec);
     return Object.defineProperty(definition, SPEC, { value: spec });
   }
 

@@ -2,9 +2,11 @@
 // `limit_key` is in its indexes. A feature is an object with some
 // of the members of `Feature`, and create-queue.ts lists them all. worker/seams.ts has the members
 // that only a worker uses.
+
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { type SQL, sql } from "drizzle-orm";
 import type { Handle } from "../db/handle.js";
+import type { OnLock } from "../db/locks.js";
 import { andAlso } from "../db/params.js";
 import type { Duration } from "../options.js";
 import type { Tables } from "../schema/tables.js";
@@ -23,6 +25,8 @@ import type {
 /** A queue's tables, and the features that have a say in its statements. */
 export interface Store extends Tables {
   features: readonly Feature[];
+  /** The names that are defined so far. */
+  specs: Map<string, Spec>;
 }
 
 /** What all the definitions of a queue share. */
@@ -39,10 +43,12 @@ export interface Spec extends QueueSettings {
   link: ((payload: unknown) => unknown) | undefined;
   maxAttempts: number;
   maxLostWorkers: number;
-  backoff: ((attempt: number) => Duration) | undefined;
+  backoff: ((failures: number, error: unknown) => Duration) | undefined;
   timeout: number;
   lease: number | undefined;
   priority: number;
+  /** True if its jobs have limit keys, which can be paused one by one. */
+  hasLimitKeys?: boolean;
   /** The names of the options that its `enqueue` takes. */
   enqueueOptions: string[];
 }
@@ -52,7 +58,7 @@ export interface Feature {
   /** Options of `queue.define`. What `read` gives becomes part of the spec. */
   defineOptions?: {
     names: readonly string[];
-    read(where: string, options: DefineOptions): Partial<Spec>;
+    read(where: string, options: DefineOptions, spec: Spec): Partial<Spec>;
   };
   /** Methods of the definition. */
   methods?(spec: Spec): Partial<Definition>;
@@ -86,6 +92,12 @@ export interface Feature {
   marks?: Partial<Record<"complete" | "giveUp" | "retry" | "reviewed", SQL>>;
   /** Follows up the marks of one kind on these jobs. */
   reviews?: Partial<Record<Mark, Review>>;
+
+  /**
+   * A statement to run with the one that fails the jobs in `ids`, a query, for good. It returns the
+   * `name` of each job that it makes pending.
+   */
+  afterFailure?(db: Handle, tables: Store, ids: SQL, onLock: OnLock): SQL | undefined;
 
   /** Finished jobs that a cancel applies to as well. */
   cancellable?: SQL;

@@ -1,12 +1,14 @@
 // What the holder of a lease can do with its job. Each is one change through the fence, for a batch
 // of any size, and serves workers, `job.complete` and an app's own loop alike.
+
 import { type SQL, sql } from "drizzle-orm";
 import type { Handle } from "../db/handle.js";
+import type { OnLock } from "../db/locks.js";
 import { asciiJson, fromAsciiJson, plus } from "../db/params.js";
 import type { AttemptOutcome, ErrorRecord } from "../schema/types.js";
 import { type Change, type FenceOptions, perJob, throughFence, type Written } from "./fence.js";
 import { markOn } from "./marks.js";
-import { endOfRun, type Store } from "./seams.js";
+import { endOfRun, fromFeatures, type Store } from "./seams.js";
 import type { Lease } from "./types.js";
 
 export type Write<Item> = (
@@ -51,6 +53,14 @@ export const fail: Write<Failure> = (db, tables, batch, options) => {
   const delay = sql`${perJob(batch, ({ retryIn }) => retryIn?.toString())}::float8`;
   const outcome = sql`(${perJob(batch, ({ outcome }) => `"${outcome}"`)} #>> '{}')`;
   const error = perJob(batch, ({ error }) => JSON.stringify(asciiJson(error)));
+  const forGood = batch.some(({ retryIn }) => retryIn === null);
+  const { ctes, pending } = afterFailures(
+    db,
+    tables,
+    sql`changed`,
+    forGood,
+    options?.onLock ?? "skip",
+  );
   const change: Change = {
     set: sql`${retryOrGiveUp(tables, sql`${delay} is null`)},
       failures = job.failures + (${outcome} <> 'lost')::int,
@@ -61,8 +71,9 @@ export const fail: Write<Failure> = (db, tables, batch, options) => {
         select id, attempt, ${outcome}, ${fromAsciiJson(sql`(${error} #>> '{}')`)}, locked_at, ${now}
         from changed as job
       )`,
+      ...ctes,
     ],
-    nowPending: sql`changed where status = 'pending'`,
+    nowPending: pending,
   };
   return throughFence(db, tables, batch, change, options);
 };
@@ -74,6 +85,29 @@ export function retryOrGiveUp(tables: Store, forGood: SQL): SQL {
     finished_at = case when ${forGood} then ${tables.now} end,
     to_review = case when ${forGood} then ${markOn(tables, "giveUp")} end,
     ${endOfRun(tables)}`;
+}
+
+/**
+ * What follows from the failed attempts in the CTE `ended`: more CTEs, and a FROM clause for the names
+ * of the jobs that are pending now.
+ */
+export function afterFailures(
+  db: Handle,
+  tables: Store,
+  ended: SQL,
+  someForGood: boolean,
+  onLock: OnLock,
+): { ctes: SQL[]; pending: SQL } {
+  const failed = sql`select id from ${ended} where status = 'failed'`;
+  const retried = sql`${ended} where status = 'pending'`;
+  const [follow] = someForGood
+    ? fromFeatures(tables, (feature) => feature.afterFailure?.(db, tables, failed, onLock))
+    : [];
+  if (!follow) return { ctes: [], pending: retried };
+  return {
+    ctes: [sql`followed as (${follow})`],
+    pending: sql`(select name from ${retried} union all select name from followed) as pending`,
+  };
 }
 
 export interface Release {

@@ -32,7 +32,7 @@ const DEFINE_OPTIONS = [
   "lease",
   "priority",
 ];
-export const ENQUEUE_OPTIONS = ["delay", "runAt", "priority", "maxAttempts"];
+export const ENQUEUE_OPTIONS = ["delay", "runAt", "priority", "maxAttempts", "timeout"];
 
 /** Checks what `queue.define` was given. */
 export function createSpec(queue: QueueSettings, name: string, options: SpecOptions): Spec {
@@ -61,20 +61,32 @@ export function createSpec(queue: QueueSettings, name: string, options: SpecOpti
     result: schemaOption(`${where}: result`, options.result),
     link,
     maxAttempts: wholeNumber(`${where}: maxAttempts`, maxAttempts, 1),
-    // Any lower, and a job could fail for a neighbour's fault before it is kept apart from it.
-    maxLostWorkers: wholeNumber(`${where}: maxLostWorkers`, maxLostWorkers, SUSPECT_AFTER + 1),
+    maxLostWorkers: lossesOption(`${where}: maxLostWorkers`, maxLostWorkers),
     backoff: backoffOption(`${where}: backoff`, options.backoff),
     timeout: timerDuration(`${where}: timeout`, timeout, 1),
     lease: lease === undefined ? undefined : timerDuration(`${where}: lease`, lease, MIN_LEASE),
     priority: priorityOption(`${where}: priority`, priority),
     enqueueOptions: [...ENQUEUE_OPTIONS, ...ofFeatures("enqueueOptions")],
   };
-  for (const feature of features) Object.assign(spec, feature.defineOptions?.read(where, options));
+  for (const feature of features)
+    Object.assign(spec, feature.defineOptions?.read(where, options, spec));
   return spec;
 }
 
 export function priorityOption(what: string, value: unknown): number {
   return wholeNumber(what, value, -MAX_INT);
+}
+
+function lossesOption(what: string, value: unknown): number {
+  if (value !== SUSPECT_AFTER) return wholeNumber(what, value, 1);
+  const advice =
+    "With 2, a job could fail for a neighbour's crashes before it is kept apart from it.";
+  throw invalid(what, "1, or at least 3", value, advice);
+}
+
+/** True if a job that may have started when its worker was lost is never to start again. */
+export function startsOnce(spec: Spec): boolean {
+  return spec.maxLostWorkers === 1;
 }
 
 function checkName(name: unknown): void {

@@ -43,6 +43,8 @@ export interface ClaimedRow extends Position {
   allowed: number | null;
   /** How many workers it has lost. */
   losses: number;
+  /** Its own timeout in milliseconds, if it has one. */
+  timeout: number | null;
   /** JSON, or null if it was over the cap. */
   payload: string | null;
   /** Neighbours with the same value share one slot. Without it, a job has a slot to itself. */

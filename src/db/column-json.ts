@@ -18,7 +18,7 @@ export function columnAsJson(column: Column, value: SQL): SQL | undefined {
 }
 
 // Drizzle 0.45 nests one column in another. On 1.0 a column counts its own dimensions.
-function arrayShape(column: Column): { element: Column; dimensions: number } {
+export function arrayShape(column: Column): { element: Column; dimensions: number } {
   const { baseColumn, dimensions = 0 } = column as { baseColumn?: Column; dimensions?: number };
   if (!baseColumn) return { element: column, dimensions };
   const inner = arrayShape(baseColumn);

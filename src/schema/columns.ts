@@ -6,8 +6,11 @@ import type {
   ErrorRecord,
   JobStatus,
   Mark,
+  Overlap,
+  Pauses,
   Starts,
   Steps,
+  StoredOptions,
 } from "./types.js";
 
 // Drizzle 0.45's own jsonb() parses twice on read, so the string "123" comes back as a number.
@@ -64,6 +67,9 @@ export const jobColumns = () => ({
   djRecentSteps: json("dj_recent_steps").$type<Steps>(),
   // The largest batch that it may run in, once one has thrown: see features/batches.
   djBatchLimit: integer("dj_batch_limit"),
+  // Enqueue options that few jobs have share one column, which keeps the row narrow.
+  djOptions: json("dj_options").$type<StoredOptions>(),
+  djContext: json("dj_context"),
 });
 
 export const attemptColumns = () => ({
@@ -83,6 +89,7 @@ export const limitColumns = () => ({
   lastKey: text("last_key"),
   starts: json("starts").$type<Starts>(),
   expiresAt: time("expires_at"),
+  pauses: json("pauses").$type<Pauses>(),
 });
 
 export const scheduleColumns = () => ({
@@ -96,4 +103,5 @@ export const scheduleColumns = () => ({
   lastTickAt: time("last_tick_at"),
   declaredAt: time("declared_at"),
   versions: json("versions").$type<string[]>(),
+  overlap: text("overlap").$type<Overlap>().notNull().default("allow"),
 });

@@ -49,6 +49,22 @@ export type Starts = [time: number, count: number][];
 /** Which of a schedule's missed ticks get a job. */
 export type CatchUp = "latest" | "all" | "none";
 
+/** Whether a tick gets a job while the schedule's last job is unfinished. */
+export type Overlap = "allow" | "skip";
+
+/** What becomes of a job when one in its `dependsOn` fails for good or is cancelled. */
+export type OnParentFailure = "wait" | "run" | "cancel";
+
+/** Times are milliseconds. */
+export interface StoredOptions {
+  timeout?: number;
+  maxWait?: number;
+  onParentFailure?: OnParentFailure;
+}
+
+/** When each paused limit key may run again, in milliseconds since 1970. "" is the whole name. */
+export type Pauses = Record<string, number>;
+
 /** What `pgTable` takes as columns. */
 export type ColumnBuilders = ReturnType<Parameters<typeof pgTable>[1]>;
 
@@ -101,6 +117,8 @@ export type JobColumns = {
   djFifoTurn: Defaulted<Id>;
   djRecentSteps: Json<Steps>;
   djBatchLimit: Integer;
+  djOptions: Json<StoredOptions>;
+  djContext: Json;
 };
 
 type AttemptColumns = {
@@ -120,6 +138,7 @@ type LimitColumns = {
   lastKey: Text;
   starts: Json<Starts>;
   expiresAt: Time;
+  pauses: Json<Pauses>;
 };
 
 type ScheduleColumns = {
@@ -133,6 +152,7 @@ type ScheduleColumns = {
   lastTickAt: Time;
   declaredAt: Time;
   versions: Json<string[]>;
+  overlap: Defaulted<Text<Overlap>>;
 };
 
 export type NoColumns = Record<never, never>;

@@ -57,7 +57,7 @@ export class Clock {
     this.#tables.begun = sql`(${plus(REAL_CLOCK.begun, this.#shift)})`;
   }
 
-  /** The time now, and the first after `since` at which a job, a tick or a rate falls due. */
+  /** The time now, and the first after `since` at which a job, a tick or a rate falls due, or a pause ends. */
   #nextEvent(since: number): Promise<[now: number, next: number | null]> {
     const { jobs, jobSchedules, jobLimits, now } = this.#tables;
     const rates = [...this.#registry.definitions.values()].map((definition) => {
@@ -72,6 +72,8 @@ export class Clock {
           where status = 'pending' and isfinite(run_at)
           union all
           select 1000 * date_part('epoch', next_tick_at) from ${jobSchedules}
+          union all
+          select until::float8 from ${jobLimits}, jsonb_each(pauses) as pause(key, until)
           union all
           select (start ->> 0)::float8 + case when key = '' then rate.whole else rate.keyed end
           from ${jobLimits}

@@ -74,9 +74,9 @@ export interface TestQueue<Tx = unknown> {
   ): Promise<void>;
 
   /** Enqueues one job and gives it to `handler` as a worker would. No other job runs. */
-  run<Input, Payload, Result, Output, Link>(
+  run<Input, Payload, Result, Output, Link, Context>(
     definition: Definition<Input, Payload, Result, Output, Link>,
-    handler: Handler<NoInfer<Payload>, NoInfer<Result>, Tx>,
+    handler: Handler<NoInfer<Payload>, NoInfer<Result>, Tx, NoInfer<Link>, Context>,
     ...rest: undefined extends Input
       ? [payload?: NoInfer<Input>, options?: RunOptions]
       : [payload: NoInfer<Input>, options?: RunOptions]
@@ -86,9 +86,9 @@ export interface TestQueue<Tx = unknown> {
    * The same for one batch, with an outcome for each payload. If the handler throws, the jobs run
    * again in smaller batches, as they would in a worker.
    */
-  runBatch<Input, Payload, Result, Output, Link>(
+  runBatch<Input, Payload, Result, Output, Link, Context>(
     definition: Definition<Input, Payload, Result, Output, Link>,
-    handler: BatchHandler<NoInfer<Payload>, NoInfer<Result>, Tx>,
+    handler: BatchHandler<NoInfer<Payload>, NoInfer<Result>, Tx, NoInfer<Link>, Context>,
     payloads: readonly NoInfer<Input>[],
     options?: RunOptions,
   ): Promise<RunOutcome<Output>[]>;

@@ -21,8 +21,8 @@ export interface FailedJob {
 }
 
 /** One job of a batch. Its `signal` fires for it alone, as when it is cancelled. */
-export interface BatchJob<Payload = unknown>
-  extends Omit<Job<Payload>, "complete" | "snooze" | "step"> {
+export interface BatchJob<Payload = unknown, Link = unknown, Context = unknown>
+  extends Omit<Job<Payload, unknown, unknown, Link, Context>, "complete" | "snooze" | "step"> {
   /** Fails this attempt of this job, as a throw would in `handle`. The other jobs go on. */
   readonly fail: (error: unknown) => FailedJob;
 }
@@ -33,9 +33,15 @@ export type BatchResults<Result> = unknown extends Result
   : readonly (Result | FailedJob)[];
 
 /** What a batch's handler gets. */
-export interface Batch<Payload = unknown, Result = unknown, Tx = unknown> {
+export interface Batch<
+  Payload = unknown,
+  Result = unknown,
+  Tx = unknown,
+  Link = unknown,
+  Context = unknown,
+> {
   /** At least one, in the order in which they were due to run. */
-  readonly jobs: readonly BatchJob<Payload>[];
+  readonly jobs: readonly BatchJob<Payload, Link, Context>[];
   /** Fires on a timeout or a stop, when `complete` finds a job gone, or once every job is. */
   readonly signal: AbortSignal;
   /**
@@ -47,6 +53,12 @@ export interface Batch<Payload = unknown, Result = unknown, Tx = unknown> {
   ) => Promise<Value>;
 }
 
-export type BatchHandler<Payload = unknown, Result = unknown, Tx = unknown> = (
-  batch: Batch<Payload, Result, Tx>,
+export type BatchHandler<
+  Payload = unknown,
+  Result = unknown,
+  Tx = unknown,
+  Link = unknown,
+  Context = unknown,
+> = (
+  batch: Batch<Payload, Result, Tx, Link, Context>,
 ) => BatchResults<Result> | PromiseLike<BatchResults<Result>>;

@@ -1,4 +1,5 @@
 import type { Duration } from "../options.js";
+import type { ErrorRecord, JobStatus } from "../schema/types.js";
 import type { FromJson, Key } from "./queue.js";
 
 declare const SNOOZED: unique symbol;
@@ -13,16 +14,38 @@ type StepValue<Value> = Value extends void ? Value : FromJson<Value>;
 export interface Parent<Result = unknown> {
   id: number;
   name: string;
+  /** `completed`, except under `onParentFailure: "run"` and for the job of an `onFailed`. */
+  status: JobStatus;
+  /** It has one only if it has completed. */
   result: Result;
+  /** The last error of one that failed for good. */
+  error: ErrorRecord | undefined;
 }
 
+/** The app's own columns on `jobs`, as a select gives them. */
+export type LinkValues<Link> = {
+  readonly [Column in keyof Link]-?: Exclude<Link[Column], undefined>;
+};
+
 /** What a handler gets. */
-export interface Job<Payload = unknown, Result = unknown, Tx = unknown> {
+export interface Job<
+  Payload = unknown,
+  Result = unknown,
+  Tx = unknown,
+  Link = unknown,
+  Context = unknown,
+> {
   readonly id: number;
   readonly name: string;
   readonly payload: Payload;
   /** Counts from 1. A run that snoozed, or was handed back at a stop, does not count. */
   readonly attempt: number;
+  /** The number of the last attempt that it gets if they all fail. */
+  readonly maxAttempts: number;
+  /** Its values for the app's own columns on `jobs`. */
+  readonly link: LinkValues<Link>;
+  /** What the queue's `context` gave at its enqueue. A job from SQL or a schedule has none. */
+  readonly context: FromJson<Context> | undefined;
   /** Fires on a timeout, a cancel, a lost lease, or when the worker stops. */
   readonly signal: AbortSignal;
   /**
@@ -60,6 +83,18 @@ export interface Job<Payload = unknown, Result = unknown, Tx = unknown> {
   }) => Promise<Parent<Output>[]>;
 }
 
-export type Handler<Payload = unknown, Result = unknown, Tx = unknown> = (
-  job: Job<Payload, Result, Tx>,
+export type Handler<
+  Payload = unknown,
+  Result = unknown,
+  Tx = unknown,
+  Link = unknown,
+  Context = unknown,
+> = (
+  job: Job<Payload, Result, Tx, Link, Context>,
 ) => Result | Snoozed | PromiseLike<Result | Snoozed>;
+
+/** `next` runs the handler, and settles as that does. The job's result is always the handler's. */
+export type Middleware<Tx = unknown, Link = unknown, Context = unknown> = (
+  job: Job<unknown, unknown, Tx, Link, Context>,
+  next: () => Promise<unknown>,
+) => unknown;

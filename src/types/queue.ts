@@ -2,7 +2,7 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { SQLWrapper } from "drizzle-orm";
 import type { Handle } from "../db/handle.js";
 import type { Duration } from "../options.js";
-import type { CatchUp, JobColumns } from "../schema/types.js";
+import type { CatchUp, JobColumns, OnParentFailure, Overlap } from "../schema/types.js";
 
 /** A type as it comes back from JSON: a `Date` is a string. */
 export type FromJson<T> = unknown extends T
@@ -60,6 +60,8 @@ export type ScheduleOptions<Input = unknown> = {
   timeZone?: string | undefined;
   /** Which ticks that were missed while no worker ran get a job. Default `latest`. */
   catchUp?: CatchUp | undefined;
+  /** `skip` gives a tick no job while this schedule's last one is unfinished. Default `allow`. */
+  overlap?: Overlap | undefined;
 } & (undefined extends Input ? { payload?: Input } : { payload: Input });
 
 /** `key` tells several schedules of one job apart. */
@@ -78,16 +80,18 @@ export interface DefineOptions<Input = unknown, Payload = unknown> {
     | undefined;
   /** How many throws and timeouts fail the job for good. Default 20. */
   maxAttempts?: number | undefined;
-  /** How many crashed or frozen workers fail the job for good. Default 5, at least 3. */
+  /** How many crashed or frozen workers fail the job for good. Default 5. With 1, no job starts again after a crash. */
   maxLostWorkers?: number | undefined;
   /** The wait after the first, second, … failed attempt. Default: 1 s, doubling up to an hour. */
-  backoff?: Duration | ((attempt: number) => Duration) | undefined;
+  backoff?: Duration | ((failures: number, error: unknown) => Duration) | undefined;
   /** How long one attempt may run. Default 15 minutes. */
   timeout?: Duration | undefined;
   /** For a handler that blocks the event loop: longer than its longest block. Default: the worker's. */
   lease?: Duration | undefined;
   /** Higher runs first, within this name. Default 0. */
   priority?: number | undefined;
+  /** Its job is enqueued, with the same payload, when one of these fails for good. */
+  onFailed?: Pick<Definition<Input>, "name" | "enqueue"> | undefined;
   /** Without it, finished jobs are kept for ever. */
   retention?: Retention | undefined;
 }
@@ -120,6 +124,8 @@ export interface EnqueueFromOptions {
   runAt?: Date | string | undefined;
   priority?: number | undefined;
   maxAttempts?: number | undefined;
+  /** How long one attempt may run. Default: the definition's. */
+  timeout?: Duration | undefined;
 }
 
 export interface EnqueueOptions extends EnqueueFromOptions {
@@ -127,6 +133,8 @@ export interface EnqueueOptions extends EnqueueFromOptions {
   uniqueKey?: Key | undefined;
   /** With `uniqueKey`: run this long after the last call, with the last call's payload. */
   debounce?: Duration | undefined;
+  /** With `debounce`: run no later than this long after the first call. */
+  maxWait?: Duration | undefined;
   /** With `uniqueKey`: add one job, then none for this long, finished or not. */
   throttle?: Duration | undefined;
   /** Jobs with one key run one at a time and in order, whatever their names. */
@@ -135,6 +143,8 @@ export interface EnqueueOptions extends EnqueueFromOptions {
   blockOnFailure?: boolean | undefined;
   /** The ids of jobs that must complete first. */
   dependsOn?: readonly number[] | undefined;
+  /** With `dependsOn`: what to do if one of them fails for good or is cancelled. Default `wait`. */
+  onParentFailure?: OnParentFailure | undefined;
 }
 
 /** A Drizzle select whose rows each describe one job. */
@@ -157,6 +167,13 @@ export interface WaitOptions {
   signal?: AbortSignal | undefined;
   /** Called with what the handler gave to `job.progress`, whenever that is seen to change. */
   onProgress?: ((progress: unknown) => void) | undefined;
+}
+
+export interface PauseOptions {
+  /** One key of the definition's `keyLimit`. Default: the whole name. */
+  key?: Key;
+  /** Default: until `resume`. */
+  for?: Duration | undefined;
 }
 
 export interface Enqueued {
@@ -232,8 +249,8 @@ export interface Definition<
   readonly unschedule: (tx: Handle, key: Key) => Promise<boolean>;
 
   /** Stops every worker from claiming this name. Jobs can still be enqueued. */
-  readonly pause: (tx: Handle) => Promise<void>;
-  readonly resume: (tx: Handle) => Promise<void>;
+  readonly pause: (tx: Handle, options?: PauseOptions) => Promise<void>;
+  readonly resume: (tx: Handle, options?: Pick<PauseOptions, "key">) => Promise<void>;
 
   /** Takes due jobs with SKIP LOCKED, for an app that writes its own loop. */
   readonly claim: (db: Handle, options?: ClaimOptions) => Promise<ClaimedJob<Payload>[]>;

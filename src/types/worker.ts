@@ -1,6 +1,6 @@
 import type { Duration } from "../options.js";
 import type { BatchHandler, BatchOptions } from "./batch.js";
-import type { Handler } from "./job.js";
+import type { Handler, Middleware } from "./job.js";
 import type { Definition } from "./queue.js";
 
 /** `console` fits, and so do pino and winston. */
@@ -70,19 +70,21 @@ export interface WorkerEvents {
   error: { error: unknown };
 }
 
-export interface Worker<Tx = unknown> {
+export interface Worker<Tx = unknown, QueueLink = unknown, Context = unknown> {
   /** Gives this worker a name to work on. Call it before `start` or `drain`. */
   handle<Input, Payload, Result, Output, Link>(
     definition: Definition<Input, Payload, Result, Output, Link>,
-    handler: Handler<NoInfer<Payload>, NoInfer<Result>, Tx>,
+    handler: Handler<NoInfer<Payload>, NoInfer<Result>, Tx, NoInfer<Link>, Context>,
     options?: HandlerOptions,
   ): this;
   /** The same for a handler that takes many jobs at once. A batch takes one of the worker's slots. */
   handleBatch<Input, Payload, Result, Output, Link>(
     definition: Definition<Input, Payload, Result, Output, Link>,
-    handler: BatchHandler<NoInfer<Payload>, NoInfer<Result>, Tx>,
+    handler: BatchHandler<NoInfer<Payload>, NoInfer<Result>, Tx, NoInfer<Link>, Context>,
     options?: BatchOptions<NoInfer<Payload>>,
   ): this;
+  /** Wraps every run of a handler, the first added outermost. Call it before `start` or `drain`. */
+  use(middleware: Middleware<Tx, QueueLink, Context>): this;
   on<Name extends keyof WorkerEvents>(
     name: Name,
     listener: (event: WorkerEvents[Name]) => unknown,

@@ -1,4 +1,5 @@
 import type { Spec } from "../core/seams.js";
+import { startsOnce } from "../core/spec.js";
 import { MAX_HOLD } from "../core/types.js";
 import { JobsError } from "../errors.js";
 import { formatDuration } from "../options.js";
@@ -6,7 +7,7 @@ import type { Handler } from "../types/job.js";
 import { Execution, type ExecutionContext, type Slot } from "./execution.js";
 import type { Isolate } from "./fresh-context.js";
 import { handlerJobs } from "./handler-job.js";
-import { HAND_BACK, type HeldJob, type Outcome, type Task } from "./held-job.js";
+import { failedWith, HAND_BACK, type HeldJob, type Outcome, type Task } from "./held-job.js";
 import { Loop } from "./loop.js";
 import { type Load, noteRun } from "./prefetch.js";
 import type { Host, Middleware, SharedHandler, WorkerFeature } from "./seams.js";
@@ -47,6 +48,8 @@ interface UsedSlot extends Slot {
   /** How many of them have not ended. */
   left: number;
   slow: boolean;
+  /** The shortest among its jobs. */
+  timeout: number;
 }
 
 /** The worker's slots. It starts claimed jobs as they come free, and keeps the jobs' time. */
@@ -122,7 +125,13 @@ export class Executor {
   stop(): void {
     const reason = new JobsError("STOPPED", "The worker is stopping.");
     for (const { runs } of [...this.#running])
-      for (const run of runs) run.interrupt(reason, HAND_BACK);
+      for (const run of runs)
+        run.interrupt(
+          reason,
+          startsOnce(run.job.spec)
+            ? failedWith(run.job, { thrown: reason, outcome: "lost" })
+            : HAND_BACK,
+        );
     void this.#clock.stop();
   }
 
@@ -182,6 +191,7 @@ export class Executor {
       runs: [],
       left: task.length,
       slow: false,
+      timeout: shortestTimeout(task),
       startedAt: now,
       onEnd: (run, outcome) => this.#ended(slot, run, outcome),
     };
@@ -191,7 +201,7 @@ export class Executor {
     queue.load.running++;
     queue.turn = ++this.#turn;
     this.#running.add(slot);
-    this.#checkBy(now + Math.min(queue.spec.timeout, SLOW));
+    this.#checkBy(now + Math.min(slot.timeout, SLOW));
 
     const { handler } = queue;
     const { isolate } = this.#hooks;
@@ -209,7 +219,8 @@ export class Executor {
     this.#running.delete(slot);
     load.running--;
     if (slot.slow) load.slow--;
-    noteRun(load, (job.endedAt as number) - slot.startedAt);
+    // A crash fails such a job whether it has started or not, so none is ever claimed ahead.
+    if (!startsOnce(job.spec)) noteRun(load, (job.endedAt as number) - slot.startedAt);
     this.dispatch();
     this.#hooks.onRoom();
   }
@@ -235,8 +246,7 @@ export class Executor {
   }
 
   #checkTime(slot: UsedSlot, now: number): void {
-    const { queue, runs, startedAt } = slot;
-    const { timeout } = queue.spec;
+    const { queue, runs, startedAt, timeout } = slot;
     if (now >= startedAt + timeout) {
       const message = `The handler ran past its timeout of ${formatDuration(timeout)}.`;
       const reason = new JobsError("TIMED_OUT", message);
@@ -269,6 +279,12 @@ export class Executor {
     queue.tasks = tasks;
     queue.load.queued = tasks.length;
   }
+}
+
+function shortestTimeout(task: Task): number {
+  let shortest = Number.POSITIVE_INFINITY;
+  for (const { row, spec } of task) shortest = Math.min(shortest, row.timeout ?? spec.timeout);
+  return shortest;
 }
 
 /** The features' middleware as one, the first outermost. */

@@ -32,11 +32,13 @@ export function handlerJobs(features: readonly WorkerFeature[]): HandlerJob {
       name: spec.name,
       payload,
       attempt: row.attempt,
+      // Earlier attempts that were no failures, such as lost ones, push the last one further off.
+      maxAttempts: (row.allowed ?? spec.maxAttempts) + row.attempt - 1 - row.failures,
       complete: (fn: never) => running.complete(fn),
       snooze: (wait: never) => running.snooze(wait),
       [RUNNING]: () => running,
     };
-    for (const [name, value] of values) job[name] = value(row);
+    for (const [name, value] of values) job[name] = value(row, spec);
     for (const [name, method] of methods)
       job[name] = (...args: never[]) => method(running, ...args);
     return Object.defineProperty(job, "signal", SIGNAL) as unknown as Job;

@@ -4,7 +4,7 @@ import { complete, fail, release } from "../core/settle.js";
 import { inHalves } from "../db/halves.js";
 import type { Handle } from "../db/handle.js";
 import { LOCKED_RETRY } from "../db/locks.js";
-import { isDataError, isOutage } from "../db/query-error.js";
+import { isDataError, isOutage, LOCK_TIMEOUT, sqlState } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { specialCompletion } from "./completion.js";
 import type { Fetcher } from "./fetcher.js";
@@ -277,6 +277,8 @@ export class OutcomeWriter {
         (again) => (isOutage(again) ? Promise.reject(again) : false),
       );
 
+    // A failure job's link has waited for a row of the app's.
+    if (outcome.kind === "fail" && sqlState(error) === LOCK_TIMEOUT) return this.#tryLater(job);
     if (isDataError(error)) {
       // What was refused may be another job's row, which a feature changes along with this one.
       const special = outcome.kind === "complete" && specialCompletion(this.#host.tables, [job]);

@@ -132,7 +132,8 @@ export class Pipeline {
     if (this.#hooks.abandons(thrown)) {
       this.#letGo(job, "lost");
     } else if (!job.outcome) {
-      const outcome = { ...failedWith(job, { thrown, outcome: "lost" }), retryIn: 0 };
+      const outcome = failedWith(job, { thrown, outcome: "lost" });
+      outcome.retryIn &&= 0;
       this.executor.remove(job, leaseLost(eventOf(job)), outcome);
     }
     this.#hooks.onProgress();

@@ -19,7 +19,7 @@ export interface WorkerFeature extends Feature {
   middleware?: Middleware;
   /** Methods of the handler's `job`, and plain values for it from the claim's row. */
   jobMethods?: Record<string, (running: Running, ...args: never[]) => unknown>;
-  jobValues?: Record<string, (row: ClaimedRow) => unknown>;
+  jobValues?: Record<string, (row: ClaimedRow, spec: Spec) => unknown>;
   /** Completes the batches in which it `applies` to some job, in place of the core's statement. */
   completion?: {
     applies(row: ClaimedRow): boolean;

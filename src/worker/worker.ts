@@ -12,7 +12,7 @@ import {
   timerDuration,
   wholeNumber,
 } from "../options.js";
-import type { Handler } from "../types/job.js";
+import type { Handler, Middleware } from "../types/job.js";
 import type {
   HandlerOptions,
   Logger,
@@ -25,6 +25,7 @@ import type {
 import type { Handled } from "./executor.js";
 import type { Isolate } from "./fresh-context.js";
 import { consoleLogger } from "./log.js";
+import { within } from "./middleware.js";
 import { newLoad } from "./prefetch.js";
 import { EVENT_NAMES, Reporter } from "./reporter.js";
 import { WorkerRun } from "./run.js";
@@ -44,6 +45,7 @@ export class QueueWorker implements Worker {
   readonly #settings: Settings;
   readonly #reporter: Reporter;
   readonly #registrations = new Map<string, Registration>();
+  readonly #middleware: Middleware[] = [];
   #current: { run: WorkerRun; started?: Promise<void>; drains: number } | undefined;
   /** Earlier runs that are still stopping, which the next one waits for. */
   readonly #stopping = new Map<WorkerRun, Promise<void>>();
@@ -98,15 +100,25 @@ export class QueueWorker implements Worker {
     if (this.#registrations.has(spec.name)) {
       throw new JobsError("INVALID_NAME", `${where}: this worker already handles that name.`);
     }
-    if (this.#current) {
-      throw new JobsError("INVALID_OPTION", `${where}: add handlers before start() or drain().`);
-    }
+    this.#checkStopped(where, "handlers");
     this.#registrations.set(spec.name, {
       spec,
       handler: shared?.read(where, spec, handler as never, options) ?? (handler as Handler),
       concurrency: wholeNumber(`${where}: concurrency`, concurrency, 1, MAX_CONCURRENCY),
     });
     return this;
+  }
+
+  use(middleware: Middleware): this {
+    checkFunction("use: the middleware", middleware);
+    this.#checkStopped("use", "middleware");
+    this.#middleware.push(middleware);
+    return this;
+  }
+
+  #checkStopped(where: string, what: string): void {
+    if (!this.#current) return;
+    throw new JobsError("INVALID_OPTION", `${where}: add ${what} before start() or drain().`);
   }
 
   on(name: keyof WorkerEvents, listener: (event: never) => unknown): this {
@@ -173,7 +185,7 @@ export class QueueWorker implements Worker {
         isolate,
         handled: [...this.#registrations.values()].map(({ spec, handler, concurrency }) => ({
           spec,
-          handler,
+          handler: within(this.#middleware, handler),
           load: newLoad(concurrency),
         })),
       });

@@ -40,7 +40,7 @@ test.for<Case>([
   [{ retries: 3 }, /unknown option "retries".*maxAttempts/],
   [{ maxAttempts: 0 }, /maxAttempts must be a whole number from 1/],
   [{ maxAttempts: 1 / 0 }, /maxAttempts .* got Infinity/],
-  [{ maxLostWorkers: 1 }, /maxLostWorkers must be a whole number from 3/],
+  [{ maxLostWorkers: 2 }, /maxLostWorkers must be 1, or at least 3/],
   [{ timeout: 0 }, /timeout must be a duration from 1ms/],
   [{ timeout: "30d" }, /timeout must be a duration from 1ms to 24d/],
   [{ backoff: { type: "exponential" } }, /backoff must be milliseconds/],

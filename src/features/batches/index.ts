@@ -4,8 +4,11 @@
 // from cancel, pause or stop. claimer.ts looks at the due jobs, has grouping.ts form batches of them,
 // and claims those that are ready to go. Each job then has an ordinary run of its own, with its
 // lease, timeout, events and telemetry, and join.ts joins those runs to the one call of the handler.
+
 import { sql } from "drizzle-orm";
 import { keyOption } from "../../core/keys.js";
+import { startsOnce } from "../../core/spec.js";
+import { JobsError } from "../../errors.js";
 import { checkFunction, timerDuration, wholeNumber } from "../../options.js";
 import type { BatchHandler, BatchOptions } from "../../types/batch.js";
 import type { SharedHandlerKind, WorkerFeature } from "../../worker/seams.js";
@@ -19,6 +22,12 @@ export const MAX_BATCH_SIZE = 10_000;
 export const handleBatch: SharedHandlerKind = {
   optionNames: ["size", "wait", "by"],
   read(where, spec, handler: BatchHandler, { size = DEFAULT_SIZE, wait = 0, by }: BatchOptions) {
+    if (startsOnce(spec)) {
+      throw new JobsError(
+        "INVALID_OPTION",
+        `${where}: a batch that throws starts its jobs again, which maxLostWorkers: 1 rules out. Use handle().`,
+      );
+    }
     if (by !== undefined) checkFunction(`${where}: by`, by);
     const batching: Batching = {
       size: wholeNumber(`${where}: size`, size, 1, MAX_BATCH_SIZE),

@@ -81,7 +81,9 @@ async function store(db: Handle, spec: Spec, plans: Plan[]): Promise<void> {
 
   const rows = jobs.map(({ schedule, tick }): JobRow => {
     const time = new Date(tick).toISOString();
-    return { priority: spec.priority, run_at: time, tick_at: time, $schedule: schedule.key };
+    const row = { priority: spec.priority, run_at: time, tick_at: time, $schedule: schedule.key };
+    // Only one unfinished job can have a unique key.
+    return schedule.overlap === "skip" ? { ...row, unique_key: `(schedule) ${schedule.key}` } : row;
   });
   const subject = { name: spec.name, part: "payload" } as const;
   const payloads = jobs.map(({ schedule }) => deserialize(subject, schedule.payload));

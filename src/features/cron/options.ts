@@ -1,7 +1,7 @@
 import { keyOption } from "../../core/keys.js";
 import { JobsError } from "../../errors.js";
 import { checkKeys, invalid, isObject } from "../../options.js";
-import type { CatchUp } from "../../schema/types.js";
+import type { CatchUp, Overlap } from "../../schema/types.js";
 import type { DeclaredSchedule, ScheduleOptions } from "../../types/queue.js";
 import { zoneName } from "./zones.js";
 
@@ -11,6 +11,7 @@ export interface Schedule {
   cron: string;
   zone: string;
   catchUp: CatchUp;
+  overlap: Overlap;
   payload: unknown;
 }
 
@@ -38,17 +39,20 @@ export function declaredSchedules(what: string, option: unknown): Schedule[] {
 }
 
 export function readSchedule(where: string, key: string, options: ScheduleOptions): Schedule {
-  checkKeys(where, options, ["cron", "timeZone", "catchUp", "payload"]);
-  const { cron, timeZone = "UTC", catchUp = "latest", payload } = options;
+  checkKeys(where, options, ["cron", "timeZone", "catchUp", "overlap", "payload"]);
+  const { cron, timeZone = "UTC", catchUp = "latest", overlap = "allow", payload } = options;
   if (typeof cron !== "string")
     throw invalid(`${where}: cron`, 'an expression such as "30 2 * * *"', cron);
   if (!CATCH_UPS.includes(catchUp))
     throw invalid(`${where}: catchUp`, `one of ${CATCH_UPS.join(", ")}`, catchUp);
+  if (overlap !== "allow" && overlap !== "skip")
+    throw invalid(`${where}: overlap`, '"allow" or "skip"', overlap);
   return {
     key,
     cron: cron.trim().replace(/\s+/g, " "),
     zone: zoneName(where, timeZone),
     catchUp,
+    overlap,
     payload,
   };
 }

@@ -62,7 +62,7 @@ export async function checkSchedule(
   given: Schedule,
 ): Promise<CheckedSchedule> {
   const { name } = spec;
-  const { key, zone, catchUp } = given;
+  const { key, zone, catchUp, overlap } = given;
   const what = `The schedule of "${name}"`;
   const cron = inOurDialect(what, given.cron);
   const table = await timetable(what, cron, zone);
@@ -84,7 +84,10 @@ export async function checkSchedule(
   const parsed = read();
   new Linker(spec, db).fill({}, parsed);
   for (const feature of spec.tables.features) feature.payloadColumns?.(spec)?.(parsed);
-  return { row: { name, key, cron, zone, catchUp, payload }, table };
+  return {
+    row: { name, key, cron, zone, catchUp, payload, ...(overlap === "skip" && { overlap }) },
+    table,
+  };
 }
 
 function withNextTick(

@@ -4,7 +4,7 @@ import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { jsonb, plus } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
-import type { CatchUp } from "../../schema/types.js";
+import type { CatchUp, Overlap } from "../../schema/types.js";
 
 export const CHECK_SCHEDULES = " schedules";
 
@@ -23,6 +23,8 @@ export interface ScheduleRow {
   catchUp: CatchUp;
   /** JSON. */
   payload: string;
+  /** Left out if it is `allow`, so that a schedule keeps the version it had before this option. */
+  overlap?: Overlap;
 }
 
 /** The database's clock, in milliseconds since 1970. */
@@ -49,18 +51,18 @@ export async function saveSchedules(
     sql`
       with saved as (
         insert into ${jobSchedules} as old
-          (name, key, cron, time_zone, catch_up, payload, next_tick_at, declared_at, versions)
-        select name, key, cron, zone, "catchUp", payload::jsonb, next,
+          (name, key, cron, time_zone, catch_up, overlap, payload, next_tick_at, declared_at, versions)
+        select name, key, cron, zone, "catchUp", coalesce(overlap, 'allow'), payload::jsonb, next,
           case when version is not null then ${now} end,
           case when version is not null then jsonb_build_array(version) end
         from jsonb_to_recordset(${jsonb(schedules)}) as given(
-          name text, key text, cron text, zone text, "catchUp" text, payload text,
+          name text, key text, cron text, zone text, "catchUp" text, overlap text, payload text,
           next timestamptz, version text
         )
         order by name, key
         on conflict (name, key) do update
         set cron = excluded.cron, time_zone = excluded.time_zone, catch_up = excluded.catch_up,
-            payload = excluded.payload, declared_at = excluded.declared_at,
+            overlap = excluded.overlap, payload = excluded.payload, declared_at = excluded.declared_at,
             next_tick_at = case when (old.cron, old.time_zone) = (excluded.cron, excluded.time_zone)
               then coalesce(old.next_tick_at, excluded.next_tick_at)
               else least(excluded.next_tick_at, ${overdue(now)}) end,

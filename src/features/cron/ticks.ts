@@ -38,7 +38,7 @@ export function findDueSchedules(
     select schedule.*
     from mine,
     lateral (
-      select name, key, cron, time_zone as zone, catch_up as "catchUp", payload::text,
+      select name, key, cron, time_zone as zone, catch_up as "catchUp", overlap, payload::text,
         xmin::text as version, ${ms(sql`next_tick_at`)} as next, ${ms(sql`last_tick_at`)} as last
       from ${jobSchedules}
       where name = mine.name and (declared_at is null or mine.declared ? key) and ${when}

@@ -5,11 +5,13 @@
 // done by reviews of two marks, as core/marks.ts explains:
 //
 // - `parents`, on a child: find a parent to watch, or else let the child through.
-// - `children`, on an awaited parent that has completed: give its watchers the mark `parents`.
+// - `children`, on an awaited parent that has finished: give its watchers the mark `parents`.
 //
 // free-child.ts is a shortcut past both, for chains.
 
 import { sql } from "drizzle-orm";
+import { checkNeeds } from "../../core/combinations.js";
+import { storeOption } from "../../core/enqueue-options.js";
 import type { Insert, Insertion } from "../../core/seams.js";
 import type { ClaimedRow } from "../../core/types.js";
 import { executeJson } from "../../db/execute.js";
@@ -33,13 +35,19 @@ const NOT_COMPLETED = JOB_STATUSES.filter((status) => status !== "completed");
 
 export const dependencies: WorkerFeature = {
   enqueueOptions: {
-    names: ["dependsOn"],
-    read(where, { dependsOn }, row) {
+    names: ["dependsOn", "onParentFailure"],
+    read(where, options, row) {
+      const { dependsOn, onParentFailure = "wait" } = options;
+      checkNeeds(where, options, "onParentFailure", "dependsOn");
+      if (!["wait", "run", "cancel"].includes(onParentFailure)) {
+        throw invalid(`${where}: onParentFailure`, '"wait", "run" or "cancel"', onParentFailure);
+      }
       if (dependsOn === undefined || checkIds(where, dependsOn) === 0) return;
       row.depends_on = [...new Set(dependsOn)];
       row.blocked_by = dependsOn[0];
       row.status = "waiting";
       row.to_review = "parents";
+      if (onParentFailure !== "wait") storeOption(row, { onParentFailure });
     },
   },
   insert: insertIfParentsExist,
@@ -52,6 +60,7 @@ export const dependencies: WorkerFeature = {
 
   marks: {
     complete: sql`case when awaited then 'children' end`,
+    giveUp: sql`case when awaited then 'children' end`,
     retry: sql`case when depends_on is not null then 'parents' end`,
   },
   onRetry: () => ({ set: sql`blocked_by = job.depends_on[1]` }),

@@ -1,4 +1,5 @@
 import { sql } from "drizzle-orm";
+import { finalError } from "../../core/final-error.js";
 import { readResult } from "../../core/outcomes.js";
 import { specOf } from "../../core/registry.js";
 import { deserialize } from "../../core/validate.js";
@@ -17,18 +18,25 @@ export async function parents(
     select coalesce(json_agg(parent order by listed.n), '[]')::text as json
     from unnest((select depends_on from ${jobs} where id = ${job.id}::bigint))
       with ordinality as listed(id, n),
-    lateral (select id, name, result::text from ${jobs} where id = listed.id offset 0) as parent
+    lateral (
+      select id, name, status, result::text, ${finalError(host.tables)} as error
+      from ${jobs} as job where id = listed.id
+      offset 0
+    ) as parent
     where ${spec ? sql`parent.name = ${spec.name}::text` : sql`true`}`;
 
   const rows = await read((db) => executeJson<Parent<string | null>[]>(db, statement));
   return Promise.all(
-    rows.map(async ({ id, name, result }) => {
-      if (spec) return { id, name, result: await readResult(spec, result) };
-      return {
-        id,
-        name,
-        result: result ? deserialize({ name, part: "result" }, result) : undefined,
-      };
-    }),
+    rows.map(async ({ id, name, status, result, error }) => ({
+      id,
+      name,
+      status,
+      result: spec
+        ? await readResult(spec, result)
+        : result
+          ? deserialize({ name, part: "result" }, result)
+          : undefined,
+      error: error ?? undefined,
+    })),
   );
 }

@@ -4,27 +4,32 @@ import { markOn, markStranded, REVIEW_BATCH, review, type Sweep } from "../../co
 import type { Review } from "../../core/seams.js";
 import { among, exactly } from "../../db/planner.js";
 
-/** The children that watch `parent` and have yet to be told that it is gone. */
-export function watchers(jobs: PgTable, parent: SQL): SQL {
+/**
+ * The children that watch `parent` and have yet to be told that it is gone. If it has `failed` or was
+ * cancelled, those that wait for its retry need not know.
+ */
+export function watchers(jobs: PgTable, parent: SQL, failed: SQL = sql`false`): SQL {
   return sql`
     select job.id from ${jobs} as job
     where job.status = 'waiting' and ${exactly(sql`job.blocked_by`, parent)}
-      and job.to_review is distinct from 'parents'`;
+      and job.to_review is distinct from 'parents'
+      and (not ${failed} or job.dj_options ? 'onParentFailure')`;
 }
 
-/** Marks a batch of the children of completed parents. A parent keeps its mark until all have one. */
+/** Marks a batch of the children of finished parents. A parent keeps its mark until all have one. */
 export const reviewChildren: Review["run"] = (db, tables, ids) => {
   const { jobs } = tables;
+  const ofMarked = watchers(jobs, sql`marked.id`, sql`(marked.status <> 'completed')`);
   const ctes = sql`
     children as materialized (
       select child.id
-      from marked, lateral (${watchers(jobs, sql`marked.id`)} for no key update skip locked) as child
+      from marked, lateral (${ofMarked} for no key update skip locked) as child
       limit ${REVIEW_BATCH}::int
     ),
     done as materialized (
       select id from marked
       where (
-        ${watchers(jobs, sql`marked.id`)} and not ${among(sql`job.id`, sql`select id from children`)}
+        ${ofMarked} and not ${among(sql`job.id`, sql`select id from children`)}
         limit 1
       ) is null
     ),
@@ -40,7 +45,7 @@ export const reviewChildren: Review["run"] = (db, tables, ids) => {
   return review(db, tables, { mark: "children", ids, ctes, unfinished });
 };
 
-/** Marks the children that watch a parent which was deleted or completed behind the queue's back. */
+/** Marks the children that watch a parent which was deleted or finished behind the queue's back. */
 export const markOrphans: Sweep = (db, tables, after = "0") => {
   const { jobs } = tables;
   return markStranded(db, tables, "parents", {
@@ -52,10 +57,13 @@ export const markOrphans: Sweep = (db, tables, after = "0") => {
     },
     stranded: sql`
       select child.id
-      from unnest(array(
-        select value from batch
-        where (select status <> 'completed' or to_review = 'children' from ${jobs} where id = value) is not true
-      )) as gone(id),
-      lateral (${watchers(jobs, sql`gone.id`)} offset 0) as child`,
+      from (
+        select value as id, parent.status in ('failed', 'cancelled') as failed
+        from batch
+        left join lateral (select status, to_review from ${jobs} where id = value offset 0) as parent on true
+        where (status not in ('completed', 'failed', 'cancelled') or to_review = 'children') is not true
+        offset 0
+      ) as gone,
+      lateral (${watchers(jobs, sql`gone.id`, sql`(gone.failed is true)`)} offset 0) as child`,
   });
 };

@@ -1,4 +1,4 @@
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { markOn, review } from "../../core/marks.js";
 import { makePending } from "../../core/ready.js";
 import type { Review } from "../../core/seams.js";
@@ -6,10 +6,15 @@ import type { Review } from "../../core/seams.js";
 /** One statement takes on no further child once it has this many parents to read. */
 const PARENTS_AT_ONCE = 20_000;
 
+const HAS_ENDED: SQL = sql`parent.status || '' in ('failed', 'cancelled')`;
+
 /**
  * Lets through the marked children whose parents have all completed. Any other child watches its last
  * unfinished parent, or one that has failed. Locking that parent orders this against its completion:
  * either the completion sees `awaited`, or this sees that it has completed.
+ *
+ * With `onParentFailure`, a child watches only unfinished parents. It either counts those that have
+ * failed as done, or is `doomed` by them, and cancelled.
  */
 export const reviewParents: Review["run"] = (db, tables, ids) => {
   const { jobs } = tables;
@@ -17,47 +22,56 @@ export const reviewParents: Review["run"] = (db, tables, ids) => {
   // `changes` merges what is to be done to each.
   const ctes = sql`
     child as materialized (
-      select id, status = 'waiting' as waiting, ${markOn(tables, "reviewed")} as mark, (
-        select parent.id from ${jobs} as parent
-        where parent.id = any(marked.depends_on) and parent.status || '' <> 'completed'
-        order by parent.finished_at is null, -parent.id
-        limit 1
-      ) as blocker
+      select id, status = 'waiting' as waiting, policy, blocker.parent as blocker,
+        (policy = 'cancel' and blocker.ended and status = 'waiting') is true as doomed,
+        ${markOn(tables, "reviewed")} as mark
       from (
-        select *, sum(cardinality(depends_on)) over (order by id) - cardinality(depends_on) as earlier
+        select *, dj_options ->> 'onParentFailure' as policy,
+          sum(cardinality(depends_on)) over (order by id) - cardinality(depends_on) as earlier
         from marked
       ) as marked
+      left join lateral (
+        select parent.id as parent, ${HAS_ENDED} as ended from ${jobs} as parent
+        where parent.id = any(marked.depends_on) and parent.status || '' <> 'completed'
+          and (policy = 'run' and ${HAS_ENDED}) is not true
+        order by parent.finished_at is null, -parent.id
+        limit 1
+      ) as blocker on true
       where coalesce(earlier, 0) < ${PARENTS_AT_ONCE}::int
     ),
     watched as materialized (
-      select id from ${jobs}
-      where id = any(array(select distinct blocker from child)) and status || '' <> 'completed'
+      select id, ${HAS_ENDED} as ended from ${jobs} as parent
+      where id = any(array(select distinct blocker from child where not doomed)) and status || '' <> 'completed'
       for no key update skip locked
     ),
     done as materialized (
-      select * from child where blocker is null or blocker in (select id from watched)
+      select * from child
+      where blocker is null or doomed or blocker in (select id from watched where not ended)
+        or policy is null and blocker in (select id from watched)
     ),
     changes as materialized (
       select id, bool_or(reviewed) as reviewed, bool_or(not reviewed) as watched,
-        max(blocker) as blocker, max(mark) as mark, bool_or(free) as free
+        max(blocker) as blocker, max(mark) as mark, bool_or(free) as free, bool_or(doomed) as doomed
       from (
-        select id, true, blocker, mark, waiting and blocker is null and mark is null from done
+        select id, true, blocker, mark, waiting and blocker is null and mark is null, doomed from done
         union all
-        select id, false, null, null, false from watched
-      ) as change(id, reviewed, blocker, mark, free)
+        select id, false, null, null, false, false from watched
+      ) as change(id, reviewed, blocker, mark, free, doomed)
       group by id
     ),
     changed as (
       update ${jobs} as job
-      set ${makePending(tables, sql`change.free`)},
+      set ${makePending(tables, sql`change.free`, sql`case when change.doomed then 'cancelled' else job.status end`)},
+          finished_at = case when change.doomed then ${tables.now} else job.finished_at end,
           awaited = job.awaited or change.watched,
           blocked_by = case when change.reviewed then change.blocker else job.blocked_by end,
-          to_review = case when change.reviewed then change.mark else job.to_review end
+          to_review = case when change.doomed and (job.awaited or change.watched) then 'children'
+            when change.reviewed then change.mark else job.to_review end
       from unnest(array(select to_jsonb(changes) from changes)) as packed,
         jsonb_to_record(packed)
-          as change(id bigint, reviewed boolean, watched boolean, blocker bigint, mark text, free boolean)
+          as change(id bigint, reviewed boolean, watched boolean, blocker bigint, mark text, free boolean, doomed boolean)
       where job.id = change.id
-      returning job.id, job.name, change.mark, change.free as freed
+      returning job.id, job.name, case when change.reviewed then job.to_review end as mark, change.free as freed
     )`;
   const unfinished = sql`select id from marked except select id from child`;
   return review(db, tables, { mark: "parents", ids, ctes, unfinished });

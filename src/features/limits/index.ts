@@ -19,7 +19,10 @@ const LONGEST_REST = 60_000;
 export const limits: WorkerFeature = {
   defineOptions: {
     names: ["limit", "keyLimit"],
-    read: (where, { limit, keyLimit }) => ({ limits: limitsOption(where, limit, keyLimit) }),
+    read: (where, { limit, keyLimit }) => ({
+      limits: limitsOption(where, limit, keyLimit),
+      hasLimitKeys: keyLimit !== undefined,
+    }),
   },
 
   payloadColumns: (spec) =>

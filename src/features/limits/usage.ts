@@ -1,4 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
+import { isPaused, pausedUntil } from "../../core/pause.js";
 import { dueJobs } from "../../core/peek.js";
 import { asJson, fromPositions } from "../../core/ready.js";
 import type { Spec } from "../../core/seams.js";
@@ -67,12 +68,14 @@ export async function readUsage(
   const clock = sql`1000 * date_part('epoch', ${now})`;
   const unkeyed = sql`exists (${readyKeys(spec, { upTo: sql`''` })})`;
 
-  // The name's row is read backwards, since an old snapshot keeps all its earlier versions.
+  // The name's row is read backwards, since an old snapshot keeps all its earlier versions. The `||`
+  // unpacks its pauses once, and not for each key.
   const state = await executeJson<LimitState | null>(
     db,
     sql`
       with whole as materialized (
-        select row.ctid::text as address, row.xmin::text as version, paused, starts, last_key
+        select row.ctid::text as address, row.xmin::text as version, starts, last_key,
+          ${isPaused(tables)} as paused, pauses || '{}' as pauses
         from ${jobLimits} as row, ${NO_SORT}
         where name = ${name}::text and ${exactly(sql`key`, sql`''`)}
         order by key desc
@@ -133,7 +136,8 @@ function openKeys(spec: Spec, request: UsageRequest, clock: SQL): SQL {
     );
     return sql`used.running < ${limit.concurrency}::int ${limit.per ? sql`and ${started} < ${limit.max}::int` : undefined}`;
   };
-  const hasRoom = sql`${perKey ? isUnder(perKey) : sql`true`} ${spare && sql`and (not used.ahead or ${isUnder(spare)})`}`;
+  const unpaused = sql`${pausedUntil(spec.tables, sql`(select pauses from whole)`, sql`turn.key`)} is null`;
+  const hasRoom = sql`${perKey ? sql`${unpaused} and ${isUnder(perKey)}` : sql`true`} ${spare && sql`and (not used.ahead or ${isUnder(spare)})`}`;
   const counts = sql`(
     select jsonb_object_agg(limit_key, count) from (select limit_key, count(*) from running group by 1) as counts
   )`;

@@ -1,4 +1,5 @@
 import { sql } from "drizzle-orm";
+import { finalError } from "../../core/final-error.js";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { array } from "../../db/params.js";
@@ -18,23 +19,14 @@ export interface JobState {
 }
 
 /** How these jobs stand. One that does not exist is left out. */
-export function readStates(
-  db: Handle,
-  { jobs, jobAttempts }: Tables,
-  ids: number[],
-): Promise<JobState[]> {
+export function readStates(db: Handle, tables: Tables, ids: number[]): Promise<JobState[]> {
   return executeJson(
     db,
     sql`
       select coalesce(json_agg(state), '[]')::text as json
       from (
-        select job.id, job.name, job.status, job.result::text, job.progress::text, (
-          select error from ${jobAttempts}
-          where job_id = job.id and job.status = 'failed'
-          order by attempt desc
-          limit 1
-        ) as error
-        from ${jobs} as job
+        select job.id, job.name, job.status, job.result::text, job.progress::text, ${finalError(tables)} as error
+        from ${tables.jobs} as job
         where job.id = any(${array("bigint", ids)}::bigint[])
       ) as state`,
   );

@@ -1,7 +1,9 @@
 // `uniqueKey`, with `debounce` and `throttle`. A partial unique index lets one job hold each key of
 // a name, so the rule holds against any race, and for rows that plain SQL inserts too.
+
 import { type SQL, sql } from "drizzle-orm";
 import { checkApart, checkNeeds } from "../../core/combinations.js";
+import { storeOption } from "../../core/enqueue-options.js";
 import { keyOption } from "../../core/keys.js";
 import type { Feature } from "../../core/seams.js";
 import { among } from "../../db/planner.js";
@@ -12,9 +14,10 @@ import { insertUnique, insertUniqueFrom } from "./insert.js";
 
 export const unique: Feature = {
   enqueueOptions: {
-    names: ["uniqueKey", "debounce", "throttle"],
+    names: ["uniqueKey", "debounce", "maxWait", "throttle"],
     read(where, options, row) {
-      const { uniqueKey, debounce, throttle } = options;
+      const { uniqueKey, debounce, maxWait, throttle } = options;
+      checkNeeds(where, options, "maxWait", "debounce");
       checkNeeds(where, options, "debounce", "uniqueKey");
       checkNeeds(where, options, "throttle", "uniqueKey");
       checkApart(where, options, "debounce", ["delay", "runAt", "throttle", "dependsOn"]);
@@ -25,6 +28,10 @@ export const unique: Feature = {
       if (debounce === undefined) return;
       row["+run_at"] = duration(`${where}: debounce`, debounce);
       row.debounced = true;
+      if (maxWait === undefined) return;
+      storeOption(row, {
+        maxWait: duration(`${where}: maxWait`, maxWait, row["+run_at"] as number),
+      });
     },
   },
   insert: insertUnique,

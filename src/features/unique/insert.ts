@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Insert, InsertFrom, Insertion, SelectInsertion, Spec } from "../../core/seams.js";
 import type { Clauses, NewJob } from "../../core/types.js";
-import { list, textArray } from "../../db/params.js";
+import { list, plus, textArray } from "../../db/params.js";
 import { among } from "../../db/planner.js";
 import { HOLDS_UNIQUE_KEY } from "../../schema/indexes.js";
 import type { Enqueued } from "../../types/queue.js";
@@ -11,6 +11,8 @@ const ON_CONFLICT: SQL = sql`on conflict (name, unique_key) where ${HOLDS_UNIQUE
 /** What a debounced call leaves as the first call set it. */
 const KEPT_BY_DEBOUNCE =
   /^(id|name|created_at|unique_key|debounced|throttled_until|status|fifo_key|block_on_failure|depends_on|blocked_by|to_review)$/;
+
+const DEBOUNCED_RUN_AT: SQL = sql`least(excluded.run_at, ${plus(sql`job.created_at`, sql`(excluded.dj_options -> 'maxWait')`)})`;
 
 /** Adds the jobs whose keys are free, and answers for the others with the jobs that hold them. */
 export async function insertUnique(insertion: Insertion, next: Insert): Promise<Enqueued[]> {
@@ -111,8 +113,9 @@ function onDuplicate(columns: string[]): SQL {
     .filter((name) => !KEPT_BY_DEBOUNCE.test(name))
     .map((name) => {
       const column = sql.identifier(name);
+      const value = name === "run_at" ? DEBOUNCED_RUN_AT : sql`excluded.${column}`;
       return sql`${column} = case when job.debounced and excluded.debounced
-        then excluded.${column} else job.${column} end`;
+        then ${value} else job.${column} end`;
     });
   return sql`${ON_CONFLICT} do update set ${list([sql`unique_key = job.unique_key`, ...changes])}`;
 }
@@ -153,10 +156,12 @@ function withoutRepeats(jobs: NewJob[]): NewJob[] {
 function inGivenOrder(jobs: NewJob[], rows: (Enqueued & { key: string | null })[]): Enqueued[] {
   const keyless = rows.filter(({ key }) => key === null).values();
   const byKey = new Map(rows.map((row) => [row.key, row as Enqueued]));
-  return jobs.map((job) => {
+  return jobs.flatMap((job) => {
     const key = keyOf(job);
-    if (key === undefined) return keyless.next().value as Enqueued;
-    const first = byKey.get(key) as Enqueued;
+    // A job has no row if a condition has left it out, as when another worker got a tick first.
+    if (key === undefined) return keyless.next().value ?? [];
+    const first = byKey.get(key);
+    if (!first) return [];
     byKey.set(key, { id: first.id, duplicate: true });
     return first;
   });

@@ -1,0 +1,52 @@
+// The queue's `context`: a value that travels from each enqueue to its handler, beside the payload.
+import { sql } from "drizzle-orm";
+import { fromJson, reasonOf, toJson } from "../../core/json.js";
+import type { Spec } from "../../core/seams.js";
+import type { ClaimedRow } from "../../core/types.js";
+import { JobsError } from "../../errors.js";
+import type { WorkerFeature } from "../../worker/seams.js";
+
+/** It is stored with every job, and no bound on a claim's size counts it. */
+const MAX_BYTES = 8_192;
+
+export function contextFrom(context: () => unknown): WorkerFeature {
+  function read({ name }: Spec): string {
+    const value = context();
+    if (value instanceof Promise)
+      throw new JobsError("INVALID_OPTION", "The queue's `context` cannot be async.");
+    try {
+      return toJson(value, MAX_BYTES);
+    } catch (error) {
+      const reason = reasonOf("context", error);
+      throw new JobsError(
+        "INVALID_OPTION",
+        `The context of job "${name}" cannot be stored: ${reason}.`,
+      );
+    }
+  }
+
+  return {
+    insert(insertion, next) {
+      // A schedule's tick comes from no request.
+      if (insertion.jobs[0]?.row.tick_at) return next(insertion);
+      // Null too, so that a debounced call does not keep the context of an earlier one.
+      const value: unknown = JSON.parse(read(insertion.spec));
+      for (const { row } of insertion.jobs) row.dj_context = value;
+      return next(insertion);
+    },
+    insertFrom: {
+      wrap(insertion, next) {
+        const value = sql`nullif(${read(insertion.spec)}::text, 'null')::jsonb`;
+        return next({ ...insertion, values: { ...insertion.values, dj_context: value } });
+      },
+    },
+
+    onClaim: () => ({ returning: sql`job.dj_context::text as context` }),
+    jobValues: {
+      context(row) {
+        const json = (row as ClaimedRow & { context: string | null }).context;
+        return json === null ? undefined : fromJson(json);
+      },
+    },
+  };
+}

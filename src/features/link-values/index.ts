@@ -1,0 +1,65 @@
+// `job.link`: the job's values for the app's own columns, as a Drizzle select would give them.
+//
+// Every claim brings them along, so it takes only those that get an index, which bounds their size.
+import { getTableColumns, type SQL, sql } from "drizzle-orm";
+import { alias, type PgColumn } from "drizzle-orm/pg-core";
+import type { Store } from "../../core/seams.js";
+import { columnText } from "../../db/column-text.js";
+import { list } from "../../db/params.js";
+import { JobsError } from "../../errors.js";
+import { getsIndex } from "../../schema/indexes.js";
+import type { WorkerFeature } from "../../worker/seams.js";
+
+interface Reader {
+  returning: SQL | undefined;
+  read(row: object): object;
+}
+
+const readers = new WeakMap<Store, Reader>();
+
+export const linkValues: WorkerFeature = {
+  onClaim: ({ tables }) => readerOf(tables) as { returning?: SQL },
+  jobValues: { link: (row, { tables }) => readerOf(tables).read(row) },
+};
+
+function readerOf(tables: Store): Reader {
+  if (!readers.has(tables)) readers.set(tables, createReader(tables));
+  return readers.get(tables) as Reader;
+}
+
+function createReader({ jobs, appColumns }: Store): Reader {
+  const ofJob: Record<string, PgColumn> = getTableColumns(alias(jobs, "job"));
+  const columns = [...appColumns]
+    .filter(([, column]) => getsIndex(column))
+    .map(([key, column], place) => ({
+      key,
+      field: `link${place}`,
+      isCustom: column.columnType === "PgCustomColumn",
+      ...columnText(column, sql`${ofJob[key]}`),
+    }));
+
+  const others = {};
+  for (const [key, column] of appColumns) {
+    const message = `job.link has no ${column.getSQLType()} column, since ${key} may be large. Select it from the job's row.`;
+    const get = (): never => {
+      throw new JobsError("UNSUPPORTED", message);
+    };
+    if (!getsIndex(column)) Object.defineProperty(others, key, { get });
+  }
+
+  const selected = columns.map(({ select, field }) => sql`${select} as ${sql.raw(field)}`);
+  return {
+    returning: columns.length > 0 ? list(selected) : undefined,
+    read(row) {
+      const link = columns.length < appColumns.size ? Object.create(others) : {};
+      for (const { key, field, isCustom, read } of columns) {
+        const text = Reflect.get(row, field) as string | null;
+        // The app's own decoder may be slow or throw, so it runs only for a handler that asks.
+        if (isCustom && text !== null)
+          Object.defineProperty(link, key, { enumerable: true, get: () => read(text) });
+        else link[key] = text === null ? null : read(text);
+      }
+      return link;
+    },
+  };
+}
