@@ -27,6 +27,9 @@ export type LinkValues<Link> = {
   readonly [Column in keyof Link]-?: Exclude<Link[Column], undefined>;
 };
 
+// Without the `infer`, a queue with a context would not pass for a plain `Queue`.
+type ContextValue<Context> = Context extends infer Value ? FromJson<Value> : never;
+
 /** What a handler gets. */
 export interface Job<
   Payload = unknown,
@@ -45,7 +48,7 @@ export interface Job<
   /** Its values for the app's own columns on `jobs`. */
   readonly link: LinkValues<Link>;
   /** What the queue's `context` gave at its enqueue. A job from SQL or a schedule has none. */
-  readonly context: FromJson<Context> | undefined;
+  readonly context: ContextValue<Context> | undefined;
   /** Fires on a timeout, a cancel, a lost lease, or when the worker stops. */
   readonly signal: AbortSignal;
   /**

@@ -1,6 +1,7 @@
 // `worker.use`. Features have middleware of their own, which comes before the payload is read.
 import { JobsError } from "../errors.js";
 import type { Handler, Middleware } from "../types/job.js";
+import { quietRejection } from "./handler-job.js";
 import type { SharedHandler } from "./seams.js";
 
 /** The handler inside this middleware, the first outermost. In a batch, it wraps each job's part. */
@@ -14,29 +15,48 @@ export function within(
   return { ...handler, share: (runs) => handler.share(runs).map(wrap) };
 }
 
+/** `await` calls the `then` of a subclass, which shows whether a middleware has looked at it. */
+class Call extends Promise<unknown> {
+  awaited = false;
+
+  // biome-ignore lint/suspicious/noThenProperty: it is a promise
+  override then<Value = unknown, Caught = never>(
+    onValue?: ((value: unknown) => Value | PromiseLike<Value>) | null,
+    onError?: ((error: unknown) => Caught | PromiseLike<Caught>) | null,
+  ): Promise<Value | Caught> {
+    this.awaited = true;
+    return super.then(onValue, onError);
+  }
+}
+
 function around(inner: Handler, middleware: Middleware): Handler {
   return async (job) => {
-    let call: Promise<unknown> | undefined;
-    let ended: { value: unknown } | undefined;
+    let call: Call | undefined;
+    let rejected = false;
+    let over = false;
     const next = (): Promise<unknown> => {
-      if (call)
-        throw new JobsError(
-          "ALREADY_SETTLED",
-          "A middleware called next() twice. Throw, and the job is retried.",
-        );
-      call = (async () => inner(job))();
-      call.then(
-        (value) => (ended = { value }),
-        () => (ended = { value: undefined }),
-      );
+      if (call) throw misuse("twice. Throw, and the job is retried");
+      // The job may be running elsewhere by now, and a batch has gone on without it.
+      if (job.signal.aborted) return quietRejection(job.signal.reason);
+      if (over) return quietRejection(misuse("after it had returned"));
+      call = new Call((resolve) => resolve(inner(job)));
+      call.catch(() => (rejected = true));
+      call.awaited = false;
       return call;
     };
     try {
       await middleware(job, next);
       // One that did not wait for the handler cannot have dealt with its error.
-      return ended ? ended.value : await call;
-    } finally {
+      return rejected && call?.awaited ? undefined : call;
+    } catch (error) {
       await call?.catch(() => {});
+      throw error;
+    } finally {
+      over = true;
     }
   };
+}
+
+function misuse(how: string): JobsError {
+  return new JobsError("ALREADY_SETTLED", `A middleware called next() ${how}.`);
 }

@@ -1,6 +1,6 @@
 // The queue's `context`: a value that travels from each enqueue to its handler, beside the payload.
 import { sql } from "drizzle-orm";
-import { fromJson, reasonOf, toJson } from "../../core/json.js";
+import { reasonOf, toJson } from "../../core/json.js";
 import type { Spec } from "../../core/seams.js";
 import type { ClaimedRow } from "../../core/types.js";
 import { JobsError } from "../../errors.js";
@@ -17,7 +17,8 @@ export function contextFrom(context: () => unknown): WorkerFeature {
     try {
       return toJson(value, MAX_BYTES);
     } catch (error) {
-      const reason = reasonOf("context", error);
+      // The advice for a payload that is too large does not apply here.
+      const reason = reasonOf("context", error).replace(/, or raise maxPayloadBytes.*/, "");
       throw new JobsError(
         "INVALID_OPTION",
         `The context of job "${name}" cannot be stored: ${reason}.`,
@@ -26,7 +27,7 @@ export function contextFrom(context: () => unknown): WorkerFeature {
   }
 
   return {
-    insert(insertion, next) {
+    async insert(insertion, next) {
       // A schedule's tick comes from no request.
       if (insertion.jobs[0]?.row.tick_at) return next(insertion);
       // Null too, so that a debounced call does not keep the context of an earlier one.
@@ -35,7 +36,7 @@ export function contextFrom(context: () => unknown): WorkerFeature {
       return next(insertion);
     },
     insertFrom: {
-      wrap(insertion, next) {
+      async wrap(insertion, next) {
         const value = sql`nullif(${read(insertion.spec)}::text, 'null')::jsonb`;
         return next({ ...insertion, values: { ...insertion.values, dj_context: value } });
       },
@@ -45,7 +46,7 @@ export function contextFrom(context: () => unknown): WorkerFeature {
     jobValues: {
       context(row) {
         const json = (row as ClaimedRow & { context: string | null }).context;
-        return json === null ? undefined : fromJson(json);
+        return json === null ? undefined : JSON.parse(json);
       },
     },
   };

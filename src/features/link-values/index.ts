@@ -4,6 +4,7 @@
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import { alias, type PgColumn } from "drizzle-orm/pg-core";
 import type { Store } from "../../core/seams.js";
+import { arrayShape } from "../../db/column-json.js";
 import { columnText } from "../../db/column-text.js";
 import { list } from "../../db/params.js";
 import { JobsError } from "../../errors.js";
@@ -27,14 +28,18 @@ function readerOf(tables: Store): Reader {
   return readers.get(tables) as Reader;
 }
 
+// Drizzle 0.45 gives an array a type of its own, and 1.0 gives it that of its elements.
+function isSmall(column: PgColumn): boolean {
+  return getsIndex(arrayShape(column).element);
+}
+
 function createReader({ jobs, appColumns }: Store): Reader {
   const ofJob: Record<string, PgColumn> = getTableColumns(alias(jobs, "job"));
   const columns = [...appColumns]
-    .filter(([, column]) => getsIndex(column))
+    .filter(([, column]) => isSmall(column))
     .map(([key, column], place) => ({
       key,
       field: `link${place}`,
-      isCustom: column.columnType === "PgCustomColumn",
       ...columnText(column, sql`${ofJob[key]}`),
     }));
 
@@ -44,7 +49,7 @@ function createReader({ jobs, appColumns }: Store): Reader {
     const get = (): never => {
       throw new JobsError("UNSUPPORTED", message);
     };
-    if (!getsIndex(column)) Object.defineProperty(others, key, { get });
+    if (!isSmall(column)) Object.defineProperty(others, key, { get });
   }
 
   const selected = columns.map(({ select, field }) => sql`${select} as ${sql.raw(field)}`);
@@ -52,10 +57,10 @@ function createReader({ jobs, appColumns }: Store): Reader {
     returning: columns.length > 0 ? list(selected) : undefined,
     read(row) {
       const link = columns.length < appColumns.size ? Object.create(others) : {};
-      for (const { key, field, isCustom, read } of columns) {
+      for (const { key, field, mayThrow, read } of columns) {
         const text = Reflect.get(row, field) as string | null;
-        // The app's own decoder may be slow or throw, so it runs only for a handler that asks.
-        if (isCustom && text !== null)
+        // A value that cannot be read must not fail a job whose handler never asks for it.
+        if (mayThrow && text !== null)
           Object.defineProperty(link, key, { enumerable: true, get: () => read(text) });
         else link[key] = text === null ? null : read(text);
       }

@@ -22,6 +22,12 @@ const lowerCase = pg.customType({
   dataType: () => "text",
   toDriver: (text) => text.toLowerCase(),
 });
+const bracketed = pg.customType({
+  dataType: () => "text",
+  toDriver: (text) => text.toLowerCase(),
+  fromDriver: (text) => `<${text}>`,
+});
+const bytes = pg.bytea ?? pg.customType({ dataType: () => "bytea" });
 const envelope = pg.customType({
   dataType: () => "jsonb",
   toDriver: (value) => JSON.stringify({ wrapped: value }),
@@ -58,6 +64,8 @@ export const {
     extraData: pg.jsonb(),
     dataList: pg.jsonb().array(),
     lowerText: lowerCase(),
+    shortList: bracketed().array(),
+    rawBytes: bytes(),
     wrappedData: envelope(),
     sqlDefault: pg.text().default("from Postgres"),
     codeDefault: pg.text().$defaultFn(() => "from code"),

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { eventually } from "../../support/events.js";
 import type { Cases } from "../suite.js";
 
 const time = new Date("2031-05-06T07:08:09.123Z");
@@ -34,15 +35,18 @@ const mapColumns = (map) =>
 const VALUES = mapColumns(([, value]) => value);
 
 export default ((_setup, open) => {
-  async function openWide() {
+  async function openWide(options = {}) {
     const app = await open();
     const { wideJobs, wideAttempts, wideLimits, wideSchedules } = app.schema;
-    const queue = app.library.createQueue({
-      jobs: wideJobs,
-      jobAttempts: wideAttempts,
-      jobLimits: wideLimits,
-      jobSchedules: wideSchedules,
-    });
+    const queue = app.library.createQueue(
+      {
+        jobs: wideJobs,
+        jobAttempts: wideAttempts,
+        jobLimits: wideLimits,
+        jobSchedules: wideSchedules,
+      },
+      options,
+    );
     return { ...app, queue, wideJobs };
   }
 
@@ -59,6 +63,38 @@ export default ((_setup, open) => {
     const app = await openWide();
     await app.queue.define("linked", { link: () => VALUES }).enqueue(app.db);
     await expectLinked(app, "linked");
+  });
+
+  test("after a pause for a time, a job has its context and its links", async () => {
+    const context = { user: `it's "odd"`, ids: ["123", 4] };
+    const { db, queue } = await openWide({ context: () => context });
+    const link = { ...VALUES, shortList: ["A", "B"], rawBytes: Buffer.from([0, 255]) };
+    const job = queue.define("linked", { link: () => link });
+    const seen = [];
+    const worker = queue
+      .worker(db)
+      .handle(job, (job) => void seen.push([job.context, { ...job.link }]));
+    await job.enqueue(db);
+    await job.pause(db, { for: "1h" });
+    await worker.drain();
+    expect(seen).toEqual([]);
+
+    await job.resume(db);
+    await job.pause(db, { for: 20 });
+    await eventually(async () => {
+      await worker.drain();
+      expect(seen).toHaveLength(1);
+    });
+    const { extraData, dataList, ...small } = link;
+    const selected = {
+      ...small,
+      dueDay: new Date("2031-05-06"),
+      lowerText: "loud",
+      shortList: ["<a>", "<b>"],
+      wrappedData: { wrapped: { a: 1 } },
+      ...{ sqlDefault: "from Postgres", codeDefault: "from code", mixedDefault: 42 },
+    };
+    expect(seen).toEqual([[context, selected]]);
   });
 
   test("enqueueFrom copies columns of every kind into links and payloads", async () => {

@@ -54,6 +54,13 @@ export async function tableTypes() {
 
 export async function queueTypes() {
   createQueue(stock).define("plain");
+  createQueue(tables, { context: () => ({ at: new Date() }) })
+    .worker(db)
+    .use((job) => {
+      typeOf(job.link.orderId).is<number | null>();
+      typeOf(job.link.tenant).is<string>();
+      typeOf(job.context?.at).is<string | undefined>();
+    });
   // @ts-expect-error a table is missing
   createQueue({ jobs });
   // @ts-expect-error that is the app's own table
