@@ -1,14 +1,16 @@
 // A job whose lease has run out has lost its worker. Anyone may put it back.
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
+import { inHalves } from "../db/halves.js";
 import type { Handle } from "../db/handle.js";
+import type { OnLock } from "../db/locks.js";
 import { andAlso, array, jsonb, textArray } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import type { Tables } from "../schema/tables.js";
 import type { ErrorRecord, Mark } from "../schema/types.js";
 import { notifyEach } from "./notify.js";
 import type { Spec, Store } from "./seams.js";
-import { afterFailures, retryOrGiveUp } from "./settle.js";
+import { afterFailures, isInTransaction, isLinkLocked, retryOrGiveUp } from "./settle.js";
 
 /** A job that has lost this many workers may be what kills them: see worker/suspects.ts. */
 export const SUSPECT_AFTER = 2;
@@ -52,26 +54,45 @@ export function findExpired(db: Handle, { jobs, now }: Tables, names: string[]):
   );
 }
 
-/**
- * Makes those jobs pending if their lease is still out, or fails one that has lost too many workers.
- *
- * A job that had started gets a row in the attempts table, and a loss. One that is still
- * `claimed_ahead` may never have started, so it gets no row and cannot fail for good, unless it may
- * start only once. Its loss counts
- * until it is a suspect, or a quick killer would never become one. After that its start is always
- * reported, so if it was not, the job is innocent.
- */
-export function recover(
+/** For an app's own loop. A job whose failure would wait for a linked row is left for the next time. */
+export async function recover(
   db: Handle,
   tables: Store,
   ids: number[],
   specs: readonly Spec[],
 ): Promise<Recovered[]> {
+  if (await isInTransaction(db)) return recoverTogether(db, tables, ids, specs, "wait");
+  const recovered: Recovered[] = [];
+  const recoverPart = async (part: number[]): Promise<void> => {
+    recovered.push(...(await recoverTogether(db, tables, part, specs, "skip")));
+  };
+  await inHalves(ids, recoverPart, () => {}, isLinkLocked);
+  return recovered;
+}
+
+/**
+ * Makes those jobs pending if their lease is still out, or fails one that has lost too many workers.
+ *
+ * A job that had started gets a row in the attempts table, and a loss. One that is still
+ * `claimed_ahead` may never have started, so it gets no row and cannot fail for good, unless it may
+ * start only once. Its loss counts until it is a suspect, or a quick killer would never become one.
+ * After that its start is always reported, so if it was not, the job is innocent.
+ *
+ * A row that has changed since the statement began has a new address, and is left for the next time.
+ * What follows its failure would read the row as it was, with a link that may be gone.
+ */
+export function recoverTogether(
+  db: Handle,
+  tables: Store,
+  ids: number[],
+  specs: readonly Spec[],
+  onLockedLink: OnLock,
+): Promise<Recovered[]> {
   const { jobs, jobAttempts, now } = tables;
   const limits = jsonb(Object.fromEntries(specs.map((spec) => [spec.name, spec.maxLostWorkers])));
   const limit = sql`(${limits} ->> job.name)::int`;
   const forGood = sql`(${limit} = 1 or not job.claimed_ahead and job.lost_workers + 1 >= ${limit})`;
-  const { ctes, pending } = afterFailures(db, tables, sql`recovered`, true, "skip");
+  const { ctes, pending } = afterFailures(db, tables, sql`recovered`, true, onLockedLink);
   const news = sql`(select name from recovered union all select name from ${pending}) as news`;
   return executeJson(
     db,
@@ -82,8 +103,8 @@ export function recover(
             lost_workers = job.lost_workers
               + (not job.claimed_ahead or job.lost_workers < ${SUSPECT_AFTER}::int)::int,
             lease_token = null
-        where job.id = any(array(
-          select job.id from ${jobs} as job
+        where job.ctid = any(array(
+          select job.ctid from ${jobs} as job
           where job.id = any(${array("bigint", ids)}::bigint[])
             and job.status || '' = 'processing' and ${LEASE_END} <= ${now}
           for no key update skip locked

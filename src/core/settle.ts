@@ -2,9 +2,12 @@
 // of any size, and serves workers, `job.complete` and an app's own loop alike.
 
 import { type SQL, sql } from "drizzle-orm";
-import type { Handle } from "../db/handle.js";
-import type { OnLock } from "../db/locks.js";
+import { sleep } from "../db/deadline.js";
+import { executeJson } from "../db/execute.js";
+import { type Handle, isTransaction } from "../db/handle.js";
+import { LOCKED_RETRY, type OnLock } from "../db/locks.js";
 import { asciiJson, fromAsciiJson, plus } from "../db/params.js";
+import { LOCK_TIMEOUT, sqlState } from "../db/query-error.js";
 import type { AttemptOutcome, ErrorRecord } from "../schema/types.js";
 import { type Change, type FenceOptions, perJob, throughFence, type Written } from "./fence.js";
 import { markOn } from "./marks.js";
@@ -48,20 +51,37 @@ export interface Failure {
   retryIn: number | null;
 }
 
-export const fail: Write<Failure> = (db, tables, batch, options) => {
+export const fail: Write<Failure> = async (db, tables, batch, options) => {
+  const write = (change: Change): Promise<Written> =>
+    throughFence(db, tables, batch, change, options);
+  const givingWay = failure(db, tables, batch, "skip");
+  if (options?.onLock !== "wait" || !givingWay.isFollowed) return write(givingWay);
+  if (await isInTransaction(db)) return write(failure(db, tables, batch, "wait"));
+
+  // If it held the job's row while it waited for a linked one, it could deadlock with the app.
+  for (;;) {
+    try {
+      return await write(givingWay);
+    } catch (error) {
+      if (!isLinkLocked(error)) throw error;
+    }
+    await sleep(LOCKED_RETRY);
+  }
+};
+
+function failure(
+  db: Handle,
+  tables: Store,
+  batch: readonly (Lease & Failure)[],
+  onLockedLink: OnLock,
+): Change & { isFollowed: boolean } {
   const { jobAttempts, now } = tables;
   const delay = sql`${perJob(batch, ({ retryIn }) => retryIn?.toString())}::float8`;
   const outcome = sql`(${perJob(batch, ({ outcome }) => `"${outcome}"`)} #>> '{}')`;
   const error = perJob(batch, ({ error }) => JSON.stringify(asciiJson(error)));
   const forGood = batch.some(({ retryIn }) => retryIn === null);
-  const { ctes, pending } = afterFailures(
-    db,
-    tables,
-    sql`changed`,
-    forGood,
-    options?.onLock ?? "skip",
-  );
-  const change: Change = {
+  const { ctes, pending } = afterFailures(db, tables, sql`changed`, forGood, onLockedLink);
+  return {
     set: sql`${retryOrGiveUp(tables, sql`${delay} is null`)},
       failures = job.failures + (${outcome} <> 'lost')::int,
       run_at = coalesce(${plus(now, delay)}, job.run_at)`,
@@ -74,9 +94,25 @@ export const fail: Write<Failure> = (db, tables, batch, options) => {
       ...ctes,
     ],
     nowPending: pending,
+    isFollowed: ctes.length > 0,
   };
-  return throughFence(db, tables, batch, change, options);
-};
+}
+
+/** True if a failure was not stored because the job that follows it links to a locked row. */
+export function isLinkLocked(error: unknown): boolean {
+  return sqlState(error) === LOCK_TIMEOUT;
+}
+
+/**
+ * Also true after a BEGIN that the app ran by hand. Giving way there would end its transaction, and
+ * the timeout for that would outlast the statement.
+ */
+export async function isInTransaction(db: Handle): Promise<boolean> {
+  const begun = (): Promise<string> => executeJson(db, sql`select to_json(now())::text as json`);
+  if (isTransaction(db)) return true;
+  const first = await begun();
+  return first === (await begun());
+}
 
 /** For the SET clause that ends a failed attempt, be it here or in a recovery. */
 export function retryOrGiveUp(tables: Store, forGood: SQL): SQL {
@@ -89,7 +125,8 @@ export function retryOrGiveUp(tables: Store, forGood: SQL): SQL {
 
 /**
  * What follows from the failed attempts in the CTE `ended`: more CTEs, and a FROM clause for the names
- * of the jobs that are pending now.
+ * of the jobs that are pending now. With "skip", a statement that runs by itself fails soon if it has to
+ * wait for a row of the app's.
  */
 export function afterFailures(
   db: Handle,

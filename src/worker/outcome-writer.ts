@@ -1,10 +1,10 @@
 import { inspect, type LeaseState, type Written } from "../core/fence.js";
 import type { Spec } from "../core/seams.js";
-import { complete, fail, release } from "../core/settle.js";
+import { complete, fail, isLinkLocked, release } from "../core/settle.js";
 import { inHalves } from "../db/halves.js";
 import type { Handle } from "../db/handle.js";
 import { LOCKED_RETRY } from "../db/locks.js";
-import { isDataError, isOutage, LOCK_TIMEOUT, sqlState } from "../db/query-error.js";
+import { isDataError, isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { specialCompletion } from "./completion.js";
 import type { Fetcher } from "./fetcher.js";
@@ -233,7 +233,13 @@ export class OutcomeWriter {
 
   async #store(batch: HeldJob[], plainly = false): Promise<void> {
     const { database, tables } = this.#host;
-    const written = await database.withoutWaiting((db) => this.#write(db, batch, plainly));
+    // Thrown any sooner, it would cost the app's pool a connection at every try.
+    const written = await database.withoutWaiting((db) =>
+      this.#write(db, batch, plainly).catch((error: unknown) =>
+        isLinkLocked(error) ? { error } : Promise.reject(error),
+      ),
+    );
+    if ("error" in written) throw written.error;
     const missed: HeldJob[] = [];
     batch.forEach((job, place) => {
       if (written.accepted[place]) this.#hooks.onStored(job, stateAfter(job.outcome as Outcome));
@@ -277,8 +283,7 @@ export class OutcomeWriter {
         (again) => (isOutage(again) ? Promise.reject(again) : false),
       );
 
-    // A failure job's link has waited for a row of the app's.
-    if (outcome.kind === "fail" && sqlState(error) === LOCK_TIMEOUT) return this.#tryLater(job);
+    if (outcome.kind === "fail" && isLinkLocked(error)) return this.#tryLater(job);
     if (isDataError(error)) {
       // What was refused may be another job's row, which a feature changes along with this one.
       const special = outcome.kind === "complete" && specialCompletion(this.#host.tables, [job]);

@@ -1,4 +1,5 @@
-import { findExpired, RECOVERY_BATCH, recover, WORKER_LOST } from "../core/recover.js";
+import { findExpired, RECOVERY_BATCH, recoverTogether, WORKER_LOST } from "../core/recover.js";
+import { isLinkLocked } from "../core/settle.js";
 import { inHalves } from "../db/halves.js";
 import { JobsError } from "../errors.js";
 import type { HeldJob } from "./held-job.js";
@@ -74,16 +75,18 @@ export class Recovery implements Service {
     const recoverPart = async (part: number[]): Promise<void> => {
       count += await this.#recoverAndReport(part);
     };
-    await inHalves(ids, recoverPart, (_, error) =>
-      this.#host.reporter.error("recover a job", error),
-    );
+    await inHalves(ids, recoverPart, (_, error) => {
+      if (!isLinkLocked(error)) this.#host.reporter.error("recover a job", error);
+    });
     return count;
   }
 
   async #recoverAndReport(ids: number[]): Promise<number> {
     const { database, tables, specs, reporter } = this.#host;
     // A recovered job starts only after a renewal on this same connection, so its events keep their order.
-    const recovered = await database.onOwnConnection((db) => recover(db, tables, ids, specs));
+    const recovered = await database.onOwnConnection((db) =>
+      recoverTogether(db, tables, ids, specs, "skip"),
+    );
 
     const putBack = recovered.filter((job) => job.status === "pending");
     if (putBack[0]) {

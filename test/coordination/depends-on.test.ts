@@ -43,13 +43,13 @@ test("one drain runs a fan-out and its fan-in, and the child reads its parents' 
 
   expect(seen).toEqual([
     [
-      { id: two, name: "stamp", result: new Date(2) },
-      { id: one, name: "stamp", result: new Date(1) },
+      { id: two, name: "stamp", status: "completed", result: new Date(2) },
+      { id: one, name: "stamp", status: "completed", result: new Date(1) },
     ],
     [
-      { id: two, name: "stamp", result: new Date(2).toISOString() },
-      { id: root.id, name: "split", result: undefined },
-      { id: one, name: "stamp", result: new Date(1).toISOString() },
+      { id: two, name: "stamp", status: "completed", result: new Date(2).toISOString() },
+      { id: root.id, name: "split", status: "completed", result: undefined },
+      { id: one, name: "stamp", status: "completed", result: new Date(1).toISOString() },
     ],
   ]);
 });

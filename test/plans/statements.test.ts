@@ -15,10 +15,12 @@ import { makeReady } from "../../src/core/ready.js";
 import { findExpired, recover } from "../../src/core/recover.js";
 import { registryOf, specOf } from "../../src/core/registry.js";
 import { reviewAll } from "../../src/core/reviews.js";
+import type { Spec } from "../../src/core/seams.js";
 import { complete, fail, release, renew } from "../../src/core/settle.js";
 import type { Handle } from "../../src/db/handle.js";
 import { readPayloads, SEEN } from "../../src/features/batches/candidates.js";
 import { completeAndFreeChild } from "../../src/features/dependencies/free-child.js";
+import { parents } from "../../src/features/dependencies/parents.js";
 import { markOrphans } from "../../src/features/dependencies/review-children.js";
 import { completeAndClaimNext } from "../../src/features/fifo/claim-in-passing.js";
 import { markStrandedLines } from "../../src/features/fifo/review.js";
@@ -99,7 +101,10 @@ postgresTest.for(Object.entries(STATISTICS))(
       worker: { ahead: true, payloadCap: 1e6, avoidLosses: 2 },
     };
     const step = queue.define("step");
-    const specs = { mail: specOf("test", queue.define("mail")), step: specOf("test", step) };
+    const specs: Record<string, Spec> = {
+      mail: specOf("test", queue.define("mail")),
+      step: specOf("test", step),
+    };
     const take = async (name: string, size: number, lease = terms.lease) => {
       const rows = await within(`a claim of ${size}`, 100 + 20 * size, (handle) =>
         claim(handle, specs[name], size, { ...terms, lease }),
@@ -199,9 +204,9 @@ postgresTest.for(Object.entries(STATISTICS))(
     const follower = queue.define("follower");
     for (const { id } of noting) await follower.enqueue(db, null, { dependsOn: [id] });
     await reviewAll(db, tables);
-    for (const parents of [noting.slice(0, 1), noting.slice(1)]) {
-      const freed = await within("completing parents", 40 + 60 * parents.length, (handle) =>
-        completeAndFreeChild(handle, tables, parents),
+    for (const some of [noting.slice(0, 1), noting.slice(1)]) {
+      const freed = await within("completing parents", 40 + 60 * some.length, (handle) =>
+        completeAndFreeChild(handle, tables, some),
       );
       expect(freed).toMatchObject({ marks: [], toClaim: ["follower"] });
     }
@@ -218,6 +223,41 @@ postgresTest.for(Object.entries(STATISTICS))(
 
     await within("a sweep of lines", 100, (handle) => markStrandedLines(handle, tables));
     await within("a sweep of parents", 40, (handle) => markOrphans(handle, tables));
+
+    const risky = queue.define("risky", { maxLostWorkers: 1, onFailed: follower });
+    specs.risky = specOf("test", risky);
+    const [parent] = await risky.enqueueMany(db, range(104));
+    const policies = ["wait", "run", "cancel"] as const;
+    await follower.enqueueMany(db, range(30), (n) => ({
+      dependsOn: [parent.id],
+      onParentFailure: policies[n % 3],
+    }));
+    await reviewAll(db, tables);
+    for (const size of [1, 100]) {
+      const last = (await take("risky", size)).map((job) => ({
+        ...failure,
+        ...job,
+        retryIn: null,
+      }));
+      const failed = await within(`${size} failures with followers`, 60 + 50 * size, (handle) =>
+        fail(handle, tables, last),
+      );
+      expect(failed.toClaim).toEqual(["follower"]);
+    }
+    await within("the reviews of a failed parent", 1_500, (handle) => reviewAll(handle, tables));
+    expect(await db.$count(jobs, eq(jobs.status, "cancelled"))).toBe(10);
+    await within("a sweep past a failed parent", 120, (handle) => markOrphans(handle, tables));
+    const [child] = await db.select().from(jobs).where(eq(jobs.blockedBy, parent.id)).limit(1);
+    const read = await within("reading a failed parent", 20, (handle) =>
+      parents({ host: { tables }, job: child, read: (work) => work(handle) } as never),
+    );
+    expect(read).toMatchObject([{ status: "failed", error }]);
+    const lost = (await take("risky", 3, 0)).map(({ id }) => id);
+    expect(
+      await within("a recovery with followers", 240, (handle) =>
+        recover(handle, tables, lost, [specs.risky]),
+      ),
+    ).toMatchObject(lost.map(() => ({ status: "failed" })));
 
     const limited = queue.define<string>("limited", {
       keyLimit: { key: (key) => key, concurrency: 2 },

@@ -19,7 +19,9 @@ export function watchers(jobs: PgTable, parent: SQL, failed: SQL = sql`false`): 
 /** Marks a batch of the children of finished parents. A parent keeps its mark until all have one. */
 export const reviewChildren: Review["run"] = (db, tables, ids) => {
   const { jobs } = tables;
-  const ofMarked = watchers(jobs, sql`marked.id`, sql`(marked.status <> 'completed')`);
+  // A parent that SQL has put back keeps its mark. Its children would watch it again, without end.
+  const ofMarked = sql`${watchers(jobs, sql`marked.id`, sql`(marked.status <> 'completed')`)}
+    and marked.status in ('completed', 'failed', 'cancelled')`;
   const ctes = sql`
     children as materialized (
       select child.id
@@ -60,7 +62,7 @@ export const markOrphans: Sweep = (db, tables, after = "0") => {
       from (
         select value as id, parent.status in ('failed', 'cancelled') as failed
         from batch
-        left join lateral (select status, to_review from ${jobs} where id = value offset 0) as parent on true
+        left join lateral (select status, to_review from ${jobs} where id = batch.value offset 0) as parent on true
         where (status not in ('completed', 'failed', 'cancelled') or to_review = 'children') is not true
         offset 0
       ) as gone,

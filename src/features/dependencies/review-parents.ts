@@ -7,6 +7,7 @@ import type { Review } from "../../core/seams.js";
 const PARENTS_AT_ONCE = 20_000;
 
 const HAS_ENDED: SQL = sql`parent.status || '' in ('failed', 'cancelled')`;
+const POLICY: SQL = sql`(marked.dj_options ->> 'onParentFailure')`;
 
 /**
  * Lets through the marked children whose parents have all completed. Any other child watches its last
@@ -19,25 +20,25 @@ const HAS_ENDED: SQL = sql`parent.status || '' in ('failed', 'cancelled')`;
 export const reviewParents: Review["run"] = (db, tables, ids) => {
   const { jobs } = tables;
   // In a chain one row is both parent and child, and a statement can update a row only once. So
-  // `changes` merges what is to be done to each.
+  // `changes` merges what is to be done to each. `marked` has the app's columns too, so the one that is
+  // added to it takes the reserved prefix.
   const ctes = sql`
     child as materialized (
-      select id, status = 'waiting' as waiting, policy, blocker.parent as blocker,
-        (policy = 'cancel' and blocker.ended and status = 'waiting') is true as doomed,
+      select id, status = 'waiting' as waiting, ${POLICY} as policy, blocker.parent as blocker,
+        (${POLICY} = 'cancel' and blocker.ended and status = 'waiting') is true as doomed,
         ${markOn(tables, "reviewed")} as mark
       from (
-        select *, dj_options ->> 'onParentFailure' as policy,
-          sum(cardinality(depends_on)) over (order by id) - cardinality(depends_on) as earlier
+        select *, sum(cardinality(depends_on)) over (order by id) - cardinality(depends_on) as dj_earlier
         from marked
       ) as marked
       left join lateral (
         select parent.id as parent, ${HAS_ENDED} as ended from ${jobs} as parent
         where parent.id = any(marked.depends_on) and parent.status || '' <> 'completed'
-          and (policy = 'run' and ${HAS_ENDED}) is not true
+          and (${POLICY} = 'run' and ${HAS_ENDED}) is not true
         order by parent.finished_at is null, -parent.id
         limit 1
       ) as blocker on true
-      where coalesce(earlier, 0) < ${PARENTS_AT_ONCE}::int
+      where coalesce(dj_earlier, 0) < ${PARENTS_AT_ONCE}::int
     ),
     watched as materialized (
       select id, ${HAS_ENDED} as ended from ${jobs} as parent
@@ -46,7 +47,7 @@ export const reviewParents: Review["run"] = (db, tables, ids) => {
     ),
     done as materialized (
       select * from child
-      where blocker is null or doomed or blocker in (select id from watched where not ended)
+      where not waiting or blocker is null or doomed or blocker in (select id from watched where not ended)
         or policy is null and blocker in (select id from watched)
     ),
     changes as materialized (

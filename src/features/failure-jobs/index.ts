@@ -2,7 +2,6 @@
 // no crash can come between the two. The new job has the failed one as its parent.
 import { type SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
-import { requiredColumns } from "../../core/link.js";
 import { specOf } from "../../core/registry.js";
 import type { Feature, Spec } from "../../core/seams.js";
 import { columnName } from "../../db/app-columns.js";
@@ -51,6 +50,7 @@ export const failureJobs: Feature = {
       .map((column) => sql.identifier(columnName(db, column)));
     const copied = (prefix: SQL): SQL => andAlso(links.map((column) => sql`${prefix}${column}`));
     const patience = onLock === "skip" && !isTransaction(db) ? waitingAtMost(PATIENCE) : sql`true`;
+    // The OR keeps the timeout off a statement that fails no job with a follower.
     return sql`
       insert into ${jobs} (
         name, priority, limit_key, created_at, run_at, depends_on, dj_options,
@@ -64,14 +64,24 @@ export const failureJobs: Feature = {
         where given.failed = job.name
         offset 0
       ) as follower
-      where job.id = any(array(${ids})) and ${patience}
+      where job.id = any(array(${ids})) and (follower.name is null or ${patience})
       returning name`;
   },
 };
 
 /** Postgres makes some values itself, and lets no two jobs share others. */
 function canBeCopied(column: PgColumn): boolean {
-  return !(column.generated || column.generatedIdentity || column.isUnique);
+  return !isGenerated(column) && !column.isUnique;
+}
+
+function isGenerated(column: PgColumn): boolean {
+  const isSerial = /^(small|big)?serial$/.test(column.getSQLType());
+  return isSerial || Boolean(column.generated || column.generatedIdentity);
+}
+
+/** A `$defaultFn` is of no help, since SQL cannot call it. */
+function cannotBeFilled(column: PgColumn): boolean {
+  return column.isUnique && column.notNull && column.default === undefined && !isGenerated(column);
 }
 
 function checked(what: string, { tables }: Spec, definition: unknown): Spec {
@@ -80,12 +90,10 @@ function checked(what: string, { tables }: Spec, definition: unknown): Spec {
   if (!known || known !== specOf(what, definition)) {
     throw invalid(what, "a job from this queue's define()", definition);
   }
-  const unique = requiredColumns(tables).find(
-    (key) => !canBeCopied(tables.appColumns.get(key) as PgColumn),
-  );
+  const [unique] = [...tables.appColumns].find(([, column]) => cannotBeFilled(column)) ?? [];
   if (unique === undefined) return known;
   throw new JobsError(
     "INVALID_LINK",
-    `${what} cannot copy the column ${unique}, which is required and unique.`,
+    `${what} cannot copy the column ${unique}, which is unique and not null. Give it a default in the database, or let it be null.`,
   );
 }
