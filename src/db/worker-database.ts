@@ -57,6 +57,10 @@ export class WorkerDatabase {
     return Boolean(this.#driver.notifies || this.#driver.listen);
   }
 
+  get canPrepare(): boolean {
+    return Boolean(this.#driver.preparing);
+  }
+
   /** True if the database has one connection, so that every query waits for an open transaction. */
   get embedded(): boolean {
     return Boolean(this.#driver.embedded);
@@ -89,10 +93,13 @@ export class WorkerDatabase {
     return this.#own.run(work, this.#writeDeadline);
   }
 
-  /** For a claim. Right after a notification it is a prepared statement, if the driver has those. */
-  forClaim<T>(work: Work<T>): Promise<T> {
+  /**
+   * For a brief statement that comes again and again: runs it prepared, on the worker's own
+   * connection. It gives undefined if that cannot be done at once, and the caller goes another way.
+   */
+  prepared<T>(work: Work<T>): Promise<T> | undefined {
     const { preparing, hasSpare } = this.#driver;
-    if (!preparing || !this.#own?.justHeard || !hasSpare?.()) return this.pooled(work);
+    if (!preparing || !this.#own?.isReady || !hasSpare?.()) return undefined;
     return this.#own.run(async (own) => {
       if (this.#prepared?.own !== own) {
         const client = await preparing(clientOf(own));

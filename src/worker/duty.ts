@@ -1,7 +1,5 @@
 import { createHash } from "node:crypto";
-import { sql } from "drizzle-orm";
-import { notifyEach } from "../core/notify.js";
-import { execute } from "../db/execute.js";
+import { announce } from "./announce.js";
 import { Loop } from "./loop.js";
 import type { Host } from "./seams.js";
 
@@ -93,12 +91,10 @@ export class Duty {
   }
 
   async #announce(change: "on" | "off"): Promise<void> {
-    const { database, tables } = this.#host;
-    if (!tables.notify) return;
+    if (!this.#host.tables.notify) return;
     const topic = `${this.#topic}${change} ${this.#id}`;
     this.#announcedAt = performance.now();
     this.notified(topic);
-    const news = notifyEach(tables, sql`(select ${topic}::text as name) as news`);
-    await database.withoutWaiting((db) => execute(db, sql`select ${news}`));
+    await announce(this.#host, topic);
   }
 }

@@ -1,5 +1,5 @@
 // What handlers store in their jobs' rows while they run. The notes of one name share statements: all
-// that comes during one write goes into the next, which makes steps and progress five times as fast.
+// that comes during one write goes into the next, which makes steps and progress about five times as fast.
 import { type SQL, sql } from "drizzle-orm";
 import { type FenceOptions, perJob, throughFence, type Written } from "../../core/fence.js";
 import type { Store } from "../../core/seams.js";
@@ -9,6 +9,9 @@ import type { HeldJob } from "../../worker/held-job.js";
 import { BATCH_CHARACTERS } from "../../worker/prefetch.js";
 import type { Host, Running } from "../../worker/seams.js";
 import { ALL_STEPS } from "./spill.js";
+
+/** Progress of fewer characters than this is sure to be written quickly. */
+const BRIEF = 64_000;
 
 export interface Note {
   job: HeldJob;
@@ -93,9 +96,12 @@ export class Notes {
   async #writeAll(): Promise<void> {
     const { database, tables } = this.#host;
     const store = async (part: Unwritten[]): Promise<void> => {
-      const { accepted } = await database.withoutWaiting((db) =>
-        writeNotes(db, tables, part, { alone: true }),
-      );
+      const write = (db: Handle): Promise<Written> => writeNotes(db, tables, part, { alone: true });
+      const brief =
+        part.reduce((sum, { json }) => sum + json.length, 0) < BRIEF &&
+        part[0]?.column === "progress";
+      const { accepted } = await ((brief && database.prepared(write)) ||
+        database.withoutWaiting(write));
       for (const [place, note] of part.entries()) note.resolve(accepted[place] === true);
     };
     this.#writing = true;
