@@ -252,6 +252,7 @@ export class OutcomeWriter {
 
   #write(db: Handle, batch: HeldJob[], plainly: boolean): Promise<Written> {
     const { tables } = this.#host;
+    // Most jobs have no result, and a spread is slow enough to show at their rate.
     const rows = batch.map(({ id, token, outcome }) =>
       outcome === NO_RESULT ? { id, token } : { id, token, ...outcome },
     ) as never[];

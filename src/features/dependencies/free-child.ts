@@ -1,5 +1,5 @@
 // In a chain, each parent has one child and each child one parent. The statement that completes such a
-// parent makes its child pending too, which saves two reviews and makes a chain about three times as
+// parent makes its child pending too, which saves two reviews and makes a chain two to three times as
 // fast. In any other case, or if the child is locked, the parent gets its mark as usual.
 import { sql } from "drizzle-orm";
 import { throughFence } from "../../core/fence.js";

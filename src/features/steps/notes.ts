@@ -1,5 +1,5 @@
 // What handlers store in their jobs' rows while they run. The notes of one name share statements: all
-// that comes during one write goes into the next, which makes steps and progress about five times as fast.
+// that comes during one write goes into the next, which makes steps and progress several times as fast.
 import { type SQL, sql } from "drizzle-orm";
 import { type FenceOptions, perJob, throughFence, type Written } from "../../core/fence.js";
 import type { Store } from "../../core/seams.js";
@@ -21,7 +21,7 @@ export interface Note {
 }
 
 /** Writes notes of one column. `accepted` has an entry for each note. `alone` is outside any transaction. */
-export function writeNotes(
+export async function writeNotes(
   db: Handle,
   tables: Store,
   notes: Note[],
@@ -35,22 +35,11 @@ export function writeNotes(
     const texts = byJob.get(job) as string[];
     return column === "progress" ? texts.at(-1) : `{${texts.join(",")}}`;
   });
-  return throughFence(
-    db,
-    tables,
-    jobs,
-    {
-      set: setting(
-        tables,
-        column,
-        column === "progress" && options.alone ? unflushed(value) : value,
-      ),
-    },
-    options,
-  ).then((written) => {
-    const passed = new Set(jobs.filter((_, place) => written.accepted[place]));
-    return { ...written, accepted: notes.map(({ job }) => passed.has(job)) };
-  });
+  const hasty = column === "progress" && options.alone;
+  const set = setting(tables, column, hasty ? unflushed(value) : value);
+  const written = await throughFence(db, tables, jobs, { set }, options);
+  const passed = new Set(jobs.filter((_, place) => written.accepted[place]));
+  return { ...written, accepted: notes.map(({ job }) => passed.has(job)) };
 }
 
 // Progress is not worth a wait for the disk. If Postgres crashes, it goes back by a moment.
