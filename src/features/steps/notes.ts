@@ -1,5 +1,5 @@
 // What handlers store in their jobs' rows while they run. The notes of one name share statements: all
-// that comes during one write goes into the next, which makes steps and progress five times as fast.
+// that comes during one write goes into the next, which makes steps and progress several times as fast.
 import { type SQL, sql } from "drizzle-orm";
 import { type FenceOptions, perJob, throughFence, type Written } from "../../core/fence.js";
 import type { Store } from "../../core/seams.js";
@@ -10,6 +10,9 @@ import { BATCH_CHARACTERS } from "../../worker/prefetch.js";
 import type { Host, Running } from "../../worker/seams.js";
 import { ALL_STEPS } from "./spill.js";
 
+/** Progress of fewer characters than this is sure to be written quickly. */
+const BRIEF = 64_000;
+
 export interface Note {
   job: HeldJob;
   column: "progress" | "steps" | "recent";
@@ -18,7 +21,7 @@ export interface Note {
 }
 
 /** Writes notes of one column. `accepted` has an entry for each note. `alone` is outside any transaction. */
-export function writeNotes(
+export async function writeNotes(
   db: Handle,
   tables: Store,
   notes: Note[],
@@ -32,22 +35,11 @@ export function writeNotes(
     const texts = byJob.get(job) as string[];
     return column === "progress" ? texts.at(-1) : `{${texts.join(",")}}`;
   });
-  return throughFence(
-    db,
-    tables,
-    jobs,
-    {
-      set: setting(
-        tables,
-        column,
-        column === "progress" && options.alone ? unflushed(value) : value,
-      ),
-    },
-    options,
-  ).then((written) => {
-    const passed = new Set(jobs.filter((_, place) => written.accepted[place]));
-    return { ...written, accepted: notes.map(({ job }) => passed.has(job)) };
-  });
+  const hasty = column === "progress" && options.alone;
+  const set = setting(tables, column, hasty ? unflushed(value) : value);
+  const written = await throughFence(db, tables, jobs, { set }, options);
+  const passed = new Set(jobs.filter((_, place) => written.accepted[place]));
+  return { ...written, accepted: notes.map(({ job }) => passed.has(job)) };
 }
 
 // Progress is not worth a wait for the disk. If Postgres crashes, it goes back by a moment.
@@ -93,9 +85,12 @@ export class Notes {
   async #writeAll(): Promise<void> {
     const { database, tables } = this.#host;
     const store = async (part: Unwritten[]): Promise<void> => {
-      const { accepted } = await database.withoutWaiting((db) =>
-        writeNotes(db, tables, part, { alone: true }),
-      );
+      const write = (db: Handle): Promise<Written> => writeNotes(db, tables, part, { alone: true });
+      const brief =
+        part.reduce((sum, { json }) => sum + json.length, 0) < BRIEF &&
+        part[0]?.column === "progress";
+      const { accepted } = await ((brief && database.prepared(write)) ||
+        database.withoutWaiting(write));
       for (const [place, note] of part.entries()) note.resolve(accepted[place] === true);
     };
     this.#writing = true;
