@@ -10,13 +10,10 @@ import { jobId } from "./filter.js";
 import { summaryColumns } from "./list.js";
 import { ms, type Raw, readRows, rowsOf, withDates } from "./read.js";
 import type { FailedAttempt, JobDetails } from "./types.js";
-import { type Obstacles, obstaclesOf, waitReasons } from "./wait-reasons.js";
+import { type Obstacles, obstaclesOf, RUNS_ANYWAY, waitReasons } from "./wait-reasons.js";
 
 /** Of attempts, of parents and of children. */
 const MAX_RELATED = 100;
-
-/** A parent that has failed is what holds a job up, unless this is true of the job. */
-const RUNS_ANYWAY = sql`((job.dj_options ->> 'onParentFailure' = 'run') is true)`;
 
 type PlainFields = Omit<JobDetails, "steps" | "attempts" | "waitingFor">;
 

@@ -8,10 +8,14 @@ import { LIMITED_RUNNING } from "../schema/indexes.js";
 import type { Tables } from "../schema/tables.js";
 import type { JobDetails, RelatedJob, WaitReason } from "./types.js";
 
+/** A parent that has failed is what holds a job up, unless this is true of the job. */
+export const RUNS_ANYWAY: SQL = sql`((job.dj_options ->> 'onParentFailure' = 'run') is true)`;
+
 /** What can hold a job back, apart from its own row and its parents. */
 export interface Obstacles {
   paused: boolean;
   keyPaused: boolean;
+  runsAnyway: boolean;
   /** Another job that holds its `fifoKey`, or else is the next to get it. */
   ahead: RelatedJob | null;
   usage: Usage;
@@ -28,6 +32,7 @@ export function obstaclesOf(tables: Tables): SQL {
   )`;
   return sql`json_build_object(
     'paused', not (${notPaused(tables, sql`job.name`)}),
+    'runsAnyway', ${RUNS_ANYWAY},
     'keyPaused', (
       select ${pausedUntil(tables, sql`pauses`, sql`nullif(job.limit_key, '')`)} from ${jobLimits} where name = job.name and key = ''
     ) is not null,
@@ -45,7 +50,7 @@ export function obstaclesOf(tables: Tables): SQL {
 
 export function waitReasons(
   job: Omit<JobDetails, "waitingFor">,
-  { paused, keyPaused, ahead, usage, keyUsage }: Obstacles,
+  { paused, keyPaused, runsAnyway, ahead, usage, keyUsage }: Obstacles,
   limits: Limits | undefined,
 ): WaitReason[] {
   if (job.status !== "pending" && job.status !== "waiting") return [];
@@ -53,7 +58,8 @@ export function waitReasons(
 
   if (job.status === "waiting") {
     const [parent] = job.parents;
-    if (parent && parent.status !== "completed") reasons.push({ kind: "parent", job: parent });
+    const over = runsAnyway ? ["completed", "failed", "cancelled"] : ["completed"];
+    if (parent && !over.includes(parent.status)) reasons.push({ kind: "parent", job: parent });
     if (ahead) reasons.push({ kind: "fifoKey", job: ahead });
   }
   if (job.runAt > job.now) {

@@ -39,7 +39,8 @@ export function ownColumns(tables: Tables, table: PgTable): PgColumn[] {
 }
 
 async function checkColumns(db: Handle, tables: Tables): Promise<void> {
+  // The app's own columns too, since claims read them.
   const probe = (table: PgTable): SQL =>
-    sql`exists (select ${sql.join(ownColumns(tables, table), sql`, `)} from ${table} where false)`;
+    sql`exists (select ${sql.join(Object.values(getTableColumns(table)), sql`, `)} from ${table} where false)`;
   await execute(db, sql`select ${sql.join(allTables(tables).map(probe), sql`, `)}`);
 }

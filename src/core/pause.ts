@@ -17,12 +17,12 @@ const NEVER = 8.64e15;
 export async function pause(spec: Spec, db: Handle, options: PauseOptions = {}): Promise<void> {
   const where = `pause of "${spec.name}"`;
   const key = keyOf(where, spec, db, options, ["key", "for"]);
-  if (key === "" && options.for === undefined) return setPaused(db, spec.tables, spec.name, true);
+  // A time that is missing by mistake, as from an absent header, must not come to mean for ever.
+  const ms = "for" in options ? waitDuration(`${where}: for`, options.for) : undefined;
+  if (key === "" && ms === undefined) return setPaused(db, spec.tables, spec.name, true);
 
   const until =
-    options.for === undefined
-      ? sql`${NEVER}::float8`
-      : sql`ceil(${clock(spec.tables)} + ${waitDuration(`${where}: for`, options.for)}::float8)`;
+    ms === undefined ? sql`${NEVER}::float8` : sql`ceil(${clock(spec.tables)} + ${ms}::float8)`;
   // Many jobs may be told to wait at once, and the longest wait has to hold.
   const longest = (pauses: SQL): SQL =>
     sql`${pauses} || jsonb_build_object(${key}::text, greatest(${until}, (${pauses} -> ${key}::text)::float8))`;

@@ -173,7 +173,7 @@ export interface PauseOptions {
   /** One key of the definition's `keyLimit`. Default: the whole name. */
   key?: Key;
   /** Default: until `resume`. */
-  for?: Duration | undefined;
+  for?: Duration;
 }
 
 export interface Enqueued {

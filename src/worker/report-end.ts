@@ -1,4 +1,5 @@
 import type { LeaseState } from "../core/fence.js";
+import { startsOnce } from "../core/spec.js";
 import { eventOf, type HeldJob } from "./held-job.js";
 import { label, type Reporter } from "./reporter.js";
 
@@ -26,7 +27,9 @@ export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): 
     reporter.emit(outcome.snooze === null ? "released" : "snoozed", event);
   } else {
     const why =
-      state === "deleted" ? "was deleted while it ran" : "lost its lease, and may run again";
+      state === "deleted"
+        ? "was deleted while it ran"
+        : `lost its lease${startsOnce(job.spec) ? "" : ", and may run again"}`;
     if (startedAt !== undefined) reporter.log("warn", `${label(event)} ${why}`, event);
     reporter.emit("lost", event);
   }

@@ -129,6 +129,8 @@ test("a missing column is named, and the same worker starts once it is there", a
   expect((await errorOf(() => mailer.start())).message).toMatch(/started_at.*drizzle-kit/);
   expect((await errorOf(() => receipt.enqueue(db))).message).toMatch(/order_id.*drizzle-kit/);
   await db.execute(sql`alter table job_attempts add column started_at timestamptz`);
+  expect((await errorOf(() => mailer.start())).message).toMatch(/order_id.*drizzle-kit/);
+  await db.execute(sql`alter table jobs add column order_id integer`);
   await expect(mailer.start()).resolves.toBeUndefined();
 });
 
