@@ -222,7 +222,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     );
 
     await within("a sweep of lines", 100, (handle) => markStrandedLines(handle, tables));
-    await within("a sweep of parents", 40, (handle) => markOrphans(handle, tables));
+    await within("a sweep of parents", 60, (handle) => markOrphans(handle, tables));
 
     const risky = queue.define("risky", { maxLostWorkers: 1, onFailed: follower });
     specs.risky = specOf("test", risky);

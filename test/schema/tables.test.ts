@@ -126,11 +126,11 @@ test("a missing column is named, and the same worker starts once it is there", a
   await db.execute(sql`alter table job_attempts drop column started_at`);
   await db.execute(sql`alter table jobs drop column order_id`);
 
-  expect((await errorOf(() => mailer.start())).message).toMatch(/started_at.*drizzle-kit/);
-  expect((await errorOf(() => receipt.enqueue(db))).message).toMatch(/order_id.*drizzle-kit/);
-  await db.execute(sql`alter table job_attempts add column started_at timestamptz`);
   expect((await errorOf(() => mailer.start())).message).toMatch(/order_id.*drizzle-kit/);
+  expect((await errorOf(() => receipt.enqueue(db))).message).toMatch(/order_id.*drizzle-kit/);
   await db.execute(sql`alter table jobs add column order_id integer`);
+  expect((await errorOf(() => mailer.start())).message).toMatch(/started_at.*drizzle-kit/);
+  await db.execute(sql`alter table job_attempts add column started_at timestamptz`);
   await expect(mailer.start()).resolves.toBeUndefined();
 });
 

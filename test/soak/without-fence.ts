@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const ROOT = fileURLToPath(new URL("../..", import.meta.url));
-const FENCE = /job\.lease_token = \$\{token\} and \(job\.status \|\| '' = 'processing'/;
+const FENCE = /job\.lease_token = (\$\{token\}) and \(job\.status \|\| '' = 'processing'/;
 
 /**
  * A temporary copy of the library that accepts a write from any worker, whoever holds the job.
@@ -19,7 +19,8 @@ export function libraryWithoutFence() {
     cpSync(join(ROOT, name), join(copy, name), { recursive: true });
   }
   symlinkSync(join(ROOT, "node_modules"), join(copy, "node_modules"));
-  writeFileSync(join(copy, "src/core/fence.ts"), source.replace(FENCE, "(true"));
+  // The token stays in the statement, since the text for `job.complete` has a gap for it.
+  writeFileSync(join(copy, "src/core/fence.ts"), source.replace(FENCE, "$1 is not null and (true"));
   return {
     env: { TSX_TSCONFIG_PATH: join(copy, "tsconfig.json") },
     remove: () => rmSync(copy, { recursive: true }),

@@ -102,7 +102,7 @@ test("a backoff function gets the number of the failure, and sets the next due t
   await charge.enqueue(db);
   await worker().handle(charge, decline).drain();
 
-  expect(backoff.mock.calls).toEqual([[1], [2], [3]]);
+  expect(backoff.mock.calls).toEqual([1, 2, 3].map((failures) => [failures, expect.any(Error)]));
   const [job] = await allJobs(db);
   expect(job).toMatchObject({ status: "pending", attempt: 3, finishedAt: null });
   expect(+job.runAt - +(await allAttempts(db))[2].finishedAt).toBe(7_200_000);

@@ -19,8 +19,8 @@ export class BatchClaimer implements Claimer {
   readonly #host: Host;
   readonly #batching: Batching;
   readonly #candidates: Candidates;
-  /** The ids that the last claim chose, in each of its looks. */
-  #chosen: number[][] = [];
+  /** The jobs that the last claim chose in any of its looks, and did not get. */
+  #missed: number[] = [];
 
   constructor(inner: Claimer, host: Host, spec: Spec, batching: Batching) {
     this.#inner = inner;
@@ -34,9 +34,9 @@ export class BatchClaimer implements Claimer {
     this.#inner.resumeAt(heads);
   }
 
-  /** A job that stays first in line may only be waiting for its batch, unless it was chosen. */
+  /** A job that stays first in line may only be waiting for its batch, unless a claim missed it. */
   claimContested(db: Handle, id: number, slots: number, terms: Terms): Promise<Claimed> {
-    if (!this.#chosen.some((ids) => ids.includes(id))) return this.claim(db, slots, terms);
+    if (!this.#missed.includes(id)) return this.claim(db, slots, terms);
     return this.#inner.claimContested(db, id, 1, uncapped(terms));
   }
 
@@ -48,6 +48,7 @@ export class BatchClaimer implements Claimer {
       ? Math.min(Math.max(WINDOW.batches * size, WINDOW.least), WINDOW.most)
       : most;
     let chosen: Group[] = [];
+    const asked: number[][] = [];
     let opensIn: number | undefined;
 
     const choose = async (due: Seen[], now: number): Promise<number[]> => {
@@ -63,35 +64,35 @@ export class BatchClaimer implements Claimer {
       const longest = groups.reduce((longest, { waited }) => Math.max(longest, waited), 0);
       opensIn = chosen.length === 0 && groups.length > 0 ? patience - longest : undefined;
       const ids = chosen.flatMap(({ ids }) => ids);
-      this.#chosen.push(ids);
+      asked.push(ids);
       return ids;
     };
 
-    this.#chosen = [];
     const claimed = await this.#inner.claim(db, window, uncapped(terms), { columns: SEEN, choose });
+    const got = new Map<number, ClaimedRow>();
+    for (const row of claimed.rows) got.set(row.id, row);
+    this.#missed = asked.flatMap((ids) => ids.filter((id) => !got.has(id)));
     return {
       ...claimed,
-      rows: this.#inBatches(claimed.rows, chosen),
+      rows: inBatches(got, chosen),
       opensIn: opensIn ?? claimed.opensIn,
       rest: opensIn && Math.min(REST * (performance.now() - startedAt), opensIn, 250),
       nearLimit: this.limited,
     };
   }
+}
 
-  #inBatches(rows: ClaimedRow[], chosen: Group[]): ClaimedRow[] {
-    const byId = new Map<number, ClaimedRow>();
-    for (const row of rows) byId.set(row.id, row);
-    const sorted: ClaimedRow[] = [];
-    for (const [batch, { ids }] of chosen.entries()) {
-      for (const id of ids) {
-        const row = byId.get(id);
-        if (!row) continue;
-        row.batch = batch;
-        sorted.push(row);
-      }
+function inBatches(rows: Map<number, ClaimedRow>, chosen: Group[]): ClaimedRow[] {
+  const sorted: ClaimedRow[] = [];
+  for (const [batch, { ids }] of chosen.entries()) {
+    for (const id of ids) {
+      const row = rows.get(id);
+      if (!row) continue;
+      row.batch = batch;
+      sorted.push(row);
     }
-    return sorted;
   }
+  return sorted;
 }
 
 /** The first few groups that one claim can take: `slots` of them, with `jobs` in all. */
