@@ -115,15 +115,17 @@ describe("a job costs no more buffers", () => {
     const report = await begin(url);
     await rows(report.tx, "set transaction isolation level repeatable read; select from orders");
 
-    async function buffersOfAJob() {
+    async function buffersOfAJob(ofAPoll = 0) {
       let done = 0;
       const running = worker().handle(job, () => void done++);
       await Promise.all([nextEvents(running, "completed", 100), running.start()]);
-      const before = done;
+      const [before, startedAt] = [done, performance.now()];
       const { buffers } = await measure(() => nextEvents(running, "completed", 400));
       const jobs = done - before;
+      // A busy worker polls every 250 ms, so a slow machine has more than the usual two in here.
+      const extraPolls = Math.max((performance.now() - startedAt) / 250 - 2, 0);
       await running.stop();
-      return buffers / jobs;
+      return (buffers - extraPolls * ofAPoll) / jobs;
     }
 
     const early = await buffersOfAJob();
@@ -137,9 +139,8 @@ describe("a job costs no more buffers", () => {
        update jobs set status = 'pending', to_review = null
        where fifo_key is not null and id between ${history + 1} and ${history + 10}`,
     );
-    // Each poll still walks the dead entries once, and their number is up to the clock. So it takes
-    // the quieter of two stretches.
-    const late = Math.min(await buffersOfAJob(), await buffersOfAJob());
+    // Each poll still walks the dead entries once, and their number is up to the clock.
+    const late = await buffersOfAJob(history / 2);
     expect(late).toBeLessThan((history > 10_000 ? 3 : 2) * early);
   });
 });
