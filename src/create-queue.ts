@@ -1,5 +1,4 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { isSQLWrapper, type SQL, sql } from "drizzle-orm";
 import { cancel } from "./core/cancel.js";
 import { createDefinition } from "./core/definition.js";
 import { completeJob, extendJob, failJob } from "./core/own-loop.js";
@@ -7,6 +6,7 @@ import { Registry } from "./core/registry.js";
 import { retry } from "./core/retry.js";
 import type { Spec } from "./core/seams.js";
 import { createSpec, type SpecOptions } from "./core/spec.js";
+import { conditionOf } from "./core/which.js";
 import { checkHandle, type Database, type Handle } from "./db/handle.js";
 import { batches } from "./features/batches/index.js";
 import { contextFrom } from "./features/context/index.js";
@@ -18,10 +18,11 @@ import { limits } from "./features/limits/index.js";
 import { linkValues } from "./features/link-values/index.js";
 import { results } from "./features/results/index.js";
 import { retention } from "./features/retention/index.js";
-import { steps } from "./features/steps/index.js";
 import { telemetryOf } from "./features/telemetry/index.js";
 import { unique } from "./features/unique/index.js";
-import { boolean, checkFunction, checkKeys, invalid, wholeNumber } from "./options.js";
+import { workflows } from "./features/workflows/index.js";
+import { createMessage } from "./features/workflows/messages.js";
+import { boolean, checkFunction, checkKeys, wholeNumber } from "./options.js";
 import { findTables } from "./schema/tables.js";
 import type {
   ClaimedJob,
@@ -37,6 +38,7 @@ import type {
   Which,
 } from "./types/queue.js";
 import type { Telemetry } from "./types/telemetry.js";
+import type { Message } from "./types/waits.js";
 import type { Worker, WorkerOptions } from "./types/worker.js";
 import { freshContext } from "./worker/fresh-context.js";
 import { QueueWorker } from "./worker/worker.js";
@@ -82,9 +84,19 @@ export interface Queue<Link = Record<never, never>, Context = unknown> {
     >
   ): Definition<Payload, Stored<Payload>, InputOf<Result>, OutputOf<Result>, Link>;
 
+  /** Defines a message that the app sends to jobs, whose data a Standard Schema checks. */
+  message<Name extends string, Schema extends StandardSchemaV1>(
+    name: Name,
+    schema: Schema,
+  ): Message<Name, InputOf<Schema>, OutputOf<Schema>>;
+  /** Defines one with no data, or by its data's type alone: `message<{ by: string }>("name")`. */
+  message<Data = unknown, Name extends string = string>(
+    name: Name,
+  ): Message<Name, Data, Stored<Data>>;
+
   worker<Tx>(db: Database<Tx>, options?: WorkerOptions): Worker<Tx, Link, Context>;
 
-  /** Cancels the unfinished jobs that match, and resolves to their number. */
+  /** Cancels the unfinished jobs that match, with their children, and resolves to their number. */
   cancel(tx: Handle, which: Which): Promise<number>;
   /** Gives the failed and cancelled jobs that match fresh attempts, and resolves to their number. */
   retry(tx: Handle, which: Which): Promise<number>;
@@ -107,11 +119,11 @@ const MIB = 2 ** 20;
 // for its parents before its `fifoKey` is looked at.
 const FEATURES = [
   unique,
+  workflows,
   dependencies,
   fifo,
   limits,
   cron,
-  steps,
   batches,
   failureJobs,
   linkValues,
@@ -154,6 +166,8 @@ export function createQueue<Schema extends QueueTables, Context = unknown>(
       const spec = createSpec(registry.settings, name, options as SpecOptions);
       return registry.add(spec, createDefinition(spec));
     },
+    message: (name: string, schema?: unknown) =>
+      registry.addMessage(createMessage(registry.settings, name, schema)),
     worker: (db, options) => new QueueWorker(db, tables, isolate, options) as never,
 
     async cancel(tx, which) {
@@ -170,15 +184,4 @@ export function createQueue<Schema extends QueueTables, Context = unknown>(
     extend: async (db, job, options) => extendJob(specOf("extend", db, job), db, job, options),
   };
   return registry.attachTo(queue);
-}
-
-/** `and()` of nothing is undefined, and that must never come to mean every job. */
-function conditionOf(where: string, which: Which): SQL {
-  if (Number.isSafeInteger(which)) return sql`id = ${which}::bigint`;
-  if (isSQLWrapper(which)) return which.getSQL();
-  throw invalid(
-    `${where}: the second argument`,
-    "a job's id or a Drizzle condition such as eq(jobs.name, …)",
-    which,
-  );
 }

@@ -9,6 +9,7 @@ export type ErrorCode =
   | "INVALID_STEP"
   | "UNKNOWN_JOB"
   | "JOB_FAILED"
+  | "INBOX_FULL"
   | "MISSING_TABLE"
   | "MISSING_MIGRATION"
   | "UNSAFE_SETUP"

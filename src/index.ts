@@ -36,6 +36,7 @@ export type {
   KeyLimitOptions,
   LimitOptions,
   LinkOf,
+  NameLimitOptions,
   PauseOptions,
   QueueTables,
   Retention,
@@ -44,6 +45,7 @@ export type {
   Which,
 } from "./types/queue.js";
 export type { AttemptTelemetry, Telemetry, TraceContext } from "./types/telemetry.js";
+export type { CallOptions, Child, Message, Moment, Received } from "./types/waits.js";
 export type {
   HandlerOptions,
   JobEvent,

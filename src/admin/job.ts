@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
 import { fromJsonToShow } from "../core/json.js";
 import { specOf } from "../core/registry.js";
-import { ALL_STEPS } from "../features/steps/spill.js";
+import { ALL_STEPS } from "../features/workflows/spill.js";
 import { FEW_PARENTS, MANY_PARENTS } from "../schema/indexes.js";
 import { JOB_STATUSES, type Steps } from "../schema/types.js";
 import { ELIGIBLE } from "./actions.js";

@@ -1,7 +1,9 @@
 // Why a job is not running.
+
 import { type SQL, sql } from "drizzle-orm";
 import { notPaused, pausedUntil } from "../core/pause.js";
 import { firstInLine, holderOf } from "../features/fifo/line.js";
+import { GROUPS, inGroup } from "../features/limits/group.js";
 import type { Limits } from "../features/limits/options.js";
 import { type Limit, measure, type Usage } from "../features/limits/room.js";
 import { LIMITED_RUNNING } from "../schema/indexes.js";
@@ -20,6 +22,8 @@ export interface Obstacles {
   ahead: RelatedJob | null;
   usage: Usage;
   keyUsage: Usage;
+  /** By each group that its name has been in. */
+  groupUsage: Record<string, Usage> | null;
 }
 
 /** `Obstacles` for a row named `job`. */
@@ -44,13 +48,20 @@ export function obstaclesOf(tables: Tables): SQL {
       )
     ),
     'usage', ${usage(sql`true`, sql`''`)},
+    'groupUsage', (
+      select json_object_agg(key, json_build_object('starts', starts, 'running', (
+        select count(*) from ${jobs} where ${LIMITED_RUNNING} and ${inGroup(sql`shared.members`, sql`job.name`)}
+      )))
+      from ${jobLimits} as shared
+      where name = ${GROUPS}::text and (members -> 'claimed' ? job.name or members -> 'waiting' ? job.name)
+    ),
     'keyUsage', ${usage(sql`limit_key = job.limit_key`, sql`nullif(job.limit_key, '')`)}
   )`;
 }
 
 export function waitReasons(
   job: Omit<JobDetails, "waitingFor">,
-  { paused, keyPaused, runsAnyway, ahead, usage, keyUsage }: Obstacles,
+  { paused, keyPaused, runsAnyway, ahead, usage, keyUsage, groupUsage }: Obstacles,
   limits: Limits | undefined,
 ): WaitReason[] {
   if (job.status !== "pending" && job.status !== "waiting") return [];
@@ -70,7 +81,9 @@ export function waitReasons(
   if (paused) reasons.push({ kind: "paused" });
   if (keyPaused) reasons.push({ kind: "keyPaused" });
   if (reasons.length === 0 && job.status === "pending" && limits) {
-    reasons.push(...reached("limit", limits.whole, usage, job.now));
+    reasons.push(
+      ...reached("limit", limits.whole, groupUsage?.[limits.group ?? ""] ?? usage, job.now),
+    );
     if (limits.perKey) reasons.push(...reached("keyLimit", limits.perKey, keyUsage, job.now));
   }
   return reasons.length > 0 ? reasons : [{ kind: "worker" }];

@@ -1,9 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
+import { array } from "../db/params.js";
 import { markOn } from "./marks.js";
 import { CHECK_LEASES, notifyEach, REVIEW_MARKS } from "./notify.js";
-import { endOfRun, fromFeatures, type Store } from "./seams.js";
+import { endOfRun, fromFeatures, type Store, spreadsTo } from "./seams.js";
 
 export function cancellable(tables: Store): SQL {
   const unfinished = sql`status in ('pending', 'processing', 'waiting')`;
@@ -11,25 +12,47 @@ export function cancellable(tables: Store): SQL {
   return sql`(${sql.join([unfinished, ...others], sql` or `)})`;
 }
 
-/** Cancels the jobs that match, and gives their number. */
-export function cancel(db: Handle, tables: Store, condition: SQL): Promise<number> {
-  const { jobs, now } = tables;
-  // The token stays, so that a worker that holds the job can tell a cancel from a lost lease.
+/** Cancels the jobs that match and those that it spreads to, and gives the number of the first. */
+export async function cancel(db: Handle, tables: Store, condition: SQL): Promise<number> {
+  let { count, callers } = await cancelFrom(db, tables, cancelling(tables, condition));
+  // A job may have committed new children while the statement waited for its row.
+  while (callers.length > 0) {
+    const earlier = sql`select id, null::uuid as lease_token, null::text as to_review, false as calls
+      from unnest(${array("bigint", callers)}) as earlier(id)`;
+    ({ callers } = await cancelFrom(db, tables, earlier));
+  }
+  return count;
+}
+
+// The token stays, so that a worker that holds the job can tell a cancel from a lost lease.
+function cancelling(tables: Store, condition: SQL): SQL {
+  return sql`
+    update ${tables.jobs}
+    set status = 'cancelled', finished_at = ${tables.now}, ${endOfRun(tables)},
+        to_review = ${markOn(tables, "giveUp")}
+    where (${condition}) and ${cancellable(tables)}
+    returning id, lease_token, to_review, dj_waits is not null as calls`;
+}
+
+function cancelFrom(
+  db: Handle,
+  tables: Store,
+  first: SQL,
+): Promise<{ count: number; callers: number[] }> {
   return executeJson(
     db,
     sql`
-      with cancelled as (
-        update ${jobs}
-        set status = 'cancelled', finished_at = ${now}, ${endOfRun(tables)},
-            to_review = ${markOn(tables, "giveUp")}
-        where (${condition}) and ${cancellable(tables)}
-        returning lease_token, to_review
-      ),
+      with first as (${first}),
+      spread as (${cancelling(tables, spreadsTo(tables, "cancel", sql`first`))}),
+      cancelled as (select * from first union all select * from spread),
       news as (
         select ${CHECK_LEASES}::text as name from cancelled where lease_token is not null
         union all
         select ${REVIEW_MARKS}::text from cancelled where to_review is not null
       )
-      select count(*)::text as json, ${notifyEach(tables, sql`news`)} from cancelled`,
+      select json_build_object(
+        'count', (select count(*) from first),
+        'callers', array(select id from cancelled where calls)
+      )::text as json, ${notifyEach(tables, sql`news`)}`,
   );
 }

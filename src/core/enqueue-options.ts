@@ -34,7 +34,8 @@ export function storeOption(row: JobRow, option: StoredOptions): void {
   row.dj_options = { ...(row.dj_options as StoredOptions | undefined), ...option };
 }
 
-function instant(what: string, value: unknown): string {
+/** Reads a moment, and gives it as ISO text. */
+export function instant(what: string, value: unknown): string {
   const date = typeof value === "string" ? parseIso(value.trim()) : value;
   const year = date instanceof Date ? date.getUTCFullYear() : Number.NaN;
   if (date instanceof Date && year >= 1 && year <= 9999) return date.toISOString();

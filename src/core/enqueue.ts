@@ -8,7 +8,7 @@ import type { Insert, Spec } from "./seams.js";
 import type { Clauses, JobRow, NewJob } from "./types.js";
 import { prepare, type Subject } from "./validate.js";
 
-type BulkOptions =
+export type BulkOptions =
   EnqueueOptions | ((payload: unknown, index: number) => EnqueueOptions | undefined);
 
 // Under what one string can hold in Node, and one array in Postgres.
@@ -35,16 +35,25 @@ export async function enqueueMany(
 ): Promise<Enqueued[]> {
   const where = `enqueueMany of "${spec.name}"`;
   checkHandle(where, tx);
+  return insertJobs(spec, tx, payloads, rowsFromOptions(where, spec, payloads, options));
+}
+
+/** Gives a function for the columns of each job, by its place. */
+export function rowsFromOptions(
+  where: string,
+  spec: Spec,
+  payloads: readonly unknown[],
+  options: BulkOptions,
+): (index: number) => JobRow {
   if (!Array.isArray(payloads)) {
     throw new JobsError("INVALID_PAYLOAD", `${where}: the payloads must be an array.`);
   }
   if (typeof options === "function") {
-    return insertJobs(spec, tx, payloads, (index) =>
-      rowFromOptions(`${where}, job ${index}`, spec, options(payloads[index], index) ?? {}),
-    );
+    return (index) =>
+      rowFromOptions(`${where}, job ${index}`, spec, options(payloads[index], index) ?? {});
   }
   const row = rowFromOptions(where, spec, options);
-  return insertJobs(spec, tx, payloads, () => row);
+  return () => row;
 }
 
 /** Checks every job before any SQL, so that a refusal leaves the caller's transaction usable. */

@@ -67,7 +67,7 @@ export async function throughFence(
       changed as (
         update ${tables.jobs} as job set ${set}
         where job.ctid = any(array(select address from fenced))
-        returning job.id, job.lease_token, job.name, job.status, job.attempt, job.locked_at, job.to_review
+        returning job.id, job.lease_token, job.name, job.status, job.attempt, job.locked_at, job.run_at, job.to_review
       ) ${andAlso(after)}
       select json_build_object(
         'changed', case when (select count(*) from changed) < ${leases.length}::int

@@ -37,6 +37,12 @@ export function markOn(tables: Store, change: keyof Required<Feature>["marks"]):
   return sql`coalesce(${list([...marks, sql`null::text`])})`;
 }
 
+/** The mark that a finished job would have got, had no feature reviewed this kind first. */
+export function markAfter(tables: Store, mark: Mark): SQL {
+  const place = tables.features.findIndex((feature) => feature.reviews?.[mark]);
+  return markOn({ ...tables, features: tables.features.slice(place + 1) }, "giveUp");
+}
+
 /** A query for the ids of jobs with this mark, in that direction and from that id on, if one is given. */
 function jobsMarked(jobs: PgTable, mark: SQL, direction: "asc" | "desc", from?: number): SQL {
   const [column, order] = [sql`job.to_review`, sql.raw(direction)];

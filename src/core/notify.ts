@@ -12,11 +12,13 @@ export const REVIEW_MARKS = " marks";
  * app's own commits. Of the open transactions that began in the same 20 ms, only the one that
  * gets an advisory lock notifies. Workers look again shortly after, and find the others' jobs.
  */
-export function notifyShared({ channel, notify }: Tables, name: string): SQL {
+export function notifyShared({ channel, notify }: Tables, name: string | SQL): SQL {
   if (!notify) return sql`null`;
+  const key =
+    typeof name === "string" ? `${channel} ${name}` : sql`${`${channel} `}::text || ${name}`;
   return sql`
     case when pg_try_advisory_xact_lock(hashtextextended(
-      ${`${channel} ${name}`}::text, (date_part('epoch', now()) * 50)::bigint
+      ${key}::text, (date_part('epoch', now()) * 50)::bigint
     )) then pg_notify(${channel}::text, ${name}::text)::text end`;
 }
 

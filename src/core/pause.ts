@@ -1,8 +1,10 @@
 // In the limits table, the row with the empty key stands for the whole name. `paused` is a pause of
 // the name with no end, and `pauses` has those that end by themselves, and those of single keys.
+
 import { type SQL, sql } from "drizzle-orm";
 import { execute } from "../db/execute.js";
 import { checkHandle, type Handle } from "../db/handle.js";
+import { millis } from "../db/params.js";
 import { JobsError } from "../errors.js";
 import { checkKeys, waitDuration } from "../options.js";
 import type { Tables } from "../schema/tables.js";
@@ -22,7 +24,9 @@ export async function pause(spec: Spec, db: Handle, options: PauseOptions = {}):
   if (key === "" && ms === undefined) return setPaused(db, spec.tables, spec.name, true);
 
   const until =
-    ms === undefined ? sql`${NEVER}::float8` : sql`ceil(${clock(spec.tables)} + ${ms}::float8)`;
+    ms === undefined
+      ? sql`${NEVER}::float8`
+      : sql`ceil(${millis(spec.tables.now)} + ${ms}::float8)`;
   // Many jobs may be told to wait at once, and the longest wait has to hold.
   const longest = (pauses: SQL): SQL =>
     sql`${pauses} || jsonb_build_object(${key}::text, greatest(${until}, (${pauses} -> ${key}::text)::float8))`;
@@ -68,7 +72,7 @@ async function change(
   edit: (pauses: SQL) => SQL,
 ): Promise<void> {
   const current = sql`coalesce((
-    select jsonb_object_agg(key, value) from jsonb_each(whole.pauses) where value::float8 > ${clock(tables)}
+    select jsonb_object_agg(key, value) from jsonb_each(whole.pauses) where value::float8 > ${millis(tables.now)}
   ), '{}')`;
   await execute(
     db,
@@ -85,19 +89,15 @@ async function change(
   );
 }
 
-function clock({ now }: Tables): SQL {
-  return sql`1000 * date_part('epoch', ${now})`;
-}
-
 /** If `key` is paused in these `pauses`, until when. */
 export function pausedUntil(tables: Tables, pauses: SQL, key: SQL): SQL {
   const until = sql`(${pauses} -> ${key})::float8`;
-  return sql`case when ${until} > ${clock(tables)} then ${until} end`;
+  return sql`case when ${until} > ${millis(tables.now)} then ${until} end`;
 }
 
 /** True of a name's own row in the limits table, if that name is paused now. */
 export function isPaused(tables: Tables): SQL {
-  return sql`(paused or ((pauses -> '')::float8 > ${clock(tables)}) is true)`;
+  return sql`(paused or ((pauses -> '')::float8 > ${millis(tables.now)}) is true)`;
 }
 
 export function notPaused(tables: Tables, name: SQL): SQL {

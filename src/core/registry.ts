@@ -1,7 +1,8 @@
 import { JobsError } from "../errors.js";
 import { invalid, isObject } from "../options.js";
 import type { Definition } from "../types/queue.js";
-import type { QueueSettings, Spec } from "./seams.js";
+import type { Message } from "../types/waits.js";
+import type { QueueSettings, Spec, Store } from "./seams.js";
 
 // Not WeakMaps: the CLI and the dashboard may get a queue from the package's other build.
 const SPEC = Symbol.for("drizzle-jobs.spec");
@@ -11,6 +12,7 @@ const REGISTRY = Symbol.for("drizzle-jobs.registry");
 export class Registry {
   readonly settings: QueueSettings;
   readonly definitions = new Map<string, Definition>();
+  readonly messages = new Map<string, Message>();
 
   constructor(settings: QueueSettings) {
     this.settings = settings;
@@ -27,6 +29,17 @@ export class Registry {
     this.definitions.set(spec.name, definition);
     this.settings.tables.specs.set(spec.name, spec);
     return Object.defineProperty(definition, SPEC, { value: spec });
+  }
+
+  addMessage(message: Message): Message {
+    if (this.messages.has(message.name)) {
+      throw new JobsError(
+        "INVALID_NAME",
+        `This queue already has a message named "${message.name}".`,
+      );
+    }
+    this.messages.set(message.name, message);
+    return message;
   }
 
   /** The spec of a job that `claim` gave. */
@@ -46,4 +59,11 @@ export function registryOf(where: string, queue: unknown): Registry {
 export function specOf(where: string, definition: unknown): Spec {
   if (isObject(definition) && SPEC in definition) return definition[SPEC] as Spec;
   throw invalid(`${where}: the first argument`, "a job from this queue's define()", definition);
+}
+
+/** The same, and it has to be one of this queue's. `what` names the argument or option. */
+export function ownSpec(what: string, tables: Store, definition: unknown): Spec {
+  const spec = isObject(definition) && (definition[SPEC] as Spec | undefined);
+  if (spec && spec.tables === tables) return spec;
+  throw invalid(what, "a job from this queue's define()", definition);
 }

@@ -5,7 +5,7 @@ import { andAlso } from "../db/params.js";
 import { sqlState, UNIQUE_VIOLATION } from "../db/query-error.js";
 import { markOn } from "./marks.js";
 import { notifyEach, REVIEW_MARKS } from "./notify.js";
-import { fromFeatures, type Store } from "./seams.js";
+import { fromFeatures, type Store, spreadsTo } from "./seams.js";
 
 export const RETRYABLE: SQL = sql`status in ('failed', 'cancelled')`;
 
@@ -31,18 +31,19 @@ function statement(tables: Store, condition: SQL): SQL {
   const { jobs, begun } = tables;
   const mark = markOn(tables, "retry");
   const allowed = fromFeatures(tables, (feature) => feature.onRetry?.(tables).where);
+  const retrying = (which: SQL): SQL => sql`
+    update ${jobs} as job
+    set status = case when ${mark} is null then 'pending' else 'waiting' end,
+        to_review = ${mark},
+        run_at = ${begun}, dj_ready_at = ${begun},
+        failures = 0, lost_workers = 0, finished_at = null, lease_token = null
+        ${andAlso(fromFeatures(tables, (feature) => feature.onRetry?.(tables).set))}
+    where ${which} and ${sql.join([RETRYABLE, ...allowed], sql` and `)}
+    returning id, case when to_review is null then name else ${REVIEW_MARKS}::text end as name`;
+  const news = sql`(select name from retried union all select name from spread) as news`;
   return sql`
     with matched as materialized (select id from ${jobs} where (${condition}) and ${RETRYABLE}),
-    retried as (
-      update ${jobs} as job
-      set status = case when ${mark} is null then 'pending' else 'waiting' end,
-          to_review = ${mark},
-          run_at = ${begun}, dj_ready_at = ${begun},
-          failures = 0, lost_workers = 0, finished_at = null, lease_token = null
-          ${andAlso(fromFeatures(tables, (feature) => feature.onRetry?.(tables).set))}
-      where job.id = any(array(select id from matched))
-        and ${sql.join([RETRYABLE, ...allowed], sql` and `)}
-      returning case when to_review is null then name else ${REVIEW_MARKS}::text end as name
-    )
-    select count(*)::text as json, ${notifyEach(tables, sql`retried`)} from retried`;
+    retried as (${retrying(sql`id = any(array(select id from matched))`)}),
+    spread as (${retrying(spreadsTo(tables, "retry", sql`retried`))})
+    select count(*)::text as json, ${notifyEach(tables, news)} from retried`;
 }

@@ -101,6 +101,8 @@ export interface Feature {
 
   /** Finished jobs that a cancel applies to as well. */
   cancellable?: SQL;
+  /** A query for the jobs that a cancel or a retry of those in the CTE `changed` spreads to. */
+  spread?(tables: Tables, change: "cancel" | "retry", changed: SQL): SQL;
   /** For a retry of the jobs in the CTE `matched`: which of them may go, and more for its SET. */
   onRetry?(tables: Tables): { where?: SQL; set?: SQL };
   /** True of a finished job that must not be deleted yet. */
@@ -159,6 +161,8 @@ export interface Claimed {
   opensIn?: number | undefined;
   /** Milliseconds to wait before the next claim, whatever is heard meanwhile. */
   rest?: number | undefined;
+  /** Other names that may have room now. */
+  toClaim?: string[] | undefined;
   /** True if the spare half of a limit had less room than the claim asked for. */
   nearLimit?: boolean;
 }
@@ -189,4 +193,11 @@ export function endOfRun(tables: Store): SQL {
 /** The SQL that the queue's features give for one seam. */
 export function fromFeatures(tables: Store, pick: (feature: Feature) => SQL | undefined): SQL[] {
   return tables.features.flatMap((feature) => pick(feature) ?? []);
+}
+
+/** True of the other jobs that a change to those in the CTE `changed` spreads to. */
+export function spreadsTo(tables: Store, change: "cancel" | "retry", changed: SQL): SQL {
+  const queries = fromFeatures(tables, (feature) => feature.spread?.(tables, change, changed));
+  const all = sql.join([sql`select id from ${changed}`, ...queries], sql` union all `);
+  return sql`id = any(array(${all} except select id from ${changed}))`;
 }

@@ -158,13 +158,16 @@ export interface Release {
 export const release: Write<Release> = (db, tables, batch, options) => {
   const delay = perJob(batch, ({ snooze }) => snooze?.toString());
   const batchLimit = perJob(batch, ({ batchLimit }) => batchLimit?.toString());
-  const set = sql`status = 'pending',
-    attempt = job.attempt - 1,
+  const set = sql`${unclaimed(tables)},
     run_at = coalesce(${plus(tables.now, delay)}, job.run_at),
-    dj_batch_limit = coalesce(${batchLimit}::int, job.dj_batch_limit),
-    ${endOfRun(tables)}`;
+    dj_batch_limit = coalesce(${batchLimit}::int, job.dj_batch_limit)`;
   return throughFence(db, tables, batch, { set, nowPending: sql`changed` }, options);
 };
+
+/** For the SET clause that ends a run which counts as no attempt. */
+export function unclaimed(tables: Store): SQL {
+  return sql`status = 'pending', attempt = job.attempt - 1, ${endOfRun(tables)}`;
+}
 
 export interface Renewal {
   /** Milliseconds from now. */

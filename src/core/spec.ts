@@ -36,7 +36,7 @@ export const ENQUEUE_OPTIONS = ["delay", "runAt", "priority", "maxAttempts", "ti
 
 /** Checks what `queue.define` was given. */
 export function createSpec(queue: QueueSettings, name: string, options: SpecOptions): Spec {
-  checkName(name);
+  checkName("job", name);
   const where = `define("${name}")`;
   const { features } = queue.tables;
   const ofFeatures = (kind: "defineOptions" | "enqueueOptions"): string[] =>
@@ -89,17 +89,17 @@ export function startsOnce(spec: Spec): boolean {
   return spec.maxLostWorkers === 1;
 }
 
-function checkName(name: unknown): void {
+export function checkName(owner: "job" | "message", name: unknown): void {
   const fits = typeof name === "string" && name.length > 0 && name.length <= MAX_NAME_LENGTH;
   if (fits && name === name.trim() && !/[\p{Cc}\p{Cs}]/u.test(name)) return;
   throw new JobsError(
     "INVALID_NAME",
-    `A job's name must be 1 to ${MAX_NAME_LENGTH} characters, with no control character and no ` +
+    `A ${owner}'s name must be 1 to ${MAX_NAME_LENGTH} characters, with no control character and no ` +
       `space at either end, but got ${describe(name)}.`,
   );
 }
 
-function schemaOption(what: string, value: unknown): Spec["payload"] {
+export function schemaOption(what: string, value: unknown): Spec["payload"] {
   // `Object(...)`, because some libraries' schemas are functions.
   if (value === undefined || "~standard" in Object(value)) return value as Spec["payload"];
   throw invalid(what, "a Standard Schema, such as one from Zod, Valibot or ArkType", value);

@@ -13,7 +13,8 @@ export type MaybePromise<T> = T | Promise<T>;
 /** Whose value is being checked, for error messages. */
 export interface Subject {
   name: string;
-  part: "payload" | "result";
+  /** `data` is a message's. */
+  part: "payload" | "result" | "data";
   /** The place in a bulk enqueue. */
   index?: number | undefined;
 }
@@ -132,8 +133,9 @@ function invalidValue(
 }
 
 function refusal({ name, part }: Subject, reason: string): JobsError {
-  const code = part === "payload" ? "INVALID_PAYLOAD" : "INVALID_RESULT";
-  return new JobsError(code, `Invalid ${part} for job "${name}": ${reason}`);
+  const code = part === "result" ? "INVALID_RESULT" : "INVALID_PAYLOAD";
+  const owner = part === "data" ? "message" : "job";
+  return new JobsError(code, `Invalid ${part} for ${owner} "${name}": ${reason}`);
 }
 
 function rootOf({ part, index }: Subject): string {

@@ -23,6 +23,11 @@ export function plus(time: SQL, ms: number | SQL): SQL {
   return sql`${time} + ${ms}::float8 * interval '1 millisecond'`;
 }
 
+/** A time as milliseconds since 1970. */
+export function millis(time: SQL): SQL {
+  return sql`1000 * date_part('epoch', ${time})`;
+}
+
 export function list(items: readonly SQL[]): SQL {
   return sql.join([...items], sql`, `);
 }

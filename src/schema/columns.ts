@@ -6,11 +6,15 @@ import type {
   ErrorRecord,
   JobStatus,
   Mark,
+  Members,
   Overlap,
+  Parked,
   Pauses,
   Starts,
   Steps,
+  StoredMessage,
   StoredOptions,
+  Waits,
 } from "./types.js";
 
 // Drizzle 0.45's own jsonb() parses twice on read, so the string "123" comes back as a number.
@@ -63,13 +67,19 @@ export const jobColumns = () => ({
   djReadyAt: time("dj_ready_at"),
   // 0 or the job's own id, and no place in the line: see features/fifo/shortcut.ts.
   djFifoTurn: bigint("dj_fifo_turn", { mode: "number" }).notNull().default(0),
-  // A running job's latest steps, until they join `steps`: see features/steps/spill.ts.
+  // A running job's latest steps, until they join `steps`: see features/workflows/spill.ts.
   djRecentSteps: json("dj_recent_steps").$type<Steps>(),
   // The largest batch that it may run in, once one has thrown: see features/batches.
   djBatchLimit: integer("dj_batch_limit"),
   // Enqueue options that few jobs have share one column, which keeps the row narrow.
   djOptions: json("dj_options").$type<StoredOptions>(),
   djContext: json("dj_context"),
+  // Sleeps, messages and children: see features/workflows.
+  djWaits: json("dj_waits").$type<Waits>(),
+  djParked: json("dj_parked").$type<Parked>(),
+  djInbox: json("dj_inbox").$type<StoredMessage[]>(),
+  djCaller: bigint("dj_caller", { mode: "number" }),
+  djCall: text("dj_call"),
 });
 
 export const attemptColumns = () => ({
@@ -90,6 +100,7 @@ export const limitColumns = () => ({
   starts: json("starts").$type<Starts>(),
   expiresAt: time("expires_at"),
   pauses: json("pauses").$type<Pauses>(),
+  members: json("members").$type<Members>(),
 });
 
 export const scheduleColumns = () => ({

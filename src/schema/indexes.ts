@@ -23,6 +23,8 @@ export const NOT_READY: SQL = sql`(priority <> 0 or limit_key is not null) and '
 export const FEW_PARENTS: SQL = sql`cardinality(depends_on) <= 32`;
 export const MANY_PARENTS: SQL = sql`depends_on is not null and cardinality(depends_on) > 32`;
 
+export const PARKED_ON_CALLS: SQL = sql`dj_parked -> 'calls' is not null and finished_at is null`;
+
 // A B-tree cannot order these types, or refuses a value of more than a few kilobytes.
 const NO_BTREE = /Json|Point|Line|Vector|Geometry/;
 
@@ -83,6 +85,12 @@ export function jobIndexes(
       .where(
         sql`depends_on is not null and (status <> 'completed' or cardinality(depends_on) > 32)`,
       ),
+
+    index(name("caller"))
+      .on(job.djCaller, job.djCall, job.status)
+      .where(sql`dj_caller is not null`),
+    index(name("calling")).on(job.id).where(PARKED_ON_CALLS),
+
     index(name("to_review")).on(job.toReview, job.id).where(sql`to_review is not null`),
   ];
 }

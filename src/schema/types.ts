@@ -37,11 +37,51 @@ export interface ErrorRecord {
   errors?: ErrorRecord[];
 }
 
-/** A job's finished steps by name. A step that returned nothing has no `value`. */
-export type Steps = Record<string, { value?: unknown; finishedAt: string }>;
+export interface FinishedStep {
+  /** A step that returned nothing has none. */
+  value?: unknown;
+  finishedAt: string;
+  /** Its place among the job's steps, in the order in which the handler got them. */
+  order?: number;
+  /** True of a call with a child that did not complete. A retry of the job makes it wait again. */
+  failed?: true;
+}
+
+/** A job's finished steps by name. */
+export type Steps = Record<string, FinishedStep>;
+
+/** A step that waits, as it was first reached. Times are milliseconds since 1970. */
+export interface Wait {
+  kind: "sleep" | "receive" | "call" | "callMany";
+  since: number;
+  until?: number;
+  messages?: string[];
+  /** The children's name, and their ids as runs of consecutive numbers. */
+  job?: string;
+  ids?: [first: number, last: number][];
+  /** Milliseconds for which the handler was seen to have other work in hand. */
+  linger?: number;
+}
+
+/** All the waits that a job has reached. One that has ended is among its steps too. */
+export type Waits = Record<string, Wait>;
+
+/** What would wake a parked job before its `run_at`: messages and calls, by name. */
+export interface Parked {
+  messages?: string[];
+  calls?: string[];
+}
+
+/** A message that a job has yet to receive. `sentAt` is milliseconds since 1970. */
+export interface StoredMessage {
+  id: string;
+  name: string;
+  data: unknown;
+  sentAt: number;
+}
 
 /** A note on a job's row that asks a worker to check whether some waiting job may now run. */
-export type Mark = "children" | "parents" | "key" | "line" | "next";
+export type Mark = "caller" | "children" | "parents" | "key" | "line" | "next";
 
 /** When jobs under a rate limit were claimed, in milliseconds since 1970, and how many. */
 export type Starts = [time: number, count: number][];
@@ -64,6 +104,15 @@ export interface StoredOptions {
 
 /** When each paused limit key may run again, in milliseconds since 1970. "" is the whole name. */
 export type Pauses = Record<string, number>;
+
+/** The names that share a limit. Times are milliseconds since 1970. */
+export interface Members {
+  /** When each last claimed jobs. */
+  claimed?: Record<string, number>;
+  /** Those that the limit has held back, in turn, and since when the first has had room. */
+  waiting?: string[];
+  offeredAt?: number | undefined;
+}
 
 /** What `pgTable` takes as columns. */
 export type ColumnBuilders = ReturnType<Parameters<typeof pgTable>[1]>;
@@ -119,6 +168,11 @@ export type JobColumns = {
   djBatchLimit: Integer;
   djOptions: Json<StoredOptions>;
   djContext: Json;
+  djWaits: Json<Waits>;
+  djParked: Json<Parked>;
+  djInbox: Json<StoredMessage[]>;
+  djCaller: Id;
+  djCall: Text;
 };
 
 type AttemptColumns = {
@@ -139,6 +193,7 @@ type LimitColumns = {
   starts: Json<Starts>;
   expiresAt: Time;
   pauses: Json<Pauses>;
+  members: Json<Members>;
 };
 
 type ScheduleColumns = {

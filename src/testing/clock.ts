@@ -5,6 +5,7 @@ import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { jsonb, plus, textArray } from "../db/params.js";
 import { CHECK_SCHEDULES, readClock } from "../features/cron/store.js";
+import { GROUPS } from "../features/limits/group.js";
 import { type Duration, duration, invalid } from "../options.js";
 import { REAL_CLOCK, type Tables } from "../schema/tables.js";
 import type { Worker } from "../types/worker.js";
@@ -62,7 +63,7 @@ export class Clock {
     const { jobs, jobSchedules, jobLimits, now } = this.#tables;
     const rates = [...this.#registry.definitions.values()].map((definition) => {
       const { name, limits } = specOf("advance", definition);
-      return { name, whole: limits?.whole.per, keyed: limits?.perKey?.per };
+      return { name, shared: limits?.group, whole: limits?.whole.per, keyed: limits?.perKey?.per };
     });
     return executeJson(
       this.#db,
@@ -75,12 +76,12 @@ export class Clock {
           union all
           select until::float8 from ${jobLimits}, jsonb_each(pauses) as pause(key, until)
           union all
-          select (start ->> 0)::float8 + case when key = '' then rate.whole else rate.keyed end
-          from ${jobLimits}
-          join jsonb_to_recordset(${jsonb(rates)}) as rate(name text, whole float8, keyed float8)
-            using (name),
+          select (start ->> 0)::float8 + case when key = '' or used.name <> rate.name then rate.whole else rate.keyed end
+          from ${jobLimits} as used
+          join jsonb_to_recordset(${jsonb(rates)}) as rate(name text, shared text, whole float8, keyed float8)
+            on used.name = rate.name or (used.name, key) = (${GROUPS}::text, rate.shared),
           jsonb_array_elements(starts) as start
-          where name in (select name from ${jobs} where status = 'pending' and run_at <= ${now})
+          where rate.name in (select name from ${jobs} where status = 'pending' and run_at <= ${now})
         )
         select json_build_array(1000 * date_part('epoch', ${now}), min(at) + 1)::text as json
         from event where at > ${since}::float8`,

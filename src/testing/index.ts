@@ -1,12 +1,12 @@
 import { sql } from "drizzle-orm";
-import { registryOf, specOf } from "../core/registry.js";
+import { ownSpec, registryOf } from "../core/registry.js";
 import type { Spec } from "../core/seams.js";
 import type { Queue } from "../create-queue.js";
 import { execute } from "../db/execute.js";
 import { checkHandle, type Database, isTransaction } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import { handleBatch, MAX_BATCH_SIZE } from "../features/batches/index.js";
-import { checkFunction, invalid, wholeNumber } from "../options.js";
+import { checkFunction, wholeNumber } from "../options.js";
 import type { Handler } from "../types/job.js";
 import { Clock } from "./clock.js";
 import { assertCount, enqueued } from "./enqueued.js";
@@ -22,11 +22,8 @@ export function testQueue<Tx>(queue: Pick<Queue, "cancel">, db: Database<Tx>): T
   const { tables } = registry.settings;
   const clock = new Clock(db, registry);
 
-  const own = (where: string, definition: unknown): Spec => {
-    const spec = specOf(where, definition);
-    if (spec.tables === tables) return spec;
-    throw invalid(`${where}: the first argument`, "a job from this queue's define()", definition);
-  };
+  const own = (where: string, definition: unknown): Spec =>
+    ownSpec(`${where}: the first argument`, tables, definition);
 
   const runnable = (method: string, definition: unknown, handler: unknown): Spec => {
     if (isTransaction(db)) {

@@ -184,6 +184,7 @@ function statusOf(
 ): RunOutcome["status"] {
   if (status === "completed" || status === "failed") return status;
   if (status !== "pending") return "cancelled";
+  if (outcome?.kind === "park") return "parked";
   return outcome?.kind === "fail" ? "retrying" : "snoozed";
 }
 

@@ -39,7 +39,7 @@ export interface RunOptions {
 /** What became of one attempt. */
 export interface RunOutcome<Output = unknown> {
   id: number;
-  status: "completed" | "retrying" | "failed" | "snoozed" | "cancelled";
+  status: "completed" | "retrying" | "failed" | "snoozed" | "parked" | "cancelled";
   /** If it completed, and its definition has a `result`. */
   result: Output | undefined;
   /** What the handler threw, if it is retrying or failed. */
@@ -50,7 +50,7 @@ export interface RunOutcome<Output = unknown> {
   progress: unknown;
   /** The values of the steps that have finished, by name. */
   steps: Record<string, unknown>;
-  /** Runs the next attempt of a job that is retrying or snoozed, with no wait. */
+  /** Runs the next attempt of a job that is retrying, snoozed or parked. To end a sleep, `advance` first. */
   again(): Promise<RunOutcome<Output>>;
 }
 

@@ -1,6 +1,7 @@
 import type { Duration } from "../options.js";
 import type { Job } from "./job.js";
 import type { Key } from "./queue.js";
+import type { Waiting } from "./waits.js";
 
 export interface BatchOptions<Payload = unknown> {
   /** The most jobs in one batch. Default 100, at most 10,000. */
@@ -22,7 +23,10 @@ export interface FailedJob {
 
 /** One job of a batch. Its `signal` fires for it alone, as when it is cancelled. */
 export interface BatchJob<Payload = unknown, Link = unknown, Context = unknown>
-  extends Omit<Job<Payload, unknown, unknown, Link, Context>, "complete" | "snooze" | "step"> {
+  extends Omit<
+    Job<Payload, unknown, unknown, Link, Context>,
+    "complete" | "snooze" | "step" | keyof Waiting
+  > {
   /** Fails this attempt of this job, as a throw would in `handle`. The other jobs go on. */
   readonly fail: (error: unknown) => FailedJob;
 }

@@ -1,6 +1,7 @@
 import type { Duration } from "../options.js";
 import type { ErrorRecord, JobStatus } from "../schema/types.js";
 import type { FromJson, Key } from "./queue.js";
+import type { Waiting } from "./waits.js";
 
 declare const SNOOZED: unique symbol;
 
@@ -37,11 +38,11 @@ export interface Job<
   Tx = unknown,
   Link = unknown,
   Context = unknown,
-> {
+> extends Waiting {
   readonly id: number;
   readonly name: string;
   readonly payload: Payload;
-  /** Counts from 1. A run that snoozed, or was handed back at a stop, does not count. */
+  /** Counts from 1. A run that snoozed, parked or was handed back at a stop, does not count. */
   readonly attempt: number;
   /** The number of the last attempt that it gets if they all fail. */
   readonly maxAttempts: number;
@@ -96,7 +97,7 @@ export type Handler<
   job: Job<Payload, Result, Tx, Link, Context>,
 ) => Result | Snoozed | PromiseLike<Result | Snoozed>;
 
-/** `next` runs the handler, and settles as that does. The job's result is always the handler's. */
+/** `next` runs the handler, and settles as that does, or once the job parks. The job's result is always the handler's. */
 export type Middleware<Tx = unknown, Link = unknown, Context = unknown> = (
   job: Job<unknown, unknown, Tx, Link, Context>,
   next: () => Promise<unknown>,

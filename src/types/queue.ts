@@ -45,6 +45,11 @@ export interface LimitOptions {
   rate?: { max: number; per: Duration } | undefined;
 }
 
+export interface NameLimitOptions extends LimitOptions {
+  /** All the names with this group share the one limit, as for one outside API. */
+  group?: Key | undefined;
+}
+
 export interface KeyLimitOptions<Payload> extends LimitOptions {
   /** What the limit counts by, such as a tenant. Workers take the keys in turn. */
   key: (payload: Payload) => Key;
@@ -69,7 +74,7 @@ export type DeclaredSchedule<Input = unknown> = ScheduleOptions<Input> & { key?:
 
 export interface DefineOptions<Input = unknown, Payload = unknown> {
   /** Limits for this name, across all workers. */
-  limit?: LimitOptions | undefined;
+  limit?: NameLimitOptions | undefined;
   /** Limits for each key within this name, across all workers. */
   keyLimit?: KeyLimitOptions<Payload> | undefined;
   /** Enqueues this job by the clock, for as long as a worker with this code handles it. */

@@ -24,5 +24,8 @@ export interface AttemptTelemetry {
   /** Calls the handler, in the attempt's context. */
   run<T>(handler: () => T): T;
   /** `interrupted` is a cancel, a lost lease or a stop. */
-  end(outcome: "completed" | "snoozed" | "interrupted" | AttemptOutcome, error?: ErrorRecord): void;
+  end(
+    outcome: "completed" | "snoozed" | "parked" | "interrupted" | AttemptOutcome,
+    error?: ErrorRecord,
+  ): void;
 }

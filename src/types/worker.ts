@@ -58,6 +58,8 @@ export interface WorkerEvents {
   /** The job failed for good. */
   failed: JobEvent & { error: unknown };
   snoozed: JobEvent;
+  /** The job waits for a sleep, a message or its children, and holds no slot. */
+  parked: JobEvent;
   /** The worker handed the job back, with no attempt spent. */
   released: JobEvent;
   /** A job that this worker held was cancelled. */

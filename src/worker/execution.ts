@@ -16,6 +16,7 @@ import {
   type HeldJob,
   NO_RESULT,
   type Outcome,
+  type Park,
 } from "./held-job.js";
 import { jobTransaction } from "./job-transaction.js";
 import { label } from "./reporter.js";
@@ -47,6 +48,7 @@ export class Execution implements Running, ExecutionView {
   queueFault: { error: unknown } | undefined;
   verdict: Failed | undefined;
   excuse: Outcome | undefined;
+  unwind: (() => void) | undefined;
 
   readonly #slot: Slot;
   readonly #context: ExecutionContext;
@@ -55,8 +57,10 @@ export class Execution implements Running, ExecutionView {
   #settled: Outcome | "committing" | "committed" | undefined;
   /** Why the last `job.complete` failed. It counts even if the handler swallows it. */
   #failure: { thrown: unknown } | undefined;
-  /** The library's own refusal of a payload, result or step, unlike one that a handler passes on. */
-  #permanentError: unknown;
+  /** The library's own refusals of a payload, result or step, unlike those that a handler passes on. */
+  #permanentErrors: Set<unknown> | undefined;
+  #returned = false;
+  #onStir: (() => void) | undefined;
   #committing: Promise<void> | undefined;
   #writes: Set<Promise<unknown>> | undefined;
   #endListeners: Parameters<Running["onEnd"]>[0][] | undefined;
@@ -70,8 +74,11 @@ export class Execution implements Running, ExecutionView {
     job.startedAt = slot.startedAt;
   }
 
-  /** An attempt from start to end. Most steps are skipped for a plain job, each saving an `await`. */
-  async run(handler: Handler): Promise<void> {
+  /**
+   * An attempt from start to end. Most steps are skipped for a plain job, each saving an `await`.
+   * called-from.ts knows this method by its name.
+   */
+  async awaitJobHandler(handler: Handler): Promise<void> {
     const { job, host } = this;
     const { middleware } = this.#context;
     let value: unknown;
@@ -85,13 +92,17 @@ export class Execution implements Running, ExecutionView {
     } catch (thrown) {
       threw = { thrown };
     }
-    while (this.#committing || this.#writes?.size) {
-      await (this.#committing ?? Promise.allSettled(this.#writes ?? []));
-    }
+    if (!this.unwind) this.handlerEnded();
+    while (this.#committing || this.#writes?.size) await (this.#committing ?? this.tracked);
     if (this.job.endedAt !== undefined) return;
 
     const outcome = this.#outcome(value, threw);
     this.#end(outcome instanceof Promise ? await outcome : outcome);
+  }
+
+  handlerEnded(): void {
+    this.#returned = true;
+    void this.stir();
   }
 
   #call(handler: Handler): unknown {
@@ -114,7 +125,7 @@ export class Execution implements Running, ExecutionView {
       const event = eventOf(this.job);
       const text = `${label(event)} threw after it was settled`;
       if (threw) this.host.reporter.log("error", text, event, { error: threw.thrown });
-      return this.#snoozed;
+      return this.#putOff;
     }
     if (this.verdict) return this.verdict;
     const failure = threw ?? this.#failure;
@@ -132,7 +143,7 @@ export class Execution implements Running, ExecutionView {
     const { job, queueFault, verdict, excuse } = this;
     if (verdict) return verdict;
     if (queueFault) return failedWith(job, { thrown: queueFault.error, outcome: "lost" });
-    const permanent = this.#permanentError !== undefined && thrown === this.#permanentError;
+    const permanent = this.#permanentErrors?.has(thrown) ?? false;
     return excuse && !permanent ? excuse : failedWith(job, { thrown, outcome, permanent });
   }
 
@@ -149,6 +160,7 @@ export class Execution implements Running, ExecutionView {
     if (this.#settled === "committed") return this.verdict ?? "completed";
     if (outcome?.kind === "fail") return outcome;
     if (outcome?.kind === "complete") return "completed";
+    if (outcome?.kind === "park") return "parked";
     return outcome && outcome === this.#settled ? "snoozed" : "interrupted";
   }
 
@@ -157,14 +169,14 @@ export class Execution implements Running, ExecutionView {
     if (this.job.endedAt !== undefined) return;
     const fallback = reason.code === "TIMED_OUT" ? this.#failed(reason, "timed_out") : outcome;
     const stores = fallback && this.#settled !== "committed";
-    this.#end(stores ? (this.#snoozed ?? this.verdict ?? fallback) : undefined, reason);
+    this.#end(stores ? (this.#putOff ?? this.verdict ?? fallback) : undefined, reason);
     this.#cutoff.abort(reason);
   }
 
   snooze(wait: Duration): Promise<Snoozed> {
     const snooze = waitDuration("job.snooze: the duration", wait);
     const late = this.tooLate("snooze");
-    if (late) return quietRejection(late);
+    if (late) return this.stir() ?? quietRejection(late);
     this.#settled = { kind: "release", snooze };
     return Promise.resolve(undefined as unknown as Snoozed);
   }
@@ -172,10 +184,31 @@ export class Execution implements Running, ExecutionView {
   complete(fn: (tx: unknown) => unknown): Promise<unknown> {
     checkFunction("job.complete: the argument", fn);
     const late = this.tooLate("complete");
-    if (late) return quietRejection(late);
+    if (late) return this.stir() ?? quietRejection(late);
 
     const transaction: Running["transaction"] = (work, prepare) => this.transaction(work, prepare);
     return completeTogether([this], transaction, fn, (value) => [value]);
+  }
+
+  park(outcome: Park, onStir: () => void): void {
+    this.#settled = outcome;
+    this.#onStir = onStir;
+    if (this.unwind) this.unwind();
+    else this.#end(outcome);
+  }
+
+  stir(): Promise<never> | undefined {
+    if (this.stage !== "parked") return undefined;
+    this.#end(this.#putOff);
+    this.#onStir?.();
+    this.#onStir = undefined;
+    return new Promise(() => {});
+  }
+
+  refuse(error: JobsError): Promise<never> {
+    if (this.#putOff) this.#settled = undefined;
+    this.interrupt(error, failedWith(this.job, { thrown: error, permanent: true }));
+    return quietRejection(error);
   }
 
   settleBy(transaction: Promise<unknown>): void {
@@ -217,6 +250,17 @@ export class Execution implements Running, ExecutionView {
     };
   }
 
+  get stage(): Running["stage"] {
+    if (this.#putOff?.kind === "park") return "parked";
+    if (this.job.endedAt !== undefined || this.#settled === "committed") return "over";
+    if (this.#settled) return this.#settled === "committing" ? "completing" : "snoozed";
+    return this.#returned ? "over" : "running";
+  }
+
+  get tracked(): Promise<unknown> | undefined {
+    return this.#writes?.size ? Promise.allSettled(this.#writes) : undefined;
+  }
+
   get signal(): AbortSignal {
     return this.#cutoff.signal;
   }
@@ -228,7 +272,7 @@ export class Execution implements Running, ExecutionView {
   }
 
   permanent(error: JobsError): JobsError {
-    this.#permanentError = error;
+    this.#permanentErrors = (this.#permanentErrors ?? new Set()).add(error);
     return error;
   }
 
@@ -249,13 +293,14 @@ export class Execution implements Running, ExecutionView {
     return this.#cutoffIfMade;
   }
 
-  get #snoozed(): Outcome | undefined {
+  /** A snooze or a park. */
+  get #putOff(): Outcome | undefined {
     return typeof this.#settled === "object" ? this.#settled : undefined;
   }
 
   #checked<T>(check: () => T): T {
     const note = (error: unknown): void => {
-      if (isRefusal(error)) this.#permanentError = error;
+      if (isRefusal(error)) this.permanent(error as JobsError);
     };
     try {
       const value = check();

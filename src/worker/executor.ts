@@ -207,7 +207,9 @@ export class Executor {
     const { isolate } = this.#hooks;
     const handlers =
       typeof handler === "function" ? [handler] : isolate(() => handler.share(slot.runs));
-    slot.runs.forEach((run, place) => void isolate(() => run.run(handlers[place] as Handler)));
+    slot.runs.forEach(
+      (run, place) => void isolate(() => run.awaitJobHandler(handlers[place] as Handler)),
+    );
   }
 
   #ended(slot: UsedSlot, { job }: Execution, outcome: Outcome | undefined): void {

@@ -110,6 +110,7 @@ export class Fetcher {
       opensIn,
       rest = 0,
       nearLimit,
+      toClaim,
     } = await this.claimBy(plan, (terms) =>
       contested === undefined
         ? claimer.claim(db, plan.size, terms)
@@ -118,6 +119,7 @@ export class Fetcher {
     this.mayHaveDue ||= more;
     this.#pause = contended ? Math.min(2 * this.#pause || FIRST_PAUSE, MAX_PAUSE) : 0;
     if (this.#pause + rest > 0) this.notBefore = performance.now() + Math.max(this.#pause, rest);
+    if (toClaim) this.#host.follow({ toClaim });
     if (nearLimit) this.#keepToFreeSlots(plan);
     if (opensIn !== undefined) this.#hooks.onOpening(opensIn);
   }

@@ -5,6 +5,7 @@ import type { Running, WorkerFeature } from "./seams.js";
 interface Settling extends Running {
   complete(fn: (tx: unknown) => unknown): Promise<unknown>;
   snooze(wait: Duration): Promise<unknown>;
+  handlerEnded(): void;
 }
 
 const RUNNING = Symbol("running");
@@ -43,6 +44,10 @@ export function handlerJobs(features: readonly WorkerFeature[]): HandlerJob {
       job[name] = (...args: never[]) => method(running, ...args);
     return Object.defineProperty(job, "signal", SIGNAL) as unknown as Job;
   };
+}
+
+export function runOf(job: Job): Settling {
+  return (job as unknown as { [RUNNING]: () => Settling })[RUNNING]();
 }
 
 /** A handler that does not await it must not end the process. */

@@ -1,7 +1,7 @@
 import type { LeaseState } from "../core/fence.js";
 import { decideRetry, type FailedAttempt } from "../core/outcomes.js";
 import type { Spec } from "../core/seams.js";
-import type { Completion, Failure, Release } from "../core/settle.js";
+import type { Completion, Failure, Release, Write } from "../core/settle.js";
 import type { ClaimedRow, Lease } from "../core/types.js";
 import type { JobsError } from "../errors.js";
 import type { JobEvent } from "../types/worker.js";
@@ -35,7 +35,14 @@ export interface ExecutionView {
 
 /** What is to be stored for a job. */
 export type Outcome =
-  ({ kind: "complete" } & Completion) | Failed | ({ kind: "release" } & Release);
+  ({ kind: "complete" } & Completion) | Failed | ({ kind: "release" } & Release) | Park;
+
+/** The job is to wait in the table. A feature brings the statement, which gets `json` for each job. */
+export interface Park {
+  kind: "park";
+  json: string;
+  write: Write<{ json: string }>;
+}
 
 export type Failed = { kind: "fail"; thrown: unknown } & Failure;
 

@@ -1,7 +1,7 @@
 // `worker.use`. Features have middleware of their own, which comes before the payload is read.
 import { JobsError } from "../errors.js";
 import type { Handler, Middleware } from "../types/job.js";
-import { quietRejection } from "./handler-job.js";
+import { quietRejection, runOf } from "./handler-job.js";
 import type { SharedHandler } from "./seams.js";
 
 /** The handler inside this middleware, the first outermost. In a batch, it wraps each job's part. */
@@ -11,8 +11,28 @@ export function within(
 ): Handler | SharedHandler {
   if (all.length === 0) return handler;
   const wrap = (inner: Handler): Handler => all.reduceRight(around, inner);
-  if (typeof handler === "function") return wrap(handler);
+  if (typeof handler === "function") return wrap(untilParked(handler));
   return { ...handler, share: (runs) => handler.share(runs).map(wrap) };
+}
+
+/** A parked handler never returns, but the middleware around it has to, or it would leak what it holds. */
+function untilParked(handler: Handler): Handler {
+  return (job) =>
+    new Promise((resolve, reject) => {
+      const running = runOf(job);
+      running.unwind = () => resolve(undefined);
+      // called-from.ts knows this method by its name.
+      const call = {
+        async awaitJobHandler(): Promise<unknown> {
+          try {
+            return await handler(job);
+          } finally {
+            running.handlerEnded();
+          }
+        },
+      };
+      call.awaitJobHandler().then(resolve, reject);
+    });
 }
 
 /** `await` calls the `then` of a subclass, which shows whether a middleware has looked at it. */

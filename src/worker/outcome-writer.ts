@@ -265,6 +265,7 @@ export class OutcomeWriter {
     const { spec, outcome } = batch[0] as HeldJob;
     if (outcome?.kind === "fail") return fail(db, tables, rows);
     if (outcome?.kind === "release") return release(db, tables, rows);
+    if (outcome?.kind === "park") return outcome.write(db, tables, rows);
 
     const special = plainly ? undefined : specialCompletion(tables, batch);
     if (!special) return complete(db, tables, rows);
@@ -308,7 +309,12 @@ export class OutcomeWriter {
 
 /** Running the handler again would only repeat its effects, so the job fails for good. */
 function couldNotStore(job: HeldJob, cause: unknown): Outcome {
-  const what = { complete: "completion", fail: "failed attempt", release: "return to the queue" };
+  const what = {
+    complete: "completion",
+    fail: "failed attempt",
+    release: "return to the queue",
+    park: "wait",
+  };
   const message = `The database refused to store the job's ${what[job.outcome?.kind ?? "fail"]}.`;
   const thrown = new JobsError("DATABASE_ERROR", `${message} ${(cause as Error).message}`, {
     cause: (cause as Error).cause,

@@ -25,6 +25,8 @@ export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): 
     else reporter.retrying(event, outcome.thrown, outcome.retryIn);
   } else if (stored && outcome?.kind === "release") {
     reporter.emit(outcome.snooze === null ? "released" : "snoozed", event);
+  } else if (stored && outcome?.kind === "park") {
+    reporter.emit("parked", event);
   } else {
     const why =
       state === "deleted"

@@ -11,6 +11,7 @@ export const EVENT_NAMES: readonly (keyof WorkerEvents)[] = [
   "retrying",
   "failed",
   "snoozed",
+  "parked",
   "released",
   "cancelled",
   "lost",

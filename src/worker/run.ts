@@ -264,7 +264,9 @@ export class WorkerRun {
     const fetcher = this.#fetcherOf.get(job.spec.name) as Fetcher;
     // A job that is handed back lands behind the place where claims resume.
     if (isHandBack(job.outcome)) fetcher.claimer.resumeAt(undefined);
-    if (state === "pending" || fetcher.claimer.limited) this.#follow({ toClaim: [job.spec.name] });
+    // The statement that parks a job says so itself if the job is due at once.
+    const mayBeDue = state === "pending" && job.outcome?.kind !== "park";
+    if (mayBeDue || fetcher.claimer.limited) this.#follow({ toClaim: [job.spec.name] });
   }
 
   #mayClaim({ spec, load }: Fetcher): boolean {

@@ -9,7 +9,7 @@ import type { Handle, Query } from "../db/handle.js";
 import type { WorkerDatabase } from "../db/worker-database.js";
 import type { JobsError } from "../errors.js";
 import type { Handler } from "../types/job.js";
-import type { Failed, HeldJob, Outcome } from "./held-job.js";
+import type { Failed, HeldJob, Outcome, Park } from "./held-job.js";
 import type { Reporter } from "./reporter.js";
 
 export interface WorkerFeature extends Feature {
@@ -107,6 +107,12 @@ export interface Running {
   verdict: Failed | undefined;
   /** Stored in place of a throw or a timeout, for which another job may be to blame. */
   excuse: Outcome | undefined;
+  /** How far the run has come. It is `over` once the handler has returned or been interrupted. */
+  readonly stage: "running" | "completing" | "snoozed" | "parked" | "over";
+  /** Resolves once the work that is tracked now has ended, if there is any. */
+  readonly tracked: Promise<unknown> | undefined;
+  /** Has the app's middleware go on as if the handler had returned, if there is middleware. */
+  unwind: (() => void) | undefined;
   /** For reads on the handler's behalf. If the database is away, that spends no attempt. */
   readonly read: Query;
   /** Runs `fn`, and then the writes that `prepare` makes of its value, in one transaction. */
@@ -119,6 +125,12 @@ export interface Running {
   resultOf(value: unknown): MaybePromise<string | undefined>;
   /** Ends the run now, and has `outcome` stored. */
   interrupt(reason: JobsError, outcome?: Outcome): void;
+  /** Ends the run and leaves the handler hanging. `onStir` hears if that turns out to go on. */
+  park(outcome: Park, onStir: () => void): void;
+  /** For a call from a parked handler, which gets no answer. It gives nothing if it is not parked. */
+  stir(): Promise<never> | undefined;
+  /** Fails the job for good at once, whatever the handler has said so far or goes on to do. */
+  refuse(error: JobsError): Promise<never>;
   /** Why the handler may write no more, if that is so. */
   tooLate(method: string): unknown;
   /** Marks an error as one that no retry would mend. */
@@ -142,4 +154,4 @@ export interface FencedWrite {
   isPlain?: boolean;
 }
 
-export type RunEnding = "completed" | "snoozed" | "interrupted" | Failed;
+export type RunEnding = "completed" | "snoozed" | "parked" | "interrupted" | Failed;

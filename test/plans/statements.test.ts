@@ -25,7 +25,7 @@ import { markOrphans } from "../../src/features/dependencies/review-children.js"
 import { completeAndClaimNext } from "../../src/features/fifo/claim-in-passing.js";
 import { markStrandedLines } from "../../src/features/fifo/review.js";
 import { Pruner } from "../../src/features/retention/prune.js";
-import { type Note, writeNotes } from "../../src/features/steps/notes.js";
+import { type Note, writeNotes } from "../../src/features/workflows/notes.js";
 import { poll } from "../../src/worker/poll.js";
 import { prune } from "../coordination/support.js";
 import { range } from "../support/queue-checks.js";

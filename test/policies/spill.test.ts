@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Spill } from "../../src/features/steps/spill.js";
+import { Spill } from "../../src/features/workflows/spill.js";
 import { range } from "../support/queue-checks.js";
 
 const placesOf = (sizes: number[], spill = new Spill()) => sizes.map((size) => spill.place(size));

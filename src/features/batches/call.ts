@@ -190,7 +190,7 @@ function tooLate(method: string): JobsError {
 }
 
 const NOT_IN_A_BATCH = Object.fromEntries(
-  ["complete", "snooze", "step"].map((method) => [
+  ["complete", "snooze", "step", "sleep", "receive", "call", "callMany"].map((method) => [
     method,
     () => {
       throw new JobsError(

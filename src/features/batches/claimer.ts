@@ -76,7 +76,7 @@ export class BatchClaimer implements Claimer {
       ...claimed,
       rows: inBatches(got, chosen),
       opensIn: opensIn ?? claimed.opensIn,
-      rest: opensIn && Math.min(REST * (performance.now() - startedAt), opensIn, 250),
+      rest: opensIn ? Math.min(REST * (performance.now() - startedAt), opensIn, 250) : claimed.rest,
       nearLimit: this.limited,
     };
   }

@@ -33,8 +33,9 @@ export const completeAndFreeChild: Write<Completion> = (db, tables, batch, optio
     ))
     returning job.name, job.depends_on[1] as parent
   )`;
-  const mark = sql`case when ${among(sql`job.id`, sql`select parent from freed`)}
-    then ${markOn(tables, "reviewed")} else ${markOn(tables, "complete")} end`;
+  const usual = markOn(tables, "complete");
+  const mark = sql`case when ${among(sql`job.id`, sql`select parent from freed`)} and ${usual} = 'children'
+    then ${markOn(tables, "reviewed")} else ${usual} end`;
   const change = { ...completion(tables, batch, mark), before: [freed], nowPending: sql`freed` };
   return throughFence(db, tables, batch, change, options);
 };

@@ -2,14 +2,13 @@
 // no crash can come between the two. The new job has the failed one as its parent.
 import { type SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
-import { specOf } from "../../core/registry.js";
+import { ownSpec } from "../../core/registry.js";
 import type { Feature, Spec } from "../../core/seams.js";
 import { columnName } from "../../db/app-columns.js";
 import { isTransaction } from "../../db/handle.js";
 import { waitingAtMost } from "../../db/locks.js";
 import { andAlso, jsonb } from "../../db/params.js";
 import { JobsError } from "../../errors.js";
-import { invalid, isObject } from "../../options.js";
 import type { StoredOptions } from "../../schema/types.js";
 
 declare module "../../core/seams.js" {
@@ -85,11 +84,7 @@ function cannotBeFilled(column: PgColumn): boolean {
 }
 
 function checked(what: string, { tables }: Spec, definition: unknown): Spec {
-  const name = isObject(definition) ? definition.name : undefined;
-  const known = tables.specs.get(String(name));
-  if (!known || known !== specOf(what, definition)) {
-    throw invalid(what, "a job from this queue's define()", definition);
-  }
+  const known = ownSpec(what, tables, definition);
   const [unique] = [...tables.appColumns].find(([, column]) => cannotBeFilled(column)) ?? [];
   if (unique === undefined) return known;
   throw new JobsError(

@@ -1,13 +1,15 @@
 import { type SQL, sql } from "drizzle-orm";
 import { lockDue, noneOnLockTimeout, startLocked } from "../../core/claim-by-id.js";
 import { inStartOrder } from "../../core/claimed-row.js";
+import { notifyEach } from "../../core/notify.js";
 import type { Spec } from "../../core/seams.js";
 import { type ClaimedRow, MAX_HOLD, type Terms } from "../../core/types.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import type { OnLock } from "../../db/locks.js";
-import { jsonb, plus } from "../../db/params.js";
+import { jsonb, millis, plus } from "../../db/params.js";
 import type { Starts } from "../../schema/types.js";
+import { afterClaim, lockUnchanged } from "./group.js";
 import type { LimitState } from "./usage.js";
 
 export interface Choice {
@@ -22,12 +24,13 @@ export interface Choice {
  * Claims the chosen jobs, or gives undefined if another claim of the name came first.
  *
  * Every claim rewrites the name's row in the limits table, and goes ahead only if that row is still
- * as it was read. Meanwhile usage can only have fallen, so no limit is ever exceeded.
+ * as it was read. Meanwhile usage can only have fallen, so no limit is ever exceeded. The same
+ * goes for the row of its group.
  */
 export async function claimChosen(
   db: Handle,
   spec: Spec,
-  { address, version }: LimitState,
+  state: LimitState,
   choice: Choice,
   terms: Terms,
   onLock: OnLock,
@@ -37,7 +40,7 @@ export async function claimChosen(
   // A job that is claimed ahead counts against a rate from the latest moment at which it can start.
   const startsBy = terms.worker?.ahead ? sql`(${plus(tables.now, MAX_HOLD)})` : tables.now;
   const withThisClaim = (starts: SQL, count: SQL): SQL =>
-    sql`${starts} || jsonb_build_array(jsonb_build_array(ceil(1000 * date_part('epoch', ${startsBy})), ${count}))`;
+    sql`${starts} || jsonb_build_array(jsonb_build_array(ceil(${millis(startsBy)}), ${count}))`;
   const per = limits?.whole.per ?? 0;
   const perKey = limits?.perKey?.per;
 
@@ -54,11 +57,22 @@ export async function claimChosen(
     set starts = excluded.starts, expires_at = greatest(stored.expires_at, excluded.expires_at)
   )`;
 
+  const { group } = state;
+  // This claim may leave room for the next name in the group's line.
+  const next = group?.members.waiting?.[0];
+  const starts = per
+    ? withThisClaim(jsonb(choice.starts), sql`(select count(*) from claimed)`)
+    : sql`null`;
+  const countedInGroup =
+    group &&
+    sql`, counted_in_group as (
+    update ${jobLimits} set starts = ${starts}, members = ${afterClaim(spec, group.members)}
+    where ctid = ${group.address}::text::tid and exists (select from unchanged)
+  )`;
+
   const statement = sql`
     with unchanged as materialized (
-      select ctid as address from ${jobLimits}
-      where ctid = ${address}::text::tid and xmin::text = ${version}::text
-      for no key update skip locked
+      ${lockUnchanged(tables, state, group ? sql`exists (${lockUnchanged(tables, group)})` : undefined)}
     ),
     claimed as materialized (
       ${lockDue(spec, choice.ids, terms, onLock, sql`exists (select from unchanged)`)}
@@ -67,10 +81,11 @@ export async function claimChosen(
     counted as (
       update ${jobLimits}
       set last_key = ${choice.lastKey}::text, expires_at = ${plus(startsBy, per)},
-          starts = ${per ? withThisClaim(jsonb(choice.starts), sql`(select count(*) from claimed)`) : sql`null`}
+          starts = ${group ? sql`null` : starts}
       where ctid = (select address from unchanged)
-    ) ${perKey ? countedByKey : undefined}
-    select started.* from unchanged left join started on true`;
+    ) ${perKey ? countedByKey : undefined} ${countedInGroup ?? undefined}
+    select started.* ${next && sql`, ${notifyEach(tables, sql`(select ${next}::text as name) as next`)} as notified`}
+    from unchanged left join started on true`;
 
   const rows = await execute<ClaimedRow>(db, statement).catch(noneOnLockTimeout);
   return rows.length === 0 ? undefined : inStartOrder(rows.filter((row) => row.id !== null));

@@ -4,7 +4,9 @@ import type { Terms } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
 import { readKeyHeads } from "./candidates.js";
 import { claimChosen } from "./claim.js";
+import { standInLine } from "./group.js";
 import { assignLimitKeys } from "./keys.js";
+import { placeOf } from "./line.js";
 import type { Limits } from "./options.js";
 import { measure, spareHalf } from "./room.js";
 import { countOf, inTurns, only, share } from "./shares.js";
@@ -68,29 +70,41 @@ export class LimitedClaimer implements Claimer {
     let state = await this.#read(db, request, cursors);
     const keyed = state.unkeyed && (await assignLimitKeys(db, this.#spec, "empty"));
     if (keyed) state = await this.#read(db, request, cursors);
-    if (state.paused) return { rows: [], more: false };
 
-    const { starts, opensAt } = measure(limits.whole, state, state.now);
-    let served = share(limits, ahead ? "ahead" : "all", state, size);
+    const { room, starts, opensAt } = measure(limits.whole, state, state.now);
+    const place =
+      state.group && placeOf(this.#spec.name, state.group.members, { room, size, now: state.now });
+    const mayGo = !state.paused && !place?.givesWay;
+    let served = mayGo ? share(limits, ahead ? "ahead" : "all", state, size) : [];
     const offered = served.flatMap(({ due }) => due);
     const nearLimit = countOf(share(limits, "half", state, size)) < size;
-    if (chooser) served = only(served, await chooser.choose(offered, state.now / 1_000));
+    if (chooser && mayGo) served = only(served, await chooser.choose(offered, state.now / 1_000));
     if (served.length === 0) {
       const at = opensAt ?? state.opensAt;
-      return {
-        rows: [],
-        more: keyed,
-        nearLimit,
-        opensIn: at === null ? undefined : at - state.now,
-      };
+      const opensIn = at === null ? undefined : at - state.now;
+      const none = state.paused
+        ? { rows: [], more: false }
+        : { rows: [], more: keyed, nearLimit, opensIn };
+      if (!place || !state.group) return none;
+      // A claim ahead stops at half the limit, and the one for a free slot may still get jobs.
+      const wants = !state.paused && state.keys.length > 0 && (room <= 0 || !mayGo || ahead);
+      return { ...none, ...(await standInLine(db, this.#spec, state.group, place, wants)) };
     }
 
     const chosen = served.flatMap(({ due }) => due.map(({ id }) => id));
     // It waits for one job at most, since waiting while it holds others could deadlock the app.
     const waits = contested !== undefined && chosen.includes(contested);
     const ids = waits ? [contested] : chosen;
+    const group = place && state.group && { ...state.group, members: place.afterTurn };
     const choice = { ids, starts, keys: served, lastKey: served.at(-1)?.key ?? "" };
-    const rows = await claimChosen(db, this.#spec, state, choice, terms, waits ? "wait" : "skip");
+    const rows = await claimChosen(
+      db,
+      this.#spec,
+      { ...state, group },
+      choice,
+      terms,
+      waits ? "wait" : "skip",
+    );
     if (!rows) return { rows: [], more: true, contended: true };
 
     // No other claim came in between, so any job that starts from now on is claimed after this read.
@@ -98,6 +112,7 @@ export class LimitedClaimer implements Claimer {
     for (const { key, due } of waits || chooser ? [] : served)
       cursors?.get(key)?.advance(due.at(-1));
     return {
+      toClaim: place?.others.slice(0, 1),
       rows: inTurns(rows, served),
       more: rows.length > 0,
       nearLimit,

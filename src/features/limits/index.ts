@@ -2,6 +2,7 @@
 //
 // A claim takes two statements. usage.ts reads what is in use and which jobs could go next, and
 // claim.ts takes the chosen ones unless another claim of the name has come in between.
+// group.ts has what it takes for several names to share one limit.
 import { sql } from "drizzle-orm";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
@@ -19,9 +20,9 @@ const LONGEST_REST = 60_000;
 export const limits: WorkerFeature = {
   defineOptions: {
     names: ["limit", "keyLimit"],
-    read: (where, { limit, keyLimit }) => ({
-      limits: limitsOption(where, limit, keyLimit),
-      hasLimitKeys: keyLimit !== undefined,
+    read: (where, options, { tables }) => ({
+      limits: limitsOption(where, options, tables),
+      hasLimitKeys: options.keyLimit !== undefined,
     }),
   },
 

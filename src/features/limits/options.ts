@@ -1,6 +1,9 @@
+import { isDeepStrictEqual } from "node:util";
+import { keyOption } from "../../core/keys.js";
+import type { Store } from "../../core/seams.js";
 import { JobsError } from "../../errors.js";
 import { checkFunction, checkKeys, MAX_INT, periodDuration, wholeNumber } from "../../options.js";
-import type { KeyLimitOptions, LimitOptions } from "../../types/queue.js";
+import type { DefineOptions, LimitOptions } from "../../types/queue.js";
 import type { Limit } from "./room.js";
 
 declare module "../../core/seams.js" {
@@ -11,6 +14,8 @@ declare module "../../core/seams.js" {
 
 export interface Limits {
   whole: Limit;
+  /** If it has one, `whole` counts the jobs of all the names in it. */
+  group: string | undefined;
   perKey: Limit | undefined;
   keyOf: ((payload: unknown) => unknown) | undefined;
 }
@@ -19,23 +24,32 @@ const UNLIMITED: Limit = { concurrency: MAX_INT, max: MAX_INT, per: 0 };
 
 export function limitsOption(
   where: string,
-  limit: LimitOptions | undefined,
-  keyLimit: KeyLimitOptions<unknown> | undefined,
+  { limit, keyLimit }: DefineOptions,
+  { specs }: Store,
 ): Limits | undefined {
   if (limit === undefined && keyLimit === undefined) return undefined;
-  const whole = limit === undefined ? UNLIMITED : readLimit(`${where}: limit`, limit, []);
-  if (keyLimit === undefined) return { whole, perKey: undefined, keyOf: undefined };
+  const whole = limit === undefined ? UNLIMITED : readLimit(`${where}: limit`, limit, "group");
+  const group =
+    limit?.group === undefined ? undefined : keyOption(`${where}: limit.group`, limit.group);
+  for (const { name, limits } of group === undefined ? [] : specs.values()) {
+    if (limits?.group !== group || isDeepStrictEqual(limits?.whole, whole)) continue;
+    throw new JobsError(
+      "INVALID_OPTION",
+      `${where}: limit has other numbers than that of "${name}", which is in the same group. Give both the same object.`,
+    );
+  }
+  if (keyLimit === undefined) return { whole, group, perKey: undefined, keyOf: undefined };
 
-  const perKey = readLimit(`${where}: keyLimit`, keyLimit, ["key"]);
+  const perKey = readLimit(`${where}: keyLimit`, keyLimit, "key");
   checkFunction(`${where}: keyLimit.key`, keyLimit.key);
-  return { whole, perKey, keyOf: keyLimit.key };
+  return { whole, group, perKey, keyOf: keyLimit.key };
 }
 
-function readLimit(what: string, options: LimitOptions, otherKeys: string[]): Limit {
-  checkKeys(what, options, [...otherKeys, "concurrency", "rate"]);
+function readLimit(what: string, options: LimitOptions, otherKey: "group" | "key"): Limit {
+  checkKeys(what, options, [otherKey, "concurrency", "rate"]);
   const { concurrency = MAX_INT, rate } = options;
   // A key alone is of use: it takes the keys in turn.
-  if (options.concurrency === undefined && rate === undefined && otherKeys.length === 0) {
+  if (options.concurrency === undefined && rate === undefined && otherKey !== "key") {
     throw new JobsError("INVALID_OPTION", `${what} needs a concurrency, a rate or both.`);
   }
   const limit = { ...UNLIMITED, concurrency: wholeNumber(`${what}.concurrency`, concurrency, 1) };

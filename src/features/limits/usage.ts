@@ -6,10 +6,12 @@ import type { Spec } from "../../core/seams.js";
 import type { Position, Terms } from "../../core/types.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { array, jsonb } from "../../db/params.js";
+import { array, jsonb, millis } from "../../db/params.js";
 import { among, exactly, NO_SORT } from "../../db/planner.js";
 import { LIMITED_RUNNING } from "../../schema/indexes.js";
+import type { Tables } from "../../schema/tables.js";
 import { headsOf, pendingOf, readyKeys } from "./candidates.js";
+import { GROUPS, type GroupRow, inGroup } from "./group.js";
 import type { Limit, Usage } from "./room.js";
 
 export interface UsageRequest {
@@ -45,6 +47,8 @@ export interface LimitState extends Usage {
   address: string;
   version: string;
   paused: boolean;
+  /** With a group, `running` and `starts` are the group's. */
+  group: GroupRow | null;
   /** The database's clock, in milliseconds since 1970. */
   now: number;
   runningNow: Running;
@@ -64,28 +68,33 @@ export async function readUsage(
 ): Promise<LimitState> {
   const { name, tables } = spec;
   const { jobLimits, now } = tables;
-  const perKey = spec.limits?.perKey;
-  const clock = sql`1000 * date_part('epoch', ${now})`;
+  const { perKey, group } = spec.limits ?? {};
+  const clock = millis(now);
   const unkeyed = sql`exists (${readyKeys(spec, { upTo: sql`''` })})`;
 
-  // The name's row is read backwards, since an old snapshot keeps all its earlier versions. The `||`
-  // unpacks its pauses once, and not for each key.
+  // The `||` unpacks the name's pauses once, and not for each key.
   const state = await executeJson<LimitState | null>(
     db,
     sql`
       with whole as materialized (
         select row.ctid::text as address, row.xmin::text as version, starts, last_key,
           ${isPaused(tables)} as paused, pauses || '{}' as pauses
-        from ${jobLimits} as row, ${NO_SORT}
-        where name = ${name}::text and ${exactly(sql`key`, sql`''`)}
-        order by key desc
-        limit 1
+        ${latestRow(tables, name, sql`''`)}
       ),
+      ${
+        group &&
+        sql`shared as materialized (
+        select row.ctid::text as address, row.xmin::text as version, starts, coalesce(members, '{}') as members
+        ${latestRow(tables, GROUPS, sql`${group}::text`)}
+      ),`
+      }
       running as materialized (${runningJobs(spec, request.known)}),
       open as materialized (${openKeys(spec, request, clock)})
       select coalesce((
         select json_build_object(
-          'address', address, 'version', version, 'paused', paused, 'starts', starts, 'now', ${clock},
+          'address', address, 'version', version, 'paused', paused, 'now', ${clock},
+          'starts', ${group ? sql`(select starts from shared)` : sql`starts`},
+          'group', ${group ? sql`(select to_json(shared) from shared)` : sql`null`},
           'running', (select count(*) from running),
           'runningNow', json_build_object('ids', array(select id from running), 'at', to_json(${now})),
           'keys', array(select to_json(open) from open),
@@ -95,24 +104,40 @@ export async function readUsage(
         from whole
       ), 'null') as json`,
   );
-  if (state) return state;
+  if (state && (state.group || !group)) return state;
 
   await execute(
     db,
-    sql`insert into ${jobLimits} (name, key) values (${name}::text, '') on conflict do nothing`,
+    sql`
+      insert into ${jobLimits} (name, key)
+      values (${name}::text, '') ${group && sql`, (${GROUPS}::text, ${group}::text)`}
+      on conflict do nothing`,
   );
   return readUsage(db, spec, request);
 }
 
+/** It reads backwards, since an old snapshot keeps all the row's earlier versions. */
+function latestRow({ jobLimits }: Tables, name: string, key: SQL): SQL {
+  return sql`
+    from ${jobLimits} as row, ${NO_SORT}
+    where name = ${name}::text and ${exactly(sql`key`, key)}
+    order by key desc
+    limit 1`;
+}
+
 // Without `known`, an old snapshot would have it walk every job that has run since.
-function runningJobs({ name, tables }: Spec, known: Running | undefined): SQL {
-  const running = sql`select id, limit_key, claimed_ahead from ${tables.jobs} where ${LIMITED_RUNNING} and name = ${name}::text`;
+function runningJobs({ name, tables, limits }: Spec, known: Running | undefined): SQL {
+  // Only the name's own jobs count against its keys.
+  const key = sql`case when name = ${name}::text then limit_key else '' end as limit_key`;
+  const all = sql`select id, ${key}, claimed_ahead from ${tables.jobs}`;
+  const ofGroup = sql`(select members from shared)`;
+  const counted = limits?.group ? inGroup(ofGroup, sql`${name}::text`) : sql`name = ${name}::text`;
+  const running = sql`${all} where ${LIMITED_RUNNING} and ${counted}`;
   if (!known) return running;
   return sql`
     ${running} and locked_at >= ${known.at}::text::timestamptz
     union
-    select id, limit_key, claimed_ahead from ${tables.jobs}
-    where id = any(${array("bigint", known.ids)}::bigint[]) and '' || status = 'processing'`;
+    ${all} where id = any(${array("bigint", known.ids)}::bigint[]) and '' || status = 'processing'`;
 }
 
 function openKeys(spec: Spec, request: UsageRequest, clock: SQL): SQL {

@@ -1,10 +1,12 @@
 // What handlers store in their jobs' rows while they run. The notes of one name share statements: all
 // that comes during one write goes into the next, which makes steps and progress several times as fast.
+
 import { type SQL, sql } from "drizzle-orm";
 import { type FenceOptions, perJob, throughFence, type Written } from "../../core/fence.js";
 import type { Store } from "../../core/seams.js";
 import { inHalves } from "../../db/halves.js";
 import type { Handle } from "../../db/handle.js";
+import { millis } from "../../db/params.js";
 import type { HeldJob } from "../../worker/held-job.js";
 import { BATCH_CHARACTERS } from "../../worker/prefetch.js";
 import type { Host, Running } from "../../worker/seams.js";
@@ -15,9 +17,11 @@ const BRIEF = 64_000;
 
 export interface Note {
   job: HeldJob;
-  column: "progress" | "steps" | "recent";
-  /** The progress, or a step as a member of a JSON object: `"name":{…}`. */
+  column: "progress" | "steps" | "recent" | "waits";
+  /** The progress, or a step or wait as a member of a JSON object: `"name":{…}`. */
   json: string;
+  /** The id of the message that this step takes out of the job's inbox. */
+  takes?: string | undefined;
 }
 
 /** Writes notes of one column. `accepted` has an entry for each note. `alone` is outside any transaction. */
@@ -28,15 +32,21 @@ export async function writeNotes(
   options: FenceOptions & { alone?: boolean } = {},
 ): Promise<Written> {
   const { column } = notes[0] as Note;
-  const byJob = new Map<HeldJob, string[]>();
-  for (const { job, json } of notes) byJob.get(job)?.push(json) ?? byJob.set(job, [json]);
+  const byJob = new Map<HeldJob, Note[]>();
+  for (const note of notes) byJob.get(note.job)?.push(note) ?? byJob.set(note.job, [note]);
   const jobs = [...byJob.keys()];
   const value = perJob(jobs, (job) => {
-    const texts = byJob.get(job) as string[];
+    const texts = (byJob.get(job) as Note[]).map(({ json }) => json);
     return column === "progress" ? texts.at(-1) : `{${texts.join(",")}}`;
   });
   const hasty = column === "progress" && options.alone;
-  const set = setting(tables, column, hasty ? unflushed(value) : value);
+  let set = setting(tables, column, hasty ? unflushed(value) : value);
+  if (notes.some(({ takes }) => takes)) {
+    const taken = perJob(jobs, (job) =>
+      JSON.stringify(byJob.get(job)?.flatMap(({ takes }) => takes ?? [])),
+    );
+    set = sql`${set}, dj_inbox = ${inboxWithout(taken)}`;
+  }
   const written = await throughFence(db, tables, jobs, { set }, options);
   const passed = new Set(jobs.filter((_, place) => written.accepted[place]));
   return { ...written, accepted: notes.map(({ job }) => passed.has(job)) };
@@ -47,8 +57,26 @@ function unflushed(value: SQL): SQL {
   return sql`case when (select set_config('synchronous_commit', 'off', true)) is not null then ${value} end`;
 }
 
+function inboxWithout(ids: SQL): SQL {
+  return sql`(
+    select jsonb_agg(message order by n)
+    from jsonb_array_elements(dj_inbox) with ordinality as kept(message, n)
+    where not ${ids} ? (message ->> 'id')
+  )`;
+}
+
+/** A wait's `for` becomes its `until`. One that is written twice keeps its first times. */
+function opening(now: SQL, waits: SQL): SQL {
+  const since = sql`floor(${millis(now)})`;
+  const times = sql`jsonb_build_object('since', ${since}, 'until', ${since} + (wait.value ->> 'for')::float8)`;
+  return sql`steps = coalesce(steps, '{}'), dj_waits = (
+    select jsonb_object_agg(key, wait.value - 'for' || jsonb_strip_nulls(${times})) from jsonb_each(${waits}) as wait
+  ) || coalesce(dj_waits, '{}')`;
+}
+
 function setting({ now }: Store, column: Note["column"], value: SQL): SQL {
   if (column === "progress") return sql`progress = ${value}`;
+  if (column === "waits") return opening(now, value);
   const added = sql`(
     select jsonb_object_agg(key, step.value || jsonb_build_object('finishedAt', ${now}))
     from jsonb_each(${value}) as step
@@ -75,9 +103,9 @@ export class Notes {
   }
 
   /** Resolves to false if the job's row was locked, or its lease is gone. */
-  write({ job, column, json }: Note): Promise<boolean> {
+  write({ job, column, json, takes }: Note): Promise<boolean> {
     return new Promise((resolve, reject) => {
-      this.#unwritten.push({ job, column, json, resolve, reject });
+      this.#unwritten.push({ job, column, json, takes, resolve, reject });
       if (!this.#writing) void this.#writeAll();
     });
   }

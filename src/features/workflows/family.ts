@@ -1,0 +1,115 @@
+// What a caller and its children do to each other. A child that finishes gets the mark `caller`, as
+// core/marks.ts explains, and the review of the last one wakes the caller. A cancel or a retry of the
+// caller spreads to its children.
+import { type SQL, sql } from "drizzle-orm";
+import { markAfter, REVIEW_BATCH, review } from "../../core/marks.js";
+import { notifyEach } from "../../core/notify.js";
+import { RETRYABLE } from "../../core/retry.js";
+import type { Feature, Review } from "../../core/seams.js";
+import { executeJson } from "../../db/execute.js";
+import type { Handle } from "../../db/handle.js";
+import { among, exactly, NO_SORT } from "../../db/planner.js";
+import { PARKED_ON_CALLS } from "../../schema/indexes.js";
+import type { Tables } from "../../schema/tables.js";
+import { tidying } from "../../worker/repeating.js";
+import type { Host, Service } from "../../worker/seams.js";
+import { callHasEnded, someCallHasEnded, wake } from "./parking.js";
+
+/** It updates a caller that is running too, which is what makes its park look again. */
+export const reviewCallers: Review["run"] = (db, tables, ids) => {
+  const { jobs } = tables;
+  const isDone = among(sql`job.id`, sql`select id from done`);
+  const isAwaited = sql`(job.dj_parked -> 'calls') ?| array(select call from ended where caller = job.id)`;
+  // A row may be both a finished child and a caller, and a statement can update it only once.
+  const ctes = sql`
+    ended as materialized (
+      select caller, call
+      from (select distinct dj_caller as caller, dj_call as call from marked) as calls
+      where ${callHasEnded(tables, sql`calls.caller`, sql`calls.call`)}
+        and (select finished_at is null from ${jobs} where id = calls.caller)
+    ),
+    callers as materialized (
+      select id from ${jobs} where id = any(array(select caller from ended))
+      for no key update skip locked
+    ),
+    done as materialized (
+      select id from marked
+      where not ${among(sql`dj_caller`, sql`select caller from ended except select id from callers`)}
+    ),
+    changed as (
+      update ${jobs} as job
+      set ${wake(tables, isAwaited)},
+          to_review = case when ${isDone} then ${markAfter(tables, "caller")} else job.to_review end
+      where job.id = any(array(select id from done union all select id from callers))
+      returning job.id, job.name, case when ${isDone} then job.to_review end as mark,
+        job.status = 'pending' and job.dj_parked is null as freed
+    )`;
+  return review(db, tables, { mark: "caller", ids, ctes });
+};
+
+/** A cancel passes through children that have finished, and a retry stops at those that completed. */
+export const descendants: Feature["spread"] & {} = ({ jobs }, change, changed) => sql`(
+  with recursive family(id, calls) as (
+    select id, true from unnest(array(select id from ${changed})) as first(id)
+    union
+    select child.id, child.calls from family,
+    lateral (
+      select id, dj_waits is not null as calls from ${jobs}
+      where ${exactly(sql`dj_caller`, sql`family.id`)} and ${change === "retry" ? RETRYABLE : sql`true`}
+      offset 0
+    ) as child
+    where family.calls
+  )
+  select id from family
+)`;
+
+/** For the SET clause of a retry: the calls whose children are retried have not ended after all. */
+export const REOPEN_CALLS: SQL = sql`steps = case when job.dj_waits is null then job.steps
+  else job.steps - array(select key from jsonb_each(job.steps) where value ? 'failed') end`;
+
+/** True of a child, named `job`, that its caller may still read. */
+export function callerNeeds({ jobs }: Tables): SQL {
+  return sql`job.dj_caller is not null and (select status <> 'completed' from ${jobs} where id = job.dj_caller)`;
+}
+
+/** Wakes callers whose last child was deleted, or finished by hand, which leaves no mark. */
+export function sweepingCallers(host: Host): Service {
+  let after = 0;
+  return tidying(host, async () => {
+    const { last, toClaim } = await host.database.pooled((db) => sweep(db, host.tables, after));
+    host.follow({ toClaim });
+    after = last ?? 0;
+    return last !== null;
+  });
+}
+
+function sweep(
+  db: Handle,
+  tables: Tables,
+  after: number,
+): Promise<{ last: number | null; toClaim: string[] }> {
+  const { jobs } = tables;
+  return executeJson(
+    db,
+    sql`
+      with batch as materialized (
+        select id, dj_parked from ${jobs}, ${NO_SORT}
+        where ${PARKED_ON_CALLS} and id > ${after}::bigint
+        order by id
+        limit (select ${REVIEW_BATCH}::int)
+      ),
+      woken as (
+        update ${jobs} as job set ${wake(tables, sql`true`)}
+        where id = any(array(
+          select id from ${jobs}
+          where id = any(array(select id from batch as job where ${someCallHasEnded(tables, sql`dj_parked`)}))
+          for no key update skip locked
+        ))
+        returning name
+      )
+      select json_build_object(
+        'last', (select max(id) from batch having count(*) = ${REVIEW_BATCH}::int),
+        'toClaim', array(select distinct name from woken)
+      )::text as json, ${notifyEach(tables, sql`woken`)}`,
+  );
+}

@@ -1,0 +1,74 @@
+import type { Handle } from "../db/handle.js";
+import type { Duration } from "../options.js";
+import type { ErrorRecord } from "../schema/types.js";
+import type { Definition, EnqueueOptions, Key, Which } from "./queue.js";
+
+/** A length of time from now, or a point in time: a `Date`, or ISO 8601 text with a time zone. */
+export type Moment = Duration | Date;
+
+/** Something that the app tells its jobs. `Input` is what `send` takes, and `Data` what a handler gets. */
+export interface Message<Name extends string = string, Input = unknown, Data = unknown> {
+  readonly name: Name;
+  /** Gives it to the unfinished jobs that match, once `tx` commits, and resolves to their number. */
+  readonly send: (
+    tx: Handle,
+    which: Which,
+    ...rest: undefined extends Input ? [data?: Input] : [data: Input]
+  ) => Promise<number>;
+  /** A type only: it has no value. */
+  readonly $data: Data;
+}
+
+type AnyMessage = Pick<Message, "name" | "$data">;
+
+/** What `job.receive` gives. For a list of messages, `name` tells which it is. */
+export type Received<Of extends AnyMessage> = Of extends AnyMessage
+  ? { name: Of["name"]; data: Of["$data"] }
+  : never;
+
+export type CallOptions = Pick<
+  EnqueueOptions,
+  "delay" | "runAt" | "priority" | "maxAttempts" | "timeout" | "fifoKey" | "blockOnFailure"
+>;
+
+/** What became of one child of `job.callMany`. */
+export type Child<Result = unknown> =
+  | { id: number; status: "completed"; result: Result; error?: undefined }
+  | { id: number; status: "failed" | "cancelled"; result?: undefined; error: ErrorRecord };
+
+/**
+ * Steps that wait. Meanwhile the job is parked: it holds no slot, spends no attempt, and its `timeout`
+ * does not run. Its handler then runs again from the top, and finished steps give their values.
+ */
+export interface Waiting {
+  /** Ends at a time that is fixed when it is first reached. */
+  readonly sleep: (name: Key, until: Moment) => Promise<void>;
+  /** Gives the first such message that was sent to this job, or `undefined` after the `timeout`. */
+  readonly receive: {
+    <Of extends AnyMessage>(
+      name: Key,
+      message: Of | readonly Of[],
+      options?: { timeout?: undefined },
+    ): Promise<Received<Of>>;
+    <Of extends AnyMessage>(
+      name: Key,
+      message: Of | readonly Of[],
+      options: { timeout?: Moment | undefined },
+    ): Promise<Received<Of> | undefined>;
+  };
+  /** Enqueues a child once, and gives its result. It throws JOB_FAILED or CANCELLED if there is none. */
+  readonly call: <Input, Payload, Result, Output, Link>(
+    name: Key,
+    definition: Definition<Input, Payload, Result, Output, Link>,
+    ...rest: undefined extends Input
+      ? [payload?: NoInfer<Input>, options?: CallOptions]
+      : [payload: NoInfer<Input>, options?: CallOptions]
+  ) => Promise<Output>;
+  /** The same for many. Once all have finished, it gives what became of each, in the payloads' order. */
+  readonly callMany: <Input, Payload, Result, Output, Link>(
+    name: Key,
+    definition: Definition<Input, Payload, Result, Output, Link>,
+    payloads: readonly NoInfer<Input>[],
+    options?: CallOptions | ((payload: NoInfer<Input>, index: number) => CallOptions | undefined),
+  ) => Promise<Child<Output>[]>;
+}
