@@ -19,6 +19,7 @@ import { snapshot } from "./snapshot.js";
 import { steady } from "./steady.js";
 import { steps, stepWal } from "./steps.js";
 import { unique } from "./unique.js";
+import { waits } from "./waits.js";
 
 /** In the order of the page and the chart. */
 export const SCENARIOS: Scenario[] = [
@@ -26,6 +27,7 @@ export const SCENARIOS: Scenario[] = [
   batchEach,
   batchOne,
   steps,
+  waits,
   progress,
   limits,
   tenants,

@@ -1,6 +1,8 @@
+import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { sql } from "drizzle-orm";
 import { connect, count, poolSize } from "./database.js";
 import type { ShopQueue } from "./drizzle-jobs.js";
+import { roundTrips } from "./round-trips.js";
 import { runSteps } from "./steps.js";
 import {
   type Kind,
@@ -15,6 +17,11 @@ import { writeOrders } from "./write.js";
 const LIMITS: Partial<Record<Kind, object>> = {
   limited: { limit: { concurrency: UNREACHED, rate: { max: UNREACHED, per: "1s" } } },
   tenants: { keyLimit: { key: ({ tenant }: Payload) => tenant, concurrency: TENANT_SLOTS } },
+};
+
+/** A result is kept only with a schema. The peers check none, so this one lets all through. */
+const NUMBER: StandardSchemaV1<number> = {
+  "~standard": { version: 1, vendor: "bench", validate: (value) => ({ value: value as number }) },
 };
 
 /** Any build of drizzle-jobs as a system. Every definition gets `options`. */
@@ -47,7 +54,7 @@ export function drizzleJobs(createQueue: () => ShopQueue, options: object = {}):
           }
         },
         active: () => count(db, sql`jobs where status = 'processing'`),
-        remaining: () => count(db, sql`jobs where status <> 'completed'`),
+        remaining: () => count(db, sql`jobs where status <> 'completed' and name <> 'child'`),
         checkpoints: () => count(db, sql`jobs, jsonb_object_keys(steps)`),
         progressed: () => count(db, sql`jobs where progress is not null`),
       };
@@ -74,6 +81,23 @@ export function drizzleJobs(createQueue: () => ShopQueue, options: object = {}):
         } else if (write) {
           worker.handle(definition, async (job) => {
             await job.complete((tx) => writeOrders(tx, [job.payload], write, handle));
+          });
+        } else if (work.waits) {
+          const answer = queue.message<number>("answer");
+          const child = queue.define("child", { payload: NUMBER, result: NUMBER });
+          worker.handle(child, ({ payload }) => payload + 1);
+          worker.handle(definition, async (job) => {
+            await roundTrips(
+              job.payload,
+              {
+                sleep: (ms) => job.sleep("pause", ms),
+                step: (ask) => job.step("ask", ask),
+                receive: async () => (await job.receive("answer", answer)).data,
+                call: (n) => job.call("child", child, n),
+              },
+              (n) => answer.send(db, job.id, n),
+            );
+            return handle(job.payload);
           });
         } else {
           worker.handle(definition, async (job) => {

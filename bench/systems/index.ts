@@ -4,6 +4,7 @@ import type { System } from "./system.js";
 const ours = () => import("./drizzle-jobs.js");
 const graphile = () => import("./graphile-worker.js");
 const boss = () => import("./pg-boss.js");
+const dbos = async (loops: number) => (await import("./dbos.js")).dbos(loops);
 const workflows = async (slots: number) => (await import("./openworkflow.js")).openWorkflow(slots);
 
 /** Each loads on demand, so that a worker process holds one library. */
@@ -27,7 +28,8 @@ export const SYSTEMS = {
   "pg-boss-slots": { label: "pg-boss (24 in hand)", load: async () => (await boss()).slots },
   "pg-boss-1000": { label: "pg-boss (1,000 in hand)", load: async () => (await boss()).thousand },
   bullmq: { label: "BullMQ on Redis", load: async () => (await import("./bullmq.js")).bullmq },
-  dbos: { label: "DBOS Transact", load: async () => (await import("./dbos.js")).dbos },
+  dbos: { label: "DBOS Transact", load: () => dbos(100) },
+  "dbos-1000": { label: "DBOS Transact (1,000 at once)", load: () => dbos(1000) },
   "openworkflow-100": { label: "OpenWorkflow (100 slots)", load: () => workflows(100) },
   "openworkflow-400": { label: "OpenWorkflow (400 slots)", load: () => workflows(400) },
   "no-job": { label: "Drizzle with no job", load: async () => (await import("./no-job.js")).noJob },

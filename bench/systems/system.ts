@@ -39,6 +39,8 @@ export interface Work {
   batch?: number;
   /** Each job is a series of checkpointed steps. */
   steps?: Steps;
+  /** Each job sleeps, waits for a message, and calls a child. */
+  waits?: boolean;
   /** Each job reports its progress once, and waits until that is stored. */
   progress?: boolean;
   /** The Node binary to run on, if not the benchmark's own. */

@@ -56,13 +56,23 @@ export function rowsFromOptions(
   return () => row;
 }
 
+export type Send = typeof insert;
+
+interface InsertOptions {
+  /** True if the caller gave one payload, and no list. */
+  single?: boolean;
+  clauses?: Clauses;
+  /** Takes the place of the statement. */
+  send?: Send;
+}
+
 /** Checks every job before any SQL, so that a refusal leaves the caller's transaction usable. */
 export async function insertJobs(
   spec: Spec,
   db: Handle,
   inputs: readonly unknown[],
   rowOf: (index: number) => JobRow,
-  { single, clauses = { ctes: [], conditions: [] } }: { single?: boolean; clauses?: Clauses } = {},
+  { single, clauses = { ctes: [], conditions: [] }, send = insert }: InsertOptions = {},
 ): Promise<Enqueued[]> {
   if (inputs.length === 0) return [];
   const { name, tables } = spec;
@@ -87,11 +97,11 @@ export async function insertJobs(
   }
 
   // Each feature wraps those listed after it, and the last wraps the statement itself.
-  const send = tables.features.reduceRight<Insert>(
+  const wrapped = tables.features.reduceRight<Insert>(
     (next, { insert }) => (insert ? (insertion) => insert(insertion, next) : next),
-    (insertion) => insert(insertion, linker.defaults),
+    (insertion) => send(insertion, linker.defaults),
   );
-  const rows = await send({ spec, db, jobs, clauses });
+  const rows = await wrapped({ spec, db, jobs, clauses });
   return rows.map(({ id, duplicate = false }) => ({ id, duplicate }));
 }
 

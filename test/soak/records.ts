@@ -27,15 +27,20 @@ export function notOnce(name: string, kind = "done") {
     where name = ${name} group by jobs.id having count(n) <> 1`;
 }
 
-/** The moments at which more than `most` jobs with one name and `key` were in these statuses. */
-export function tooMany(name: string, key: SQL, most: number, statuses = ["processing"]) {
+/** The moments at which more than `most` jobs of these names with one `key` were in these statuses. */
+export function tooMany(
+  names: string | string[],
+  key: SQL,
+  most: number,
+  statuses = ["processing"],
+) {
   const within = (column: SQL) => sql`coalesce(${column} in ${statuses}, false)::int`;
   return sql`
     select from (
       select sum(${within(sql`became`)} - ${within(sql`was`)})
         over (partition by ${key} order by n) as level
       from changes join jobs on jobs.id = job_id
-      where name = ${name}
+      where name in ${[names].flat()}
     ) as moments
     where level > ${most}`;
 }

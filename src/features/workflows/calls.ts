@@ -1,8 +1,7 @@
-// `job.call` and `job.callMany`. The children are inserted in the transaction that stores the wait, so
-// there are none or all of them, once. Each has its caller's id in `dj_caller` and the step's name in
-// `dj_call`. family.ts has what follows from that.
+// `job.call` and `job.callMany`. Each child has its caller's id in `dj_caller` and the step's name in
+// `dj_call`. add-children.ts inserts them, children.ts reads them, and family.ts ties them to the caller.
 import { sql } from "drizzle-orm";
-import { type BulkOptions, insertJobs, rowsFromOptions } from "../../core/enqueue.js";
+import { type BulkOptions, insertJobs, rowsFromOptions, type Send } from "../../core/enqueue.js";
 import { summarize } from "../../core/error-record.js";
 import { isRefusal, readResult } from "../../core/outcomes.js";
 import { ownSpec } from "../../core/registry.js";
@@ -12,15 +11,16 @@ import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { JobsError } from "../../errors.js";
 import type { ErrorRecord } from "../../schema/types.js";
-import type { FencedWrite, Running } from "../../worker/seams.js";
+import type { Running } from "../../worker/seams.js";
+import { addChildren } from "./add-children.js";
 import { type Failures, readChild, readChildren, readFailures, toRuns } from "./children.js";
-import { writeNotes } from "./notes.js";
-import type { Opening, Request } from "./wait.js";
+import type { Journal, Opening } from "./journal.js";
+import type { Request } from "./wait.js";
 
 const MAX_CHILDREN = 100_000;
 
 interface Call {
-  running: Running;
+  journal: Journal;
   kind: "call" | "callMany";
   name: string;
   spec: Spec;
@@ -29,16 +29,17 @@ interface Call {
 }
 
 export function callRequest(
-  running: Running,
+  journal: Journal,
   name: string,
   definition: unknown,
   payload: unknown,
   options: BulkOptions = {},
 ): Request {
+  const { running } = journal;
   const spec = ownSpec("job.call: the second argument", running.host.tables, definition);
-  const call: Call = { running, kind: "call", name, spec, payloads: [payload], options };
+  const call: Call = { journal, kind: "call", name, spec, payloads: [payload], options };
   return {
-    ...requestFor(call, (opened) => running.read((db) => readChild(db, spec.tables, opened))),
+    ...requestFor(call, (opened) => readChild(running, opened)),
     // The step keeps the child's result, so that a replay of many calls reads nothing more.
     read(value) {
       const child = value as { id: number; status: string; result?: unknown; error?: ErrorRecord };
@@ -53,18 +54,19 @@ export function callRequest(
 }
 
 export function callManyRequest(
-  running: Running,
+  journal: Journal,
   name: string,
   definition: unknown,
   payloads: readonly unknown[],
   options: BulkOptions = {},
 ): Request {
+  const { running } = journal;
   const spec = ownSpec("job.callMany: the second argument", running.host.tables, definition);
   if (payloads?.length > MAX_CHILDREN) {
     const message = `job.callMany takes ${MAX_CHILDREN} payloads at most, but got ${payloads.length}.`;
-    throw running.permanent(new JobsError("INVALID_STEP", message));
+    throw journal.refusal(message);
   }
-  const call: Call = { running, kind: "callMany", name, spec, payloads, options };
+  const call: Call = { journal, kind: "callMany", name, spec, payloads, options };
   return {
     ...requestFor(call, () =>
       running.read((db) => readFailures(db, spec.tables, running.job.id, name)),
@@ -77,7 +79,7 @@ export function callManyRequest(
 type How = NonNullable<ReturnType<Request["ending"]>>["how"];
 
 function requestFor(call: Call, how: How): Omit<Request, "read"> {
-  const { running, kind, name, spec, payloads, options } = call;
+  const { journal, kind, name, spec, payloads, options } = call;
   // A duplicate would be another job's child, and `dependsOn` could close a circle.
   const enqueueOptions = spec.enqueueOptions.filter(
     (option) => !/^(uniqueKey|debounce|maxWait|throttle|dependsOn|onParentFailure)$/.test(option),
@@ -90,7 +92,7 @@ function requestFor(call: Call, how: How): Omit<Request, "read"> {
     opening,
     open: () =>
       enqueueChildren(call, opening, rowOf).catch((error) => {
-        throw isRefusal(error) ? running.permanent(error) : error;
+        throw isRefusal(error) ? journal.running.permanent(error) : error;
       }),
     ending({ calls }) {
       const at = calls.get(name);
@@ -99,35 +101,33 @@ function requestFor(call: Call, how: How): Omit<Request, "read"> {
   };
 }
 
-function enqueueChildren(
-  { running, kind, name, spec, payloads }: Call,
+/** They are checked here, in the handler's async context, from which they get a trace and a context. */
+async function enqueueChildren(
+  { journal, kind, name, spec, payloads }: Call,
   opening: Opening,
   rowOf: (index: number) => JobRow,
 ): Promise<Opening> {
-  const { job, host } = running;
-  const insert = async (tx: Handle): Promise<Opening> => {
-    const keys = new Set<unknown>();
-    const child = (index: number): JobRow => {
-      const row = rowOf(index);
-      if (row.fifo_key) keys.add(row.fifo_key);
-      return { ...row, dj_caller: job.id, dj_call: name };
-    };
-    const added = await insertJobs(spec, tx, payloads, child, { single: kind === "call" });
-    if (keys.size > 0 && (await keysOfCallers(tx, running)).some((key) => keys.has(key))) {
-      const message = `job.${kind}: the child's fifoKey is held by this job or one that called it, so the child could never run.`;
-      throw running.permanent(new JobsError("INVALID_STEP", message));
+  const { running } = journal;
+  const child = (index: number): JobRow => ({
+    ...rowOf(index),
+    dj_caller: running.job.id,
+    dj_call: name,
+  });
+  const send: Send = async (insertion, defaults) => {
+    const keys = new Set(insertion.jobs.flatMap(({ row }) => row.fifo_key ?? []));
+    const held = keys.size > 0 ? await running.read((db) => keysOfCallers(db, running)) : [];
+    if (held.some((key) => key !== null && keys.has(key))) {
+      throw journal.refusal(
+        `job.${kind}: the child's fifoKey is held by this job or one that called it, so the child could never run.`,
+      );
     }
-    return { ...opening, ids: toRuns(added.map(({ id }) => id)) };
+    return addChildren({ journal, name, opening, insertion, defaults });
   };
 
-  return running.transaction(insert, (opened) => {
-    const json = `${JSON.stringify(name)}:${JSON.stringify(opened)}`;
-    const write: FencedWrite["write"] = async (db, _jobs, options) => ({
-      ...(await writeNotes(db, host.tables, [{ job, column: "waits", json }], options)),
-      toClaim: [spec.name],
-    });
-    return { value: opened as Opening, writes: [{ jobs: [job], write }] };
-  });
+  const { app } = running.host.database;
+  if (payloads.length === 0) await journal.store(journal.opened(name, opening));
+  const added = await insertJobs(spec, app, payloads, child, { single: kind === "call", send });
+  return { ...opening, ids: toRuns(added.map(({ id }) => id)) };
 }
 
 function keysOfCallers(db: Handle, { host, job }: Running): Promise<(string | null)[]> {

@@ -1,4 +1,5 @@
 // Reads what became of a call's children. One that has been deleted counts as cancelled.
+
 import { sql } from "drizzle-orm";
 import { finalError } from "../../core/final-error.js";
 import { readResult } from "../../core/outcomes.js";
@@ -9,9 +10,10 @@ import { array, jsonb } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
 import type { ErrorRecord, JobStatus } from "../../schema/types.js";
 import type { Child } from "../../types/waits.js";
-import type { Ending } from "./journal.js";
+import type { Running } from "../../worker/seams.js";
+import type { Ending, Opening } from "./journal.js";
 import { childrenOf } from "./parking.js";
-import type { Opening } from "./wait.js";
+import { sharedRead } from "./shared.js";
 
 const PAGE = 1_000;
 
@@ -34,7 +36,7 @@ export function toRuns(ids: number[]): Runs {
   return runs;
 }
 
-function idsOf({ ids = [] }: Opening): number[] {
+export function idsOf({ ids = [] }: Opening): number[] {
   return ids.flatMap(([first, last]) =>
     Array.from({ length: last - first + 1 }, (_, n) => first + n),
   );
@@ -45,24 +47,29 @@ function hasFinished({ status }: { status: JobStatus }): boolean {
   return status === "completed" || status === "failed" || status === "cancelled";
 }
 
-export async function readChild(
-  db: Handle,
-  tables: Tables,
-  opened: Opening,
-): Promise<Ending | undefined> {
-  const [id] = idsOf(opened);
-  const [child = { status: "cancelled" }] = await execute<{
-    status: JobStatus;
-    result?: string | null;
-    error?: string | null;
-  }>(
+interface ChildRow {
+  id: number;
+  status: JobStatus;
+  /** JSON. */
+  result?: string | null;
+  error?: string | null;
+}
+
+const readRow = sharedRead<number, ChildRow>(async (db, { tables }, ids) => {
+  const rows = await execute<ChildRow>(
     db,
     sql`
-      select status, result::text, ${finalError(tables)}::text as error
-      from ${tables.jobs} as job where id = ${id}::bigint`,
+      select id::float8, status, result::text, ${finalError(tables)}::text as error
+      from ${tables.jobs} as job where id = any(${array("bigint", ids)}::bigint[])`,
   );
+  const byId = new Map(rows.map((row) => [row.id, row]));
+  return ids.map((id) => byId.get(id) ?? { id, status: "cancelled" });
+});
+
+export async function readChild(running: Running, opened: Opening): Promise<Ending | undefined> {
+  const child = await readRow(running, idsOf(opened)[0] as number);
   if (!hasFinished(child)) return undefined;
-  const { status, result, error } = child;
+  const { id, status, result, error } = child;
   const rest = `${result ? `,"result":${result}` : ""}${error ? `,"error":${error}` : ""}`;
   return { json: `{"id":${id},"status":"${status}"${rest}}`, failed: status !== "completed" };
 }

@@ -93,10 +93,13 @@ function sweep(
     db,
     sql`
       with batch as materialized (
-        select id, dj_parked from ${jobs}, ${NO_SORT}
-        where ${PARKED_ON_CALLS} and id > ${after}::bigint
-        order by id
-        limit (select ${REVIEW_BATCH}::int)
+        select job.* from unnest(array(
+          select id from ${jobs}, ${NO_SORT}
+          where ${PARKED_ON_CALLS} and id > ${after}::bigint
+          order by id
+          limit ${REVIEW_BATCH}::int
+        )) as next(id),
+        lateral (select id, dj_parked from ${jobs} where id = next.id offset 0) as job
       ),
       woken as (
         update ${jobs} as job set ${wake(tables, sql`true`)}

@@ -3,12 +3,11 @@
 // - journal.ts reads and stores one run's steps, in the order that turns.ts keeps. steps.ts is `job.step`.
 // - waits.ts runs the steps that wait, which are in wait.ts, messages.ts and calls.ts. parking.ts puts
 //   the job back in the table meanwhile.
-// - notes.ts has the statement that all of them write with.
+// - notes.ts has the statement that all of them write with, and look.ts those that they read with.
 
 import { sql } from "drizzle-orm";
 import { keyOption } from "../../core/keys.js";
-import type { Spec } from "../../core/seams.js";
-import type { Host, Running, WorkerFeature } from "../../worker/seams.js";
+import type { Running, WorkerFeature } from "../../worker/seams.js";
 import { callManyRequest, callRequest } from "./calls.js";
 import {
   callerNeeds,
@@ -19,27 +18,16 @@ import {
 } from "./family.js";
 import { Journal } from "./journal.js";
 import { receiveRequest } from "./messages.js";
-import { Notes } from "./notes.js";
 import { Progress } from "./progress.js";
+import { eachHas } from "./shared.js";
 import { ALL_STEPS } from "./spill.js";
 import { step } from "./steps.js";
 import { sleepRequest } from "./wait.js";
 import { Waits } from "./waits.js";
 
-/** Gives each key its own `State`, which is made on first use. */
-function eachHas<Key extends object, State>(create: (key: Key) => State): (key: Key) => State {
-  const states = new WeakMap<Key, State>();
-  return (key) => {
-    if (!states.has(key)) states.set(key, create(key));
-    return states.get(key) as State;
-  };
-}
-
-const notesByName = eachHas((host: Host) => eachHas((_name: Spec) => new Notes(host)));
-const notesOf = ({ host, job }: Running): Notes => notesByName(host)(job.spec);
-const journalOf = eachHas((running: Running) => new Journal(running, notesOf(running)));
+const journalOf = eachHas((running: Running) => new Journal(running));
 const waitsOf = eachHas((running: Running) => new Waits(journalOf(running)));
-const progressOf = eachHas((running: Running) => new Progress(running, notesOf(running)));
+const progressOf = eachHas((running: Running) => new Progress(running));
 
 const named = (method: string, name: unknown): string => keyOption(`job.${method}: the name`, name);
 const TELL_CALLER = sql`case when dj_caller is not null then 'caller' end`;
@@ -60,10 +48,12 @@ export const workflows: WorkerFeature = {
         receiveRequest(running.host.tables, named("receive", name), message, options),
       ),
     call: (running, name, definition, payload, options) =>
-      waitsOf(running).add(callRequest(running, named("call", name), definition, payload, options)),
+      waitsOf(running).add(
+        callRequest(journalOf(running), named("call", name), definition, payload, options),
+      ),
     callMany: (running, name, definition, payloads, options) =>
       waitsOf(running).add(
-        callManyRequest(running, named("callMany", name), definition, payloads, options),
+        callManyRequest(journalOf(running), named("callMany", name), definition, payloads, options),
       ),
   },
 

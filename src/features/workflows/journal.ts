@@ -1,10 +1,8 @@
-import { sql } from "drizzle-orm";
 import { inspect, type LeaseState } from "../../core/fence.js";
 import { leaseLost } from "../../core/outcomes.js";
 import type { ClaimedRow } from "../../core/types.js";
 import { readValue } from "../../core/validate.js";
 import { sleep } from "../../db/deadline.js";
-import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { LOCKED_RETRY } from "../../db/locks.js";
 import { isDataError } from "../../db/query-error.js";
@@ -13,13 +11,17 @@ import { describe } from "../../options.js";
 import type { FinishedStep, Steps, Wait, Waits } from "../../schema/types.js";
 import { eventOf } from "../../worker/held-job.js";
 import type { Running } from "../../worker/seams.js";
-import { type Note, type Notes, storeNote } from "./notes.js";
-import { ALL_STEPS, Spill } from "./spill.js";
+import { readStored } from "./look.js";
+import { type Note, storeNote } from "./notes.js";
+import { Spill } from "./spill.js";
 import type { Uses } from "./step-promise.js";
 import { type Turn, Turns } from "./turns.js";
 
 // They all live in its row, so a job with more should be several jobs.
 const MAX_STEPS = 1_000;
+
+/** A wait as it is first stored. The database adds the time, and turns `for` into `until`. */
+export type Opening = Omit<Wait, "since"> & { for?: number };
 
 /** How a step ends. */
 export interface Ending {
@@ -51,13 +53,11 @@ export class Journal {
   /** When the job last finished a step, in milliseconds since 1970. Infinite if that was in this run. */
   lastStepAt = 0;
 
-  readonly #notes: Notes;
   readonly #spill = new Spill();
   #stored: Promise<Stored> | undefined;
 
-  constructor(running: Running, notes: Notes) {
+  constructor(running: Running) {
     this.running = running;
-    this.#notes = notes;
     const { resumed } = running.job.row as ClaimedRow & { resumed: true | null };
     if (!resumed) this.#stored = Promise.resolve({ steps: {}, waits: {} });
   }
@@ -81,6 +81,10 @@ export class Journal {
   /** Lets the handler try a step again. It may have committed, with only the reply lost. */
   forget(name: string): void {
     this.names.delete(name);
+    this.reread();
+  }
+
+  reread(): void {
     this.#stored = undefined;
   }
 
@@ -92,6 +96,12 @@ export class Journal {
     const was = wait?.kind ?? (step && "step");
     if (was && was !== kind) throw this.changed(name, `job.${was}()`, `job.${kind}()`);
     return { step, wait };
+  }
+
+  /** The note that stores a wait when it is first reached. */
+  opened(name: string, opening: Opening): Note {
+    const json = `${JSON.stringify(name)}:${JSON.stringify(opening)}`;
+    return { job: this.running.job, column: "waits", json };
   }
 
   /** The note that stores a step, and the step's turn. */
@@ -113,7 +123,7 @@ export class Journal {
     for (;;) {
       let held = true;
       try {
-        if (await storeNote(running, this.#notes, note)) return;
+        if (await storeNote(running, note)) return;
         const { blockingTx } = running;
         const [state] = await (blockingTx ? stateOn(blockingTx) : database.withoutWaiting(stateOn));
         held = state === "processing";
@@ -138,15 +148,11 @@ export class Journal {
     );
   }
 
-  /** It outwaits a write in progress, so that a step whose reply was lost is never missed. */
+  /** It outwaits a write in progress. */
   async #read(): Promise<Stored> {
-    const { host, job, read, signal } = this.running;
-    const statement = sql`
-      select ${ALL_STEPS}::text as steps, dj_waits::text as waits
-      from ${host.tables.jobs} where id = ${job.id}::bigint
-      for share skip locked`;
+    const { running } = this;
     for (;;) {
-      const [row] = await read((db) => execute<Record<keyof Stored, string | null>>(db, statement));
+      const row = await readStored(running, running.job.id);
       if (row) {
         if (row.steps) this.#spill.found(row.steps.length);
         const steps = readValue("steps", row.steps ?? "{}") as Steps;
@@ -157,7 +163,7 @@ export class Journal {
         return { steps, waits: JSON.parse(row.waits ?? "{}") };
       }
       await sleep(LOCKED_RETRY);
-      signal.throwIfAborted();
+      running.signal.throwIfAborted();
     }
   }
 }

@@ -1,15 +1,12 @@
-// What handlers store in their jobs' rows while they run. The notes of one name share statements: all
-// that comes during one write goes into the next, which makes steps and progress several times as fast.
-
+// What handlers store in their jobs' rows while they run.
 import { type SQL, sql } from "drizzle-orm";
 import { type FenceOptions, perJob, throughFence, type Written } from "../../core/fence.js";
 import type { Store } from "../../core/seams.js";
-import { inHalves } from "../../db/halves.js";
 import type { Handle } from "../../db/handle.js";
 import { millis } from "../../db/params.js";
 import type { HeldJob } from "../../worker/held-job.js";
 import { BATCH_CHARACTERS } from "../../worker/prefetch.js";
-import type { Host, Running } from "../../worker/seams.js";
+import { shared } from "./shared.js";
 import { ALL_STEPS } from "./spill.js";
 
 /** Progress of fewer characters than this is sure to be written quickly. */
@@ -87,71 +84,19 @@ function setting({ now }: Store, column: Note["column"], value: SQL): SQL {
     : sql`steps = coalesce(${ALL_STEPS}, '{}') || ${added}, dj_recent_steps = null`;
 }
 
-interface Unwritten extends Note {
-  resolve(accepted: boolean): void;
-  reject(error: unknown): void;
-}
-
-/** Writes the notes of one name, one statement at a time. */
-export class Notes {
-  readonly #host: Host;
-  #unwritten: Unwritten[] = [];
-  #writing = false;
-
-  constructor(host: Host) {
-    this.#host = host;
-  }
-
-  /** Resolves to false if the job's row was locked, or its lease is gone. */
-  write({ job, column, json, takes }: Note): Promise<boolean> {
-    return new Promise((resolve, reject) => {
-      this.#unwritten.push({ job, column, json, takes, resolve, reject });
-      if (!this.#writing) void this.#writeAll();
-    });
-  }
-
-  async #writeAll(): Promise<void> {
-    const { database, tables } = this.#host;
-    const store = async (part: Unwritten[]): Promise<void> => {
-      const write = (db: Handle): Promise<Written> => writeNotes(db, tables, part, { alone: true });
-      const brief =
-        part.reduce((sum, { json }) => sum + json.length, 0) < BRIEF &&
-        part[0]?.column === "progress";
-      const { accepted } = await ((brief && database.prepared(write)) ||
-        database.withoutWaiting(write));
-      for (const [place, note] of part.entries()) note.resolve(accepted[place] === true);
-    };
-    this.#writing = true;
-    // Before each write, the other handlers get a turn of the event loop to bring their notes.
-    await new Promise(setImmediate);
-    while (this.#unwritten.length > 0) {
-      const batch = this.#nextBatch();
-      await inHalves(batch, store, (note, error) => note.reject(error)).catch((error) => {
-        for (const note of batch) note.reject(error);
-      });
-      await new Promise(setImmediate);
-    }
-    this.#writing = false;
-  }
-
-  /** The oldest note, and others of its column. */
-  #nextBatch(): Unwritten[] {
-    const batch: Unwritten[] = [];
-    const { column } = this.#unwritten[0] as Unwritten;
+/** Stores one note. It gives false if the job's row was locked, or its lease is gone. */
+export const storeNote = shared<Note, boolean>({
+  run: async (db, { tables }, notes, alone) =>
+    (await writeNotes(db, tables, notes, { alone })).accepted,
+  joining({ column }) {
     let characters = 0;
-    this.#unwritten = this.#unwritten.filter((note) => {
-      if (note.column !== column || characters >= BATCH_CHARACTERS) return true;
+    return (note) => {
+      if (note.column !== column || characters >= BATCH_CHARACTERS) return false;
       characters += note.json.length;
-      batch.push(note);
-      return false;
-    });
-    return batch;
-  }
-}
-
-/** Stores one note of a running job. If its transaction has the only connection, it goes there. */
-export async function storeNote(running: Running, notes: Notes, note: Note): Promise<boolean> {
-  const { blockingTx, host } = running;
-  if (!blockingTx) return notes.write(note);
-  return (await writeNotes(blockingTx, host.tables, [note])).accepted[0] === true;
-}
+      return true;
+    };
+  },
+  isBrief: (notes) =>
+    notes[0]?.column === "progress" &&
+    notes.reduce((sum, { json }) => sum + json.length, 0) < BRIEF,
+});

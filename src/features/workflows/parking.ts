@@ -11,7 +11,7 @@ import { unclaimed } from "../../core/settle.js";
 import { sleep } from "../../db/deadline.js";
 import { executeJson } from "../../db/execute.js";
 import { jsonb } from "../../db/params.js";
-import { exactly } from "../../db/planner.js";
+import { exactly, NO_SORT } from "../../db/planner.js";
 import { isOutage } from "../../db/query-error.js";
 import type { Tables } from "../../schema/tables.js";
 import type { Parked } from "../../schema/types.js";
@@ -62,14 +62,15 @@ export function childrenOf({ jobs }: Tables, caller: SQL, call: SQL): SQL {
     where ${exactly(sql`child.dj_caller`, caller)} and ${exactly(sql`child.dj_call`, call)}`;
 }
 
-export function callHasEnded(tables: Tables, caller: SQL, call: SQL): SQL {
+/** One probe tells, since the statuses of unfinished jobs sort from `pending` on, after the others. */
+export function callHasEnded({ jobs }: Tables, caller: SQL, call: SQL): SQL {
   return sql`(
-    select true from (values ('pending'), ('processing'), ('waiting')) as unfinished(status),
-    lateral (
-      select ${childrenOf(tables, caller, call)} and ${exactly(sql`child.status`, sql`unfinished.status`)} limit 1
-    ) as child
+    select child.dj_call from ${jobs} as child, ${NO_SORT}
+    where (child.dj_caller, child.dj_call, child.status) >= (${caller}, ${call}, 'pending')
+      and child.dj_caller <= ${caller}
+    order by child.dj_caller, child.dj_call, child.status
     limit 1
-  ) is null`;
+  ) is distinct from ${call}`;
 }
 
 /** True if one of the calls in `parked` has no unfinished child. */

@@ -2,7 +2,7 @@ import { toJson } from "../../core/json.js";
 import { sleep } from "../../db/deadline.js";
 import { LOCKED_RETRY } from "../../db/locks.js";
 import type { Running } from "../../worker/seams.js";
-import { type Notes, storeNote } from "./notes.js";
+import { storeNote } from "./notes.js";
 import { notStorable } from "./value.js";
 
 /** A renewal or a step locks the row for a moment. Progress is not worth a longer wait. */
@@ -11,13 +11,11 @@ const TRIES = 3;
 /** One run's `job.progress`. It never fails the job. */
 export class Progress {
   readonly #running: Running;
-  readonly #notes: Notes;
   #unsaved: string | undefined;
   #saving: Promise<void> | undefined;
 
-  constructor(running: Running, notes: Notes) {
+  constructor(running: Running) {
     this.#running = running;
-    this.#notes = notes;
   }
 
   /** Calls that come while one is being written are merged: the last value wins. */
@@ -53,7 +51,7 @@ export class Progress {
 
   #write(json: string): Promise<boolean> {
     const running = this.#running;
-    return storeNote(running, this.#notes, { job: running.job, column: "progress", json });
+    return storeNote(running, { job: running.job, column: "progress", json });
   }
 
   readonly #report = (error: unknown): void =>

@@ -1,12 +1,8 @@
 // What `job.sleep`, `job.receive` and the calls have in common. waits.ts runs them.
 import { instant } from "../../core/enqueue-options.js";
 import { waitDuration } from "../../options.js";
-import type { Wait } from "../../schema/types.js";
-import type { Ending } from "./journal.js";
+import type { Ending, Opening } from "./journal.js";
 import type { Sight } from "./look.js";
-
-/** A wait as it is first stored. The database adds the time, and turns `for` into `until`. */
-export type Opening = Omit<Wait, "since"> & { for?: number };
 
 /** A wait as a handler has asked for it. */
 export interface Request {

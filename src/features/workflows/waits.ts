@@ -11,12 +11,12 @@ import { quietRejection } from "../../worker/handler-job.js";
 import { failedWith } from "../../worker/held-job.js";
 import { Loop } from "../../worker/loop.js";
 import type { Running } from "../../worker/seams.js";
-import type { Journal } from "./journal.js";
+import type { Journal, Opening } from "./journal.js";
 import { look, type Sight } from "./look.js";
 import { NEVER, parkOn, unpark } from "./parking.js";
 import { StepPromise, Uses } from "./step-promise.js";
 import type { Turn } from "./turns.js";
-import type { Opening, Request } from "./wait.js";
+import type { Request } from "./wait.js";
 
 /** How long a handler that may have other work in hand gets to show it, in milliseconds. */
 const LINGER = 25;
@@ -36,8 +36,6 @@ export class Waits {
   readonly #running: Running;
   readonly #open = new Set<Open>();
   readonly #loop: Loop;
-  /** Calls take turns, since each needs a connection and then the job's row. */
-  #opening: Promise<unknown> = Promise.resolve();
 
   constructor(journal: Journal) {
     this.#journal = journal;
@@ -90,14 +88,8 @@ export class Waits {
 
     wait.opened = stored ?? opening;
     if (step) return this.#deliver(wait, journal.turns.take(step.order ?? 0), step.value);
-    if (!stored && open) {
-      const opened = this.#opening.then(open);
-      this.#opening = opened.catch(() => {});
-      wait.opened = await opened;
-    } else if (!stored) {
-      const json = `${JSON.stringify(name)}:${JSON.stringify(opening)}`;
-      await journal.store({ job: this.#running.job, column: "waits", json });
-    }
+    if (!stored && open) wait.opened = await open();
+    else if (!stored) await journal.store(journal.opened(name, opening));
     this.#open.add(wait);
     this.#loop.wake();
   }
@@ -112,7 +104,7 @@ export class Waits {
 
     const parked = wakesOn(waits);
     const names = waits.map(({ request }) => request.name);
-    const sight = await running.read((db) => look(db, host.tables, job.id, names, parked));
+    const sight = await look(running, { id: job.id, names, ...parked });
     await this.#journal.turns.idle();
     if (!sight) return host.pollInterval;
     const now = this.#wanted();

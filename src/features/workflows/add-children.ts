@@ -1,0 +1,90 @@
+// A call's children are inserted in the transaction that stores its wait, so there are all of them or
+// none, once. The job's row is locked last, and only for a moment, however many they are.
+//
+// Small calls of one name's jobs share a transaction, which runs such jobs 1.5 times as fast. If that
+// fails or is slow, each call goes by itself, so that none suffers for another.
+import { type Defaults, insert } from "../../core/insert.js";
+import type { Insertion } from "../../core/seams.js";
+import { Cutoff } from "../../db/cutoff.js";
+import { noAnswer } from "../../db/deadline.js";
+import type { Handle } from "../../db/handle.js";
+import type { Enqueued } from "../../types/queue.js";
+import { jobTransaction } from "../../worker/job-transaction.js";
+import type { FencedWrite, Running } from "../../worker/seams.js";
+import { idsOf, toRuns } from "./children.js";
+import type { Journal, Opening } from "./journal.js";
+import { writeNotes } from "./notes.js";
+import { eachHas, inLine } from "./shared.js";
+
+/** The most characters of payloads in a call that shares, and the milliseconds that sharing gets. */
+const SMALL = 10_000;
+const PATIENCE = 500;
+
+export interface NewChildren {
+  journal: Journal;
+  name: string;
+  opening: Opening;
+  insertion: Insertion;
+  defaults: Defaults;
+}
+
+const together = inLine<NewChildren, Enqueued[] | undefined>({
+  joining: (first) => (call) => call.insertion.spec === first.insertion.spec,
+  async run(calls) {
+    const runs = [...new Set(calls.map(({ journal }) => journal.running))];
+    const cutoff = new Cutoff();
+    const timer = setTimeout(() => cutoff.abort(noAnswer(PATIENCE)), PATIENCE);
+    const adding = add(calls, (fn, prepare) => jobTransaction(runs, cutoff, fn, prepare));
+    return cutoff
+      .race(adding)
+      .catch(() => [])
+      .finally(() => clearTimeout(timer));
+  },
+});
+
+/** One run's calls take turns, since each needs a connection and then the job's row. */
+const lastOf = eachHas((_run: Running): { call?: Promise<unknown> } => ({}));
+
+export async function addChildren(call: NewChildren): Promise<Enqueued[]> {
+  const { journal, name, opening, insertion } = call;
+  const { running } = journal;
+  const size = insertion.jobs.reduce((sum, { payload }) => sum + payload.length + 100, 0);
+  if (size <= SMALL && !running.host.database.embedded) {
+    const added = await together(running, call);
+    if (added) return added;
+    // It may have committed all the same.
+    journal.reread();
+    const { wait } = await journal.recorded(name, opening.kind);
+    if (wait) return idsOf(wait).map((id) => ({ id, duplicate: false }));
+  }
+
+  const last = lastOf(running);
+  const alone = Promise.allSettled([last.call]).then(() =>
+    add([call], (fn, prepare) => running.transaction(fn, prepare)),
+  );
+  last.call = alone;
+  return (await alone)[0] as Enqueued[];
+}
+
+function add(calls: NewChildren[], transaction: Running["transaction"]): Promise<Enqueued[][]> {
+  const { insertion } = calls[0] as NewChildren;
+  const { tables, name } = insertion.spec;
+  const jobs = calls.flatMap((call) => call.insertion.jobs);
+  const defaults = new Map(calls.flatMap((call) => [...call.defaults]));
+  const insertAll = (db: Handle): unknown => insert({ ...insertion, db, jobs }, defaults);
+
+  return transaction(insertAll, (rows) => {
+    const added = calls.map((call) => (rows as Enqueued[]).splice(0, call.insertion.jobs.length));
+    const notes = calls.map((call, place) => {
+      const ids = toRuns((added[place] as Enqueued[]).map(({ id }) => id));
+      return call.journal.opened(call.name, { ...call.opening, ids });
+    });
+    const write: FencedWrite["write"] = async (db, callers, options) => {
+      const theirs = notes.filter(({ job }) => callers.includes(job));
+      const written = await writeNotes(db, tables, theirs, options);
+      const passed = theirs.filter((_, place) => written.accepted[place]).map(({ job }) => job);
+      return { ...written, accepted: callers.map((job) => passed.includes(job)), toClaim: [name] };
+    };
+    return { value: added, writes: [{ jobs: [...new Set(notes.map(({ job }) => job))], write }] };
+  });
+}

@@ -1,0 +1,127 @@
+// The running jobs of one name share their statements: all that is asked during one goes into the
+// next. That makes steps, waits and progress several times as fast.
+import { inHalves } from "../../db/halves.js";
+import type { Handle } from "../../db/handle.js";
+import { isOutage } from "../../db/query-error.js";
+import type { Host, Running } from "../../worker/seams.js";
+
+interface Work<Ask, Answer> {
+  /** Gives an answer for each, in order. */
+  run(asks: Ask[], host: Host): Promise<Answer[]>;
+  /** Gives a filter for those that may join the first. Default: all. */
+  joining?(first: Ask): (ask: Ask) => boolean;
+}
+
+export interface Statement<Ask, Answer> extends Omit<Work<Ask, Answer>, "run"> {
+  /** `alone` is outside any transaction. */
+  run(db: Handle, host: Host, asks: Ask[], alone: boolean): Promise<Answer[]>;
+  /** True if the statement is sure to be quick, and may run prepared. */
+  isBrief?(asks: Ask[]): boolean;
+}
+
+/** How a run asks for its part. */
+type Asking<Ask, Answer> = (running: Running, ask: Ask) => Promise<Answer>;
+
+interface Asked<Ask, Answer> {
+  ask: Ask;
+  resolve(answer: Answer): void;
+  reject(error: unknown): void;
+}
+
+export function inLine<Ask, Answer>(work: Work<Ask, Answer>): Asking<Ask, Answer> {
+  const linesOf = eachHas((host: Host) => eachHas((_name: object) => new Line(host, work)));
+  return ({ host, job }, ask) => linesOf(host)(job.spec).join(ask);
+}
+
+export function shared<Ask, Answer>(statement: Statement<Ask, Answer>): Asking<Ask, Answer> {
+  const together = inLine<Ask, Answer>({
+    ...statement,
+    run(asks, host) {
+      const { database } = host;
+      const work = (db: Handle): Promise<Answer[]> => statement.run(db, host, asks, true);
+      return (
+        (statement.isBrief?.(asks) && database.prepared(work)) || database.withoutWaiting(work)
+      );
+    },
+  });
+  return (running, ask) =>
+    // If the job's transaction has the only connection, it has to go there.
+    running.blockingTx
+      ? statement.run(running.blockingTx, running.host, [ask], false).then(([own]) => own as Answer)
+      : together(running, ask);
+}
+
+/** The same for a read on the handler's behalf. If the database is away, that spends no attempt. */
+export function sharedRead<Ask, Answer>(run: Statement<Ask, Answer>["run"]): Asking<Ask, Answer> {
+  const read = shared({ run });
+  return (running, ask) => {
+    running.queueFault = undefined;
+    return read(running, ask).catch((error) => {
+      if (isOutage(error)) running.queueFault = { error };
+      throw error;
+    });
+  };
+}
+
+/** Gives each key its own `State`, which is made on first use. */
+export function eachHas<Key extends object, State>(
+  create: (key: Key) => State,
+): (key: Key) => State {
+  const states = new WeakMap<Key, State>();
+  return (key) => {
+    if (!states.has(key)) states.set(key, create(key));
+    return states.get(key) as State;
+  };
+}
+
+class Line<Ask, Answer> {
+  readonly #host: Host;
+  readonly #work: Work<Ask, Answer>;
+  #waiting: Asked<Ask, Answer>[] = [];
+  #running = false;
+
+  constructor(host: Host, work: Work<Ask, Answer>) {
+    this.#host = host;
+    this.#work = work;
+  }
+
+  join(ask: Ask): Promise<Answer> {
+    return new Promise((resolve, reject) => {
+      this.#waiting.push({ ask, resolve, reject });
+      if (!this.#running) void this.#runAll();
+    });
+  }
+
+  async #runAll(): Promise<void> {
+    this.#running = true;
+    // Before each statement, the other handlers get a turn of the event loop to join it.
+    await new Promise(setImmediate);
+    while (this.#waiting.length > 0) {
+      const batch = this.#nextBatch();
+      await inHalves(
+        batch,
+        (part) => this.#run(part),
+        (asked, error) => asked.reject(error),
+      ).catch((error) => {
+        for (const asked of batch) asked.reject(error);
+      });
+      await new Promise(setImmediate);
+    }
+    this.#running = false;
+  }
+
+  async #run(part: Asked<Ask, Answer>[]): Promise<void> {
+    const asks = part.map(({ ask }) => ask);
+    const answers = await this.#work.run(asks, this.#host);
+    for (const [place, asked] of part.entries()) asked.resolve(answers[place] as Answer);
+  }
+
+  #nextBatch(): Asked<Ask, Answer>[] {
+    const batch: Asked<Ask, Answer>[] = [];
+    const joins = this.#work.joining?.((this.#waiting[0] as Asked<Ask, Answer>).ask);
+    this.#waiting = this.#waiting.filter(
+      (asked) => joins?.(asked.ask) === false || !batch.push(asked),
+    );
+    return batch;
+  }
+}
