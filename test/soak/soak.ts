@@ -48,7 +48,7 @@ export async function soak(options: SoakOptions): Promise<Report> {
 
     const stage = { server, fleet, producers };
     await runRounds(stage, random.stream("faults"), options);
-    await workOffBacklog(stage, 0, signal);
+    await workOffBacklog(stage, 0, Number.MAX_SAFE_INTEGER, signal);
     if (!signal.aborted) {
       await Promise.race([Promise.all(fleet.map((post) => post.stop())), once(signal, "abort")]);
     }
@@ -71,7 +71,8 @@ async function runRounds(stage: Stage, random: Random, options: SoakOptions) {
   const share = jobs / plan.length;
 
   for (const [round, fault] of plan.entries()) {
-    const backlog = await workOffBacklog(stage, 2 * share, signal);
+    // Counting among all of a million jobs would take the time that the workers need.
+    const backlog = await workOffBacklog(stage, 2 * share, 20 * share, signal);
     if (signal.aborted) return;
     log?.(`${round + 1}/${plan.length}: ${producers.committed} jobs, ${backlog} to do; ${fault}`);
 
@@ -84,12 +85,14 @@ async function runRounds(stage: Stage, random: Random, options: SoakOptions) {
   }
 }
 
-/** Waits until no more than `most` jobs are unfinished, and gives their number. */
-function workOffBacklog({ server }: Stage, most: number, signal: AbortSignal) {
+/** Waits until no more than `most` of the `newest` jobs are unfinished, and gives their number. */
+function workOffBacklog({ server }: Stage, most: number, newest: number, signal: AbortSignal) {
   return withClient(server.url(), async (client) => {
     for (;;) {
       const { rows } = await client.query(
-        "select count(*)::int from jobs where finished_at is null",
+        `select count(*)::int from jobs
+         where id > (select max(id) - $1::bigint from jobs) and finished_at is null`,
+        [Math.ceil(newest)],
       );
       if (rows[0].count <= most || signal.aborted) return rows[0].count as number;
       await sleep(250);

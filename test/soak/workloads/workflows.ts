@@ -39,6 +39,6 @@ export const workload: Workload = {
       cross join unnest(depends_on) as parent(id)
       join changes as claim on claim.job_id = jobs.id and claim.became = 'processing'
       left join changes as done on done.job_id = parent.id and done.became = 'completed'
-      where done.n is null or done.n > claim.n`,
+      where name = 'stage' and (done.n is null or done.n > claim.n)`,
   }),
 };
