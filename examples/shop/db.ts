@@ -9,3 +9,4 @@ export const db = drizzle(url, { schema });
 
 /** The shop's database, on any driver. */
 export type Db = PgDatabase<PgQueryResultHKT, typeof schema>;
+export type Tx = Parameters<Parameters<Db["transaction"]>[0]>[0];

@@ -1,8 +1,10 @@
 // npm run demo
+
 import { setTimeout as delay } from "node:timers/promises";
 import { and, eq, gte, isNull, sql } from "drizzle-orm";
 import { openDatabase } from "./demo-db.js";
 import { chargeCard } from "./jobs.js";
+import { approveRefund, requestRefund } from "./refunds.js";
 import { jobAttempts, jobs, orders } from "./schema.js";
 import { placeOrder, shopWorker } from "./shop.js";
 import { printTable } from "./table.js";
@@ -30,7 +32,7 @@ await db
     console.log(`Cleo's order rolls back (${message}), and its job with it.`),
   );
 
-await placeOrder(db, "Dev", 700);
+const last = await placeOrder(db, "Dev", 700);
 console.log("Dev orders.\n");
 
 await worker
@@ -40,7 +42,18 @@ await worker
   .start();
 
 const fromThisRun = gte(jobs.orderId, first.id);
-while (await db.$count(jobs, and(fromThisRun, isNull(jobs.finishedAt)))) await delay(50);
+async function allDone() {
+  while (await db.$count(jobs, and(fromThisRun, isNull(jobs.finishedAt)))) await delay(50);
+}
+await allDone();
+
+const parked = new Promise((resolve) => worker.on("parked", resolve));
+await requestRefund(db, last.id);
+await parked;
+console.log("\nDev wants a refund. Its job waits for an approval, and holds no slot.");
+await approveRefund(db, last.id, "Eve");
+console.log("Eve approves it.");
+await allDone();
 await worker.stop();
 
 console.log("\nOrders, joined with their jobs and errors:\n");

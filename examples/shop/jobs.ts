@@ -17,3 +17,17 @@ export const sendReceipt = queue.define("send-receipt", {
   payload: z.object({ orderId: z.number() }),
   link: ({ orderId }) => ({ orderId }),
 });
+
+export const refund = queue.define("refund", {
+  payload: z.object({ orderId: z.number() }),
+  result: z.object({ approvedBy: z.string().nullable() }),
+  link: ({ orderId }) => ({ orderId }),
+});
+
+export const refundApproved = queue.message("refund-approved", z.object({ by: z.string() }));
+
+export const payBack = queue.define("pay-back", {
+  payload: z.object({ orderId: z.number() }),
+  link: ({ orderId }) => ({ orderId }),
+  maxAttempts: 5,
+});

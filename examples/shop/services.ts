@@ -17,6 +17,10 @@ export const payments = {
     if (card === "flaky" && firstTry) throw new Error("The payment gateway timed out");
     return { chargeId: `ch_${idempotencyKey}` };
   },
+
+  async refund(_orderId: number, { signal }: CallOptions) {
+    await delay(20, undefined, { signal });
+  },
 };
 
 export const mailer = {

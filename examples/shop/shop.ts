@@ -2,6 +2,7 @@ import type { WorkerOptions } from "drizzle-jobs";
 import { eq } from "drizzle-orm";
 import type { Db } from "./db.js";
 import { chargeCard, queue, sendReceipt } from "./jobs.js";
+import { handleRefunds } from "./refunds.js";
 import { orders } from "./schema.js";
 import { mailer, payments } from "./services.js";
 
@@ -35,5 +36,6 @@ export function shopWorker(db: Db, options?: WorkerOptions) {
     });
   });
 
+  handleRefunds(worker);
   return worker;
 }

@@ -77,6 +77,14 @@ export function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): 
       const why = reason.kind === "delay" ? "delayed" : "backing off after a failed attempt";
       return [`It is ${why}, and will be due `, mention.time(reason.until), "."];
     }
+    case "sleep":
+      return ["It sleeps, and will wake ", mention.time(reason.until), "."];
+    case "message": {
+      const what = `It waits for the message ${reason.messages.map(quoted).join(" or ")}`;
+      return reason.until ? [`${what}, or wakes `, mention.time(reason.until), "."] : [`${what}.`];
+    }
+    case "children":
+      return [`It waits for its children from ${reason.steps.map(quoted).join(" and ")}.`];
     case "paused":
       return ["No worker will take it while ", mention.name, " is paused."];
     case "keyPaused":
@@ -94,6 +102,10 @@ export function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): 
       return [`${whose} is at its limit of ${counted(reason.max)} ${when}.`];
     }
   }
+}
+
+function quoted(name: string): string {
+  return JSON.stringify(name);
 }
 
 function toWholeSeconds(ms: number): number {

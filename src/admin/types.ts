@@ -87,7 +87,10 @@ export interface RelatedJob {
 
 /** Why a job is not running. `worker` means that it could run, and no worker has claimed it yet. */
 export type WaitReason =
-  | { kind: "delay" | "backoff"; until: Date }
+  | { kind: "delay" | "backoff" | "sleep"; until: Date }
+  /** `until` is when it goes on without one, if it ever does. */
+  | { kind: "message"; messages: string[]; until: Date | null }
+  | { kind: "children"; steps: string[] }
   | { kind: "paused" | "keyPaused" | "worker" }
   | { kind: "parent" | "fifoKey"; job: RelatedJob }
   | { kind: "limit" | "keyLimit"; limit: "concurrency" | "rate"; max: number };

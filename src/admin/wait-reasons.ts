@@ -6,8 +6,10 @@ import { firstInLine, holderOf } from "../features/fifo/line.js";
 import { GROUPS, inGroup } from "../features/limits/group.js";
 import type { Limits } from "../features/limits/options.js";
 import { type Limit, measure, type Usage } from "../features/limits/room.js";
+import { NEVER } from "../features/workflows/parking.js";
 import { LIMITED_RUNNING } from "../schema/indexes.js";
 import type { Tables } from "../schema/tables.js";
+import type { Parked } from "../schema/types.js";
 import type { JobDetails, RelatedJob, WaitReason } from "./types.js";
 
 /** A parent that has failed is what holds a job up, unless this is true of the job. */
@@ -18,6 +20,7 @@ export interface Obstacles {
   paused: boolean;
   keyPaused: boolean;
   runsAnyway: boolean;
+  parked: Parked | null;
   /** Another job that holds its `fifoKey`, or else is the next to get it. */
   ahead: RelatedJob | null;
   usage: Usage;
@@ -36,6 +39,7 @@ export function obstaclesOf(tables: Tables): SQL {
   )`;
   return sql`json_build_object(
     'paused', not (${notPaused(tables, sql`job.name`)}),
+    'parked', job.dj_parked,
     'runsAnyway', ${RUNS_ANYWAY},
     'keyPaused', (
       select ${pausedUntil(tables, sql`pauses`, sql`nullif(job.limit_key, '')`)} from ${jobLimits} where name = job.name and key = ''
@@ -61,7 +65,7 @@ export function obstaclesOf(tables: Tables): SQL {
 
 export function waitReasons(
   job: Omit<JobDetails, "waitingFor">,
-  { paused, keyPaused, runsAnyway, ahead, usage, keyUsage, groupUsage }: Obstacles,
+  { paused, keyPaused, runsAnyway, parked, ahead, usage, keyUsage, groupUsage }: Obstacles,
   limits: Limits | undefined,
 ): WaitReason[] {
   if (job.status !== "pending" && job.status !== "waiting") return [];
@@ -73,7 +77,9 @@ export function waitReasons(
     if (parent && !over.includes(parent.status)) reasons.push({ kind: "parent", job: parent });
     if (ahead) reasons.push({ kind: "fifoKey", job: ahead });
   }
-  if (job.runAt > job.now) {
+  if (job.runAt > job.now && parked) {
+    reasons.push(...parkedFor(parked, job.runAt));
+  } else if (job.runAt > job.now) {
     // If the latest attempt left no error, the handler snoozed the job, which counts as a delay.
     const failedLast = job.attempts.at(-1)?.attempt === job.attempt;
     reasons.push({ kind: failedLast ? "backoff" : "delay", until: job.runAt });
@@ -87,6 +93,14 @@ export function waitReasons(
     if (limits.perKey) reasons.push(...reached("keyLimit", limits.perKey, keyUsage, job.now));
   }
   return reasons.length > 0 ? reasons : [{ kind: "worker" }];
+}
+
+function parkedFor({ messages, calls }: Parked, runAt: Date): WaitReason[] {
+  const until = runAt.getTime() < NEVER ? runAt : null;
+  const reasons: WaitReason[] = calls ? [{ kind: "children", steps: calls }] : [];
+  if (messages) reasons.push({ kind: "message", messages, until });
+  else if (until) reasons.push({ kind: "sleep", until });
+  return reasons;
 }
 
 function reached(kind: "limit" | "keyLimit", limit: Limit, used: Usage, now: Date): WaitReason[] {

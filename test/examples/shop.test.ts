@@ -23,8 +23,10 @@ const STORY = [
   "Ada true send-receipt completed 1",
   "Ben true charge-card completed 2 The payment gateway timed out",
   "Ben true send-receipt completed 1",
-  "Dev true charge-card completed 1",
-  "Dev true send-receipt completed 1",
+  "Dev false charge-card completed 1",
+  "Dev false send-receipt completed 1",
+  "Dev false refund completed 1",
+  "Dev false pay-back completed 1",
 ];
 
 test("the demo tells its story on PGlite, and exits", async () => {
@@ -44,7 +46,7 @@ postgresTest(
     const db = connect(url);
     const placed = await db.query.orders.findMany({ orderBy: orders.id });
     expect(placed.map((order) => order.customer).join()).toBe("Ada,Ben,Dev,Ada,Ben,Dev");
-    expect(await db.query.jobs.findMany()).toHaveLength(12);
+    expect(await db.query.jobs.findMany()).toHaveLength(16);
   },
   180_000,
 );

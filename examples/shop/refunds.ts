@@ -1,0 +1,40 @@
+// A refund waits up to a week for someone on the staff to approve it.
+import type { Worker } from "drizzle-jobs";
+import { and, eq } from "drizzle-orm";
+import type { Db, Tx } from "./db.js";
+import { payBack, refund, refundApproved } from "./jobs.js";
+import { jobs, orders } from "./schema.js";
+import { mailer, payments } from "./services.js";
+
+/** Asking twice gives the same refund. */
+export function requestRefund(db: Db, orderId: number) {
+  return refund.enqueue(db, { orderId }, { uniqueKey: orderId });
+}
+
+/** Gives false if the order has no refund under way. */
+export async function approveRefund(db: Db, orderId: number, by: string) {
+  const ofOrder = and(eq(jobs.name, refund.name), eq(jobs.orderId, orderId));
+  return (await refundApproved.send(db, ofOrder, { by })) > 0;
+}
+
+export function handleRefunds(worker: Worker<Tx>) {
+  worker.handle(refund, async (job) => {
+    const { id, payload, signal } = job;
+    await job.step("ask", () =>
+      mailer.send(payload.orderId, { signal, idempotencyKey: `job-${id}` }),
+    );
+    const approval = await job.receive("approval", refundApproved, { timeout: "7d" });
+    if (!approval) return { approvedBy: null };
+
+    await job.call("pay", payBack, payload);
+    return job.complete(async (tx) => {
+      await tx.update(orders).set({ paid: false }).where(eq(orders.id, payload.orderId));
+      return { approvedBy: approval.data.by };
+    });
+  });
+
+  // A job of its own, so that it has its own attempts.
+  worker.handle(payBack, ({ id, payload, signal }) =>
+    payments.refund(payload.orderId, { signal, idempotencyKey: `job-${id}` }),
+  );
+}
