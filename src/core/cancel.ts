@@ -17,9 +17,10 @@ export async function cancel(db: Handle, tables: Store, condition: SQL): Promise
   let { count, callers } = await cancelFrom(db, tables, cancelling(tables, condition));
   // A job may have committed new children while the statement waited for its row.
   while (callers.length > 0) {
-    const earlier = sql`select id, null::uuid as lease_token, null::text as to_review, false as calls
+    const earlier = sql`select id, null::uuid as lease_token, null::text as to_review, true as calls
       from unnest(${array("bigint", callers)}) as earlier(id)`;
-    ({ callers } = await cancelFrom(db, tables, earlier));
+    const known = new Set(callers);
+    callers = (await cancelFrom(db, tables, earlier)).callers.filter((id) => !known.has(id));
   }
   return count;
 }

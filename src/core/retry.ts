@@ -39,7 +39,8 @@ function statement(tables: Store, condition: SQL): SQL {
         failures = 0, lost_workers = 0, finished_at = null, lease_token = null
         ${andAlso(fromFeatures(tables, (feature) => feature.onRetry?.(tables).set))}
     where ${which} and ${sql.join([RETRYABLE, ...allowed], sql` and `)}
-    returning id, case when to_review is null then name else ${REVIEW_MARKS}::text end as name`;
+    returning id, dj_waits is not null as calls,
+      case when to_review is null then name else ${REVIEW_MARKS}::text end as name`;
   const news = sql`(select name from retried union all select name from spread) as news`;
   return sql`
     with matched as materialized (select id from ${jobs} where (${condition}) and ${RETRYABLE}),

@@ -101,7 +101,10 @@ export interface Feature {
 
   /** Finished jobs that a cancel applies to as well. */
   cancellable?: SQL;
-  /** A query for the jobs that a cancel or a retry of those in the CTE `changed` spreads to. */
+  /**
+   * A query for the jobs that a cancel or a retry of those in the CTE `changed` spreads to. That has
+   * each job's `id`, and `calls`, which is false if it cannot have called another.
+   */
   spread?(tables: Tables, change: "cancel" | "retry", changed: SQL): SQL;
   /** For a retry of the jobs in the CTE `matched`: which of them may go, and more for its SET. */
   onRetry?(tables: Tables): { where?: SQL; set?: SQL };

@@ -176,8 +176,9 @@ function beginOrCommitError(error: unknown): JobsError {
   ) {
     return new JobsError(
       "UNSUPPORTED",
-      "job.complete() needs a driver with transactions, and this one has none. " +
-        "Return from the handler instead, or give the worker a `db` on pg or postgres.js.",
+      "job.complete(), job.call(), job.callMany() and a step's transaction need a driver with " +
+        "transactions, and this one has none. Give the worker a `db` on pg or postgres.js. " +
+        "Return from the handler instead, if job.complete() is all that it needs them for.",
     );
   }
   return databaseError(error);

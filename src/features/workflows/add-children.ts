@@ -3,22 +3,31 @@
 //
 // Small calls of one name's jobs share a transaction, which runs such jobs 1.5 times as fast. If that
 // fails or is slow, each call goes by itself, so that none suffers for another.
+//
+// A child's foreign key can wait for a row that the app has locked. Meanwhile the transaction would keep
+// a connection and the other children's linked rows from the app, so it gives way and tries again.
 import { type Defaults, insert } from "../../core/insert.js";
 import type { Insertion } from "../../core/seams.js";
 import { Cutoff } from "../../db/cutoff.js";
-import { noAnswer } from "../../db/deadline.js";
+import { noAnswer, sleep } from "../../db/deadline.js";
 import type { Handle } from "../../db/handle.js";
+import { waitingAtMost } from "../../db/locks.js";
+import { LOCK_TIMEOUT, sqlState } from "../../db/query-error.js";
 import type { Enqueued } from "../../types/queue.js";
 import { jobTransaction } from "../../worker/job-transaction.js";
+import { retryPause } from "../../worker/loop.js";
 import type { FencedWrite, Running } from "../../worker/seams.js";
 import { idsOf, toRuns } from "./children.js";
 import type { Journal, Opening } from "./journal.js";
 import { writeNotes } from "./notes.js";
 import { eachHas, inLine } from "./shared.js";
 
-/** The most characters of payloads in a call that shares, and the milliseconds that sharing gets. */
+/** The most characters in a call that shares, and in all the calls of one transaction. */
 const SMALL = 10_000;
+const SHARED = 200_000;
+/** The milliseconds that a shared transaction gets, and that any waits for a locked row. */
 const PATIENCE = 500;
+const LOCK_PATIENCE = 100;
 
 export interface NewChildren {
   journal: Journal;
@@ -29,7 +38,14 @@ export interface NewChildren {
 }
 
 const together = inLine<NewChildren, Enqueued[] | undefined>({
-  joining: (first) => (call) => call.insertion.spec === first.insertion.spec,
+  joining(first) {
+    let characters = 0;
+    return (call) => {
+      if (call.insertion.spec !== first.insertion.spec || characters >= SHARED) return false;
+      characters += sizeOf(call);
+      return true;
+    };
+  },
   async run(calls) {
     const runs = [...new Set(calls.map(({ journal }) => journal.running))];
     const cutoff = new Cutoff();
@@ -46,10 +62,9 @@ const together = inLine<NewChildren, Enqueued[] | undefined>({
 const lastOf = eachHas((_run: Running): { call?: Promise<unknown> } => ({}));
 
 export async function addChildren(call: NewChildren): Promise<Enqueued[]> {
-  const { journal, name, opening, insertion } = call;
+  const { journal, name, opening } = call;
   const { running } = journal;
-  const size = insertion.jobs.reduce((sum, { payload }) => sum + payload.length + 100, 0);
-  if (size <= SMALL && !running.host.database.embedded) {
+  if (sizeOf(call) <= SMALL && !running.host.database.embedded) {
     const added = await together(running, call);
     if (added) return added;
     // It may have committed all the same.
@@ -59,11 +74,28 @@ export async function addChildren(call: NewChildren): Promise<Enqueued[]> {
   }
 
   const last = lastOf(running);
-  const alone = Promise.allSettled([last.call]).then(() =>
-    add([call], (fn, prepare) => running.transaction(fn, prepare)),
-  );
+  const alone = Promise.allSettled([last.call]).then(() => addAlone(call));
   last.call = alone;
-  return (await alone)[0] as Enqueued[];
+  return alone;
+}
+
+function sizeOf({ insertion }: NewChildren): number {
+  return insertion.jobs.reduce((sum, { payload }) => sum + payload.length + 100, 0);
+}
+
+/** The end of the run, as by its timeout, also ends the tries. */
+async function addAlone(call: NewChildren): Promise<Enqueued[]> {
+  const { running } = call.journal;
+  for (let tries = 1; ; tries++) {
+    try {
+      const [added] = await add([call], (fn, prepare) => running.transaction(fn, prepare));
+      return added as Enqueued[];
+    } catch (error) {
+      if (sqlState(error) !== LOCK_TIMEOUT) throw error;
+    }
+    // Each try leaves its rows behind for vacuum, so a large call comes less often.
+    await sleep(retryPause(tries, 2_000) + call.insertion.jobs.length / 10);
+  }
 }
 
 function add(calls: NewChildren[], transaction: Running["transaction"]): Promise<Enqueued[][]> {
@@ -71,7 +103,9 @@ function add(calls: NewChildren[], transaction: Running["transaction"]): Promise
   const { tables, name } = insertion.spec;
   const jobs = calls.flatMap((call) => call.insertion.jobs);
   const defaults = new Map(calls.flatMap((call) => [...call.defaults]));
-  const insertAll = (db: Handle): unknown => insert({ ...insertion, db, jobs }, defaults);
+  const conditions = [...insertion.clauses.conditions, () => waitingAtMost(LOCK_PATIENCE)];
+  const clauses = { ...insertion.clauses, conditions };
+  const insertAll = (db: Handle): unknown => insert({ ...insertion, db, jobs, clauses }, defaults);
 
   return transaction(insertAll, (rows) => {
     const added = calls.map((call) => (rows as Enqueued[]).splice(0, call.insertion.jobs.length));

@@ -66,7 +66,9 @@ export function callManyRequest(
     const message = `job.callMany takes ${MAX_CHILDREN} payloads at most, but got ${payloads.length}.`;
     throw journal.refusal(message);
   }
-  const call: Call = { journal, kind: "callMany", name, spec, payloads, options };
+  // They are read a moment later, and by then the handler may have used its array again.
+  const copy = Array.isArray(payloads) ? [...payloads] : payloads;
+  const call: Call = { journal, kind: "callMany", name, spec, payloads: copy, options };
   return {
     ...requestFor(call, () =>
       running.read((db) => readFailures(db, spec.tables, running.job.id, name)),

@@ -19,7 +19,14 @@ import { callHasEnded, someCallHasEnded, wake } from "./parking.js";
 export const reviewCallers: Review["run"] = (db, tables, ids) => {
   const { jobs } = tables;
   const isDone = among(sql`job.id`, sql`select id from done`);
-  const isAwaited = sql`(job.dj_parked -> 'calls') ?| array(select call from ended where caller = job.id)`;
+  // One object by caller, since searching `ended` for each of them would take their number squared.
+  const byCaller = sql`(
+    select jsonb_object_agg(caller, calls)
+    from (select caller, jsonb_agg(call) as calls from ended group by caller) as grouped
+  )`;
+  const isAwaited = sql`(job.dj_parked -> 'calls') ?| array(
+    select jsonb_array_elements_text(${byCaller} -> job.id::text)
+  )`;
   // A row may be both a finished child and a caller, and a statement can update it only once.
   const ctes = sql`
     ended as materialized (
@@ -47,24 +54,41 @@ export const reviewCallers: Review["run"] = (db, tables, ids) => {
   return review(db, tables, { mark: "caller", ids, ctes });
 };
 
-/** A cancel passes through children that have finished, and a retry stops at those that completed. */
-export const descendants: Feature["spread"] & {} = ({ jobs }, change, changed) => sql`(
-  with recursive family(id, calls) as (
-    select id, true from unnest(array(select id from ${changed})) as first(id)
-    union
-    select child.id, child.calls from family,
-    lateral (
-      select id, dj_waits is not null as calls from ${jobs}
-      where ${exactly(sql`dj_caller`, sql`family.id`)} and ${change === "retry" ? RETRYABLE : sql`true`}
-      offset 0
-    ) as child
-    where family.calls
-  )
-  select id from family
-)`;
+/**
+ * A cancel passes through children that have finished, and a retry stops at any that it leaves alone.
+ *
+ * The planner expects every job to have a two-hundredth of the table as its children. The inner array
+ * hides that number, for which Postgres would set up a hash table of megabytes on every cancel.
+ */
+export const descendants: Feature["spread"] & {} = ({ jobs }, change, changed) =>
+  seemingCheap(sql`
+    with recursive family(id, calls) as (
+      select id, true from unnest(array(select id from ${changed} where calls)) as first(id)
+      union
+      select child.id, child.calls from family,
+      unnest(array(
+        select (id, dj_waits is not null) from ${jobs}
+        where ${exactly(sql`dj_caller`, sql`family.id`)} and ${change === "retry" ? RETRYABLE : sql`true`}
+      )) as child(id bigint, calls boolean)
+      where family.calls
+    )
+    select id from family`);
 
-/** For the SET clause of a retry: the calls whose children are retried have not ended after all. */
-export const REOPEN_CALLS: SQL = sql`steps = case when job.dj_waits is null then job.steps
+/**
+ * The same query for ids, with next to no estimated cost, so that it starts no JIT compiler. The first
+ * branch is expected to give a billion rows, which makes `limit 1` look nearly free. It gives none.
+ */
+function seemingCheap(ids: SQL): SQL {
+  return sql`select id from unnest((
+    select null::bigint[] from generate_series(1, 1000000000) where (select false)
+    union all
+    (select ids from (select array(${ids}) as ids offset 0) as found)
+    limit 1
+  )) as found(id)`;
+}
+
+/** For the SET clause of a retry: the job is due, and the calls whose children are retried go on. */
+export const REOPEN_CALLS: SQL = sql`dj_parked = null, steps = case when job.dj_waits is null then job.steps
   else job.steps - array(select key from jsonb_each(job.steps) where value ? 'failed') end`;
 
 /** True of a child, named `job`, that its caller may still read. */
@@ -76,14 +100,16 @@ export function callerNeeds({ jobs }: Tables): SQL {
 export function sweepingCallers(host: Host): Service {
   let after = 0;
   return tidying(host, async () => {
-    const { last, toClaim } = await host.database.pooled((db) => sweep(db, host.tables, after));
+    const { last, toClaim } = await host.database.pooled((db) =>
+      sweepCallers(db, host.tables, after),
+    );
     host.follow({ toClaim });
     after = last ?? 0;
     return last !== null;
   });
 }
 
-function sweep(
+export function sweepCallers(
   db: Handle,
   tables: Tables,
   after: number,
