@@ -10,6 +10,7 @@ import type { OnLock } from "../../db/locks.js";
 import { jsonb, millis, plus } from "../../db/params.js";
 import type { Starts } from "../../schema/types.js";
 import { afterClaim, lockUnchanged } from "./group.js";
+import type { Change } from "./line.js";
 import type { LimitState } from "./usage.js";
 
 export interface Choice {
@@ -18,6 +19,8 @@ export interface Choice {
   /** The earlier starts that this claim's are added to: the name's, and those of each key. */
   starts: Starts;
   keys: { key: string; starts: Starts }[];
+  /** What this claim does to its group's line. */
+  line: Change | undefined;
 }
 
 /**
@@ -58,15 +61,14 @@ export async function claimChosen(
   )`;
 
   const { group } = state;
-  // This claim may leave room for the next name in the group's line.
-  const next = group?.members.waiting?.[0];
+  const { members = {}, next } = choice.line ?? {};
   const starts = per
     ? withThisClaim(jsonb(choice.starts), sql`(select count(*) from claimed)`)
     : sql`null`;
   const countedInGroup =
     group &&
     sql`, counted_in_group as (
-    update ${jobLimits} set starts = ${starts}, members = ${afterClaim(spec, group.members)}
+    update ${jobLimits} set starts = ${starts}, members = ${afterClaim(spec, members)}
     where ctid = ${group.address}::text::tid and exists (select from unchanged)
   )`;
 

@@ -4,7 +4,7 @@ import type { Terms } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
 import { readKeyHeads } from "./candidates.js";
 import { claimChosen } from "./claim.js";
-import { standInLine } from "./group.js";
+import { joinLine, LOOK_AGAIN, standInLine } from "./group.js";
 import { assignLimitKeys } from "./keys.js";
 import { placeOf } from "./line.js";
 import type { Limits } from "./options.js";
@@ -16,6 +16,8 @@ import { type LimitState, type Running, readUsage } from "./usage.js";
 const MAX_CURSORS = 1_000;
 /** How many jobs of each key the first claim asks for, before it knows how many keys there are. */
 const FIRST_GUESS = 20;
+/** A name in a group joins the line once it has lost this many races in a row. */
+const MAX_LOST_RACES = 5;
 
 interface Request {
   size: number;
@@ -32,6 +34,7 @@ export class LimitedClaimer implements Claimer {
   readonly #spec: Spec;
   readonly #limits: Limits;
   #keysLastTime: number | undefined;
+  #lostRaces = 0;
   // What saves a claim from walking the entries that an old snapshot keeps. Each poll resets it.
   #running: Running | undefined;
   #heads: Heads | undefined;
@@ -53,6 +56,9 @@ export class LimitedClaimer implements Claimer {
     const alone = !terms.worker && this.#limits.perKey && this.#keysLastTime === undefined;
     if (alone) await assignLimitKeys(db, this.#spec, "first");
     const claimed = await this.#try(db, { size, terms, chooser });
+    const wasOutrun = claimed.contended && this.#keysLastTime !== 0;
+    this.#lostRaces = wasOutrun ? this.#lostRaces + 1 : 0;
+    if (this.#limits.group && this.#lostRaces >= MAX_LOST_RACES) await joinLine(db, this.#spec);
     return claimed.allLocked
       ? this.#try(db, { size, terms, chooser, unlockedOnly: true })
       : claimed;
@@ -88,23 +94,21 @@ export class LimitedClaimer implements Claimer {
       if (!place || !state.group) return none;
       // A claim ahead stops at half the limit, and the one for a free slot may still get jobs.
       const wants = !state.paused && state.keys.length > 0 && (room <= 0 || !mayGo || ahead);
-      return { ...none, ...(await standInLine(db, this.#spec, state.group, place, wants)) };
+      const asker = { wants, isWorker: terms.worker !== undefined };
+      return {
+        ...none,
+        ...(wants && { opensIn: opensIn ?? LOOK_AGAIN }),
+        ...(await standInLine(db, this.#spec, state.group, place, asker)),
+      };
     }
 
     const chosen = served.flatMap(({ due }) => due.map(({ id }) => id));
     // It waits for one job at most, since waiting while it holds others could deadlock the app.
     const waits = contested !== undefined && chosen.includes(contested);
     const ids = waits ? [contested] : chosen;
-    const group = place && state.group && { ...state.group, members: place.afterTurn };
-    const choice = { ids, starts, keys: served, lastKey: served.at(-1)?.key ?? "" };
-    const rows = await claimChosen(
-      db,
-      this.#spec,
-      { ...state, group },
-      choice,
-      terms,
-      waits ? "wait" : "skip",
-    );
+    const line = place?.afterTurn(ids.length);
+    const choice = { ids, starts, keys: served, lastKey: served.at(-1)?.key ?? "", line };
+    const rows = await claimChosen(db, this.#spec, state, choice, terms, waits ? "wait" : "skip");
     if (!rows) return { rows: [], more: true, contended: true };
 
     // No other claim came in between, so any job that starts from now on is claimed after this read.
@@ -112,7 +116,7 @@ export class LimitedClaimer implements Claimer {
     for (const { key, due } of waits || chooser ? [] : served)
       cursors?.get(key)?.advance(due.at(-1));
     return {
-      toClaim: place?.others.slice(0, 1),
+      toClaim: line?.next === undefined ? undefined : [line.next],
       rows: inTurns(rows, served),
       more: rows.length > 0,
       nearLimit,

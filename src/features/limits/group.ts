@@ -3,7 +3,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { notifyEach } from "../../core/notify.js";
 import type { Claimed, Spec } from "../../core/seams.js";
-import { executeJson } from "../../db/execute.js";
+import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { jsonb, millis } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
@@ -14,6 +14,11 @@ import type { Place } from "./line.js";
 export const GROUPS = " groups";
 /** A name that has given way looks again after this many milliseconds. */
 const REST = 20;
+/**
+ * One that waits for room does so after this many. No notification may tell it of its turn, and its
+ * worker's next poll may come after it has lost its place.
+ */
+export const LOOK_AGAIN = 250;
 
 interface Version {
   address: string;
@@ -49,7 +54,7 @@ export async function standInLine(
   { tables }: Spec,
   group: GroupRow,
   place: Place,
-  wants: boolean,
+  { wants, isWorker }: { wants: boolean; isWorker: boolean },
 ): Promise<Partial<Claimed>> {
   const { members, next } = place.without(wants);
   const lineOf = ({ waiting = [], offeredAt }: Members): string =>
@@ -70,6 +75,23 @@ export async function standInLine(
   }
   return {
     toClaim: next === undefined ? [] : [next],
-    ...(wants && place.givesWay && { more: true, rest: REST }),
+    // An app's own loop gets its answer at once, since its next call may be for the name whose turn it is.
+    ...(wants && isWorker && place.givesWay && { more: true, rest: REST }),
   };
+}
+
+/** For a name that keeps losing races. It joins the line as that is now, so this is no race itself. */
+export async function joinLine(db: Handle, { name, tables, limits }: Spec): Promise<void> {
+  const waiting = sql`coalesce(members -> 'waiting', '[]')`;
+  await execute(
+    db,
+    sql`
+      update ${tables.jobLimits}
+      set members = jsonb_set(coalesce(members, '{}'), '{waiting}', ${waiting} || to_jsonb(${name}::text))
+      where ctid = (
+        select ctid from ${tables.jobLimits}
+        where name = ${GROUPS}::text and key = ${limits?.group}::text and not ${waiting} ? ${name}::text
+        for no key update skip locked
+      )`,
+  );
 }

@@ -7,16 +7,25 @@ import type { Members } from "../../schema/types.js";
 
 /** A name that has had room for this many milliseconds and has not claimed loses its place. */
 export const OFFER = 1_500;
+/**
+ * After this many, the others leave it all the room, scarce or not. Claims go one at a time, and a
+ * worker that is far from the database would lose every race to one that is near.
+ */
+export const OVERDUE = 500;
+
+/** The group after a claim. `next` is another name, which has room and is to be woken. */
+export interface Change {
+  members: Members;
+  next: string | undefined;
+}
 
 export interface Place {
-  /** The other names in the line. */
-  others: string[];
-  /** True if the room that there is belongs to one of them. */
+  /** True if the room that there is belongs to another name. */
   givesWay: boolean;
-  /** The group once this name has claimed. */
-  afterTurn: Members;
-  /** The group if it claims nothing, and does or does not want to. `next` is another name to wake. */
-  without(wants: boolean): { members: Members; next: string | undefined };
+  /** If this name claims so many jobs. */
+  afterTurn(taken: number): Change;
+  /** If it claims nothing, and does or does not want to. */
+  without(wants: boolean): Change;
 }
 
 export function placeOf(
@@ -24,23 +33,30 @@ export function placeOf(
   members: Members,
   { room, size, now }: { room: number; size: number; now: number },
 ): Place {
-  const { claimed = {}, waiting = [] } = members;
-  const lapsed = waiting[0] !== name && now - (members.offeredAt ?? now) >= OFFER;
+  const { claimed = {}, waiting = [], offeredAt = now } = members;
+  // A clock that has been set back must not make an offer last until it has caught up.
+  const offeredFor = Math.abs(now - offeredAt);
+  const lapsed = waiting[0] !== name && offeredFor >= OFFER;
   const line = lapsed ? waiting.slice(1) : waiting;
   const others = line.filter((other) => other !== name);
   const isBehind = line.length > 0 && line[0] !== name;
+  const overdue = !lapsed && offeredFor >= OVERDUE;
+
+  function change(after: string[], roomLeft: number): Change {
+    const next = roomLeft > 0 && after[0] !== name ? after[0] : undefined;
+    const since = next === waiting[0] ? offeredAt : now;
+    return {
+      members: { claimed, waiting: after, offeredAt: next === undefined ? undefined : since },
+      next,
+    };
+  }
 
   return {
-    others,
-    givesWay: isBehind && room > 0 && room <= size,
-    afterTurn: { claimed, waiting: others },
+    givesWay: isBehind && room > 0 && (room <= size || overdue),
+    afterTurn: (taken) => change(others, room - taken),
     without(wants) {
       const joined = line.includes(name) ? line : [...line, name];
-      const after = wants ? joined : others;
-      const next = room > 0 && after[0] !== name ? after[0] : undefined;
-      const earlier = after[0] === waiting[0] ? members.offeredAt : undefined;
-      const offeredAt = next === undefined ? undefined : (earlier ?? now);
-      return { members: { claimed, waiting: after, offeredAt }, next };
+      return change(wants ? joined : others, room);
     },
   };
 }
