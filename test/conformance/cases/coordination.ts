@@ -74,6 +74,20 @@ export default ((setup, open) => {
     expect(await job.claim(db, { limit: 10 })).toEqual([]);
   });
 
+  test("the names of a limit group share its concurrency and its rate", async () => {
+    const { db, queue } = await open();
+    const limit = { group: KEY, concurrency: 2, rate: { max: 3, per: "1h" } } as const;
+    const [pull, push] = ["pull", "push"].map((name) => queue.define(name, { limit }));
+    await pull.enqueueMany(db, [1, 2]);
+    await push.enqueueMany(db, [1, 2]);
+
+    const pulled = await pull.claim(db, { limit: 10 });
+    expect(pulled).toHaveLength(2);
+    expect(await push.claim(db)).toEqual([]);
+    for (const claimed of pulled) await queue.complete(db, claimed);
+    expect(await push.claim(db, { limit: 10 })).toHaveLength(1);
+  });
+
   test("a paused name is not claimed until it is resumed", async () => {
     const { db, queue } = await open();
     const job = queue.define("paused");

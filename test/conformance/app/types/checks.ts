@@ -104,3 +104,65 @@ export function workerTypes() {
   pglite.handle(ship, (job) => job.complete((tx) => tx.query.orders.findMany()));
   queue.worker(onProxy(async () => ({ rows: [] })));
 }
+
+const link = () => ({ tenant: "a" });
+declare function schemaOf<Value>(): {
+  "~standard": {
+    version: 1;
+    vendor: string;
+    validate(value: unknown): { value: Value };
+    types?: { input: Value; output: Value };
+  };
+};
+
+export async function waitTypes() {
+  const approved = queue.message("approved", schemaOf<{ by: string }>());
+  const declined = queue.message("declined", schemaOf<number>());
+  const render = queue.define("render", {
+    payload: schemaOf<number>(),
+    result: schemaOf<string>(),
+    link,
+  });
+
+  await db.transaction(async (tx) => {
+    typeOf(await approved.send(tx, eq(jobs.orderId, 1), { by: "Ada" })).is<number>();
+    // @ts-expect-error data of the wrong type
+    await approved.send(tx, 1, { by: 1 });
+  });
+
+  queue.worker(db).handle(ship, async (job) => {
+    await job.sleep("rest", "1h");
+    // @ts-expect-error that is no time
+    await job.sleep("rest", true);
+    typeOf((await job.receive("answer", approved)).data.by).is<string>();
+    const either = await job.receive("either", [approved, declined], { timeout: "7d" });
+    // @ts-expect-error the time may have run out
+    either.name;
+    if (either?.name === "declined") typeOf(either.data).is<number>();
+
+    typeOf(await job.call("one", render, 1)).is<string>();
+    // @ts-expect-error a payload of the wrong type
+    await job.call("one", render, "1");
+    // @ts-expect-error a child cannot be a duplicate
+    await job.call("one", render, 1, { uniqueKey: 1 });
+    const [child] = await job.callMany("all", render, [1, 2]);
+    if (child.status === "completed") typeOf(child.result).is<string>();
+    else typeOf(child.error.message).is<string>();
+    typeOf(job.link.orderId).is<number | null>();
+  });
+}
+
+export async function optionTypes() {
+  queue.define("grouped", { link, limit: { group: "crm", concurrency: 1 } });
+  // @ts-expect-error only a name's limit has a group
+  queue.define("keyed", { link, keyLimit: { key: () => 1, group: "crm" } });
+
+  const cleanUp = queue.define<number>("clean-up", { link });
+  queue.define<number>("counted", { link, onFailed: cleanUp });
+  // @ts-expect-error that job takes another payload
+  queue.define<string>("worded", { link, onFailed: cleanUp });
+
+  await cleanUp.enqueue(db, 1, { dependsOn: [1], onParentFailure: "cancel" });
+  // @ts-expect-error no such choice
+  await cleanUp.enqueue(db, 1, { dependsOn: [1], onParentFailure: "fail" });
+}
