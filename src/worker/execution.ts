@@ -6,6 +6,7 @@ import { isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { checkFunction, type Duration, waitDuration } from "../options.js";
 import type { Handler, Snoozed } from "../types/job.js";
+import { calledFrom } from "./called-from.js";
 import { completeTogether } from "./completion.js";
 import { type HandlerJob, quietRejection } from "./handler-job.js";
 import {
@@ -49,6 +50,7 @@ export class Execution implements Running, ExecutionView {
   verdict: Failed | undefined;
   excuse: Outcome | undefined;
   unwind: (() => void) | undefined;
+  inMiddleware = false;
 
   readonly #slot: Slot;
   readonly #context: ExecutionContext;
@@ -187,7 +189,9 @@ export class Execution implements Running, ExecutionView {
     if (late) return this.stir() ?? quietRejection(late);
 
     const transaction: Running["transaction"] = (work, prepare) => this.transaction(work, prepare);
-    return completeTogether([this], transaction, fn, (value) => [value]);
+    // called-from.ts knows this method by its name.
+    const { awaitJobCompletion } = { awaitJobCompletion: async (tx: Handle) => await fn(tx) };
+    return completeTogether([this], transaction, awaitJobCompletion, (value) => [value]);
   }
 
   park(outcome: Park, onStir: () => void): void {
@@ -198,7 +202,8 @@ export class Execution implements Running, ExecutionView {
   }
 
   stir(): Promise<never> | undefined {
-    if (this.stage !== "parked") return undefined;
+    // Middleware goes on after every park, so it would wake the job for ever.
+    if (this.stage !== "parked" || this.calledByMiddleware) return undefined;
     this.#end(this.#putOff);
     this.#onStir?.();
     this.#onStir = undefined;
@@ -255,6 +260,10 @@ export class Execution implements Running, ExecutionView {
     if (this.job.endedAt !== undefined || this.#settled === "committed") return "over";
     if (this.#settled) return this.#settled === "committing" ? "completing" : "snoozed";
     return this.#returned ? "over" : "running";
+  }
+
+  get calledByMiddleware(): boolean {
+    return this.inMiddleware && calledFrom("awaitJobMiddleware");
   }
 
   get tracked(): Promise<unknown> | undefined {

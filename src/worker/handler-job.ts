@@ -6,6 +6,8 @@ interface Settling extends Running {
   complete(fn: (tx: unknown) => unknown): Promise<unknown>;
   snooze(wait: Duration): Promise<unknown>;
   handlerEnded(): void;
+  /** True while the app's middleware has yet to call the handler, or has got past it. */
+  inMiddleware: boolean;
 }
 
 const RUNNING = Symbol("running");

@@ -1,6 +1,6 @@
 // `worker.use`. Features have middleware of their own, which comes before the payload is read.
 import { JobsError } from "../errors.js";
-import type { Handler, Middleware } from "../types/job.js";
+import type { Handler, Job, Middleware } from "../types/job.js";
 import { quietRejection, runOf } from "./handler-job.js";
 import type { SharedHandler } from "./seams.js";
 
@@ -20,7 +20,11 @@ function untilParked(handler: Handler): Handler {
   return (job) =>
     new Promise((resolve, reject) => {
       const running = runOf(job);
-      running.unwind = () => resolve(undefined);
+      running.inMiddleware = false;
+      running.unwind = () => {
+        running.inMiddleware = true;
+        resolve(undefined);
+      };
       // called-from.ts knows this method by its name.
       const call = {
         async awaitJobHandler(): Promise<unknown> {
@@ -28,6 +32,7 @@ function untilParked(handler: Handler): Handler {
             return await handler(job);
           } finally {
             running.handlerEnded();
+            running.inMiddleware = true;
           }
         },
       };
@@ -50,6 +55,13 @@ class Call extends Promise<unknown> {
 }
 
 function around(inner: Handler, middleware: Middleware): Handler {
+  // called-from.ts knows this method by its name.
+  const layer = {
+    async awaitJobMiddleware(job: Job, next: () => Promise<unknown>): Promise<void> {
+      runOf(job).inMiddleware = true;
+      await middleware(job, next);
+    },
+  };
   return async (job) => {
     let call: Call | undefined;
     let rejected = false;
@@ -65,7 +77,7 @@ function around(inner: Handler, middleware: Middleware): Handler {
       return call;
     };
     try {
-      await middleware(job, next);
+      await layer.awaitJobMiddleware(job, next);
       // One that did not wait for the handler cannot have dealt with its error.
       return rejected && call?.awaited ? undefined : call;
     } catch (error) {

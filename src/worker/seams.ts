@@ -113,6 +113,8 @@ export interface Running {
   readonly tracked: Promise<unknown> | undefined;
   /** Has the app's middleware go on as if the handler had returned, if there is middleware. */
   unwind: (() => void) | undefined;
+  /** True if the code that reads this is the app's middleware, and not its handler. */
+  readonly calledByMiddleware: boolean;
   /** For reads on the handler's behalf. If the database is away, that spends no attempt. */
   readonly read: Query;
   /** Runs `fn`, and then the writes that `prepare` makes of its value, in one transaction. */

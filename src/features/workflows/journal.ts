@@ -67,7 +67,7 @@ export class Journal {
     const { running, names } = this;
     if (running.stage === "parked") return running.stir();
     if (running.stage === "snoozed") {
-      const message = `job.${method}() came after job.snooze(), which ends the run, so the job would snooze for ever. To pause between steps, use job.sleep().`;
+      const message = `job.${method}() came after job.snooze(), which ends the run, so the job would snooze for ever. To pause between steps, use job.sleep() in place of job.snooze().`;
       return running.refuse(new JobsError("INVALID_STEP", message));
     }
     // In a loop, a repeated name would skip every round but the first.

@@ -10,7 +10,7 @@ import { executeJson } from "../../db/execute.js";
 import { checkHandle, type Handle } from "../../db/handle.js";
 import { millis } from "../../db/params.js";
 import { JobsError } from "../../errors.js";
-import { checkKeys, invalid, isObject } from "../../options.js";
+import { checkKeys, describe, invalid, isObject } from "../../options.js";
 import type { Message } from "../../types/waits.js";
 import { wake } from "./parking.js";
 import { deadline, type Request, timeIsUp } from "./wait.js";
@@ -123,9 +123,14 @@ export function receiveRequest(
     },
     async read(value) {
       if (value === undefined) return undefined;
-      const { name, data } = value as { name: string; data: unknown };
-      const schema = kinds.find((kind) => kind.name === name)?.schema;
-      return { name, data: await parse({ name, part: "data" }, schema, JSON.stringify(data)) };
+      const got = value as { name: string; data: unknown };
+      const kind = kinds.find((kind) => kind.name === got.name);
+      if (!kind) {
+        const message = `The step ${describe(name)} received "${got.name}" in an earlier run of this job, and no longer asks for that. Keep it in the list, or give the new step a new name.`;
+        throw new JobsError("INVALID_STEP", message);
+      }
+      const json = JSON.stringify(got.data);
+      return { ...got, data: await parse({ name: got.name, part: "data" }, kind.schema, json) };
     },
   };
 }

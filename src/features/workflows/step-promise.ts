@@ -16,6 +16,8 @@ export class Uses {
   onUse: (() => void) | undefined;
   awaits = 0;
   chained = false;
+  /** True once an async function has returned it, which calls `then` and reads no `constructor`. */
+  returned = false;
   readonly combinators: [onValue: Callback, onError: Callback][] = [];
 
   /** False if the handler is certainly not waiting for it. */
@@ -23,6 +25,11 @@ export class Uses {
     if (this.awaits > 0) return true;
     if (this.combinators.length === 0) return this.chained;
     return this.combinators.some((pair) => !pair.some((callback) => called.has(callback)));
+  }
+
+  /** True if some function waits for it alone, and not as one of several. */
+  get awaited(): boolean {
+    return this.awaits > 0 || this.returned;
   }
 
   /** True if both are members of one `Promise.all`. */
@@ -66,9 +73,19 @@ export class StepPromise<T> extends Promise<T> {
       return StepPromise.of(this.#plainThen(onValue, onError), uses, false);
     }
     // The read of `constructor` just before this was the combinator's, and no `await`.
-    uses.awaits = Math.max(uses.awaits - 1, 0);
+    if (uses.awaits > 0) uses.awaits--;
+    else uses.returned = true;
     uses.combinators.push([onValue, onError]);
     return this.#plainThen(noting(onValue), noting(onError));
+  }
+
+  /** The built-in one would look like a combinator that never settles. */
+  override finally(onEnd?: (() => unknown) | null): Promise<T> {
+    const after = async (): Promise<unknown> => onEnd?.();
+    return this.then(
+      (value) => after().then(() => value),
+      (error) => after().then(() => Promise.reject(error)),
+    );
   }
 
   #plainThen<Value, Caught>(

@@ -1,0 +1,57 @@
+import type { Received } from "drizzle-jobs";
+import { testQueue } from "drizzle-jobs/testing";
+import { eq } from "drizzle-orm";
+import { expectTypeOf } from "vitest";
+import { z } from "zod";
+import { db } from "../../examples/shop/db.js";
+import { queue } from "../../examples/shop/jobs.js";
+import { jobs } from "../../examples/shop/schema.js";
+
+const approved = queue.message("approved", z.object({ by: z.string(), at: z.coerce.date<Date>() }));
+const refused = queue.message("refused", z.string());
+const poked = queue.message("poked");
+const flow = queue.define("flow");
+type Approval = { by: string; at: Date };
+
+expectTypeOf(await refused.send(db, eq(jobs.orderId, 1), "No")).toEqualTypeOf<number>();
+await db.transaction((tx) => approved.send(tx, 1, { by: "Ada", at: new Date() }));
+await poked.send(db, 1);
+// @ts-expect-error: the data is missing
+await refused.send(db, 1);
+// @ts-expect-error: the data is of another type
+await refused.send(db, 1, 5);
+// @ts-expect-error: a name is no condition
+await refused.send(db, "flow", "No");
+expectTypeOf<Received<typeof refused>>().toEqualTypeOf<{ name: "refused"; data: string }>();
+
+queue.worker(db).handle(flow, async (job) => {
+  expectTypeOf(await job.sleep("a", "1h")).toEqualTypeOf<void>();
+  await job.sleep(1, new Date());
+  // @ts-expect-error: the name is missing
+  await job.sleep("1h");
+
+  expectTypeOf((await job.receive("b", approved)).data).toEqualTypeOf<Approval>();
+  expectTypeOf(await job.receive("c", refused, { timeout: "1h" })).toEqualTypeOf<
+    Received<typeof refused> | undefined
+  >();
+  const perhaps: { timeout?: number } = {};
+  // @ts-expect-error: it may have timed out
+  (await job.receive("d", refused, perhaps)).data;
+
+  const either = await job.receive("e", [approved, refused, poked]);
+  expectTypeOf(either.name).toEqualTypeOf<"approved" | "refused" | "poked">();
+  if (either.name === "approved") expectTypeOf(either.data).toEqualTypeOf<Approval>();
+  if (either.name === "refused") expectTypeOf(either.data).toEqualTypeOf<string>();
+  // @ts-expect-error: a name is no message
+  await job.receive("f", "approved");
+  // @ts-expect-error: nor is a definition
+  await job.receive("g", flow);
+});
+
+queue.worker(db).handleBatch(flow, async (batch) => {
+  // @ts-expect-error: a job in a batch cannot wait
+  await batch.jobs[0]?.sleep("a", "1h");
+});
+
+const { status } = await testQueue(queue, db).run(flow, (job) => job.sleep("a", "1h"));
+expectTypeOf<"parked">().toExtend<typeof status>();
