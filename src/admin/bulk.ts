@@ -83,5 +83,13 @@ async function inBatches(
 }
 
 function fromEligible(tables: Store, action: Action, filter: Filter): SQL {
-  return sql`from ${tables.jobs} as job where ${matches(tables, filter)} and ${ELIGIBLE[action](tables)}`;
+  const chosen = sql`${matches(tables, filter)} and ${ELIGIBLE[action](tables)}`;
+  // A child that was cancelled a batch earlier would wake its caller. So it goes with that, uncounted.
+  const callerIsChosen = sql`(
+    select true from (select job.dj_caller as id) as caller, ${tables.jobs} as job
+    where job.id = caller.id and ${chosen}
+  )`;
+  const alone =
+    action === "cancel" ? sql`and (job.dj_caller is null or ${callerIsChosen} is null)` : undefined;
+  return sql`from ${tables.jobs} as job where ${chosen} ${alone}`;
 }

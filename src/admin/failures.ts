@@ -1,12 +1,12 @@
 import { sql } from "drizzle-orm";
-import { jsonb } from "../db/params.js";
+import { jsonb, millis } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import { checkKeys, duration } from "../options.js";
 import type { Context } from "./context.js";
 import { optionalText } from "./filter.js";
 import { ERROR_KEY, ERROR_SUMMARY, lastFailure } from "./last-error.js";
 import { historyNames } from "./names.js";
-import { ms, type Raw, readRow, rowsOf, timeAt, toDate, withDates } from "./read.js";
+import { type Raw, readRow, rowsOf, timeAt, toDate, withDates } from "./read.js";
 import type { FailureGroup, Failures, WindowOptions } from "./types.js";
 
 const MAX_GROUPS = 200;
@@ -48,7 +48,7 @@ export async function failures(context: Context, options: WindowOptions = {}): P
           count(*) filter (where job.status = 'failed') as failed,
           count(*) filter (where job.status in ('pending', 'processing')) as retrying,
           count(*) filter (where job.status = 'completed') as recovered,
-          ${ms(sql`min(last.finished_at)`)} as "firstAt", ${ms(sql`max(last.finished_at)`)} as "lastAt",
+          ${millis(sql`min(last.finished_at)`)} as "firstAt", ${millis(sql`max(last.finished_at)`)} as "lastAt",
           max(last.id) as latest
         from ${jobs} as job, lateral ${lastFailure(tables, sql`id, error, finished_at`)} as last
         where job.id = any(array(select id from recent union select id from failed))

@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
 import { fromJsonToShow } from "../core/json.js";
 import { specOf } from "../core/registry.js";
+import { millis } from "../db/params.js";
 import { ALL_STEPS } from "../features/workflows/spill.js";
 import { FEW_PARENTS, MANY_PARENTS } from "../schema/indexes.js";
 import { JOB_STATUSES, type Steps } from "../schema/types.js";
@@ -8,7 +9,7 @@ import { ELIGIBLE } from "./actions.js";
 import type { Context } from "./context.js";
 import { jobId } from "./filter.js";
 import { summaryColumns } from "./list.js";
-import { ms, type Raw, readRows, rowsOf, withDates } from "./read.js";
+import { type Raw, readRows, rowsOf, withDates } from "./read.js";
 import type { FailedAttempt, JobDetails } from "./types.js";
 import { type Obstacles, obstaclesOf, RUNS_ANYWAY, waitReasons } from "./wait-reasons.js";
 
@@ -66,17 +67,17 @@ function readJob(context: Context, id: number): Promise<JobRow[]> {
         where (${FEW_PARENTS} or ${MANY_PARENTS} and status || '' in ${[...JOB_STATUSES]})
           and depends_on @> array[(select ${id}::bigint)]
       )
-      select ${summaryColumns(context)}, ${ms(now)} as now,
+      select ${summaryColumns(context)}, ${millis(now)} as now,
         job.payload::text, job.result::text, job.progress::text, 
         ${ALL_STEPS}::text as steps,
         job.max_attempts as "maxAttempts",
         job.failures, job.lost_workers as "lostWorkers",
-        ${ms(sql`job.locked_until`)} as "lockedUntil", ${ms(sql`job.tick_at`)} as "tickAt",
+        ${millis(sql`job.locked_until`)} as "lockedUntil", ${millis(sql`job.tick_at`)} as "tickAt",
         job.unique_key as "uniqueKey", job.fifo_key as "fifoKey",
         nullif(job.limit_key, '') as "limitKey",
         ${rowsOf(sql`
           select attempt, outcome, error,
-            ${ms(sql`started_at`)} as "startedAt", ${ms(sql`finished_at`)} as "finishedAt"
+            ${millis(sql`started_at`)} as "startedAt", ${millis(sql`finished_at`)} as "finishedAt"
           from ${jobAttempts} where job_id = job.id
           order by attempt desc
           limit ${MAX_RELATED}::int`)} as attempts,

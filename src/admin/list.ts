@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { columnName } from "../db/app-columns.js";
+import { millis } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import { checkKeys } from "../options.js";
 import type { JobStatus } from "../schema/types.js";
@@ -10,7 +11,6 @@ import { ERROR_SUMMARY, lastFailure } from "./last-error.js";
 import { namesOf } from "./names.js";
 import { type Cursor, readPage } from "./page.js";
 import { pendingPriorities } from "./priorities.js";
-import { ms } from "./read.js";
 import type { JobFilter, JobPage, JobSummary, PageOptions } from "./types.js";
 
 /** One page of jobs, in the order of the index that holds their status. */
@@ -34,8 +34,8 @@ export function summaryColumns({ db, tables }: Context): SQL {
   );
   return sql`
     job.id, job.name, job.status, job.priority, job.attempt,
-    ${ms(sql`job.created_at`)} as "createdAt", ${ms(sql`job.run_at`)} as "runAt",
-    ${ms(sql`job.locked_at`)} as "lockedAt", ${ms(sql`job.finished_at`)} as "finishedAt",
+    ${millis(sql`job.created_at`)} as "createdAt", ${millis(sql`job.run_at`)} as "runAt",
+    ${millis(sql`job.locked_at`)} as "lockedAt", ${millis(sql`job.finished_at`)} as "finishedAt",
     json_build_object(${sql.join(link, sql`, `)}) as "linkText",
     ${lastFailure(tables, ERROR_SUMMARY)} as error`;
 }

@@ -1,9 +1,10 @@
 // No table lists the job names in use, so they are read from the indexes that start with the name.
 import { type SQL, sql } from "drizzle-orm";
+import { millis } from "../db/params.js";
 import { distinctValues } from "../db/planner.js";
 import type { Tables } from "../schema/tables.js";
 import type { Context } from "./context.js";
-import { ms, readRow } from "./read.js";
+import { readRow } from "./read.js";
 
 /** A subquery for each `name` that has pending jobs, or finished ones. */
 export function namesOf({ jobs }: Tables, kind: "pending" | "finished"): SQL {
@@ -18,5 +19,5 @@ export function historyNames(
   only: string | undefined,
 ): Promise<{ now: number; names: string[] }> {
   const names = only === undefined ? namesOf(tables, "finished") : sql`(select ${only}::text)`;
-  return readRow(db, sql`select ${ms(tables.now)} as now, array${names} as names`);
+  return readRow(db, sql`select ${millis(tables.now)} as now, array${names} as names`);
 }

@@ -1,9 +1,10 @@
 // A page goes on from the last row of the page before, so rows that come and go shift nothing.
 import { type SQL, sql } from "drizzle-orm";
+import { millis } from "../db/params.js";
 import { invalid, wholeNumber } from "../options.js";
 import type { Context } from "./context.js";
 import { explainBadValue } from "./filter.js";
-import { ms, type Raw, readRow, rowsOf, toDate, withDates } from "./read.js";
+import { type Raw, readRow, rowsOf, toDate, withDates } from "./read.js";
 import type { PageOptions } from "./types.js";
 
 /** The two values that a list is ordered by. They are joined by a NUL, which neither can hold. */
@@ -22,7 +23,7 @@ export async function readPage<Row>(
   // The extra row tells whether there is a next page.
   const { now, rows } = await readRow<{ now: number; rows: { cursor: Cursor }[] }>(
     db,
-    sql`select ${ms(tables.now)} as now, ${rowsOf(query(limit + 1, after))} as rows`,
+    sql`select ${millis(tables.now)} as now, ${rowsOf(query(limit + 1, after))} as rows`,
   ).catch(explainBadValue(where));
   const last = rows.length > limit ? rows[limit - 1] : undefined;
   return {

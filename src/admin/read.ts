@@ -1,25 +1,13 @@
 // How the admin reads: each statement answers with JSON, which every driver returns the same way.
+
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
+import { seemingCheap } from "../db/planner.js";
 
-/**
- * Runs a query and gives its rows, with Postgres's JIT compiler kept out of it. Compiling would
- * take most of a second, for a query that runs in ten milliseconds.
- *
- * Postgres compiles when the estimated cost is high, and `set local jit = off` would need a
- * transaction, which some drivers lack. So the estimate is lowered: the first branch is expected
- * to give a billion rows, which makes `limit 1` look nearly free. In fact it gives none.
- */
+/** Runs a query and gives its rows. */
 export function readRows<Row>(db: Handle, query: SQL): Promise<Row[]> {
-  return executeJson(
-    db,
-    sql`
-      select null::text as json from generate_series(1, 1000000000) where (select false)
-      union all
-      (select json from (select ${rowsOf(query)}::text as json offset 0) as answer)
-      limit 1`,
-  );
+  return executeJson(db, seemingCheap(sql`${rowsOf(query)}::text`, sql`text`, sql`json`));
 }
 
 /** The same for a query that always has one row. */
@@ -32,12 +20,6 @@ export async function readRow<Row>(db: Handle, query: SQL): Promise<Row> {
 export function rowsOf(query: SQL): SQL {
   return sql`to_json(array(select to_json(found) from (${query}) as found))`;
 }
-
-/** A timestamp as milliseconds since 1970, or an interval as milliseconds. */
-export function ms(time: SQL): SQL {
-  return sql`1000 * date_part('epoch', ${time})`;
-}
-
 export function timeAt(ms: number): SQL {
   return sql`to_timestamp(${ms}::float8 / 1000)`;
 }

@@ -1,12 +1,11 @@
 import { sql } from "drizzle-orm";
 import { fromJsonToShow } from "../core/json.js";
-import { plus } from "../db/params.js";
+import { millis, plus } from "../db/params.js";
 import { ABANDONED_AFTER } from "../features/cron/store.js";
 import { checkKeys } from "../options.js";
 import type { Context } from "./context.js";
 import { optionalText } from "./filter.js";
 import { readPage } from "./page.js";
-import { ms } from "./read.js";
 import type { Admin, SchedulePage, ScheduleSummary } from "./types.js";
 
 /** One page of schedules, by name and key. */
@@ -24,7 +23,7 @@ export async function schedules(
     options,
     (limit, after) => sql`
       select name, key, cron, time_zone as "timeZone", catch_up as "catchUp", overlap, payload::text,
-        ${ms(sql`next_tick_at`)} as "nextTickAt", ${ms(sql`last_tick_at`)} as "lastTickAt",
+        ${millis(sql`next_tick_at`)} as "nextTickAt", ${millis(sql`last_tick_at`)} as "lastTickAt",
         case when declared_at is null then 'database' else 'code' end as source,
         (declared_at < ${plus(tables.now, -ABANDONED_AFTER)}) is true as abandoned,
         array[name, key] as cursor

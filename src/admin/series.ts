@@ -1,13 +1,13 @@
 // The charts' figures. A name with few finished jobs is read in full, and a busy one is sampled.
 import { type SQL, sql } from "drizzle-orm";
-import { jsonb } from "../db/params.js";
+import { jsonb, millis } from "../db/params.js";
 import { among, NO_SORT } from "../db/planner.js";
 import { checkKeys, duration, wholeNumber } from "../options.js";
 import type { Context } from "./context.js";
 import { countGroups, type Group, groupsOf } from "./counts.js";
 import { optionalText } from "./filter.js";
 import { historyNames } from "./names.js";
-import { ms, readRows, timeAt, toDate } from "./read.js";
+import { readRows, timeAt, toDate } from "./read.js";
 import { sample } from "./sample.js";
 import type { Admin, Count, Point, Series } from "./types.js";
 
@@ -78,7 +78,7 @@ function readCells(
   const from = timeAt(start);
   const groups = (list: Group[]): SQL =>
     sql`jsonb_to_recordset(${jsonb(list)}) as wanted(name text, state text)`;
-  const wait = ms(sql`(job.locked_at - greatest(job.run_at, job.created_at))`);
+  const wait = millis(sql`(job.locked_at - greatest(job.run_at, job.created_at))`);
 
   // Attempts have no index on time, but their ids grow with it. So the newest are read in full,
   // and the rest are sampled if the newest do not reach back to the start.
@@ -115,7 +115,7 @@ function readCells(
         from attempt
         where finished_at >= ${from}
       )
-      select name, state, floor((${ms(sql`at`)} - ${start}::float8) / ${step}::float8) as point,
+      select name, state, floor((${millis(sql`at`)} - ${start}::float8) / ${step}::float8) as point,
         sum(weight::float8) as count, sum(weight * greatest(wait, 0)) as waited,
         bool_or(estimated) as estimated
       from event

@@ -2,12 +2,13 @@
 
 import { type SQL, sql } from "drizzle-orm";
 import { isPaused } from "../core/pause.js";
+import { millis } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import type { Context } from "./context.js";
 import { countGroups, groupsOf } from "./counts.js";
 import { namesOf } from "./names.js";
 import { pendingPriorities } from "./priorities.js";
-import { ms, readRow, readRows, rowsOf, toDate } from "./read.js";
+import { readRow, readRows, rowsOf, toDate } from "./read.js";
 import { sample } from "./sample.js";
 import type { Count, NameStats, State, Stats } from "./types.js";
 
@@ -108,10 +109,10 @@ function readNames({ db, tables, sampleSize }: Context): Promise<Names> {
     sql`
       with for_key as materialized ${waitingBy(sql`fifo_key`)},
       for_parent as materialized ${waitingBy(sql`blocked_by`)}
-      select ${ms(now)} as now,
+      select ${millis(now)} as now,
         ${rowsOf(sql`
           select named.name, (
-            select ${ms(sql`(${now} - min(oldest.since))`)}
+            select ${millis(sql`(${now} - min(oldest.since))`)}
             from (${pendingPriorities(jobs, pending)} limit ${MAX_PRIORITIES}::int) as level,
             lateral (
               select greatest(job.run_at, job.created_at) as since from ${jobs} as job, ${NO_SORT}

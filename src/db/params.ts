@@ -23,7 +23,7 @@ export function plus(time: SQL, ms: number | SQL): SQL {
   return sql`${time} + ${ms}::float8 * interval '1 millisecond'`;
 }
 
-/** A time as milliseconds since 1970. */
+/** A time as milliseconds since 1970, or an interval as milliseconds. */
 export function millis(time: SQL): SQL {
   return sql`1000 * date_part('epoch', ${time})`;
 }

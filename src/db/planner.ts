@@ -90,3 +90,16 @@ export function distinctValues(query: DistinctValues): SQL {
     )
     select value from hop where value is not null`;
 }
+
+/**
+ * A query for one `value` of this `type`, under `name`, with next to no estimated cost. A high one starts
+ * the JIT compiler, which takes most of a second, and `set local jit = off` would need a transaction. The
+ * first branch is expected to give a billion rows, which makes `limit 1` look nearly free. It gives none.
+ */
+export function seemingCheap(value: SQL, type: SQL, name: SQL): SQL {
+  return sql`
+    select null::${type} as ${name} from generate_series(1, 1000000000) where (select false)
+    union all
+    (select value from (select ${value} as value offset 0) as answer)
+    limit 1`;
+}

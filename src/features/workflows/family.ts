@@ -8,7 +8,7 @@ import { RETRYABLE } from "../../core/retry.js";
 import type { Feature, Review } from "../../core/seams.js";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { among, exactly, NO_SORT } from "../../db/planner.js";
+import { among, exactly, NO_SORT, seemingCheap } from "../../db/planner.js";
 import { PARKED_ON_CALLS } from "../../schema/indexes.js";
 import type { Tables } from "../../schema/tables.js";
 import { tidying } from "../../worker/repeating.js";
@@ -61,7 +61,7 @@ export const reviewCallers: Review["run"] = (db, tables, ids) => {
  * hides that number, for which Postgres would set up a hash table of megabytes on every cancel.
  */
 export const descendants: Feature["spread"] & {} = ({ jobs }, change, changed) =>
-  seemingCheap(sql`
+  cheaply(sql`
     with recursive family(id, calls) as (
       select id, true from unnest(array(select id from ${changed} where calls)) as first(id)
       union
@@ -74,17 +74,9 @@ export const descendants: Feature["spread"] & {} = ({ jobs }, change, changed) =
     )
     select id from family`);
 
-/**
- * The same query for ids, with next to no estimated cost, so that it starts no JIT compiler. The first
- * branch is expected to give a billion rows, which makes `limit 1` look nearly free. It gives none.
- */
-function seemingCheap(ids: SQL): SQL {
-  return sql`select id from unnest((
-    select null::bigint[] from generate_series(1, 1000000000) where (select false)
-    union all
-    (select ids from (select array(${ids}) as ids offset 0) as found)
-    limit 1
-  )) as found(id)`;
+function cheaply(ids: SQL): SQL {
+  const all = seemingCheap(sql`array(${ids})`, sql`bigint[]`, sql`ids`);
+  return sql`select id from unnest((${all})) as found(id)`;
 }
 
 /** For the SET clause of a retry: the job is due, and the calls whose children are retried go on. */
