@@ -113,7 +113,7 @@ test("a job in a batch cannot wait", async () => {
   expect(error).toMatchObject({ code: "UNSUPPORTED", message: expect.stringContaining("sleep()") });
 });
 
-test.each(["handler", "middleware", "step", "completion"])(
+test.each(["handler", "middleware", "step", "completion", "batch"])(
   "waitFor in a %s is pointed to job.call, once",
   async (place) => {
     const { db, t, flow, double, worker, logs } = await openFlow();
@@ -124,10 +124,12 @@ test.each(["handler", "middleware", "step", "completion"])(
     };
     const working = worker();
     if (place === "middleware") working.use(async (_job, next) => await next());
-    working.handle(flow, (job) => {
+    const handler = (job) => {
       if (place === "step") return job.step("a", wait);
       return place === "completion" ? job.complete(wait) : wait();
-    });
+    };
+    if (place === "batch") working.handleBatch(flow, handler, { size: 1 });
+    else working.handle(flow, handler);
 
     await working.drain();
     await wait();

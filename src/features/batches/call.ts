@@ -51,8 +51,11 @@ export class Call {
     }
   }
 
-  /** Gives each job's result, if the definition keeps one and `batch.complete` has not stored it. */
-  async run(handler: BatchHandler): Promise<Map<Running, unknown> | undefined> {
+  /**
+   * Gives each job's result, if the definition keeps one and `batch.complete` has not stored it.
+   * called-from.ts knows this method by its name.
+   */
+  async awaitJobHandler(handler: BatchHandler): Promise<Map<Running, unknown> | undefined> {
     if (this.#runs.length === 0) return undefined;
     const batch: Batch = {
       jobs: this.#jobs,

@@ -30,7 +30,7 @@ export function shareHandler(
     for (const run of runs.filter((_, place) => keys[place] !== key))
       run.interrupt(STRAYED, HAND_BACK);
     const members = jobs.filter((_, place) => isIn(runs[place] as Running)) as Job[];
-    return new Call(runs.filter(isIn), members).run(handler);
+    return new Call(runs.filter(isIn), members).awaitJobHandler(handler);
   });
   results.catch(() => {}); // every run may have ended by then
   const arrive = (): void => void (--absent === 0 && allHere());
