@@ -46,6 +46,8 @@ import { QueueWorker } from "./worker/worker.js";
 export interface QueueOptions<Context = unknown> {
   /** Called at each enqueue, as to read a request's id. Handlers get its JSON as `job.context`. */
   context?: (() => Context) | undefined;
+  /** Lets a name be defined again, for a development server that runs a changed module anew. */
+  hotReload?: boolean | undefined;
   /** The largest payload or result, in bytes of JSON. Default 1 MiB, at most 64 MiB. */
   maxPayloadBytes?: number | undefined;
   /** `false` sends no NOTIFY, and leaves workers to find new jobs by polling. */
@@ -56,33 +58,30 @@ export interface QueueOptions<Context = unknown> {
 
 /** `Link` is the app's own columns on the jobs table. */
 export interface Queue<Link = Record<never, never>, Context = unknown> {
-  /** Defines a job whose payload a Standard Schema checks. */
-  define<
-    Schema extends StandardSchemaV1,
-    Result extends StandardSchemaV1 | undefined = undefined,
-    Given extends Link = Link,
-  >(
-    name: string,
-    options: DefineOptions<NoInfer<InputOf<Schema>>, OutputOf<Schema>> & {
-      payload: Schema;
-      result?: Result;
-    } & LinkOption<OutputOf<Schema>, Link, Given>,
-  ): Definition<InputOf<Schema>, OutputOf<Schema>, InputOf<Result>, OutputOf<Result>, Link>;
-
-  /** Defines a job by its payload's type alone: `define<{ orderId: number }>("name")`. */
+  /** Defines a job, by a Standard Schema in `payload` or by a type: `define<{ id: number }>("name")`. */
   define<
     Payload = unknown,
     Result extends StandardSchemaV1 | undefined = undefined,
     Given extends Link = Link,
+    Schema extends StandardSchemaV1 | undefined = undefined,
   >(
     name: string,
     ...options: Optional<
-      DefineOptions<NoInfer<Payload>, Stored<NoInfer<Payload>>> & {
-        payload?: undefined;
+      DefineOptions<
+        NoInfer<InputOf<Schema, Payload>>,
+        NoInfer<OutputOf<Schema, Stored<Payload>>>
+      > & {
+        payload?: Schema;
         result?: Result;
-      } & LinkOption<Stored<Payload>, Link, Given>
+      } & LinkOption<NoInfer<OutputOf<Schema, Stored<Payload>>>, Link, Given>
     >
-  ): Definition<Payload, Stored<Payload>, InputOf<Result>, OutputOf<Result>, Link>;
+  ): Definition<
+    InputOf<Schema, Payload>,
+    OutputOf<Schema, Stored<Payload>>,
+    InputOf<Result>,
+    OutputOf<Result>,
+    Link
+  >;
 
   /** Defines a message that the app sends to jobs, whose data a Standard Schema checks. */
   message<Name extends string, Schema extends StandardSchemaV1>(
@@ -136,19 +135,26 @@ export function createQueue<Schema extends QueueTables, Context = unknown>(
   schema: Schema,
   options: QueueOptions<Context> = {},
 ): Queue<LinkOf<Schema>, Context> {
-  checkKeys("createQueue", options, ["maxPayloadBytes", "notify", "telemetry", "context"]);
-  const { maxPayloadBytes = MIB, notify = true, telemetry, context } = options;
+  checkKeys("createQueue", options, [
+    "maxPayloadBytes",
+    "notify",
+    "telemetry",
+    "context",
+    "hotReload",
+  ]);
+  const { maxPayloadBytes = MIB, notify = true, telemetry, context, hotReload = false } = options;
   if (telemetry !== undefined)
     checkFunction("createQueue: telemetry.startAttempt", telemetry?.startAttempt);
   if (context !== undefined) checkFunction("createQueue: context", context);
   const tables = {
     ...findTables(schema, boolean("createQueue: notify", notify)),
     features: [
-      ...(telemetry ? [telemetryOf(telemetry)] : []),
       ...(context ? [contextFrom(context)] : []),
+      ...(telemetry ? [telemetryOf(telemetry)] : []),
       ...FEATURES,
     ],
     specs: new Map<string, Spec>(),
+    hotReload: boolean("createQueue: hotReload", hotReload),
   };
   const isolate = freshContext();
   const registry = new Registry({
@@ -164,7 +170,7 @@ export function createQueue<Schema extends QueueTables, Context = unknown>(
   const queue: Queue<LinkOf<Schema>, Context> = {
     define(name: string, options: unknown = {}) {
       const spec = createSpec(registry.settings, name, options as SpecOptions);
-      return registry.add(spec, createDefinition(spec));
+      return registry.add(spec, createDefinition(spec)) as never;
     },
     message: (name: string, schema?: unknown) =>
       registry.addMessage(createMessage(registry.settings, name, schema)),

@@ -46,7 +46,8 @@ export class JobsError extends Error {
 export class PermanentError extends Error {
   constructor(message?: string, options?: { cause?: unknown }) {
     super(message, options);
-    this.name = new.target.name;
+    // A minifier renames the class.
+    this.name = new.target === PermanentError ? "PermanentError" : new.target.name;
     Object.defineProperty(this, PERMANENT_ERROR, { value: true });
   }
 }

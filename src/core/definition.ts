@@ -1,9 +1,11 @@
-import type { Definition } from "../types/queue.js";
+import type { Handle } from "../db/handle.js";
+import type { Definition, EnqueueOptions } from "../types/queue.js";
 import { enqueue, enqueueMany } from "./enqueue.js";
 import { enqueueFrom } from "./enqueue-from.js";
 import { claimJobs } from "./own-loop.js";
 import { pause, resume } from "./pause.js";
 import type { Spec } from "./seams.js";
+import { statement } from "./statement.js";
 
 /** What `define` returns. Its methods are closures, so they work detached. */
 export function createDefinition(spec: Spec): Definition {
@@ -14,6 +16,8 @@ export function createDefinition(spec: Spec): Definition {
     enqueue: (tx, payload, options) => enqueue(spec, tx, payload, options),
     enqueueMany: (tx, payloads, options) => enqueueMany(spec, tx, payloads, options),
     enqueueFrom: (tx, query, options) => enqueueFrom(spec, tx, query, options),
+    statement: ((db: Handle, payload: unknown, options?: EnqueueOptions) =>
+      statement(spec, db, payload, options)) as Definition["statement"],
     pause: (tx, options) => pause(spec, tx, options),
     resume: (tx, options) => resume(spec, tx, options),
     claim: (db, options) => claimJobs(spec, db, options),

@@ -3,6 +3,7 @@ import { columnName } from "../db/app-columns.js";
 import { columnAsJson } from "../db/column-json.js";
 import { checkHandle, type Handle } from "../db/handle.js";
 import { jsonb, plus } from "../db/params.js";
+import { splitCtes } from "../db/select.js";
 import { JobsError } from "../errors.js";
 import { checkKeys, describe, invalid, isObject } from "../options.js";
 import type { EnqueueFromOptions } from "../types/queue.js";
@@ -55,11 +56,13 @@ export async function enqueueFrom(
         wrap(insertion, next),
     (insertion) => insertFrom(insertion).catch(checks.explain),
   );
+  const { ctes, select } = splitCtes(query);
   return send({
     spec,
     db: tx,
+    appCtes: ctes,
     // By position, since a select may give two columns one name.
-    source: sql`(${query.getSQL()}) as source(${sql.raw(names.join(", "))})`,
+    source: sql`(${select}) as source(${sql.raw(names.join(", "))})`,
     fields: Object.fromEntries(
       featureFields.map((key) => [key, (selection[key] as Field)?.column]),
     ),

@@ -4,9 +4,9 @@ import type { Enqueued, EnqueueOptions } from "../types/queue.js";
 import { rowFromOptions } from "./enqueue-options.js";
 import { insert } from "./insert.js";
 import { Linker } from "./link.js";
-import type { Insert, Spec } from "./seams.js";
+import type { Insert, Insertion, Spec } from "./seams.js";
 import type { Clauses, JobRow, NewJob } from "./types.js";
-import { prepare, type Subject } from "./validate.js";
+import { type MaybePromise, type Prepared, prepare } from "./validate.js";
 
 export type BulkOptions =
   EnqueueOptions | ((payload: unknown, index: number) => EnqueueOptions | undefined);
@@ -75,34 +75,55 @@ export async function insertJobs(
   { single, clauses = { ctes: [], conditions: [] }, send = insert }: InsertOptions = {},
 ): Promise<Enqueued[]> {
   if (inputs.length === 0) return [];
-  const { name, tables } = spec;
-  const linker = new Linker(spec, db);
-  const fillers = tables.features.flatMap((feature) => feature.payloadColumns?.(spec) ?? []);
-  const jobs: NewJob[] = [];
-  let characters = 0;
-
+  const jobs = new NewJobs(spec, db);
   for (let index = 0; index < inputs.length; index++) {
-    const subject: Subject = { name, part: "payload", index: single ? undefined : index };
-    let prepared = prepare(subject, spec.payload, inputs[index], spec.maxPayloadBytes);
-    if (prepared instanceof Promise) prepared = await prepared;
-    const payload = spec.link || fillers.length > 0 ? prepared.read() : undefined;
+    const prepared = jobs.prepare(inputs[index], single ? undefined : index);
+    jobs.add(prepared instanceof Promise ? await prepared : prepared, rowOf(index));
+  }
+  const rows = await jobs.insert({ clauses }, send);
+  return rows.map(({ id, duplicate = false }) => ({ id, duplicate }));
+}
 
-    const row = { ...rowOf(index) };
-    linker.fill(row, payload);
-    for (const fill of fillers) Object.assign(row, fill(payload));
-    jobs.push({ payload: prepared.json, row });
+/** The jobs of one enqueue, on their way to its statement. */
+export class NewJobs {
+  readonly #spec: Spec;
+  readonly #db: Handle;
+  readonly #linker: Linker;
+  readonly #fillers: ((payload: unknown) => JobRow)[];
+  readonly #jobs: NewJob[] = [];
+  #characters = 0;
 
-    characters += prepared.json.length;
-    if (characters > MAX_BULK_CHARACTERS) throw tooMuch(name);
+  constructor(spec: Spec, db: Handle) {
+    this.#spec = spec;
+    this.#db = db;
+    this.#linker = new Linker(spec, db);
+    this.#fillers = spec.tables.features.flatMap((feature) => feature.payloadColumns?.(spec) ?? []);
   }
 
-  // Each feature wraps those listed after it, and the last wraps the statement itself.
-  const wrapped = tables.features.reduceRight<Insert>(
-    (next, { insert }) => (insert ? (insertion) => insert(insertion, next) : next),
-    (insertion) => send(insertion, linker.defaults),
-  );
-  const rows = await wrapped({ spec, db, jobs, clauses });
-  return rows.map(({ id, duplicate = false }) => ({ id, duplicate }));
+  prepare(input: unknown, index?: number): MaybePromise<Prepared> {
+    const { name, payload, maxPayloadBytes } = this.#spec;
+    return prepare({ name, part: "payload", index }, payload, input, maxPayloadBytes);
+  }
+
+  add(prepared: Prepared, options: JobRow): void {
+    const payload = this.#spec.link || this.#fillers.length > 0 ? prepared.read() : undefined;
+    const row = { ...options };
+    this.#linker.fill(row, payload);
+    for (const fill of this.#fillers) Object.assign(row, fill(payload));
+    this.#jobs.push({ payload: prepared.json, row });
+
+    this.#characters += prepared.json.length;
+    if (this.#characters > MAX_BULK_CHARACTERS) throw tooMuch(this.#spec.name);
+  }
+
+  /** Each feature wraps those listed after it, and the last wraps `send`. */
+  insert(how: Pick<Insertion, "clauses" | "unsent">, send: Send): Promise<Enqueued[]> {
+    const wrapped = this.#spec.tables.features.reduceRight<Insert>(
+      (next, { insert }) => (insert ? (insertion) => insert(insertion, next) : next),
+      (insertion) => send(insertion, this.#linker.defaults),
+    );
+    return wrapped({ spec: this.#spec, db: this.#db, jobs: this.#jobs, ...how });
+  }
 }
 
 function tooMuch(name: string): JobsError {

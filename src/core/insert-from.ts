@@ -9,6 +9,7 @@ import type { SelectInsertion } from "./seams.js";
 export function insertFrom({
   spec,
   db,
+  appCtes,
   source,
   values,
   clauses,
@@ -21,12 +22,12 @@ export function insertFrom({
     order: sortBy ? sql`${sortBy}, source.job_id` : undefined,
     row: sql`null::jsonb`,
   };
-  const inserted = sql`inserted as (${insertSelect(tables.jobs, all, input, clauses)} returning 1)`;
+  const inserted = sql`dj_inserted as (${insertSelect(tables.jobs, all, input, clauses)} returning 1)`;
   const news = [name, ...(values.to_review ? [REVIEW_MARKS] : [])].map((topic) =>
     notifyShared(tables, topic),
   );
   return executeJson(
     db,
-    sql`with ${list([...clauses.ctes, inserted])} select count(*)::text as json, ${list(news)} from inserted`,
+    sql`with ${list([...clauses.ctes, ...appCtes, inserted])} select count(*)::text as json, ${list(news)} from dj_inserted`,
   );
 }

@@ -14,7 +14,11 @@ import type { Clauses, NewJob } from "./types.js";
 export type Defaults = Map<string, SQL | undefined>;
 
 export async function insert(insertion: Insertion, defaults: Defaults): Promise<Enqueued[]> {
-  const { spec, db, jobs, clauses } = insertion;
+  const rows = await execute<Enqueued>(insertion.db, insertStatement(insertion, defaults));
+  return rows.sort((a, b) => a.id - b.id);
+}
+
+export function insertStatement({ spec, jobs, clauses }: Insertion, defaults: Defaults): SQL {
   const { name, tables } = spec;
   const keys = new Set<string>();
   for (const { row } of jobs) for (const key in row) keys.add(key);
@@ -39,9 +43,7 @@ export async function insert(insertion: Insertion, defaults: Defaults): Promise<
     ${insertSelect(tables.jobs, values, input, clauses)}
     returning id::float8, ${notified} as notified
       ${clauses.returning && sql`, ${clauses.returning.columns}`}`;
-
-  const rows = await execute<Enqueued>(db, withCtes(statement, clauses));
-  return rows.sort((a, b) => a.id - b.id);
+  return withCtes(statement, clauses);
 }
 
 /** The rows to insert: their FROM clause, their order, and each one's `JobRow` as jsonb. */
@@ -75,7 +77,7 @@ function withCtes(statement: SQL, { ctes, returning }: Clauses): SQL {
   if (ctes.length === 0) return statement;
   return sql`
     with ${list(ctes)}, inserted as (${statement})
-    select * from inserted ${returning && sql`union all ${returning.otherRows}`}`;
+    select * from inserted ${returning?.otherRows && sql`union all ${returning.otherRows}`}`;
 }
 
 /** Gives each row of `source` its `job_id` in order, so that the rows can be inserted in another. */

@@ -23,23 +23,25 @@ export class Registry {
   }
 
   add(spec: Spec, definition: Definition): Definition {
-    if (this.definitions.has(spec.name)) {
-      throw new JobsError("INVALID_NAME", `This queue already has a job named "${spec.name}".`);
-    }
+    this.#checkFree("job", this.definitions, spec.name);
     this.definitions.set(spec.name, definition);
     this.settings.tables.specs.set(spec.name, spec);
     return Object.defineProperty(definition, SPEC, { value: spec });
   }
 
   addMessage(message: Message): Message {
-    if (this.messages.has(message.name)) {
-      throw new JobsError(
-        "INVALID_NAME",
-        `This queue already has a message named "${message.name}".`,
-      );
-    }
+    this.#checkFree("message", this.messages, message.name);
     this.messages.set(message.name, message);
     return message;
+  }
+
+  #checkFree(kind: string, taken: Map<string, unknown>, name: string): void {
+    if (!taken.has(name) || this.settings.tables.hotReload) return;
+    throw new JobsError(
+      "INVALID_NAME",
+      `This queue already has a ${kind} named "${name}". If a hot reload has run its module again, ` +
+        "give createQueue() the option `hotReload: true` in development.",
+    );
   }
 
   /** The spec of a job that `claim` gave. */

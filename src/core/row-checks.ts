@@ -4,9 +4,15 @@ import { type ErrorCode, JobsError } from "../errors.js";
 const FAILED_CHECK = /drizzle-jobs check (\d+) failed/;
 
 /**
- * Checks on rows that never leave the database. Plain SQL cannot raise an error, so a check that
- * fails asks for a setting that does not exist, and Postgres's complaint tells which check it was.
+ * `value`, unless `isWrong` holds, which fails the statement. Plain SQL cannot raise an error, so this
+ * asks for a setting that does not exist, and Postgres's complaint quotes the `text`.
  */
+export function failIf(isWrong: SQL, text: string, value: SQL): SQL {
+  return sql`case when current_setting(case when ${isWrong} then ${text}::text end) is null
+    then ${value} end`;
+}
+
+/** Checks on rows that never leave the database. */
 export class RowChecks {
   readonly #where: string;
   readonly #checks: { code: ErrorCode; reason: string }[] = [];
@@ -18,9 +24,8 @@ export class RowChecks {
   /** `value`, unless `isWrong` holds for the row, which fails the statement. */
   unless(isWrong: SQL | undefined, code: ErrorCode, reason: string, value: SQL): SQL {
     if (!isWrong) return value;
-    const setting = `drizzle-jobs check ${this.#checks.push({ code, reason }) - 1} failed`;
-    return sql`case when current_setting(case when ${isWrong} then ${setting}::text end) is null
-      then ${value} end`;
+    const place = this.#checks.push({ code, reason }) - 1;
+    return failIf(isWrong, `drizzle-jobs check ${place} failed`, value);
   }
 
   /** Throws the statement's error again, in the words of the check that caused it. */

@@ -27,6 +27,8 @@ export interface Store extends Tables {
   features: readonly Feature[];
   /** The names that are defined so far. */
   specs: Map<string, Spec>;
+  /** True if a name may be defined again, which replaces it. */
+  hotReload: boolean;
 }
 
 /** What all the definitions of a queue share. */
@@ -114,6 +116,8 @@ export interface Insertion {
   db: Handle;
   jobs: NewJob[];
   clauses: Clauses;
+  /** True if the app sends the statement later. `next` has to be called at once, and gives no rows. */
+  unsent?: true;
 }
 
 /** Gives the rows that the statement returned, in the order of their ids. */
@@ -122,6 +126,8 @@ export type Insert = (insertion: Insertion) => Promise<Enqueued[]>;
 export interface SelectInsertion {
   spec: Spec;
   db: Handle;
+  /** The select's own CTEs. Ours start with `dj_`, and come first, so that these can hide no table. */
+  appCtes: SQL[];
   /** A FROM item named `source`, and its column for each field that the select has. */
   source: SQL;
   fields: Record<string, SQL | undefined>;

@@ -92,5 +92,5 @@ export interface Clauses {
   sortBy?: string;
   onConflict?: (columns: string[]) => SQL;
   /** More to return than the id, and a query for rows that are returned but not inserted. */
-  returning?: { columns: SQL; otherRows: SQL };
+  returning?: { columns: SQL; otherRows?: SQL };
 }

@@ -4,6 +4,7 @@ import { isObject } from "../options.js";
 import { formatPath, fromJson, NotJson, reasonOf, toJson } from "./json.js";
 import { addDefaults } from "./stored-form/defaults.js";
 import { Draft } from "./stored-form/draft.js";
+import { drive, type Runs } from "./stored-form/runs.js";
 import { hasSameKeys } from "./stored-form/shapes.js";
 import { dropStripped } from "./stored-form/stripped.js";
 
@@ -65,19 +66,19 @@ export function prepare(
   const json = serialize(subject, value, maxBytes);
   if (!schema) return { json, read: () => JSON.parse(json) };
 
-  const rewrite = async (output: unknown): Promise<Prepared> => {
+  const rewrite = function* (output: unknown): Runs<Prepared> {
     const draft = new Draft(schema, json, output);
     try {
-      if (fillDefaults) await addDefaults(draft);
+      if (fillDefaults) yield* addDefaults(draft);
     } catch (error) {
       throw restated(subject, error);
     }
-    await dropStripped(draft);
+    yield* dropStripped(draft);
     return { json: serialize(subject, draft.value, maxBytes), read: () => output };
   };
   // Parsed again, because a transform may have changed the copy that the schema got.
   const prepared = (output: unknown): MaybePromise<Prepared> =>
-    hasSameKeys(JSON.parse(json), output) ? { json, read: () => output } : rewrite(output);
+    hasSameKeys(JSON.parse(json), output) ? { json, read: () => output } : drive(rewrite(output));
   const output = parse(subject, schema, json);
   return output instanceof Promise ? output.then(prepared) : prepared(output);
 }

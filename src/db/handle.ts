@@ -1,3 +1,4 @@
+import { types } from "node:util";
 import { type SQL, type SQLWrapper, sql } from "drizzle-orm";
 import { invalid, isObject } from "../options.js";
 
@@ -23,6 +24,8 @@ export interface Internals extends Handle {
 }
 
 export function checkHandle(where: string, handle: unknown): void {
+  // A lazy `db` would connect at the first look, perhaps in a build that has no database.
+  if (types.isProxy(handle)) return;
   if (isObject(handle) && typeof handle.execute === "function" && "select" in handle) return;
   // What stands here by mistake is most often the payload, so only its type is named.
   throw invalid(
@@ -34,12 +37,13 @@ export function checkHandle(where: string, handle: unknown): void {
 
 // By shape, because the class has another name on each Drizzle version.
 export function isTransaction(handle: Handle): boolean {
-  return "rollback" in handle;
+  return (handle as { rollback?: unknown }).rollback !== undefined;
 }
 
-/** Looks through `withReplicas`. */
+/** Looks through `withReplicas`, and through a Proxy that binds each method to the real `db`. */
 export function primaryOf(db: Handle): Internals {
-  return (db as Internals).$primary ?? (db as Internals);
+  const real = db.valueOf() as Internals;
+  return real.$primary ?? real;
 }
 
 /** The driver's connection or pool under a handle. */

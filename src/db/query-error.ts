@@ -2,6 +2,7 @@ import { JobsError } from "../errors.js";
 import { isObject } from "../options.js";
 
 export const IN_FAILED_TRANSACTION = "25P02";
+export const FOREIGN_KEY_VIOLATION = "23503";
 export const UNIQUE_VIOLATION = "23505";
 export const DEADLOCK = "40P01";
 export const LOCK_TIMEOUT = "55P03";

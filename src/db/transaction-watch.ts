@@ -5,8 +5,8 @@ import { execute } from "./execute.js";
 import type { Handle, Query } from "./handle.js";
 import { isOutage } from "./query-error.js";
 
-/** The first key of the advisory lock that tags a job's transaction: "djob" in ASCII. */
-const TAG = 0x646a6f62;
+/** The `application_name` of a job's transaction on postgres.js, which its limit follows. */
+const TAG = "drizzle-jobs ";
 
 export interface WatchOptions {
   /** How long Postgres lets a frozen worker keep the transaction's locks, in milliseconds. */
@@ -16,10 +16,21 @@ export interface WatchOptions {
   deadlocks: DeadlockWatch;
 }
 
+/** Together, these tell one transaction from any other. */
+interface Backend {
+  pid: number;
+  began: string;
+}
+
+// As text in seconds, which no setting of the session changes.
+const WHO = "select pg_backend_pid() as pid, extract(epoch from now())::text as began";
+
 /**
  * Sees to it that neither end of a transaction waits for ever on the other, while its callback
  * may take as long as it needs. Postgres ends the transaction if the worker's pings stop. If
  * their answers stop, the worker asks on the side whether the transaction is still there.
+ *
+ * It uses neither `set_config`, which pins a session of RDS Proxy, nor advisory locks, which Hyperdrive lacks.
  */
 export class TransactionWatch {
   /** True once its statement is being cancelled, to end a deadlock. */
@@ -28,8 +39,7 @@ export class TransactionWatch {
   readonly #driver: Driver;
   readonly #options: WatchOptions;
   readonly #onGone: () => void;
-  /** An advisory lock that is held for exactly as long as the transaction lives. */
-  readonly #key = Math.floor(Math.random() * Number.MAX_SAFE_INTEGER);
+  #backend: Backend | undefined;
   #tx: Handle | undefined;
   #timer: ReturnType<typeof setInterval> | undefined;
   #state: "answered" | "waiting" | "asking" | "gone" = "answered";
@@ -42,14 +52,17 @@ export class TransactionWatch {
     this.#onGone = onGone;
   }
 
-  /** The transaction's first statement. With no parameters, it takes one round trip at most. */
+  /** The transaction's first statements, for a driver that can send them with its BEGIN. */
   get opening(): string {
+    return `${this.#settings}; ${WHO}`;
+  }
+
+  get #settings(): string {
     const limit = this.#limit;
     const tag = this.#driver.sendsInTwoSteps
-      ? `, pg_try_advisory_xact_lock_shared(${TAG}, ${limit})`
+      ? `; set local application_name = '${TAG}${limit}'`
       : "";
-    return `select pg_backend_pid() as pid, pg_try_advisory_xact_lock(${this.#key}),
-      set_config('idle_in_transaction_session_timeout', '${limit}', true)${tag}`;
+    return `set local idle_in_transaction_session_timeout = ${limit}${tag}`;
   }
 
   get #limit(): number {
@@ -58,8 +71,11 @@ export class TransactionWatch {
 
   /** `opened` is the answer to `opening`, if that has been sent already. */
   async start(tx: Handle, opened: unknown[] | undefined): Promise<void> {
-    const [backend] = (opened ?? (await execute(tx, sql.raw(this.opening)))) as { pid: number }[];
+    const open = async (): Promise<unknown[] | undefined> =>
+      (await Promise.all([this.#settings, WHO].map((text) => execute(tx, sql.raw(text)))))[1];
+    const [backend] = (opened ?? (await open())) as Backend[];
     if (this.#stopped || !backend) return;
+    this.#backend = backend;
     this.#unwatch = this.#options.deadlocks.watch(backend.pid, () => {
       this.givingWay = true;
     });
@@ -104,7 +120,14 @@ export class TransactionWatch {
     this.#state = "asking";
     if (this.#driver.sendsInTwoSteps)
       await aside((db) => execute(db, endAbandoned())).catch(() => {});
-    const isGone = sql`select pg_try_advisory_xact_lock(${this.#key}::bigint) as gone`;
+    // Postgres hides a backend's transaction from other roles, and if `track_activities` is off.
+    const { pid, began } = this.#backend as Backend;
+    const isGone = sql`
+      select not exists (
+        select from pg_stat_activity
+        where pid = ${pid}::int
+          and (extract(epoch from xact_start)::text = ${began}::text or coalesce(state, 'disabled') = 'disabled')
+      ) as gone`;
     const [row] = await aside((db) => execute<{ gone: boolean }>(db, isGone)).catch(() => []);
     if (this.#state === "asking") this.#state = row?.gone ? "gone" : "waiting";
   }
@@ -112,15 +135,15 @@ export class TransactionWatch {
 
 // postgres.js sends a statement in two steps, and between them Postgres does not count the
 // session as idle. A worker that goes silent there would keep its locks for good, so whoever is
-// kept waiting applies that transaction's own limit, which is the second key of its tag.
+// kept waiting applies that transaction's own limit, which is in its tag.
 function endAbandoned(): SQL {
   return sql`
     select pg_terminate_backend(backend.pid)
-    from pg_locks as tag
-    join pg_stat_activity as backend on backend.pid = tag.pid
-    where tag.locktype = 'advisory' and tag.classid = ${TAG}::int::oid and tag.objsubid = 2
+    from pg_stat_activity as backend,
+    substring(backend.application_name from ${`^${TAG}([0-9]{1,10})$`}::text) as idle_limit
+    where idle_limit is not null
       and backend.datname = current_database() and pg_has_role(backend.usesysid, 'usage')
       and backend.state = 'active' and backend.wait_event = 'ClientRead'
       and backend.query !~* '^[[:space:]]*copy'
-      and backend.state_change < now() - tag.objid::bigint * interval '1 millisecond'`;
+      and backend.state_change < now() - idle_limit::bigint * interval '1 millisecond'`;
 }

@@ -1,6 +1,7 @@
+import type { Database } from "../db/handle.js";
 import type { Duration } from "../options.js";
 import type { ErrorRecord, JobStatus } from "../schema/types.js";
-import type { FromJson, Key } from "./queue.js";
+import type { Definition, FromJson, Key } from "./queue.js";
 import type { Waiting } from "./waits.js";
 
 declare const SNOOZED: unique symbol;
@@ -96,6 +97,20 @@ export type Handler<
 > = (
   job: Job<Payload, Result, Tx, Link, Context>,
 ) => Result | Snoozed | PromiseLike<Result | Snoozed>;
+
+type TxOf<Db> = Db extends Database<infer Tx> ? Tx : unknown;
+
+/** The `job` of a definition, on a worker with this `db`: `JobOf<typeof sendReceipt, typeof db>`. */
+export type JobOf<Of, Db = unknown, Context = unknown> =
+  Of extends Definition<infer _Input, infer Payload, infer Result, infer _Output, infer Link>
+    ? Job<Payload, Result, TxOf<Db>, Link, Context>
+    : never;
+
+/** The same for a whole handler, whose result is checked too. */
+export type HandlerOf<Of, Db = unknown, Context = unknown> =
+  Of extends Definition<infer _Input, infer Payload, infer Result, infer _Output, infer Link>
+    ? Handler<Payload, Result, TxOf<Db>, Link, Context>
+    : never;
 
 /** `next` runs the handler, and settles as that does, or once the job parks. The job's result is always the handler's. */
 export type Middleware<Tx = unknown, Link = unknown, Context = unknown> = (

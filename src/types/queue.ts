@@ -114,13 +114,13 @@ type LinkFunction<Payload, Link, Given> = (
   ? Given
   : Given & { [Key in Exclude<keyof Given, keyof Link>]: never };
 
-export type InputOf<Schema> = Schema extends StandardSchemaV1
+export type InputOf<Schema, Otherwise = unknown> = Schema extends StandardSchemaV1
   ? StandardSchemaV1.InferInput<Schema>
-  : unknown;
+  : Otherwise;
 
-export type OutputOf<Schema> = Schema extends StandardSchemaV1
+export type OutputOf<Schema, Otherwise = unknown> = Schema extends StandardSchemaV1
   ? StandardSchemaV1.InferOutput<Schema>
-  : unknown;
+  : Otherwise;
 
 export interface EnqueueFromOptions {
   /** Run no sooner than this long from now, by the database's clock. */
@@ -245,6 +245,14 @@ export interface Definition<
     options?: EnqueueFromOptions,
   ) => Promise<number>;
 
+  /** The same as `enqueue`, as a Drizzle query that has not been sent, for `db.batch([...])`. */
+  readonly statement: <Query>(
+    db: { execute(query: SQLWrapper): Query },
+    ...rest: undefined extends Input
+      ? [payload?: Input, options?: EnqueueOptions]
+      : [payload: Input, options?: EnqueueOptions]
+  ) => Query & { readonly _: { readonly result: { rows: [Enqueued] } } };
+
   /** Resolves to a job's result once it completes, and rejects if it fails or is cancelled. */
   readonly waitFor: (db: Handle, id: number, options?: WaitOptions) => Promise<Output>;
 
@@ -265,6 +273,12 @@ export interface Definition<
     row: Row | null | undefined,
   ) => row is Row & Pick<StoredRow<Input, Result>, keyof Row & ("payload" | "result")>;
 }
+
+/** Any job's definition, as for a list of them. Only what needs no payload can be called on it. */
+export type AnyDefinition = Pick<
+  Definition,
+  "name" | "waitFor" | "unschedule" | "pause" | "resume" | "claim"
+>;
 
 interface StoredRow<Input, Result> {
   payload: Stored<Input>;

@@ -70,10 +70,26 @@ export class Log {
 
   #send({ level, message, details }: Omit<Kind, "seen" | "allowed">): void {
     const logger = this.#logger as Logger;
-    const write = async (): Promise<void> => logger[level](printable(message), { ...details });
+    const write = async (): Promise<unknown> =>
+      callLogger(logger, level, printable(message), { ...details });
     // A logger that throws or rejects leaves nowhere to say so, and must not end the process.
     write().catch(() => {});
   }
+}
+
+/** Each in the form that keeps the details, and that takes no `%s` in an error's text for a format. */
+function callLogger(
+  logger: Logger,
+  level: keyof Logger,
+  message: string,
+  details: object,
+): unknown {
+  const log = (...args: unknown[]): unknown => Reflect.apply(logger[level], logger, args);
+  const isPino = Symbol.for("pino.serializers") in logger;
+  const isWinston = "transports" in logger && "format" in logger;
+  if (isWinston) return log({ ...details, message });
+  if (logger === console) return log("%s", message, details);
+  return isPino ? log(details, message) : log(message, details);
 }
 
 /** An error's text could otherwise forge log lines, or send commands to a terminal. */

@@ -76,6 +76,7 @@ postgresTest("a step inside a transactional step that gives way runs once", asyn
           await step("inner", () => calls.push("inner"));
           if (calls.length > 2) return;
           await rows(app.tx, "select from jobs for update");
+          await rows(tx, "select pg_advisory_xact_lock(1)");
           const [{ pid }] = await rows(tx, "select pg_backend_pid() as pid");
           const open = `select from pg_locks where pid = ${pid} and locktype = 'advisory'`;
           void eventually(async () => expect(await rows(db, open)).toEqual([])).then(app.commit);

@@ -59,7 +59,7 @@ postgresTest.for(["Pool", "Client"])("on a %s, one write takes three round trips
   );
 
   const texts = query.mock.calls.map(([config]) => (config as { text?: string }).text ?? "");
-  const first = texts.findIndex((text) => text.includes("idle_in_transaction_session_timeout'"));
+  const first = texts.findIndex((text) => text.includes("idle_in_transaction_session_timeout ="));
   const sent = texts.filter(
     (_, place) => place >= first && query.mock.contexts[place] === query.mock.contexts[first],
   );
@@ -181,8 +181,7 @@ postgresTest.for([
       db,
       `select pg_backend_pid(), now() = statement_timestamp() as outside,
         current_setting('idle_in_transaction_session_timeout') as idle,
-        coalesce(current_setting('drizzle_jobs.written', true), '') as written,
-        (select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()) as locks`,
+        current_setting('application_name') as name`,
     );
   const before = await session();
   await run(placeOrder);

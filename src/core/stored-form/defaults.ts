@@ -1,49 +1,51 @@
 // Writes into a draft the defaults that its schema filled in. See draft.ts for the method.
+
 import { isObject } from "../../options.js";
 import { NotJson, toJson } from "../json.js";
 import { type Draft, editEach, put, setAll, setEach } from "./draft.js";
+import type { Runs } from "./runs.js";
 import { byKey, differAt, type Gap, onlyInOutput, type Path, valueAt } from "./shapes.js";
 
 /** A Date this near to the clock was made by this run of the schema. */
 const JUST_NOW = 5_000;
 
 /** A key that only the output has may be a default. It may also be the work of a transform. */
-export async function addDefaults(draft: Draft): Promise<void> {
+export function* addDefaults(draft: Draft): Runs<void> {
   const added = onlyInOutput(draft.input, draft.expected).filter(({ value }) => isStorable(value));
-  await fill(draft, added);
+  yield* fill(draft, added);
 }
 
-async function fill(draft: Draft, added: Gap[]): Promise<void> {
+function* fill(draft: Draft, added: Gap[]): Runs<void> {
   const defaults: Gap[][] = [];
   const derived: Gap[][] = [];
   for (const group of byKey(added)) {
     if (!draft.mayTry()) break;
-    const isIgnored = (await draft.runWithNonsense(group)) !== undefined;
+    const isIgnored = (yield* draft.runWithNonsense(group)) !== undefined;
     (isIgnored ? derived : defaults).push(group);
   }
 
   const all = defaults.flat();
-  if (all.length > 0 && !(await draft.keepIfSame(setEach(all), all))) {
+  if (all.length > 0 && !(yield* draft.keepIfSame(setEach(all), all))) {
     for (const group of defaults) {
-      if (await isUnknownKey(draft, group)) derived.push(group);
-      else await fillKey(draft, group);
+      if (yield* isUnknownKey(draft, group)) derived.push(group);
+      else yield* fillKey(draft, group);
     }
   }
-  await fillRenamed(draft, derived);
+  yield* fillRenamed(draft, derived);
 }
 
 /** A strict object refuses even `undefined` for a key that it does not have. */
-async function isUnknownKey(draft: Draft, group: Gap[]): Promise<boolean> {
-  return (await draft.run(setAll(group, undefined))) === undefined;
+function* isUnknownKey(draft: Draft, group: Gap[]): Runs<boolean> {
+  return (yield* draft.run(setAll(group, undefined))) === undefined;
 }
 
-async function fillKey(draft: Draft, group: Gap[]): Promise<void> {
-  if (await draft.keepIfSame(setEach(group), group)) return;
+function* fillKey(draft: Draft, group: Gap[]): Runs<void> {
+  if (yield* draft.keepIfSame(setEach(group), group)) return;
 
   // An object may hold both defaults that can be stored and transformed values that cannot.
   const areObjects = group.every(({ value }) => isObject(value) && !Array.isArray(value));
-  if (areObjects && (await draft.keepIfSame(setAll(group, {})))) {
-    return fill(
+  if (areObjects && (yield* draft.keepIfSame(setAll(group, {})))) {
+    return yield* fill(
       draft,
       group.flatMap(({ path, value }) => onlyInOutput({}, value, path)),
     );
@@ -51,21 +53,21 @@ async function fillKey(draft: Draft, group: Gap[]): Promise<void> {
 
   // A schema that takes null and refuses the value has a transform there, and no default.
   const wasNull = group.every(({ path }) => valueAt(draft.input, path) === null);
-  if (wasNull && (await draft.run(setEach(group))) === undefined) return;
+  if (wasNull && (yield* draft.run(setEach(group))) === undefined) return;
 
   // The items of a list may follow several schemas, and only some of them generate the key.
-  const again = await draft.run();
+  const again = yield* draft.run();
   const unsteady = group.filter(({ path }) => differAt(path, again, draft.expected));
-  if (unsteady.length > 0 && (await draft.keepIfSame(setEach(unsteady), unsteady))) return;
-  await refuseIfGenerated(draft, (unsteady[0] ?? group[0]) as Gap);
+  if (unsteady.length > 0 && (yield* draft.keepIfSame(setEach(unsteady), unsteady))) return;
+  yield* refuseIfGenerated(draft, (unsteady[0] ?? group[0]) as Gap);
 }
 
 /** A constant default needs no storing. One that is made anew would change with each reader. */
-async function refuseIfGenerated(draft: Draft, { path }: Gap): Promise<void> {
+function* refuseIfGenerated(draft: Draft, { path }: Gap): Runs<void> {
   const first = valueAt(draft.output, path);
   const isNow = first instanceof Date && Math.abs(first.getTime() - Date.now()) < JUST_NOW;
   // Three values, or a default made from the clock would be refused once in a while.
-  const [second, third] = [await draft.run(), await draft.run()];
+  const [second, third] = [yield* draft.run(), yield* draft.run()];
   if (!isNow && !(differAt(path, draft.expected, second) && differAt(path, second, third))) return;
 
   const error = new NotJson(
@@ -81,24 +83,21 @@ async function refuseIfGenerated(draft: Draft, { path }: Gap): Promise<void> {
  * A transform may have renamed a default. Its key is then among those that the schema looked for
  * and did not find. One is tried if its name is alike, or if the value differs from run to run.
  */
-async function fillRenamed(draft: Draft, groups: Gap[][]): Promise<void> {
+function* fillRenamed(draft: Draft, groups: Gap[][]): Runs<void> {
   for (const group of groups) {
     const { path } = group[0] as Gap;
-    const { missed, output } = await findMissed(draft, path.slice(0, -1));
+    const { missed, output } = yield* findMissed(draft, path.slice(0, -1));
     const isUnsteady = differAt(path, output, draft.expected);
     for (const key of missed) {
       if (!(isUnsteady || letters(key) === letters(path.at(-1))) || !draft.mayTry()) continue;
       const renamed = group.map(({ path, value }) => ({ path: path.with(-1, key), value }));
-      if (await draft.keepIfSame(setEach(renamed), group)) break;
+      if (yield* draft.keepIfSame(setEach(renamed), group)) break;
     }
   }
 }
 
 /** Runs the schema to see which keys it looks for in vain in the object at `path`. */
-async function findMissed(
-  draft: Draft,
-  path: Path,
-): Promise<{ missed: Set<string>; output: unknown }> {
+function* findMissed(draft: Draft, path: Path): Runs<{ missed: Set<string>; output: unknown }> {
   const missed = new Set<string>();
   const note = (target: object, key: string | symbol): void => {
     if (typeof key === "string" && !(key in target)) missed.add(key);
@@ -113,7 +112,7 @@ async function findMissed(
       return Reflect.get(target, key);
     },
   };
-  const output = await draft.run(
+  const output = yield* draft.run(
     editEach([{ path, value: undefined }], (parent, key) => {
       put(parent, key, new Proxy(parent[key] as object, watcher));
     }),

@@ -6,9 +6,11 @@
 // of the input, run the schema on it, and keep an edit only if the output stays the same. Where in
 // doubt, the input stays as it was given. That costs a few more runs of the schema, and only for a
 // value whose output has other keys than its input.
+
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { isObject } from "../../options.js";
 import { isPlain } from "../json.js";
+import type { Runs } from "./runs.js";
 import { type Container, differAt, differences, type Gap, type Path, valueAt } from "./shapes.js";
 
 /** Changes a copy of the input, which sits in an array so that it too has a parent and a key. */
@@ -45,14 +47,14 @@ export class Draft {
   }
 
   /** The comparable output for the draft with `edit` made, or undefined if the schema refuses it. */
-  async run(edit?: Edit): Promise<unknown> {
+  *run(edit?: Edit): Runs<unknown> {
     if (this.expected === undefined) return undefined;
     try {
       const holder = JSON.parse(this.#json);
       edit?.(holder);
       const { validate } = this.#schema["~standard"];
-      let result = await validate(holder[0]);
-      if (result.issues && holder[0] === null) result = await validate(undefined);
+      let result = yield validate(holder[0]);
+      if (result.issues && holder[0] === null) result = yield validate(undefined);
       return result.issues ? undefined : this.#comparable(result.value);
     } catch {
       return undefined; // a transform met a value that it did not expect
@@ -65,28 +67,28 @@ export class Draft {
   }
 
   /** Makes the edit if the output stays the same, and says whether it did. */
-  async keepIfSame(edit: Edit, mustMatch: Gap[] = []): Promise<boolean> {
-    const output = await this.run(edit);
-    if (!(await this.#isSame(output, mustMatch))) return false;
+  *keepIfSame(edit: Edit, mustMatch: Gap[] = []): Runs<boolean> {
+    const output = yield* this.run(edit);
+    if (!(yield* this.#isSame(output, mustMatch))) return false;
     edit(this.input);
     this.#json = JSON.stringify(this.input);
     return true;
   }
 
   /** The output with nonsense at these places, unless the schema refuses it or passes it on. */
-  async runWithNonsense(places: Gap[]): Promise<unknown> {
-    const output = await this.run(setAll(places, NONSENSE));
+  *runWithNonsense(places: Gap[]): Runs<unknown> {
+    const output = yield* this.run(setAll(places, NONSENSE));
     return JSON.stringify(output)?.includes(NONSENSE.toString()) ? undefined : output;
   }
 
   /** A transform may add the time or a random value, so places that differ anyway do not count. */
-  async #isSame(output: unknown, mustMatch: Gap[]): Promise<boolean> {
+  *#isSame(output: unknown, mustMatch: Gap[]): Runs<boolean> {
     if (output === undefined) return false;
     if (mustMatch.some(({ path }) => differAt(path, output, this.expected))) return false;
     const changed = differences(output, this.expected);
     if (changed.length === 0) return true;
     // Run last, so that if the clock had moved on for the edit, it has for this run too.
-    const unsteady = new Set(differences((await this.run()) ?? this.expected, this.expected));
+    const unsteady = new Set(differences((yield* this.run()) ?? this.expected, this.expected));
     return changed.every((place) => unsteady.has(place));
   }
 

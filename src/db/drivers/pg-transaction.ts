@@ -10,21 +10,20 @@ interface Client {
 
 type Results = { rows: unknown[] }[];
 
-// Only an error keeps the COMMIT behind it from running, and plain SQL has no RAISE. So this setting
-// is cast to a number, which works only if the write has replaced its text. The server logs that text.
-const SETTING = "drizzle_jobs.written";
+// Only an error keeps the COMMIT behind it from running, and plain SQL has no RAISE. So if the write
+// gives no row, this text is cast to a number. The server logs it.
 const NO_ROW = "drizzle-jobs found the job locked or gone, and looks again";
 
-/** For one transaction on this connection. `opening` is a SELECT with no parameters. */
+/** For one transaction on this connection. `opening` has no parameters, and ends in a SELECT. */
 export function combining(connection: unknown, opening: string): Combining {
   const client = connection as Client;
   let state: "new" | "open" | "committing" = "new";
 
   async function begin(begin: string | undefined): Promise<unknown> {
     state = "open";
-    const [begun, opened] = (await client.query({ text: `${begin}; ${opening}` })) as Results;
-    combined.opened = opened?.rows ?? [];
-    return begun;
+    const results = (await client.query({ text: `${begin}; ${opening}` })) as Results;
+    combined.opened = results.at(-1)?.rows ?? [];
+    return results[0];
   }
 
   const query: Client["query"] = (config, ...rest) => {
@@ -37,12 +36,11 @@ export function combining(connection: unknown, opening: string): Combining {
 
   async function commitWith(write: string): Promise<unknown> {
     state = "committing";
-    // The setting is made here and not at BEGIN, since the callback may have run RESET ALL.
-    const text = `set local ${SETTING} = '${NO_ROW}'; savepoint drizzle_jobs;
-      ${write}, set_config('${SETTING}', '1', true);
-      select current_setting('${SETTING}')::int; commit`;
+    const text = `savepoint drizzle_jobs; with written as (${write})
+      select written.*, (case when written is null then '${NO_ROW}' end)::int as failed
+      from (select) as once left join written on true; commit`;
     try {
-      return ((await client.query({ text })) as Results)[2]?.rows[0];
+      return ((await client.query({ text })) as Results)[1]?.rows[0];
     } catch (error) {
       if (!(error as Error).message.includes(NO_ROW)) throw error;
       state = "open";

@@ -27,7 +27,7 @@ export function contextFrom(context: () => unknown): WorkerFeature {
   }
 
   return {
-    async insert(insertion, next) {
+    insert(insertion, next) {
       // A schedule's tick comes from no request.
       if (insertion.jobs[0]?.row.tick_at) return next(insertion);
       // Null too, so that a debounced call does not keep the context of an earlier one.

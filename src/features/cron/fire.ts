@@ -7,14 +7,19 @@ import { execute } from "../../db/execute.js";
 import { inHalves } from "../../db/halves.js";
 import type { Handle } from "../../db/handle.js";
 import { waitingAtMost } from "../../db/locks.js";
-import { isDataError, mayConcernOneRow } from "../../db/query-error.js";
+import {
+  FOREIGN_KEY_VIOLATION,
+  isDataError,
+  mayConcernOneRow,
+  sqlState,
+} from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
 import { isoOrNull } from "./schedules.js";
 import { type Advance, advanceSchedules, type DueSchedule } from "./ticks.js";
 import { dueTicks, timetable } from "./timetable.js";
 
-/** Called for a schedule that cannot make its job. That tick is skipped. */
-export type OnBroken = (schedule: DueSchedule, error: unknown) => void;
+/** Called for a schedule that cannot make its job. That tick is skipped, and with `ended` all others. */
+export type OnBroken = (schedule: DueSchedule, error: unknown, ended?: boolean) => void;
 
 /** A job's link can wait for a row that the app has locked. The tick then gives way, and comes again. */
 const PATIENCE = 20;
@@ -62,8 +67,11 @@ export async function fire(
   // One stale payload, or a link to a deleted row, must not stop the other schedules.
   const skipTick = async (plan: Plan, error: unknown): Promise<void> => {
     if (isOfDatabase(error) && !isDataError(error)) return;
-    onBroken(plan.schedule, error);
-    await store(db, spec, [{ ...plan, ticks: [], advance: { ...plan.advance, last: null } }]);
+    // The row that it links to, such as a tenant, is gone. One from the code would be declared again.
+    const ends = sqlState(error) === FOREIGN_KEY_VIOLATION && !plan.schedule.declared;
+    onBroken(plan.schedule, error, ends);
+    const advance = { ...plan.advance, last: null, ...(ends && { next: null }) };
+    await store(db, spec, [{ ...plan, ticks: [], advance }]);
   };
   const isRefusal = (error: unknown): boolean => !isOfDatabase(error) || mayConcernOneRow(error);
   await inHalves(plans, (part) => store(db, spec, part), skipTick, isRefusal);

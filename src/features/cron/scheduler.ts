@@ -61,8 +61,9 @@ export function scheduler(host: Host): Service {
     return Math.max(Math.min(POLLS * pollInterval, longest, (upcoming ?? now + longest) - now), 1);
   }
 
-  function onBroken({ name, key }: DueSchedule, error: unknown): void {
-    const text = `The schedule ${describe(key)} of "${name}" made no job`;
+  function onBroken({ name, key }: DueSchedule, error: unknown, ended = false): void {
+    const more = ended ? ", and has stopped until it is saved again" : "";
+    const text = `The schedule ${describe(key)} of "${name}" made no job${more}`;
     reporter.log("error", text, { name, key }, { error });
     reporter.emit("error", { error });
   }

@@ -10,6 +10,8 @@ const SCHEDULE_BATCH = 500;
 export interface DueSchedule extends ScheduleRow {
   /** Changes whenever the row does. */
   version: string;
+  /** True if it comes from `define`. */
+  declared: boolean;
   /** Milliseconds since 1970. */
   next: number;
   /** The last tick that got a job. */
@@ -39,7 +41,8 @@ export function findDueSchedules(
     from mine,
     lateral (
       select name, key, cron, time_zone as zone, catch_up as "catchUp", overlap, payload::text,
-        xmin::text as version, ${ms(sql`next_tick_at`)} as next, ${ms(sql`last_tick_at`)} as last
+        xmin::text as version, declared_at is not null as declared,
+        ${ms(sql`next_tick_at`)} as next, ${ms(sql`last_tick_at`)} as last
       from ${jobSchedules}
       where name = mine.name and (declared_at is null or mine.declared ? key) and ${when}
       order by next_tick_at

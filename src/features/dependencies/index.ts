@@ -12,6 +12,7 @@
 import { sql } from "drizzle-orm";
 import { checkNeeds } from "../../core/combinations.js";
 import { storeOption } from "../../core/enqueue-options.js";
+import { failIf } from "../../core/row-checks.js";
 import type { Insert, Insertion } from "../../core/seams.js";
 import type { ClaimedRow } from "../../core/types.js";
 import { executeJson } from "../../db/execute.js";
@@ -104,9 +105,17 @@ async function insertIfParentsExist(insertion: Insertion, next: Insert): Promise
   const found = sql`select id from ${spec.tables.jobs} where id = any(${wanted}::bigint[])`;
   // The lock is a foreign key's: it keeps retention off the parents, and does not hold them up.
   const allExist = sql`(select count(*) from (${found} for key share) as parent) = ${ids.length}::int`;
-  const conditions = [...clauses.conditions, () => allExist];
+  // Nobody will look at what an unsent one gives, so it has to fail, and its batch with it.
+  const holds = insertion.unsent
+    ? failIf(
+        sql`not ${allExist}`,
+        "drizzle-jobs: dependsOn names a job that does not exist",
+        sql`true`,
+      )
+    : allExist;
+  const conditions = [...clauses.conditions, () => holds];
   const rows = await next({ ...insertion, clauses: { ...clauses, conditions } });
-  if (rows.length === jobs.length) return rows;
+  if (rows.length === jobs.length || insertion.unsent) return rows;
 
   const missing = await executeJson<number[]>(
     db,

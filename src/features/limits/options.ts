@@ -25,13 +25,14 @@ const UNLIMITED: Limit = { concurrency: MAX_INT, max: MAX_INT, per: 0 };
 export function limitsOption(
   where: string,
   { limit, keyLimit }: DefineOptions,
-  { specs }: Store,
+  { specs, hotReload }: Store,
 ): Limits | undefined {
   if (limit === undefined && keyLimit === undefined) return undefined;
   const whole = limit === undefined ? UNLIMITED : readLimit(`${where}: limit`, limit, "group");
   const group =
     limit?.group === undefined ? undefined : keyOption(`${where}: limit.group`, limit.group);
-  for (const { name, limits } of group === undefined ? [] : specs.values()) {
+  // After a reload, the others may be about to change too.
+  for (const { name, limits } of group === undefined || hotReload ? [] : specs.values()) {
     if (limits?.group !== group || isDeepStrictEqual(limits?.whole, whole)) continue;
     throw new JobsError(
       "INVALID_OPTION",

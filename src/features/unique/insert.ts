@@ -3,6 +3,7 @@ import type { Insert, InsertFrom, Insertion, SelectInsertion, Spec } from "../..
 import type { Clauses, NewJob } from "../../core/types.js";
 import { list, plus, textArray } from "../../db/params.js";
 import { among } from "../../db/planner.js";
+import { JobsError } from "../../errors.js";
 import { HOLDS_UNIQUE_KEY } from "../../schema/indexes.js";
 import type { Enqueued } from "../../types/queue.js";
 
@@ -52,8 +53,18 @@ export async function insertUnique(insertion: Insertion, next: Insert): Promise<
         otherRows: sql`select id::float8, null, key, true from under_way`,
       },
     },
-  });
+  }).catch(explainHidden);
   return inGivenOrder(jobs, rows as (Enqueued & { key: string | null })[]);
+}
+
+// Postgres's own words are about a policy, and send people to look for a fault in that.
+function explainHidden(error: JobsError): never {
+  if (!error.message?.includes("(USING expression)")) throw error;
+  throw new JobsError(
+    "DATABASE_ERROR",
+    "The uniqueKey is held by a job that row-level security hides from this role. Put the tenant in the key.",
+    { cause: error.cause },
+  );
 }
 
 export function insertUniqueFrom(insertion: SelectInsertion, next: InsertFrom): Promise<number> {
@@ -82,7 +93,7 @@ function holdersOf({ name, tables }: Spec): SQL {
  */
 function withKeys({ tables }: Spec, clauses: Clauses, keyHolders: SQL): Clauses {
   const hasRunOut = sql`throttled_until <= ${tables.now}`;
-  const expired = sql`expired as (
+  const expired = sql`dj_expired as (
     update ${tables.jobs} set unique_key = null
     where id = any(array(select id from dj_holders where ${hasRunOut}))
       and ${hasRunOut} and unique_key || '' is not null
@@ -91,7 +102,7 @@ function withKeys({ tables }: Spec, clauses: Clauses, keyHolders: SQL): Clauses 
   return {
     ...clauses,
     ctes: [...clauses.ctes, sql`dj_holders as (${keyHolders})`, expired],
-    conditions: [...clauses.conditions, () => sql`(select count(*) from expired) >= 0`],
+    conditions: [...clauses.conditions, () => sql`(select count(*) from dj_expired) >= 0`],
     sortBy: "unique_key",
   };
 }
@@ -121,9 +132,9 @@ function onDuplicate(columns: string[]): SQL {
 }
 
 /** True of one job that is pending at once, with no debounce or throttle, which expect duplicates. */
-function hasOnlyKey({ jobs, clauses }: Insertion): boolean {
+function hasOnlyKey({ jobs, clauses, unsent }: Insertion): boolean {
   const [{ row }] = jobs as [NewJob];
-  const special = row.debounced || row["+throttled_until"] || row.status;
+  const special = unsent || row.debounced || row["+throttled_until"] || row.status;
   return jobs.length === 1 && !special && clauses.ctes.length + clauses.conditions.length === 0;
 }
 

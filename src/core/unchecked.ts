@@ -1,0 +1,10 @@
+import type { StandardSchemaV1 } from "@standard-schema/spec";
+import type { Stored } from "../types/queue.js";
+
+/** A schema that lets any JSON through, for a `payload` or `result` that only has a type. */
+export function unchecked<Value>(): StandardSchemaV1<Value, Stored<Value>> {
+  const validate = (value: unknown): { value: Stored<Value> } => ({
+    value: value as Stored<Value>,
+  });
+  return { "~standard": { version: 1, vendor: "drizzle-jobs", validate } };
+}

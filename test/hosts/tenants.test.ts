@@ -1,0 +1,98 @@
+// The row-level security of docs/hosts.md, as it stands on the page.
+import { sql } from "drizzle-orm";
+import { expect, onTestFinished, vi } from "vitest";
+import { ownServerTest, SUPABASE_DEFAULTS, useOwnServer } from "../deployment/roles.js";
+import { loadBlock } from "../docs/load.js";
+import { codeBlocks } from "../docs/markdown.js";
+import { applySchema } from "../schema/apply.js";
+import { errorOf } from "../support/queue-checks.js";
+import { connect } from "../support/shop.js";
+
+const PAGE = "docs/hosts.md";
+const { openDatabase } = useOwnServer();
+
+async function openTenants() {
+  const db = connect(await openDatabase());
+  const app = await loadBlock(PAGE, "tenants.ts");
+  await applySchema(db, { ...app });
+  await db.execute(codeBlocks(PAGE, "sql")[0].code);
+  const as = (tenant, work) =>
+    db.transaction(async (tx) => {
+      await tx.execute(sql`select set_config('app.tenant', ${tenant}, true)`);
+      await tx.execute(sql`set local role authenticated`);
+      return work(tx);
+    });
+  return { ...app, db, as };
+}
+
+ownServerTest("a tenant reaches only its own jobs, and a worker runs all", async () => {
+  const { db, queue, report, jobs, jobAttempts, requestReport, as } = await openTenants();
+  const [a, b] = [await requestReport(db, "a"), await requestReport(db, "b")];
+  expect(await requestReport(db, "a")).toEqual({ id: a.id, duplicate: true });
+
+  await as("a", async (tx) => {
+    expect(await tx.select({ id: jobs.id }).from(jobs)).toEqual([{ id: a.id }]);
+    expect(await queue.message("note").send(tx, sql`true`)).toBe(1);
+    expect([await queue.cancel(tx, b.id), await queue.cancel(tx, a.id)]).toEqual([0, 1]);
+    expect(await queue.retry(tx, sql`true`)).toBe(1);
+    const onOthers = () => report.enqueue(tx, { tenantId: "a" }, { dependsOn: [b.id] });
+    expect((await errorOf(onOthers)).code).toBe("UNKNOWN_JOB");
+    const twice = Array(2).fill({ tenantId: "a" });
+    await report.enqueueMany(tx, twice, (_, n) => ({ uniqueKey: `a:${n}`, fifoKey: "a" }));
+  });
+  await expect(as("a", (tx) => report.enqueue(tx, { tenantId: "b" }))).rejects.toThrow(/row-level/);
+
+  const ran = [];
+  await queue
+    .worker(db, { logger: false })
+    .handle(report, ({ id, link }) => {
+      ran.push(link.tenantId);
+      if (id === b.id) throw new Error("For b's eyes only");
+    })
+    .drain();
+  expect(ran.sort()).toEqual(["a", "a", "a", "b"]);
+  expect(await as("a", (tx) => tx.$count(jobAttempts))).toBe(0);
+  expect(await as("b", (tx) => tx.$count(jobAttempts))).toBe(1);
+});
+
+ownServerTest("a uniqueKey that another tenant holds changes and tells nothing", async () => {
+  const { db, report, jobs, as } = await openTenants();
+  const enqueue = (tenantId, options) =>
+    as(tenantId, (tx) => report.enqueue(tx, { tenantId }, { uniqueKey: "monthly", ...options }));
+  await enqueue("a", { debounce: "1h" });
+
+  for (const options of [{}, { debounce: "1h" }]) {
+    const { message } = await errorOf(() => enqueue("b", options));
+    expect(message).toMatch(/uniqueKey is held by a job that row-level security hides/);
+  }
+  const row = {
+    payload: sql`'{}'::jsonb`,
+    link: { tenantId: sql`'b'` },
+    uniqueKey: sql`'monthly'`,
+  };
+  expect(
+    await as("b", (tx) => report.enqueueFrom(tx, tx.select(row).from(sql`(select) as one`))),
+  ).toBe(0);
+  expect(await db.select().from(jobs)).toMatchObject([{ payload: { tenantId: "a" } }]);
+});
+
+ownServerTest("the page's Supabase setup runs jobs under that host's default grants", async () => {
+  vi.stubEnv("DATABASE_URL", await openDatabase());
+  const { db, ...tables } = await loadBlock(PAGE, "supabase.ts");
+  onTestFinished(() => db.$client.end().finally(vi.unstubAllEnvs));
+  await db.execute(SUPABASE_DEFAULTS);
+  await applySchema(db, tables);
+
+  const queue = (await import("drizzle-jobs")).createQueue(tables);
+  const job = queue.define("job");
+  await job.enqueue(db);
+  await queue
+    .worker(db)
+    .handle(job, ({ complete }) => complete(() => {}))
+    .drain();
+  expect(await db.select().from(tables.jobs)).toMatchObject([{ status: "completed" }]);
+  await db.transaction(async (tx) => {
+    await tx.execute(sql`set local role anon`);
+    expect(await tx.select().from(tables.jobs)).toEqual([]);
+  });
+});
