@@ -1,4 +1,4 @@
-import { driverMessage, isDrizzleQueryError } from "../db/query-error.js";
+import { codeOf, driverMessage, isDrizzleQueryError } from "../db/query-error.js";
 import { isObject } from "../options.js";
 import type { ErrorRecord } from "../schema/types.js";
 
@@ -41,9 +41,8 @@ function ownFields(error: Record<string, unknown>): ErrorRecord {
     name: storable(typeof error.name === "string" ? error.name : "Error", 200),
     message: storable(message, MAX_MESSAGE),
   };
-  if (typeof error.code === "string" || typeof error.code === "number") {
-    record.code = storable(error.code, 200);
-  }
+  const code = codeOf(error);
+  if (typeof code === "string" || typeof code === "number") record.code = storable(code, 200);
   if (typeof error.stack === "string") {
     const stack = original ? error.stack.replace(original, () => record.message) : error.stack;
     record.stack = storable(stack, MAX_STACK);

@@ -8,6 +8,7 @@ export const DEADLOCK = "40P01";
 export const LOCK_TIMEOUT = "55P03";
 /** The server is a standby, or has been made read-only. */
 export const READ_ONLY = "25006";
+export const TOO_MANY_CONNECTIONS = "53300";
 const STATEMENT_TIMEOUT = "57014";
 /** A character that the database's encoding lacks. Its message quotes only the encodings. */
 const UNTRANSLATABLE = "22P05";
@@ -15,7 +16,7 @@ const UNTRANSLATABLE = "22P05";
 const QUOTED = /["«»„“].*["«»“”]/s;
 const MISSING_TABLE_COLUMN_OR_SCHEMA = ["42P01", "42703", "3F000"];
 
-// The fields of a driver's error that cannot hold a row's values, under both drivers' spellings.
+// The fields of a driver's error that cannot hold a row's values, under each driver's spelling.
 const SAFE_FIELDS = ["code", "severity", "schema", "table", "column", "constraint"].flatMap(
   (field) => [field, `${field}_name`],
 );
@@ -30,10 +31,15 @@ function driverError(error: unknown): unknown {
   return wrapped ? (error.cause ?? error) : error;
 }
 
+/** An error's code. Bun has one code for all of Postgres's errors, and the SQLSTATE in `errno`. */
+export function codeOf(error: unknown): unknown {
+  if (!isObject(error)) return undefined;
+  return (error.code === "ERR_POSTGRES_SERVER_ERROR" && error.errno) || error.code;
+}
+
 /** The SQLSTATE, if Postgres itself raised the error. */
 export function sqlState(error: unknown): string | undefined {
-  const cause = driverError(error);
-  const code = isObject(cause) ? cause.code : undefined;
+  const code = codeOf(driverError(error));
   // Node's own codes, such as EPIPE, can be five letters too; no SQLSTATE starts with E.
   return typeof code === "string" && /^[0-9A-DF-Z][0-9A-Z]{4}$/.test(code) ? code : undefined;
 }
@@ -79,10 +85,12 @@ export function databaseError(error: unknown): JobsError {
   const cause = new Error(driverMessage(source));
   const fields = Object.entries(source);
   Object.assign(cause, Object.fromEntries(fields.filter(([key]) => SAFE_FIELDS.includes(key))));
+  const state = sqlState(source);
+  if (state) Object.assign(cause, { code: state });
 
   // A condition on a table that is not in the query has the SQLSTATE of a missing table.
   const notInQuery = (source as { routine?: unknown }).routine === "errorMissingRTE";
-  if (MISSING_TABLE_COLUMN_OR_SCHEMA.includes(sqlState(source) ?? "") && !notInQuery) {
+  if (MISSING_TABLE_COLUMN_OR_SCHEMA.includes(state ?? "") && !notInQuery) {
     return new JobsError(
       "MISSING_MIGRATION",
       `The database is behind your schema: ${cause.message}. Check that your schema file exports ` +

@@ -62,7 +62,8 @@ export class TransactionWatch {
     const tag = this.#driver.sendsInTwoSteps
       ? `; set local application_name = '${TAG}${limit}'`
       : "";
-    return `set local idle_in_transaction_session_timeout = ${limit}${tag}`;
+    const plans = this.#driver.cachesPlans ? "; set local plan_cache_mode = force_custom_plan" : "";
+    return `set local idle_in_transaction_session_timeout = ${limit}${tag}${plans}`;
   }
 
   get #limit(): number {

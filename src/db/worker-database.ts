@@ -7,7 +7,7 @@ import type { ConnectionEvents, Driver } from "./drivers/driver.js";
 import { execute } from "./execute.js";
 import { clientOf, type Handle, type Internals, onClient, primaryOf } from "./handle.js";
 import { OwnConnection } from "./own-connection.js";
-import { databaseError } from "./query-error.js";
+import { databaseError, sqlState, TOO_MANY_CONNECTIONS } from "./query-error.js";
 import { type Body, type Ending, type TransactionOptions, transaction } from "./transaction.js";
 
 type Work<T> = (handle: Handle) => Promise<T>;
@@ -15,11 +15,15 @@ type Work<T> = (handle: Handle) => Promise<T>;
 /** A busy pooler can happen to keep two clients apart for a moment. */
 const POOLER_LOOKS = 3;
 
+const UNHEARD: ConnectionEvents = { onNotify() {}, onClose() {} };
+
 /** The ways a worker reaches Postgres, each with a deadline, on any driver. */
 export class WorkerDatabase {
   readonly #db: Internals;
   readonly #driver: Driver;
   readonly #own: OwnConnection | undefined;
+  /** Stands in for a pool that caches plans. It is a second one so that renewals never wait for it. */
+  readonly #unprepared: OwnConnection | undefined;
   readonly #events: ConnectionEvents;
   readonly #deadline: number;
   readonly #shortDeadline: number;
@@ -37,8 +41,9 @@ export class WorkerDatabase {
   ) {
     this.#db = primaryOf(db);
     this.#driver = detectDriver(this.#db.$client);
-    const { connect, watch } = this.#driver;
+    const { connect, watch, cachesPlans } = this.#driver;
     this.#own = connect && new OwnConnection(this.#db, connect, events);
+    if (connect && cachesPlans) this.#unprepared = new OwnConnection(this.#db, connect, UNHEARD);
     this.#unwatch = watch?.(events.onPoolError);
     this.#events = events;
     // An answer that takes longer than a lease is of no use. The floor allows for large batches.
@@ -71,6 +76,14 @@ export class WorkerDatabase {
     const driver = this.#driver;
     if (driver.embedded) return work(this.#db);
     if (driver.single && this.#own) return this.#own.run(work, deadline);
+    if (this.#unprepared) {
+      try {
+        return await this.#unprepared.run(work, deadline);
+      } catch (error) {
+        // Only after a refusal at login is it certain that nothing of `work` has run.
+        if (sqlState(error) !== TOO_MANY_CONNECTIONS) throw error;
+      }
+    }
     if (!driver.checkout) return withDeadline(work(this.#db), deadline);
 
     const checkout = driver.checkout();
@@ -142,8 +155,11 @@ export class WorkerDatabase {
         throw error;
       });
     } else {
-      const listen = sql`listen ${sql.identifier(channel)}`;
-      await this.#own?.run((own) => execute(own, listen), this.#shortDeadline);
+      const { subscribe } = this.#driver;
+      const listen: Work<unknown> = (own) =>
+        subscribe?.(clientOf(own), channel, this.#events.onNotify) ??
+        execute(own, sql`listen ${sql.identifier(channel)}`);
+      await this.#own?.run(listen, this.#shortDeadline);
     }
   }
 
@@ -167,6 +183,7 @@ export class WorkerDatabase {
 
   async close(): Promise<void> {
     this.#own?.close();
+    this.#unprepared?.close();
     this.#unwatch?.();
     // The app may have closed the database already.
     await this.#listening?.then((unlisten) => unlisten()).catch(() => {});

@@ -33,7 +33,7 @@ export class Listener {
     if (listen === true && !database.canListen) {
       throw new JobsError(
         "UNSUPPORTED",
-        "`listen: true` needs pg, postgres.js or PGlite, and this driver has no LISTEN. " +
+        "`listen: true` needs pg, postgres.js, Bun's SQL or PGlite, and this driver has no LISTEN. " +
           "Leave the option out, and the worker polls.",
       );
     }

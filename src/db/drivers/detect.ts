@@ -1,3 +1,4 @@
+import { type BunSql, bunSql } from "./bun-sql.js";
 import type { Driver } from "./driver.js";
 import { type DrizzlePool, drizzlePostgres } from "./drizzle-postgres.js";
 import { type Client, type Pool, pgClient, pgPool } from "./pg.js";
@@ -11,6 +12,7 @@ export function detectDriver(client: unknown): Driver {
   if (has("Client", "totalCount", "options")) return pgPool(client as Pool);
   if (has("connectionParameters", "connect")) return pgClient(client as Client);
   if (has("unsafe", "listen", "options", "subscribe")) return postgresJs(client as PostgresJs);
+  if (has("unsafe", "beginDistributed", "options")) return bunSql(client as BunSql);
   if (has("cfg", "acquire", "behindPooler")) return drizzlePostgres(client as DrizzlePool);
   if (has("waitReady", "listen")) return pglite(client as PGlite);
   return {};

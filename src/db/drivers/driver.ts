@@ -30,6 +30,13 @@ export interface Driver {
   connect?(events: ConnectionEvents, signal: AbortSignal): Promise<unknown>;
   /** True if those connections report notifications. */
   notifies?: boolean;
+  /** Stands in for LISTEN on such a connection. Like it, it can be repeated, and tests the connection. */
+  subscribe?(client: unknown, channel: string, onNotify: (payload: string) => void): Promise<void>;
+  /**
+   * True if the app's pool prepares every statement. Postgres then keeps a plan that it made for a
+   * nearly empty table, and scans the full one with it. Connections from `connect` prepare nothing.
+   */
+  cachesPlans?: boolean;
   /** Gives a client that runs prepared statements on such a connection, if that is safe. */
   preparing?(client: unknown): Promise<unknown>;
   /** Wraps a checked-out connection, and sends `opening` with its BEGIN. */

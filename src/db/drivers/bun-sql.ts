@@ -1,0 +1,70 @@
+import type { Driver } from "./driver.js";
+
+export interface BunSql {
+  options: {
+    sslMode: number;
+    tls?: unknown;
+    /** The settings sent at login, such as `search_path`: names and values, each ended by a NUL. */
+    query?: string;
+  };
+  unsafe(query: string): PromiseLike<unknown>;
+  listen?(channel: string, onNotify: (payload: string) => void): Promise<unknown>;
+  close(options: { timeout: number }): Promise<void>;
+}
+
+/** By Bun's number for each. */
+const SSL_MODES = ["disable", "prefer", "require", "verify-ca", "verify-full"];
+
+/** `drizzle-orm/bun-sql`. */
+export function bunSql(app: BunSql): Driver {
+  const subscriptions = new WeakMap<BunSql, Promise<unknown>>();
+  return {
+    notifies: Boolean(app.listen),
+    cachesPlans: true,
+
+    async connect(events, signal) {
+      const client = oneConnectionLike(app, (error) =>
+        events.onClose(error ?? new Error("The connection closed.")),
+      );
+      signal.addEventListener("abort", () => client.close({ timeout: 0 }).catch(() => {}));
+      return client;
+    },
+
+    // Bun hears notifications only on a further connection, which closes with the client.
+    async subscribe(own, channel, onNotify) {
+      const client = own as Required<BunSql>;
+      const subscription = subscriptions.get(client) ?? client.listen(channel, onNotify);
+      subscriptions.set(client, subscription);
+      await subscription.catch((error) => {
+        subscriptions.delete(client);
+        throw error;
+      });
+      await client.unsafe("select");
+    },
+  };
+}
+
+/**
+ * Bun does not read its own `options` back as they were meant. A plain copy would lose the settings
+ * sent at login, stop verifying the server's certificate, and take milliseconds for seconds.
+ */
+function oneConnectionLike(app: BunSql, onclose: (error: unknown) => void): BunSql {
+  const SQL = app.constructor as new (url: string, options: object) => BunSql;
+  const { sslMode, tls, query = "" } = app.options;
+  const mode = SSL_MODES[sslMode];
+  const settings = [...query.matchAll(/([^\0]+)\0([^\0]*)\0/g)].map((pair) => pair.slice(1));
+
+  // Only a URL can give the mode. The host and all else come from the options.
+  return new SQL(`postgres://localhost?sslmode=${mode}`, {
+    ...app.options,
+    tls: mode === "prefer" ? undefined : tls, // any value would make it "require"
+    connection: Object.fromEntries(settings),
+    max: 1,
+    prepare: false,
+    idleTimeout: 0,
+    maxLifetime: 0,
+    connectionTimeout: undefined,
+    onconnect: undefined,
+    onclose,
+  });
+}
