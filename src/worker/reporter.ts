@@ -103,8 +103,13 @@ export class Reporter {
   /** At the end of a run. It writes the counts of the lines that the log has held back. */
   finish(): void {
     this.#log.sumUp();
-    // Until then Node keeps the storage, and copies it to every promise.
-    if (this.#pending.size === 0) this.#excuse.disable();
+    if (this.#pending.size > 0) return;
+    try {
+      // Until then Node keeps the storage, and copies it to every promise.
+      this.#excuse.disable();
+    } catch {
+      // Cloudflare's runtime copies nothing, and has this method only to throw.
+    }
   }
 }
 
