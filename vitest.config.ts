@@ -3,16 +3,49 @@ import { defineConfig } from "vitest/config";
 
 const source = (path: string) => fileURLToPath(new URL(`src/${path}`, import.meta.url));
 
-export default defineConfig({
-  resolve: {
-    alias: [
-      { find: /^drizzle-jobs$/, replacement: source("index.ts") },
-      { find: /^drizzle-jobs\/schema$/, replacement: source("schema/stock.ts") },
-      { find: /^drizzle-jobs\/(\w+)$/, replacement: source("$1/index.ts") },
-    ],
-  },
+export const alias = [
+  { find: /^drizzle-jobs$/, replacement: source("index.ts") },
+  { find: /^drizzle-jobs\/schema$/, replacement: source("schema/stock.ts") },
+  { find: /^drizzle-jobs\/(\w+)$/, replacement: source("$1/index.ts") },
+];
+
+const ALL = ["test/**/*.test.ts"];
+
+/** These install the packed package beside other drivers, versions, tools and runtimes. */
+const MATRIX = [
+  "test/conformance/*.test.ts",
+  "test/package/*.test.ts",
+  "test/deployment/rls-migration.test.ts",
+  "test/hosts/workspace.test.ts",
+];
+
+/** The everyday paths of each part, with no installs, child processes or large tables. */
+const QUICK = [
+  "test/shop-story.test.ts",
+  "test/policies/*.test.ts",
+  "test/values/{cron,durations,schemas,steps}.test.ts",
+  "test/queue/{enqueue,claim,payloads,privacy}.test.ts",
+  "test/worker/{attempts,complete,cancel-and-retry,retention}.test.ts",
+  "test/coordination/{unique-key,fifo-key,depends-on,enqueue-from,step-writes}.test.ts",
+  "test/batches/outcomes.test.ts",
+  "test/around/middleware.test.ts",
+  "test/waits/story.test.ts",
+  "test/admin/{reading,changing}.test.ts",
+  "test/dashboard/pages.test.ts",
+  "test/docs/{links,pages}.test.ts",
+];
+
+/** By the `--mode` of a script in package.json. With no mode, any file can be run. */
+const FILES = {
+  main: { include: ALL, exclude: MATRIX },
+  matrix: { include: MATRIX },
+  quick: { include: QUICK },
+};
+
+export default defineConfig(({ mode }) => ({
+  resolve: { alias },
   test: {
-    include: ["test/**/*.test.ts"],
+    ...(FILES[mode] ?? { include: ALL }),
     globalSetup: "test/support/global-setup.ts",
     reporters: ["default", "./test/support/skip-reporter.ts"],
     // Tests wait on events. These limits only end one that hangs.
@@ -20,4 +53,4 @@ export default defineConfig({
     hookTimeout: 60_000,
     maxWorkers: 2,
   },
-});
+}));

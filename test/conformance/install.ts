@@ -1,16 +1,18 @@
 import { cp, readdir, readFile } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { join } from "node:path";
-import { installProject, lockedVersions, type Project } from "../support/packed.js";
+import { installProject, lockedVersions, Project } from "../support/packed.js";
 
 export type Major = 0 | 1;
 
 const DRIZZLE_1 = "1.0.0-rc.6";
 const TYPESCRIPT_5 = "5.9.3";
 const POSTGRES_JS_3 = "3.4.12";
+const WS = "8.23.4";
+const OLDER = "on-postgres-3";
 
 /** An installed app: its modules, loaded, and the migration that its drizzle-kit wrote. */
-export type App = Awaited<ReturnType<typeof installApp>>;
+export type App = Awaited<ReturnType<typeof loadApp>>;
 
 export const fixture = (name: string) => readFile(new URL(`app/${name}`, import.meta.url), "utf8");
 
@@ -21,6 +23,7 @@ export const fixture = (name: string) => readFile(new URL(`app/${name}`, import.
 export async function installApp(major: Major, extra: Record<string, string> = {}) {
   const locked = await lockedVersions(
     ...["drizzle-orm", "drizzle-kit", "pg", "postgres", "@electric-sql/pglite"],
+    "@neondatabase/serverless",
     ...["typescript", "@types/node", "@types/pg"],
   );
   const project = await installProject({
@@ -28,6 +31,7 @@ export async function installApp(major: Major, extra: Record<string, string> = {
     ...(major === 1 && { "drizzle-orm": DRIZZLE_1, "drizzle-kit": DRIZZLE_1 }),
     "postgres-3": `npm:postgres@${POSTGRES_JS_3}`,
     "typescript-5": `npm:typescript@${TYPESCRIPT_5}`,
+    ws: WS,
     ...extra,
     ...JSON.parse(process.env.TEST_VERSIONS ?? "{}"),
   });
@@ -37,11 +41,16 @@ export async function installApp(major: Major, extra: Record<string, string> = {
       "schema.js": await fixture("schema.js"),
       "drizzle.js": await fixture(`drizzle-${major}.js`),
     };
-    await project.write({ ...files, "drizzle.config.js": kitConfig(major) });
+    await project.write({
+      ...files,
+      "on-bun.js": await fixture("on-bun.js"),
+      "drizzle.config.js": kitConfig(major),
+    });
     await project.run("drizzle-kit", ["generate"]);
 
     // A folder in which "postgres" means version 3, to the app and to the package alike.
-    const older = await project.child(files);
+    const older = new Project(join(project.folder, OLDER));
+    await older.write(files);
     for (const [from, to] of [
       ["postgres-3", "postgres"],
       ["drizzle-jobs", "drizzle-jobs"],
@@ -49,12 +58,30 @@ export async function installApp(major: Major, extra: Record<string, string> = {
       const path = (at: Project, name: string) => join(at.folder, "node_modules", name);
       await cp(path(project, from), path(older, to), { recursive: true });
     }
-    const migration = await readMigration(project);
-    return { project, migration, modules: load(project), withPostgresJs3: load(older) };
+    return await loadApp(project);
   } catch (error) {
     await project.remove();
     throw error;
   }
+}
+
+/** An app that is installed already, perhaps by another process. Modules load at their first use. */
+export async function loadApp(project: Project) {
+  // By the runtime itself, since vitest would resolve "drizzle-jobs" to the sources.
+  const load = (...path: string[]) => createRequire(import.meta.url)(join(project.folder, ...path));
+  return {
+    project,
+    migration: await readMigration(project),
+    get modules() {
+      return load("index.js");
+    },
+    get withPostgresJs3() {
+      return load(OLDER, "index.js");
+    },
+    get onBun() {
+      return load("on-bun.js");
+    },
+  };
 }
 
 function kitConfig(major: Major) {
@@ -70,9 +97,4 @@ function kitConfig(major: Major) {
 async function readMigration(project: Project) {
   const names = await readdir(join(project.folder, "drizzle"), { recursive: true });
   return project.read(join("drizzle", names.filter((name) => name.endsWith(".sql"))[0]));
-}
-
-// By Node itself, since vitest would resolve "drizzle-jobs" to the sources.
-function load(project: Project) {
-  return createRequire(import.meta.url)(join(project.folder, "index.js"));
 }

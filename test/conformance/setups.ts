@@ -1,3 +1,5 @@
+import { neonEndpoint } from "../support/neon-http.js";
+import { startRelay } from "../support/neon-relay.js";
 import type { App, Major } from "./install.js";
 
 /** One way of making a Drizzle `db`. */
@@ -9,8 +11,10 @@ export interface Setup {
   pooled?: boolean;
   listens: boolean;
   transactions: boolean;
+  /** Has `db.batch`. */
+  batch?: boolean;
   only?: Major;
-  modules?: "withPostgresJs3";
+  modules?: "withPostgresJs3" | "onBun";
   open(
     modules: App["modules"],
     target: { url: string; max: number; pglite: unknown },
@@ -97,4 +101,42 @@ export const SETUPS: Setup[] = [
       return { db: onProxy(send, { ...config, codecs: proxyCodecs }), close: () => pool.end() };
     },
   },
+  {
+    name: "Neon Pool",
+    ...full,
+    pooled: true,
+    async open({ neon, ws, onNeonPool, config }, { url, max }) {
+      const relay = await startRelay(ws, url);
+      Object.assign(neon.neonConfig, relay.neonConfig);
+      const client = new neon.Pool({ connectionString: url, max });
+      const close = () => endPg(client).then(relay.close);
+      return { db: onNeonPool({ client, ...config }), close };
+    },
+  },
+  {
+    name: "Neon HTTP",
+    listens: false,
+    transactions: false,
+    batch: true,
+    async open({ neon, onNeonHttp, config }, { url }) {
+      const endpoint = neonEndpoint(url);
+      neon.neonConfig.fetchFunction = endpoint.fetch;
+      const client = neon.neon("postgres://app:x@localhost/app");
+      return { db: onNeonHttp({ client, ...config }), close: endpoint.close };
+    },
+  },
 ];
+
+/** It loads only on Bun, where runtimes.test.ts runs it. */
+export const BUN_SQL: Setup = {
+  name: "bun-sql",
+  ...full,
+  pooled: true,
+  modules: "onBun",
+  async open({ SQL, onBunSql, config }, { url, max }) {
+    const client = new SQL({ url, max });
+    return { db: onBunSql({ client, ...config }), close: () => client.close({ timeout: 0 }) };
+  },
+};
+
+export const PG_POOL = SETUPS[0];

@@ -16,24 +16,15 @@ type Store = Awaited<ReturnType<typeof createStore>>;
 const files = import.meta.glob<Cases>("./cases/*.ts", { eager: true, import: "default" });
 
 /** Declares the suite, and gives the installed app to further tests in the same file. */
-export function conformance(major: Major, extra?: Record<string, string>) {
+export function conformance(major: Major, extra?: Record<string, string>, setups = SETUPS) {
   let app: App;
   beforeAll(async () => {
     app = await installApp(major, extra);
     return () => app.project.remove();
   }, INSTALL_TIMEOUT);
 
-  for (const setup of SETUPS.filter(({ only = major }) => only === major)) {
-    describe.skipIf(!setup.embedded && !postgres)(setup.name, () => {
-      let store: Store;
-      beforeAll(async () => {
-        store = await createStore(app, setup);
-      });
-      afterAll(() => store?.remove());
-      for (const cases of Object.values(files)) {
-        cases(setup, (options) => openApp(app, setup, store, options?.max));
-      }
-    });
+  for (const setup of setups.filter(({ only = major }) => only === major)) {
+    describeSetup(setup, () => app);
   }
 
   const options = { timeout: INSTALL_TIMEOUT };
@@ -41,6 +32,20 @@ export function conformance(major: Major, extra?: Record<string, string>) {
     checkTypes(app, major, compiler),
   );
   return () => app;
+}
+
+/** Declares every case on one setup. */
+export function describeSetup(setup: Setup, installed: () => App) {
+  describe.skipIf(!setup.embedded && !postgres)(setup.name, () => {
+    let store: Store;
+    beforeAll(async () => {
+      store = await createStore(installed(), setup);
+    });
+    afterAll(() => store?.remove());
+    for (const cases of Object.values(files)) {
+      cases(setup, (options) => openApp(installed(), setup, store, options?.max));
+    }
+  });
 }
 
 /** Compiles app/types twice, since Drizzle has other declarations for `require`. */

@@ -1,0 +1,131 @@
+import { expect, onTestFinished, test } from "vitest";
+import { withClient } from "../../support/databases.js";
+import { eventually, nextEvents } from "../../support/events.js";
+import { BUN_SQL } from "../setups.js";
+import type { Cases } from "../suite.js";
+
+const OTHERS = `select * from pg_stat_activity
+  where datname = current_database() and backend_type = 'client backend'
+    and pid <> pg_backend_pid()`;
+const HISTORY = 20_000;
+
+const ask = (url: string, query: string) =>
+  withClient(url, async (client) => (await client.query(query)).rows);
+
+export default ((setup, open) => {
+  if (setup !== BUN_SQL) return;
+
+  /** The app on another client of Bun's. */
+  async function openWith(url: (given: string) => string, options = {}) {
+    const app = await open();
+    const client = new app.db.$client.constructor(url(app.url), { max: 1, ...options });
+    onTestFinished(() => client.close({ timeout: 0 }));
+    await app.close();
+    await eventually(async () => expect(await ask(app.url, OTHERS)).toEqual([]));
+    const session = Object.create(app.db.session, { client: { value: client } });
+    const db = Object.create(app.db, { session: { value: session }, $client: { value: client } });
+    return { ...app, db };
+  }
+
+  test("a worker that has warmed up on a small table does not scan it once it is large", async () => {
+    const { db, url, close, queue, worker } = await open({ max: 1 });
+    const anything = { "~standard": { version: 1, vendor: "", validate: (value) => ({ value }) } };
+    const job = queue.define("planned", { result: anything });
+    const warm = worker().handle(job, ({ payload, complete }) => (payload ? complete(() => 1) : 1));
+    const runBothKinds = async () => {
+      for (const payload of [true, false]) {
+        const completed = nextEvents(warm, "completed");
+        await job.enqueue(db, payload);
+        await completed;
+      }
+    };
+    await warm.start();
+    await runBothKinds();
+    await ask(url, "analyze jobs; select pg_stat_reset()");
+    // Postgres settles on a plan at a statement's sixth run.
+    for (let round = 0; round < 8; round++) await runBothKinds();
+
+    await ask(
+      url,
+      `insert into jobs (name, payload, status, finished_at)
+      select 'old', '1', 'completed', now() from generate_series(1, ${HISTORY})`,
+    );
+    await runBothKinds();
+
+    // A backend reports what it has read when it ends.
+    await warm.stop();
+    await close();
+    await eventually(async () => expect(await ask(url, OTHERS)).toEqual([]));
+    const scanned =
+      "select seq_tup_read::int as rows from pg_stat_user_tables where relname = 'jobs'";
+    expect((await ask(url, scanned))[0].rows).toBeLessThan(HISTORY);
+  });
+
+  test("the worker's three connections have the settings of the app's", async () => {
+    const connection = { application_name: "the shop" };
+    const { db, url, queue, worker } = await openWith((url) => url, { connection });
+    await worker({}, db)
+      .handle(queue.define("named"), () => {})
+      .start();
+    await db.$client.unsafe("select");
+    const names = (await ask(url, OTHERS)).map((row) => row.application_name);
+    expect(names).toEqual(Array(4).fill("the shop"));
+  });
+
+  test("a worker uses the app's pool when Postgres has no room for its own connections", async () => {
+    const role = `drizzle_jobs_${crypto.randomUUID().replaceAll("-", "")}`;
+    const asRole = (url: string) => Object.assign(new URL(url), { username: role, password: role });
+    const { db, url, queue, worker, errors } = await openWith((url) => asRole(url).href);
+    await ask(
+      url,
+      `create role ${role} login password '${role}' connection limit 1
+      in role pg_read_all_data, pg_write_all_data`,
+    );
+    onTestFinished(async () => void (await ask(url, `drop role ${role}`)));
+    const job = queue.define("cramped");
+    await job.enqueue(db);
+    await worker({}, db)
+      .handle(job, () => {})
+      .drain();
+    expect(await ask(url, "select status from jobs")).toEqual([{ status: "completed" }]);
+    errors.length = 0; // the refusals may be reported
+  });
+
+  test.for(["disable", "prefer", "require", "verify-ca", "verify-full"])(
+    "the worker's connections keep sslmode=%s",
+    async (mode) => {
+      const { db, queue, worker, errors } = await openWith((url) => `${url}?sslmode=${mode}`);
+      const SQL = db.$client.constructor;
+      const made = [];
+      function Watched(...given) {
+        const client = new SQL(...given);
+        made.push(client.options.sslMode);
+        return client;
+      }
+      Object.defineProperty(db.$client, "constructor", { value: Watched });
+
+      // The test's server may have no TLS, and then the drain fails.
+      const secure = worker({}, db).handle(queue.define("secure"), () => {});
+      await secure.drain().catch(() => {});
+      expect(new Set(made)).toEqual(new Set([db.$client.options.sslMode]));
+      errors.length = 0;
+    },
+  );
+
+  test("a worker hears notifications again after the connection for them is cut", async () => {
+    const { db, url, queue, worker } = await open();
+    const job = queue.define("heard");
+    const listener = worker({ pollInterval: "1h", lease: "1h" }).handle(job, () => {});
+    await listener.start();
+    const listening = () => ask(url, `${OTHERS} and query ~* '^listen' and state = 'idle'`);
+    const [{ pid }] = await listening();
+
+    const completed = nextEvents(listener, "completed");
+    await ask(url, `select pg_terminate_backend(${pid})`);
+    await job.enqueue(db);
+    await completed;
+    await eventually(async () => {
+      expect(await listening()).toEqual([expect.not.objectContaining({ pid })]);
+    });
+  });
+}) satisfies Cases;
