@@ -27,39 +27,48 @@ export default ((setup, open) => {
     return { ...app, db };
   }
 
-  test("a worker that has warmed up on a small table does not scan it once it is large", async () => {
-    const { db, url, close, queue, worker } = await open({ max: 1 });
-    const anything = { "~standard": { version: 1, vendor: "", validate: (value) => ({ value }) } };
-    const job = queue.define("planned", { result: anything });
-    const warm = worker().handle(job, ({ payload, complete }) => (payload ? complete(() => 1) : 1));
-    const runBothKinds = async () => {
-      for (const payload of [true, false]) {
-        const completed = nextEvents(warm, "completed");
-        await job.enqueue(db, payload);
-        await completed;
-      }
-    };
-    await warm.start();
-    await runBothKinds();
-    await ask(url, "analyze jobs; select pg_stat_reset()");
-    // Postgres settles on a plan at a statement's sixth run.
-    for (let round = 0; round < 8; round++) await runBothKinds();
+  // With cached plans, it is `job.complete` that scans, and the claim of a job with a limit.
+  const kinds = [{}, { limit: { concurrency: 2 } }];
+  test.for(kinds)(
+    "a worker that warmed up on a small table scans no large one: %j",
+    async (kind) => {
+      const { db, url, close, queue, worker } = await open({ max: 1 });
+      const anything = {
+        "~standard": { version: 1, vendor: "", validate: (value) => ({ value }) },
+      };
+      const job = queue.define("planned", { result: anything, ...kind });
+      const warm = worker().handle(job, ({ payload, complete }) =>
+        payload ? complete(() => 1) : 1,
+      );
+      const runBothKinds = async () => {
+        for (const payload of [true, false]) {
+          const completed = nextEvents(warm, "completed");
+          await job.enqueue(db, payload);
+          await completed;
+        }
+      };
+      await warm.start();
+      await runBothKinds();
+      await ask(url, "analyze jobs; select pg_stat_reset()");
+      // Postgres settles on a plan at a statement's sixth run.
+      for (let round = 0; round < 8; round++) await runBothKinds();
 
-    await ask(
-      url,
-      `insert into jobs (name, payload, status, finished_at)
+      await ask(
+        url,
+        `insert into jobs (name, payload, status, finished_at)
       select 'old', '1', 'completed', now() from generate_series(1, ${HISTORY})`,
-    );
-    await runBothKinds();
+      );
+      await runBothKinds();
 
-    // A backend reports what it has read when it ends.
-    await warm.stop();
-    await close();
-    await eventually(async () => expect(await ask(url, OTHERS)).toEqual([]));
-    const scanned =
-      "select seq_tup_read::int as rows from pg_stat_user_tables where relname = 'jobs'";
-    expect((await ask(url, scanned))[0].rows).toBeLessThan(HISTORY);
-  });
+      // A backend reports what it has read when it ends.
+      await warm.stop();
+      await close();
+      await eventually(async () => expect(await ask(url, OTHERS)).toEqual([]));
+      const scanned =
+        "select seq_tup_read::int as rows from pg_stat_user_tables where relname = 'jobs'";
+      expect((await ask(url, scanned))[0].rows).toBeLessThan(HISTORY);
+    },
+  );
 
   test("the worker's three connections have the settings of the app's", async () => {
     const connection = { application_name: "the shop" };
