@@ -60,7 +60,7 @@ export async function report(client: pg.Client, fleet: Post[], producers: Produc
   await db.execute(sql`analyze`);
   const excused = producers.workloads.flatMap((workload) => workload.mayEndUndone ?? []);
   const stuck = sql`
-    select from jobs where status <> 'completed' and (finished_at is null or name not in ${excused})`;
+    select from jobs where status <> 'completed' and (finished_at is null or name <> all(${sql.param(excused)}::text[]))`;
   const breaches = Object.assign(
     { "jobs stuck, waiting or failed": stuck },
     ...[...producers.batches].map(([workload, own]) => workload.breaches(own)),

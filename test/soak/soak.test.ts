@@ -23,7 +23,9 @@ soakTest(
   async () => {
     const plan = Array(2).fill("freeze a worker as it starts a job");
     const signal = AbortSignal.timeout(TIME_LIMIT);
-    const { failures } = await soak({ jobs: 1_000, plan, seed: "1", signal, withoutFence: true });
+    // Each of these jobs writes, so the one that is frozen is sure to show it.
+    const how = { withoutFence: true, only: ["ledger.ts"] };
+    const { failures } = await soak({ jobs: 1_000, plan, seed: "1", signal, ...how });
 
     expect(failures).toContainEqual(expect.stringMatching(/more than once|not \w+ exactly once/));
   },

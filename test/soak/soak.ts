@@ -20,6 +20,8 @@ export interface SoakOptions {
   /** Ends the run early, as a failure. */
   signal: AbortSignal;
   withoutFence?: boolean;
+  /** The files in workloads/ whose jobs to enqueue. Default: all. */
+  only?: string[];
   log?(line: string): void;
 }
 
@@ -32,7 +34,7 @@ interface Stage {
 /** Runs the workloads on a server and four workers of its own, under faults, and checks them. */
 export async function soak(options: SoakOptions): Promise<Report> {
   const { signal } = options;
-  const workloads = await loadWorkloads();
+  const workloads = await loadWorkloads(options.only);
   const patched = options.withoutFence ? libraryWithoutFence() : undefined;
   // Only processes crash here, and the kernel keeps what they wrote.
   const server = await PostgresServer.create({ fsync: "off" });

@@ -33,8 +33,8 @@ export interface Workload {
   breaches(batches: Batch[]): Record<string, SQL>;
 }
 
-export function loadWorkloads(): Promise<Workload[]> {
+export function loadWorkloads(only?: string[]): Promise<Workload[]> {
   const folder = new URL("workloads/", import.meta.url);
-  const files = readdirSync(folder).sort();
+  const files = only ?? readdirSync(folder).sort();
   return Promise.all(files.map(async (file) => (await import(`${folder}${file}`)).workload));
 }
