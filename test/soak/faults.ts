@@ -38,7 +38,7 @@ export const FAULTS: Record<string, (scene: Scene) => Promise<unknown>> = {
     await sleep(PAST_THE_LEASE / 2);
 
     const frozen = child.messages("frozen")[before];
-    const query = "select from jobs where id = $1 and status = 'completed'";
+    const query = "select from jobs where id = $1 and finished_at is not null";
     await withClient(server.url(), async (client) => {
       for (let tries = 0; frozen && tries < 100; tries++) {
         if ((await client.query(query, [frozen.id])).rowCount) break;
