@@ -6,12 +6,14 @@
 //
 // A child's foreign key can wait for a row that the app has locked. Meanwhile the transaction would keep
 // a connection and the other children's linked rows from the app, so it gives way and tries again.
+
+import { sql } from "drizzle-orm";
 import { type Defaults, insert } from "../../core/insert.js";
 import type { Insertion } from "../../core/seams.js";
 import { Cutoff } from "../../db/cutoff.js";
 import { noAnswer, sleep } from "../../db/deadline.js";
+import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { waitingAtMost } from "../../db/locks.js";
 import { LOCK_TIMEOUT, sqlState } from "../../db/query-error.js";
 import type { Enqueued } from "../../types/queue.js";
 import { jobTransaction } from "../../worker/job-transaction.js";
@@ -103,9 +105,10 @@ function add(calls: NewChildren[], transaction: Running["transaction"]): Promise
   const { tables, name } = insertion.spec;
   const jobs = calls.flatMap((call) => call.insertion.jobs);
   const defaults = new Map(calls.flatMap((call) => [...call.defaults]));
-  const conditions = [...insertion.clauses.conditions, () => waitingAtMost(LOCK_PATIENCE)];
-  const clauses = { ...insertion.clauses, conditions };
-  const insertAll = (db: Handle): unknown => insert({ ...insertion, db, jobs, clauses }, defaults);
+  const insertAll = async (db: Handle): Promise<unknown> => {
+    await execute(db, sql.raw(`set local lock_timeout = ${LOCK_PATIENCE}`));
+    return insert({ ...insertion, db, jobs }, defaults);
+  };
 
   return transaction(insertAll, (rows) => {
     const added = calls.map((call) => (rows as Enqueued[]).splice(0, call.insertion.jobs.length));
