@@ -1,4 +1,5 @@
 import { eq, sql } from "drizzle-orm";
+import { drizzle } from "drizzle-orm/node-postgres";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { jobs } from "../../examples/shop/schema.js";
@@ -108,7 +109,10 @@ describe("a send in an open transaction", () => {
   async function aboutToPark() {
     const shop = await openFlow();
     const go = gate();
-    const worker = shop.worker({ pollInterval: "1h" }).handle(shop.flow, async (job) => {
+    const parking = gate();
+    const logQuery = (text) => text.includes("(run_at, dj_parked) =") && parking.open();
+    const logged = drizzle(shop.db.$client, { logger: { logQuery } });
+    const worker = shop.worker({ pollInterval: "1h" }, logged).handle(shop.flow, async (job) => {
       const answer = job.receive("answer", shop.note);
       await go.opened;
       return (await answer).data;
@@ -117,21 +121,16 @@ describe("a send in an open transaction", () => {
     const { id } = await shop.flow.enqueue(shop.db);
     await worker.start();
     await eventually(async () => expect((await shop.row(id)).djWaits).not.toBeNull());
-    return { ...shop, id, worker, go, parked, completed };
+    return { ...shop, id, worker, go, parking, parked, completed };
   }
 
   postgresTest.each(["commit", "rollback"])("that the park runs into: %s", async (end) => {
-    const { url, db, note, id, row, worker, go, parked, completed } = await aboutToPark();
+    const { url, db, note, id, row, worker, go, parking, parked, completed } = await aboutToPark();
     const sender = await openTransaction(url);
     await note.send(sender.tx, id, "raced");
     go.open();
     // The worker's one look at the inbox has found nothing by then.
-    await eventually(async () => {
-      const { rows } = await db.execute(sql`
-        select from pg_stat_activity
-        where datname = current_database() and pid <> pg_backend_pid() and query like '%as news%'`);
-      expect(rows).not.toEqual([]);
-    });
+    await parking.opened;
     await sender[end]();
     await parked;
     if (end === "rollback") await note.send(db, id, "next");
