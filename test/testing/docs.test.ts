@@ -16,8 +16,8 @@ test("the test file in the manual passes under vitest", { timeout: 300_000 }, as
   await project.write({
     "checkout.test.ts": filesOf("docs/testing.md")["checkout.test.ts"],
     "vitest.config.mts": `
-      import ours from ${JSON.stringify(join(root, "vitest.config.ts"))};
-      export default { resolve: ours.resolve, cacheDir: ".vite", test: { testTimeout: 60_000 } };`,
+      import { alias } from ${JSON.stringify(join(root, "vitest.config.ts"))};
+      export default { resolve: { alias }, cacheDir: ".vite", test: { testTimeout: 60_000 } };`,
   });
   expect(await project.run("vitest", ["run"])).toMatch(/Tests +1 passed/);
 });
