@@ -16,6 +16,7 @@ import { failureJobs } from "./features/failure-jobs/index.js";
 import { fifo } from "./features/fifo/index.js";
 import { limits } from "./features/limits/index.js";
 import { linkValues } from "./features/link-values/index.js";
+import { presence } from "./features/presence/index.js";
 import { results } from "./features/results/index.js";
 import { retention } from "./features/retention/index.js";
 import { telemetryOf } from "./features/telemetry/index.js";
@@ -128,6 +129,7 @@ const FEATURES = [
   linkValues,
   results,
   retention,
+  presence,
 ];
 
 /** Makes the queue over the tables in your schema module. It opens no connection. */

@@ -43,11 +43,21 @@ function ownFields(error: Record<string, unknown>): ErrorRecord {
   };
   const code = codeOf(error);
   if (typeof code === "string" || typeof code === "number") record.code = storable(code, 200);
+  const status = httpStatus(error);
+  if (status) record.status = status;
   if (typeof error.stack === "string") {
     const stack = original ? error.stack.replace(original, () => record.message) : error.stack;
     record.stack = storable(stack, MAX_STACK);
   }
   return record;
+}
+
+// Where fetch wrappers, axios, got, Stripe and the AWS SDK keep it.
+function httpStatus(error: Record<string, unknown>): number | undefined {
+  return [error, error.response, error.$metadata]
+    .filter(isObject)
+    .flatMap(({ status, statusCode, httpStatusCode }) => [status, statusCode, httpStatusCode])
+    .find((value): value is number => typeof value === "number" && /^[345]\d\d$/.test(`${value}`));
 }
 
 // A handler's failed query would otherwise bring its parameters, the payload's values, along.

@@ -137,7 +137,6 @@ function columnValues(
   for (const [column, fallback] of defaults) if (fallback) values[column] = fallback;
 
   for (const key of keys) {
-    if (key.startsWith("$")) continue;
     const column = key.startsWith("+") ? key.slice(1) : key;
     const value =
       column === key

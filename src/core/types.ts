@@ -73,7 +73,7 @@ export interface Consequences {
 
 /**
  * A new job's columns by their SQL names. A key such as `+run_at` gives that column as milliseconds
- * from now. A key that starts with `$` is no column, and is only there for a condition to read.
+ * from now.
  */
 export type JobRow = Record<string, unknown>;
 

@@ -10,6 +10,7 @@ import type {
   Overlap,
   Parked,
   Pauses,
+  SkippedTick,
   Starts,
   Steps,
   StoredMessage,
@@ -101,6 +102,8 @@ export const limitColumns = () => ({
   expiresAt: time("expires_at"),
   pauses: json("pauses").$type<Pauses>(),
   members: json("members").$type<Members>(),
+  // For rows that are about no limit, such as a worker's. Their `name` starts with a space.
+  record: json("record"),
 });
 
 export const scheduleColumns = () => ({
@@ -115,4 +118,6 @@ export const scheduleColumns = () => ({
   declaredAt: time("declared_at"),
   versions: json("versions").$type<string[]>(),
   overlap: text("overlap").$type<Overlap>().notNull().default("allow"),
+  lastJobId: bigint("last_job_id", { mode: "number" }),
+  skipped: json("skipped").$type<SkippedTick>(),
 });

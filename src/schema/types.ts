@@ -31,6 +31,8 @@ export interface ErrorRecord {
   name: string;
   message: string;
   code?: string;
+  /** The HTTP status, for an error that has one. */
+  status?: number;
   stack?: string;
   cause?: ErrorRecord;
   /** The members of an `AggregateError`. */
@@ -92,6 +94,12 @@ export type CatchUp = "latest" | "all" | "none";
 /** Whether a tick gets a job while the schedule's last job is unfinished. */
 export type Overlap = "allow" | "skip";
 
+/** A tick that made no job: for an `error`, or else because it was missed. `at` is milliseconds since 1970. */
+export interface SkippedTick {
+  at: number;
+  error?: Pick<ErrorRecord, "name" | "message">;
+}
+
 /** What becomes of a job when one in its `dependsOn` fails for good or is cancelled. */
 export type OnParentFailure = "wait" | "run" | "cancel";
 
@@ -100,6 +108,8 @@ export interface StoredOptions {
   timeout?: number;
   maxWait?: number;
   onParentFailure?: OnParentFailure;
+  /** The key of the schedule that made the job. */
+  schedule?: string;
 }
 
 /** When each paused limit key may run again, in milliseconds since 1970. "" is the whole name. */
@@ -194,6 +204,7 @@ type LimitColumns = {
   expiresAt: Time;
   pauses: Json<Pauses>;
   members: Json<Members>;
+  record: Json;
 };
 
 type ScheduleColumns = {
@@ -208,6 +219,8 @@ type ScheduleColumns = {
   declaredAt: Time;
   versions: Json<string[]>;
   overlap: Defaulted<Text<Overlap>>;
+  lastJobId: Id;
+  skipped: Json<SkippedTick>;
 };
 
 export type NoColumns = Record<never, never>;

@@ -87,6 +87,8 @@ export interface Worker<Tx = unknown, QueueLink = unknown, Context = unknown> {
   ): this;
   /** Wraps every run of a handler, the first added outermost. Call it before `start` or `drain`. */
   use(middleware: Middleware<Tx, QueueLink, Context>): this;
+  /** Drops the handlers of all other names. Call it before `start` or `drain`. */
+  only(names: readonly string[]): this;
   on<Name extends keyof WorkerEvents>(
     name: Name,
     listener: (event: WorkerEvents[Name]) => unknown,

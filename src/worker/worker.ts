@@ -7,6 +7,7 @@ import {
   boolean,
   checkFunction,
   checkKeys,
+  describe,
   invalid,
   isObject,
   timerDuration,
@@ -100,7 +101,7 @@ export class QueueWorker implements Worker {
     if (this.#registrations.has(spec.name)) {
       throw new JobsError("INVALID_NAME", `${where}: this worker already handles that name.`);
     }
-    this.#checkStopped(where, "handlers");
+    this.#checkStopped(where, "add handlers");
     this.#registrations.set(spec.name, {
       spec,
       handler: shared?.read(where, spec, handler as never, options) ?? (handler as Handler),
@@ -111,14 +112,27 @@ export class QueueWorker implements Worker {
 
   use(middleware: Middleware): this {
     checkFunction("use: the middleware", middleware);
-    this.#checkStopped("use", "middleware");
+    this.#checkStopped("use", "add middleware");
     this.#middleware.push(middleware);
+    return this;
+  }
+
+  only(names: readonly string[]): this {
+    if (!Array.isArray(names) || names.length === 0)
+      throw invalid("only: the names", "an array of one or more", names);
+    this.#checkStopped("only", "call it");
+    const handled = [...this.#registrations.keys()];
+    for (const name of names.filter((name) => !handled.includes(name))) {
+      const message = `This worker has no handler for ${describe(name)}. It handles: ${handled.join(", ")}.`;
+      throw new JobsError("INVALID_NAME", message);
+    }
+    for (const name of handled) if (!names.includes(name)) this.#registrations.delete(name);
     return this;
   }
 
   #checkStopped(where: string, what: string): void {
     if (!this.#current) return;
-    throw new JobsError("INVALID_OPTION", `${where}: add ${what} before start() or drain().`);
+    throw new JobsError("INVALID_OPTION", `${where}: ${what} before start() or drain().`);
   }
 
   on(name: keyof WorkerEvents, listener: (event: never) => unknown): this {

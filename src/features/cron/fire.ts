@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { insertJobs } from "../../core/enqueue.js";
+import { errorRecord } from "../../core/error-record.js";
 import type { Spec } from "../../core/seams.js";
 import type { JobRow } from "../../core/types.js";
 import { deserialize } from "../../core/validate.js";
@@ -14,8 +15,10 @@ import {
   sqlState,
 } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
+import type { SkippedTick } from "../../schema/types.js";
+import type { Enqueued } from "../../types/queue.js";
 import { isoOrNull } from "./schedules.js";
-import { type Advance, advanceSchedules, type DueSchedule } from "./ticks.js";
+import { type Advance, advanceSchedules, type DueSchedule, noteLastJobs } from "./ticks.js";
 import { dueTicks, timetable } from "./timetable.js";
 
 /** Called for a schedule that cannot make its job. That tick is skipped, and with `ended` all others. */
@@ -45,6 +48,7 @@ export async function fire(
     const { key, version, cron, zone, catchUp } = schedule;
     const id = JSON.stringify([cron, zone, catchUp, schedule.next, schedule.last]);
     let found = known.get(id);
+    let error: unknown;
     try {
       found ??= dueTicks(
         await timetable(`The schedule of "${spec.name}"`, cron, zone),
@@ -52,15 +56,18 @@ export async function fire(
         now,
       );
       known.set(id, found);
-    } catch (error) {
-      if (!(error instanceof JobsError)) throw error; // the parser did not load
+    } catch (thrown) {
+      if (!(thrown instanceof JobsError)) throw thrown; // the parser did not load
+      error = thrown;
       onBroken(schedule, error);
     }
     const { ticks = [], next } = found ?? {};
+    const hasFired = schedule.next <= (schedule.last ?? Number.NEGATIVE_INFINITY);
+    const skipped = ticks.length > 0 || (hasFired && !error) ? undefined : skip(schedule, error);
     plans.push({
       schedule,
       ticks,
-      advance: { key, version, next: isoOrNull(next), last: isoOrNull(ticks.at(-1)) },
+      advance: { key, version, next: isoOrNull(next), last: isoOrNull(ticks.at(-1)), skipped },
     });
   }
 
@@ -70,35 +77,55 @@ export async function fire(
     // The row that it links to, such as a tenant, is gone. One from the code would be declared again.
     const ends = sqlState(error) === FOREIGN_KEY_VIOLATION && !plan.schedule.declared;
     onBroken(plan.schedule, error, ends);
-    const advance = { ...plan.advance, last: null, ...(ends && { next: null }) };
+    const skipped = skip(plan.schedule, error);
+    const advance = { ...plan.advance, last: null, skipped, ...(ends && { next: null }) };
     await store(db, spec, [{ ...plan, ticks: [], advance }]);
   };
   const isRefusal = (error: unknown): boolean => !isOfDatabase(error) || mayConcernOneRow(error);
-  await inHalves(plans, (part) => store(db, spec, part), skipTick, isRefusal);
+  const made: number[] = [];
+  const storePart = async (part: Plan[]): Promise<void> => {
+    for (const { id } of await store(db, spec, part)) made.push(id);
+  };
+  await inHalves(plans, storePart, skipTick, isRefusal);
+  if (made.length > 0) await noteLastJobs(db, spec.tables, made);
+}
+
+function skip({ next }: DueSchedule, error: unknown): SkippedTick {
+  if (error === undefined) return { at: next };
+  const { name, message } = errorRecord(error);
+  // A database that is not UTF-8 could refuse the rest, and the schedule would then never move on.
+  const ascii = (text: string): string => text.replace(/[^ -~]/g, "?");
+  return { at: next, error: { name: ascii(name), message: ascii(message) } };
 }
 
 function isOfDatabase(error: unknown): boolean {
   return error instanceof JobsError && /^(DATABASE_ERROR|MISSING_MIGRATION)$/.test(error.code);
 }
 
-async function store(db: Handle, spec: Spec, plans: Plan[]): Promise<void> {
+async function store(db: Handle, spec: Spec, plans: Plan[]): Promise<Enqueued[]> {
   const advances = plans.map((plan) => plan.advance);
   const advanced = advanceSchedules(spec.tables, spec.name, advances);
   const jobs = plans.flatMap(({ schedule, ticks }) => ticks.map((tick) => ({ schedule, tick })));
-  if (jobs.length === 0) return void (await execute(db, advanced));
+  if (jobs.length === 0) return execute(db, advanced).then(() => []);
 
   const rows = jobs.map(({ schedule, tick }): JobRow => {
     const time = new Date(tick).toISOString();
-    const row = { priority: spec.priority, run_at: time, tick_at: time, $schedule: schedule.key };
+    const row = {
+      priority: spec.priority,
+      run_at: time,
+      tick_at: time,
+      dj_options: { schedule: schedule.key },
+    };
     // Only one unfinished job can have a unique key.
     return schedule.overlap === "skip" ? { ...row, unique_key: `(schedule) ${schedule.key}` } : row;
   });
   const subject = { name: spec.name, part: "payload" } as const;
   const payloads = jobs.map(({ schedule }) => deserialize(subject, schedule.payload));
-  const wonTick = (row: SQL): SQL => sql`${row} ->> '$schedule' in (select key from advanced)`;
+  const wonTick = (row: SQL): SQL =>
+    sql`${row} -> 'dj_options' ->> 'schedule' in (select key from advanced)`;
   const clauses = {
     ctes: [sql`advanced(key) as (${advanced})`],
     conditions: [wonTick, () => waitingAtMost(PATIENCE)],
   };
-  await insertJobs(spec, db, payloads, (index) => rows[index] as JobRow, { clauses });
+  return insertJobs(spec, db, payloads, (index) => rows[index] as JobRow, { clauses });
 }

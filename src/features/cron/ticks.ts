@@ -1,8 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
-import { executeJson } from "../../db/execute.js";
+import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { jsonb } from "../../db/params.js";
+import { array, jsonb } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
+import type { SkippedTick } from "../../schema/types.js";
 import type { ScheduleRow } from "./store.js";
 
 const SCHEDULE_BATCH = 500;
@@ -71,6 +72,8 @@ export interface Advance {
   version: string;
   next: string | null;
   last: string | null;
+  /** Set if a tick was due and makes no job. */
+  skipped?: SkippedTick | undefined;
 }
 
 /**
@@ -80,11 +83,12 @@ export interface Advance {
 export function advanceSchedules({ jobSchedules }: Tables, name: string, advances: Advance[]): SQL {
   return sql`
     update ${jobSchedules} as schedule
-    set next_tick_at = won.next, last_tick_at = coalesce(won.last, schedule.last_tick_at)
+    set next_tick_at = won.next, last_tick_at = coalesce(won.last, schedule.last_tick_at),
+      skipped = case when won.last is null then coalesce(won.skipped, schedule.skipped) end
     from (
       select advance.*
       from jsonb_to_recordset(${jsonb(advances)})
-        as advance(key text, version text, next timestamptz, last timestamptz),
+        as advance(key text, version text, next timestamptz, last timestamptz, skipped jsonb),
       lateral (
         select from ${jobSchedules}
         where name = ${name}::text and key = advance.key and xmin::text = advance.version
@@ -94,4 +98,32 @@ export function advanceSchedules({ jobSchedules }: Tables, name: string, advance
     ) as won
     where schedule.name = ${name}::text and schedule.key = won.key
     returning schedule.key`;
+}
+
+/** Notes on each schedule the latest of these jobs, whose ids its own update came too early to know. */
+export async function noteLastJobs(
+  db: Handle,
+  { jobs, jobSchedules }: Tables,
+  ids: number[],
+): Promise<void> {
+  await execute(
+    db,
+    sql`
+      update ${jobSchedules} as schedule
+      set last_job_id = greatest(schedule.last_job_id, made.id)
+      from (
+        select latest.*
+        from (
+          select name, dj_options ->> 'schedule' as key, max(id) as id
+          from ${jobs} where id = any(${array("bigint", ids)}::bigint[])
+          group by 1, 2
+        ) as latest,
+        lateral (
+          select from ${jobSchedules} where name = latest.name and key = latest.key
+          for no key update skip locked
+        ) as locked
+        offset 0
+      ) as made
+      where schedule.name = made.name and schedule.key = made.key`,
+  );
 }
