@@ -1,5 +1,6 @@
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
+import "./scripts/assets.mjs";
 
 const source = (path: string) => fileURLToPath(new URL(`src/${path}`, import.meta.url));
 

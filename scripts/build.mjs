@@ -2,6 +2,7 @@
 // and a table typed by one is not a table to the other.
 import { execSync } from "node:child_process";
 import { rmSync, writeFileSync } from "node:fs";
+import "./assets.mjs";
 
 const tsc = (flags) => execSync(`tsc -p tsconfig.build.json ${flags}`, { stdio: "inherit" });
 

@@ -1,95 +1,169 @@
 // Applies an action to any number of jobs, in batches that each commit on their own.
 import { type SQL, sql } from "drizzle-orm";
-import type { Store } from "../core/seams.js";
 import { array } from "../db/params.js";
+import { isOutage } from "../db/query-error.js";
+import { JobsError } from "../errors.js";
 import { checkFunction, checkKeys, invalid } from "../options.js";
-import { JOB_STATUSES } from "../schema/types.js";
-import { APPLY, ELIGIBLE } from "./actions.js";
-import { hasStatus, matches } from "./conditions.js";
+import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
+import { RULES } from "./actions.js";
+import { FINISHED, hasStatus } from "./conditions.js";
 import type { Context } from "./context.js";
-import { explainBadValue, type Filter, readSelection } from "./filter.js";
-import { readRow } from "./read.js";
-import type { Action, BulkOptions, Plan, Selection } from "./types.js";
+import { DONE } from "./explain.js";
+import { type Filter, readSelection } from "./filter.js";
+import { counted } from "./format.js";
+import { addTo, countChildren, pick } from "./pick.js";
+import { readRows } from "./read.js";
+import type { Action, BulkOptions, Left, Plan, Report, Selection } from "./types/index.js";
 
 /** Small enough that no batch holds its locks, or a connection, for long. */
 const BATCH = 1_000;
 
+/** A change on its way. It is plain data, so that the dashboard can keep it between requests. */
+export interface Work {
+  action: Action;
+  /** A job that has left these since it was picked is no longer meant. */
+  statuses: readonly JobStatus[];
+  /** The ids that are still to do, the next one last. */
+  todo: number[];
+  changed: number;
+  left: Left;
+}
+
+/** What a count has found. `more` is true if it stopped before the last job. */
+export type Counted = Pick<Plan, "count" | "maxId" | "children" | "left"> & { more: boolean };
+
 export async function plan(context: Context, action: Action, which: Selection): Promise<Plan> {
-  if (!Object.hasOwn(APPLY, action)) {
-    throw invalid("plan: the action", `one of ${Object.keys(APPLY).join(", ")}`, action);
-  }
-  const filter = readSelection(context, action, which);
-  const { count, maxId } = await readRow<Omit<Plan, "run">>(
-    context.db,
-    sql`select count(*), coalesce(max(job.id), 0) as "maxId"
-      ${fromEligible(context.tables, action, filter)}`,
-  ).catch(explainBadValue(action));
+  const { work, found } = await prepare(context, action, which);
+  const { more: _, ...counts } = found;
   return {
-    count,
-    maxId,
-    run: (options) => inBatches(context, action, { ...filter, maxId }, options),
+    ...counts,
+    run: (options) => carryOut(context, work, options),
+    report: (): Report => ({
+      changed: work.changed,
+      left: { ...work.left },
+      remaining: work.todo.length,
+    }),
   };
 }
 
+/** Picks the jobs, and stops once it has `enough`. */
+export async function prepare(
+  context: Context,
+  action: Action,
+  which: Selection,
+  enough: number = Number.POSITIVE_INFINITY,
+): Promise<{ work: Work; found: Counted }> {
+  if (!Object.hasOwn(RULES, action)) {
+    throw invalid("plan: the action", `one of ${Object.keys(RULES).join(", ")}`, action);
+  }
+  const filter = readSelection(context, action, which);
+  const work = newWork(action, filter);
+  const found: Counted = { count: 0, maxId: 0, children: 0, left: {}, more: false };
+  let missing = new Set(filter.ids).size;
+  for await (const { ids, callers, left, matched, isLast } of pick(context, action, filter)) {
+    for (const id of ids) work.todo.push(id);
+    found.children += await countChildren(context, action, callers);
+    addTo(found.left, left);
+    missing -= matched;
+    found.more = !isLast;
+    if (work.todo.length >= enough) break;
+  }
+  addTo(found.left, { missing });
+  found.count = work.todo.reverse().length;
+  found.maxId = Math.max(work.todo[0] ?? 0, work.todo.at(-1) ?? 0);
+  return { work, found };
+}
+
+/** With no count to keep to, it picks a part at a time, so that its memory stays bounded. */
 export async function change(
   context: Context,
   action: Action,
   which: Selection,
-  options?: BulkOptions,
+  options: BulkOptions = {},
 ): Promise<number> {
   const filter = readSelection(context, action, which);
-  // Jobs enqueued from now on are left alone, or the change might never end.
-  const newest = sql`select coalesce(max(id), 0) as id from ${context.tables.jobs}`;
-  filter.maxId ??= (await readRow<{ id: number }>(context.db, newest)).id;
-  return inBatches(context, action, filter, options);
+  checkOptions(action, options);
+  const work = newWork(action, filter);
+  try {
+    for await (const { ids } of pick(context, action, filter)) {
+      work.todo = ids.reverse();
+      await inBatches(context, work, options);
+      if (options.signal?.aborted) break;
+    }
+  } catch (error) {
+    throw withCount(error, action, work.changed);
+  }
+  return work.changed;
+}
+
+/** Goes on with `work`, and gives how many more jobs it has changed. */
+export async function carryOut(
+  context: Context,
+  work: Work,
+  options: BulkOptions = {},
+): Promise<number> {
+  checkOptions(work.action, options);
+  return inBatches(context, work, options).catch((error) => {
+    throw withCount(error, work.action, work.changed);
+  });
+}
+
+function checkOptions(action: Action, options: BulkOptions): void {
+  checkKeys(action, options, ["onProgress", "signal"]);
+  if (options.onProgress !== undefined) checkFunction(`${action}: onProgress`, options.onProgress);
+}
+
+function newWork(action: Action, { statuses = JOB_STATUSES, olderThan }: Filter): Work {
+  const meant = statuses.filter((status) => olderThan === undefined || FINISHED.includes(status));
+  return { action, statuses: meant, todo: [], changed: 0, left: {} };
 }
 
 async function inBatches(
-  { db, tables }: Context,
-  action: Action,
-  filter: Filter,
-  options: BulkOptions = {},
+  context: Context,
+  work: Work,
+  { onProgress, signal }: BulkOptions,
 ): Promise<number> {
-  checkKeys(action, options, ["onProgress", "signal"]);
-  const { onProgress, signal } = options;
-  if (onProgress !== undefined) checkFunction(`${action}: onProgress`, onProgress);
-
-  // Cancelling the first job of a `fifoKey` would let the next one run, so cancels go newest first.
-  const [beyond, direction] = action === "cancel" ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
-  // One statement finds a batch and another changes it, so the second checks the status again.
-  // `num_nonnulls` means `is not null`, but does not lead the planner to the finished index.
-  const stillMatches = sql`${hasStatus(filter.statuses ?? JOB_STATUSES)}
-    ${filter.olderThan === undefined ? undefined : sql`and num_nonnulls(finished_at) = 1`}`;
-  let changed = 0;
-  let last: number | undefined;
-  while (!signal?.aborted) {
-    const { ids } = await readRow<{ ids: number[] }>(
-      db,
-      sql`select array(
-        select job.id ${fromEligible(tables, action, filter)}
-          ${last === undefined ? undefined : sql`and job.id ${beyond} ${last}::bigint`}
-        order by job.id ${direction}
-        limit ${BATCH}::int
-      ) as ids`,
-    ).catch(explainBadValue(action));
-    if (ids.length === 0) break;
-    const batch = sql`id = any(${array("bigint", ids)}::bigint[]) and ${stillMatches}`;
-    changed += await APPLY[action](db, tables, batch);
-    onProgress?.(changed);
-    if (ids.length < BATCH) break;
-    last = ids.at(-1);
+  let total = 0;
+  while (work.todo.length > 0 && !signal?.aborted) {
+    const ids = work.todo.splice(-BATCH);
+    const batch = sql`id = any(${array("bigint", ids)}::bigint[]) and ${hasStatus(work.statuses)}`;
+    const changed = await RULES[work.action]
+      .apply(context.db, context.tables, batch)
+      .catch((error) => {
+        work.todo.push(...ids);
+        throw error;
+      });
+    work.changed += changed;
+    total += changed;
+    onProgress?.(work.changed);
+    if (changed < ids.length)
+      addTo(work.left, await whyLeft(context, work, batch, ids.length - changed));
   }
-  return changed;
+  return total;
 }
 
-function fromEligible(tables: Store, action: Action, filter: Filter): SQL {
-  const chosen = sql`${matches(tables, filter)} and ${ELIGIBLE[action](tables)}`;
-  // A child that was cancelled a batch earlier would wake its caller. So it goes with that, uncounted.
-  const callerIsChosen = sql`(
-    select true from (select job.dj_caller as id) as caller, ${tables.jobs} as job
-    where job.id = caller.id and ${chosen}
-  )`;
-  const alone =
-    action === "cancel" ? sql`and (job.dj_caller is null or ${callerIsChosen} is null)` : undefined;
-  return sql`from ${tables.jobs} as job where ${chosen} ${alone}`;
+async function whyLeft(
+  { db, tables }: Context,
+  work: Work,
+  batch: SQL,
+  count: number,
+): Promise<Left> {
+  const obstacle = RULES[work.action].obstacle?.(tables);
+  if (!obstacle) return { movedOn: count };
+  const rows = await readRows<{ reason: keyof Left | null }>(
+    db,
+    sql`select ${obstacle} as reason from ${tables.jobs} as job where ${batch}`,
+  );
+  const reasons = rows.flatMap(({ reason }) => reason ?? []).slice(0, count);
+  const left: Left = { movedOn: count - reasons.length };
+  for (const reason of reasons) addTo(left, { [reason]: 1 });
+  return left;
+}
+
+/** The batches before an error have committed, and whoever reads it has to know that. */
+export function withCount(error: unknown, action: Action, changed: number): unknown {
+  if (!(error instanceof JobsError) || changed === 0) return error;
+  const doubt = isOutage(error) ? ", and perhaps those of the batch under way" : "";
+  const message = `${DONE[action]} ${counted(changed)}${doubt}, then stopped. ${error.message}`;
+  return new JobsError(error.code, message, { cause: error.cause });
 }

@@ -1,10 +1,12 @@
 // Turns a checked filter into SQL conditions on a row named `job`.
+
 import { and, or, type SQL, sql } from "drizzle-orm";
 import { array, jsonb, plus } from "../db/params.js";
+import { exactly } from "../db/planner.js";
 import type { Tables } from "../schema/tables.js";
 import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
 import type { Filter } from "./filter.js";
-import { ERROR_KEY, lastFailure } from "./last-error.js";
+import { lastFailure } from "./last-error.js";
 import { namesOf } from "./names.js";
 
 export const FINISHED: readonly JobStatus[] = ["completed", "failed", "cancelled"];
@@ -24,23 +26,24 @@ export function hasStatus(statuses: readonly JobStatus[]): SQL {
   return sql`${jsonb(statuses)} ? status`;
 }
 
-/** True if the filter gives ids or a value of an app's column. Their indexes are the best to use. */
-export function isNarrow({ ids, columns }: Filter): boolean {
-  return ids !== undefined || columns.some(([, value]) => value !== null);
+/** True if the filter gives ids, a caller or a value of an app's column. Their indexes are the best to use. */
+export function isNarrow({ ids, caller, columns }: Filter): boolean {
+  return ids !== undefined || caller !== undefined || columns.some(([, value]) => value !== null);
 }
 
-/** The whole filter. */
+/** The whole filter, but for the cause of its `error`, which causes.ts tells. */
 export function matches(tables: Tables, filter: Filter): SQL {
-  const { name, statuses = JOB_STATUSES, olderThan } = filter;
+  const { name, statuses = JOB_STATUSES, olderThan, since } = filter;
   const ofName = name === undefined ? undefined : sql`job.name = ${name}::text`;
   const rest = matchesRest(tables, filter);
   if (isNarrow(filter)) return all(ofName, hasStatus(statuses), rest);
-  if (!ofName && !filter.statuses && olderThan === undefined) return rest;
+  if (!ofName && !filter.statuses && olderThan === undefined && !since) return rest;
 
   // One branch for each index, so that a rare name or status needs no walk through the table.
   const finishedName = ofName ?? sql`job.name = any(array${namesOf(tables, "finished")})`;
   const branches = statuses.map((status) => {
-    if (FINISHED.includes(status)) return all(IN_STATUS[status], finishedName);
+    if (FINISHED.includes(status))
+      return all(IN_STATUS[status], finishedName, since && sql`job.finished_at >= ${since}`);
     return olderThan === undefined ? IN_STATUS[status] : undefined;
   });
   return all(ofName, or(sql`false`, ...branches), rest);
@@ -49,7 +52,7 @@ export function matches(tables: Tables, filter: Filter): SQL {
 /** The parts of the filter other than name and status. */
 export function matchesRest(tables: Tables, filter: Filter): SQL {
   const { jobs, now } = tables;
-  const { ids, columns, error, olderThan, maxId } = filter;
+  const { ids, columns, error, olderThan, caller, maxId } = filter;
   return all(
     ids && sql`job.id = any(${array("bigint", ids)}::bigint[])`,
     ...columns.map(([name, value]) => {
@@ -58,12 +61,28 @@ export function matchesRest(tables: Tables, filter: Filter): SQL {
       // `jsonb_populate_record` converts the value to the column's type, whatever that is.
       return sql`job.${column} = (select ${column} from jsonb_populate_record(null::${jobs}, ${jsonb({ [name]: value })}))`;
     }),
-    error === undefined
-      ? undefined
-      : sql`job.failures + job.lost_workers > 0 and ${lastFailure(tables, ERROR_KEY)} = ${error}::text`,
+    error === undefined ? undefined : sql`job.failures + job.lost_workers > 0`,
+    isDue(tables, filter),
+    isRecent(tables, filter),
+    caller === undefined ? undefined : exactly(sql`job.dj_caller`, sql`(select ${caller}::bigint)`),
     olderThan === undefined ? undefined : sql`job.finished_at <= ${plus(now, -olderThan)}`,
     maxId === undefined ? undefined : sql`job.id <= ${maxId}::bigint`,
   );
+}
+
+function isDue({ now }: Tables, { pending, statuses }: Filter): SQL | undefined {
+  if (!pending) return undefined;
+  const time = pending === "due" ? sql`job.run_at <= ${now}` : sql`job.run_at > ${now}`;
+  return statuses?.length === 1 ? time : sql`(job.status <> 'pending' or ${time})`;
+}
+
+function isRecent(tables: Tables, { since, error, statuses }: Filter): SQL | undefined {
+  if (!since) return undefined;
+  const hasFinished = statuses?.every((status) => FINISHED.includes(status));
+  const finished = hasFinished ? sql`job.finished_at >= ${since}` : undefined;
+  if (error === undefined)
+    return finished ?? sql`coalesce(job.finished_at, job.created_at) >= ${since}`;
+  return all(finished, sql`${lastFailure(tables, sql`last.finished_at`)} >= ${since}`);
 }
 
 function all(...conditions: (SQL | undefined)[]): SQL {

@@ -1,6 +1,8 @@
-import type { Registry } from "../core/registry.js";
+import { type Registry, registryOf } from "../core/registry.js";
 import type { Store } from "../core/seams.js";
-import type { Handle } from "../db/handle.js";
+import { checkHandle, type Handle } from "../db/handle.js";
+import { checkKeys, wholeNumber } from "../options.js";
+import type { AdminOptions } from "./types/index.js";
 
 /** What every admin call works with. */
 export interface Context {
@@ -11,4 +13,13 @@ export interface Context {
   budget: number;
   /** How many rows one call may fetch by id, which costs far more than counting them. */
   sampleSize: number;
+}
+
+export function createContext(queue: unknown, db: Handle, options: AdminOptions = {}): Context {
+  const registry = registryOf("createAdmin", queue);
+  checkHandle("createAdmin(queue, db)", db);
+  checkKeys("createAdmin", options, ["budget"]);
+  const budget = wholeNumber("createAdmin: budget", options.budget ?? 100_000, 100);
+  const { tables } = registry.settings;
+  return { db, tables, registry, budget, sampleSize: Math.ceil(budget / 10) };
 }

@@ -5,7 +5,7 @@ import { NO_SORT } from "../db/planner.js";
 import type { Context } from "./context.js";
 import { pendingPriorities } from "./priorities.js";
 import { readRows, timeAt } from "./read.js";
-import type { Count, State } from "./types.js";
+import type { Count, State } from "./types/index.js";
 
 /** The jobs of one name in one state, which lie side by side in an index. */
 export interface Group {

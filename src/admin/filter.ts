@@ -1,28 +1,49 @@
 // Checks the filters that callers give. conditions.ts turns them into SQL.
+import { type SQL, sql } from "drizzle-orm";
 import { columnName, toColumnJson } from "../db/app-columns.js";
+import { plus } from "../db/params.js";
 import { sqlState } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
+import { deadline } from "../features/workflows/wait.js";
 import { checkKeys, describe, duration, invalid, isObject, wholeNumber } from "../options.js";
 import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
 import type { Context } from "./context.js";
-import type { JobFilter, Selection } from "./types.js";
+import { timeAt } from "./read.js";
+import type { JobFilter, Selection, State } from "./types/index.js";
 
-export interface Filter extends Pick<JobFilter, "name" | "ids" | "error" | "maxId"> {
+export interface Filter extends Pick<JobFilter, "name" | "ids" | "error" | "caller" | "maxId"> {
   statuses?: readonly JobStatus[] | undefined;
+  /** Which of the pending jobs, if not all. */
+  pending?: "due" | "scheduled" | undefined;
   /** The app's columns by SQL name, with values as Postgres reads them from JSON. */
   columns: [name: string, value: unknown][];
   olderThan?: number | undefined;
+  since?: SQL | undefined;
 }
 
-const KEYS = ["name", "status", "ids", "link", "linkText", "error", "olderThan", "maxId"];
+const KEYS = [
+  "name",
+  "status",
+  "ids",
+  "link",
+  "linkText",
+  "error",
+  "olderThan",
+  "since",
+  "caller",
+  "maxId",
+];
+
+/** What a filter's `status` can be. */
+export const STATUSES_AND_STATES = [...JOB_STATUSES, "due", "scheduled"] as const;
 
 export function readFilter(context: Context, where: string, filter: JobFilter): Filter {
   checkKeys(where, filter, KEYS);
-  const { status, ids, olderThan, maxId } = filter;
+  const { status, ids, olderThan, since, caller, maxId } = filter;
   if (ids !== undefined && !Array.isArray(ids)) throw invalid(`${where}: ids`, "an array", ids);
   return {
     name: optionalText(`${where}: name`, filter.name),
-    statuses: status === undefined ? undefined : [status].flat().map((one) => statusOf(where, one)),
+    ...(status !== undefined && readStatuses(where, [status].flat())),
     ids: ids && Array.from(ids, (id) => jobId(`${where}: each id`, id)),
     columns: [
       ...columnsOf(context, where, filter, "link"),
@@ -30,6 +51,8 @@ export function readFilter(context: Context, where: string, filter: JobFilter): 
     ],
     error: optionalText(`${where}: error`, filter.error),
     olderThan: olderThan === undefined ? undefined : duration(`${where}: olderThan`, olderThan),
+    since: since === undefined ? undefined : readSince(context, `${where}: since`, since),
+    caller: caller === undefined ? undefined : jobId(`${where}: caller`, caller),
     maxId: maxId === undefined ? undefined : jobId(`${where}: maxId`, maxId),
   };
 }
@@ -83,9 +106,25 @@ export function optionalText(what: string, value: unknown): string | undefined {
   return value === undefined ? undefined : text(what, value);
 }
 
-function statusOf(where: string, status: JobStatus): JobStatus {
-  if (JOB_STATUSES.includes(status)) return status;
-  throw invalid(`${where}: status`, `one of ${JOB_STATUSES.join(", ")}`, status);
+function readStatuses(
+  where: string,
+  given: (JobStatus | State)[],
+): Pick<Filter, "statuses" | "pending"> {
+  for (const status of given.filter((status) => !STATUSES_AND_STATES.includes(status))) {
+    throw invalid(`${where}: status`, `one of ${STATUSES_AND_STATES.join(", ")}`, status);
+  }
+  const parts = (["due", "scheduled"] as const).filter(
+    (part) => given.includes(part) || given.includes("pending"),
+  );
+  return {
+    statuses: JOB_STATUSES.filter((one) => (one === "pending" ? parts[0] : given.includes(one))),
+    pending: parts.length === 1 ? parts[0] : undefined,
+  };
+}
+
+function readSince({ tables }: Context, what: string, since: unknown): SQL {
+  const { until, for: age = 0 } = deadline(what, since);
+  return until === undefined ? sql`(${plus(tables.now, -age)})` : timeAt(until);
 }
 
 function columnsOf(

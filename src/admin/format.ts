@@ -1,6 +1,6 @@
-// The words and numbers that the CLI and the dashboard share, as plain text.
+// The numbers and times that the CLI and the dashboard share, as plain text.
 import type { AttemptOutcome } from "../schema/types.js";
-import type { Count, RelatedJob, WaitReason } from "./types.js";
+import type { Count } from "./types/index.js";
 
 const UNITS = [
   ["d", 86_400_000],
@@ -62,50 +62,23 @@ export function utc(time: Date): string {
   return `${time.toISOString().replace("T", " ").slice(0, -5)} UTC`;
 }
 
-/** What goes into a sentence: text in the CLI, and links in the dashboard. */
-export interface Mentions<Part> {
-  name: Part;
-  job(job: RelatedJob): Part;
-  time(time: Date): Part;
-}
-
-/** A sentence about a waiting job, in pieces to be joined. */
-export function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): (string | Part)[] {
-  switch (reason.kind) {
-    case "delay":
-    case "backoff": {
-      const why = reason.kind === "delay" ? "delayed" : "backing off after a failed attempt";
-      return [`It is ${why}, and will be due `, mention.time(reason.until), "."];
-    }
-    case "sleep":
-      return ["It sleeps, and will wake ", mention.time(reason.until), "."];
-    case "message": {
-      const what = `It waits for the message ${reason.messages.map(quoted).join(" or ")}`;
-      return reason.until ? [`${what}, or wakes `, mention.time(reason.until), "."] : [`${what}.`];
-    }
-    case "children":
-      return [`It waits for its children from ${reason.steps.map(quoted).join(" and ")}.`];
-    case "paused":
-      return ["No worker will take it while ", mention.name, " is paused."];
-    case "keyPaused":
-      return ["No worker will take it while its limit key is paused."];
-    case "parent":
-    case "fifoKey": {
-      const what = reason.kind === "parent" ? "for its parent" : "its turn on its fifoKey, behind";
-      return [`It waits ${what} `, mention.job(reason.job), `, which is ${reason.job.status}.`];
-    }
-    case "worker":
-      return ["It is due, and waits for a worker with a free slot for ", mention.name, "."];
-    default: {
-      const whose = reason.kind === "limit" ? "Its name" : "Its key";
-      const when = reason.limit === "rate" ? "in each period" : "at once";
-      return [`${whose} is at its limit of ${counted(reason.max)} ${when}.`];
-    }
+/** In a schedule's own zone: "2030-01-31 09:00 Europe/Berlin". */
+export function zoned(time: Date, timeZone: string): string {
+  try {
+    // Swedish dates are written year first.
+    const text = time.toLocaleString("sv-SE", { timeZone, dateStyle: "short", timeStyle: "short" });
+    return `${text} ${timeZone}`;
+  } catch {
+    return utc(time); // the row names a zone that this runtime does not know
   }
 }
 
-function quoted(name: string): string {
-  return JSON.stringify(name);
+/** For comparing names: "Send Receipt", "send_receipt" and "sendReceipt" are alike. */
+export function loosely(text: string): string {
+  return text
+    .normalize()
+    .toLowerCase()
+    .replace(/[\s_-]/g, "");
 }
 
 function toWholeSeconds(ms: number): number {

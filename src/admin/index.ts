@@ -1,21 +1,22 @@
 import { setPaused } from "../core/pause.js";
-import { registryOf } from "../core/registry.js";
 import type { Queue } from "../create-queue.js";
-import { checkHandle, type Handle } from "../db/handle.js";
-import { ageDuration, checkKeys, wholeNumber } from "../options.js";
+import type { Handle } from "../db/handle.js";
+import { ageDuration, checkKeys } from "../options.js";
 import { change, plan } from "./bulk.js";
-import type { Context } from "./context.js";
+import { createContext } from "./context.js";
 import { failures } from "./failures.js";
 import { text } from "./filter.js";
 import { getJob } from "./job.js";
-import { list } from "./list.js";
+import { count, list } from "./list.js";
 import { schedules } from "./schedules.js";
+import { send } from "./send.js";
 import { series } from "./series.js";
 import { stats } from "./stats.js";
-import type { Admin, AdminOptions } from "./types.js";
+import { suggest } from "./suggest.js";
+import type { Admin, AdminOptions } from "./types/index.js";
 
 export { formatCount } from "./format.js";
-export type * from "./types.js";
+export type * from "./types/index.js";
 
 /** Reads and changes a queue's jobs, for tools and scripts. It opens no connection of its own. */
 export function createAdmin<Link>(
@@ -23,12 +24,8 @@ export function createAdmin<Link>(
   db: Handle,
   options: AdminOptions = {},
 ): Admin<Link> {
-  const registry = registryOf("createAdmin", queue);
-  checkHandle("createAdmin(queue, db)", db);
-  checkKeys("createAdmin", options, ["budget"]);
-  const budget = wholeNumber("createAdmin: budget", options.budget ?? 100_000, 100);
-  const { tables } = registry.settings;
-  const context: Context = { db, tables, registry, budget, sampleSize: Math.ceil(budget / 10) };
+  const context = createContext(queue, db, options);
+  const { tables } = context;
 
   const admin: Admin = {
     columns: [...tables.appColumns.keys()],
@@ -36,6 +33,8 @@ export function createAdmin<Link>(
     series: (options) => series(context, options),
     failures: (options) => failures(context, options),
     list: (filter, page) => list(context, filter, page),
+    count: (filter) => count(context, filter),
+    suggest: (filter) => suggest(context, filter),
     get: (id) => getJob(context, id),
     schedules: (options) => schedules(context, options),
 
@@ -43,6 +42,7 @@ export function createAdmin<Link>(
     retry: (which, options) => change(context, "retry", which, options),
     cancel: (which, options) => change(context, "cancel", which, options),
     runNow: (which, options) => change(context, "runNow", which, options),
+    wake: (which, options) => change(context, "wake", which, options),
     delete: (which, options) => change(context, "delete", which, options),
     async prune(options) {
       checkKeys("prune", options, ["olderThan", "name", "status", "onProgress", "signal"]);
@@ -50,6 +50,8 @@ export function createAdmin<Link>(
       ageDuration("prune: olderThan", filter.olderThan);
       return change(context, "delete", filter, { onProgress, signal });
     },
+
+    send: (id, message, data) => send(context, id, message, data),
 
     pause: async (name) => setPaused(db, tables, text("pause: the name", name), true),
     resume: async (name) => setPaused(db, tables, text("resume: the name", name), false),

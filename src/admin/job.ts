@@ -4,26 +4,33 @@ import { specOf } from "../core/registry.js";
 import { millis } from "../db/params.js";
 import { ALL_STEPS } from "../features/workflows/spill.js";
 import { FEW_PARENTS, MANY_PARENTS } from "../schema/indexes.js";
-import { JOB_STATUSES, type Steps } from "../schema/types.js";
-import { ELIGIBLE } from "./actions.js";
+import { JOB_STATUSES } from "../schema/types.js";
+import { RULES } from "./actions.js";
+import { readCalls } from "./calls.js";
 import type { Context } from "./context.js";
 import { jobId } from "./filter.js";
+import { type Chain, summaryOf } from "./last-error.js";
 import { summaryColumns } from "./list.js";
 import { type Raw, readRows, rowsOf, withDates } from "./read.js";
-import type { FailedAttempt, JobDetails } from "./types.js";
-import { type Obstacles, obstaclesOf, RUNS_ANYWAY, waitReasons } from "./wait-reasons.js";
+import type { FailedAttempt, JobDetails } from "./types/index.js";
+import { type Obstacles, obstaclesOf, parentsOf, waitReasons } from "./wait-reasons.js";
+import { readWaits, type StoredWaits } from "./waits.js";
+import { readWorkers } from "./workers.js";
 
 /** Of attempts, of parents and of children. */
 const MAX_RELATED = 100;
 
-type PlainFields = Omit<JobDetails, "steps" | "attempts" | "waitingFor">;
+type PlainFields = Omit<
+  JobDetails,
+  keyof StoredWaits | "error" | "calls" | "attempts" | "waitingFor"
+>;
 
-interface JobRow extends Raw<PlainFields> {
-  /** These four are JSON, so that a number that JavaScript would round can be shown exactly. */
+interface JobRow extends Raw<PlainFields>, StoredWaits {
+  /** These are JSON, so that a number that JavaScript would round can be shown exactly. */
   payload: string;
   result: string | null;
   progress: string | null;
-  steps: string | null;
+  error: Chain | null;
   attempts: Raw<FailedAttempt>[];
   obstacles: Obstacles;
 }
@@ -33,29 +40,31 @@ export async function getJob(context: Context, id: number): Promise<JobDetails |
   if (!row) return undefined;
   const definition = context.registry.definitions.get(row.name);
   const spec = definition && specOf("get", definition);
+  const calls = await readCalls(context, row.waits === null ? [] : [id]);
+  const isWaiting = row.status === "pending" || row.status === "waiting";
+  const workers = isWaiting && (await readWorkers(context, [row.name])).get(row.name);
 
-  const { steps, attempts, obstacles, ...fields } = row;
-  const job = {
+  const { steps, waits, inbox, error, attempts, obstacles, ...fields } = row;
+  return {
     ...withDates<PlainFields>(fields),
+    ...readWaits({ steps, waits, inbox }),
     maxAttempts: row.maxAttempts ?? spec?.maxAttempts ?? null,
     payload: fromJsonToShow(row.payload),
     result: fromJsonToShow(row.result),
     progress: fromJsonToShow(row.progress),
-    steps: Object.entries(fromJsonToShow(steps ?? "{}") as Steps)
-      .sort(([, a], [, b]) => a.finishedAt.localeCompare(b.finishedAt))
-      .map(([name, step]) => ({ name, value: step.value, finishedAt: new Date(step.finishedAt) })),
+    error: summaryOf(error),
     attempts: attempts.toReversed().map(withDates<FailedAttempt>),
+    calls: calls.get(id) ?? [],
+    waitingFor: workers ? waitReasons(context, obstacles, workers) : [],
   };
-  return { ...job, waitingFor: waitReasons(job, obstacles, spec?.limits) };
 }
 
-/** One statement, so that all the parts are of the same moment. */
+/** One statement, so that its parts are of the same moment. */
 function readJob(context: Context, id: number): Promise<JobRow[]> {
   const { db, tables } = context;
   const { jobs, jobAttempts, now } = tables;
-  const parents = sql`from ${jobs} as other where other.id = any(job.depends_on)`;
-  const can = Object.entries(ELIGIBLE).map(
-    ([action, test]) => sql`${action}::text, ${test(tables)}`,
+  const can = Object.entries(RULES).map(
+    ([action, { eligible }]) => sql`${action}::text, ${eligible(tables)}`,
   );
 
   // Were `children` not materialized, its limit would lead to a walk along the primary key.
@@ -68,8 +77,8 @@ function readJob(context: Context, id: number): Promise<JobRow[]> {
           and depends_on @> array[(select ${id}::bigint)]
       )
       select ${summaryColumns(context)}, ${millis(now)} as now,
-        job.payload::text, job.result::text, job.progress::text, 
-        ${ALL_STEPS}::text as steps,
+        job.payload::text, job.result::text, job.progress::text,
+        ${ALL_STEPS}::text as steps, job.dj_waits::text as waits, job.dj_inbox::text as inbox,
         job.max_attempts as "maxAttempts",
         job.failures, job.lost_workers as "lostWorkers",
         ${millis(sql`job.locked_until`)} as "lockedUntil", ${millis(sql`job.tick_at`)} as "tickAt",
@@ -81,11 +90,10 @@ function readJob(context: Context, id: number): Promise<JobRow[]> {
           from ${jobAttempts} where job_id = job.id
           order by attempt desc
           limit ${MAX_RELATED}::int`)} as attempts,
-        ${rowsOf(sql`
-          select id, name, status ${parents}
-          order by status = 'completed', (finished_at is null) <> ${RUNS_ANYWAY}, id
-          limit ${MAX_RELATED}::int`)} as parents,
-        (select count(*) ${parents}) as "parentCount",
+        (select count(*) from ${jobAttempts} where job_id = job.id) as "attemptCount",
+        (select to_json(caller) from (select id, name, status from ${jobs} where id = job.dj_caller) as caller) as caller,
+        ${rowsOf(sql`${parentsOf(tables)} limit ${MAX_RELATED}::int`)} as parents,
+        (select count(*) from ${jobs} as other where other.id = any(job.depends_on)) as "parentCount",
         ${rowsOf(sql`select * from children order by id limit ${MAX_RELATED}::int`)} as children,
         (select count(*) from children) as "childCount",
         json_build_object(${sql.join(can, sql`, `)}) as can,

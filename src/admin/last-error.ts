@@ -1,20 +1,36 @@
 import { type SQL, sql } from "drizzle-orm";
+import { MAX_INT } from "../options.js";
 import type { Tables } from "../schema/tables.js";
+import type { ErrorSummary } from "./types/index.js";
 
-/** A word with a digit in it is most likely an id, which should not split a group. */
-const WORD_WITH_DIGIT = "[a-zA-Z_-]*[0-9][a-zA-Z0-9_-]*";
+/** An error, then its causes and members. */
+export type Chain = { name: string; message: string; code?: string; status?: number }[];
 
-/** A hash that is the same for errors that differ only in numbers and ids. */
-export const ERROR_KEY: SQL = sql`to_hex(hashtextextended(concat_ws(' ',
-  last.error ->> 'name', last.error ->> 'code',
-  regexp_replace(left(last.error ->> 'message', 200), ${WORD_WITH_DIGIT}::text, '0', 'g')
-), 0))`;
+/** The `Chain` of an attempt named `last`, with messages cut to `length`. */
+export function chainOf(length: number): SQL {
+  return sql`array(
+    select jsonb_strip_nulls(jsonb_build_object(
+      'name', coalesce(one ->> 'name', 'Error'), 'code', one ->> 'code', 'status', one -> 'status',
+      'message', coalesce(left(one ->> 'message', ${length}::int), '')
+    ))
+    from jsonb_path_query(last.error, 'strict $.** ? (@.type() == "object")') as one
+  )`;
+}
 
-export const ERROR_SUMMARY: SQL = sql`json_build_object('name', last.error ->> 'name', 'message', last.error ->> 'message')`;
+/** The whole `Chain` of the last failed attempt of a row named `job`, or null. */
+export function lastError(tables: Tables): SQL {
+  return lastFailure(tables, chainOf(MAX_INT));
+}
+
+export function summaryOf(chain: Chain | null): ErrorSummary | null {
+  const [error, ...causes] = chain ?? [];
+  const cause = causes.at(-1);
+  return error ? { ...error, ...(cause && { cause }) } : null;
+}
 
 /**
- * A subquery for the last failed attempt of a row named `job`. The attempt is named `last`, as the
- * two expressions above expect. A job that was retried by hand has none until it fails again.
+ * A subquery for the last failed attempt of a row named `job`. The attempt is named `last`.
+ * A job that was retried by hand has none until it fails again.
  */
 export function lastFailure({ jobAttempts }: Tables, columns: SQL): SQL {
   return sql`(

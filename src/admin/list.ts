@@ -4,14 +4,20 @@ import { millis } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import { checkKeys } from "../options.js";
 import type { JobStatus } from "../schema/types.js";
-import { FINISHED, IN_STATUS, isNarrow, matches, matchesRest } from "./conditions.js";
+import { hasCause } from "./causes.js";
+import { IN_STATUS, isNarrow, matches, matchesRest } from "./conditions.js";
 import type { Context } from "./context.js";
-import { type Filter, readFilter } from "./filter.js";
-import { ERROR_SUMMARY, lastFailure } from "./last-error.js";
+import { MESSAGE_LENGTH } from "./error-words.js";
+import { explainBadValue, type Filter, readFilter } from "./filter.js";
+import { type Chain, chainOf, lastError, lastFailure, summaryOf } from "./last-error.js";
 import { namesOf } from "./names.js";
-import { type Cursor, readPage } from "./page.js";
+import { readPage, type Stretch } from "./page.js";
 import { pendingPriorities } from "./priorities.js";
-import type { JobFilter, JobPage, JobSummary, PageOptions } from "./types.js";
+import { type Raw, readRows, withDates } from "./read.js";
+import type { Count, JobFilter, JobPage, JobSummary, PageOptions } from "./types/index.js";
+
+/** A `JobSummary` as `summaryColumns` gives it. */
+export type SummaryRow = Omit<Raw<JobSummary>, "error"> & { error: Chain | null };
 
 /** One page of jobs, in the order of the index that holds their status. */
 export async function list(
@@ -19,12 +25,39 @@ export async function list(
   given: JobFilter = {},
   options: PageOptions = {},
 ): Promise<JobPage> {
-  checkKeys("list", options, ["limit", "after"]);
+  checkKeys("list", options, ["limit", "after", "before"]);
   const filter = readFilter(context, "list", given);
-  const { now, rows, next } = await readPage<JobSummary>(context, "list", options, (limit, after) =>
-    pageQuery(context, filter, limit, after),
+  const { error: key } = filter;
+  const { rows, ...page } = await readPage<SummaryRow>(
+    context,
+    "list",
+    options,
+    (stretch) => pageQuery(context, filter, stretch),
+    key === undefined ? undefined : ({ error }) => hasCause(error, key),
   );
-  return { now, jobs: rows, next };
+  const jobs = rows.map((row) => withDates<JobSummary>({ ...row, error: summaryOf(row.error) }));
+  return { ...page, jobs };
+}
+
+export async function count(context: Context, given: JobFilter = {}): Promise<Count> {
+  const { db, tables, budget, sampleSize } = context;
+  const filter = readFilter(context, "count", given);
+  const { error: key } = filter;
+  const cap = key === undefined ? budget : sampleSize;
+  const chain = key === undefined ? sql`null` : lastFailure(tables, chainOf(MESSAGE_LENGTH));
+  const groups = await readRows<{ chain: Chain | null; count: number }>(
+    db,
+    sql`
+      select chain, count(*) from (
+        select ${chain} as chain from ${tables.jobs} as job where ${matches(tables, filter)} limit ${cap}::int
+      ) as job
+      group by chain`,
+  ).catch(explainBadValue("count"));
+  const sum = (some: typeof groups): number => some.reduce((all, { count }) => all + count, 0);
+  return {
+    value: sum(groups.filter(({ chain }) => key === undefined || hasCause(chain, key))),
+    precision: sum(groups) < cap ? "exact" : "atLeast",
+  };
 }
 
 /** The select list that gives a `JobSummary` for a row named `job`. */
@@ -37,17 +70,18 @@ export function summaryColumns({ db, tables }: Context): SQL {
     ${millis(sql`job.created_at`)} as "createdAt", ${millis(sql`job.run_at`)} as "runAt",
     ${millis(sql`job.locked_at`)} as "lockedAt", ${millis(sql`job.finished_at`)} as "finishedAt",
     json_build_object(${sql.join(link, sql`, `)}) as "linkText",
-    ${lastFailure(tables, ERROR_SUMMARY)} as error`;
+    ${lastError(tables)} as error`;
 }
 
-function pageQuery(context: Context, filter: Filter, limit: number, after?: Cursor): SQL {
+function pageQuery(context: Context, filter: Filter, stretch: Stretch): SQL {
+  const { limit } = stretch;
   const { tables } = context;
   const { jobs } = tables;
   const status = filter.statuses?.length === 1 ? filter.statuses[0] : undefined;
-  const { time, order, beyond } = orderFor(status, after);
+  const { time, order, beyond } = orderFor(status, stretch);
   const first = (condition: SQL, hint?: SQL): SQL => sql`
     select job.id, job.run_at, job.finished_at from ${jobs} as job ${hint}
-    where ${condition} and ${after ? beyond : sql`true`}
+    where ${condition} and ${stretch.cursor ? beyond : sql`true`}
     order by ${order}
     limit ${limit}::int`;
 
@@ -78,26 +112,26 @@ function pageQuery(context: Context, filter: Filter, limit: number, after?: Curs
     order by ${order}`;
 }
 
-/** A cursor is a time and an id. The time is in seconds, which a double holds to the microsecond. */
+/** A cursor is a time and an id. The time stays text, since a double would lose a far one's microseconds. */
 function orderFor(
   status: JobStatus | undefined,
-  [afterTime, afterId]: Cursor = ["0", "0"],
+  { cursor = ["", ""], backwards }: Stretch,
 ): { time: SQL; order: SQL; beyond: SQL } {
-  const time = sql`to_timestamp(${afterTime}::text::float8)`;
-  const id = sql`${afterId}::text::bigint`;
-  if (status === "pending") {
-    return {
-      time: sql`date_part('epoch', job.run_at)`,
-      order: sql`job.run_at, job.id`,
-      beyond: sql`(job.run_at, job.id) > (${time}, ${id})`,
-    };
+  const ascending = (status === "pending") !== backwards;
+  const [past, direction] = ascending ? [sql`>`, sql`asc`] : [sql`<`, sql`desc`];
+  const idIsBeyond = sql`job.id ${past} ${cursor[1]}::text::bigint`;
+  if (!status || status === "processing" || status === "waiting") {
+    return { time: sql`0`, order: sql`job.id ${direction}`, beyond: idIsBeyond };
   }
-  if (status && FINISHED.includes(status)) {
-    return {
-      time: sql`date_part('epoch', job.finished_at)`,
-      order: sql`job.finished_at desc, job.id desc`,
-      beyond: sql`job.finished_at <= ${time} and (job.finished_at < ${time} or job.id < ${id})`,
-    };
-  }
-  return { time: sql`0`, order: sql`job.id desc`, beyond: sql`job.id < ${id}` };
+  const at = sql`${cursor[0]}::text::timestamptz`;
+  const time = status === "pending" ? sql`job.run_at` : sql`job.finished_at`;
+  return {
+    time,
+    order: sql`${time} ${direction}, job.id ${direction}`,
+    // Only the index of pending jobs has the id.
+    beyond:
+      status === "pending"
+        ? sql`(${time}, job.id) ${past} (${at}, ${cursor[1]}::text::bigint)`
+        : sql`${time} ${past}= ${at} and (${time} ${past} ${at} or ${idIsBeyond})`,
+  };
 }

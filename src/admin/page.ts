@@ -1,40 +1,76 @@
-// A page goes on from the last row of the page before, so rows that come and go shift nothing.
+// A page goes on from a row of the page beside it, so rows that come and go shift nothing.
 import { type SQL, sql } from "drizzle-orm";
 import { millis } from "../db/params.js";
+import { JobsError } from "../errors.js";
 import { invalid, wholeNumber } from "../options.js";
 import type { Context } from "./context.js";
 import { explainBadValue } from "./filter.js";
-import { type Raw, readRow, rowsOf, toDate, withDates } from "./read.js";
-import type { PageOptions } from "./types.js";
+import { readRow, rowsOf, toDate } from "./read.js";
+import type { PageOptions } from "./types/index.js";
 
 /** The two values that a list is ordered by. They are joined by a NUL, which neither can hold. */
 export type Cursor = [string, string];
 
-/** `query` gives `limit` rows from `after` on, each with its place in the list as `cursor`. */
+/** `limit` rows from beyond `cursor` on, in the list's order or against it. */
+export interface Stretch {
+  limit: number;
+  cursor: Cursor | undefined;
+  backwards: boolean;
+}
+
+interface Page<Row> {
+  now: Date;
+  rows: Row[];
+  next: string | undefined;
+  previous: string | undefined;
+}
+
+/** How many rows to read at a time, when `keeps` may drop most of them. */
+const SIFTED = 1_000;
+
+/** `query` gives each row's place in the list as `cursor`. */
 export async function readPage<Row>(
   { db, tables }: Context,
   where: string,
-  options: PageOptions,
-  query: (limit: number, after: Cursor | undefined) => SQL,
-): Promise<{ now: Date; rows: Row[]; next: string | undefined }> {
-  const limit = wholeNumber(`${where}: limit`, options.limit ?? 50, 1, 1_000);
-  const after = options.after === undefined ? undefined : parseCursor(where, options.after);
+  { limit: given = 50, after, before }: PageOptions,
+  query: (stretch: Stretch) => SQL,
+  keeps?: (row: Row) => boolean,
+): Promise<Page<Row>> {
+  const limit = wholeNumber(`${where}: limit`, given, 1, 1_000);
+  if (after !== undefined && before !== undefined)
+    throw new JobsError("INVALID_OPTION", `${where}: give after or before, not both.`);
+  const from = before ?? after;
+  const backwards = before !== undefined;
+  let cursor = from === undefined ? undefined : parseCursor(where, from);
 
-  // The extra row tells whether there is a next page.
-  const { now, rows } = await readRow<{ now: number; rows: { cursor: Cursor }[] }>(
-    db,
-    sql`select ${millis(tables.now)} as now, ${rowsOf(query(limit + 1, after))} as rows`,
-  ).catch(explainBadValue(where));
-  const last = rows.length > limit ? rows[limit - 1] : undefined;
-  return {
-    now: toDate(now),
-    rows: rows.slice(0, limit).map(({ cursor: _, ...row }) => withDates(row as Raw<Row>)),
-    next: last && Buffer.from(last.cursor.join("\0")).toString("base64url"),
-  };
+  // The extra row tells whether there is a further page.
+  const size = keeps ? SIFTED : limit + 1;
+  const found: (Row & { cursor: Cursor })[] = [];
+  let now: number;
+  do {
+    const read = await readRow<{ now: number; rows: typeof found }>(
+      db,
+      sql`select ${millis(tables.now)} as now, ${rowsOf(query({ limit: size, cursor, backwards }))} as rows`,
+    ).catch(explainBadValue(where));
+    found.push(...read.rows.filter((row) => keeps?.(row) ?? true));
+    now = read.now;
+    cursor = read.rows[size - 1]?.cursor;
+  } while (cursor && found.length <= limit);
+
+  const further = found.length > limit ? encode(found[limit - 1]) : undefined;
+  const back = from === undefined ? undefined : encode(found[0]);
+  const rows = found.slice(0, limit).map(({ cursor: _, ...row }) => row as Row);
+  return backwards
+    ? { now: toDate(now), rows: rows.reverse(), next: back, previous: further }
+    : { now: toDate(now), rows, next: further, previous: back };
+}
+
+function encode(row: { cursor: Cursor } | undefined): string | undefined {
+  return row && Buffer.from(row.cursor.join("\0")).toString("base64url");
 }
 
 function parseCursor(where: string, text: string): Cursor {
   const parts = Buffer.from(String(text), "base64url").toString().split("\0");
   if (parts.length === 2) return parts as Cursor;
-  throw invalid(`${where}: after`, "the `next` of the page before", text);
+  throw invalid(`${where}: the cursor`, "from the page before or after", text);
 }

@@ -1,38 +1,79 @@
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { fromJsonToShow } from "../core/json.js";
+import { notPaused } from "../core/pause.js";
 import { millis, plus } from "../db/params.js";
 import { ABANDONED_AFTER } from "../features/cron/store.js";
 import { checkKeys } from "../options.js";
+import type { SkippedTick } from "../schema/types.js";
 import type { Context } from "./context.js";
 import { optionalText } from "./filter.js";
-import { readPage } from "./page.js";
-import type { Admin, SchedulePage, ScheduleSummary } from "./types.js";
+import { type Chain, lastError, summaryOf } from "./last-error.js";
+import { readPage, type Stretch } from "./page.js";
+import { type Raw, toDate, withDates } from "./read.js";
+import type { Admin, RelatedJob, SchedulePage, ScheduleSummary } from "./types/index.js";
+
+type PlainFields = Omit<ScheduleSummary, "lastJob" | "skipped">;
+
+interface Row extends Raw<PlainFields> {
+  payload: string;
+  /** `isOfLastTick` is false if a later tick has found it unfinished. */
+  lastJob: (RelatedJob & { error: Chain | null; isOfLastTick: boolean }) | null;
+  skipped: SkippedTick | null;
+}
 
 /** One page of schedules, by name and key. */
 export async function schedules(
   context: Context,
   options: Parameters<Admin["schedules"]>[0] = {},
 ): Promise<SchedulePage> {
-  const { tables } = context;
-  checkKeys("schedules", options, ["name", "limit", "after"]);
+  checkKeys("schedules", options, ["name", "limit", "after", "before"]);
   const name = optionalText("schedules: name", options.name);
-
-  const { now, rows, next } = await readPage<ScheduleSummary>(
-    context,
-    "schedules",
-    options,
-    (limit, after) => sql`
-      select name, key, cron, time_zone as "timeZone", catch_up as "catchUp", overlap, payload::text,
-        ${millis(sql`next_tick_at`)} as "nextTickAt", ${millis(sql`last_tick_at`)} as "lastTickAt",
-        case when declared_at is null then 'database' else 'code' end as source,
-        (declared_at < ${plus(tables.now, -ABANDONED_AFTER)}) is true as abandoned,
-        array[name, key] as cursor
-      from ${tables.jobSchedules}
-      where ${name === undefined ? sql`true` : sql`name = ${name}::text`}
-        and ${after ? sql`(name, key) > (${after[0]}::text, ${after[1]}::text)` : sql`true`}
-      order by name, key
-      limit ${limit}::int`,
+  const { rows, ...page } = await readPage<Row>(context, "schedules", options, (stretch) =>
+    pageQuery(context, name, stretch),
   );
-  const shown = rows.map((row) => ({ ...row, payload: fromJsonToShow(row.payload as string) }));
-  return { now, schedules: shown, next };
+  return { ...page, schedules: rows.map(toSchedule) };
+}
+
+function pageQuery({ tables }: Context, name: string | undefined, stretch: Stretch): SQL {
+  const { limit, cursor, backwards } = stretch;
+  const [past, direction] = backwards ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
+  return sql`
+    select name, key, cron, time_zone as "timeZone", catch_up as "catchUp", overlap, payload::text,
+      ${millis(sql`next_tick_at`)} as "nextTickAt", ${millis(sql`last_tick_at`)} as "lastTickAt",
+      case when declared_at is null then 'database' else 'code' end as source,
+      (declared_at < ${plus(tables.now, -ABANDONED_AFTER)}) is true as abandoned,
+      not ${notPaused(tables, sql`schedule.name`)} as paused,
+      skipped, (
+        select json_build_object(
+          'id', id, 'name', name, 'status', status, 'error', ${lastError(tables)},
+          'isOfLastTick', tick_at = schedule.last_tick_at
+        )
+        from ${tables.jobs} as job where id = schedule.last_job_id
+      ) as "lastJob",
+      array[name, key] as cursor
+    from ${tables.jobSchedules} as schedule
+    where ${name === undefined ? sql`true` : sql`name = ${name}::text`}
+      and ${cursor ? sql`(name, key) ${past} (${cursor[0]}::text, ${cursor[1]}::text)` : sql`true`}
+    order by name ${direction}, key ${direction}
+    limit ${limit}::int`;
+}
+
+function toSchedule({ lastJob, skipped, ...fields }: Row): ScheduleSummary {
+  const schedule: ScheduleSummary = {
+    ...withDates<PlainFields>(fields),
+    payload: fromJsonToShow(fields.payload),
+    lastJob: null,
+    skipped: skipped && {
+      at: toDate(skipped.at),
+      reason: skipped.error ? "error" : "missed",
+      error: skipped.error ?? null,
+    },
+  };
+  if (!lastJob) return schedule;
+  const { isOfLastTick, ...job } = lastJob;
+  schedule.lastJob = { ...job, error: summaryOf(job.error) };
+  if (!isOfLastTick && schedule.overlap === "skip" && schedule.lastTickAt) {
+    schedule.skipped ??= { at: schedule.lastTickAt, reason: "overlap", error: null };
+  }
+  return schedule;
 }

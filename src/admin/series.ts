@@ -9,7 +9,7 @@ import { optionalText } from "./filter.js";
 import { historyNames } from "./names.js";
 import { readRows, timeAt, toDate } from "./read.js";
 import { sample } from "./sample.js";
-import type { Admin, Count, Point, Series } from "./types.js";
+import type { Admin, Count, Point, Series } from "./types/index.js";
 
 /** What one name adds to one point. */
 interface Cell {

@@ -6,11 +6,11 @@ import { millis } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import type { Context } from "./context.js";
 import { countGroups, groupsOf } from "./counts.js";
+import { readHoldups } from "./holdups.js";
 import { namesOf } from "./names.js";
-import { pendingPriorities } from "./priorities.js";
 import { readRow, readRows, rowsOf, toDate } from "./read.js";
 import { sample } from "./sample.js";
-import type { Count, NameStats, State, Stats } from "./types.js";
+import type { Count, NameStats, State, Stats } from "./types/index.js";
 
 const STATES = [
   "due",
@@ -24,27 +24,23 @@ const STATES = [
 
 /** An estimate from fewer sampled rows says less than the lower bound does. */
 const MIN_SAMPLED = 10;
-/** The oldest wait is looked for among this many of a name's priorities. */
-const MAX_PRIORITIES = 1_000;
 
 export async function stats(context: Context): Promise<Stats> {
   const { definitions } = context.registry;
   const found = await readNames(context);
-  const pendingNames = found.pending.map(({ name }) => name);
   const counted = await countGroups(context, [
-    ...groupsOf(pendingNames, ["due", "scheduled"]),
+    ...groupsOf(found.pending, ["due", "scheduled"]),
     ...groupsOf(found.finished, ["completed", "failed", "cancelled"]),
   ]);
   const exact = found.allWaiting && counted.every((group) => group.precision === "exact");
   const estimates = exact ? [] : await estimate(context);
 
-  const names = new Map<string, NameStats>();
-  const of = (name: string): NameStats => {
+  const names = new Map<string, Counts>();
+  const of = (name: string): Counts => {
     const entry = names.get(name) ?? {
       name,
       defined: definitions.has(name),
       paused: false,
-      oldestWait: null,
       counts: byState((state) => ({
         value: 0,
         precision: state === "waiting" && !found.allWaiting ? "atLeast" : "exact",
@@ -55,7 +51,6 @@ export async function stats(context: Context): Promise<Stats> {
   };
   for (const name of definitions.keys()) of(name);
   for (const name of found.paused) of(name).paused = true;
-  for (const { name, wait } of found.pending) of(name).oldestWait = wait;
   for (const { name, state, value } of found.counts) of(name).counts[state].value = value;
   for (const { name, state, ...count } of counted) of(name).counts[state] = count;
   for (const { name, state, value, sampled } of estimates) {
@@ -64,7 +59,12 @@ export async function stats(context: Context): Promise<Stats> {
     counts[state] = { value: Math.max(counts[state].value, value), precision: "about" };
   }
 
-  const all = [...names.values()].sort((a, b) => a.name.localeCompare(b.name, "en"));
+  const waiting = found.counts.filter(({ state }) => state === "waiting");
+  const firstWaiting = new Map(waiting.map(({ name, first }) => [name, first]));
+  const holdups = await readHoldups(context, [...names.keys()], firstWaiting);
+  const all = [...names.values()]
+    .map((entry) => ({ ...entry, ...holdups.get(entry.name) }) as NameStats)
+    .sort((a, b) => a.name.localeCompare(b.name, "en"));
   const waits = all.flatMap(({ oldestWait }) => oldestWait ?? []);
   return {
     now: toDate(found.now),
@@ -76,6 +76,8 @@ export async function stats(context: Context): Promise<Stats> {
   };
 }
 
+type Counts = Pick<NameStats, "name" | "defined" | "paused" | "counts">;
+
 interface CountRow {
   name: string;
   state: State;
@@ -84,12 +86,11 @@ interface CountRow {
 
 interface Names {
   now: number;
-  /** `wait` is how long the oldest due job has waited, in milliseconds. */
-  pending: { name: string; wait: number | null }[];
+  pending: string[];
   finished: string[];
   paused: string[];
   /** Of processing and waiting jobs, whose indexes cannot be read one name at a time. */
-  counts: CountRow[];
+  counts: (CountRow & { first: number })[];
   /** False if more jobs wait than were counted. */
   allWaiting: boolean;
 }
@@ -97,9 +98,8 @@ interface Names {
 function readNames({ db, tables, sampleSize }: Context): Promise<Names> {
   const { jobs, jobLimits, now } = tables;
   const cap = 2 * sampleSize;
-  const pending = sql`job.status = 'pending' and job.name = named.name`;
   const waitingBy = (column: SQL): SQL => sql`(
-    select name, fifo_key from ${jobs}, ${NO_SORT}
+    select id, name, fifo_key from ${jobs}, ${NO_SORT}
     where status = 'waiting' and ${column} is not null
     order by ${column}
     limit ${cap}::int
@@ -110,25 +110,14 @@ function readNames({ db, tables, sampleSize }: Context): Promise<Names> {
       with for_key as materialized ${waitingBy(sql`fifo_key`)},
       for_parent as materialized ${waitingBy(sql`blocked_by`)}
       select ${millis(now)} as now,
-        ${rowsOf(sql`
-          select named.name, (
-            select ${millis(sql`(${now} - min(oldest.since))`)}
-            from (${pendingPriorities(jobs, pending)} limit ${MAX_PRIORITIES}::int) as level,
-            lateral (
-              select greatest(job.run_at, job.created_at) as since from ${jobs} as job, ${NO_SORT}
-              where ${pending} and job.priority = level.priority and job.run_at <= ${now}
-              order by job.run_at
-              limit 1
-            ) as oldest
-          ) as wait
-          from ${namesOf(tables, "pending")} as named`)} as pending,
+        array${namesOf(tables, "pending")} as pending,
         array${namesOf(tables, "finished")} as finished,
         array(select name from ${jobLimits} where key = '' and ${isPaused(tables)}) as paused,
         ${rowsOf(sql`
-          select name, state, count(*) as value from (
-            select name, 'processing' as state from ${jobs} where status = 'processing'
-            union all select name, 'waiting' from for_key
-            union all select name, 'waiting' from for_parent where fifo_key is null
+          select name, state, count(*) as value, min(id) as first from (
+            select id, name, 'processing' as state from ${jobs} where status = 'processing'
+            union all select id, name, 'waiting' from for_key
+            union all select id, name, 'waiting' from for_parent where fifo_key is null
           ) as job
           group by name, state`)} as counts,
         greatest((select count(*) from for_key), (select count(*) from for_parent)) < ${cap}::int

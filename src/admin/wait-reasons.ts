@@ -1,7 +1,9 @@
 // Why a job is not running.
 
 import { type SQL, sql } from "drizzle-orm";
-import { notPaused, pausedUntil } from "../core/pause.js";
+import { pausedUntil } from "../core/pause.js";
+import { specOf } from "../core/registry.js";
+import { millis } from "../db/params.js";
 import { firstInLine, holderOf } from "../features/fifo/line.js";
 import { GROUPS, inGroup } from "../features/limits/group.js";
 import type { Limits } from "../features/limits/options.js";
@@ -9,18 +11,39 @@ import { type Limit, measure, type Usage } from "../features/limits/room.js";
 import { NEVER } from "../features/workflows/parking.js";
 import { LIMITED_RUNNING } from "../schema/indexes.js";
 import type { Tables } from "../schema/tables.js";
-import type { Parked } from "../schema/types.js";
-import type { JobDetails, RelatedJob, WaitReason } from "./types.js";
+import type { JobStatus, Parked } from "../schema/types.js";
+import type { Context } from "./context.js";
+import { lastFailure } from "./last-error.js";
+import { toDate } from "./read.js";
+import type { RelatedJob, WaitReason, Workers } from "./types/index.js";
+import { NEXT_TO_END } from "./waits.js";
+
+/** The parents of a row named `job`, those that hold it up first. */
+export function parentsOf({ jobs }: Tables): SQL {
+  return sql`
+    select id, name, status from ${jobs} as other where other.id = any(job.depends_on)
+    order by status = 'completed', (finished_at is null) <> ${RUNS_ANYWAY}, id`;
+}
 
 /** A parent that has failed is what holds a job up, unless this is true of the job. */
-export const RUNS_ANYWAY: SQL = sql`((job.dj_options ->> 'onParentFailure' = 'run') is true)`;
+const RUNS_ANYWAY: SQL = sql`((job.dj_options ->> 'onParentFailure' = 'run') is true)`;
 
-/** What can hold a job back, apart from its own row and its parents. */
+/** All that can hold a job back. Times are milliseconds since 1970. */
 export interface Obstacles {
-  paused: boolean;
-  keyPaused: boolean;
-  runsAnyway: boolean;
+  name: string;
+  status: JobStatus;
+  now: number;
+  runAt: number | string;
+  /** What has set its `runAt`, unless it is parked. */
+  delayedBy: "delay" | "backoff" | "snooze";
   parked: Parked | null;
+  /** When the next of its waits ends by itself. */
+  wakesAt: number | null;
+  /** When each pause ends. */
+  paused: number | null;
+  keyPaused: number | null;
+  parent: RelatedJob | null;
+  runsAnyway: boolean;
   /** Another job that holds its `fifoKey`, or else is the next to get it. */
   ahead: RelatedJob | null;
   usage: Usage;
@@ -37,13 +60,22 @@ export function obstaclesOf(tables: Tables): SQL {
     'running', (select count(*) from ${jobs} where ${LIMITED_RUNNING} and name = job.name and ${running}),
     'starts', (select starts from ${jobLimits} where name = job.name and key = ${key})
   )`;
+  const pause = (until: SQL): SQL =>
+    sql`(select ${until} from ${jobLimits} where name = job.name and key = '')`;
+  // A snooze gives its attempt's number back, so only the time tells it from the failure before.
+  const lastRunFailed = lastFailure(
+    tables,
+    sql`last.started_at is not distinct from job.locked_at`,
+  );
   return sql`json_build_object(
-    'paused', not (${notPaused(tables, sql`job.name`)}),
+    'name', job.name, 'status', job.status, 'now', ${millis(tables.now)}, 'runAt', ${millis(sql`job.run_at`)},
+    'delayedBy', case when ${lastRunFailed} then 'backoff' when job.locked_at is null then 'delay' else 'snooze' end,
     'parked', job.dj_parked,
+    'wakesAt', (select min((value -> 'until')::float8) ${NEXT_TO_END}),
+    'paused', ${pause(sql`case when paused then ${NEVER}::float8 else ${pausedUntil(tables, sql`pauses`, sql`''`)} end`)},
+    'keyPaused', ${pause(pausedUntil(tables, sql`pauses`, sql`nullif(job.limit_key, '')`))},
+    'parent', (select to_json(parent) from (${parentsOf(tables)} limit 1) as parent),
     'runsAnyway', ${RUNS_ANYWAY},
-    'keyPaused', (
-      select ${pausedUntil(tables, sql`pauses`, sql`nullif(job.limit_key, '')`)} from ${jobLimits} where name = job.name and key = ''
-    ) is not null,
     'ahead', (
       select json_build_object('id', id, 'name', name, 'status', status) from ${jobs}
       where id <> job.id and id = (
@@ -63,50 +95,54 @@ export function obstaclesOf(tables: Tables): SQL {
   )`;
 }
 
-export function waitReasons(
-  job: Omit<JobDetails, "waitingFor">,
-  { paused, keyPaused, runsAnyway, parked, ahead, usage, keyUsage, groupUsage }: Obstacles,
-  limits: Limits | undefined,
-): WaitReason[] {
-  if (job.status !== "pending" && job.status !== "waiting") return [];
+export function waitReasons({ registry }: Context, job: Obstacles, workers: Workers): WaitReason[] {
+  const { status, now, parent, ahead, parked, paused, keyPaused } = job;
+  if (status !== "pending" && status !== "waiting") return [];
   const reasons: WaitReason[] = [];
 
-  if (job.status === "waiting") {
-    const [parent] = job.parents;
-    const over = runsAnyway ? ["completed", "failed", "cancelled"] : ["completed"];
+  if (status === "waiting") {
+    const over = job.runsAnyway ? ["completed", "failed", "cancelled"] : ["completed"];
     if (parent && !over.includes(parent.status)) reasons.push({ kind: "parent", job: parent });
     if (ahead) reasons.push({ kind: "fifoKey", job: ahead });
   }
-  if (job.runAt > job.now && parked) {
-    reasons.push(...parkedFor(parked, job.runAt));
-  } else if (job.runAt > job.now) {
-    // If the latest attempt left no error, the handler snoozed the job, which counts as a delay.
-    const failedLast = job.attempts.at(-1)?.attempt === job.attempt;
-    reasons.push({ kind: failedLast ? "backoff" : "delay", until: job.runAt });
+  if (Number(job.runAt) > now) {
+    if (parked) reasons.push(...parkedFor(parked, endAt(job.wakesAt)));
+    else reasons.push({ kind: job.delayedBy, until: toDate(job.runAt) });
   }
-  if (paused) reasons.push({ kind: "paused" });
-  if (keyPaused) reasons.push({ kind: "keyPaused" });
-  if (reasons.length === 0 && job.status === "pending" && limits) {
-    reasons.push(
-      ...reached("limit", limits.whole, groupUsage?.[limits.group ?? ""] ?? usage, job.now),
-    );
-    if (limits.perKey) reasons.push(...reached("keyLimit", limits.perKey, keyUsage, job.now));
-  }
-  return reasons.length > 0 ? reasons : [{ kind: "worker" }];
+  if (paused !== null) reasons.push({ kind: "paused", until: endAt(paused) });
+  if (keyPaused !== null) reasons.push({ kind: "keyPaused", until: endAt(keyPaused) });
+  if (reasons.length > 0) return reasons;
+
+  const definition = registry.definitions.get(job.name);
+  const limits = definition && specOf("get", definition).limits;
+  if (limits && status === "pending") reasons.push(...limitsReached(limits, job));
+  // No limit matters while nobody would take the job.
+  if (reasons.length > 0 && workers.state !== "none") return reasons;
+  return [{ kind: "worker", defined: definition !== undefined, ...workers }, ...reasons];
 }
 
-function parkedFor({ messages, calls }: Parked, runAt: Date): WaitReason[] {
-  const until = runAt.getTime() < NEVER ? runAt : null;
+function endAt(time: number | null): Date | null {
+  return time !== null && time < NEVER ? toDate(time) : null;
+}
+
+function parkedFor({ messages, calls }: Parked, until: Date | null): WaitReason[] {
   const reasons: WaitReason[] = calls ? [{ kind: "children", steps: calls }] : [];
   if (messages) reasons.push({ kind: "message", messages, until });
-  else if (until) reasons.push({ kind: "sleep", until });
+  else if (until || !calls) reasons.push({ kind: "sleep", until: until ?? toDate(NEVER) });
   return reasons;
 }
 
-function reached(kind: "limit" | "keyLimit", limit: Limit, used: Usage, now: Date): WaitReason[] {
-  if (used.running >= limit.concurrency) {
-    return [{ kind, limit: "concurrency", max: limit.concurrency }];
-  }
-  const { room } = measure(limit, used, now.getTime());
-  return room > 0 ? [] : [{ kind, limit: "rate", max: limit.max }];
+function limitsReached({ whole, group, perKey }: Limits, job: Obstacles): WaitReason[] {
+  const reached = (kind: "limit" | "keyLimit", limit: Limit, used: Usage): WaitReason[] => {
+    const whose = { kind, ...(kind === "limit" && group !== undefined && { group }) };
+    if (used.running >= limit.concurrency) {
+      return [{ ...whose, limit: "concurrency", max: limit.concurrency, until: null }];
+    }
+    const { room, opensAt } = measure(limit, used, job.now);
+    return room > 0 ? [] : [{ ...whose, limit: "rate", max: limit.max, until: endAt(opensAt) }];
+  };
+  return [
+    ...reached("limit", whole, job.groupUsage?.[group ?? ""] ?? job.usage),
+    ...(perKey ? reached("keyLimit", perKey, job.keyUsage) : []),
+  ];
 }

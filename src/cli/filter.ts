@@ -1,17 +1,18 @@
 import type { Command } from "commander";
+import { loosely } from "../admin/format.js";
 import type { JobFilter } from "../admin/index.js";
-import type { JobStatus } from "../schema/types.js";
 import type { App } from "./app.js";
 import { misuse } from "./errors.js";
-import { loosely, once, pairs, statuses, timeSpan } from "./input.js";
+import { moment, once, pairs, type Status, statuses, timeSpan } from "./input.js";
 
 const MAX_LISTED = 30;
 
 export interface FilterFlags {
   name?: string;
-  status?: JobStatus[];
+  status?: Status[];
   where?: [string, string][];
   olderThan?: number;
+  since?: string | number;
 }
 
 export function withFilter(command: Command): Command {
@@ -19,17 +20,23 @@ export function withFilter(command: Command): Command {
     .option("-n, --name <name>", "only jobs of this name", once(String))
     .option("-s, --status <statuses>", "only these statuses, such as failed,cancelled", statuses)
     .option("-w, --where <column=value>", "only jobs with this value in a column of yours", pairs)
-    .option("--older-than <duration>", "only jobs that finished this long ago", once(timeSpan));
+    .option("--older-than <duration>", "only jobs that finished this long ago", once(timeSpan))
+    .option(
+      "--since <duration or time>",
+      "only jobs enqueued or finished since then",
+      once(moment),
+    );
 }
 
 /** It has a key only for each flag that was given. */
 export async function readFilter(app: App, flags: FilterFlags): Promise<JobFilter> {
-  const { name, status, where, olderThan } = flags;
+  const { name, status, where, olderThan, since } = flags;
   const filter: JobFilter = {};
   if (name !== undefined) filter.name = await jobName(app, name);
   if (status) filter.status = status;
   // With its unit, since a small bare number is refused as an age.
   if (olderThan !== undefined) filter.olderThan = `${olderThan}ms`;
+  if (since !== undefined) filter.since = since;
   if (!where) return filter;
 
   const columns = where.map(([key, value]) => [pick("column", key, app.admin.columns), value]);

@@ -1,21 +1,16 @@
 // Arguments as people type them. What could mean two things is refused.
+
 import { InvalidArgumentError } from "commander";
+import { STATUSES_AND_STATES } from "../admin/filter.js";
+import { loosely } from "../admin/format.js";
 import { durationAdvice, parseDuration } from "../duration.js";
-import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
+import type { JobStatus } from "../schema/types.js";
 
 const OTHER_SPELLINGS: Record<string, JobStatus> = {
   canceled: "cancelled",
   complete: "completed",
   running: "processing",
 };
-
-/** For comparing names: "Send Receipt", "send_receipt" and "sendReceipt" are alike. */
-export function loosely(text: string): string {
-  return text
-    .normalize()
-    .toLowerCase()
-    .replace(/[\s_-]/g, "");
-}
 
 /** Commander would keep the last of two values, and drop the first in silence. */
 export function once<T>(parse: (text: string) => T): (text: string, earlier: T | undefined) => T {
@@ -47,13 +42,14 @@ export function jobIds(text: string, earlier: number[] = []): number[] {
   return earlier;
 }
 
-export function statuses(text: string, earlier: JobStatus[] = []): JobStatus[] {
+export type Status = (typeof STATUSES_AND_STATES)[number];
+
+export function statuses(text: string, earlier: Status[] = []): Status[] {
   const given = text.split(",").map((word) => {
     const key = loosely(word);
     const status = Object.hasOwn(OTHER_SPELLINGS, key) ? OTHER_SPELLINGS[key] : key;
-    if (JOB_STATUSES.includes(status as JobStatus)) return status as JobStatus;
-    const hint = /^(due|scheduled)$/.test(key) ? " Due and scheduled jobs are both pending." : "";
-    throw new InvalidArgumentError(`The statuses are ${JOB_STATUSES.join(", ")}.${hint}`);
+    if (STATUSES_AND_STATES.includes(status as Status)) return status as Status;
+    throw new InvalidArgumentError(`The statuses are ${STATUSES_AND_STATES.join(", ")}.`);
   });
   return [...new Set([...earlier, ...given])];
 }
@@ -80,6 +76,12 @@ export function instant(text: string): string {
     `${day && !zone ? "It needs a time zone. " : ""}Write it year first, such as ` +
       '"2030-01-31 09:00 UTC" or "2030-01-31T09:00+01:00".',
   );
+}
+
+/** A time, or else how long ago in milliseconds. */
+export function moment(text: string): string | number {
+  if (/^\s*\d+[-/.]\d+[-/.]\d/.test(text)) return instant(text);
+  return timeSpan(text.replace(/\s+ago\s*$/i, ""));
 }
 
 export function pairs(text: string, earlier: [string, string][] = []): [string, string][] {

@@ -6,6 +6,8 @@ import { addDashboard } from "./commands/dashboard.js";
 import { addEnqueue } from "./commands/enqueue.js";
 import { addList } from "./commands/list.js";
 import { addPause } from "./commands/pause.js";
+import { addSchedules } from "./commands/schedules.js";
+import { addSend } from "./commands/send.js";
 import { addShow } from "./commands/show.js";
 import { addStats } from "./commands/stats.js";
 import { addWork } from "./commands/work.js";
@@ -38,8 +40,8 @@ export function createProgram(): Command {
     .exitOverride();
 
   const groups = {
-    "Look:": [addStats, addList, addShow, addDashboard, addDoctor],
-    "Change:": [addEnqueue, addChanges, addPause],
+    "Look:": [addStats, addList, addShow, addSchedules, addDashboard, addDoctor],
+    "Change:": [addEnqueue, addSend, addChanges, addPause],
     "Run:": [addWork],
   };
   for (const [heading, adders] of Object.entries(groups)) {

@@ -1,9 +1,10 @@
+import { createContext } from "../admin/context.js";
 import { createAdmin } from "../admin/index.js";
 import { registryOf } from "../core/registry.js";
 import type { Queue } from "../create-queue.js";
 import type { Handle } from "../db/handle.js";
 import { JobsError } from "../errors.js";
-import { boolean, checkFunction, checkKeys } from "../options.js";
+import { checkFunction, checkKeys, invalid } from "../options.js";
 import { getsIndex } from "../schema/indexes.js";
 import { redacted } from "./redact.js";
 import { refusal, route } from "./route.js";
@@ -26,8 +27,9 @@ export function createDashboard<Link>(
     );
   }
   checkKeys("createDashboard", options, ["authorize", "readOnly", "redact"]);
-  const { authorize, redact } = options;
-  const readOnly = boolean("createDashboard: readOnly", options.readOnly ?? false);
+  const { authorize, readOnly = false, redact } = options;
+  if (typeof readOnly !== "function" && typeof readOnly !== "boolean")
+    throw invalid("createDashboard: readOnly", "true, false or a function", readOnly);
   if (redact !== undefined) checkFunction("createDashboard: redact", redact);
 
   const { settings, definitions } = registryOf("createDashboard", queue);
@@ -36,6 +38,7 @@ export function createDashboard<Link>(
     .filter(([, column]) => getsIndex(column))
     .map(([key]) => key);
   const admin = createAdmin<unknown>(queue as Queue<unknown>, db);
+  const context = createContext(queue, db);
 
   return async (request) => {
     const verdict: unknown = await authorize(request);
@@ -47,7 +50,8 @@ export function createDashboard<Link>(
       admin: redact ? redacted(admin, redact, request) : admin,
       columns,
       names: [...definitions.keys()].sort(),
-      readOnly,
+      context,
+      readOnly: (typeof readOnly === "function" ? await readOnly(request) : readOnly) !== false,
     });
   };
 }

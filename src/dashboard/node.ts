@@ -6,7 +6,7 @@ import type { Dashboard } from "./types.js";
 export function toNodeHandler(
   dashboard: Dashboard,
 ): (request: IncomingMessage, response: ServerResponse) => Promise<void> {
-  return getRequestListener((request) => dashboard(request), {
+  const listener = getRequestListener((request) => dashboard(request), {
     // By default it would replace the app's global Request and Response.
     overrideGlobalObjects: false,
     errorHandler(error) {
@@ -14,4 +14,9 @@ export function toNodeHandler(
       return new Response("Internal Server Error", { status: 500 });
     },
   });
+  return (request, response) => {
+    // Express cuts the path that a handler is mounted at from `url`, and `authorize` needs all of it.
+    request.url = (request as { originalUrl?: string }).originalUrl ?? request.url;
+    return listener(request, response);
+  };
 }

@@ -1,4 +1,4 @@
-import type { Admin, JobDetails, JobSummary } from "../admin/index.js";
+import type { Admin, Call, JobDetails, JobSummary, WaitReason } from "../admin/index.js";
 import { isObject } from "../options.js";
 import type { ErrorRecord } from "../schema/types.js";
 import type { DashboardOptions, Shown } from "./types.js";
@@ -21,9 +21,29 @@ export function redacted(
     return { name: "Error", message: textOf(shown) };
   };
 
+  const reasons = (name: string, all: WaitReason[]): WaitReason[] =>
+    all.map((reason) =>
+      reason.kind === "children"
+        ? { ...reason, steps: reason.steps.map((step) => text(name, "key", step)) }
+        : reason,
+    );
+  const calls = (name: string, all: Call[]): Call[] =>
+    all.map((call) => ({
+      ...call,
+      step: text(name, "key", call.step),
+      jobs: call.jobs.map((job) => ({ ...job, calls: job.calls && calls(job.name, job.calls) })),
+    }));
+  const message = <Sent extends { data: unknown }>(name: string, sent: Sent): Sent => ({
+    ...sent,
+    data: value(name, "message", sent.data),
+  });
+  const withError = <Has extends { error: ErrorRecord | null }>(name: string, has: Has): Has => ({
+    ...has,
+    error: has.error && error(name, has.error),
+  });
+
   const summary = <Job extends JobSummary>(job: Job): Job => ({
-    ...job,
-    error: job.error && error(job.name, job.error),
+    ...withError(job.name, job),
     linkText: Object.fromEntries(
       Object.entries(job.linkText).map(([key, data]) => [key, text(job.name, "link", data)]),
     ),
@@ -36,16 +56,33 @@ export function redacted(
     uniqueKey: text(name, "key", job.uniqueKey),
     fifoKey: text(name, "key", job.fifoKey),
     limitKey: text(name, "key", job.limitKey),
-    attempts: job.attempts.map((attempt) => ({ ...attempt, error: error(name, attempt.error) })),
+    attempts: job.attempts.map((attempt) => withError(name, attempt)),
     steps: job.steps.map((step) => ({
       ...step,
       name: text(name, "key", step.name),
-      value: value(name, "step", step.value),
+      // A wait's value repeats its message, or its child's result or error, which have fields of their own.
+      value: step.kind === "step" ? value(name, "step", step.value) : undefined,
     })),
+    waits: job.waits.map((wait) => ({
+      ...wait,
+      step: text(name, "key", wait.step),
+      received: wait.received && message(name, wait.received),
+    })),
+    inbox: job.inbox.map((sent) => message(name, sent)),
+    calls: calls(name, job.calls),
+    waitingFor: reasons(name, job.waitingFor),
   });
 
   return {
     ...admin,
+    async stats() {
+      const stats = await admin.stats();
+      for (const { name, why } of stats.names) {
+        for (const holdup of Object.values(why))
+          holdup.waitingFor = reasons(name, holdup.waitingFor);
+      }
+      return stats;
+    },
     async list(filter, options) {
       const page = await admin.list(filter, options);
       return { ...page, jobs: page.jobs.map(summary) };
@@ -56,7 +93,7 @@ export function redacted(
     },
     async failures(options) {
       const found = await admin.failures(options);
-      const groups = found.groups.map((one) => ({ ...one, error: error(one.name, one.error) }));
+      const groups = found.groups.map((one) => withError(one.name, one));
       return { ...found, groups };
     },
     async schedules(options) {
@@ -65,6 +102,8 @@ export function redacted(
         ...one,
         key: text(one.name, "key", one.key),
         payload: value(one.name, "payload", one.payload),
+        lastJob: one.lastJob && withError(one.name, one.lastJob),
+        skipped: one.skipped && withError(one.name, one.skipped),
       }));
       return { ...page, schedules };
     },

@@ -1,22 +1,23 @@
 import { JobsError } from "../errors.js";
-import { act } from "./actions.js";
-import { ASSETS } from "./assets/index.js";
+import { ASSETS } from "./assets.js";
+import { act } from "./changes.js";
 import { confirmPage } from "./pages/confirm.js";
 import { failuresPage } from "./pages/failures.js";
-import { jobPage } from "./pages/job.js";
+import { jobPage, sendFromPage } from "./pages/job.js";
 import { jobsPage } from "./pages/jobs.js";
 import { overviewPage } from "./pages/overview.js";
 import { problem } from "./pages/problem.js";
 import { schedulesPage } from "./pages/schedules.js";
 import { searchPage } from "./pages/search.js";
 import { layout } from "./parts/layout.js";
+import { lastChange } from "./parts/reports.js";
 import { isSameOrigin, securityHeaders } from "./security.js";
 import type { Page, Visit } from "./visit.js";
 
-const PAGES = new Map<string, (visit: Visit) => Promise<Page>>([
+const PAGES = new Map<string, (visit: Visit) => Promise<Page | Response>>([
   ["overview", overviewPage],
   ["jobs", jobsPage],
-  ["job", jobPage],
+  ["job", (visit) => jobPage(visit)],
   ["failures", failuresPage],
   ["schedules", schedulesPage],
   ["search", searchPage],
@@ -48,7 +49,7 @@ async function answerTo(visit: Visit): Promise<Page | Response> {
     return problem(403, "This dashboard is read-only", "Nothing was changed.");
   }
   if (request.method === "POST") {
-    if (isSameOrigin(request)) return act(visit);
+    if (isSameOrigin(request)) return (query.get("action") === "send" ? sendFromPage : act)(visit);
     return problem(
       403,
       "This request did not come from the dashboard",
@@ -67,7 +68,10 @@ async function answerTo(visit: Visit): Promise<Page | Response> {
     });
   }
   const page = query.has("asset") ? undefined : PAGES.get(view);
-  return page?.(visit) ?? problem(404, "There is no such page", "Check the address.");
+  if (!page) return problem(404, "There is no such page", "Check the address.");
+  const answer = await page(visit);
+  if ("title" in answer) answer.notice ??= await lastChange(visit);
+  return answer;
 }
 
 function explain(error: unknown): Page {

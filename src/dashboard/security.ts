@@ -24,3 +24,7 @@ export function isSameOrigin({ headers, url }: Request): boolean {
   const host = forwarded ?? headers.get("host") ?? new URL(url).host;
   return URL.canParse(origin) && new URL(origin).host === host;
 }
+
+export function redirect(location: string): Response {
+  return new Response(null, { status: 303, headers: { ...securityHeaders(), location } });
+}

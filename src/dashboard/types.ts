@@ -5,18 +5,18 @@ export interface Shown {
   /** The job's name. */
   name: string;
   /**
-   * `step` is a step's value, `error` an object with at least a `name` and a `message`, and `link`
+   * `step` is a step's value, `message` the data of one sent to the job, `error` an object with at least a `name` and a `message`, and `link`
    * one of the app's own columns. `key` is a job's or a schedule's key, or a step's name.
    */
-  field: "payload" | "result" | "progress" | "step" | "error" | "key" | "link";
+  field: "payload" | "result" | "progress" | "step" | "message" | "error" | "key" | "link";
   request: Request;
 }
 
 export interface DashboardOptions {
   /** Runs for every request. `true` lets it in, a Response is sent as it is, and all else is a 403. */
   authorize: (request: Request) => boolean | Response | Promise<boolean | Response>;
-  /** Shows no action and refuses every change. */
-  readOnly?: boolean | undefined;
+  /** Shows no action and refuses every change. A function has to give `false` to allow them. */
+  readOnly?: boolean | ((request: Request) => boolean | Promise<boolean>) | undefined;
   /** Gets each value that can hold the app's data, and returns what to show in its place. */
   redact?: ((value: unknown, shown: Shown) => unknown) | undefined;
 }

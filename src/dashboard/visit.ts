@@ -1,4 +1,5 @@
 import type { html } from "hono/html";
+import type { Context } from "../admin/context.js";
 import type { Admin, JobFilter, JobPage, PageOptions } from "../admin/index.js";
 import { JobsError } from "../errors.js";
 import type { JobStatus } from "../schema/types.js";
@@ -11,6 +12,8 @@ export interface Visit {
   request: Request;
   query: URLSearchParams;
   admin: Admin;
+  /** For making changes. What a page shows comes from `admin`, which redacts. */
+  context: Context;
   /** The app's own columns that can be searched. */
   columns: string[];
   /** The names that the queue defines. */
@@ -26,6 +29,10 @@ export interface Page {
   status?: number;
   /** True if the browser should keep it up to date. */
   live?: boolean;
+  /** What the last change did, if it is this page that knows. */
+  notice?: Markup | undefined;
+  /** True if a click may have brought up a button under the pointer. */
+  settles?: boolean;
 }
 
 type Params = Record<string, string | number | undefined>;
@@ -40,9 +47,10 @@ export function href(params: Params, base?: URLSearchParams): string {
   return `?${query}`;
 }
 
-/** The link to the current page, without the parameters that report the last action. */
+/** The link to the current page, without the parameters that make or report a change. */
 export function here({ query }: Visit, changes: Params = {}): string {
-  return href({ did: undefined, changed: undefined, ...changes }, query);
+  const passing = ["did", "of", "action", "message", "once"].map((key) => [key, undefined]);
+  return href({ ...Object.fromEntries(passing), ...changes }, query);
 }
 
 /** Starts a parameter that filters by one of the app's columns: `link.orderId=42`. */
@@ -51,20 +59,31 @@ export const LINK = "link.";
 /** The parameters that say which jobs are meant, without the blank ones that a form sends. */
 export function filterParams(query: URLSearchParams): URLSearchParams {
   const known = (key: string): boolean =>
-    ["name", "status", "error", "id"].includes(key) || key.startsWith(LINK);
-  return new URLSearchParams([...query].filter(([key, value]) => known(key) && value !== ""));
+    ["name", "status", "error", "id", "caller", "since", "olderThan"].includes(key) ||
+    key.startsWith(LINK);
+  return new URLSearchParams(
+    [...query].filter(([key, value]) => known(key) && value.trim() !== ""),
+  );
 }
 
 /** The values are not checked here, since the admin API does that. */
 export function filterOf(params: URLSearchParams): JobFilter {
   const filter: JobFilter = {};
   for (const [key, value] of params) {
-    if (key === "name" || key === "error") filter[key] = value;
-    else if (key === "status") filter.status = value as JobStatus;
+    if (key === "name" || key === "error" || key === "since" || key === "olderThan")
+      filter[key] = value;
+    else if (key === "status") filter.status = value.trim().toLowerCase() as JobStatus;
+    else if (key === "caller") filter.caller = idOf(value);
     else if (key === "id") filter.ids = params.getAll("id").map(idOf);
     else filter.linkText = { ...filter.linkText, [key.slice(LINK.length)]: value };
   }
   return filter;
+}
+
+/** The parameters of a filter that `admin.suggest` has respelt. */
+export function respelt({ name, linkText = {} }: JobFilter): Record<string, string> {
+  const links = Object.entries(linkText).map(([key, value]) => [LINK + key, value]);
+  return { ...(name !== undefined && { name }), ...Object.fromEntries(links) };
 }
 
 /** Lists jobs. If the filter has a bad value, it resolves to the error that says so. */

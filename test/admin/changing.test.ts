@@ -1,21 +1,12 @@
 import { PermanentError } from "drizzle-jobs";
-import { createAdmin } from "drizzle-jobs/admin";
 import { sql } from "drizzle-orm";
 import { expect, test } from "vitest";
-import { jobs } from "../../examples/shop/schema.js";
 import { nextEvents } from "../support/events.js";
-import { openShop, postgresTest } from "../support/shop.js";
-
-async function open() {
-  const shop = await openShop();
-  const statuses = async () =>
-    (await shop.db.select().from(jobs).orderBy(jobs.id)).map((job) => `${job.id} ${job.status}`);
-  const admin = createAdmin(shop.queue, shop.db);
-  return { ...shop, admin, statuses, greet: shop.queue.define("greet") };
-}
+import { postgresTest } from "../support/shop.js";
+import { openAdmin } from "./support.js";
 
 test("no filter comes to mean every job by accident", async () => {
-  const { db, admin, greet, statuses } = await open();
+  const { db, admin, greet, statuses } = await openAdmin();
   await greet.enqueue(db);
   const accidents = [
     undefined,
@@ -43,7 +34,7 @@ test("no filter comes to mean every job by accident", async () => {
 });
 
 test("a plan counts first, then works in batches and leaves later jobs alone", async () => {
-  const { db, admin, greet } = await open();
+  const { db, admin, greet } = await openAdmin();
   await greet.enqueueMany(db, Array(2_500).fill(0));
   const plan = await admin.plan("cancel", { name: "greet" });
   const later = await greet.enqueue(db);
@@ -61,7 +52,7 @@ test("a plan counts first, then works in batches and leaves later jobs alone", a
 });
 
 test("a cancel that is under way lets no job of a fifoKey slip through", async () => {
-  const { db, admin, greet } = await open();
+  const { db, admin, greet } = await openAdmin();
   await greet.enqueueMany(db, Array(1_001).fill(0), { fifoKey: "k" });
   const stop = new AbortController();
   await admin.cancel("all", { signal: stop.signal, onProgress: () => stop.abort() });
@@ -69,7 +60,7 @@ test("a cancel that is under way lets no job of a fifoKey slip through", async (
 });
 
 test("a retry neither counts nor touches a job whose uniqueKey is taken", async () => {
-  const { db, admin, greet } = await open();
+  const { db, admin, greet } = await openAdmin();
   await admin.cancel((await greet.enqueue(db, 1, { uniqueKey: "u" })).id);
   await greet.enqueue(db, 2, { uniqueKey: "u" });
   expect((await admin.plan("retry", "all")).count).toBe(0);
@@ -77,7 +68,7 @@ test("a retry neither counts nor touches a job whose uniqueKey is taken", async 
 });
 
 test("run now ends a delay, and a worker takes the job", async () => {
-  const { db, admin, greet, worker } = await open();
+  const { db, admin, greet, worker } = await openAdmin();
   const [soon, later] = await greet.enqueueMany(db, [1, 2], { delay: "1h" });
   const running = worker().handle(greet, () => {});
   const completed = nextEvents(running, "completed");
@@ -89,7 +80,7 @@ test("run now ends a delay, and a worker takes the job", async () => {
 });
 
 test("delete spares running jobs and those that others need", async () => {
-  const { db, queue, admin, greet, statuses } = await open();
+  const { db, queue, admin, greet, statuses } = await openAdmin();
   await greet.enqueueMany(db, ["running", "failed parent", "done", "due"]);
   const [, parent, done] = await greet.claim(db, { limit: 3 });
   await greet.enqueue(db, "child", { dependsOn: [parent.id], fifoKey: "k" });
@@ -102,7 +93,7 @@ test("delete spares running jobs and those that others need", async () => {
 });
 
 postgresTest("delete spares a parent whose child has not committed yet", async () => {
-  const { db, admin, greet, statuses } = await open();
+  const { db, admin, greet, statuses } = await openAdmin();
   const parent = await greet.enqueue(db);
   await admin.cancel(parent.id);
   await db.transaction(async (tx) => {
@@ -113,7 +104,7 @@ postgresTest("delete spares a parent whose child has not committed yet", async (
 });
 
 test("prune deletes only what finished long enough ago", async () => {
-  const { db, admin, statuses } = await open();
+  const { db, admin, statuses } = await openAdmin();
   await db.execute(sql`
     insert into jobs (name, payload, status, created_at, finished_at)
     select 'a', '1', status, now() - interval '90d', now() - age
@@ -122,4 +113,72 @@ test("prune deletes only what finished long enough ago", async () => {
   expect(await admin.prune({ olderThan: "30d", status: "completed" })).toBe(1);
   expect(await admin.prune({ olderThan: "30d" })).toBe(1);
   expect(await statuses()).toEqual(["3 completed", "4 pending"]);
+});
+
+test("a plan never touches a job that it has not counted, nor one twice", async () => {
+  const { db, queue, admin, greet, statuses, failNext } = await openAdmin();
+  await greet.enqueueMany(db, [1, 2, 3, 4]);
+  const [older, , newer] = await greet.claim(db, { limit: 3 });
+  await queue.complete(db, newer);
+  const deletion = await admin.plan("delete", { status: "completed" });
+  await queue.complete(db, older);
+  expect(await deletion.run()).toBe(1);
+
+  await failNext(greet);
+  const retry = await admin.plan("retry", { status: "failed" });
+  expect((await Promise.all([retry.run(), retry.run()])).sort()).toEqual([0, 1]);
+  await failNext(greet);
+  expect(await retry.run()).toBe(0);
+  expect(retry.report()).toEqual({ changed: 1, left: {}, remaining: 0 });
+  expect(await statuses()).toEqual(["1 completed", "2 processing", "4 failed"]);
+});
+
+test("a plan says why it leaves each job, at the count and at the change", async () => {
+  const { db, queue, admin, greet } = await openAdmin();
+  await greet.enqueueMany(db, [
+    "running",
+    "parent",
+    "claimed later",
+    "parent later",
+    "gone",
+    "free",
+  ]);
+  await greet.claim(db);
+  await queue.define("child").enqueue(db, null, { dependsOn: [2] });
+
+  const plan = await admin.plan("delete", { ids: [1, 2, 3, 4, 5, 6, 99] });
+  expect(plan).toMatchObject({ count: 4, left: { running: 1, needed: 1, missing: 1 } });
+  await greet.claim(db, { limit: 2 });
+  await greet.enqueue(db, null, { dependsOn: [4] });
+  await admin.delete(5);
+  expect(await plan.run()).toBe(1);
+  expect(plan.report().left).toEqual({ running: 1, needed: 1, movedOn: 1 });
+
+  await admin.cancel((await greet.enqueue(db, 1, { uniqueKey: "u" })).id);
+  const { id } = await greet.enqueue(db, 2, { uniqueKey: "u" });
+  expect((await admin.plan("retry", { ids: [id - 1, id] })).left).toEqual({
+    keyTaken: 1,
+    unaffected: 1,
+  });
+});
+
+test("when the database fails midway, the error says what was done, and the plan can go on", async () => {
+  const { db, admin, greet } = await openAdmin();
+  await greet.enqueueMany(db, Array(3_500).fill(0));
+  await db.execute(sql`create table pins (job_id bigint references jobs)`);
+  await db.execute(sql`insert into pins values (1500), (2500)`);
+  const stopped = {
+    code: "DATABASE_ERROR",
+    message: expect.stringMatching(/^Deleted 1,000 jobs, then stopped.*pins/),
+  };
+
+  const plan = await admin.plan("delete", "all");
+  await expect(plan.run()).rejects.toMatchObject(stopped);
+  expect(plan.report()).toMatchObject({ changed: 1_000, remaining: 2_500 });
+
+  await db.execute(sql`delete from pins where job_id = 1500`);
+  await expect(admin.delete("all")).rejects.toMatchObject(stopped);
+  await db.execute(sql`delete from pins`);
+  expect(await plan.run()).toBe(1_500);
+  expect(plan.report()).toEqual({ changed: 2_500, left: { movedOn: 1_000 }, remaining: 0 });
 });

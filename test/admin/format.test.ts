@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { explainWait, relative, span } from "../../src/admin/format.js";
+import { errorText, explainWait } from "../../src/admin/explain.js";
+import { relative, span } from "../../src/admin/format.js";
 
 test.for([
   [-3, "0ms"],
@@ -25,13 +26,29 @@ test.for([
 });
 
 const job = { id: 7, name: "charge", status: "failed" };
+const until = new Date();
+const workers = { kind: "worker", defined: true, count: 0, inHand: [], lastSeenAt: until };
 
 test.for([
-  [{ kind: "delay" }, "It is delayed, and will be due soon."],
-  [{ kind: "backoff" }, "It is backing off after a failed attempt, and will be due soon."],
+  [{ kind: "delay", until }, "It is delayed, and will be due soon."],
+  [{ kind: "backoff", until }, "It is backing off after a failed attempt, and will be due soon."],
   [{ kind: "paused" }, "No worker will take it while ship is paused."],
-  [{ kind: "parent", job }, "It waits for its parent #7, which is failed."],
-  [{ kind: "fifoKey", job }, "It waits its turn on its fifoKey, behind #7, which is failed."],
+  [
+    { kind: "parent", job },
+    "It waits for its parent #7, which is failed. Retry that, or cancel this one.",
+  ],
+  [
+    { kind: "fifoKey", job },
+    "It waits its turn on its fifoKey, behind #7, which is failed. Retry or cancel that.",
+  ],
+  [
+    { ...workers, state: "none" },
+    "It waits for a worker. None handles ship now. One was last seen soon.",
+  ],
+  [
+    { ...workers, state: "busy", count: 2, inHand: [{ name: "import", count: 20 }] },
+    "It waits for a worker. The 2 that handle ship are busy. Jobs in hand: 20 of import.",
+  ],
   [{ kind: "limit", limit: "concurrency", max: 1 }, "Its name is at its limit of 1 job at once."],
   [
     { kind: "keyLimit", limit: "rate", max: 5 },
@@ -40,4 +57,15 @@ test.for([
 ])("the wait reason %o is a sentence", ([reason, text]) => {
   const mentions = { name: "ship", job: ({ id }) => `#${id}`, time: () => "soon" };
   expect(explainWait(reason, mentions).join("")).toBe(text);
+});
+
+test("an error's line has what tells it from others", () => {
+  const cause = { name: "error", message: "deadlock detected", code: "40P01" };
+  expect(errorText({ name: "Error", message: "Failed query: update orders …", cause })).toBe(
+    "Failed query: [40P01] deadlock detected",
+  );
+  expect(errorText({ name: "Error", message: "Request failed", status: 503 })).toBe(
+    "[503] Request failed",
+  );
+  expect(errorText({ name: "Error", message: "Status 503", status: 503 })).toBe("Status 503");
 });

@@ -1,20 +1,17 @@
-import { PermanentError } from "drizzle-jobs";
+import { createQueue, jobTables, PermanentError } from "drizzle-jobs";
 import { createAdmin, formatCount } from "drizzle-jobs/admin";
 import { sql } from "drizzle-orm";
+import { text, uuid } from "drizzle-orm/pg-core";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { orders } from "../../examples/shop/schema.js";
-import { openShop } from "../support/shop.js";
+import { applySchema } from "../schema/apply.js";
+import { openAdmin } from "./support.js";
 
 const ids = (page) => page.jobs.map((job) => job.id);
 
-async function open() {
-  const shop = await openShop();
-  return { ...shop, admin: createAdmin(shop.queue, shop.db), greet: shop.queue.define("greet") };
-}
-
 test("stats count every state of every name, defined or not", async () => {
-  const { db, queue, admin, greet } = await open();
+  const { db, queue, admin, greet } = await openAdmin();
   queue.define("idle");
   await greet.enqueueMany(db, [1, 2, 3, 4]);
   const [done, broken] = await greet.claim(db, { limit: 3 });
@@ -49,11 +46,11 @@ test("stats count every state of every name, defined or not", async () => {
 test.for([undefined, "pending", "completed", ["pending", "completed"]])(
   "pages of status %s hold each job once, in order, also where times tie",
   async (status) => {
-    const { db, admin } = await open();
+    const { db, admin } = await openAdmin();
     await db.execute(sql`
       insert into jobs (name, payload, priority, status, run_at, finished_at)
       select 'name-' || n % 3, '1', n % 4, case when n % 2 = 0 then 'pending' else 'completed' end,
-        case when n > 36 then 'infinity' else at end, case when n % 2 = 1 then at end
+        case when n > 36 then 'infinity' when n > 20 then at + interval '7900 years' else at end, case when n % 2 = 1 then at end
       from generate_series(1, 44) as n, lateral (select now() + n % 5 * interval '1 microsecond') as t(at)`);
     const order = { pending: "run_at, id", completed: "finished_at desc, id desc" }[status];
     const where = order ? `status = '${status}'` : "true";
@@ -62,19 +59,26 @@ test.for([undefined, "pending", "completed", ["pending", "completed"]])(
     );
 
     const seen = [];
-    let after: string | undefined;
+    let page = { next: undefined };
     do {
-      const page = await admin.list({ status }, { limit: 2, after });
+      page = await admin.list({ status }, { limit: 2, after: page.next });
       expect(page.jobs).toHaveLength(2);
       seen.push(...ids(page));
-      after = page.next;
-    } while (after);
+    } while (page.next);
     expect(seen).toEqual(rows.map((row) => row.id));
+
+    const backwards = ids(page);
+    while (page.previous) {
+      page = await admin.list({ status }, { limit: 2, before: page.previous });
+      backwards.unshift(...ids(page));
+    }
+    expect(backwards).toEqual(seen);
+    expect(await admin.count({ status })).toEqual({ value: seen.length, precision: "exact" });
   },
 );
 
 test("lists filter by name, ids and the app's own columns", async () => {
-  const { db, queue, admin, greet } = await open();
+  const { db, queue, admin, greet } = await openAdmin();
   await db.insert(orders).values([1, 2].map((totalCents) => ({ customer: "Ada", totalCents })));
   const ship = queue.define<number>("ship", { link: (orderId) => ({ orderId }) });
   await ship.enqueueMany(db, [1, 2, 1]);
@@ -102,8 +106,25 @@ test("lists filter by name, ids and the app's own columns", async () => {
   await expect(admin.list({}, { after: "nonsense" })).rejects.toThrow("the page before");
 });
 
+test("lists filter by age, and by due or scheduled", async () => {
+  const { db, admin } = await openAdmin();
+  await db.execute(sql`
+    insert into jobs (name, payload, status, created_at, run_at, finished_at)
+    select 'a', '1', status, now() - created, now() + due, now() - finished
+    from (values ('pending', interval '3h', interval '0', null::interval), ('pending', '0', '1h', null),
+      ('failed', '3h', '-3h', '5min'), ('failed', '3h', '-3h', '2h')) as job(status, created, due, finished)`);
+  const found = async (filter) => ids(await admin.list(filter));
+
+  expect(await found({ status: "due" })).toEqual([1]);
+  expect(await found({ status: ["scheduled", "failed"] })).toEqual([4, 3, 2]);
+  expect(await found({ status: ["due", "scheduled"] })).toEqual([1, 2]);
+  expect(await found({ since: "1h" })).toEqual([3, 2]);
+  expect(await found({ since: new Date(Date.now() - 3_600_000), status: "failed" })).toEqual([3]);
+  await expect(admin.list({ since: "2030-02-30" })).rejects.toThrow("ISO text with a zone");
+});
+
 test("a job in full has its attempts, steps, result and relatives", async () => {
-  const { db, queue, admin, greet, worker } = await open();
+  const { db, queue, admin, greet, worker } = await openAdmin();
   const report = queue.define("report", { result: z.number(), backoff: 0, maxAttempts: 3 });
   const parent = await greet.enqueue(db);
   const { id } = await report.enqueue(db, { month: 5 }, { dependsOn: [parent.id] });
@@ -134,20 +155,20 @@ test("a job in full has its attempts, steps, result and relatives", async () => 
 });
 
 test("a job says why it is waiting", async () => {
-  const { db, queue, admin, greet, worker } = await open();
+  const { db, queue, admin, greet, worker } = await openAdmin();
   const why = async (job) => (await admin.get((await job).id)).waitingFor;
 
   const flaky = queue.define("flaky", { backoff: "1h" });
   const failing = await flaky.enqueue(db);
   await queue.fail(db, (await flaky.claim(db))[0], new Error("Later"));
   expect(await why(failing)).toEqual([{ kind: "backoff", until: expect.any(Date) }]);
-  expect(await why(greet.enqueue(db))).toEqual([{ kind: "worker" }]);
+  expect(await why(greet.enqueue(db))).toMatchObject([{ kind: "worker" }]);
   expect(await why(greet.enqueue(db, 1, { dependsOn: [failing.id] }))).toMatchObject([
     { kind: "parent", job: { id: failing.id, name: "flaky" } },
   ]);
 
   const [first, second] = await greet.enqueueMany(db, [1, 2], { fifoKey: "k" });
-  expect(await why(first)).toEqual([{ kind: "worker" }]);
+  expect(await why(first)).toMatchObject([{ kind: "worker" }]);
   expect(await why(second)).toMatchObject([{ kind: "fifoKey", job: { status: "waiting" } }]);
   await worker()
     .handle(flaky, () => {})
@@ -161,10 +182,10 @@ test("a job says why it is waiting", async () => {
     return why(added[1]);
   };
   expect(await limited("one", { limit: { concurrency: 1 } })).toEqual([
-    { kind: "limit", limit: "concurrency", max: 1 },
+    { kind: "limit", limit: "concurrency", max: 1, until: null },
   ]);
   expect(await limited("slow", { keyLimit: { key: String, rate: { max: 1, per: "1h" } } })).toEqual(
-    [{ kind: "keyLimit", limit: "rate", max: 1 }],
+    [{ kind: "keyLimit", limit: "rate", max: 1, until: expect.any(Date) }],
   );
 
   await admin.pause("greet");
@@ -175,7 +196,7 @@ test("a job says why it is waiting", async () => {
 });
 
 test("failures group by error whatever the ids in it, and a group is a filter", async () => {
-  const { db, queue, admin, greet } = await open();
+  const { db, queue, admin, greet } = await openAdmin();
   await greet.enqueueMany(db, [1, 2, 3, 4]);
   const claimed = await greet.claim(db, { limit: 4 });
   await queue.fail(db, claimed[0], new PermanentError("No user u_81f3 in shop 7"));
@@ -194,8 +215,50 @@ test("failures group by error whatever the ids in it, and a group is a filter", 
   expect((await admin.failures({ window: 0 })).groups).toEqual([]);
 });
 
+/** `count` failed jobs whose errors are `message`, with `%s` for a number. */
+const addFailures = (db, name, count, message, age) =>
+  db.execute(sql`
+    with added as (
+      insert into jobs (name, payload, status, failures, finished_at)
+      select ${name}, '1', 'failed', 1, now() - ${age}::interval from generate_series(1, ${count}::int)
+      returning id, finished_at
+    )
+    insert into job_attempts (job_id, attempt, outcome, error, finished_at)
+    select id, 1, 'threw', jsonb_build_object('name', 'Error', 'message', format(${message}, id)), finished_at
+    from added`);
+
+test("a group's filter has just the jobs that it counts in its window", async () => {
+  const { db, admin } = await openAdmin();
+  await addFailures(db, "greet", 40, "No user %s", "20 days");
+  await addFailures(db, "greet", 10, "No user %s", "1 minute");
+  await addFailures(db, "greet", 1_200, "Timed out", "10 seconds");
+
+  const { groups, since } = await admin.failures({ window: "1h" });
+  expect(groups.map(({ failed }) => failed)).toEqual([1_200, 10]);
+  const filter = { name: "greet", status: "failed", error: groups[1].key, since };
+  expect((await admin.list(filter)).jobs).toHaveLength(10);
+  expect((await admin.count(filter)).value).toBe(10);
+  expect(await admin.retry(filter)).toBe(10);
+});
+
+test.for([100_000, 5_000, 1_000])(
+  "with a budget of %i, newer failures hide no older cause",
+  async (budget) => {
+    const { db, queue } = await openAdmin();
+    for (let name = 1; name < 7; name++) await addFailures(db, `other-${name}`, 1, "No", "1 hour");
+    await addFailures(db, "greet", 600, "The key has expired", "2 hours");
+    await addFailures(db, "greet", 2_400, "Timed out after %s ms", "1 hour");
+
+    const { groups, complete } = await createAdmin(queue, db, { budget }).failures();
+    expect(groups).toHaveLength(8);
+    expect(complete).toBe(budget === 100_000);
+    if (complete)
+      expect(groups[1]).toMatchObject({ failed: 600, error: { message: "The key has expired" } });
+  },
+);
+
 test("a series puts each job and error in its stretch of time", async () => {
-  const { db, admin } = await open();
+  const { db, admin } = await openAdmin();
   await db.execute(sql`
     insert into jobs (name, payload, status, created_at, run_at, locked_at, finished_at)
     select name, '1', status, at - wait, at - wait, at, at
@@ -218,7 +281,7 @@ test("a series puts each job and error in its stretch of time", async () => {
 });
 
 test("schedules come in pages, with their next run", async () => {
-  const { db, admin, greet } = await open();
+  const { db, admin, greet } = await openAdmin();
   for (const key of ["a", "b", "c"])
     await greet.schedule(db, key, { cron: "@daily", payload: key });
 
@@ -229,4 +292,29 @@ test("schedules come in pages, with their next run", async () => {
     schedules: [{ key: "c" }],
     next: undefined,
   });
+});
+
+test("a name or a value that differs only in spelling is offered", async () => {
+  const { db } = await openAdmin();
+  const tables = jobTables({ prefix: "queue_", columns: { email: text(), token: uuid() } });
+  await applySchema(db, tables);
+  const queue = createQueue(tables);
+  const token = crypto.randomUUID();
+  await queue
+    .define("send-mail", { link: () => ({ email: "Ada.L@acme.example", token }) })
+    .enqueue(db);
+  const { suggest } = createAdmin(queue, db);
+
+  expect(await suggest({ name: "Send Mail ", status: "due" })).toEqual({
+    name: "send-mail",
+    status: "due",
+  });
+  expect(await suggest({ linkText: { email: "ada.l@ACME.example", token: ` ${token} ` } })).toEqual(
+    {
+      linkText: { email: "Ada.L@acme.example", token },
+    },
+  );
+  expect(
+    await suggest({ name: "send-mail", linkText: { email: "bob", token: "x" } }),
+  ).toBeUndefined();
 });

@@ -26,6 +26,8 @@ const queue = createQueue(schema);
 queue.define("send-receipt", { payload: z.object({ orderId: z.number() }), link: (it) => it });
 queue.define("limited", { limit: { rate: { max: 1, per: "1h" } } });
 const task = queue.define<unknown>("task");
+const refund = queue.define("refund");
+const approval = queue.message("approval", z.object({ by: z.string() }));
 
 const worker = queue.worker(db).handle(task, async ({ payload, signal }) => {
   if (payload === "fail") throw new PermanentError("As asked");
@@ -34,6 +36,9 @@ const worker = queue.worker(db).handle(task, async ({ payload, signal }) => {
   console.error("Running " + payload);
   await signalled;
   await sleep(payload === "for ever" ? 1e9 : 100, undefined, { signal });
+}).handle(refund, async (job) => {
+  await job.sleep("cool-off", "7d");
+  await job.receive("ask", approval);
 });
 export default { queue, db, worker };
 `;

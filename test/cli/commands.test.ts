@@ -130,14 +130,14 @@ postgresTest(
     ]);
     expect(refused.map(({ code }) => code)).toEqual(Array(8).fill(2));
     expect(refused[0].stderr).toMatch(/retry 3 jobs.*--yes/);
-    expect(await json("retry", "--all", "--dry-run")).toEqual({ matched: 3, changed: 0 });
+    expect(await json("retry", "--all", "--dry-run")).toMatchObject({ matched: 3, changed: 0 });
     expect(await statuses(db)).toEqual(["failed", "failed", "failed"]);
 
-    expect(await json("prune", "--older-than", "30 Days", "-y")).toEqual({
+    expect(await json("prune", "--older-than", "30 Days", "-y")).toMatchObject({
       matched: 2,
       changed: 2,
     });
-    expect(await json("retry", "--name", "TASK", "-y")).toEqual({ matched: 1, changed: 1 });
+    expect(await json("retry", "--name", "TASK", "-y")).toMatchObject({ matched: 1, changed: 1 });
     expect(await statuses(db)).toEqual(["pending"]);
   },
 );
@@ -181,3 +181,63 @@ postgresTest("Ctrl-C ends a bulk change after its batch, with a true count", asy
   expect({ code, stdout }).toEqual({ code: 130, stdout: "Retried 1,000 jobs.\n" });
   expect(await db.$count(jobs, eq(jobs.status, "pending"))).toBe(1_000);
 });
+
+postgresTest("a workflow is worked by name, woken, sent a message and shown", async () => {
+  const { db, queue, task, run, json } = await openApp();
+  await queue.define("refund").enqueue(db);
+  await task.enqueue(db);
+  const work = () => json("work", "--drain", "--name", "Refund");
+  await work();
+  expect((await run("stats")).stdout).toMatch(
+    /"refund" has 1 scheduled\. The next is job 1\. It sleeps/,
+  );
+  expect((await run("wake", "1")).stdout).toBe("Woke 1 job.\n");
+  await work();
+
+  const [bad, unhandled] = await Promise.all([
+    run("send", "1", "approval", '{"by": 1}'),
+    run("work", "--name", "limited"),
+  ]);
+  expect(bad).toMatchObject({ code: 2, stderr: expect.stringContaining("data.by") });
+  expect(unhandled).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("It handles: task, refund"),
+  });
+  expect(await json("send", "#1", "Approval", '{"by": "ops"}')).toEqual({
+    id: 1,
+    message: "approval",
+  });
+  await work();
+  expect((await run("show", "1")).stdout).toContain('ask: for approval, got approval {"by":"ops"}');
+  expect(await statuses(db)).toEqual(["completed", "pending"]);
+});
+
+postgresTest(
+  "list takes a name and an age, run-now ends a delay, and schedules show trouble",
+  async () => {
+    const { db, task, run, json } = await openApp();
+    await addFailed(db, 1, 3);
+    await task.enqueue(db, 1, { delay: "1h" });
+    const listed = async (...args) => (await json("list", ...args)).jobs.map(({ id }) => id);
+    expect(
+      await Promise.all([
+        listed("Task", "--since", "2 days ago"),
+        listed("--since", "2020-01-01 UTC"),
+        listed("--status", "scheduled"),
+        listed("limited"),
+      ]),
+    ).toEqual([[2], [2, 1], [2], []]);
+    expect((await run("run-now", "2")).stdout).toBe("Brought forward 1 job.\n");
+
+    await task.schedule(db, "nightly", {
+      cron: "0 3 * * *",
+      timeZone: "Europe/Berlin",
+      payload: "fail",
+    });
+    await db.execute(sql`update job_schedules set next_tick_at = '2020-01-01'`);
+    await run("work", "--drain");
+    expect((await run("schedules")).stdout).toMatch(
+      /^task +nightly +0 3 \* \* \* +\S+ 03:00 Europe\/Berlin .* 3 failed\n\n.*went wrong: As asked/m,
+    );
+  },
+);

@@ -78,10 +78,10 @@ postgresTest(
     expect(code).toBe(1);
     expect(lines.filter((line) => line.includes(" workers: "))).toEqual(
       matching(
-        /^warning.*"busy" is worked, but behind: 1 due/,
-        /^warning.*"limited" waits for its rate limit/,
-        /^warning.*"paused" is paused/,
-        /^problem.*Nobody works "task": 2 due/,
+        /^warning.*"busy" is .* behind, with 1 due.* are busy/,
+        /^warning.*"limited" is .* limit of 1 job in each period\. The next can start/,
+        /^warning.*while "paused" is paused/,
+        /^problem.*"task" is .* with 2 due.*None has been seen to handle "task"/,
         /^problem.*"crashed": 1 job lost a worker/,
         /^problem.*"in-line": no worker has looked/,
       ),

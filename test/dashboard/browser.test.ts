@@ -1,52 +1,12 @@
-import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
 import { PermanentError } from "drizzle-jobs";
-import { toNodeHandler } from "drizzle-jobs/dashboard";
-import { type Browser, type BrowserContextOptions, chromium } from "playwright-core";
-import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { orders } from "../../examples/shop/schema.js";
 import { eventually } from "../support/events.js";
-import { fillWith, openDashboard, serve } from "./support.js";
-
-const executablePath = (process.env.PATH ?? "")
-  .split(delimiter)
-  .map((folder) => join(folder, "chromium"))
-  .find(existsSync);
-
-const QUIET = [
-  "--disable-background-networking",
-  "--disable-component-update",
-  "--disable-sync",
-  "--no-first-run",
-];
+import { executablePath, useBrowser } from "./browser.js";
+import { fillWith, serve } from "./support.js";
 
 describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
-  let browser: Browser;
-  beforeAll(async () => {
-    browser = await chromium.launch({ executablePath, args: QUIET });
-    return () => browser.close();
-  }, 180_000);
-
-  async function open(options: BrowserContextOptions = {}) {
-    const shop = await openDashboard();
-    const server = { handler: toNodeHandler(shop.dashboard) };
-    const home = `${await serve((...exchange) => server.handler(...exchange))}/admin/jobs`;
-    const page = await browser.newPage(options);
-    page.setDefaultTimeout(90_000);
-    onTestFinished(() => page.close());
-
-    // Breaches of the content security policy show up on the console.
-    const complaints: string[] = [];
-    page.on("console", (message) => complaints.push(message.text()));
-    page.on("pageerror", (error) => complaints.push(error.message));
-    page.on(
-      "request",
-      (request) => request.url().startsWith(home) || complaints.push(request.url()),
-    );
-    const press = (name: string) => page.getByRole("button", { name, exact: true }).click();
-    const see = (text: string) => page.getByText(text).first().waitFor();
-    return { ...shop, server, home, page, complaints, press, see };
-  }
+  const open = useBrowser();
 
   test("support finds an order's failed job by keyboard, and retries it", async () => {
     const { db, queue, page, home, see, statuses, complaints } = await open();
@@ -89,10 +49,12 @@ describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
       await see("Cancelled 1 job.");
       expect(await statuses()).toEqual(["pending", "cancelled", "pending"]);
 
+      await page.getByLabel("Select all that match").check();
       await press("Run now");
       await press("Run 2 jobs now");
       await see("Brought forward 2 jobs.");
 
+      await page.getByLabel("Select all that match").check();
       await press("Delete");
       await see("Delete 3 jobs?");
       await greet.enqueue(db, "added after the question");
@@ -106,7 +68,7 @@ describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
     const { db, greet, page, home, server, press, see } = await open();
     await page.goto(home);
     await press("Pause greet");
-    await see("Paused. Running jobs will finish.");
+    await see("Paused greet. Running jobs will finish.");
 
     const resume = page.getByRole("button", { name: "Resume greet" });
     await resume.focus();
@@ -120,7 +82,56 @@ describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
     await resume.focus();
 
     server.handler = async (_request, response) => void response.writeHead(502).end();
-    await see("This page is out of date");
+    await see("the server does not answer");
+    server.handler = async (_request, response) =>
+      void response.writeHead(302, { location: "/login" }).end();
+    await page.getByRole("link", { name: "Sign in again" }).waitFor();
+  });
+
+  test("on a live page the focus stays with its name, and the page says when it rests", async () => {
+    const { db, page, home } = await open();
+    await page.goto(home);
+    await page.getByRole("button", { name: "Pause greet" }).focus();
+    await db.execute("insert into jobs (name, payload) values ('archive', '1')");
+    await page.getByRole("button", { name: "Pause archive" }).waitFor();
+    expect(await page.evaluate(() => document.activeElement.ariaLabel)).toBe("Pause greet");
+
+    await page.getByRole("heading", { name: "Overview" }).selectText();
+    await page.getByRole("button", { name: "Resting" }).waitFor();
+    await page.evaluate(() => getSelection().removeAllRanges());
+    await page.getByRole("button", { name: "Live" }).waitFor();
+  });
+
+  test("a job's page keeps an open step and typed data, and shows progress first on a phone", async () => {
+    const { db, queue, admin, greet, worker, page, home, see } = await open({
+      viewport: { width: 360, height: 640 },
+    });
+    const [hint, go] = [queue.message("hint"), queue.message("go")];
+    const { id } = await greet.enqueue(db);
+    const working = worker().handle(greet, async (job) => {
+      await job.step("first", () => "one");
+      await job.progress({ done: 1, total: 4 });
+      await Promise.all([
+        job.receive("end", go),
+        job.receive("help", hint).then(() => job.step("second", () => "two")),
+      ]);
+    });
+    await working.drain();
+    await page.goto(`${home}?view=job&id=${id}`);
+    const bar = page.getByRole("progressbar");
+    expect(await bar.getAttribute("value")).toBe("0.25");
+    expect((await bar.boundingBox()).y).toBeLessThan(500);
+
+    const data = page.locator("form", { hasText: "Send go" }).getByRole("textbox");
+    await data.fill('"half-typed');
+    await page.getByText("Its value").click();
+    await admin.send(id, "hint");
+    await working.drain();
+    await see("Step second finished");
+    expect(await page.locator(".timeline details[open]").allTextContents()).toEqual([
+      'Its value"one"',
+    ]);
+    expect(await data.inputValue()).toBe('"half-typed');
   });
 
   test("hostile text stays text, and every page fits a phone", async () => {
@@ -148,7 +159,9 @@ describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
     await greet.enqueue(db);
     const other = await serve((_request, response) => {
       response.setHeader("content-type", "text/html");
-      response.end(`<form method="post" action="${home}?action=cancel&id=1"><button>Go</button>`);
+      response.end(
+        `<form method="post" action="${home}?action=cancel&id=1&once=${crypto.randomUUID()}"><button>Go</button>`,
+      );
     });
     await page.goto(other);
     await press("Go");

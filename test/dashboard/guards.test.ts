@@ -3,7 +3,7 @@ import { sql } from "drizzle-orm";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { fillWith, openDashboard, SAME_ORIGIN } from "./support.js";
 
-const CANCEL = "?action=cancel&name=greet";
+const CANCEL = `?action=cancel&id=1&once=${crypto.randomUUID()}`;
 
 test("it cannot be created without authorize", async () => {
   const { queue, db } = await openDashboard();
@@ -67,13 +67,18 @@ test("a write has to come from the dashboard's own origin, also behind a proxy",
 test("a write needs a filter, and leads back only to the dashboard", async () => {
   const { db, greet, ask, statuses } = await openDashboard();
   await greet.enqueue(db);
-  for (const query of ["delete", "delete&name=&maxId=9", "delete&id=x", "list&id=1", "pause"]) {
-    expect((await ask(`?action=${query}`, SAME_ORIGIN)).status, query).toBe(400);
+  const once = `once=${crypto.randomUUID()}`;
+  for (const query of ["delete", "delete&name=greet&all=on", "delete&id=x", "list&id=1", "pause"]) {
+    expect((await ask(`?action=${query}&${once}`, SAME_ORIGIN)).status, query).toBe(400);
+  }
+  expect((await ask("?action=delete&id=1", SAME_ORIGIN)).status).toBe(400);
+  for (const query of ["", "&all=on", "&name=+&all=on", "&name=greet"]) {
+    expect((await ask(`?view=confirm&action=delete${query}`)).status, query).toBe(400);
   }
   expect(await statuses()).toEqual(["pending"]);
 
   const { headers } = await ask(`${CANCEL}&back=//other.example/%0d%0aX:1`, SAME_ORIGIN);
-  expect(headers.get("location")).toMatch(/^\?[\w%.=&]+$/);
+  expect(headers.get("location")).toMatch(/^\?[\w%.=&-]+$/);
 });
 
 test("read-only shows no action and refuses every write", async () => {
@@ -89,6 +94,31 @@ test("read-only shows no action and refuses every write", async () => {
   expect(await shop.statuses()).toEqual(["completed", "failed", "waiting"]);
 });
 
+test("read-only can depend on the request, and only `false` allows a change", async () => {
+  const roles = { admin: false, support: true, unknown: undefined };
+  const { db, greet, ask, statuses } = await openDashboard({
+    readOnly: async (request) => roles[request.headers.get("role")],
+  });
+  await greet.enqueue(db);
+  const as = (role) => ({ method: "POST", headers: { ...SAME_ORIGIN.headers, role } });
+  expect((await ask(CANCEL, as("support"))).status).toBe(403);
+  expect((await ask(CANCEL, as("unknown"))).status).toBe(403);
+  expect(await statuses()).toEqual(["pending"]);
+  expect((await ask(CANCEL, as("admin"))).status).toBe(303);
+  expect(await statuses()).toEqual(["cancelled"]);
+});
+
+test("a crafted address cannot report a change that was not made", async () => {
+  const { read } = await openDashboard();
+  for (const query of [
+    "did=pause&of=greet",
+    "did=resume&of=Call+us",
+    `did=${crypto.randomUUID()}`,
+  ]) {
+    expect(await read(`?${query}`)).not.toMatch(/Paused|Resumed|Call us|class="notice good/);
+  }
+});
+
 test("redact covers every value on every page", async () => {
   const fields = new Set();
   const shop = await openDashboard({
@@ -98,11 +128,11 @@ test("redact covers every value on every page", async () => {
     },
   });
   for (const query of await fillWith(shop, "mail", "s3cret")) {
-    const response = await shop.ask(query);
+    const response = await shop.visit(query);
     expect(response.status).toBe(200);
     expect(await response.text(), query).not.toMatch(/s3cret|7654321/);
   }
-  const all = ["error", "key", "link", "payload", "progress", "result", "step"];
+  const all = ["error", "key", "link", "message", "payload", "progress", "result", "step"];
   expect([...fields].sort()).toEqual(all.map((field) => `mail ${field}`));
 });
 
@@ -129,6 +159,9 @@ test("when something breaks, the page says what it safely can", async () => {
     "name=%00",
     "after=eAB5",
     "after=MQAxZTk5",
+    "status=failed&before=eAAx",
+    "since=2030-99",
+    "caller=x",
     "status=x",
     "link.__proto__=1",
   ]) {

@@ -9,7 +9,7 @@ const HOSTS = {
   Express: (dashboard) =>
     express().use(express.urlencoded()).use("/ops/queue", toNodeHandler(dashboard)),
   Hono: (dashboard) =>
-    getRequestListener(new Hono().mount("/ops/queue", dashboard).fetch, {
+    getRequestListener(new Hono().all("/ops/queue/*", (c) => dashboard(c.req.raw)).fetch, {
       overrideGlobalObjects: false,
     }),
 };
@@ -21,7 +21,9 @@ const cases = Object.keys(HOSTS).flatMap((host) => [
 
 test.for(cases)("in %s at %s, pages, assets and forms work", async ([host, path]) => {
   const globals = [Request, Response];
-  const { db, greet, dashboard, statuses } = await openDashboard();
+  const { db, greet, dashboard, statuses } = await openDashboard({
+    authorize: (request) => new URL(request.url).pathname === path,
+  });
   await greet.enqueue(db);
   const origin = await serve(HOSTS[host](dashboard));
   const url = `${origin}${path}?view=confirm&action=cancel&id=1`;

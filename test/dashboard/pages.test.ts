@@ -1,33 +1,11 @@
 import { createQueue, jobTables } from "drizzle-jobs";
 import { createDashboard } from "drizzle-jobs/dashboard";
 import { bit, integer, jsonb } from "drizzle-orm/pg-core";
-import { expect, onTestFinished, test, vi } from "vitest";
+import { expect, test } from "vitest";
+import { orders } from "../../examples/shop/schema.js";
+import { shareOf } from "../../src/dashboard/parts/progress.js";
 import { applySchema } from "../schema/apply.js";
-import { openDashboard, SAME_ORIGIN } from "./support.js";
-
-const linkIn = (page: string, before: string) =>
-  page.match(new RegExp(`${before}="(.*?)"`))?.[1].replaceAll("&amp;", "&");
-
-test("a change that runs out of time offers to go on with the same jobs", async () => {
-  const { db, greet, ask, statuses } = await openDashboard();
-  await greet.enqueueMany(db, Array(1_200).fill(0));
-  const question = await (await ask("?view=confirm&action=cancel&name=greet")).text();
-  await greet.enqueue(db, "later");
-
-  let looks = 0;
-  const afterOneBatch = Object.defineProperty({}, "aborted", { get: () => looks++ > 0 });
-  const timeout = vi.spyOn(AbortSignal, "timeout").mockReturnValueOnce(afterOneBatch);
-  onTestFinished(() => timeout.mockRestore());
-  const submit = async (page: string) => {
-    const { headers } = await ask(linkIn(page, 'method="post" action'), SAME_ORIGIN);
-    return (await ask(headers.get("location"))).text();
-  };
-
-  const halfway = await submit(question);
-  expect(halfway).toMatch(/Cancelled 1,000 jobs\..*Cancel 200 more jobs\?/s);
-  expect(await submit(halfway)).toContain("Cancelled 200 jobs.");
-  expect((await statuses()).filter((status) => status !== "cancelled")).toEqual(["pending"]);
-});
+import { linkIn, openDashboard } from "./support.js";
 
 test("jobs and schedules go on over several pages", async () => {
   const { db, greet, ask } = await openDashboard();
@@ -43,6 +21,9 @@ test("jobs and schedules go on over several pages", async () => {
     expect(second).toContain(last);
     expect(second.match(/scope="row"/g)).toHaveLength(1);
     expect(second).not.toContain("Next page");
+    expect(await (await ask(linkIn(second, 'rel="prev" href'))).text()).toContain(
+      view === "jobs" ? "51 jobs" : ">100<",
+    );
   }
 });
 
@@ -64,4 +45,81 @@ test("the search leaves out the columns that have no index", async () => {
   const dashboard = createDashboard(createQueue(tables), db, { authorize: () => true });
   const page = await dashboard(new Request("https://shop.example/?view=search&q=101"));
   expect(await page.text()).toContain("Find by job id, shopId or name");
+});
+
+const textOf = (page: string) => page.replace(/<[^>]*>/g, "").replace(/\s+/g, " ");
+
+test("values are found as people type them", async () => {
+  const { db, queue, read } = await openDashboard();
+  await db.insert(orders).overridingSystemValue().values({ id: 42, customer: "", totalCents: 1 });
+  await queue.define("ship-order", { link: () => ({ orderId: 42 }) }).enqueue(db);
+  const page = async (params) => textOf(await read(`?${new URLSearchParams(params)}`));
+
+  for (const q of [
+    "42",
+    " #42",
+    "order 42",
+    "Order #42",
+    "orderId=42",
+    "order_id: 42",
+    "order42",
+  ]) {
+    expect(await page({ view: "search", q }), q).toMatch(
+      /Jobs with orderId 42.*ship-order #1 · Enqueued.*Now/,
+    );
+  }
+  expect(await page({ view: "search", q: "job 1" })).toContain("Job #1");
+  expect(await page({ view: "search", q: "job 42" })).toContain("Nothing found");
+  expect(await page({ view: "search", q: "Ship Order" })).toContain("Jobs named ship-order");
+  expect(await page({ view: "jobs", name: " ship-order ", "link.orderId": "#42 " })).toContain(
+    "1 job",
+  );
+  expect(await page({ view: "jobs", name: "Ship-Order" })).toContain("Did you mean ship-order?");
+});
+
+test("the overview gives each name's own reason, and cuts no warning", async () => {
+  const { db, queue, read } = await openDashboard();
+  const limited = queue.define("limited", { limit: { rate: { max: 1, per: "1h" } } });
+  await limited.enqueue(db);
+  await limited.claim(db);
+  await queue.define("held").pause(db);
+  await db.execute(`
+    insert into jobs (name, payload, created_at, run_at)
+    select unnest(array['limited', 'held', 'greet', 'gret']), '1', now() - interval '5m', now() - interval '5m'`);
+
+  const page = textOf(await read(""));
+  for (const sentence of [
+    /limited is 5m[^.]* behind.*limit of 1 job in each period\. The next can start in (1h|59m)/,
+    /while held is paused\./,
+    /None has been seen to handle greet\./,
+    /handle gret, and this queue does not define that name/,
+    /1 more warning/,
+  ]) {
+    expect(page).toMatch(sentence);
+  }
+});
+
+test("a job's page says how many attempts it leaves out", async () => {
+  const { db, greet, read } = await openDashboard();
+  await greet.enqueue(db);
+  await db.execute(`
+    insert into job_attempts (job_id, attempt, outcome, error)
+    select 1, n, 'threw', '{"name": "Error", "message": "No"}' from generate_series(1, 130) as n`);
+  expect(await read("?view=job&id=1")).toContain("30 earlier attempts went wrong too");
+});
+
+test.for([
+  [0.25, 0.25],
+  [40, 0.4],
+  ["12.5%", 0.125],
+  ["3 of 4", 0.75],
+  [{ done: 1, total: 8, file: "a.csv" }, 0.125],
+  [{ percent: 1 }, 0.01],
+  [{ progress: 0.5 }, 0.5],
+  [5_000, undefined],
+  [{ done: 0, total: 0 }, undefined],
+  [{ rows: 10 }, undefined],
+  ["resizing", undefined],
+])("the progress %j is the share %s", ([progress, share]) => {
+  expect(shareOf(progress)).toBe(share);
 });

@@ -6,19 +6,33 @@ import { createDashboard, type DashboardOptions } from "drizzle-jobs/dashboard";
 import { onTestFinished } from "vitest";
 import { z } from "zod";
 import { jobs, orders } from "../../examples/shop/schema.js";
-import { openShop } from "../support/shop.js";
+import { openAdmin } from "../admin/support.js";
 
 export const SAME_ORIGIN = { method: "POST", headers: { "sec-fetch-site": "same-origin" } };
 
+export const linkIn = (page: string, before: string) =>
+  page.match(new RegExp(`${before}="(.*?)"`))?.[1].replaceAll("&amp;", "&");
+
 /** A fresh shop with its dashboard. `ask` calls the handler with no server between. */
 export async function openDashboard(options: Partial<DashboardOptions> = {}) {
-  const shop = await openShop();
+  const shop = await openAdmin();
   const dashboard = createDashboard(shop.queue, shop.db, { authorize: () => true, ...options });
   const ask = (query: string, init?: RequestInit) =>
     dashboard(new Request(`https://shop.example/admin/jobs${query}`, init));
+  /** A GET that follows the dashboard's redirects. */
+  const visit = async (query: string) => {
+    const response = await ask(query);
+    return response.status === 303 ? visit(response.headers.get("location")) : response;
+  };
+  const read = async (query: string) => (await visit(query)).text();
+  /** Sends a page's first POST form, and gives the page that follows. */
+  const submit = async (page: string) => {
+    const answer = await ask(linkIn(page, 'method="post" action'), SAME_ORIGIN);
+    return answer.status === 303 ? read(answer.headers.get("location")) : answer.text();
+  };
   const statuses = async () =>
     (await shop.db.select().from(jobs).orderBy(jobs.id)).map((job) => job.status);
-  return { ...shop, dashboard, ask, statuses, greet: shop.queue.define("greet") };
+  return { ...shop, dashboard, ask, visit, read, submit, statuses };
 }
 
 /** Serves on loopback for the length of the test. */
@@ -50,11 +64,18 @@ export async function fillWith(
   const { id } = await definition.enqueue(db, { [text]: text }, { fifoKey: text });
   await definition.enqueue(db, text, { uniqueKey: text, dependsOn: [id] });
   await definition.enqueue(db, text, { dependsOn: [id + 1] });
+  const message = queue.message(name);
+  await message.send(db, id, text);
+  await message.send(db, id, text);
   await worker()
     .handle(definition, async (job) => {
       await job.progress(text);
       await job.step(text, () => text);
-      if (job.id === id) return text;
+      if (job.id === id) {
+        await job.receive(`${text} 2`, message);
+        await job.callMany(`${text} 3`, definition, []);
+        return text;
+      }
       const cause = new AggregateError([new Error(text)], text);
       throw Object.assign(new PermanentError(text, { cause }), { name: text, code: text });
     })
@@ -71,6 +92,6 @@ export async function fillWith(
     "?view=failures",
     "?view=schedules",
     `?view=search&${new URLSearchParams({ q: name })}`,
-    `?view=confirm&action=retry&${named}`,
+    `?view=confirm&action=retry&all=on&${named}`,
   ];
 }

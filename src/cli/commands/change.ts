@@ -1,6 +1,8 @@
 import type { Command } from "commander";
+import { DONE, explainLeft } from "../../admin/explain.js";
 import { counted, number } from "../../admin/format.js";
 import type { Action, Plan } from "../../admin/index.js";
+import { addTo } from "../../admin/pick.js";
 import { type App, openApp } from "../app.js";
 import { CliError, INTERRUPTED, misuse } from "../errors.js";
 import { type FilterFlags, readFilter, withFilter } from "../filter.js";
@@ -13,27 +15,13 @@ interface Flags extends FilterFlags {
   dryRun?: true;
 }
 
-interface Verb {
-  action: Action;
-  done: string;
-  /** Why a job may be left as it is. */
-  rule: string;
-}
-
-const RETRY: Verb = {
-  action: "retry",
-  done: "Retried",
-  rule: "Only a failed or cancelled job can be retried, and only while its unique key is free.",
-};
-const CANCEL: Verb = {
-  action: "cancel",
-  done: "Cancelled",
-  rule: "Only an unfinished job can be cancelled.",
-};
-const DELETE: Verb = {
-  action: "delete",
-  done: "Deleted",
-  rule: "A job is kept while another depends on it, or while it holds a key.",
+/** As in "This will retry 3 jobs". */
+const VERBS: Record<Action, string> = {
+  retry: "retry",
+  runNow: "bring forward",
+  wake: "wake",
+  cancel: "cancel",
+  delete: "delete",
 };
 
 export function addChanges(program: Command): void {
@@ -42,66 +30,70 @@ export function addChanges(program: Command): void {
       .option("-y, --yes", "do not ask first")
       .option("--dry-run", "only count the jobs");
 
-  const byIdOrFilter = (verb: Verb, description: string): Command =>
-    add(verb.action, description)
+  const byIdOrFilter = (name: string, action: Action, description: string): Command =>
+    add(name, description)
       .argument("[ids...]", "the jobs' ids", jobIds)
-      .option("--all", `${verb.action} every job that allows it`)
+      .option("--all", `${VERBS[action]} every job that allows it`)
       .action(async (ids: number[], flags: Flags, command: Command) => {
         const { all, yes, dryRun, ...filters } = flags;
         const narrowed = ids.length > 0 || Object.keys(filters).length > 0;
         if (!all && !narrowed)
           throw misuse("Say which jobs: ids, a filter such as --name, or --all.");
         if (all && narrowed) throw misuse("--all means every job. Leave it out to pick some.");
-        await change(await openApp(command), verb, flags, [...new Set(ids)]);
+        await change(await openApp(command), action, flags, [...new Set(ids)]);
       });
 
-  byIdOrFilter(RETRY, "give failed and cancelled jobs fresh attempts");
-  byIdOrFilter(CANCEL, "cancel unfinished jobs, running ones too");
+  byIdOrFilter("retry", "retry", "give failed and cancelled jobs fresh attempts");
+  byIdOrFilter("run-now", "runNow", "end a delay, a backoff or a snooze");
+  byIdOrFilter("wake", "wake", "end the sleep that a job is in");
+  byIdOrFilter("cancel", "cancel", "cancel unfinished jobs, running ones too");
   add("prune", "delete finished jobs that are --older-than a duration").action(
     async (flags: Flags, command: Command) => {
       if (flags.olderThan === undefined) throw misuse('Say how old, such as --older-than "30d".');
-      await change(await openApp(command), DELETE, flags, []);
+      await change(await openApp(command), "delete", flags, []);
     },
   );
 }
 
-async function change(app: App, verb: Verb, flags: Flags, ids: number[]): Promise<void> {
+async function change(app: App, action: Action, flags: Flags, ids: number[]): Promise<void> {
   const filter = { ...(await readFilter(app, flags)), ...(ids.length > 0 && { ids }) };
-  const plan = await app.admin.plan(verb.action, flags.all ? "all" : filter);
-  const matched = plan.count;
+  const plan = await app.admin.plan(action, flags.all ? "all" : filter);
+  const { count: matched, children } = plan;
+  const along = children > 0 ? ` and ${counted(children, "child job")}` : "";
+  const what = `${VERBS[action]} ${counted(matched)}${along}`;
   if (flags.dryRun) {
-    return app.answer({ matched, changed: 0 }, () => [
-      `This would ${verb.action} ${counted(matched)}.`,
-    ]);
+    const data = { matched, changed: 0, children, left: plan.left };
+    return app.answer(data, () => [`This would ${what}.`, explainLeft(plan.left) ?? []].flat());
   }
-  if (matched > 0 && ids.length !== 1 && !flags.yes) await askFirst(verb, matched);
+  if (matched > 0 && ids.length !== 1 && !flags.yes) await askFirst(action, what);
 
   const stop = new AbortController();
-  const changed = matched > 0 ? await run(plan, verb, stop) : 0;
-  app.answer({ matched, changed }, () => [`${verb.done} ${counted(changed)}.`]);
+  if (matched > 0) await run(plan, action, stop);
+  const { changed, left, remaining } = plan.report();
+  addTo(left, plan.left);
+  app.answer({ matched, changed, children, left }, () => [
+    `${DONE[action]} ${counted(changed)}${changed === matched ? along : ""}.`,
+  ]);
 
-  if (stop.signal.aborted && changed < matched) {
+  if (remaining > 0)
     throw new CliError("Interrupted. The other jobs are as they were.", INTERRUPTED);
-  }
+  const why = explainLeft(left);
+  if (why === undefined) return;
   const [only] = ids;
-  if (only !== undefined && changed < ids.length) {
-    const job = ids.length === 1 && (await app.admin.get(only));
-    if (job === undefined) throw new CliError(`There is no job ${only}.`);
-    const left = `${ids.length - changed} of the ${ids.length} ids did not match.`;
-    throw new CliError(`${job ? `Job ${only} is ${job.status}.` : left} ${verb.rule}`);
-  }
-  if (changed < matched) note(`${counted(matched - changed)} did not change. ${verb.rule}`);
+  if (only === undefined) return note(why);
+  const job = ids.length === 1 && (await app.admin.get(only));
+  if (job === undefined) throw new CliError(`There is no job ${only}.`);
+  throw new CliError(job ? `Job ${only} is ${job.status}. ${why}` : why);
 }
 
-async function askFirst({ action }: Verb, count: number): Promise<void> {
-  const what = `${action} ${counted(count)}`;
+async function askFirst(action: Action, what: string): Promise<void> {
   if (!canAsk()) throw misuse(`This would ${what}. With no terminal to ask in, it needs --yes.`);
   const warning = action === "delete" ? ", with no way back" : "";
   if (await confirm(`This will ${what}${warning}. Go on?`)) return;
   throw new CliError("Nothing was changed.");
 }
 
-function run(plan: Plan, verb: Verb, stop: AbortController): Promise<number> {
+function run(plan: Plan, action: Action, stop: AbortController): Promise<number> {
   const { show, clear } = progress();
   // The first signal lets the batch under way finish, so that the count is true.
   onSignal(() => {
@@ -111,6 +103,6 @@ function run(plan: Plan, verb: Verb, stop: AbortController): Promise<number> {
     note("Stopping after this batch.");
   });
   const onProgress = (changed: number): void =>
-    show(`${verb.done} ${number(changed)} of ${counted(plan.count)}…`);
+    show(`${DONE[action]} ${number(changed)} of ${counted(plan.count)}…`);
   return plan.run({ onProgress, signal: stop.signal }).finally(clear);
 }

@@ -3,10 +3,9 @@ import { counted } from "../../admin/format.js";
 import { MAX_INT } from "../../options.js";
 import type { Definition, Enqueued, EnqueueOptions } from "../../types/queue.js";
 import { openApp } from "../app.js";
-import { misuse } from "../errors.js";
 import { pick } from "../filter.js";
 import { instant, integer, once, timeSpan } from "../input.js";
-import { parseLines, parsePayload, readText } from "../payloads.js";
+import { readPayloads } from "../payloads.js";
 import { printable } from "../terminal.js";
 
 interface Flags extends EnqueueOptions {
@@ -35,7 +34,11 @@ export function addEnqueue(program: Command): void {
     .option("--fifo-key <key>", "run it after earlier jobs with this key", once(String))
     .action(async (given: string, text: string | undefined, flags: Flags, command: Command) => {
       const { file, lines, ...options } = flags;
-      const payloads = await readPayloads(text, flags);
+      const payloads = await readPayloads(
+        text,
+        flags,
+        "For one payload on each line, add --lines.",
+      );
       const app = await openApp(command);
       const { definitions } = app.registry;
       const name = pick("job definition", given, [...definitions.keys()]);
@@ -49,21 +52,6 @@ export function addEnqueue(program: Command): void {
         app.answer(job, () => [printable(describe(name, job))]);
       }
     });
-}
-
-async function readPayloads(given: string | undefined, { file, lines }: Flags): Promise<unknown[]> {
-  if (given !== undefined && file !== undefined)
-    throw misuse("Give a payload or --file, not both.");
-  const source = given === "-" ? given : file;
-  const text = source === undefined ? given : await readText(source);
-
-  if (text === undefined && lines) throw misuse("--lines needs --file, or - for stdin.");
-  if (text === undefined) return [undefined];
-  if (lines) return parseLines(text);
-  const hint = source
-    ? "For one payload on each line, add --lines."
-    : `Quote it for the shell, as in '{"orderId": 42}' or '"some text"'.`;
-  return [parsePayload("The payload", text, hint)];
 }
 
 function describe(name: string, { id, duplicate }: Enqueued): string {

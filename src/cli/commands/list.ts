@@ -1,7 +1,9 @@
 import type { Command } from "commander";
+import { errorText } from "../../admin/explain.js";
 import { relative } from "../../admin/format.js";
 import type { JobPage, JobSummary } from "../../admin/index.js";
 import { openApp } from "../app.js";
+import { misuse } from "../errors.js";
 import { type FilterFlags, readFilter, withFilter } from "../filter.js";
 import { integer } from "../input.js";
 import { STATUS_STYLES } from "../status-styles.js";
@@ -15,19 +17,30 @@ interface Flags extends FilterFlags {
 
 export function addList(program: Command): void {
   withFilter(program.command("list").description("list jobs, newest first"))
+    .argument("[name]", "the same as --name")
     .option("-l, --limit <count>", "how many", integer(1, 1_000), 20)
     .option("--after <cursor>", "go on from an earlier page")
-    .action(async (flags: Flags, command: Command) => {
+    .action(async (name: string | undefined, flags: Flags, command: Command) => {
+      if (name !== undefined && flags.name !== undefined) throw misuse("Give the name only once.");
       const app = await openApp(command);
       const { limit, after } = flags;
-      const page = await app.admin.list(await readFilter(app, flags), { limit, after });
+      const filter = await readFilter(app, { name, ...flags });
+      const { previous: _, ...page } = await app.admin.list(filter, { limit, after });
       app.answer({ ...page, next: page.next ?? null }, () => lines(page, app.admin.columns));
+      const meant = page.jobs.length === 0 ? await app.admin.suggest(filter) : undefined;
+      for (const [key, value] of Object.entries(meant?.linkText ?? {})) {
+        if (value !== filter.linkText?.[key])
+          note(printable(`Did you mean --where "${key}=${value}"?`));
+      }
       if (page.next === undefined || app.json) return;
       note(paint("dim", `For more, add: --after ${printable(page.next)}`, process.stderr));
     });
 }
 
-function lines({ jobs, now }: JobPage, appColumns: readonly string[]): string[] {
+function lines(
+  { jobs, now }: Pick<JobPage, "jobs" | "now">,
+  appColumns: readonly string[],
+): string[] {
   if (jobs.length === 0) return ["No job matches."];
   const columns: (Column & { cell(job: JobSummary): Cell })[] = [
     { title: "ID", right: true, cell: ({ id }) => String(id) },
@@ -39,7 +52,7 @@ function lines({ jobs, now }: JobPage, appColumns: readonly string[]): string[] 
       title: key,
       cell: (job: JobSummary) => job.linkText[key] ?? "",
     })),
-    { title: "LAST ERROR", cell: ({ error }) => error?.message ?? "" },
+    { title: "LAST ERROR", cell: ({ error }) => (error ? errorText(error) : "") },
   ];
   const used = columns.filter(({ cell }) => jobs.some((job) => cell(job) !== ""));
   const rows = jobs.map((job) => used.map(({ cell }) => cell(job)));

@@ -1,10 +1,18 @@
 import type { Command } from "commander";
-import { explainWait, OUTCOMES, relative, utc } from "../../admin/format.js";
-import type { FailedAttempt, JobDetails, RelatedJob, WaitReason } from "../../admin/index.js";
+import { explainWait } from "../../admin/explain.js";
+import { counted, formatCount, number, OUTCOMES, relative, utc } from "../../admin/format.js";
+import type {
+  Call,
+  FailedAttempt,
+  JobDetails,
+  ReachedWait,
+  RelatedJob,
+} from "../../admin/index.js";
 import type { ErrorRecord } from "../../schema/types.js";
 import { openApp } from "../app.js";
 import { CliError } from "../errors.js";
 import { jobId } from "../input.js";
+import { mentions } from "../mentions.js";
 import { STATUS_STYLES } from "../status-styles.js";
 import { paint, printable, toJson } from "../terminal.js";
 
@@ -24,17 +32,32 @@ export function addShow(program: Command): void {
 function lines(job: JobDetails): string[] {
   const { now, attempts, steps } = job;
   const json = (value: unknown) => ((value ?? null) === null ? [] : toJson(value).split("\n"));
+  const earlier = job.attemptCount - attempts.length;
   const sections = {
-    "Why it waits": job.waitingFor.map((reason) => printable(explain(reason, job))),
+    "Why it waits": job.waitingFor.map((reason) =>
+      printable(explainWait(reason, mentions(job.name, now)).join("")),
+    ),
     Payload: toJson(job.payload).split("\n"),
     Result: json(job.result),
     Progress: json(job.progress),
-    Steps: steps.map(({ name, value }) =>
-      printable(value === undefined ? name : `${name}: ${JSON.stringify(value)}`),
+    Steps: steps
+      .filter(({ kind }) => kind === "step")
+      .map(({ name, value }) =>
+        printable(value === undefined ? name : `${name}: ${JSON.stringify(value)}`),
+      ),
+    Waits: job.waits
+      .filter(({ children }) => !children)
+      .map((wait) => printable(waitLine(wait, now))),
+    "Messages not yet received": job.inbox.map(({ name, data }) =>
+      printable(`${name}: ${JSON.stringify(data)}`),
     ),
-    Parents: related(job.parents, job.parentCount),
-    Children: related(job.children, job.childCount),
-    "Failed attempts": attempts.flatMap((one) => attemptLines(one, now, one === attempts.at(-1))),
+    Children: callLines(job.calls),
+    "Depends on": related(job.parents, job.parentCount),
+    "Needed by": related(job.children, job.childCount),
+    "Failed attempts": [
+      ...(earlier > 0 ? [`${counted(earlier, "earlier attempt")} went wrong too.`] : []),
+      ...attempts.flatMap((one) => attemptLines(one, now, one === attempts.at(-1))),
+    ],
   };
   const title = paint("bold", `Job ${job.id}  ${printable(job.name)}`);
   return [
@@ -51,6 +74,7 @@ function facts(job: JobDetails): string[] {
   const allowed = job.maxAttempts === null ? "" : ` of ${job.maxAttempts} allowed`;
   const all = Object.entries({
     Created: at(job.createdAt),
+    "Called by": job.caller && mention(job.caller),
     Tick: at(job.tickAt),
     Due: at(job.runAt),
     Started: at(job.lockedAt),
@@ -67,14 +91,34 @@ function facts(job: JobDetails): string[] {
   return all.map(([label, text]) => `  ${paint("dim", label.padEnd(width))}  ${printable(text)}`);
 }
 
-function explain(reason: WaitReason, { name, now }: JobDetails): string {
-  const parts = explainWait(reason, {
-    name,
-    job: (other) => `job ${other.id} (${other.name})`,
-    time: (time) => relative(time, now),
+function waitLine(
+  { step, kind, until, messages, received, endedAt }: ReachedWait,
+  now: Date,
+): string {
+  const what = kind === "sleep" ? "a sleep" : `for ${messages.join(" or ")}`;
+  if (!endedAt) return `${step}: ${what}${until ? `, until ${moment(until, now)}` : ""}`;
+  const end = received
+    ? `got ${received.name} ${JSON.stringify(received.data)}`
+    : "whose time ran out";
+  return `${step}: ${what}, ${end} ${relative(endedAt, now)}`;
+}
+
+function callLines(calls: Call[]): string[] {
+  return calls.flatMap(({ step, name, total, counts, jobs }) => {
+    const tallies = Object.entries(counts).map(
+      ([status, count]) => `${formatCount(count)} ${status}`,
+    );
+    const below = jobs.flatMap((job) => [
+      printable(mention(job)),
+      ...callLines(job.calls ?? []).map((line) => `  ${line}`),
+    ]);
+    const head = printable(`${step}: ${number(total)} × ${name} (${tallies.join(", ")})`);
+    return [head, ...below.map((line) => `  ${line}`)];
   });
-  if (reason.kind === "worker") parts.push(" If none comes, run `drizzle-jobs doctor`.");
-  return parts.join("");
+}
+
+function mention({ id, name, status }: RelatedJob): string {
+  return `job ${id} (${name}, ${status})`;
 }
 
 function moment(time: Date, now: Date): string {
@@ -83,7 +127,7 @@ function moment(time: Date, now: Date): string {
 
 function related(jobs: RelatedJob[], count: number): string[] {
   const more = count > jobs.length ? [`and ${count - jobs.length} more`] : [];
-  return [...jobs.map((job) => printable(`job ${job.id} (${job.name}, ${job.status})`)), ...more];
+  return [...jobs.map((job) => printable(mention(job))), ...more];
 }
 
 function attemptLines(failed: FailedAttempt, now: Date, withStack: boolean): string[] {

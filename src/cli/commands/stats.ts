@@ -1,7 +1,9 @@
 import type { Command } from "commander";
+import { calmHoldups, troubleOf } from "../../admin/explain.js";
 import { formatCount, span } from "../../admin/format.js";
 import type { NameStats, State, Stats } from "../../admin/index.js";
 import { openApp } from "../app.js";
+import { mentions } from "../mentions.js";
 import { type Cell, table } from "../table.js";
 import { paint, printable } from "../terminal.js";
 
@@ -18,7 +20,7 @@ const TITLES: [State, string][] = [
 export function addStats(program: Command): void {
   program
     .command("stats")
-    .description("count each name's jobs, and give its oldest wait")
+    .description("count each name's jobs, and say why they wait")
     .action(async (_flags, command: Command) => {
       const app = await openApp(command);
       const stats = await app.admin.stats();
@@ -26,7 +28,7 @@ export function addStats(program: Command): void {
     });
 }
 
-function lines({ names, total }: Stats): string[] {
+function lines({ names, total, now }: Stats): string[] {
   if (names.length === 0) return ["This queue has no jobs and no definitions."];
   const numbers = [...TITLES.map(([, title]) => title), "OLDEST"];
   const columns = [{ title: "NAME" }, ...numbers.map((title) => ({ title, right: true }))];
@@ -40,6 +42,14 @@ function lines({ names, total }: Stats): string[] {
   const remarks = [
     ...remark("Paused:", ({ paused }) => paused),
     ...remark("Not defined in this queue:", ({ defined }) => !defined),
+    ...names.flatMap((entry) =>
+      troubleOf(entry, mentions(entry.name, now)).map(({ text }) =>
+        paint("yellow", printable(text.join(""))),
+      ),
+    ),
+    ...names.flatMap((entry) =>
+      calmHoldups(entry, mentions(entry.name, now)).map((text) => printable(text.join(""))),
+    ),
   ];
   return [...table(columns, rows), ...(remarks.length > 0 ? ["", ...remarks] : [])];
 }

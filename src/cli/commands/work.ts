@@ -4,11 +4,13 @@ import { timerDuration } from "../../options.js";
 import type { JobEvent, Worker } from "../../types/worker.js";
 import { type App, openApp } from "../app.js";
 import { misuse } from "../errors.js";
+import { pick } from "../filter.js";
 import { host, port, timeSpan } from "../input.js";
 import { LOOPBACK, serve } from "../serve.js";
 import { note, onSignal, printable, progress } from "../terminal.js";
 
 interface Flags {
+  name?: string[];
   drain?: true;
   grace?: number;
   verbose?: true;
@@ -20,6 +22,7 @@ export function addWork(program: Command): void {
   program
     .command("work")
     .description("run the config's worker until SIGTERM or Ctrl-C")
+    .option("-n, --name <names...>", "only jobs of these names")
     .option("--drain", "run what is due, then exit")
     .option("--grace <duration>", "time for running jobs when it stops (default: 8s)", timeSpan)
     .option("--verbose", "log each job that completes")
@@ -32,13 +35,18 @@ export function addWork(program: Command): void {
     });
 }
 
-async function work({ worker, answer }: App, flags: Flags): Promise<void> {
+async function work({ worker, registry, answer }: App, flags: Flags): Promise<void> {
   if (typeof worker?.drain !== "function") {
     throw misuse(
       "`work` needs a `worker` in the config, with its handlers and not yet started:",
       "const worker = queue.worker(db).handle(sendReceipt, handler);",
       "export default { queue, db, worker };",
     );
+  }
+  if (flags.name) {
+    const defined = [...registry.definitions.keys()];
+    const given = flags.name.flatMap((text) => (defined.includes(text) ? text : text.split(",")));
+    worker.only(given.map((text) => pick("job definition", text, defined)));
   }
   const { show, clear } = progress();
   const counts = { completed: 0, retrying: 0, failed: 0 };

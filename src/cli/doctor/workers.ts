@@ -1,70 +1,45 @@
 import { sql } from "drizzle-orm";
+import { type Trouble, troubleOf } from "../../admin/explain.js";
 import { counted, span } from "../../admin/format.js";
-import { formatCount, type NameStats } from "../../admin/index.js";
+import type { NameStats } from "../../admin/index.js";
 import { plus } from "../../db/params.js";
+import { mentions } from "../mentions.js";
 import { type Check, type Finding, orElseOk, type Patient, rowsOf } from "./check.js";
 
 const START_ONE = "Start a worker that handles this name, or look at why the last one ended.";
 
-/** Workers do not register, so this goes by what happens to jobs. */
+/** It gives the same reasons as `stats` and the dashboard, and adds what to do. */
 export const workers: Check = async (patient) => {
-  const findings: Finding[] = [];
-  for (const entry of (await patient.admin.stats()).names) {
-    if ((entry.oldestWait ?? 0) > patient.tolerance) findings.push(await overdue(patient, entry));
-  }
+  const { names, now } = await patient.admin.stats();
+  const findings: Finding[] = names.flatMap((entry) =>
+    troubleOf(entry, mentions(entry.name, now), patient.tolerance).map((trouble) => ({
+      summary: trouble.text.join(""),
+      ...verdictOn(entry, trouble),
+    })),
+  );
   findings.push(...(await untended(patient)));
   return orElseOk(findings, `No due job has waited for more than ${span(patient.tolerance)}.`);
 };
 
-async function overdue(patient: Patient, entry: NameStats): Promise<Finding> {
-  const { name, paused, defined, counts, oldestWait } = entry;
-  const due = `${formatCount(counts.due)} due, the oldest for ${span(oldestWait ?? 0)}`;
-  if (paused) {
-    const advice = "If that is no longer wanted, run `drizzle-jobs resume` with this name.";
-    return { level: "warning", summary: `"${name}" is paused: ${due}.`, advice };
-  }
-  if (await isWorked(patient, name)) {
-    const advice = "Add workers, raise their concurrency, or loosen this name's limits.";
-    return { level: "warning", summary: `"${name}" is worked, but behind: ${due}.`, advice };
-  }
-  if (await isRateLimited(patient, name)) {
-    const advice = "If that is too slow, raise the rate in its definition.";
-    return { level: "warning", summary: `"${name}" waits for its rate limit: ${due}.`, advice };
+function verdictOn({ why }: NameStats, { state }: Trouble<string>): Omit<Finding, "summary"> {
+  const warning = (advice: string): Omit<Finding, "summary"> => ({ level: "warning", advice });
+  const [reason] = why[state]?.waitingFor ?? [];
+  if (state === "waiting") return warning("`drizzle-jobs show` with that job's id has its error.");
+  if (reason?.kind === "paused")
+    return warning("If that is no longer wanted, run `drizzle-jobs resume` with this name.");
+  if (reason?.kind === "keyPaused") return warning("If that is no longer wanted, resume the key.");
+  if (reason?.kind !== "worker")
+    return warning("If that is too slow, raise the limit in its definition.");
+  if (reason.state === "busy") return warning("Add workers, or raise their concurrency.");
+  if (reason.state === "free") {
+    const advice =
+      "Look at the worker's log, and for a transaction that keeps the job's row locked.";
+    return { level: "problem", advice };
   }
   return {
     level: "problem",
-    summary: `Nobody works "${name}": ${due}.`,
-    advice: defined
-      ? `${START_ONE} A worker that is busy with long jobs of other names needs more concurrency.`
-      : "This queue does not define that name. Bring its handler back, or cancel the jobs.",
+    advice: reason.defined ? START_ONE : "Bring its handler back, or cancel the jobs.",
   };
-}
-
-/** True if a job of this name is running, or has just completed or thrown. */
-async function isWorked({ db, tables, tolerance }: Patient, name: string): Promise<boolean> {
-  const { jobs, jobAttempts, now } = tables;
-  const lately = plus(now, -tolerance);
-  const signs = await rowsOf(
-    db,
-    sql`
-      select 1 from ${jobs}
-      where status = 'processing' and name = ${name}::text and locked_until > ${now}
-      union all
-      select 1 from ${jobs}
-      where name = ${name}::text and status = 'completed' and finished_at > ${lately}
-      union all
-      select 1 from (select job_id, finished_at from ${jobAttempts} order by id desc limit 1000) as last
-      join ${jobs} as job on job.id = last.job_id
-      where job.name = ${name}::text and last.finished_at > ${lately}
-      limit 1`,
-  );
-  return signs.length > 0;
-}
-
-async function isRateLimited({ admin }: Patient, name: string): Promise<boolean> {
-  const [first] = (await admin.list({ name, status: "pending" }, { limit: 1 })).jobs;
-  const job = first && (await admin.get(first.id));
-  return Boolean(job?.waitingFor.some((reason) => "limit" in reason && reason.limit === "rate"));
 }
 
 /** Jobs that never become due while no worker runs at all. */

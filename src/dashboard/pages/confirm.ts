@@ -1,48 +1,95 @@
 import { html } from "hono/html";
-import { counted } from "../../admin/format.js";
-import type { JobFilter } from "../../admin/index.js";
-import { ACTIONS, changeOf } from "../actions.js";
-import { cut } from "../parts/format.js";
+import { explainLeft } from "../../admin/explain.js";
+import { counted, number } from "../../admin/format.js";
+import type { JobFilter, JobPage } from "../../admin/index.js";
+import { ACTIONS } from "../actions.js";
+import { ask, backOf, type Change, receiptOf } from "../changes.js";
+import { badge, errorLine, jobLink, notice } from "../parts/elements.js";
+import { ageOf, cut } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
-import { here, href, type Markup, type Page, type Visit } from "../visit.js";
+import { report } from "../parts/reports.js";
+import { redirect } from "../security.js";
+import { filterOf, filterParams, href, type Markup, type Page, type Visit } from "../visit.js";
+import { problem } from "./problem.js";
 
-export async function confirmPage(visit: Visit): Promise<Page> {
-  const { action, filter } = changeOf(visit.query);
-  const { count, maxId } = await visit.admin.plan(action, filter);
+/** Asks before a change. Back and a reload show the same question, or what came of it. */
+export async function confirmPage(visit: Visit): Promise<Page | Response> {
+  if (!visit.query.has("change")) {
+    const change = crypto.randomUUID();
+    await ask(visit, change);
+    return redirect(href({ view: "confirm", change }));
+  }
+  const receipt = await receiptOf(visit, "change");
+  if (!receipt || !("work" in receipt.content)) {
+    return problem(410, "This question has expired", "Choose the jobs again, for a new count.");
+  }
+
+  const { turn, underWay, content: change } = receipt;
+  const { action, todo } = change.work;
   const { label, effect } = ACTIONS[action];
-  const jobs = counted(count, visit.query.has("did") ? "more job" : "job");
-  const change = action === "runNow" ? `Run ${jobs} now` : `${label} ${jobs}`;
-  const title = count > 0 ? `${change}?` : "No job would change";
-  const back = href({}, new URLSearchParams(visit.query.get("back") ?? "view=jobs"));
+  const asked = new URLSearchParams(change.asked);
+  const jobs = counted(todo.length, turn > 0 ? "more job" : "job");
+  const words = action === "runNow" ? `Run ${jobs} now` : `${label} ${jobs}`;
+  const isOpen = todo.length > 0 && !underWay;
+  const closed = turn > 0 ? "This has been done" : "No job would change";
+  const title = isOpen ? `${words}?` : underWay ? "This has been started" : closed;
   const tone = action === "delete" || action === "cancel" ? "danger" : "primary";
+  const examples = await visit.admin.list({ ids: change.examples });
+  const target = href({ change: visit.query.get("change") as string, turn });
+  const hasNext = change.found.more && todo.length === 0 && !underWay;
 
   return {
     title,
     section: "jobs",
-    body: html`<form class="card dialog" method="post" action="${here(visit, { view: undefined, maxId })}">
+    settles: true,
+    body: html`<form class="card dialog" method="post" action="${target}">
       <h1>${title}</h1>
-      <p class="muted">${effect}</p>
-      <dl class="facts">${described(filter)}</dl>
+      ${underWay && notice("warn", "alert", "Its result is not known yet. If a reload does not bring it, it was cut off part-way: look at the jobs.")}
+      ${change.error ? notice("warn", "alert", change.error) : turn > 0 && report(change)}
+      ${isOpen && html`<p class="muted">${effect}</p>`}
+      ${turn === 0 && remarks(change)}
+      <dl class="facts">${described(filterOf(filterParams(asked)), examples)}</dl>
+      ${turn === 0 && preview(examples, change.found.count)}
       <div class="tools">
-        <a class="button" href="${back}">Go back</a>
-        ${count > 0 && html`<button class="${tone}">${icon(action)}${change}</button>`}
+        <a class="button" href="${href({}, backOf(asked))}">Go back</a>
+        ${hasNext && html`<a class="button" href="${href({}, asked)}">Count the next ones</a>`}
+        ${isOpen && html`<button class="${tone}">${icon(action)}${words}</button>`}
       </div>
     </form>`,
   };
 }
 
-function described({ ids, name, status, error, linkText = {} }: JobFilter): Markup[] {
-  const parts = [
+function remarks({ found: { children, left, more } }: Change): Markup[] {
+  return [
+    children > 0 && `${counted(children, "child job")} will go along.`,
+    explainLeft(left),
+    more && "More jobs match. They can be counted after these.",
+  ].flatMap((text) => (text ? html`<p>${text}</p>` : []));
+}
+
+function described(filter: JobFilter, { jobs, now }: JobPage): Markup[] {
+  const { ids, name, status, error, since, olderThan, caller, linkText = {} } = filter;
+  const example = jobs[0]?.error;
+  const parts: [string, unknown][] = [
     ["Jobs", ids?.map((id) => `#${id}`).join(", ")],
     ["Name", name],
     ["Status", status],
-    ["Last error", error && "of the kind that you chose"],
+    ["Last error", error && (example ? html`such as ${errorLine(example)}` : "of one cause")],
+    ["Since", since && ageOf(String(since), now)],
+    ["Finished over", olderThan && `${olderThan} ago`],
+    ["Called by", caller && `#${caller}`],
     ...Object.entries(linkText),
   ];
+  const shown = (value: unknown): unknown =>
+    typeof value === "object" ? value : cut(String(value), 500);
   return parts
     .filter(([, value]) => value !== undefined)
-    .map(
-      ([term, value]) =>
-        html`<div><dt>${term}</dt><dd><bdi>${cut(String(value), 500)}</bdi></dd></div>`,
-    );
+    .map(([term, value]) => html`<div><dt>${term}</dt><dd><bdi>${shown(value)}</bdi></dd></div>`);
+}
+
+function preview({ jobs }: JobPage, count: number): Markup | false {
+  const items = jobs.map((job) => html`<li>${jobLink(job)}${badge(job.status)}</li>`);
+  const rest =
+    count > jobs.length && html`<li class="muted">and ${number(count - jobs.length)} more</li>`;
+  return jobs.length > 0 && html`<ul class="relatives">${items}${rest}</ul>`;
 }

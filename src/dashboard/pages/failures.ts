@@ -2,7 +2,7 @@ import { html } from "hono/html";
 import { number } from "../../admin/format.js";
 import type { Failures } from "../../admin/index.js";
 import { choices, confirmLink, empty, errorLine, heading, nameLink } from "../parts/elements.js";
-import { relativeTime } from "../parts/format.js";
+import { idFor, relativeTime } from "../parts/format.js";
 import { href, type Markup, type Page, type Visit } from "../visit.js";
 
 const WINDOWS = ["1h", "24h", "7d", "30d"];
@@ -14,30 +14,30 @@ export async function failuresPage(visit: Visit): Promise<Page> {
   return {
     title: "Failures",
     section: "failures",
-    body: html`${heading("Failures", "Jobs by their last error, whatever the numbers and ids in it.", windows)}
+    body: html`${heading("Failures", "Jobs by the cause of their last error, whatever the ids, hosts and values in it.", windows)}
       <div class="card">${failureTable(visit, failures, window)}</div>`,
   };
 }
 
 export function failureTable(
   visit: Visit,
-  { groups, complete, now }: Failures,
+  { groups, complete, now, since }: Failures,
   window: string,
 ): Markup {
   const partial =
     !complete &&
-    html`<p class="foot">There were too many failures to read. These are the latest.</p>`;
+    html`<p class="foot">There were too many failures to read them all, so each count is a lower bound and a rare cause may be missing.</p>`;
   if (groups.length === 0) {
     return partial || empty("completed", "No failures", `No job went wrong in the last ${window}.`);
   }
 
   const rows = groups.map((group) => {
-    const filter = { name: group.name, error: group.key };
+    const filter = { name: group.name, error: group.key, since: since.toISOString() };
     const count = (part: "failed" | "retrying" | "recovered", status: string): Markup =>
       group[part] === 0
         ? html`<td class="number zero">0</td>`
         : html`<td class="number" data-label="${part}"><a class="count ${part}" href="${href({ view: "jobs", ...filter, status })}">${number(group[part])}${!complete && "+"}</a></td>`;
-    return html`<tr>
+    return html`<tr id="${idFor("cause", group.name + group.key)}">
       <th scope="row" class="wide">
         <a class="error-title" href="${href({ view: "job", id: group.lastJobId })}">${errorLine(group.error)}</a>
         <p class="muted">${nameLink(group.name)} · first ${relativeTime(group.firstAt, now)}</p>

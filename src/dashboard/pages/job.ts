@@ -1,7 +1,12 @@
 import { html } from "hono/html";
-import { explainWait, number } from "../../admin/format.js";
+import { explainWait } from "../../admin/explain.js";
+import { isInfinite, number } from "../../admin/format.js";
 import type { Action, JobDetails, RelatedJob } from "../../admin/index.js";
+import { fromJson } from "../../core/json.js";
+import { JobsError } from "../../errors.js";
 import { ACTIONS } from "../actions.js";
+import { sendOnce } from "../changes.js";
+import { callTree } from "../parts/call-tree.js";
 import {
   badge,
   card,
@@ -9,63 +14,110 @@ import {
   heading,
   jobLink,
   json,
+  mentions,
   nameLink,
   notice,
 } from "../parts/elements.js";
-import { absoluteTime, relativeTime } from "../parts/format.js";
+import { absoluteTime, idFor, relativeTime } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
+import { progressCard } from "../parts/progress.js";
 import { timeline } from "../parts/timeline.js";
 import { here, href, idOf, LINK, type Markup, type Page, type Visit } from "../visit.js";
 import { problem } from "./problem.js";
 
-export async function jobPage(visit: Visit): Promise<Page> {
+/** `typed` is the data of a message that was refused. */
+export async function jobPage(visit: Visit, typed?: string): Promise<Page> {
   const id = idOf(visit.query.get("id"));
   const job = Number.isNaN(id) ? undefined : await visit.admin.get(id);
   if (!job) {
     return problem(404, "There is no such job", "It may have been deleted, or not have committed.");
   }
 
-  const data = (title: string, value: unknown): Markup | false =>
-    value !== null && value !== undefined && card(title, json(value));
-  const mentions = {
-    name: nameLink(job.name),
-    job: jobLink,
-    time: (time: Date) => relativeTime(time, job.now),
-  };
+  const has = (value: unknown): boolean => value !== null && value !== undefined;
+  const progress = has(job.progress) && progressCard(job.progress);
+  const isOver = job.finishedAt !== null;
   const overdue = job.status === "processing" && (job.lockedUntil ?? job.now) <= job.now;
+  const made = job.waits.filter(({ children }) => children).length;
+  const calls =
+    made > job.calls.length ? `the last ${job.calls.length} of ${number(made)} calls` : "";
   return {
     title: `${job.name} #${id}`,
     section: "jobs",
-    live: job.finishedAt === null,
+    live: !isOver,
     body: html`${heading(
       html`<bdi>${job.name}</bdi> <span class="id">#${id}</span> ${badge(job.status)}`,
-      html`Enqueued ${relativeTime(job.createdAt, job.now)}`,
+      html`Enqueued ${relativeTime(job.createdAt, job.now)}${job.caller && html` by ${jobLink(job.caller)}`}`,
       !visit.readOnly && actions(visit, job),
     )}
     <div class="notices">
-      ${job.waitingFor.map((reason) => notice("info", "pending", html`${explainWait(reason, mentions)}`))}
+      ${job.waitingFor.map((reason) => notice("info", "pending", html`${explainWait(reason, mentions(job.name, job.now))}`))}
       ${overdue && notice("warn", "alert", "Its lease has run out. The next worker that handles this name will put it back in line.")}
     </div>
+    ${!isOver && progress}
     <div class="columns">
       <div>
+        ${!visit.readOnly && !isOver && sendForms(visit, job, typed)}
+        ${job.calls.length > 0 && card("Children", html`<div class="tree">${callTree(id, job.calls)}</div>`, calls)}
         ${card("Timeline", timeline(job))}
-        ${card("Payload", json(job.payload))}${data("Result", job.result)}${data("Progress", job.progress)}
+        ${card("Payload", json(job.payload))}${has(job.result) && card("Result", json(job.result))}${isOver && progress}
       </div>
       <div>
         ${card("Details", facts(visit, job))}
-        ${relatives("Parents", job.parents, job.parentCount)}${relatives("Children", job.children, job.childCount)}
+        ${relatives("Depends on", job.parents, job.parentCount)}${relatives("Needed by", job.children, job.childCount)}
       </div>
     </div>`,
   };
 }
 
-function actions(visit: Visit, { id, can }: JobDetails): Markup[] {
+/** If the message is refused, the page comes back with the reason, and with what was typed. */
+export async function sendFromPage(visit: Visit): Promise<Page | Response> {
+  const typed = String((await visit.request.formData()).get("data") ?? "");
+  const refuse = async (reason: string): Promise<Page> => ({
+    ...(await jobPage(visit, typed)),
+    status: 400,
+    live: false,
+    notice: notice("warn", "alert", `Nothing was sent. ${reason}`),
+  });
+
+  let data: unknown;
+  try {
+    data = typed.trim() === "" ? undefined : fromJson(typed);
+  } catch (error) {
+    if (!(error instanceof SyntaxError))
+      return refuse("A number would lose digits. Put it in quotes.");
+    return refuse('The data is not JSON, which has straight double quotes: {"by": "support"}');
+  }
+  return sendOnce(visit, data).catch((error) => {
+    if (error instanceof JobsError && error.code !== "DATABASE_ERROR") return refuse(error.message);
+    throw error;
+  });
+}
+
+// As multipart, which the body parsers that apps put in front of every route leave alone.
+function sendForms(visit: Visit, { id, waits }: JobDetails, typed: string | undefined): Markup[] {
+  const awaited = new Set(waits.flatMap(({ messages, endedAt }) => (endedAt ? [] : messages)));
+  return [...awaited].map((message) => {
+    const target = href({ view: "job", id, action: "send", message, once: crypto.randomUUID() });
+    return card(
+      `Send "${message}"`,
+      html`<form class="send" id="${idFor("send", message)}" method="post" enctype="multipart/form-data" action="${target}" autocomplete="off">
+        <label>Its data as JSON, if it has any<textarea name="data" spellcheck="false" autocapitalize="off">${visit.query.get("message") === message && typed}</textarea></label>
+        <button class="primary">${icon("send")}Send <bdi>${message}</bdi></button>
+      </form>`,
+    );
+  });
+}
+
+/** What cannot be undone, or reaches other jobs, asks first. */
+function actions(visit: Visit, { id, can, calls }: JobDetails): Markup[] {
   const possible = (Object.keys(ACTIONS) as Action[]).filter((action) => can[action]);
-  return possible.map((action) =>
-    action === "cancel" || action === "delete"
-      ? confirmLink(visit, action, { id: String(id) })
-      : html`<form method="post" action="${href({ action, id, back: here(visit) })}"><button class="primary">${icon(action)}${ACTIONS[action].label}</button></form>`,
-  );
+  return possible.map((action) => {
+    if (action === "cancel" || action === "delete" || (action === "retry" && calls.length > 0)) {
+      return confirmLink(visit, action, { id: String(id) });
+    }
+    const target = href({ action, id, once: crypto.randomUUID(), back: here(visit) });
+    return html`<form method="post" action="${target}"><button class="primary" id="${action}">${icon(action)}${ACTIONS[action].label}</button></form>`;
+  });
 }
 
 function facts({ columns }: Visit, job: JobDetails): Markup {
@@ -87,7 +139,7 @@ function facts({ columns }: Visit, job: JobDetails): Markup {
     ["fifoKey", job.fifoKey],
     ["Limit key", job.limitKey],
     ["Tick", time(job.tickAt)],
-    ["Due", time(job.runAt)],
+    ["Due", isInfinite(job.runAt, job.now) ? "no set time" : time(job.runAt)],
     ["Lease ends", time(job.lockedUntil)],
     ["Finished", time(job.finishedAt)],
   ];

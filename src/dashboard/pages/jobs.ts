@@ -1,11 +1,13 @@
 import { html } from "hono/html";
-import type { Action, JobFilter, JobPage } from "../../admin/index.js";
+import { counted, formatCount } from "../../admin/format.js";
+import type { Action, Count, JobFilter, JobPage, State } from "../../admin/index.js";
 import { JobsError } from "../../errors.js";
-import { JOB_STATUSES, type JobStatus } from "../../schema/types.js";
 import { ACTIONS } from "../actions.js";
 import { choices, empty, heading, hiddenFields, label } from "../parts/elements.js";
+import { ageOf } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { jobTable } from "../parts/job-table.js";
+import { redirect } from "../security.js";
 import {
   filterOf,
   filterParams,
@@ -14,76 +16,149 @@ import {
   LINK,
   type Markup,
   type Page,
+  respelt,
   tryList,
   type Visit,
 } from "../visit.js";
 
-const APPLIES_TO: Record<Action, readonly JobStatus[]> = {
+type Status = State | "pending";
+
+const STATES: Status[] = [
+  "due",
+  "scheduled",
+  "waiting",
+  "processing",
+  "completed",
+  "failed",
+  "cancelled",
+];
+const AGES = ["1h", "24h", "7d", "30d"];
+const FIRST_PAGE = { after: undefined, before: undefined };
+
+const APPLIES_TO: Record<Action, Status[]> = {
   retry: ["failed", "cancelled"],
-  runNow: ["pending", "waiting"],
-  cancel: ["pending", "waiting", "processing"],
-  delete: JOB_STATUSES.filter((status) => status !== "processing"),
+  runNow: ["pending", "scheduled", "waiting"],
+  wake: ["pending", "scheduled"],
+  // A failed job that blocks its `fifoKey` is cancelled from its own page.
+  cancel: ["pending", "due", "scheduled", "waiting", "processing"],
+  delete: ["pending", ...STATES.filter((state) => state !== "processing")],
 };
 
-export async function jobsPage(visit: Visit): Promise<Page> {
-  const { query } = visit;
+export async function jobsPage(visit: Visit): Promise<Page | Response> {
+  const { admin, query } = visit;
   const params = filterParams(query);
   const filter = filterOf(params);
-  const status = filter.status as JobStatus | undefined;
+  const status = filter.status as Status | undefined;
+  const place = {
+    after: query.get("after") ?? undefined,
+    before: query.get("before") ?? undefined,
+  };
   // A mistyped value is shown beside the form, where it can be put right.
-  const found = await tryList(visit, filter, { after: query.get("after") ?? undefined });
-  const statuses = choices(visit, "status", status, [undefined, ...JOB_STATUSES], (one) =>
-    label(one ?? "all"),
-  );
+  const found = await tryList(visit, filter, place);
+
+  let list: Markup;
+  if (found instanceof JobsError || found.jobs.length === 0) {
+    const meant = await admin.suggest(filter).catch(() => undefined);
+    const spellings = Object.entries(meant ? respelt(meant) : {});
+    const other = here(visit, { ...Object.fromEntries(spellings), ...FIRST_PAGE });
+    const differs = spellings.filter(
+      ([key, value]) => value !== params.get(key)?.trim().replace(/^#\s*/, ""),
+    );
+    if (meant && differs.length === 0) return redirect(other);
+    const offer =
+      meant &&
+      html` Did you mean <a href="${other}"><bdi>${differs.map(([, value]) => value).join(", ")}</bdi></a>?`;
+    list = html`<div class="card">${nothing(found, params.size > 0 || isPaged(visit), offer)}</div>${pager(visit)}`;
+  } else {
+    list = html`${results(visit, params, found, await admin.count(filter))}${pager(visit, found)}`;
+  }
+
+  const tabs: (Status | undefined)[] = [
+    undefined,
+    ...(status === "pending" ? [status] : []),
+    ...STATES,
+  ];
   return {
     title: "Jobs",
     section: "jobs",
     status: found instanceof JobsError ? 400 : 200,
-    body: html`${heading("Jobs", orderOf(status), statuses)}
-      ${filterForm(visit, params, filter)}
-      ${
-        found instanceof JobsError
-          ? html`<div class="card">${empty("alert", "This filter does not work", found.message)}</div>`
-          : results(visit, params, found, status)
-      }`,
+    body: html`${heading(
+      "Jobs",
+      orderOf(status),
+      choices(visit, "status", status, tabs, (one) => label(one ?? "all")),
+    )}
+      ${filterForm(visit, params, filter, found instanceof JobsError ? undefined : found.now)}${list}`,
   };
 }
 
-function orderOf(status: JobStatus | undefined): string {
-  if (status === "pending") return "The first to be due comes first.";
+function orderOf(status: Status | undefined): string {
+  if (/^(pending|due|scheduled)$/.test(status ?? "")) return "The first to be due comes first.";
   const finished = status === "completed" || status === "failed" || status === "cancelled";
   return finished ? "The last to finish comes first." : "The newest comes first.";
 }
 
-function filterForm(visit: Visit, params: URLSearchParams, filter: JobFilter): Markup {
+// Without `autocomplete="off"`, Back fills a form with what it last held, by position and not by meaning.
+function filterForm(visit: Visit, params: URLSearchParams, filter: JobFilter, now?: Date): Markup {
   const field = (text: string, name: string): Markup =>
     html`<label>${text}<input name="${name}" value="${params.get(name)}" ${name === "name" && html`list="names"`} placeholder="Any" autocapitalize="off" spellcheck="false"></label>`;
-  const kept = [...params].filter(([key]) => key === "status" || key === "error");
-  return html`<form class="filters">
+  const age = (text: string, name: string): Markup => {
+    const current = params.get(name);
+    const options = [...new Set([...AGES, ...(current && now ? [current] : [])])].map(
+      (value) =>
+        html`<option value="${value}" ${value === current && "selected"}>${ageOf(value, now ?? new Date())}</option>`,
+    );
+    return html`<label>${text}<select name="${name}"><option value="">Any time</option>${options}</select></label>`;
+  };
+  const removable = (name: string, text: string): Markup =>
+    html`<a class="button" href="${here(visit, { [name]: undefined, ...FIRST_PAGE })}" title="Remove this filter">${text}${icon("cancel")}</a>`;
+  const kept = [...params].filter(([key]) => /^(status|error|caller)$/.test(key));
+  return html`<form class="filters" autocomplete="off">
     ${hiddenFields([["view", "jobs"], ...kept])}
     ${field("Name", "name")}${visit.columns.map((key) => field(key, LINK + key))}
+    ${age("Since", "since")}${age("Finished before", "olderThan")}
     <datalist id="names">${visit.names.map((name) => html`<option value="${name}"></option>`)}</datalist>
     <button>Filter</button>
-    ${filter.error && html`<a class="button" href="${here(visit, { error: undefined, after: undefined })}" aria-label="Show jobs with any error">One kind of error${icon("cancel")}</a>`}
+    ${filter.error && removable("error", "One cause of error")}
+    ${params.has("caller") && removable("caller", `Children of #${filter.caller}`)}
     ${params.size > 0 && html`<a class="button quiet" href="${href({ view: "jobs" })}">Clear</a>`}
   </form>`;
 }
 
-function results(visit: Visit, params: URLSearchParams, page: JobPage, status?: JobStatus): Markup {
-  const paged = visit.query.has("after");
-  const pager = html`<nav class="pager" aria-label="Pages">
-    ${paged && html`<a class="button" href="${here(visit, { after: undefined })}">First page</a>`}
-    ${page.next && html`<a class="button" rel="next" href="${here(visit, { after: page.next })}">Next page</a>`}
-  </nav>`;
-  if (page.jobs.length === 0) {
-    const nothing =
-      params.size > 0 || paged
-        ? empty("search", "No job matches", "Names and values have to match exactly.")
-        : empty("inbox", "No jobs yet", "A job shows up here once its transaction commits.");
-    return html`<div class="card">${nothing}</div>${pager}`;
+function nothing(
+  found: JobPage | JobsError,
+  isFiltered: boolean,
+  offer: Markup | undefined,
+): Markup {
+  if (found instanceof JobsError) {
+    return empty(
+      "alert",
+      "This filter does not work",
+      html`${found.message.replace(/^list: /, "")}${offer}`,
+    );
   }
-  if (visit.readOnly) return html`<div class="card">${jobTable(page, visit.columns)}</div>${pager}`;
+  return isFiltered
+    ? empty("search", "No job matches", offer ?? "Names and values have to match exactly.")
+    : empty("inbox", "No jobs yet", "A job shows up here once its transaction commits.");
+}
 
+function isPaged({ query }: Visit): boolean {
+  return query.has("after") || query.has("before");
+}
+
+function pager(visit: Visit, { next, previous }: Partial<JobPage> = {}): Markup {
+  return html`<nav class="pager" aria-label="Pages">
+    ${isPaged(visit) && html`<a class="button" href="${here(visit, FIRST_PAGE)}">First page</a>`}
+    ${previous && html`<a class="button" rel="prev" href="${here(visit, { ...FIRST_PAGE, before: previous })}">Previous page</a>`}
+    ${next && html`<a class="button" rel="next" href="${here(visit, { ...FIRST_PAGE, after: next })}">Next page</a>`}
+  </nav>`;
+}
+
+function results(visit: Visit, params: URLSearchParams, page: JobPage, count: Count): Markup {
+  const total = html`<b>${count.precision === "exact" ? counted(count.value) : `${formatCount(count)} jobs`}</b>`;
+  if (visit.readOnly) {
+    return html`<div class="card"><header><span>${total}</span></header>${jobTable(page, visit.columns)}</div>`;
+  }
+  const status = filterOf(params).status as Status | undefined;
   const buttons = (Object.keys(ACTIONS) as Action[])
     .filter((action) => !status || APPLIES_TO[action].includes(status))
     .map(
@@ -92,10 +167,12 @@ function results(visit: Visit, params: URLSearchParams, page: JobPage, status?: 
     );
   // Ids in the address are not passed on, or they would be added to the ids that are ticked.
   const scope = params.has("id") ? [] : [...params];
-  const unticked = scope.length > 0 ? "Every job that matches" : "Select jobs, or set a filter";
-  return html`<form class="card" id="selection" data-filtered="${String(scope.length > 0)}">
+  return html`<form class="card" id="selection" autocomplete="off">
     ${hiddenFields([["view", "confirm"], ["back", here(visit)], ...scope])}
-    <header><output data-unticked="${unticked}">${unticked}</output><div class="tools">${buttons}</div></header>
+    <header>
+      <div>${total}${scope.length > 0 && html`<label><input type="checkbox" name="all">Select all that match</label>`}<output></output></div>
+      <div class="tools">${buttons}</div>
+    </header>
     ${jobTable(page, visit.columns, true)}
-  </form>${pager}`;
+  </form>`;
 }

@@ -1,16 +1,26 @@
 import { html } from "hono/html";
+import { BEHIND, calmHoldups, troubleOf } from "../../admin/explain.js";
 import { counted, formatCount, span } from "../../admin/format.js";
 import type { NameStats, Series, State, Stats } from "../../admin/index.js";
 import { charts, sparkline } from "../parts/charts.js";
-import { card, choices, empty, heading, nameLink, notice, pauseButton } from "../parts/elements.js";
+import {
+  card,
+  choices,
+  empty,
+  heading,
+  mentions,
+  nameLink,
+  notice,
+  pauseButton,
+} from "../parts/elements.js";
+import { idFor } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { href, type Markup, type Page, type Visit } from "../visit.js";
 import { failureTable } from "./failures.js";
 import { problem } from "./problem.js";
 
 const WINDOWS = ["15m", "1h", "6h", "24h", "7d"];
-/** A due job that has waited this long is worth pointing out. */
-const BEHIND = 60_000;
+/** More are folded away. */
 const MAX_WARNINGS = 3;
 
 const STATES: [State, string][] = [
@@ -51,49 +61,61 @@ export async function overviewPage(visit: Visit): Promise<Page> {
     title: name ?? "Overview",
     section: "overview",
     live: true,
+    notice: lastPause(visit, stats),
     body: html`${top}
-      <div class="notices">${warnings(one ? [one] : stats.names)}</div>
-      ${tiles(shown, name)}
+      <div class="notices">${warnings(one ? [one] : stats.names, stats.now)}${one && holdups(one, stats.now)}</div>
+      ${tiles(
+        shown,
+        name,
+        (one ? [one] : stats.names).some(({ blocked }) => blocked),
+      )}
       ${charts(series, window)}
       ${failures ? card("Failures", failureTable(visit, failures, window)) : nameTable(visit, stats, series)}
       ${(inexact || series.estimated) && html`<p class="foot">Where jobs are too many to count quickly, ~ marks an estimate from a sample and + a lower bound.</p>`}`,
   };
 }
 
-function isBehind({ oldestWait }: Stats["total"]): boolean {
-  return (oldestWait ?? 0) >= BEHIND;
+/** Only if the name really is so now, since anyone can write such an address. */
+function lastPause({ query }: Visit, { names }: Stats): Markup | undefined {
+  const entry = names.find(({ name }) => name === query.get("of"));
+  if (!entry || query.get("did") !== (entry.paused ? "pause" : "resume")) return undefined;
+  const name = html`<bdi>${entry.name}</bdi>`;
+  const text = entry.paused
+    ? html`Paused ${name}. Running jobs will finish.`
+    : html`Resumed ${name}.`;
+  return notice("good", "completed", text);
 }
 
-function warnings(names: NameStats[]): Markup[] {
-  const behind = names.filter(isBehind).sort((a, b) => (b.oldestWait ?? 0) - (a.oldestWait ?? 0));
-  return behind.slice(0, MAX_WARNINGS).map(({ name, paused, oldestWait, counts }) => {
-    const running = counts.processing.value;
-    const unpaused =
-      running === 0
-        ? "None is being processed: check its limits, and that a worker handles it."
-        : `Workers are processing ${counted(running)}.`;
-    return notice(
-      "warn",
-      "pending",
-      html`${nameLink(name)} is ${span(oldestWait ?? 0)} behind, with ${formatCount(counts.due)} due. ${paused ? "It is paused." : unpaused}`,
-    );
-  });
+function warnings(names: NameStats[], now: Date): Markup {
+  const all = names
+    .flatMap((entry) => troubleOf(entry, mentions(entry.name, now)))
+    .sort((a, b) => b.wait - a.wait)
+    .map(({ text }) => notice("warn", "pending", html`${text}`));
+  const rest = all.splice(MAX_WARNINGS);
+  const summary = counted(rest.length, "more warning");
+  return html`${all}${rest.length > 0 && html`<details id="warnings"><summary>${summary}</summary>${rest}</details>`}`;
 }
 
-function listOf(state: State, name: string | undefined): string {
-  return href({
-    view: "jobs",
-    name,
-    status: state === "due" || state === "scheduled" ? "pending" : state,
-  });
+/** Why a name's jobs are not running, where that is no cause for a warning. */
+function holdups(entry: NameStats, now: Date): Markup[] {
+  const mention = mentions(entry.name, now);
+  return calmHoldups(entry, mention).map((text) => notice("info", "pending", html`${text}`));
 }
 
-function tiles({ counts, oldestWait }: Stats["total"], name: string | undefined): Markup {
+function listOf(status: State, name: string | undefined): string {
+  return href({ view: "jobs", name, status });
+}
+
+function tiles(
+  { counts, oldestWait }: Stats["total"],
+  name: string | undefined,
+  isBlocked: boolean,
+): Markup {
   const notes: Partial<Record<State, string>> = {
-    due: oldestWait === null ? "nothing in line" : `oldest for ${span(oldestWait)}`,
+    due: oldestWait === null ? "none" : `oldest for ${span(oldestWait)}`,
     processing: "held by a worker",
-    scheduled: "delayed or backing off",
-    waiting: "behind another job",
+    scheduled: "for a time or an event",
+    waiting: isBlocked ? "some are blocked" : "behind another job",
     failed: "out of attempts",
     completed: `${formatCount(counts.cancelled)} cancelled`,
   };
@@ -103,8 +125,12 @@ function tiles({ counts, oldestWait }: Stats["total"], name: string | undefined)
   )}</div>`;
 }
 
-function tags({ paused, defined }: NameStats): Markup {
-  return html`${paused && html` <span class="badge paused">${icon("pause")}Paused</span>`}${
+function tags({ paused, defined, blocked, why }: NameStats): Markup {
+  const isUnserved = why.due?.waitingFor.some(
+    (reason) => reason.kind === "worker" && reason.state === "none",
+  );
+  const warn = (text: string): Markup => html` <span class="badge warn">${text}</span>`;
+  return html`${blocked && warn("Blocked")}${isUnserved && warn("No worker")}${paused && html` <span class="badge paused">${icon("pause")}Paused</span>`}${
     !defined &&
     html` <span class="badge" title="This app's queue has no definition of this name">Not defined</span>`
   }`;
@@ -126,8 +152,8 @@ function nameTable(visit: Visit, { names }: Stats, series: Series): Markup {
     const wait =
       oldestWait === null
         ? html`<td class="number zero">–</td>`
-        : html`<td class="number ${isBehind(entry) ? "late" : ""}" data-label="Oldest wait">${span(oldestWait)}</td>`;
-    return html`<tr>
+        : html`<td class="number ${oldestWait > BEHIND ? "late" : ""}" data-label="Oldest wait">${span(oldestWait)}</td>`;
+    return html`<tr id="${idFor("name", name)}">
       <th scope="row">${nameLink(name)}${tags(entry)}</th>
       <td class="activity">${sparkline(activity.get(name) ?? [])}</td>
       ${wait}${cells}

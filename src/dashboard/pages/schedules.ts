@@ -1,11 +1,11 @@
 import { html } from "hono/html";
+import { scheduleTrouble } from "../../admin/explain.js";
+import { zoned } from "../../admin/format.js";
 import type { ScheduleSummary } from "../../admin/index.js";
-import { empty, heading, nameLink } from "../parts/elements.js";
-import { absoluteTime, cut, relativeTime } from "../parts/format.js";
-import { here, idOf, type Markup, type Page, type Visit } from "../visit.js";
+import { badge, empty, errorLine, heading, nameLink } from "../parts/elements.js";
+import { cut, idFor, relativeTime } from "../parts/format.js";
+import { here, href, idOf, type Markup, type Page, type Visit } from "../visit.js";
 
-/** If a schedule's next run is this late, no worker is serving the schedule. */
-const OVERDUE = 60_000;
 const PAGE_SIZE = 200;
 
 export async function schedulesPage(visit: Visit): Promise<Page> {
@@ -19,19 +19,9 @@ export async function schedulesPage(visit: Visit): Promise<Page> {
   }
   const { schedules, now, next } = page;
 
-  const rows = schedules.map(
-    (schedule) => html`<tr>
-      <th scope="row">${nameLink(schedule.name)} <bdi class="id">${cut(schedule.key, 60)}</bdi>
-        ${schedule.payload !== null && html`<p class="muted"><code>${cut(JSON.stringify(schedule.payload) ?? "", 120)}</code></p>`}
-      </th>
-      <td><code class="cron">${schedule.cron}</code> <span class="muted">${schedule.timeZone}</span></td>
-      <td data-label="Next run">${nextRun(schedule, now)}</td>
-      <td class="muted" data-label="Last run">${schedule.lastTickAt ? relativeTime(schedule.lastTickAt, now) : "not yet"}</td>
-      <td class="muted" data-label="Set in">${schedule.source}</td>
-    </tr>`,
-  );
+  const rows = schedules.map((schedule) => row(schedule, now));
   const table = html`<table>
-    <thead><tr><th>Job</th><th>Runs at</th><th>Next run</th><th>Last run</th><th>Set in</th></tr></thead>
+    <thead><tr><th>Job</th><th>Runs at</th><th>Next run</th><th>Last job</th><th>Set in</th></tr></thead>
     <tbody>${rows}</tbody>
   </table>`;
   const hint = html`Give a definition <code>schedule: "0 3 * * *"</code>. It shows up here once a worker handles it.`;
@@ -43,17 +33,34 @@ export async function schedulesPage(visit: Visit): Promise<Page> {
     body: html`${heading("Schedules", name === undefined ? "Jobs that are enqueued by the clock." : html`Of ${nameLink(name)}`)}
       <div class="card scroll">${rows.length > 0 ? table : empty("pending", "No schedules", hint)}</div>
       <nav class="pager" aria-label="Pages">
-        ${number > 1 && html`<a class="button" href="${here(visit, { page: number - 1 })}">Previous page</a>`}
+        ${number > 1 && html`<a class="button" rel="prev" href="${here(visit, { page: number - 1 })}">Previous page</a>`}
         ${next && html`<a class="button" rel="next" href="${here(visit, { page: number + 1 })}">Next page</a>`}
       </nav>`,
   };
 }
 
-function nextRun({ nextTickAt, abandoned }: ScheduleSummary, now: Date): Markup {
-  if (abandoned) return html`<span class="badge paused">No running worker declares it</span>`;
-  if (!nextTickAt) return html`never`;
-  if (now.getTime() - nextTickAt.getTime() > OVERDUE) {
-    return html`<span class="badge paused">Overdue</span> ${relativeTime(nextTickAt, now)}`;
-  }
-  return html`${relativeTime(nextTickAt, now)} <span class="muted">· ${absoluteTime(nextTickAt, now)}</span>`;
+function row(schedule: ScheduleSummary, now: Date): Markup {
+  const { name, key, payload, cron, timeZone, nextTickAt, lastJob, source } = schedule;
+  const next =
+    nextTickAt && !schedule.abandoned
+      ? html`${relativeTime(nextTickAt, now)}<p class="muted">${zoned(nextTickAt, timeZone)}</p>`
+      : "never";
+  return html`<tr id="${idFor("schedule", `${name} ${key}`)}">
+    <th scope="row" class="wide">${nameLink(name)} <bdi class="id">${cut(key, 60)}</bdi>
+      ${payload !== null && html`<p class="muted"><code>${cut(JSON.stringify(payload) ?? "", 120)}</code></p>`}
+      ${scheduleTrouble(schedule, now).map((text) => html`<p class="trouble"><bdi>${cut(text, 400)}</bdi></p>`)}
+      ${lastJob?.error && lastJob.status !== "completed" && html`<p class="error-line">${errorLine(lastJob.error)}</p>`}
+    </th>
+    <td><code class="cron">${cron}</code> <span class="muted">${timeZone}</span></td>
+    <td data-label="Next run">${next}</td>
+    <td data-label="Last job">${lastRun(schedule, now)}</td>
+    <td class="muted" data-label="Set in">${source}</td>
+  </tr>`;
+}
+
+function lastRun({ lastJob, lastTickAt }: ScheduleSummary, now: Date): Markup | string {
+  if (!lastTickAt) return "none yet";
+  const tick = html`<p class="muted">last tick ${relativeTime(lastTickAt, now)}</p>`;
+  if (!lastJob) return html`not on record${tick}`;
+  return html`<a href="${href({ view: "job", id: lastJob.id })}">${badge(lastJob.status)} #${lastJob.id}</a>${tick}`;
 }

@@ -1,8 +1,11 @@
 import { html } from "hono/html";
+import { loosely } from "../../admin/format.js";
+import type { JobDetails, JobPage } from "../../admin/index.js";
 import { JobsError } from "../../errors.js";
 import { card, empty, heading } from "../parts/elements.js";
 import { cut } from "../parts/format.js";
 import { jobTable } from "../parts/job-table.js";
+import { sharedTimeline } from "../parts/timeline.js";
 import {
   filterOf,
   href,
@@ -10,39 +13,91 @@ import {
   LINK,
   type Markup,
   type Page,
+  respelt,
   tryList,
   type Visit,
 } from "../visit.js";
 
-/** Tries the text as a value of each of the app's columns, as a job's id and as a name. */
+const MAX_JOBS = 20;
+
+/** A filter's parameter, and a value for it. */
+type Reading = [param: string, value: string];
+
 export async function searchPage(visit: Visit): Promise<Page> {
   const { query, columns } = visit;
   const text = (query.get("q") ?? "").trim();
-  const id = text.replace(/^#/, "");
-  const tries: [title: string, param: string, value: string][] = columns.map((key) => [
-    `Jobs with ${key} ${text}`,
-    LINK + key,
-    text,
-  ]);
-  if (!Number.isNaN(idOf(id))) tries.push([`Job #${id}`, "id", id]);
-  tries.push([`Jobs named ${text}`, "name", text]);
-
-  const sections: Markup[] = [];
-  for (const [title, param, value] of tries) {
-    const filter = filterOf(new URLSearchParams([[param, value]]));
-    const page = await tryList(visit, filter, { limit: 20 });
-    // An error means that the text is no value of this column's type, so no job has it.
-    if (page instanceof JobsError || page.jobs.length === 0) continue;
-    const all = html`<a href="${href({ view: "jobs", [param]: value })}">${page.next ? "See all" : "Open as a list"}</a>`;
-    sections.push(card(title, jobTable(page, columns), all));
+  const sections = new Map<string, Markup>();
+  for (const reading of readingsOf(text, columns)) {
+    const found = await find(visit, reading);
+    if (found && !sections.has(titleOf(found.reading))) {
+      sections.set(titleOf(found.reading), await section(visit, found.reading, found.page));
+    }
   }
 
   const searched = ["job id", ...columns].join(", ");
-  const nothing = empty("search", "Nothing found", `No ${searched} or name is exactly this.`);
+  const nothing = empty("search", "Nothing found", `No ${searched} or name is this.`);
   return {
     title: "Search",
     section: "jobs",
     body: html`${heading("Search", html`<bdi>${cut(text, 200)}</bdi>`)}
-      ${sections.length > 0 ? sections : html`<div class="card">${nothing}</div>`}`,
+      ${sections.size > 0 ? [...sections.values()] : html`<div class="card">${nothing}</div>`}`,
   };
+}
+
+/** The text as a value of each of the app's columns, a job's id and a name. "order 42" says which. */
+function readingsOf(text: string, columns: string[]): Reading[] {
+  const asId = (value: string): Reading[] => {
+    const id = value.replace(/^#\s*/, "");
+    return Number.isNaN(idOf(id)) ? [] : [["id", id]];
+  };
+  const [, word = "", value = ""] =
+    /^([\p{L}_ -]{1,80}?)(?:[\s:=#]+|(?=\d))(\S+)$/u.exec(text) ?? [];
+  const means = (key: string): boolean => stem(key) === stem(word);
+  return [
+    ...columns.filter(means).map((key): Reading => [LINK + key, value]),
+    ...(means("job") || loosely(word) === "id" ? asId(value) : []),
+    ...columns.map((key): Reading => [LINK + key, text]),
+    ...asId(text),
+    ["name", text],
+  ];
+}
+
+/** "orderId", "Order", "order no" and "orders" are alike. */
+function stem(word: string): string {
+  return loosely(word).replace(/(?<=.)(id|no|number|s)$/, "");
+}
+
+async function find(
+  visit: Visit,
+  [param, given]: Reading,
+): Promise<{ reading: Reading; page: JobPage } | undefined> {
+  const filterFor = (value: string) => filterOf(new URLSearchParams([[param, value]]));
+  const meant = await visit.admin.suggest(filterFor(given)).catch(() => undefined);
+  const value = (meant && respelt(meant)[param]) ?? given;
+  const page = await tryList(visit, filterFor(value), { limit: MAX_JOBS });
+  // An error means that the text is no value of this column's type, so no job has it.
+  if (page instanceof JobsError || page.jobs.length === 0) return undefined;
+  return { reading: [param, value], page };
+}
+
+function titleOf([param, value]: Reading): string {
+  if (param === "id") return `Job #${value}`;
+  return param === "name"
+    ? `Jobs named ${value}`
+    : `Jobs with ${param.slice(LINK.length)} ${value}`;
+}
+
+async function section(visit: Visit, reading: Reading, page: JobPage): Promise<Markup> {
+  const [param, value] = reading;
+  const text = page.next ? `These are the latest ${MAX_JOBS}. See all` : "Open as a list";
+  const all = html`<a href="${href({ view: "jobs", [param]: value })}">${text}</a>`;
+  if (!param.startsWith(LINK)) return card(titleOf(reading), jobTable(page, visit.columns), all);
+
+  // One at a time, so that a search takes one of the app's connections and not twenty.
+  const jobs: JobDetails[] = [];
+  for (const { id } of page.jobs.toReversed()) {
+    const job = await visit.admin.get(id);
+    if (job) jobs.push(job);
+  }
+  return card(titleOf(reading), sharedTimeline(jobs, page.now), all);
 }

@@ -1,17 +1,18 @@
 import { html } from "hono/html";
+import { errorText, type Mentions } from "../../admin/explain.js";
 import { number } from "../../admin/format.js";
-import type { Action, JobSummary } from "../../admin/index.js";
+import type { Action, ErrorSummary } from "../../admin/index.js";
 import type { JobStatus } from "../../schema/types.js";
 import { ACTIONS } from "../actions.js";
 import { here, href, type Markup, type Visit } from "../visit.js";
-import { cut } from "./format.js";
+import { cut, idFor, relativeTime } from "./format.js";
 import { type Icon, icon } from "./icons.js";
 
 /** Characters of JSON to show. More would make a page slow to draw. */
 const MAX_JSON = 100_000;
 const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.e+-]*|true|false|null)/;
 
-export function label(status: JobStatus | "all"): string {
+export function label(status: string): string {
   return status.charAt(0).toUpperCase() + status.slice(1);
 }
 
@@ -28,8 +29,14 @@ export function nameLink(name: string): Markup {
   return html`<a class="job-link" href="${href({ view: "overview", name })}"><bdi>${name}</bdi></a>`;
 }
 
-export function errorLine({ name, message }: NonNullable<JobSummary["error"]>): Markup {
-  return html`<b><bdi>${name}</bdi></b> <bdi>${cut(String(message), 300)}</bdi>`;
+export function errorLine(error: ErrorSummary): Markup {
+  const text = errorText({ ...error, message: String(error.message) });
+  return html`<b><bdi>${error.name}</bdi></b> <bdi>${cut(text, 300)}</bdi>`;
+}
+
+/** How the sentences of admin/explain.ts mention things on a page. */
+export function mentions(name: string, now: Date): Mentions<Markup> {
+  return { name: nameLink(name), job: jobLink, time: (time) => relativeTime(time, now) };
 }
 
 export function heading(title: Markup | string, note: Markup | string, tools?: unknown): Markup {
@@ -37,7 +44,7 @@ export function heading(title: Markup | string, note: Markup | string, tools?: u
 }
 
 export function card(title: string, body: Markup, aside?: Markup | string): Markup {
-  return html`<section class="card"><header><h2>${title}</h2><span>${aside}</span></header>${body}</section>`;
+  return html`<section class="card" id="${idFor("card", title)}"><header><h2>${title}</h2><span>${aside}</span></header>${body}</section>`;
 }
 
 export function empty(picture: Icon, title: string, text: Markup | string): Markup {
@@ -62,7 +69,7 @@ export function choices<Value extends string | undefined>(
 ): Markup {
   return html`<nav class="choices" aria-label="Choose the ${param}">${values.map(
     (value) =>
-      html`<a href="${here(visit, { [param]: value, after: undefined })}" aria-current="${String(value === current)}">${text(value)}</a>`,
+      html`<a href="${here(visit, { [param]: value, after: undefined, before: undefined })}" aria-current="${String(value === current)}">${text(value)}</a>`,
   )}</nav>`;
 }
 
@@ -75,13 +82,15 @@ export function hiddenFields(params: Iterable<[string, string]>): Markup[] {
 export function pauseButton(visit: Visit, name: string, paused: boolean): Markup | undefined {
   if (visit.readOnly) return undefined;
   const [action, text] = paused ? (["resume", "Resume"] as const) : (["pause", "Pause"] as const);
-  return html`<form method="post" action="${href({ action, name, back: here(visit) })}"><button aria-label="${text} ${name}">${icon(action)}${text}</button></form>`;
+  return html`<form method="post" action="${href({ action, name, back: here(visit) })}"><button id="${idFor(action, name)}" aria-label="${text} ${name}">${icon(action)}${text}</button></form>`;
 }
 
 /** A link to the page that counts the jobs and asks. */
 export function confirmLink(visit: Visit, action: Action, filter: Record<string, string>): Markup {
-  const target = href({ view: "confirm", action, ...filter, back: here(visit) });
-  return html`<a class="button" href="${target}">${icon(action)}${ACTIONS[action].label}</a>`;
+  const target = href({ view: "confirm", action, ...filter, all: "on", back: here(visit) });
+  // A window's start moves with the clock, and the link stays the same one.
+  const id = idFor(action, JSON.stringify({ ...filter, since: undefined }));
+  return html`<a class="button" id="${id}" href="${target}">${icon(action)}${ACTIONS[action].label}</a>`;
 }
 
 export function json(value: unknown): Markup {

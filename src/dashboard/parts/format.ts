@@ -18,6 +18,16 @@ export function absoluteTime(date: Date, now: Date): Markup {
   return html`<time datetime="${date.toISOString()}" title="${utc(date)}" data-local>${utc(date)}</time>`;
 }
 
+/** A filter's `since`, which is a time or an age such as "24h". */
+export function ageOf(since: string, now: Date): Markup {
+  return /^\d{4}-/.test(since) ? absoluteTime(new Date(since), now) : html`${since} ago`;
+}
+
+/** An element's id, by which a live page tells it from its neighbours. */
+export function idFor(kind: string, key: string | number): string {
+  return `${kind}-${Buffer.from(String(key)).toString("base64url")}`;
+}
+
 export function cut(text: string, max: number): string {
   return text.length > max ? `${text.slice(0, max).toWellFormed()}…` : text;
 }

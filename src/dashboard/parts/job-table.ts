@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { span } from "../../admin/format.js";
+import { isInfinite, span } from "../../admin/format.js";
 import type { JobPage, JobSummary } from "../../admin/index.js";
 import type { Markup } from "../visit.js";
 import { badge, errorLine, jobLink } from "./elements.js";
@@ -19,7 +19,7 @@ export function jobTable({ jobs, now }: JobPage, columns: string[], selectable =
   );
   return html`<div class="scroll"><table class="job-table">
     <thead><tr>
-      ${selectable && html`<th class="check"><input type="checkbox" id="select-all" aria-label="Select every job on this page"></th>`}
+      ${selectable && html`<th class="check"><input type="checkbox" id="select-page" aria-label="Select every job on this page"></th>`}
       <th>Job</th><th>Status</th>${columns.map((key) => html`<th>${key}</th>`)}
       <th class="number">Attempts</th><th class="number">Ran for</th><th class="number">When</th>
     </tr></thead>
@@ -36,6 +36,7 @@ export function ranFor({ status, lockedAt, finishedAt }: JobSummary): string | u
 function latest({ status, runAt, lockedAt, finishedAt, createdAt }: JobSummary, now: Date): Markup {
   if (finishedAt) return html`finished ${relativeTime(finishedAt, now)}`;
   if (status === "processing" && lockedAt) return html`started ${relativeTime(lockedAt, now)}`;
+  if (status === "pending" && isInfinite(runAt, now)) return html`no set time`;
   if (status === "pending") return html`due ${relativeTime(runAt, now)}`;
   return html`added ${relativeTime(createdAt, now)}`;
 }

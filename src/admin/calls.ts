@@ -1,0 +1,116 @@
+// A job's children as a tree, a level at a time. It counts them in an index and fetches only a few.
+import { sql } from "drizzle-orm";
+import { array, jsonb } from "../db/params.js";
+import { exactly } from "../db/planner.js";
+import { childrenOf } from "../features/workflows/parking.js";
+import type { JobStatus } from "../schema/types.js";
+import type { Context } from "./context.js";
+import { readRows, rowsOf } from "./read.js";
+import type { Call, RelatedJob } from "./types/index.js";
+
+/** For each level: how many calls of each job, the latest ones. */
+const CALLS = [100, 10, 10];
+/** Of each call, and of a whole level, whose own calls are read. */
+const JOBS = 10;
+const CALLERS = 30;
+
+/** Those that need someone's attention come first. */
+const STATUSES: JobStatus[] = [
+  "failed",
+  "processing",
+  "pending",
+  "waiting",
+  "cancelled",
+  "completed",
+];
+
+type CallRow = Pick<Call, "step" | "name" | "total"> & { caller: number };
+
+interface Tally {
+  status: JobStatus;
+  count: number;
+  jobs: (RelatedJob & { mayCall: boolean })[];
+}
+
+/** The calls of each of these jobs. */
+export async function readCalls(
+  context: Context,
+  callers: number[],
+  level = 0,
+): Promise<Map<number, Call[]>> {
+  const most = CALLS[level];
+  if (most === undefined || callers.length === 0) return new Map();
+  const rows = await findCalls(context, callers, most);
+  const all = rows.reduce((sum, { total }) => sum + total, 0);
+  const cap = 1 + (all <= context.budget ? all : Math.floor(context.budget / rows.length));
+  const tallies = rows.length > 0 ? await tally(context, rows, cap) : [];
+
+  const shown = tallies.map(({ byStatus }) => byStatus.flatMap(({ jobs }) => jobs).slice(0, JOBS));
+  const next = shown.flat().filter(({ mayCall }) => mayCall);
+  const below = await readCalls(
+    context,
+    next.slice(0, CALLERS).map(({ id }) => id),
+    level + 1,
+  );
+
+  const calls = new Map<number, Call[]>(callers.map((id) => [id, []]));
+  for (const [at, { caller, ...call }] of rows.entries()) {
+    const counts = (tallies[at]?.byStatus ?? [])
+      .filter(({ count }) => count > 0)
+      .map(({ status, count }) => [
+        status,
+        { value: count, precision: count < cap ? "exact" : "atLeast" },
+      ]);
+    const jobs = (shown[at] ?? []).map(({ mayCall, ...job }) => ({
+      ...job,
+      calls: mayCall ? (below.get(job.id) ?? null) : [],
+    }));
+    calls.get(caller)?.push({ ...call, counts: Object.fromEntries(counts), jobs });
+  }
+  return calls;
+}
+
+function findCalls({ db, tables }: Context, callers: number[], most: number): Promise<CallRow[]> {
+  return readRows(
+    db,
+    sql`
+      select job.id as caller, call.step, call.name, call.total
+      from ${tables.jobs} as job,
+      lateral (
+        select key as step, value ->> 'job' as name, value -> 'since' as since, (
+          select coalesce(sum((run -> 1)::bigint - (run -> 0)::bigint + 1), 0)
+          from jsonb_array_elements(value -> 'ids') as run
+        ) as total
+        from jsonb_each(job.dj_waits) where value ? 'job'
+        order by since desc, key desc
+        limit ${most}::int
+      ) as call
+      where job.id = any(${array("bigint", callers)}::bigint[])
+      order by call.since, call.step`,
+  );
+}
+
+function tally(
+  { db, tables }: Context,
+  calls: CallRow[],
+  cap: number,
+): Promise<{ byStatus: Tally[] }[]> {
+  const children = sql`${childrenOf(tables, sql`call.caller`, sql`call.step`)}
+    and ${exactly(sql`child.status`, sql`wanted.status`)}`;
+  return readRows(
+    db,
+    sql`
+      select ${rowsOf(sql`
+        select wanted.status,
+          (select count(*) from (select ${children} limit ${cap}::int) as counted) as count,
+          ${rowsOf(sql`
+            select * from (
+              select id, name, status, dj_waits is not null as "mayCall" ${children} limit ${JOBS}::int
+            ) as few
+            order by id`)} as jobs
+        from jsonb_array_elements_text(${jsonb(STATUSES)}) as wanted(status)`)} as "byStatus"
+      from rows from (jsonb_to_recordset(${jsonb(calls)}) as (caller bigint, step text))
+        with ordinality as call(caller, step, n)
+      order by call.n`,
+  );
+}

@@ -1,0 +1,80 @@
+// Boils an error down to the words that tell its cause. causes.ts groups errors by them.
+import type { Chain } from "./last-error.js";
+
+/** So many characters of each message are enough, and more would be slow to read. */
+export const MESSAGE_LENGTH = 600;
+/** Fewer words than fit in those, so that a longer id does not move the cut. */
+const MAX_WORDS = 30;
+
+/** Stands for an id, a host, an address or another value, or for several in a row. */
+export const VALUE = "*";
+/** Starts a word that is known to tell causes apart, such as a code. */
+export const TELLING = "!";
+
+const QUOTED = /"(?:[^"\\]|\\.)*"?|(?<![\p{L}\d])'[^']*'|`[^`]*`|“[^”]*”|‘[^’]*’|«[^»]*»/gu;
+
+/** In order. The first rules save what the later ones would drop. */
+const REWRITES: [RegExp, (...groups: string[]) => string][] = [
+  // Drizzle's error is the statement, and its cause says what went wrong.
+  [/^Failed query:.*/s, () => "Failed query"],
+  // The telling fields of a JSON body, or of zod's list of issues.
+  [
+    /"(?:code|type|error|reason|message)":\s*"((?:[^"\\]|\\.)*)"/g,
+    (_, text = "") => text.replaceAll('\\"', '"'),
+  ],
+  [/"path":\s*\[([^\]]*)\]/g, (_, path = "") => path.replace(/"(\w+)"/g, `${TELLING}$1`)],
+  // A name from the code or the schema, which these words put in quotes.
+  [
+    /\b(constraint|relation|table|column|fields|reading|setting|property)(:? \(?)["'`](\w+)["'`]/g,
+    (_, word, __, name) => `${word} ${TELLING}${name}`,
+  ],
+  [/^([\w.$]+) is not (?=a function|defined|iterable)/, (_, name) => `${TELLING}${name} is not `],
+  [QUOTED, () => ` ${VALUE} `],
+  [/\b[a-z][a-z\d+]{1,20}:\/\/\S+/gi, () => VALUE],
+  [/=\([^)]*\)/g, () => ` ${VALUE}`],
+  // Node puts the host after these codes, and a host need not have a dot.
+  [
+    /\b(ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ETIMEDOUT|E\w+UNREACH) \S+/g,
+    (_, code) => `${code} ${VALUE}`,
+  ],
+  // An HTTP or SMTP status: first, after a word that says so, or before its own phrase.
+  [
+    /(?<=^|\b(?:status|statusCode|code|http|http\/\d\.\d|smtp|response|responded|returned|answered|replied|failed|rejected|error)\b(?: with| a)?[\s:=([]{1,3})[345]\d\d(?![\w.:/-]\w|\w)/gi,
+    (status) => ` ${TELLING}${status} `,
+  ],
+  [/(?<![\w!.:/-])[45]\d\d(?=:? \(?[A-Z][a-z])/g, (status) => ` ${TELLING}${status} `],
+];
+
+const WORD = /[\p{L}\p{M}\d_!*@.:/\\$+-]+/gu;
+const CODE = /^(?:E[A-Z]{3,}|[A-Z]+(?:_[A-Z]+)+)$/;
+/** A digit, or the marks of an address, a host or a path, or hex that happens to have no digit. */
+const NOT_A_WORD = /[\d@/\\]|.[.:].|^[a-f-]{8,}$/iu;
+/** Letters in the case of a word, an abbreviation or a name from code, which a random id rarely has. */
+const WORD_CASE =
+  /^(?:\p{Lu}+s?|\p{Lu}{0,5}\p{Ll}+(?:\p{Lu}\p{Ll}{2,})*(?:Id|To|Of|By|At|\p{Lu}{2,4})?)$/u;
+
+export function wordsOf(chain: Chain): string[] {
+  const errors = chain.map(({ name, code = "", status = "", message }) =>
+    [`${TELLING}${name}:${code}:${status}`, ...messageWords(message)].join("\n"),
+  );
+  // An AggregateError has a member for each address that it tried.
+  return [...new Set(errors)].flatMap((error) => error.split("\n"));
+}
+
+function messageWords(message: string): string[] {
+  let text = message.slice(0, MESSAGE_LENGTH).replaceAll(TELLING, " ");
+  for (const [pattern, rewrite] of REWRITES) text = text.replace(pattern, rewrite);
+  return (text.match(WORD) ?? [])
+    .map((word) => word.replace(/^[.:-]+|[.:-]+$/g, ""))
+    .filter(Boolean)
+    .map(judge)
+    .filter((word, place, all) => word !== VALUE || all[place - 1] !== VALUE)
+    .slice(0, MAX_WORDS);
+}
+
+function judge(word: string): string {
+  if (word.startsWith(TELLING)) return word;
+  if (CODE.test(word)) return TELLING + word;
+  const isRandom = (part: string): boolean => /^[a-z]{6,}$/i.test(part) && !WORD_CASE.test(part);
+  return NOT_A_WORD.test(word) || word.split(/[_-]/).some(isRandom) ? VALUE : word;
+}

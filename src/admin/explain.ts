@@ -1,0 +1,207 @@
+// The sentences that the CLI and the dashboard share. Each comes in pieces to be joined.
+import { MINUTE } from "../duration.js";
+import { counted, formatCount, number, span } from "./format.js";
+import type {
+  Action,
+  ErrorSummary,
+  Left,
+  NameStats,
+  RelatedJob,
+  ScheduleSummary,
+  WaitReason,
+} from "./types/index.js";
+
+/** A due job or a tick that has waited this long is worth pointing out. */
+export const BEHIND: number = MINUTE;
+
+export const DONE: Record<Action, string> = {
+  retry: "Retried",
+  runNow: "Brought forward",
+  wake: "Woke",
+  cancel: "Cancelled",
+  delete: "Deleted",
+};
+
+const LEFT: Record<keyof Left, string> = {
+  missing: "not found",
+  unaffected: "in a state that this does not apply to",
+  running: "running",
+  needed: "still needed by another job or a key",
+  keyTaken: "whose uniqueKey another job holds",
+  locked: "locked by another transaction",
+  movedOn: "changed or deleted since the count",
+};
+
+const DELAYS = {
+  delay: "is delayed",
+  backoff: "is backing off after a failed attempt",
+  snooze: "is snoozed by its handler",
+};
+
+/** What goes into a sentence: text in the CLI, and links in the dashboard. */
+export interface Mentions<Part> {
+  name: Part;
+  job(job: Pick<RelatedJob, "id" | "name">): Part;
+  time(time: Date): Part;
+}
+
+type Sentence<Part> = (string | Part)[];
+
+export function explainLeft(left: Left): string | undefined {
+  const reasons = Object.entries(left) as [keyof Left, number][];
+  const parts = reasons.map(([reason, count]) => `${number(count)} ${LEFT[reason]}`);
+  return parts.length > 0 ? `Left alone: ${parts.join("; ")}.` : undefined;
+}
+
+/** An error's message, with what else tells it from others. */
+export function errorText({ message, code, status, cause }: ErrorSummary): string {
+  const marks = [status, code].filter((mark) => mark !== undefined && !message.includes(`${mark}`));
+  const own = marks.length > 0 ? `[${marks.join(" ")}] ${message}` : message;
+  if (!cause || message.includes(cause.message)) return own;
+  // Drizzle's message is the whole statement, and would push the cause out of sight.
+  return `${own.replace(/^(Failed query):.*/s, "$1")}: ${errorText(cause)}`;
+}
+
+export function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): Sentence<Part> {
+  const until = (lead: string, time: Date | null): Sentence<Part> =>
+    time ? [lead, mention.time(time), "."] : ["."];
+  switch (reason.kind) {
+    case "delay":
+    case "backoff":
+    case "snooze":
+      return [`It ${DELAYS[reason.kind]}`, ...until(", and will be due ", reason.until)];
+    case "sleep":
+      return ["It sleeps", ...until(", and will wake ", reason.until)];
+    case "message": {
+      const messages = reason.messages.map(quoted).join(" or ");
+      return [`It waits for the message ${messages}`, ...until(", or wakes ", reason.until)];
+    }
+    case "children":
+      return [`It waits for its children from ${reason.steps.map(quoted).join(" and ")}.`];
+    case "paused":
+    case "keyPaused": {
+      const what = reason.kind === "paused" ? mention.name : "its limit key";
+      const end = until(". That ends ", reason.until);
+      return ["No worker will take it while ", what, " is paused", ...end];
+    }
+    case "parent":
+    case "fifoKey": {
+      const { job } = reason;
+      const what = reason.kind === "parent" ? "for its parent" : "its turn on its fifoKey, behind";
+      const isStuck = job.status === "failed" || job.status === "cancelled";
+      const advice =
+        reason.kind === "parent" ? "Retry that, or cancel this one." : "Retry or cancel that.";
+      const rest = `, which is ${job.status}.${isStuck ? ` ${advice}` : ""}`;
+      return [`It waits ${what} `, mention.job(job), rest];
+    }
+    case "worker":
+      return ["It waits for a worker. ", ...explainWorkers(reason, mention)];
+    default: {
+      const group = reason.group === undefined ? "Its name" : `Its group ${quoted(reason.group)}`;
+      const whose = reason.kind === "limit" ? group : "Its key";
+      const when = reason.limit === "rate" ? "in each period" : "at once";
+      const end = until(". The next can start ", reason.until);
+      return [`${whose} is at its limit of ${counted(reason.max)} ${when}`, ...end];
+    }
+  }
+}
+
+function explainWorkers<Part>(
+  { state, count, lastSeenAt, inHand, defined }: WaitReason & { kind: "worker" },
+  { name, time }: Mentions<Part>,
+): Sentence<Part> {
+  if (state === "free") return ["One that handles ", name, " is running, and has a free slot."];
+  if (state === "busy") {
+    const held = inHand.slice(0, 3).map(({ name, count }) => `${number(count)} of ${name}`);
+    const rest = inHand.length > held.length ? " and others" : "";
+    const jobs = held.length > 0 ? ` Jobs in hand: ${held.join(", ")}${rest}.` : "";
+    const who = count > 1 ? `The ${number(count)} that handle ` : "The one that handles ";
+    return count > 0
+      ? [who, name, ` ${count > 1 ? "are" : "is"} busy.${jobs}`]
+      : ["Those that handle ", name, ` are busy.${jobs}`];
+  }
+  if (lastSeenAt) return ["None handles ", name, " now. One was last seen ", time(lastSeenAt), "."];
+  const hint = defined ? "." : ", and this queue does not define that name. Is it misspelt?";
+  return ["None has been seen to handle ", name, hint];
+}
+
+/** Names the job that stands for a state's others, and gives its reasons. */
+function explainHoldup<Part>(
+  { name, why }: NameStats,
+  state: keyof NameStats["why"],
+  mention: Mentions<Part>,
+): Sentence<Part> {
+  const holdup = why[state];
+  if (!holdup) return [];
+  return [
+    state === "scheduled" ? " The next is " : " The oldest is ",
+    mention.job({ id: holdup.jobId, name }),
+    ".",
+    ...holdup.waitingFor.flatMap((reason) => [" ", ...explainWait(reason, mention)]),
+  ];
+}
+
+export interface Trouble<Part> {
+  state: "due" | "waiting";
+  /** For how long it has gone on, in milliseconds. */
+  wait: number;
+  text: Sentence<Part>;
+}
+
+/** What is wrong with a name: due jobs that have waited too long, and jobs that are blocked. */
+export function troubleOf<Part>(
+  entry: NameStats,
+  mention: Mentions<Part>,
+  tolerance: number = BEHIND,
+): Trouble<Part>[] {
+  const { counts, oldestWait, blocked } = entry;
+  const trouble = (state: "due" | "waiting", wait: number, what: string): Trouble<Part> => ({
+    state,
+    wait,
+    text: [mention.name, what, ...explainHoldup(entry, state, mention)],
+  });
+  const found: Trouble<Part>[] = [];
+  if (oldestWait !== null && oldestWait > tolerance) {
+    const what = ` is ${span(oldestWait)} behind, with ${formatCount(counts.due)} due.`;
+    found.push(trouble("due", oldestWait, what));
+  }
+  if (blocked) {
+    const what = ` has ${formatCount(blocked.count)} blocked, for up to ${span(blocked.oldestWait)}.`;
+    found.push(trouble("waiting", blocked.oldestWait, what));
+  }
+  return found;
+}
+
+/** Why a name's other jobs are not running: those that `troubleOf` leaves out. */
+export function calmHoldups<Part>(entry: NameStats, mention: Mentions<Part>): Sentence<Part>[] {
+  const troubled = troubleOf(entry, mention).map(({ state }): string => state);
+  return (["due", "waiting", "scheduled"] as const)
+    .filter((state) => entry.why[state] && !troubled.includes(state))
+    .map((state) => [
+      mention.name,
+      ` has ${formatCount(entry.counts[state])} ${state}.`,
+      ...explainHoldup(entry, state, mention),
+    ]);
+}
+
+/** What keeps a schedule from making jobs, or its jobs from running. Its last job's failure is apart. */
+export function scheduleTrouble(schedule: ScheduleSummary, now: Date): string[] {
+  const { abandoned, paused, nextTickAt, skipped } = schedule;
+  const late = nextTickAt ? now.getTime() - nextTickAt.getTime() : 0;
+  const skips = {
+    error: `Its last tick made no job: ${skipped?.error && errorText(skipped.error)}`,
+    missed: "Its last tick was missed, and made no job.",
+    overlap: "Its last tick was skipped, since the job before had not finished.",
+  };
+  return [
+    abandoned && "No running worker declares it.",
+    !abandoned && late > BEHIND && `It is ${span(late)} overdue: no worker is serving it.`,
+    !nextTickAt && "It has stopped, until it is saved again.",
+    paused && "Its name is paused, so its jobs wait.",
+    skipped && skips[skipped.reason],
+  ].filter((text) => typeof text === "string");
+}
+
+function quoted(name: string): string {
+  return JSON.stringify(name);
+}

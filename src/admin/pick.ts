@@ -1,0 +1,125 @@
+// Picks the jobs for a change, by their ids. From then on no other job can come to be among them.
+import { type SQL, sql } from "drizzle-orm";
+import { spreadsTo } from "../core/seams.js";
+import { array } from "../db/params.js";
+import { RULES } from "./actions.js";
+import { hasCause } from "./causes.js";
+import { matches } from "./conditions.js";
+import type { Context } from "./context.js";
+import { MESSAGE_LENGTH } from "./error-words.js";
+import { explainBadValue, type Filter } from "./filter.js";
+import { type Chain, chainOf, lastFailure } from "./last-error.js";
+import { readRow } from "./read.js";
+import type { Action, Left } from "./types/index.js";
+
+/** Rows in one statement. Fewer come with their errors. */
+const CHUNK = 100_000;
+const CHUNK_WITH_ERRORS = 5_000;
+
+export interface Picked {
+  /** In the order in which to change them. */
+  ids: number[];
+  /** Those of them that may have children. */
+  callers: number[];
+  left: Left;
+  /** How many jobs matched, picked or not. */
+  matched: number;
+  isLast: boolean;
+}
+
+type Verdict = keyof Left | "child" | "caller" | null;
+
+export async function* pick(
+  context: Context,
+  action: Action,
+  given: Filter,
+): AsyncGenerator<Picked> {
+  const { db, tables } = context;
+  // Jobs enqueued from now on are left alone, or the change might never end.
+  const newest = sql`select coalesce(max(id), 0) as id from ${tables.jobs}`;
+  const maxId = given.maxId ?? (await readRow<{ id: number }>(db, newest)).id;
+  const filter = { ...given, maxId };
+  const { error: key } = filter;
+
+  const { eligible, concerns = eligible(tables) } = RULES[action];
+  // Cancelling the first job of a `fifoKey` would let the next one run, so cancels go newest first.
+  const [past, direction] = action === "cancel" ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
+  const size = key === undefined ? CHUNK : CHUNK_WITH_ERRORS;
+  const chain =
+    key === undefined ? undefined : sql`, ${lastFailure(tables, chainOf(MESSAGE_LENGTH))}`;
+
+  for (let last: number | undefined; ; ) {
+    const { rows } = await readRow<{ rows: [number, Verdict, Chain | null][] }>(
+      db,
+      sql`select array(
+        select json_build_array(job.id, ${verdictOn(context, action, filter)} ${chain})
+        from ${tables.jobs} as job
+        where ${matches(tables, filter)} and ${filter.ids ? sql`true` : concerns}
+          ${last === undefined ? undefined : sql`and job.id ${past} ${last}::bigint`}
+        order by job.id ${direction}
+        limit ${size}::int
+      ) as rows`,
+    ).catch(explainBadValue(action));
+
+    const picked: Picked = {
+      ids: [],
+      callers: [],
+      left: {},
+      matched: 0,
+      isLast: rows.length < size,
+    };
+    for (const [id, verdict, chain] of rows) {
+      if (key !== undefined && !hasCause(chain, key)) continue;
+      picked.matched++;
+      if (verdict === "caller") picked.callers.push(id);
+      if (verdict === null || verdict === "caller") picked.ids.push(id);
+      else if (verdict !== "child") addTo(picked.left, { [verdict]: 1 });
+    }
+    yield picked;
+    if (picked.isLast) return;
+    last = rows.at(-1)?.[0];
+  }
+}
+
+function verdictOn({ tables }: Context, action: Action, filter: Filter): SQL {
+  const { eligible, obstacle } = RULES[action];
+  // A child goes with its caller. If it went a batch earlier, its cancel would wake that.
+  const callerIsPicked = sql`(
+    select true from (select job.dj_caller as id) as caller, ${tables.jobs} as job
+    where job.id = caller.id and ${matches(tables, filter)} and ${eligible(tables)}
+  )`;
+  const family = sql`
+    ${filter.error === undefined ? sql`when job.dj_caller is not null and ${callerIsPicked} then 'child'` : undefined}
+    when job.dj_waits is not null then 'caller'`;
+  return sql`case
+    when ${eligible(tables)} is not true then coalesce(${obstacle?.(tables) ?? sql`null`}, 'unaffected')
+    ${spreads(action) ? family : undefined}
+  end`;
+}
+
+function spreads(action: Action): action is "cancel" | "retry" {
+  return action === "cancel" || action === "retry";
+}
+
+/** How many of these jobs' children, and of theirs, the action would reach. */
+export async function countChildren(
+  { db, tables }: Context,
+  action: Action,
+  callers: number[],
+): Promise<number> {
+  if (!spreads(action) || callers.length === 0) return 0;
+  const { count } = await readRow<{ count: number }>(
+    db,
+    sql`
+      with picked as (select id, true as calls from unnest(${array("bigint", callers)}) as picked(id))
+      select count(*) from ${tables.jobs} as job
+      where ${spreadsTo(tables, action, sql`picked`)} and ${RULES[action].eligible(tables)} is true`,
+  );
+  return count;
+}
+
+export function addTo(sum: Left, more: Left): void {
+  for (const [reason, count] of Object.entries(more) as [keyof Left, number][]) {
+    if (count > 0) sum[reason] = (sum[reason] ?? 0) + count;
+  }
+}

@@ -1,0 +1,103 @@
+// The dashboard's changes are kept in the limits table, from the question to the result. So a change
+// is made once, to the jobs that were counted, whichever process gets each request.
+import { type SQL, sql } from "drizzle-orm";
+import { sleep } from "../db/deadline.js";
+import { execute } from "../db/execute.js";
+import { jsonb, plus } from "../db/params.js";
+import { sqlState, UNIQUE_VIOLATION } from "../db/query-error.js";
+import { HOUR } from "../duration.js";
+import type { Context } from "./context.js";
+import { readRows } from "./read.js";
+
+const RECEIPTS = " changes";
+const KEPT_FOR = HOUR;
+/** How long a second request waits for the first one's result, and how often it looks. */
+const PATIENCE = 15_000;
+const LOOK_AGAIN = 50;
+
+export interface Receipt<Content> {
+  /** How many times it has been worked on. A request names the turn that it wants to take. */
+  turn: number;
+  /** True from the start of a turn until its result is stored, which a crash may prevent. */
+  underWay: boolean;
+  content: Content;
+}
+
+/** If the token has a receipt already, that one stays. */
+export async function saveReceipt(
+  context: Context,
+  token: string,
+  content: unknown,
+): Promise<void> {
+  const { jobLimits, now } = context.tables;
+  const receipt: Receipt<unknown> = { turn: 0, underWay: false, content };
+  // It takes over a row that has expired, since the app's role need not be allowed to delete.
+  const statement = sql`
+    with given as (select ${token}::text as key, ${plus(now, KEPT_FOR)} as expires_at, ${jsonb(receipt)} as record),
+    reused as (
+      update ${jobLimits} set (key, expires_at, record) = (select * from given)
+      where ctid = (
+        select ctid from ${jobLimits} where name = ${RECEIPTS}::text and expires_at < ${now}
+        limit 1
+        for update skip locked
+      )
+      returning 1
+    )
+    insert into ${jobLimits} (name, key, expires_at, record)
+    select ${RECEIPTS}::text, * from given where not exists (select from reused)
+    on conflict do nothing`;
+  await execute(context.db, statement).catch((error) => {
+    if (sqlState(error) !== UNIQUE_VIOLATION) throw error;
+  });
+}
+
+export async function readReceipt<Content>(
+  context: Context,
+  token: string,
+): Promise<Receipt<Content> | undefined> {
+  const query = sql`select record from ${context.tables.jobLimits} where ${isOf(context, token)}`;
+  const [row] = await readRows<{ record: Receipt<Content> }>(context.db, query);
+  return row?.record;
+}
+
+/**
+ * Has `work` change the content, unless another request has taken this turn. Then it waits for that one.
+ * If `work` throws, the turn can be taken again. It gives nothing if the receipt has expired.
+ */
+export async function takeTurn<Content>(
+  context: Context,
+  token: string,
+  turn: number,
+  work: (content: Content) => Promise<void>,
+): Promise<Receipt<Content> | undefined> {
+  const { db, tables } = context;
+  const store = (record: SQL, when: SQL = sql`true`): Promise<{ json: string }[]> =>
+    execute(
+      db,
+      sql`
+        update ${tables.jobLimits} set record = ${record}, expires_at = ${plus(tables.now, KEPT_FOR)}
+        where ${isOf(context, token)} and ${when}
+        returning record::text as json`,
+    );
+  const marked = (underWay: boolean): SQL => sql`record || ${jsonb({ underWay })}`;
+
+  for (const giveUpAt = performance.now() + PATIENCE; ; await sleep(LOOK_AGAIN)) {
+    const [taken] = await store(marked(true), sql`record @> ${jsonb({ turn, underWay: false })}`);
+    if (taken) {
+      const { content }: Receipt<Content> = JSON.parse(taken.json);
+      await work(content).catch(async (error) => {
+        await store(marked(false)).catch(() => {});
+        throw error;
+      });
+      const receipt = { turn: turn + 1, underWay: false, content };
+      await store(jsonb(receipt));
+      return receipt;
+    }
+    const receipt = await readReceipt<Content>(context, token);
+    if (receipt?.turn !== turn || performance.now() > giveUpAt) return receipt;
+  }
+}
+
+function isOf({ tables }: Context, token: string): SQL {
+  return sql`name = ${RECEIPTS}::text and key = ${token}::text and expires_at >= ${tables.now}`;
+}

@@ -1,0 +1,65 @@
+// What someone may have meant by a name or a value that no job has.
+import { sql } from "drizzle-orm";
+import type { PgColumn } from "drizzle-orm/pg-core";
+import { columnName } from "../db/app-columns.js";
+import { JobsError } from "../errors.js";
+import type { Context } from "./context.js";
+import { readFilter } from "./filter.js";
+import { loosely } from "./format.js";
+import { list } from "./list.js";
+import { namesOf } from "./names.js";
+import { readRows } from "./read.js";
+import type { JobFilter } from "./types/index.js";
+
+export async function suggest(context: Context, filter: JobFilter): Promise<JobFilter | undefined> {
+  readFilter(context, "suggest", filter);
+  const name = filter.name === undefined ? undefined : await knownName(context, filter.name);
+  let differs = name !== filter.name;
+  const linkText = { ...filter.linkText };
+  for (const [key, value] of Object.entries(linkText)) {
+    linkText[key] = await knownValue(context, key, value);
+    differs ||= linkText[key] !== value;
+  }
+  if (!differs) return undefined;
+  return { ...filter, ...(name !== undefined && { name }), ...(filter.linkText && { linkText }) };
+}
+
+async function knownName({ db, tables, registry }: Context, text: string): Promise<string> {
+  const stored = await readRows<{ name: string }>(
+    db,
+    sql`${namesOf(tables, "pending")} union ${namesOf(tables, "finished")}`,
+  );
+  const known = [...registry.definitions.keys(), ...stored.map(({ name }) => name)];
+  const exact = [text, text.trim()].find((name) => known.includes(name));
+  return exact ?? known.find((name) => loosely(name) === loosely(text)) ?? text;
+}
+
+async function knownValue(context: Context, key: string, text: string): Promise<string> {
+  const { db, tables, budget } = context;
+  const bare = text.trim().replace(/^#\s*/, "");
+  for (const value of new Set([text, text.trim(), bare, bare.toLowerCase(), bare.toUpperCase()])) {
+    const page = await list(context, { linkText: { [key]: value } }, { limit: 1 }).catch(
+      (error) => {
+        if (!(error instanceof JobsError && error.code === "INVALID_OPTION")) throw error;
+      },
+    );
+    if (page?.jobs.length) return value;
+  }
+
+  // No index finds other mixes of case, so it looks only among the latest jobs.
+  const column = tables.appColumns.get(key) as PgColumn;
+  if (bare.toLowerCase() === bare.toUpperCase() || !/text|char/.test(column.getSQLType()))
+    return text;
+  const [found] = await readRows<{ value: string }>(
+    db,
+    sql`
+      select value from (
+        select ${sql.identifier(columnName(db, column))}::text as value from ${tables.jobs}
+        order by id desc
+        limit ${budget}::int
+      ) as latest
+      where lower(value) = lower(${bare}::text)
+      limit 1`,
+  );
+  return found?.value ?? text;
+}

@@ -1,0 +1,37 @@
+import type { Command } from "commander";
+import { openApp } from "../app.js";
+import { CliError } from "../errors.js";
+import { pick } from "../filter.js";
+import { jobId, once } from "../input.js";
+import { readPayloads } from "../payloads.js";
+import { printable } from "../terminal.js";
+
+export function addSend(program: Command): void {
+  program
+    .command("send")
+    .description("send a message to a job, checked by its schema")
+    .argument("<id>", "the job's id", jobId)
+    .argument("<message>", "the message's name")
+    .argument("[data]", `JSON, such as '{"approved": true}', or - to read stdin`)
+    .option("-f, --file <file>", "read the data from a file", once(String))
+    .action(
+      async (
+        id: number,
+        given: string,
+        text: string | undefined,
+        flags: { file?: string },
+        command: Command,
+      ) => {
+        const [data] = await readPayloads(text, flags, "");
+        const app = await openApp(command);
+        const message = pick("message", given, [...app.registry.messages.keys()]);
+        if (!(await app.admin.send(id, message, data))) {
+          const job = await app.admin.get(id);
+          throw new CliError(
+            job ? `Job ${id} is ${job.status}, so nothing was sent.` : `There is no job ${id}.`,
+          );
+        }
+        app.answer({ id, message }, () => [printable(`Sent ${message} to job ${id}.`)]);
+      },
+    );
+}

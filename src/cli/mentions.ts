@@ -1,0 +1,11 @@
+import type { Mentions } from "../admin/explain.js";
+import { relative } from "../admin/format.js";
+
+/** How the sentences of admin/explain.ts mention things in a terminal. */
+export function mentions(name: string, now: Date): Mentions<string> {
+  return {
+    name: `"${name}"`,
+    job: (job) => (job.name === name ? `job ${job.id}` : `job ${job.id} (${job.name})`),
+    time: (time) => relative(time, now),
+  };
+}

@@ -1,0 +1,24 @@
+// The ticks in a list of jobs.
+import { all, one } from "./dom.js";
+
+export function setUpSelection(form: HTMLFormElement): void {
+  const boxes = all<HTMLInputElement>("[type=checkbox][name=id]", form);
+  const wholePage = one<HTMLInputElement>("#select-page");
+  const allMatching = form.querySelector<HTMLInputElement>("[name=all]");
+
+  const update = ({ target }: Event): void => {
+    if (target === wholePage || target === allMatching) {
+      for (const box of boxes) box.checked = target === wholePage && wholePage.checked;
+    }
+    const ticked = boxes.filter((box) => box.checked).length;
+    if (allMatching && ticked > 0) allMatching.checked = false;
+    wholePage.checked = ticked === boxes.length;
+    wholePage.indeterminate = ticked > 0 && ticked < boxes.length;
+    one("output", form).textContent = ticked > 0 ? `${ticked} selected` : "";
+    for (const button of all<HTMLButtonElement>("button", form)) {
+      button.disabled = ticked === 0 && !allMatching?.checked;
+    }
+  };
+  form.addEventListener("change", update);
+  addEventListener("pageshow", update);
+}

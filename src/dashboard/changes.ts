@@ -1,0 +1,132 @@
+// Every change but a pause has a receipt, named by a token in the address. Its jobs are picked when it is
+// counted. A request that comes again, by a double click, Back or a reload, gets the first one's result.
+import { type Counted, carryOut, prepare, type Work, withCount } from "../admin/bulk.js";
+import type { Action } from "../admin/index.js";
+import { type Receipt, readReceipt, saveReceipt, takeTurn } from "../admin/receipts.js";
+import { JobsError } from "../errors.js";
+import { invalid } from "../options.js";
+import { ACTIONS, isAction } from "./actions.js";
+import { redirect } from "./security.js";
+import { filterOf, filterParams, href, idOf, type Visit } from "./visit.js";
+
+/** A change stops after this long and offers to go on, before a proxy can time the request out. */
+const TIME_LIMIT = 8_000;
+/** One question is about this many jobs at a time, which keeps it quick and its receipt small. */
+const ENOUGH = 100_000;
+const EXAMPLES = 5;
+
+export interface Change {
+  /** The query that asked for it. */
+  asked: string;
+  found: Counted;
+  examples: number[];
+  work: Work;
+  /** Why its last turn stopped, if the database failed. */
+  error?: string | undefined;
+}
+
+export interface Sending {
+  message: string;
+  reached?: boolean;
+}
+
+/** Counts the jobs that the query means, and keeps them under `token`. */
+export async function ask({ context, query }: Visit, token: string): Promise<void> {
+  const action = actionOf(query);
+  const params = filterParams(query);
+  if (!params.has("id") && !(params.size > 0 && query.has("all"))) {
+    throw new JobsError("INVALID_OPTION", "Select some jobs first.");
+  }
+  const { work, found } = await prepare(context, action, filterOf(params), ENOUGH);
+  const change: Change = {
+    asked: String(query),
+    found,
+    examples: work.todo.slice(-EXAMPLES),
+    work,
+  };
+  await saveReceipt(context, token, change);
+}
+
+/** Carries out a POST. It reads no body, so a body parser in front of it does no harm. */
+export async function act(visit: Visit): Promise<Response> {
+  const { admin, query } = visit;
+  const asked = query.get("action");
+  if (asked === "pause" || asked === "resume") {
+    const name = query.get("name") as string;
+    await admin[asked](name);
+    return redirect(href({ did: asked, of: name }, backOf(query)));
+  }
+  if (query.has("change")) return goOn(visit, tokenOf(query, "change"), idOf(query.get("turn")));
+
+  // A button for one job needs no question.
+  if (query.getAll("id").length !== 1) throw new JobsError("INVALID_OPTION", "Select one job.");
+  const token = tokenOf(query, "once");
+  await ask(visit, token);
+  return goOn(visit, token, 0);
+}
+
+async function goOn({ context }: Visit, token: string, turn: number): Promise<Response> {
+  let mine: Change | undefined;
+  const receipt = await takeTurn<Change>(context, token, turn, async (change) => {
+    if (!change.work) throw invalid("The change", "one to jobs", token);
+    mine = change;
+    change.error = undefined;
+    await carryOut(context, change.work, { signal: AbortSignal.timeout(TIME_LIMIT) }).catch(
+      (error) => {
+        if (!(error instanceof JobsError)) throw error;
+        change.error = error.message;
+      },
+    );
+  }).catch((error) => {
+    // The result could not be stored, so this answer is the only place for it.
+    if (mine?.error) throw new JobsError("DATABASE_ERROR", mine.error);
+    throw mine ? withCount(error, mine.work.action, mine.work.changed) : error;
+  });
+
+  const { asked = "", work, found, error } = receipt?.content ?? {};
+  if (!work || receipt?.underWay || work.todo.length > 0 || found?.more || error) {
+    return redirect(href({ view: "confirm", change: token }));
+  }
+  const back = backOf(new URLSearchParams(asked));
+  const pageIsGone = work.action === "delete" && work.changed > 0 && back.get("view") === "job";
+  return redirect(href({ did: token }, pageIsGone ? new URLSearchParams("view=jobs") : back));
+}
+
+/** Sends a message to the job in the query. Bad data is refused before the token is used up. */
+export async function sendOnce({ admin, context, query }: Visit, data: unknown): Promise<Response> {
+  const token = tokenOf(query, "once");
+  const id = idOf(query.get("id"));
+  const message = query.get("message") ?? "";
+  await saveReceipt(context, token, { message } satisfies Sending);
+  await takeTurn<Sending>(context, token, 0, async (sending) => {
+    sending.reached = await admin.send(id, message, data);
+  });
+  return redirect(href({ view: "job", id, did: token }));
+}
+
+/** The receipt that a parameter names, unless it has expired. */
+export async function receiptOf(
+  { context, query }: Visit,
+  param: string,
+): Promise<Receipt<Change | Sending> | undefined> {
+  const token = query.get(param) ?? "";
+  return TOKEN.test(token) ? readReceipt(context, token) : undefined;
+}
+
+export function backOf(query: URLSearchParams): URLSearchParams {
+  return new URLSearchParams(query.get("back") ?? "view=jobs");
+}
+
+const TOKEN = /^[\da-f-]{36}$/;
+
+function tokenOf(query: URLSearchParams, param: string): string {
+  const token = query.get(param) ?? "";
+  if (TOKEN.test(token)) return token;
+  throw new JobsError("INVALID_OPTION", "That page was out of date. Load it again.");
+}
+
+function actionOf(query: URLSearchParams): Action {
+  const action = query.get("action");
+  if (isAction(action)) return action;
+  throw invalid("The action", Object.keys(ACTIONS).join(" or "), action);
+}
