@@ -26,6 +26,8 @@ export const askForReview = queue.define("ask-for-review", { payload: order, lin
 export const sendNewsletter = queue.define<{ reader: number }>("send-newsletter", {
   limit: { rate: { max: 2, per: "1s" } },
 });
+export const countStock = queue.define<string[]>("count-stock");
+export const countShelf = queue.define<string>("count-shelf", { limit: { concurrency: 2 } });
 export const syncStock = queue.define("sync-stock", { schedule: "*/20 * * * * *" });
 export const salesReport = queue.define("sales-report", {
   payload: z.object({ region: z.string() }),
@@ -60,6 +62,14 @@ export function backOfficeWorker(db: Db) {
     })
     .handle(askForReview, () => work(100))
     .handle(sendNewsletter, () => work(200))
+    .handle(countStock, async ({ payload: shelves, sleep, callMany }) => {
+      await sleep("close-the-doors", "2s");
+      await callMany("shelves", countShelf, shelves);
+    })
+    .handle(countShelf, async ({ payload: shelf }) => {
+      await work(3_000);
+      if (shelf === "B-2") throw new PermanentError(`The scanner on shelf ${shelf} is offline`);
+    })
     .handle(syncStock, () => work(4_000))
     .handle(salesReport, () => work(8_000));
 }

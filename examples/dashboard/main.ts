@@ -5,11 +5,12 @@ import type { AddressInfo } from "node:net";
 import { setTimeout as delay } from "node:timers/promises";
 import { createDashboard, toNodeHandler } from "drizzle-jobs/dashboard";
 import { openDatabase } from "../shop/demo-db.js";
-import { queue } from "../shop/jobs.js";
+import { queue, refund } from "../shop/jobs.js";
 import { placeOrder } from "../shop/shop.js";
 import {
   askForReview,
   backOfficeWorker,
+  countStock,
   notifyPartner,
   sendNewsletter,
   shipOrder,
@@ -24,6 +25,11 @@ await sendNewsletter.enqueueMany(
   db,
   Array.from({ length: 240 }, (_, reader) => ({ reader })),
 );
+await countStock.enqueue(
+  db,
+  Array.from({ length: 400 }, (_, shelf) => `B-${shelf}`),
+);
+await refund.enqueue(db, { orderId: 42 });
 const worker = backOfficeWorker(db);
 await worker.start();
 

@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { explainLeft } from "../../admin/explain.js";
+import { DONE, explainLeft } from "../../admin/explain.js";
 import { counted, number } from "../../admin/format.js";
 import type { JobFilter, JobPage } from "../../admin/index.js";
 import { ACTIONS } from "../actions.js";
@@ -59,9 +59,10 @@ export async function confirmPage(visit: Visit): Promise<Page | Response> {
   };
 }
 
-function remarks({ found: { children, left, more } }: Change): Markup[] {
+function remarks({ found: { children, left, more }, work }: Change): Markup[] {
   return [
-    children > 0 && `${counted(children, "child job")} will go along.`,
+    children > 0 &&
+      `${counted(children, "child job")} will be ${DONE[work.action].toLowerCase()} too.`,
     explainLeft(left),
     more && "More jobs match. They can be counted after these.",
   ].flatMap((text) => (text ? html`<p>${text}</p>` : []));

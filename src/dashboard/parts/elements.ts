@@ -36,7 +36,13 @@ export function errorLine(error: ErrorSummary): Markup {
 
 /** How the sentences of admin/explain.ts mention things on a page. */
 export function mentions(name: string, now: Date): Mentions<Markup> {
-  return { name: nameLink(name), job: jobLink, time: (time) => relativeTime(time, now) };
+  const sibling = (id: number): Markup =>
+    html`<a class="job-link" href="${href({ view: "job", id })}">#${id}</a>`;
+  return {
+    name: nameLink(name),
+    job: (job) => (job.name === name ? sibling(job.id) : jobLink(job)),
+    time: (time) => relativeTime(time, now),
+  };
 }
 
 export function heading(title: Markup | string, note: Markup | string, tools?: unknown): Markup {

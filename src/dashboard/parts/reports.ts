@@ -21,7 +21,8 @@ export function report({ work: { action, changed, left }, found }: Change): Mark
   const all = { ...found.left };
   addTo(all, left);
   const done = changed > 0 ? `${DONE[action]} ${counted(changed)}.` : "Nothing changed.";
-  const family = changed > 0 && found.children > 0 && "Children went along.";
+  const family =
+    changed > 0 && found.children > 0 && `Children were ${DONE[action].toLowerCase()} too.`;
   const text = [done, family, explainLeft(all)];
   const isWhole = changed > 0 && Object.keys(left).length === 0;
   return notice(
