@@ -20,6 +20,9 @@ const busyHour: Fixture = {
     insert into job_attempts (job_id, attempt, outcome, error, finished_at)
     select id, 1, 'threw', jsonb_build_object('name', 'Error', 'message', 'No order ' || order_id), finished_at
     from jobs where failures > 0 order by id;
+    update jobs set dj_caller = 1, dj_call = 'parts' where id between 2 and ${Math.ceil(count / 50) + 1};
+    update jobs set dj_waits = '{"parts": {"kind": "callMany", "since": 0, "job": "part", "ids": [[2, ${Math.ceil(count / 50) + 1}]]}}'
+    where id = 1;
     insert into jobs (name, payload)
     select 'name-' || n % 3, '{}' from generate_series(1, ${Math.ceil(count / 5)}) as n`,
 };
@@ -29,6 +32,7 @@ const PAGES = {
   failures: "?view=failures",
   list: "?view=jobs&status=failed",
   job: "?view=job&id=100",
+  caller: "?view=job&id=1",
 };
 
 export const dashboard: Scenario = {
@@ -42,6 +46,7 @@ export const dashboard: Scenario = {
     failures: "ms for failures",
     list: "ms for a list",
     job: "ms for a job",
+    caller: "ms for one with 100,000 children",
   },
   contenders: each(["ours"], (lab, system) =>
     withRun(lab, system, { fixture: busyHour }, async (run) => {
