@@ -10,6 +10,7 @@ import { idle } from "./idle.js";
 import { latency } from "./latency.js";
 import { limits, tenants } from "./limits.js";
 import { memory } from "./memory.js";
+import { messages } from "./messages.js";
 import { orderTransactions, slowCommits } from "./orders.js";
 import { plainJobs } from "./plain-jobs.js";
 import { progress } from "./progress.js";
@@ -44,6 +45,7 @@ export const SCENARIOS: Scenario[] = [
   fifoKeys,
   fifoHeld,
   stepWal,
+  messages,
   plainJobs,
   bigTables,
   memory,

@@ -19,6 +19,8 @@ interface Rules {
   /** If someone could expect it of more jobs than are eligible: those, and a key of `Left` for each. */
   concerns?: SQL;
   obstacle?(tables: Store): SQL;
+  /** True unless what the action would end has begun after `time`, and so is not what was meant. */
+  asChosen?(time: number): SQL;
   /** Changes the eligible jobs among `which`, and gives their number. */
   apply(db: Handle, tables: Store, which: SQL): Promise<number>;
 }
@@ -40,11 +42,14 @@ export const RULES: Record<Action, Rules> = {
       sql`(job.status in ('pending', 'waiting') and job.run_at > ${now} and job.dj_parked is null)`,
     ({ begun }) => sql`run_at = ${begun}, dj_ready_at = ${begun}`,
   ),
-  wake: makingDue(
-    ({ now }) => sql`(${IS_PARKED} and job.run_at > ${now} and ${SLEEP} is not null)`,
-    (tables) => sql`${wake(tables, sql`true`)},
-      dj_waits = jsonb_set(job.dj_waits, array[${SLEEP}, 'until'], to_jsonb(floor(${millis(tables.now)})))`,
-  ),
+  wake: {
+    ...makingDue(
+      ({ now }) => sql`(${IS_PARKED} and job.run_at > ${now} and ${SLEEP} is not null)`,
+      (tables) => sql`${wake(tables, sql`true`)},
+        dj_waits = jsonb_set(job.dj_waits, array[${SLEEP}, 'until'], to_jsonb(floor(${millis(tables.now)})))`,
+    ),
+    asChosen: (time) => sql`(job.dj_waits -> ${SLEEP} -> 'since')::float8 <= ${time}::float8`,
+  },
   delete: {
     eligible: deletable,
     concerns: sql`true`,

@@ -1,12 +1,14 @@
 // Applies an action to any number of jobs, in batches that each commit on their own.
-import { type SQL, sql } from "drizzle-orm";
-import { array } from "../db/params.js";
+
+import { and, type SQL, sql } from "drizzle-orm";
+import { readClock } from "../db/clock.js";
+import { array, plus } from "../db/params.js";
 import { isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { checkFunction, checkKeys, invalid } from "../options.js";
-import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
+import { JOB_STATUSES } from "../schema/types.js";
 import { RULES } from "./actions.js";
-import { FINISHED, hasStatus } from "./conditions.js";
+import { hasStatus } from "./conditions.js";
 import type { Context } from "./context.js";
 import { DONE } from "./explain.js";
 import { type Filter, readSelection } from "./filter.js";
@@ -21,8 +23,10 @@ const BATCH = 1_000;
 /** A change on its way. It is plain data, so that the dashboard can keep it between requests. */
 export interface Work {
   action: Action;
-  /** A job that has left these since it was picked is no longer meant. */
-  statuses: readonly JobStatus[];
+  /** What of the filter a job can leave after it was picked. It is then no longer meant. */
+  meant: Pick<Filter, "statuses" | "pending" | "olderThan">;
+  /** The database's clock when someone chose these jobs, in milliseconds since 1970. */
+  chosenAt: number;
   /** The ids that are still to do, the next one last. */
   todo: number[];
   changed: number;
@@ -57,7 +61,7 @@ export async function prepare(
     throw invalid("plan: the action", `one of ${Object.keys(RULES).join(", ")}`, action);
   }
   const filter = readSelection(context, action, which);
-  const work = newWork(action, filter);
+  const work = await newWork(context, action, filter);
   const found: Counted = { count: 0, maxId: 0, children: 0, left: {}, more: false };
   let missing = new Set(filter.ids).size;
   for await (const { ids, callers, left, matched, isLast } of pick(context, action, filter)) {
@@ -83,7 +87,7 @@ export async function change(
 ): Promise<number> {
   const filter = readSelection(context, action, which);
   checkOptions(action, options);
-  const work = newWork(action, filter);
+  const work = await newWork(context, action, filter);
   try {
     for await (const { ids } of pick(context, action, filter)) {
       work.todo = ids.reverse();
@@ -113,9 +117,10 @@ function checkOptions(action: Action, options: BulkOptions): void {
   if (options.onProgress !== undefined) checkFunction(`${action}: onProgress`, options.onProgress);
 }
 
-function newWork(action: Action, { statuses = JOB_STATUSES, olderThan }: Filter): Work {
-  const meant = statuses.filter((status) => olderThan === undefined || FINISHED.includes(status));
-  return { action, statuses: meant, todo: [], changed: 0, left: {} };
+async function newWork({ db, tables }: Context, action: Action, filter: Filter): Promise<Work> {
+  const { statuses, pending, olderThan } = filter;
+  const meant = { statuses, pending, olderThan };
+  return { action, meant, chosenAt: await readClock(db, tables), todo: [], changed: 0, left: {} };
 }
 
 async function inBatches(
@@ -126,7 +131,7 @@ async function inBatches(
   let total = 0;
   while (work.todo.length > 0 && !signal?.aborted) {
     const ids = work.todo.splice(-BATCH);
-    const batch = sql`id = any(${array("bigint", ids)}::bigint[]) and ${hasStatus(work.statuses)}`;
+    const batch = stillMeant(context, work, ids);
     const changed = await RULES[work.action]
       .apply(context.db, context.tables, batch)
       .catch((error) => {
@@ -140,6 +145,19 @@ async function inBatches(
       addTo(work.left, await whyLeft(context, work, batch, ids.length - changed));
   }
   return total;
+}
+
+/** `coalesce` keeps the planner to the ids. Not every statement calls its row `job`. */
+function stillMeant({ tables }: Context, { action, meant, chosenAt }: Work, ids: number[]): SQL {
+  const { statuses = JOB_STATUSES, pending, olderThan } = meant;
+  const conditions = [
+    hasStatus(statuses),
+    pending &&
+      sql`(status <> 'pending' or (run_at <= ${tables.now}) = ${pending === "due"}::boolean)`,
+    olderThan === undefined ? undefined : sql`finished_at <= ${plus(tables.now, -olderThan)}`,
+    RULES[action].asChosen?.(chosenAt),
+  ];
+  return sql`id = any(${array("bigint", ids)}::bigint[]) and coalesce(${and(...conditions)}, false)`;
 }
 
 async function whyLeft(

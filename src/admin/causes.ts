@@ -1,11 +1,15 @@
 // Groups errors by their cause. No rule can tell an id in plain letters, or a customer's name, from any
 // other word. But such a word takes many forms among errors that are otherwise the same.
 import { createHash } from "node:crypto";
-import { TELLING, VALUE, wordsOf } from "./error-words.js";
+import { sleep } from "../db/deadline.js";
+import { HEADING, TELLING, VALUE, wordsOf } from "./error-words.js";
 import type { Chain } from "./last-error.js";
 
-/** A place in a message that holds this many different words is taken to hold a value. */
+/** A place in a message holds a value if it has so many different words, or so many that look like codes. */
 const MANY = 6;
+const MANY_CODES = 40;
+/** It reads this many errors at a time, since the dashboard shares the app's event loop. */
+const AT_ONCE = 250;
 
 interface Worded<Item> {
   item: Item;
@@ -18,8 +22,13 @@ export interface Cause<Item> {
   items: Item[];
 }
 
-export function byCause<Item extends { chain: Chain }>(items: Item[]): Cause<Item>[] {
-  const worded = items.map((item) => ({ item, words: wordsOf(item.chain) }));
+export async function byCause<Item extends { chain: Chain }>(
+  items: Item[],
+): Promise<Cause<Item>[]> {
+  const worded: Worded<Item>[] = [];
+  for (const item of items) {
+    if (worded.push({ item, words: wordsOf(item.chain) }) % AT_ONCE === 0) await sleep(0);
+  }
   const everywhere = (words: string[]): number[] => [...words.keys()];
   return groupBy(worded, ({ words }) => without(words, everywhere(words))).flatMap((alike) =>
     split(alike, everywhere(alike[0].words)),
@@ -31,16 +40,20 @@ export function hasCause(chain: Chain | null, key: string): boolean {
   return chain !== null && keyOf(wordsOf(chain), places.map(Number)) === key;
 }
 
-/** These errors differ only at `places`. It heeds more and more of those, until the rest hold values. */
+/**
+ * These errors differ only at `places`. It splits them at each place that holds no value, and looks at
+ * each part again. Among "No user ada", "No user bo", … and "Disk is full", only the last place has many
+ * forms. Split at the first two, the users stay together, and "full" turns out to be no value.
+ */
 function split<Item>(errors: Some<Worded<Item>>, places: number[]): Cause<Item>[] {
   const [{ words }] = errors;
   const values = places
-    .map((place) => ({ place, forms: new Set(errors.map(({ words }) => words[place])) }))
-    .filter(({ forms }) => forms.size >= (forms.has(VALUE) ? 2 : MANY))
-    .sort((a, b) => b.forms.size - a.forms.size)
+    .map((place) => ({ place, forms: [...new Set(errors.map(({ words }) => words[place] ?? ""))] }))
+    .filter(({ forms }) => areValues(forms))
+    .sort((a, b) => b.forms.length - a.forms.length)
     .map(({ place }) => place);
-  // Messages that are mostly different are different causes.
-  const plainWords = words.filter((word) => !word.startsWith(TELLING)).length;
+  // Many unrelated messages of one length vary everywhere. So if most places do, the least varied is heeded.
+  const plainWords = words.filter((word) => !word.startsWith(HEADING)).length;
   if (values.length === places.length && 2 * values.length > plainWords) values.pop();
 
   if (values.length === places.length) {
@@ -55,6 +68,13 @@ function split<Item>(errors: Some<Worded<Item>>, places: number[]): Cause<Item>[
   );
 }
 
+function areValues(forms: string[]): boolean {
+  const codes = forms.filter((form) => form.startsWith(TELLING)).length;
+  if (codes >= MANY_CODES || forms.length - codes >= MANY) return true;
+  // Where some errors have a sure value, the others most likely have one too.
+  return forms.includes(VALUE) && forms.length >= (codes > 0 ? MANY : 2);
+}
+
 function keyOf(words: string[], places: number[]): string {
   const hash = createHash("sha256").update(without(words, places)).digest("hex").slice(0, 16);
   return [hash, ...places].join("-");
@@ -63,7 +83,7 @@ function keyOf(words: string[], places: number[]): string {
 function without(words: string[], places: number[]): string {
   const ignored = new Set(places);
   return words
-    .map((word, at) => (ignored.has(at) && !word.startsWith(TELLING) ? "" : word))
+    .map((word, at) => (ignored.has(at) && !word.startsWith(HEADING) ? "" : word))
     .join(" ");
 }
 

@@ -8,8 +8,16 @@ const MAX_WORDS = 30;
 
 /** Stands for an id, a host, an address or another value, or for several in a row. */
 export const VALUE = "*";
-/** Starts a word that is known to tell causes apart, such as a code. */
+/** Starts a word that is likely to tell causes apart, such as a code. */
 export const TELLING = "!";
+/** Starts the word that holds an error's own name, code and status. */
+export const HEADING = "#";
+
+/** The statuses that HTTP and SMTP servers really send. */
+const STATUS =
+  "20[0-4]|30[1-478]|4(?:0\\d|1[0-35]|2[1-489]|31|5[0-24]|99)|5(?:0[0-47]|2\\d|3[05]|5[0-4])";
+const BEFORE_STATUS = String.raw`\b(?:status(?:_?code)?|code|http(?:/[\d.]+)?|smtp|response|responded|returned|answered|replied|received|got|failed|rejected|error)(?: with| an?| of)?[\s:=([]{1,3}`;
+const AFTER_STATUS = String.raw`:? \(?(?:bad |unauth|payment|forbidden|not found|method|request|conflict|gone|unproc|too many|internal|service|gateway)`;
 
 const QUOTED = /"(?:[^"\\]|\\.)*"?|(?<![\p{L}\d])'[^']*'|`[^`]*`|“[^”]*”|‘[^’]*’|«[^»]*»/gu;
 
@@ -18,15 +26,16 @@ const REWRITES: [RegExp, (...groups: string[]) => string][] = [
   // Drizzle's error is the statement, and its cause says what went wrong.
   [/^Failed query:.*/s, () => "Failed query"],
   // The telling fields of a JSON body, or of zod's list of issues.
+  [/"(?:status_?code|status|code)":\s*(\d{1,6})\b/gi, (_, code) => ` ${TELLING}${code} `],
   [
-    /"(?:code|type|error|reason|message)":\s*"((?:[^"\\]|\\.)*)"/g,
+    /"(?:code|type|error|reason|message|detail|title)":\s*"((?:[^"\\]|\\.)*)"/gi,
     (_, text = "") => text.replaceAll('\\"', '"'),
   ],
   [/"path":\s*\[([^\]]*)\]/g, (_, path = "") => path.replace(/"(\w+)"/g, `${TELLING}$1`)],
   // A name from the code or the schema, which these words put in quotes.
   [
-    /\b(constraint|relation|table|column|fields|reading|setting|property)(:? \(?)["'`](\w+)["'`]/g,
-    (_, word, __, name) => `${word} ${TELLING}${name}`,
+    /\b(constraint|relation|table|column|fields|reading|setting|property|module|package):? \(?["'`]([\w@./-]+)["'`]/g,
+    (_, word, name = "") => `${word} ${TELLING}${name.replace(/\d+/g, "0")}`,
   ],
   [/^([\w.$]+) is not (?=a function|defined|iterable)/, (_, name) => `${TELLING}${name} is not `],
   [QUOTED, () => ` ${VALUE} `],
@@ -37,16 +46,24 @@ const REWRITES: [RegExp, (...groups: string[]) => string][] = [
     /\b(ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ETIMEDOUT|E\w+UNREACH) \S+/g,
     (_, code) => `${code} ${VALUE}`,
   ],
-  // An HTTP or SMTP status: first, after a word that says so, or before its own phrase.
+  [/(?<=\bexit(?:ed with)? (?:code|status):? )\d{1,3}\b/gi, (code) => TELLING + code],
+  // A status comes first, after a word that says so, last after a URL, or before its own phrase.
   [
-    /(?<=^|\b(?:status|statusCode|code|http|http\/\d\.\d|smtp|response|responded|returned|answered|replied|failed|rejected|error)\b(?: with| a)?[\s:=([]{1,3})[345]\d\d(?![\w.:/-]\w|\w)/gi,
+    new RegExp(
+      String.raw`(?<![\w!./-])(?:(?<=^|${BEFORE_STATUS})(?:${STATUS})(?![.:/-]?\w)|(?:${STATUS})(?=${AFTER_STATUS})|(?<=\* )(?:${STATUS})$)`,
+      "gi",
+    ),
     (status) => ` ${TELLING}${status} `,
   ],
-  [/(?<![\w!.:/-])[45]\d\d(?=:? \(?[A-Z][a-z])/g, (status) => ` ${TELLING}${status} `],
+  // Scripts that put no space between a word and a number.
+  [
+    /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}\p{sc=Thai}ー]+/gu,
+    (words) => ` ${words} `,
+  ],
 ];
 
 const WORD = /[\p{L}\p{M}\d_!*@.:/\\$+-]+/gu;
-const CODE = /^(?:E[A-Z]{3,}|[A-Z]+(?:_[A-Z]+)+)$/;
+const CODE = /^(?:E[A-Z]{3,}|[A-Z][A-Z\d]*(?:_[A-Z][A-Z\d]*)+|[a-z]+(?:_[a-z]+)+)$/;
 /** A digit, or the marks of an address, a host or a path, or hex that happens to have no digit. */
 const NOT_A_WORD = /[\d@/\\]|.[.:].|^[a-f-]{8,}$/iu;
 /** Letters in the case of a word, an abbreviation or a name from code, which a random id rarely has. */
@@ -55,7 +72,7 @@ const WORD_CASE =
 
 export function wordsOf(chain: Chain): string[] {
   const errors = chain.map(({ name, code = "", status = "", message }) =>
-    [`${TELLING}${name}:${code}:${status}`, ...messageWords(message)].join("\n"),
+    [`${HEADING}${name}:${code}:${status}`, ...messageWords(message)].join("\n"),
   );
   // An AggregateError has a member for each address that it tried.
   return [...new Set(errors)].flatMap((error) => error.split("\n"));
@@ -65,7 +82,7 @@ function messageWords(message: string): string[] {
   let text = message.slice(0, MESSAGE_LENGTH).replaceAll(TELLING, " ");
   for (const [pattern, rewrite] of REWRITES) text = text.replace(pattern, rewrite);
   return (text.match(WORD) ?? [])
-    .map((word) => word.replace(/^[.:-]+|[.:-]+$/g, ""))
+    .map((word) => word.replace(/^[.:-]+|(?<![.:-])[.:-]+$/g, ""))
     .filter(Boolean)
     .map(judge)
     .filter((word, place, all) => word !== VALUE || all[place - 1] !== VALUE)

@@ -23,7 +23,7 @@ export const DONE: Record<Action, string> = {
 };
 
 const LEFT: Record<keyof Left, string> = {
-  missing: "not found",
+  missing: "not found, or no longer matching the filter",
   unaffected: "in a state that this does not apply to",
   running: "running",
   needed: "still needed by another job or a key",

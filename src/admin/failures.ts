@@ -58,9 +58,11 @@ export async function failures(context: Context, options: WindowOptions = {}): P
   });
 
   const { rows, allAttempts } = await readRows(context, only, since, shares);
-  const groups = groupBy(rows, ({ name }) => name)
-    .flatMap((ofName) => byCause(ofName).map(sumUp))
-    .sort((a, b) => b.failed - a.failed || b.retrying - a.retrying || +b.lastAt - +a.lastAt);
+  const groups: FailureGroup[] = [];
+  for (const ofName of groupBy(rows, ({ name }) => name)) {
+    for (const cause of await byCause(ofName)) groups.push(sumUp(cause));
+  }
+  groups.sort((a, b) => b.failed - a.failed || b.retrying - a.retrying || +b.lastAt - +a.lastAt);
   return {
     now: toDate(now),
     since: toDate(since),

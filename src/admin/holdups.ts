@@ -110,33 +110,39 @@ function findJobs(context: Context, names: string[]): Promise<Found> {
   return readRow(
     db,
     sql`
-      with blocked as materialized (${blockedJobs(context)} limit ${sampleSize}::int)
+      with ${blockedJobs(context)}
       select ${rowsOf(sql`
         select named.name, (${oldestDue}) as due, (${nextScheduled}) as scheduled
         from jsonb_array_elements_text(${jsonb(names)}) as named(name)`)} as pending,
       ${rowsOf(sql`
         select name, count(distinct id), min(id) as id, ${millis(sql`(${now} - min(created_at))`)} as wait
         from blocked group by name`)} as blocked,
-      (select count(*) from blocked) < ${sampleSize}::int as "allBlocked"`,
+      not exists (select from blocked group by line having count(*) = (select most from share)) as "allBlocked"`,
   );
 }
 
-/** It hops from key to key and from parent to parent, so that one long line hides no other. */
+/** CTEs for the `blocked` jobs. Each `line` gets the same `share`, so that a long one hides no other. */
 function blockedJobs({ tables: { jobs }, sampleSize }: Context): SQL {
-  const behind = (column: SQL, blocker: SQL): SQL => {
-    const where = sql`job.status = 'waiting' and ${column} is not null`;
-    return sql`
-      select job.* from (
-        select value from (${distinctValues({ from: sql`${jobs} as job`, where, column })} limit ${sampleSize}::int) as hop
-        where (select status in ('failed', 'cancelled') from ${jobs} where id = (${blocker}))
-        offset 0
-      ) as stuck,
-      lateral (
-        select job.id, job.name, job.created_at from ${jobs} as job
-        where ${where} and ${exactly(column, sql`stuck.value`)}
-        offset 0
-      ) as job`;
-  };
-  return sql`${behind(sql`job.fifo_key`, holderOf(jobs, sql`hop.value`))}
-    union all ${behind(sql`job.blocked_by`, sql`hop.value`)}`;
+  const waitsBy = (column: SQL): SQL => sql`job.status = 'waiting' and ${column} is not null`;
+  const stuck = (column: SQL, blocker: SQL): SQL => sql`
+    select value from (
+      ${distinctValues({ from: sql`${jobs} as job`, where: waitsBy(column), column })} limit ${sampleSize}::int
+    ) as hop
+    where (select status in ('failed', 'cancelled') from ${jobs} where id = (${blocker}))`;
+  const behind = (column: SQL, lines: SQL): SQL => sql`
+    select line.value::text as line, job.* from ${lines} as line,
+    lateral (
+      select job.id, job.name, job.created_at from ${jobs} as job, ${NO_SORT}
+      where ${waitsBy(column)} and ${exactly(column, sql`line.value`)}
+      order by ${column}
+      limit (select most from share)
+    ) as job`;
+  const [key, parent] = [sql`job.fifo_key`, sql`job.blocked_by`];
+  return sql`
+    keys as materialized (${stuck(key, holderOf(jobs, sql`hop.value`))}),
+    parents as materialized (${stuck(parent, sql`hop.value`)}),
+    share as materialized (
+      select 2 + ${sampleSize}::int / greatest(1, (select count(*) from keys) + (select count(*) from parents)) as most
+    ),
+    blocked as materialized (${behind(key, sql`keys`)} union all ${behind(parent, sql`parents`)})`;
 }

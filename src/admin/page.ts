@@ -30,7 +30,7 @@ const SIFTED = 1_000;
 
 /** `query` gives each row's place in the list as `cursor`. */
 export async function readPage<Row>(
-  { db, tables }: Context,
+  { db, tables, sampleSize }: Context,
   where: string,
   { limit: given = 50, after, before }: PageOptions,
   query: (stretch: Stretch) => SQL,
@@ -47,6 +47,7 @@ export async function readPage<Row>(
   const size = keeps ? SIFTED : limit + 1;
   const found: (Row & { cursor: Cursor })[] = [];
   let now: number;
+  let sifted = 0;
   do {
     const read = await readRow<{ now: number; rows: typeof found }>(
       db,
@@ -54,19 +55,21 @@ export async function readPage<Row>(
     ).catch(explainBadValue(where));
     found.push(...read.rows.filter((row) => keeps?.(row) ?? true));
     now = read.now;
+    sifted += size;
     cursor = read.rows[size - 1]?.cursor;
-  } while (cursor && found.length <= limit);
+  } while (cursor && found.length <= limit && sifted < sampleSize);
 
-  const further = found.length > limit ? encode(found[limit - 1]) : undefined;
-  const back = from === undefined ? undefined : encode(found[0]);
+  // If the sifting has given up, the page is short, and the next goes on from there.
+  const further = encode(found.length > limit ? found[limit - 1]?.cursor : cursor);
+  const back = from === undefined ? undefined : encode(found[0]?.cursor);
   const rows = found.slice(0, limit).map(({ cursor: _, ...row }) => row as Row);
   return backwards
     ? { now: toDate(now), rows: rows.reverse(), next: back, previous: further }
     : { now: toDate(now), rows, next: further, previous: back };
 }
 
-function encode(row: { cursor: Cursor } | undefined): string | undefined {
-  return row && Buffer.from(row.cursor.join("\0")).toString("base64url");
+function encode(cursor: Cursor | undefined): string | undefined {
+  return cursor && Buffer.from(cursor.join("\0")).toString("base64url");
 }
 
 function parseCursor(where: string, text: string): Cursor {

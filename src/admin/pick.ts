@@ -84,6 +84,7 @@ export async function* pick(
 function verdictOn({ tables }: Context, action: Action, filter: Filter): SQL {
   const { eligible, obstacle } = RULES[action];
   // A child goes with its caller. If it went a batch earlier, its cancel would wake that.
+  // The conditions speak of `job`, so the subquery gives that name to the caller's row.
   const callerIsPicked = sql`(
     select true from (select job.dj_caller as id) as caller, ${tables.jobs} as job
     where job.id = caller.id and ${matches(tables, filter)} and ${eligible(tables)}

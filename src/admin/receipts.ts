@@ -4,13 +4,13 @@ import { type SQL, sql } from "drizzle-orm";
 import { sleep } from "../db/deadline.js";
 import { execute } from "../db/execute.js";
 import { jsonb, plus } from "../db/params.js";
-import { sqlState, UNIQUE_VIOLATION } from "../db/query-error.js";
+import { isOutage, sqlState, UNIQUE_VIOLATION } from "../db/query-error.js";
 import { HOUR } from "../duration.js";
 import type { Context } from "./context.js";
 import { readRows } from "./read.js";
 
 const RECEIPTS = " changes";
-const KEPT_FOR = HOUR;
+export const KEPT_FOR: number = HOUR;
 /** How long a second request waits for the first one's result, and how often it looks. */
 const PATIENCE = 15_000;
 const LOOK_AGAIN = 50;
@@ -62,7 +62,8 @@ export async function readReceipt<Content>(
 
 /**
  * Has `work` change the content, unless another request has taken this turn. Then it waits for that one.
- * If `work` throws, the turn can be taken again. It gives nothing if the receipt has expired.
+ * If `work` throws and is sure to have done nothing, the turn can be taken again.
+ * It gives nothing if the receipt has expired.
  */
 export async function takeTurn<Content>(
   context: Context,
@@ -86,7 +87,7 @@ export async function takeTurn<Content>(
     if (taken) {
       const { content }: Receipt<Content> = JSON.parse(taken.json);
       await work(content).catch(async (error) => {
-        await store(marked(false)).catch(() => {});
+        if (!isOutage(error)) await store(marked(false)).catch(() => {});
         throw error;
       });
       const receipt = { turn: turn + 1, underWay: false, content };

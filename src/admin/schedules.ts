@@ -16,8 +16,8 @@ type PlainFields = Omit<ScheduleSummary, "lastJob" | "skipped">;
 
 interface Row extends Raw<PlainFields> {
   payload: string;
-  /** `isOfLastTick` is false if a later tick has found it unfinished. */
-  lastJob: (RelatedJob & { error: Chain | null; isOfLastTick: boolean }) | null;
+  /** `heldLastTick` is true if it was unfinished at a later tick. */
+  lastJob: (RelatedJob & { error: Chain | null; heldLastTick: boolean }) | null;
   skipped: SkippedTick | null;
 }
 
@@ -46,7 +46,7 @@ function pageQuery({ tables }: Context, name: string | undefined, stretch: Stret
       skipped, (
         select json_build_object(
           'id', id, 'name', name, 'status', status, 'error', ${lastError(tables)},
-          'isOfLastTick', tick_at = schedule.last_tick_at
+          'heldLastTick', tick_at < schedule.last_tick_at and (finished_at < schedule.last_tick_at) is not true
         )
         from ${tables.jobs} as job where id = schedule.last_job_id
       ) as "lastJob",
@@ -70,9 +70,9 @@ function toSchedule({ lastJob, skipped, ...fields }: Row): ScheduleSummary {
     },
   };
   if (!lastJob) return schedule;
-  const { isOfLastTick, ...job } = lastJob;
+  const { heldLastTick, ...job } = lastJob;
   schedule.lastJob = { ...job, error: summaryOf(job.error) };
-  if (!isOfLastTick && schedule.overlap === "skip" && schedule.lastTickAt) {
+  if (heldLastTick && schedule.overlap === "skip" && schedule.lastTickAt) {
     schedule.skipped ??= { at: schedule.lastTickAt, reason: "overlap", error: null };
   }
   return schedule;

@@ -76,11 +76,16 @@ function workersOf(name: string, { now, workers, inHand, work }: Signs): Workers
   const holdsSome = theirs.some((held) => held.name === name);
   // A worker's last jobs end after it has said that it is stopping.
   const isWorkedByOthers = workedAt > now - LATELY && workedAt > saidAt + LATELY;
-  const slots = alive.reduce((sum, worker) => sum + worker.slots, 0);
-  const isFull = slots > 0 && theirs.reduce((sum, { count }) => sum + count, 0) >= slots;
+  // What they have said may be seconds old. The jobs in hand are not, but others may hold some of those.
+  const slots = workers
+    .filter((worker) => worker.alive && worker.names.some((name) => theirNames.has(name)))
+    .reduce((sum, worker) => sum + worker.slots, 0);
+  const isFull =
+    alive.every(({ full }) => full.includes(name)) ||
+    theirs.reduce((sum, { count }) => sum + count, 0) >= slots;
 
   const isThere = alive.length > 0 || holdsSome || isWorkedByOthers;
-  const isBusy = holdsSome || isFull || alive.length === 0 || workedAt > now - JUST_NOW;
+  const isBusy = isFull || workedAt > now - JUST_NOW;
   return {
     state: isThere ? (isBusy ? "busy" : "free") : "none",
     count: alive.length,

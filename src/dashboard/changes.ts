@@ -1,8 +1,10 @@
 // Every change but a pause has a receipt, named by a token in the address. Its jobs are picked when it is
 // counted. A request that comes again, by a double click, Back or a reload, gets the first one's result.
+
 import { type Counted, carryOut, prepare, type Work, withCount } from "../admin/bulk.js";
 import type { Action } from "../admin/index.js";
-import { type Receipt, readReceipt, saveReceipt, takeTurn } from "../admin/receipts.js";
+import { KEPT_FOR, type Receipt, readReceipt, saveReceipt, takeTurn } from "../admin/receipts.js";
+import { readClock } from "../db/clock.js";
 import { JobsError } from "../errors.js";
 import { invalid } from "../options.js";
 import { ACTIONS, isAction } from "./actions.js";
@@ -14,6 +16,7 @@ const TIME_LIMIT = 8_000;
 /** One question is about this many jobs at a time, which keeps it quick and its receipt small. */
 const ENOUGH = 100_000;
 const EXAMPLES = 5;
+const TOKEN = /^[\da-f-]{36,60}$/;
 
 export interface Change {
   /** The query that asked for it. */
@@ -31,13 +34,18 @@ export interface Sending {
 }
 
 /** Counts the jobs that the query means, and keeps them under `token`. */
-export async function ask({ context, query }: Visit, token: string): Promise<void> {
+export async function ask(
+  { context, query }: Visit,
+  token: string,
+  shownAt?: number,
+): Promise<void> {
   const action = actionOf(query);
   const params = filterParams(query);
   if (!params.has("id") && !(params.size > 0 && query.has("all"))) {
     throw new JobsError("INVALID_OPTION", "Select some jobs first.");
   }
   const { work, found } = await prepare(context, action, filterOf(params), ENOUGH);
+  work.chosenAt = shownAt ?? work.chosenAt;
   const change: Change = {
     asked: String(query),
     found,
@@ -56,12 +64,13 @@ export async function act(visit: Visit): Promise<Response> {
     await admin[asked](name);
     return redirect(href({ did: asked, of: name }, backOf(query)));
   }
-  if (query.has("change")) return goOn(visit, tokenOf(query, "change"), idOf(query.get("turn")));
+  if (TOKEN.test(query.get("change") ?? ""))
+    return goOn(visit, query.get("change") as string, idOf(query.get("turn")));
 
   // A button for one job needs no question.
   if (query.getAll("id").length !== 1) throw new JobsError("INVALID_OPTION", "Select one job.");
-  const token = tokenOf(query, "once");
-  await ask(visit, token);
+  const { token, shownAt } = await readOnce(visit);
+  await ask(visit, token, shownAt);
   return goOn(visit, token, 0);
 }
 
@@ -93,8 +102,9 @@ async function goOn({ context }: Visit, token: string, turn: number): Promise<Re
 }
 
 /** Sends a message to the job in the query. Bad data is refused before the token is used up. */
-export async function sendOnce({ admin, context, query }: Visit, data: unknown): Promise<Response> {
-  const token = tokenOf(query, "once");
+export async function sendOnce(visit: Visit, data: unknown): Promise<Response> {
+  const { admin, context, query } = visit;
+  const { token } = await readOnce(visit);
   const id = idOf(query.get("id"));
   const message = query.get("message") ?? "";
   await saveReceipt(context, token, { message } satisfies Sending);
@@ -117,12 +127,17 @@ export function backOf(query: URLSearchParams): URLSearchParams {
   return new URLSearchParams(query.get("back") ?? "view=jobs");
 }
 
-const TOKEN = /^[\da-f-]{36}$/;
+/** The `once` of a button that asks no question. `now` is the database's clock as the page shows the job. */
+export function newOnce(now: Date): string {
+  return `${now.getTime()}-${crypto.randomUUID()}`;
+}
 
-function tokenOf(query: URLSearchParams, param: string): string {
-  const token = query.get(param) ?? "";
-  if (TOKEN.test(token)) return token;
-  throw new JobsError("INVALID_OPTION", "That page was out of date. Load it again.");
+/** An old one is refused, since its receipt may have expired. */
+async function readOnce({ context, query }: Visit): Promise<{ token: string; shownAt: number }> {
+  const token = query.get("once") ?? "";
+  const shownAt = TOKEN.test(token) ? Number.parseInt(token, 10) : 0;
+  if (shownAt > (await readClock(context.db, context.tables)) - KEPT_FOR) return { token, shownAt };
+  throw new JobsError("INVALID_OPTION", "That page was out of date. Look at the job again.");
 }
 
 function actionOf(query: URLSearchParams): Action {

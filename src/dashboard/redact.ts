@@ -3,6 +3,8 @@ import { isObject } from "../options.js";
 import type { ErrorRecord } from "../schema/types.js";
 import type { DashboardOptions, Shown } from "./types.js";
 
+const CHILD_FAILED = /Job \d+ \("(.+?)"\) failed/g;
+
 /** The admin API with `redact` applied to every answer, so that no page can forget to apply it. */
 export function redacted(
   admin: Admin,
@@ -14,6 +16,13 @@ export function redacted(
   const text = <Text extends string | null>(name: string, field: Shown["field"], data: Text) =>
     (data === null || data === "" ? data : textOf(value(name, field, data))) as Text;
   const error = (name: string, data: ErrorRecord): ErrorRecord => {
+    // The error of `job.call` repeats its child's, so the hook gets it under that name too.
+    const children = [...String(data.message).matchAll(CHILD_FAILED)].map(
+      ([, child]) => child as string,
+    );
+    return [...children.reverse(), name].reduce(errorFor, data);
+  };
+  const errorFor = (data: ErrorRecord, name: string): ErrorRecord => {
     const shown = value(name, "error", data);
     if (isObject(shown) && typeof shown.message === "string") {
       return { name: "Error", ...shown, message: shown.message };

@@ -1,10 +1,11 @@
 import { sql } from "drizzle-orm";
 import { notifyEach } from "../core/notify.js";
 import { type Registry, specOf } from "../core/registry.js";
+import { readClock } from "../db/clock.js";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { jsonb, plus, textArray } from "../db/params.js";
-import { CHECK_SCHEDULES, readClock } from "../features/cron/store.js";
+import { CHECK_SCHEDULES } from "../features/cron/store.js";
 import { GROUPS } from "../features/limits/group.js";
 import { type Duration, duration, invalid } from "../options.js";
 import { REAL_CLOCK, type Tables } from "../schema/tables.js";

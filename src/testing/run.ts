@@ -135,6 +135,7 @@ async function work(db: Handle, jobs: Task, handler: Handled["handler"]): Promis
     }),
     reporter: new Reporter(consoleLogger),
     follow: ignore,
+    hasSlotFor: () => true,
     isDraining: () => true,
   };
 

@@ -18,7 +18,7 @@ import { Pipeline } from "./pipeline.js";
 import { Poller } from "./poller.js";
 import { Recovery } from "./recovery.js";
 import { Reviewer } from "./reviewer.js";
-import type { Host, Service } from "./seams.js";
+import type { Host, Service, Settings } from "./seams.js";
 import { Stalls } from "./stalls.js";
 import { Waiters } from "./waiters.js";
 
@@ -27,7 +27,7 @@ const LAST_WRITES = 5_000;
 /** Longer than a poll can take, with a wait for the pool and for the answer. */
 const LONGEST_TRY = 90_000;
 
-export interface RunOptions extends Omit<Host, "specs" | "database" | "follow" | "isDraining"> {
+export interface RunOptions extends Pick<Host, keyof Settings | "tables" | "reporter"> {
   db: Handle;
   handled: Handled[];
   isolate: Isolate;
@@ -73,6 +73,7 @@ export class WorkerRun {
       specs,
       database,
       follow: (news) => this.#follow(news),
+      hasSlotFor: (name) => this.#hasSlotFor(this.#fetcherOf.get(name) as Fetcher),
       isDraining: () => this.#drains > 0,
     };
     this.#host = host;
@@ -272,6 +273,12 @@ export class WorkerRun {
   #mayClaim({ spec, load }: Fetcher): boolean {
     if (this.#starting || this.#stopping || this.#drainFailure) return false;
     return !this.#pipeline.writer.holdsUp(spec, load.concurrency);
+  }
+
+  #hasSlotFor({ load }: Fetcher): boolean {
+    return (
+      load.running < load.concurrency && this.#pipeline.executor.running < this.#host.concurrency
+    );
   }
 
   #isFree(): boolean {

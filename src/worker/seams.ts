@@ -73,6 +73,8 @@ export interface Host extends Settings {
   reporter: Reporter;
   /** Has it claim the names and review the marks that a write of its own has left. */
   follow(consequences: Partial<Consequences>): void;
+  /** True if it could start a job of this name now. */
+  hasSlotFor(name: string): boolean;
   /** True while a caller is waiting for `drain`. */
   isDraining(): boolean;
 }

@@ -143,17 +143,18 @@ const CAUSES = {
   ),
 };
 
-const grouped = (items) => byCause(items).map(({ items }) => items.map(({ cause }) => cause));
+const grouped = async (items) =>
+  (await byCause(items)).map(({ items }) => items.map(({ cause }) => cause));
 
-test("errors as libraries word them fall into one group for each cause", () => {
+test("errors as libraries word them fall into one group for each cause", async () => {
   const items = Object.entries(CAUSES).flatMap(([cause, errors]) =>
     errors.map((thrown) => ({ cause, chain: chainOf(thrown) })),
   );
   const expected = Object.entries(CAUSES).map(([cause, errors]) => errors.map(() => cause));
-  expect(grouped(items).sort()).toEqual(expected.sort());
+  expect((await grouped(items)).sort()).toEqual(expected.sort());
 });
 
-test("words that look like any other are ids if there are many, and a key matches just its group", () => {
+test("words that look like any other are ids if there are many, and a key matches just its group", async () => {
   const word = fc.stringMatching(/^[a-z]{3,12}$|^[a-zA-Z]{10}$/);
   const wordings = [
     (a) => `No tenant named ${a} exists`,
@@ -161,12 +162,12 @@ test("words that look like any other are ids if there are many, and a key matche
     (a) => `Could not reach ${a}.shop.example`,
     () => "No tenant was given here",
   ];
-  fc.assert(
-    fc.property(fc.uniqueArray(word, { minLength: 30, maxLength: 60 }), (words) => {
+  await fc.assert(
+    fc.asyncProperty(fc.uniqueArray(word, { minLength: 30, maxLength: 60 }), async (words) => {
       const items = wordings.flatMap((wording, cause) =>
         words.map((one, at) => ({ cause, chain: chainOf(wording(one, words.at(at - 1))) })),
       );
-      const causes = byCause(items);
+      const causes = await byCause(items);
       expect(
         causes.map(({ items }) => [...new Set(items.map(({ cause }) => cause))]).sort(),
       ).toEqual([[0], [1], [2], [3]]);
@@ -176,4 +177,54 @@ test("words that look like any other are ids if there are many, and a key matche
     }),
     { seed: 15, numRuns: 20 },
   );
+});
+
+const groupsOf = async (messages) =>
+  (await byCause(messages.map((text) => ({ chain: chainOf(text) })))).length;
+
+test.for([
+  "Could not charge order %: Card declined",
+  "Order % Not Found",
+  "Import rejected % rows",
+  "% rows failed validation",
+  'relation "tenant_%" does not exist',
+  "用户%不存在",
+])("a number that can look like a status does not split %s", async (wording) => {
+  expect(await groupsOf([...Array(1_000).keys()].map((n) => wording.replace("%", `${n}`)))).toBe(1);
+});
+
+test("nor do ids that look like codes", async () => {
+  const ids = fc.sample(fc.stringMatching(/^[A-Z]{8}$/), { seed: 15, numRuns: 500 });
+  expect(await groupsOf(ids.map((id) => `Coupon ${id} is not valid`))).toBe(1);
+  expect(await groupsOf(ids.map((id) => `No such user_${id.toLowerCase()} here`))).toBe(1);
+});
+
+test.for([
+  ...[
+    '{"statusCode":%}',
+    "Expected 200, got %",
+    "Received % from upstream",
+    "GET https://a.example/c: %",
+    "status_code=%",
+    "HTTP/2 %",
+    "An HTTP status of % came back",
+  ].map((wording) => [wording, ["503", "404", "401", "500", "502", "429", "403"]]),
+  [
+    "An API error occurred: %",
+    [
+      "invalid_auth",
+      "channel_not_found",
+      "ratelimited",
+      "not_authed",
+      "is_archived",
+      "msg_too_long",
+    ],
+  ],
+  ["%", ["用户123不存在", "订单456已取消"]],
+  ['400 {"detail":"%"}', ["Not allowed", "Quota exceeded"]],
+  ["Command exited with code %", ["1", "137"]],
+  ["Cannot find module '%'", ["sharp", "@napi-rs/canvas"]],
+  ["The variable % is not set", ["S3_BUCKET", "R2_SECRET"]],
+])("what varies in %s tells causes apart", async ([wording, forms]) => {
+  expect(await groupsOf(forms.map((form) => wording.replace("%", form)))).toBe(forms.length);
 });

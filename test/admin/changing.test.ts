@@ -182,3 +182,22 @@ test("when the database fails midway, the error says what was done, and the plan
   expect(await plan.run()).toBe(1_500);
   expect(plan.report()).toEqual({ changed: 2_500, left: { movedOn: 1_000 }, remaining: 0 });
 });
+
+test("a plan leaves a job that is no longer as old or as due as its filter says", async () => {
+  const { db, admin, greet, failNext } = await openAdmin();
+  await greet.enqueueMany(db, [1, 2]);
+  await failNext(greet);
+  await db.execute(sql`update jobs set finished_at = now() - interval '40d' where id = 1`);
+  const plans = [
+    await admin.plan("delete", { olderThan: "30d" }),
+    await admin.plan("cancel", { status: "due" }),
+  ];
+
+  await db.execute(sql`update jobs set run_at = now() + interval '1h' where id = 2`);
+  await admin.retry(1);
+  await failNext(greet);
+  for (const plan of plans) {
+    await plan.run();
+    expect(plan.report()).toMatchObject({ changed: 0, left: { movedOn: 1 } });
+  }
+});

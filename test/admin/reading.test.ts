@@ -228,7 +228,7 @@ const addFailures = (db, name, count, message, age) =>
     from added`);
 
 test("a group's filter has just the jobs that it counts in its window", async () => {
-  const { db, admin } = await openAdmin();
+  const { db, queue, admin } = await openAdmin();
   await addFailures(db, "greet", 40, "No user %s", "20 days");
   await addFailures(db, "greet", 10, "No user %s", "1 minute");
   await addFailures(db, "greet", 1_200, "Timed out", "10 seconds");
@@ -238,6 +238,10 @@ test("a group's filter has just the jobs that it counts in its window", async ()
   const filter = { name: "greet", status: "failed", error: groups[1].key, since };
   expect((await admin.list(filter)).jobs).toHaveLength(10);
   expect((await admin.count(filter)).value).toBe(10);
+  const frugal = createAdmin(queue, db, { budget: 1_000 });
+  const short = await frugal.list(filter);
+  expect(short.jobs).toEqual([]);
+  expect((await frugal.list(filter, { after: short.next })).jobs).toHaveLength(10);
   expect(await admin.retry(filter)).toBe(10);
 });
 

@@ -1,9 +1,10 @@
 import { PermanentError } from "drizzle-jobs";
-import { sql } from "drizzle-orm";
+import { createAdmin } from "drizzle-jobs/admin";
+import { eq, sql } from "drizzle-orm";
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { jobLimits } from "../../examples/shop/schema.js";
-import { eventually, gate, nextEvents } from "../support/events.js";
+import { jobLimits, jobs } from "../../examples/shop/schema.js";
+import { aborted, eventually, gate, nextEvents } from "../support/events.js";
 import { postgresTest } from "../support/shop.js";
 import { openAdmin } from "./support.js";
 
@@ -46,6 +47,25 @@ postgresTest("a name's workers are missing, busy, free or gone", async () => {
     lastSeenAt: expect.any(Date),
   });
 });
+
+postgresTest(
+  "a worker with a long job is busy only if it has no slot left for the name",
+  async () => {
+    const { db, queue, worker, statsOf } = await openAdmin();
+    const [roomy, capped] = [queue.define("roomy"), queue.define("capped")];
+    const never = ({ signal }) => aborted(signal);
+    for (const definition of [roomy, capped]) await definition.enqueue(db);
+    await worker().handle(roomy, never).handle(capped, never, { concurrency: 1 }).start();
+    await eventually(async () =>
+      expect(await db.$count(jobs, eq(jobs.status, "processing"))).toBe(2),
+    );
+    await db.execute(sql`update jobs set locked_at = now() - interval '1h'`);
+    await eventually(async () =>
+      expect((await statsOf("capped")).workers).toMatchObject({ count: 1, state: "busy" }),
+    );
+    expect((await statsOf("roomy")).workers.state).toBe("free");
+  },
+);
 
 test("a drain leaves the time, in one row for any number of drains", async () => {
   const { db, greet, worker, statsOf } = await openAdmin();
@@ -103,6 +123,13 @@ test("jobs behind a failed holder or parent are blocked, also beside a longer li
     why: { waiting: { waitingFor: [{ kind: "parent", job: failed }] } },
   });
   expect((await statsOf("later")).blocked).toBeNull();
+
+  const { names } = await createAdmin(queue, db, { budget: 100 }).stats();
+  expect(names.map(({ blocked }) => blocked?.count.precision)).toEqual([
+    "atLeast",
+    "atLeast",
+    undefined,
+  ]);
 });
 
 test("new jobs with a runAt in the past do not hide the backlog's age", async () => {

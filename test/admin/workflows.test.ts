@@ -90,3 +90,17 @@ test("children show as a tree with counts, and a plan counts those that go along
   await cancel.run();
   expect(await admin.plan("retry", id)).toMatchObject({ count: 1, children: 4 });
 });
+
+test("a wake that was planned in one sleep does not end the next", async () => {
+  const { db, admin, greet, worker } = await openAdmin();
+  const { id } = await greet.enqueue(db);
+  const working = worker().handle(greet, async (job) => {
+    await job.sleep("short", "1h");
+    await job.sleep("trial", "30d");
+  });
+  await working.drain();
+  const plan = await admin.plan("wake", id);
+  await admin.wake(id);
+  await working.drain();
+  expect([plan.count, await plan.run()]).toEqual([1, 0]);
+});

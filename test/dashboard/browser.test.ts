@@ -1,6 +1,7 @@
 import { PermanentError } from "drizzle-jobs";
 import { describe, expect, test } from "vitest";
 import { orders } from "../../examples/shop/schema.js";
+import { newOnce } from "../../src/dashboard/changes.js";
 import { eventually } from "../support/events.js";
 import { executablePath, useBrowser } from "./browser.js";
 import { fillWith, serve } from "./support.js";
@@ -160,7 +161,7 @@ describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
     const other = await serve((_request, response) => {
       response.setHeader("content-type", "text/html");
       response.end(
-        `<form method="post" action="${home}?action=cancel&id=1&once=${crypto.randomUUID()}"><button>Go</button>`,
+        `<form method="post" action="${home}?action=cancel&id=1&once=${newOnce(new Date())}"><button>Go</button>`,
       );
     });
     await page.goto(other);

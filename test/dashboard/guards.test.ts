@@ -1,9 +1,10 @@
 import { createDashboard } from "drizzle-jobs/dashboard";
 import { sql } from "drizzle-orm";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { newOnce } from "../../src/dashboard/changes.js";
 import { fillWith, openDashboard, SAME_ORIGIN } from "./support.js";
 
-const CANCEL = `?action=cancel&id=1&once=${crypto.randomUUID()}`;
+const CANCEL = `?action=cancel&id=1&once=${newOnce(new Date())}`;
 
 test("it cannot be created without authorize", async () => {
   const { queue, db } = await openDashboard();
@@ -67,11 +68,13 @@ test("a write has to come from the dashboard's own origin, also behind a proxy",
 test("a write needs a filter, and leads back only to the dashboard", async () => {
   const { db, greet, ask, statuses } = await openDashboard();
   await greet.enqueue(db);
-  const once = `once=${crypto.randomUUID()}`;
+  const once = `once=${newOnce(new Date())}`;
   for (const query of ["delete", "delete&name=greet&all=on", "delete&id=x", "list&id=1", "pause"]) {
     expect((await ask(`?action=${query}&${once}`, SAME_ORIGIN)).status, query).toBe(400);
   }
-  expect((await ask("?action=delete&id=1", SAME_ORIGIN)).status).toBe(400);
+  for (const old of ["", newOnce(new Date(Date.now() - 3_700_000))]) {
+    expect((await ask(`?action=delete&id=1&once=${old}`, SAME_ORIGIN)).status).toBe(400);
+  }
   for (const query of ["", "&all=on", "&name=+&all=on", "&name=greet"]) {
     expect((await ask(`?view=confirm&action=delete${query}`)).status, query).toBe(400);
   }
@@ -134,6 +137,21 @@ test("redact covers every value on every page", async () => {
   }
   const all = ["error", "key", "link", "message", "payload", "progress", "result", "step"];
   expect([...fields].sort()).toEqual(all.map((field) => `mail ${field}`));
+});
+
+test("a child's hidden error does not show through its caller's", async () => {
+  const { db, queue, greet, worker, read } = await openDashboard({
+    redact: (value, { name }) => (name === "charge" ? "[hidden]" : value),
+  });
+  const charge = queue.define("charge", { maxAttempts: 1 });
+  await greet.enqueue(db, null, { maxAttempts: 1 });
+  await worker()
+    .handle(greet, (job) => job.call("pay", charge))
+    .handle(charge, () => Promise.reject(new Error("card s3cret")))
+    .drain();
+  for (const query of ["?view=job&id=1", "?view=jobs", "?view=failures"]) {
+    expect(await read(query), query).toMatch(/^(?!.*s3cret).*\[hidden\]/s);
+  }
 });
 
 test("when something breaks, the page says what it safely can", async () => {

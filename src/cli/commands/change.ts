@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { DONE, explainLeft } from "../../admin/explain.js";
+import { DONE, explainLeft, explainWait } from "../../admin/explain.js";
 import { counted, number } from "../../admin/format.js";
 import type { Action, Plan } from "../../admin/index.js";
 import { addTo } from "../../admin/pick.js";
@@ -7,6 +7,7 @@ import { type App, openApp } from "../app.js";
 import { CliError, INTERRUPTED, misuse } from "../errors.js";
 import { type FilterFlags, readFilter, withFilter } from "../filter.js";
 import { jobIds } from "../input.js";
+import { mentions } from "../mentions.js";
 import { canAsk, confirm, note, onSignal, progress } from "../terminal.js";
 
 interface Flags extends FilterFlags {
@@ -65,14 +66,14 @@ async function change(app: App, action: Action, flags: Flags, ids: number[]): Pr
     const data = { matched, changed: 0, children, left: plan.left };
     return app.answer(data, () => [`This would ${what}.`, explainLeft(plan.left) ?? []].flat());
   }
-  if (matched > 0 && ids.length !== 1 && !flags.yes) await askFirst(action, what);
+  if (matched > 0 && (ids.length !== 1 || children > 0) && !flags.yes) await askFirst(action, what);
 
   const stop = new AbortController();
   if (matched > 0) await run(plan, action, stop);
   const { changed, left, remaining } = plan.report();
   addTo(left, plan.left);
   app.answer({ matched, changed, children, left }, () => [
-    `${DONE[action]} ${counted(changed)}${changed === matched ? along : ""}.`,
+    `${DONE[action]} ${counted(changed)}${changed > 0 && children > 0 ? ", with their children" : ""}.`,
   ]);
 
   if (remaining > 0)
@@ -83,7 +84,11 @@ async function change(app: App, action: Action, flags: Flags, ids: number[]): Pr
   if (only === undefined) return note(why);
   const job = ids.length === 1 && (await app.admin.get(only));
   if (job === undefined) throw new CliError(`There is no job ${only}.`);
-  throw new CliError(job ? `Job ${only} is ${job.status}. ${why}` : why);
+  if (!job) throw new CliError(why);
+  const waits = job.waitingFor.map((reason) =>
+    explainWait(reason, mentions(job.name, job.now)).join(""),
+  );
+  throw new CliError([`Job ${only} is ${job.status}.`, ...waits, why].join(" "));
 }
 
 async function askFirst(action: Action, what: string): Promise<void> {

@@ -5,7 +5,7 @@ import type { Action, JobDetails, RelatedJob } from "../../admin/index.js";
 import { fromJson } from "../../core/json.js";
 import { JobsError } from "../../errors.js";
 import { ACTIONS } from "../actions.js";
-import { sendOnce } from "../changes.js";
+import { newOnce, sendOnce } from "../changes.js";
 import { callTree } from "../parts/call-tree.js";
 import {
   badge,
@@ -94,10 +94,14 @@ export async function sendFromPage(visit: Visit): Promise<Page | Response> {
 }
 
 // As multipart, which the body parsers that apps put in front of every route leave alone.
-function sendForms(visit: Visit, { id, waits }: JobDetails, typed: string | undefined): Markup[] {
+function sendForms(
+  visit: Visit,
+  { id, waits, now }: JobDetails,
+  typed: string | undefined,
+): Markup[] {
   const awaited = new Set(waits.flatMap(({ messages, endedAt }) => (endedAt ? [] : messages)));
   return [...awaited].map((message) => {
-    const target = href({ view: "job", id, action: "send", message, once: crypto.randomUUID() });
+    const target = href({ view: "job", id, action: "send", message, once: newOnce(now) });
     return card(
       `Send "${message}"`,
       html`<form class="send" id="${idFor("send", message)}" method="post" enctype="multipart/form-data" action="${target}" autocomplete="off">
@@ -109,13 +113,13 @@ function sendForms(visit: Visit, { id, waits }: JobDetails, typed: string | unde
 }
 
 /** What cannot be undone, or reaches other jobs, asks first. */
-function actions(visit: Visit, { id, can, calls }: JobDetails): Markup[] {
+function actions(visit: Visit, { id, can, calls, now }: JobDetails): Markup[] {
   const possible = (Object.keys(ACTIONS) as Action[]).filter((action) => can[action]);
   return possible.map((action) => {
     if (action === "cancel" || action === "delete" || (action === "retry" && calls.length > 0)) {
       return confirmLink(visit, action, { id: String(id) });
     }
-    const target = href({ action, id, once: crypto.randomUUID(), back: here(visit) });
+    const target = href({ action, id, once: newOnce(now), back: here(visit) });
     return html`<form method="post" action="${target}"><button class="primary" id="${action}">${icon(action)}${ACTIONS[action].label}</button></form>`;
   });
 }

@@ -68,7 +68,7 @@ export async function jobsPage(visit: Visit): Promise<Page | Response> {
     const offer =
       meant &&
       html` Did you mean <a href="${other}"><bdi>${differs.map(([, value]) => value).join(", ")}</bdi></a>?`;
-    list = html`<div class="card">${nothing(found, params.size > 0 || isPaged(visit), offer)}</div>${pager(visit)}`;
+    list = html`<div class="card">${nothing(found, params.size > 0 || isPaged(visit), offer)}</div>${pager(visit, found instanceof JobsError ? {} : found)}`;
   } else {
     list = html`${results(visit, params, found, await admin.count(filter))}${pager(visit, found)}`;
   }
@@ -136,6 +136,8 @@ function nothing(
       html`${found.message.replace(/^list: /, "")}${offer}`,
     );
   }
+  if (found.next || found.previous)
+    return empty("search", "None so far", "There are more jobs to look through.");
   return isFiltered
     ? empty("search", "No job matches", offer ?? "Names and values have to match exactly.")
     : empty("inbox", "No jobs yet", "A job shows up here once its transaction commits.");
@@ -154,7 +156,8 @@ function pager(visit: Visit, { next, previous }: Partial<JobPage> = {}): Markup 
 }
 
 function results(visit: Visit, params: URLSearchParams, page: JobPage, count: Count): Markup {
-  const total = html`<b>${count.precision === "exact" ? counted(count.value) : `${formatCount(count)} jobs`}</b>`;
+  const atLeast = formatCount({ ...count, value: Math.max(count.value, page.jobs.length) });
+  const total = html`<b>${count.precision === "exact" ? counted(count.value) : `${atLeast} jobs`}</b>`;
   if (visit.readOnly) {
     return html`<div class="card"><header><span>${total}</span></header>${jobTable(page, visit.columns)}</div>`;
   }

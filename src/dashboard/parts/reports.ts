@@ -22,7 +22,7 @@ export function report({ work: { action, changed, left }, found }: Change): Mark
   addTo(all, left);
   const done = changed > 0 ? `${DONE[action]} ${counted(changed)}.` : "Nothing changed.";
   const family =
-    changed > 0 && found.children > 0 && `Children were ${DONE[action].toLowerCase()} too.`;
+    changed > 0 && found.children > 0 && `Their children were ${DONE[action].toLowerCase()} too.`;
   const text = [done, family, explainLeft(all)];
   const isWhole = changed > 0 && Object.keys(left).length === 0;
   return notice(

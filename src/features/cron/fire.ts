@@ -62,6 +62,7 @@ export async function fire(
       onBroken(schedule, error);
     }
     const { ticks = [], next } = found ?? {};
+    // A schedule that was saved again can be due at a tick which has had its job.
     const hasFired = schedule.next <= (schedule.last ?? Number.NEGATIVE_INFINITY);
     const skipped = ticks.length > 0 || (hasFired && !error) ? undefined : skip(schedule, error);
     plans.push({

@@ -2,13 +2,14 @@ import { keyOption } from "../../core/keys.js";
 import { Linker } from "../../core/link.js";
 import type { Spec } from "../../core/seams.js";
 import { prepare } from "../../core/validate.js";
+import { readClock } from "../../db/clock.js";
 import { checkHandle, type Handle } from "../../db/handle.js";
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
 import type { ScheduleOptions } from "../../types/queue.js";
 import { inOurDialect } from "./dialects.js";
 import { readSchedule, type Schedule } from "./options.js";
-import { deleteSchedule, readClock, type ScheduleRow, saveSchedules } from "./store.js";
+import { deleteSchedule, type ScheduleRow, saveSchedules } from "./store.js";
 import { type Timetable, timetable } from "./timetable.js";
 
 export interface CheckedSchedule {

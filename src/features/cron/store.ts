@@ -27,11 +27,6 @@ export interface ScheduleRow {
   overlap?: Overlap;
 }
 
-/** The database's clock, in milliseconds since 1970. */
-export function readClock(db: Handle, { now }: Tables): Promise<number> {
-  return executeJson(db, sql`select (1000 * date_part('epoch', ${now}))::text as json`);
-}
-
 /**
  * Adds or changes schedules. `next` is the first tick from now. It counts only if the times
  * changed, so that saving the same schedule again neither skips nor repeats a tick.

@@ -16,6 +16,8 @@ export const WORKERS = " workers";
 export interface WorkerRecord {
   names: string[];
   slots: number;
+  /** The names for which it had no free slot. */
+  full: string[];
   seenAt: number;
 }
 
@@ -64,7 +66,12 @@ function reporting(host: Host): Service {
 /** The row of a worker that is gone stays until a later one speaks for all its names. */
 async function store(db: Handle, host: Host, id: string, aliveFor: number): Promise<void> {
   const { jobLimits, now } = host.tables;
-  const names = jsonb(host.specs.map(({ name }) => name));
+  const names = host.specs.map(({ name }) => name);
+  const record = {
+    names,
+    slots: host.concurrency,
+    full: names.filter((name) => !host.hasSlotFor(name)),
+  };
   await execute(
     db,
     sql`
@@ -72,7 +79,7 @@ async function store(db: Handle, host: Host, id: string, aliveFor: number): Prom
         insert into ${jobLimits} (name, key, expires_at, record)
         values (
           ${WORKERS}::text, ${id}::text, ${plus(now, aliveFor)},
-          jsonb_build_object('names', ${names}, 'slots', ${host.concurrency}::int, 'seenAt', floor(${millis(now)}))
+          ${jsonb(record)} || jsonb_build_object('seenAt', floor(${millis(now)}))
         )
         on conflict (name, key) do update set expires_at = excluded.expires_at, record = excluded.record
         returning record
