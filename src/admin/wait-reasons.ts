@@ -116,9 +116,9 @@ export function waitReasons({ registry }: Context, job: Obstacles, workers: Work
   const definition = registry.definitions.get(job.name);
   const limits = definition && specOf("get", definition).limits;
   if (limits && status === "pending") reasons.push(...limitsReached(limits, job));
-  // No limit matters while nobody would take the job.
+  // If no worker is there, the job will not run when the limit opens either.
   if (reasons.length > 0 && workers.state !== "none") return reasons;
-  return [{ kind: "worker", defined: definition !== undefined, ...workers }, ...reasons];
+  return [...reasons, { kind: "worker", defined: definition !== undefined, ...workers }];
 }
 
 function endAt(time: number | null): Date | null {

@@ -39,7 +39,7 @@ async function readText(file: string): Promise<string> {
 }
 
 /** One payload for each line that is not blank. */
-function parseLines(text: string): unknown[] {
+export function parseLines(text: string): unknown[] {
   return text
     .split(/\r\n?|\n/)
     .flatMap((line, index) =>
@@ -47,7 +47,7 @@ function parseLines(text: string): unknown[] {
     );
 }
 
-function parsePayload(what: string, text: string, hint: string): unknown {
+export function parsePayload(what: string, text: string, hint: string): unknown {
   if (text.trim() === "") throw misuse(`${what} is empty.`);
   try {
     return fromJson(text);

@@ -1,6 +1,8 @@
 import { PermanentError } from "drizzle-jobs";
+import { isNotNull, sql } from "drizzle-orm";
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { jobs } from "../../examples/shop/schema.js";
 import { openAdmin } from "./support.js";
 
 test("staff wake a sleeper and send a message, and the job shows both", async () => {
@@ -103,4 +105,18 @@ test("a wake that was planned in one sleep does not end the next", async () => {
   await admin.wake(id);
   await working.drain();
   expect([plan.count, await plan.run()]).toEqual([1, 0]);
+});
+
+test("a job that waits for a message which a deploy has removed goes on once it is made due", async () => {
+  const { db, queue, greet, worker, statuses } = await openAdmin();
+  const approval = queue.message("approval");
+  await greet.enqueue(db);
+  await worker()
+    .handle(greet, (job) => job.receive("ask", approval))
+    .drain();
+  await db.update(jobs).set({ runAt: sql`now()` }).where(isNotNull(jobs.djParked));
+  await worker()
+    .handle(greet, () => {})
+    .drain();
+  expect(await statuses()).toEqual(["1 completed"]);
 });

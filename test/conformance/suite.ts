@@ -78,7 +78,7 @@ async function createStore(app: App, setup: Setup) {
 /** A new `db` on empty tables, with a new queue. A test fails if its workers report an error. */
 async function openApp(app: App, setup: Setup, store: Store, max = 4) {
   const modules = app[setup.modules ?? "modules"];
-  const { library, orm, schema, withReplicas, createAdmin } = modules;
+  const { library, orm, schema, withReplicas, createAdmin, createDashboard } = modules;
   const { db, close } = await setup.open(modules, { ...store, max });
   let closing: Promise<unknown> | undefined;
   const closeOnce = () => (closing ??= close());
@@ -102,7 +102,17 @@ async function openApp(app: App, setup: Setup, store: Store, max = 4) {
 
   const { url } = store;
   return {
-    ...{ db, url, close: closeOnce, library, orm, schema, withReplicas, createAdmin },
+    ...{
+      db,
+      url,
+      close: closeOnce,
+      library,
+      orm,
+      schema,
+      withReplicas,
+      createAdmin,
+      createDashboard,
+    },
     ...{ queue, worker, errors, rows },
   };
 }

@@ -168,10 +168,8 @@ test("a key at its rate holds up no other, and its window is forgotten once it i
   moveTo(NOON + 61_000);
   await calling.drain();
   expect(await unfinished(db)).toBe(0);
-  expect((await db.select().from(schema.jobLimits)).map(({ key }) => key).sort()).toEqual([
-    "",
-    "a",
-  ]);
+  const rows = (await db.select().from(schema.jobLimits)).filter(({ name }) => name === "call");
+  expect(rows.map(({ key }) => key).sort()).toEqual(["", "a"]);
 });
 
 postgresTest("a drain goes on past a key whose only job is locked", async () => {

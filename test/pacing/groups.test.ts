@@ -237,7 +237,10 @@ test("each job of a batch counts, and the admin says what holds the rest back", 
   expect(ran()).toEqual(["single", 3]);
 
   const { id } = await single.enqueue(db, "single");
-  expect((await admin.get(id)).waitingFor).toEqual([{ kind: "limit", limit: "rate", max: 4 }]);
+  expect((await admin.get(id)).waitingFor).toMatchObject([
+    { kind: "limit", limit: "rate", max: 4, group: "crm" },
+    { kind: "worker", state: "none" },
+  ]);
   await t.advance("130m", both);
   expect(ran()).toContain("single");
 });

@@ -132,7 +132,7 @@ describe("a pause of a key", () => {
 
     await job.pause(db, { key: "a" });
     expect((await admin.stats()).names[0].paused).toBe(false);
-    expect((await admin.get(a.id)).waitingFor).toEqual([{ kind: "keyPaused" }]);
+    expect((await admin.get(a.id)).waitingFor).toEqual([{ kind: "keyPaused", until: null }]);
     await job.pause(db);
     await job.resume(db, { key: "b" });
     expect((await admin.get(a.id)).waitingFor).toEqual([{ kind: "paused" }, { kind: "keyPaused" }]);

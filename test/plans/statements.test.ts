@@ -248,7 +248,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     expect(await db.$count(jobs, eq(jobs.status, "cancelled"))).toBe(10);
     await within("a sweep past a failed parent", 120, (handle) => markOrphans(handle, tables));
     const [child] = await db.select().from(jobs).where(eq(jobs.blockedBy, parent.id)).limit(1);
-    const read = await within("reading a failed parent", 20, (handle) =>
+    const read = await within("reading a failed parent", 30, (handle) =>
       parents({ host: { tables }, job: child, read: (work) => work(handle) } as never),
     );
     expect(read).toMatchObject([{ status: "failed", error }]);

@@ -3,6 +3,7 @@ export { PGlite } from "@electric-sql/pglite";
 export * as neon from "@neondatabase/serverless";
 export * as library from "drizzle-jobs";
 export { createAdmin } from "drizzle-jobs/admin";
+export { createDashboard } from "drizzle-jobs/dashboard";
 export * as orm from "drizzle-orm";
 export { drizzle as onNeonHttp } from "drizzle-orm/neon-http";
 export { drizzle as onNeonPool } from "drizzle-orm/neon-serverless";

@@ -61,4 +61,29 @@ export default ((_setup, open) => {
     expect(await admin.delete({ name: "mail" })).toBe(2);
     expect(await rows()).toEqual([]);
   });
+
+  test("the dashboard shows a sleeper, and wakes it once for two requests", async () => {
+    const { db, queue, worker, admin, createDashboard } = await openAdmin();
+    const nap = queue.define("nap");
+    const { id } = await nap.enqueue(db);
+    await worker()
+      .handle(nap, (job) => job.sleep("rest", "1d"))
+      .drain();
+    const dashboard = createDashboard(queue, db, { authorize: () => true });
+    const visit = async (query: string, init?: RequestInit) => {
+      const answer = await dashboard(new Request(`https://shop.example/${query}`, init));
+      return answer.status === 303 ? visit(answer.headers.get("location")) : answer.text();
+    };
+
+    expect(await visit(`?view=job&id=${id}`)).toContain("It sleeps");
+    const question = await visit("?view=confirm&action=wake&status=scheduled&since=1h&all=on");
+    const target = /method="post" action="(.*?)"/.exec(question)[1].replaceAll("&amp;", "&");
+    for (const _ of [1, 2]) {
+      const post = { method: "POST", headers: { origin: "https://shop.example" } };
+      expect(await visit(target, post)).toContain("Woke 1 job.");
+    }
+    expect((await admin.get(id)).waitingFor).toMatchObject([
+      { kind: "worker", lastSeenAt: expect.any(Date) },
+    ]);
+  });
 }) satisfies Cases;
