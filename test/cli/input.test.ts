@@ -50,7 +50,8 @@ test("ids, numbers, statuses and columns are read as typed, or refused", () => {
   }
   for (const text of ["", "1e2", "1.000", "101"]) expect(() => integer(0, 100)(text)).toThrow();
   expect(statuses("FAILED, Canceled", ["failed"])).toEqual(["failed", "cancelled"]);
-  expect(() => statuses("due")).toThrow("both pending");
+  expect(statuses("Due")).toEqual(["due"]);
+  expect(() => statuses("stuck")).toThrow("waiting, due, scheduled");
   expect(pairs("tenant = a=b")).toEqual([["tenant", "a=b"]]);
   for (const text of ["id!=4", "id>=4", "id==4", "id=", "id"]) expect(() => pairs(text)).toThrow();
 });
