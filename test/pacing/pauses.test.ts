@@ -135,7 +135,10 @@ describe("a pause of a key", () => {
     expect((await admin.get(a.id)).waitingFor).toEqual([{ kind: "keyPaused", until: null }]);
     await job.pause(db);
     await job.resume(db, { key: "b" });
-    expect((await admin.get(a.id)).waitingFor).toEqual([{ kind: "paused" }, { kind: "keyPaused" }]);
+    expect((await admin.get(a.id)).waitingFor).toEqual([
+      { kind: "paused", until: null },
+      { kind: "keyPaused", until: null },
+    ]);
     expect(await drain()).toEqual([]);
 
     await job.resume(db);
