@@ -46,7 +46,8 @@ export const RULES: Record<Action, Rules> = {
     ...makingDue(
       ({ now }) => sql`(${IS_PARKED} and job.run_at > ${now} and ${SLEEP} is not null)`,
       (tables) => sql`${wake(tables, sql`true`)},
-        dj_waits = jsonb_set(job.dj_waits, array[${SLEEP}, 'until'], to_jsonb(floor(${millis(tables.now)})))`,
+        dj_waits = jsonb_set(job.dj_waits, array[${SLEEP}], job.dj_waits -> ${SLEEP}
+          || jsonb_build_object('until', floor(${millis(tables.now)}), 'woken', true))`,
     ),
     asChosen: (time) => sql`(job.dj_waits -> ${SLEEP} -> 'since')::float8 <= ${time}::float8`,
   },

@@ -64,6 +64,8 @@ const REWRITES: [RegExp, (...groups: string[]) => string][] = [
 
 const WORD = /[\p{L}\p{M}\d_!*@.:/\\$+-]+/gu;
 const CODE = /^(?:E[A-Z]{3,}|[A-Z][A-Z\d]*(?:_[A-Z][A-Z\d]*)+|[a-z]+(?:_[a-z]+)+)$/;
+/** What tells most ids such as `cus_xkqpzabc` from codes such as `invalid_auth`. */
+const UNSPEAKABLE = /[b-df-hj-np-tv-xz]{4}/;
 /** A digit, or the marks of an address, a host or a path, or hex that happens to have no digit. */
 const NOT_A_WORD = /[\d@/\\]|.[.:].|^[a-f-]{8,}$/iu;
 /** Letters in the case of a word, an abbreviation or a name from code, which a random id rarely has. */
@@ -91,7 +93,7 @@ function messageWords(message: string): string[] {
 
 function judge(word: string): string {
   if (word.startsWith(TELLING)) return word;
-  if (CODE.test(word)) return TELLING + word;
+  if (CODE.test(word) && !UNSPEAKABLE.test(word)) return TELLING + word;
   const isRandom = (part: string): boolean => /^[a-z]{6,}$/i.test(part) && !WORD_CASE.test(part);
   return NOT_A_WORD.test(word) || word.split(/[_-]/).some(isRandom) ? VALUE : word;
 }

@@ -4,6 +4,7 @@ import { counted, formatCount, number, span } from "./format.js";
 import type {
   Action,
   ErrorSummary,
+  JobSummary,
   Left,
   NameStats,
   RelatedJob,
@@ -30,6 +31,16 @@ const LEFT: Record<keyof Left, string> = {
   keyTaken: "whose uniqueKey another job holds",
   locked: "locked by another transaction",
   movedOn: "changed or deleted since the count",
+};
+
+/** For a list, in which these all have the status `pending`. */
+export const SCHEDULED_BY: Record<NonNullable<JobSummary["scheduledBy"]>, string> = {
+  delay: "delayed",
+  backoff: "backing off",
+  snooze: "snoozed",
+  sleep: "asleep",
+  message: "awaits a message",
+  children: "awaits children",
 };
 
 const DELAYS = {
@@ -99,7 +110,7 @@ export function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): 
     default: {
       const group = reason.group === undefined ? "Its name" : `Its group ${quoted(reason.group)}`;
       const whose = reason.kind === "limit" ? group : "Its key";
-      const when = reason.limit === "rate" ? "in each period" : "at once";
+      const when = reason.per === undefined ? "at once" : `in ${span(reason.per)}`;
       const end = until(". The next can start ", reason.until);
       return [`${whose} is at its limit of ${counted(reason.max)} ${when}`, ...end];
     }
@@ -141,7 +152,14 @@ function explainHoldup<Part>(
   ];
 }
 
+export function isUnserved({ why }: NameStats): boolean {
+  const [reason] = why.due?.waitingFor ?? [];
+  return reason?.kind === "worker" && reason.state === "none";
+}
+
 export interface Trouble<Part> {
+  /** True if it will not pass by itself. */
+  isStuck: boolean;
   state: "due" | "waiting";
   /** For how long it has gone on, in milliseconds. */
   wait: number;
@@ -156,6 +174,7 @@ export function troubleOf<Part>(
 ): Trouble<Part>[] {
   const { counts, oldestWait, blocked } = entry;
   const trouble = (state: "due" | "waiting", wait: number, what: string): Trouble<Part> => ({
+    isStuck: state === "waiting" || isUnserved(entry),
     state,
     wait,
     text: [mention.name, what, ...explainHoldup(entry, state, mention)],

@@ -82,6 +82,7 @@ function sumUp({ key, items }: Cause<Row>): FailureGroup {
     key,
     name,
     error: summaryOf(chain) as ErrorSummary,
+    wordings: items.length,
     failed: sum("failed"),
     retrying: sum("retrying"),
     recovered: sum("recovered"),

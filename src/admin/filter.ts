@@ -83,11 +83,17 @@ export function readSelection(context: Context, where: string, which: Selection)
 }
 
 /** Only Postgres can tell that a value does not suit a column. Its codes for that start with 22. */
-export function explainBadValue(where: string): (error: unknown) => never {
+export function explainBadValue(
+  where: string,
+  { columns }: Pick<Filter, "columns">,
+): (error: unknown) => never {
   return (error) => {
     if (!sqlState(error)?.startsWith("22")) throw error;
     const { cause } = error as { cause: Error };
-    throw new JobsError("INVALID_OPTION", `${where}: a value does not fit: ${cause.message}`, {
+    const place = columns.map(([name]) => name).join(" or ") || "the page's cursor";
+    const type = /(?:for|of) (?:type|enum) ([\w ]+)/.exec(cause.message)?.[1];
+    const why = type ? `it takes values of type ${type}.` : cause.message;
+    throw new JobsError("INVALID_OPTION", `${where}: a value does not fit ${place}: ${why}`, {
       cause,
     });
   };

@@ -15,6 +15,7 @@ import { readPage, type Stretch } from "./page.js";
 import { pendingPriorities } from "./priorities.js";
 import { type Raw, readRows, withDates } from "./read.js";
 import type { Count, JobFilter, JobPage, JobSummary, PageOptions } from "./types/index.js";
+import { scheduledBy } from "./wait-reasons.js";
 
 /** A `JobSummary` as `summaryColumns` gives it. */
 export type SummaryRow = Omit<Raw<JobSummary>, "error"> & { error: Chain | null };
@@ -34,7 +35,7 @@ export async function list(
     options,
     (stretch) => pageQuery(context, filter, stretch),
     key === undefined ? undefined : ({ error }) => hasCause(error, key),
-  );
+  ).catch(explainBadValue("list", filter));
   const jobs = rows.map((row) => withDates<JobSummary>({ ...row, error: summaryOf(row.error) }));
   return { ...page, jobs };
 }
@@ -52,7 +53,7 @@ export async function count(context: Context, given: JobFilter = {}): Promise<Co
         select ${chain} as chain from ${tables.jobs} as job where ${matches(tables, filter)} limit ${cap}::int
       ) as job
       group by chain`,
-  ).catch(explainBadValue("count"));
+  ).catch(explainBadValue("count", filter));
   const sum = (some: typeof groups): number => some.reduce((all, { count }) => all + count, 0);
   return {
     value: sum(groups.filter(({ chain }) => key === undefined || hasCause(chain, key))),
@@ -70,7 +71,7 @@ export function summaryColumns({ db, tables }: Context): SQL {
     ${millis(sql`job.created_at`)} as "createdAt", ${millis(sql`job.run_at`)} as "runAt",
     ${millis(sql`job.locked_at`)} as "lockedAt", ${millis(sql`job.finished_at`)} as "finishedAt",
     json_build_object(${sql.join(link, sql`, `)}) as "linkText",
-    ${lastError(tables)} as error`;
+    ${scheduledBy(tables)} as "scheduledBy", ${lastError(tables)} as error`;
 }
 
 function pageQuery(context: Context, filter: Filter, stretch: Stretch): SQL {

@@ -4,7 +4,6 @@ import { millis } from "../db/params.js";
 import { JobsError } from "../errors.js";
 import { invalid, wholeNumber } from "../options.js";
 import type { Context } from "./context.js";
-import { explainBadValue } from "./filter.js";
 import { readRow, rowsOf, toDate } from "./read.js";
 import type { PageOptions } from "./types/index.js";
 
@@ -52,7 +51,7 @@ export async function readPage<Row>(
     const read = await readRow<{ now: number; rows: typeof found }>(
       db,
       sql`select ${millis(tables.now)} as now, ${rowsOf(query({ limit: size, cursor, backwards }))} as rows`,
-    ).catch(explainBadValue(where));
+    );
     found.push(...read.rows.filter((row) => keeps?.(row) ?? true));
     now = read.now;
     sifted += size;

@@ -59,7 +59,7 @@ export async function* pick(
         order by job.id ${direction}
         limit ${size}::int
       ) as rows`,
-    ).catch(explainBadValue(action));
+    ).catch(explainBadValue(action, filter));
 
     const picked: Picked = {
       ids: [],

@@ -6,7 +6,7 @@ import { ABANDONED_AFTER } from "../features/cron/store.js";
 import { checkKeys } from "../options.js";
 import type { SkippedTick } from "../schema/types.js";
 import type { Context } from "./context.js";
-import { optionalText } from "./filter.js";
+import { explainBadValue, optionalText } from "./filter.js";
 import { type Chain, lastError, summaryOf } from "./last-error.js";
 import { readPage, type Stretch } from "./page.js";
 import { type Raw, toDate, withDates } from "./read.js";
@@ -30,7 +30,7 @@ export async function schedules(
   const name = optionalText("schedules: name", options.name);
   const { rows, ...page } = await readPage<Row>(context, "schedules", options, (stretch) =>
     pageQuery(context, name, stretch),
-  );
+  ).catch(explainBadValue("schedules", { columns: [] }));
   return { ...page, schedules: rows.map(toSchedule) };
 }
 

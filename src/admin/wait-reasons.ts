@@ -28,6 +28,23 @@ export function parentsOf({ jobs }: Tables): SQL {
 /** A parent that has failed is what holds a job up, unless this is true of the job. */
 const RUNS_ANYWAY: SQL = sql`((job.dj_options ->> 'onParentFailure' = 'run') is true)`;
 
+/** What has set the `run_at` of a row named `job`, unless it is parked. */
+function delayedBy(tables: Tables): SQL {
+  // A snooze gives its attempt's number back, so only the time tells it from the failure before.
+  const lastRunFailed = lastFailure(
+    tables,
+    sql`last.started_at is not distinct from job.locked_at`,
+  );
+  return sql`case when ${lastRunFailed} then 'backoff' when job.locked_at is null then 'delay' else 'snooze' end`;
+}
+
+/** The `scheduledBy` of a `JobSummary`. */
+export function scheduledBy(tables: Tables): SQL {
+  return sql`case when job.status <> 'pending' or job.run_at <= ${tables.now} then null
+    when job.dj_parked ? 'messages' then 'message' when job.dj_parked ? 'calls' then 'children'
+    when job.dj_parked is not null then 'sleep' else ${delayedBy(tables)} end`;
+}
+
 /** All that can hold a job back. Times are milliseconds since 1970. */
 export interface Obstacles {
   name: string;
@@ -62,14 +79,9 @@ export function obstaclesOf(tables: Tables): SQL {
   )`;
   const pause = (until: SQL): SQL =>
     sql`(select ${until} from ${jobLimits} where name = job.name and key = '')`;
-  // A snooze gives its attempt's number back, so only the time tells it from the failure before.
-  const lastRunFailed = lastFailure(
-    tables,
-    sql`last.started_at is not distinct from job.locked_at`,
-  );
   return sql`json_build_object(
     'name', job.name, 'status', job.status, 'now', ${millis(tables.now)}, 'runAt', ${millis(sql`job.run_at`)},
-    'delayedBy', case when ${lastRunFailed} then 'backoff' when job.locked_at is null then 'delay' else 'snooze' end,
+    'delayedBy', ${delayedBy(tables)},
     'parked', job.dj_parked,
     'wakesAt', (select min((value -> 'until')::float8) ${NEXT_TO_END}),
     'paused', ${pause(sql`case when paused then ${NEVER}::float8 else ${pausedUntil(tables, sql`pauses`, sql`''`)} end`)},
@@ -139,7 +151,9 @@ function limitsReached({ whole, group, perKey }: Limits, job: Obstacles): WaitRe
       return [{ ...whose, limit: "concurrency", max: limit.concurrency, until: null }];
     }
     const { room, opensAt } = measure(limit, used, job.now);
-    return room > 0 ? [] : [{ ...whose, limit: "rate", max: limit.max, until: endAt(opensAt) }];
+    return room > 0
+      ? []
+      : [{ ...whose, limit: "rate", max: limit.max, per: limit.period, until: endAt(opensAt) }];
   };
   return [
     ...reached("limit", whole, job.groupUsage?.[group ?? ""] ?? job.usage),

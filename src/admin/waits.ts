@@ -38,6 +38,7 @@ export function readWaits(row: StoredWaits): Pick<JobDetails, "steps" | "waits" 
       messages,
       received: (kind === "receive" && (end?.value as ReachedWait["received"])) || null,
       children: job === undefined ? null : { name: job, count },
+      woken: wait.woken === true,
       endedAt: end ? new Date(end.finishedAt) : null,
     };
   });

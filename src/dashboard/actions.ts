@@ -19,7 +19,8 @@ export const ACTIONS: Record<Action, { label: string; effect: string }> = {
   },
   delete: {
     label: "Delete",
-    effect: "This cannot be undone. Running jobs, and jobs that others still need, are kept.",
+    effect:
+      "This cannot be undone. Running jobs, and jobs that others still need, are kept. So are children.",
   },
 };
 

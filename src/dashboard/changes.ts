@@ -8,6 +8,7 @@ import { readClock } from "../db/clock.js";
 import { JobsError } from "../errors.js";
 import { invalid } from "../options.js";
 import { ACTIONS, isAction } from "./actions.js";
+import { idFor } from "./parts/format.js";
 import { redirect } from "./security.js";
 import { filterOf, filterParams, href, idOf, type Visit } from "./visit.js";
 
@@ -62,7 +63,7 @@ export async function act(visit: Visit): Promise<Response> {
   if (asked === "pause" || asked === "resume") {
     const name = query.get("name") as string;
     await admin[asked](name);
-    return redirect(href({ did: asked, of: name }, backOf(query)));
+    return redirect(`${href({ did: asked, of: name }, backOf(query))}#${idFor("name", name)}`);
   }
   if (TOKEN.test(query.get("change") ?? ""))
     return goOn(visit, query.get("change") as string, idOf(query.get("turn")));
@@ -101,19 +102,6 @@ async function goOn({ context }: Visit, token: string, turn: number): Promise<Re
   return redirect(href({ did: token }, pageIsGone ? new URLSearchParams("view=jobs") : back));
 }
 
-/** Sends a message to the job in the query. Bad data is refused before the token is used up. */
-export async function sendOnce(visit: Visit, data: unknown): Promise<Response> {
-  const { admin, context, query } = visit;
-  const { token } = await readOnce(visit);
-  const id = idOf(query.get("id"));
-  const message = query.get("message") ?? "";
-  await saveReceipt(context, token, { message } satisfies Sending);
-  await takeTurn<Sending>(context, token, 0, async (sending) => {
-    sending.reached = await admin.send(id, message, data);
-  });
-  return redirect(href({ view: "job", id, did: token }));
-}
-
 /** The receipt that a parameter names, unless it has expired. */
 export async function receiptOf(
   { context, query }: Visit,
@@ -133,7 +121,10 @@ export function newOnce(now: Date): string {
 }
 
 /** An old one is refused, since its receipt may have expired. */
-async function readOnce({ context, query }: Visit): Promise<{ token: string; shownAt: number }> {
+export async function readOnce({
+  context,
+  query,
+}: Visit): Promise<{ token: string; shownAt: number }> {
   const token = query.get("once") ?? "";
   const shownAt = TOKEN.test(token) ? Number.parseInt(token, 10) : 0;
   if (shownAt > (await readClock(context.db, context.tables)) - KEPT_FOR) return { token, shownAt };

@@ -9,6 +9,7 @@ import { overviewPage } from "./pages/overview.js";
 import { problem } from "./pages/problem.js";
 import { schedulesPage } from "./pages/schedules.js";
 import { searchPage } from "./pages/search.js";
+import { notice } from "./parts/elements.js";
 import { layout } from "./parts/layout.js";
 import { lastChange } from "./parts/reports.js";
 import { isSameOrigin, securityHeaders } from "./security.js";
@@ -70,7 +71,11 @@ async function answerTo(visit: Visit): Promise<Page | Response> {
   const page = query.has("asset") ? undefined : PAGES.get(view);
   if (!page) return problem(404, "There is no such page", "Check the address.");
   const answer = await page(visit);
-  if ("title" in answer) answer.notice ??= await lastChange(visit);
+  if (!("title" in answer)) return answer;
+  answer.notice ??= await lastChange(visit);
+  // A login in front of the dashboard has turned a POST into this GET.
+  if (query.has("action"))
+    answer.notice = notice("warn", "alert", "That change was not made. Try it again.");
   return answer;
 }
 

@@ -63,6 +63,8 @@ export interface Wait {
   ids?: [first: number, last: number][];
   /** Milliseconds for which the handler was seen to have other work in hand. */
   linger?: number;
+  /** True of a sleep that was ended by hand, which has set its `until`. */
+  woken?: true;
 }
 
 /** All the waits that a job has reached. One that has ended is among its steps too. */

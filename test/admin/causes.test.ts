@@ -197,6 +197,9 @@ test("nor do ids that look like codes", async () => {
   const ids = fc.sample(fc.stringMatching(/^[A-Z]{8}$/), { seed: 15, numRuns: 500 });
   expect(await groupsOf(ids.map((id) => `Coupon ${id} is not valid`))).toBe(1);
   expect(await groupsOf(ids.map((id) => `No such user_${id.toLowerCase()} here`))).toBe(1);
+  expect(
+    await groupsOf(ids.slice(0, 20).map((id) => `No such customer: cus_${id.toLowerCase()}`)),
+  ).toBe(1);
 });
 
 test.for([

@@ -51,8 +51,8 @@ test.for([
   ],
   [{ kind: "limit", limit: "concurrency", max: 1 }, "Its name is at its limit of 1 job at once."],
   [
-    { kind: "keyLimit", limit: "rate", max: 5 },
-    "Its key is at its limit of 5 jobs in each period.",
+    { kind: "keyLimit", limit: "rate", max: 5, per: 60_000 },
+    "Its key is at its limit of 5 jobs in 1m.",
   ],
 ])("the wait reason %o is a sentence", ([reason, text]) => {
   const mentions = { name: "ship", job: ({ id }) => `#${id}`, time: () => "soon" };

@@ -185,7 +185,7 @@ test("a job says why it is waiting", async () => {
     { kind: "limit", limit: "concurrency", max: 1, until: null },
   ]);
   expect(await limited("slow", { keyLimit: { key: String, rate: { max: 1, per: "1h" } } })).toEqual(
-    [{ kind: "keyLimit", limit: "rate", max: 1, until: expect.any(Date) }],
+    [{ kind: "keyLimit", limit: "rate", max: 1, per: 3_600_000, until: expect.any(Date) }],
   );
 
   await admin.pause("greet");

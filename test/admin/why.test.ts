@@ -157,6 +157,7 @@ test("a snooze after a failure is no backoff", async () => {
   await admin.runNow(id);
   await polling.drain();
   expect(await kinds()).toEqual(["snooze"]);
+  expect((await admin.list()).jobs).toMatchObject([{ scheduledBy: "snooze" }]);
 });
 
 test("a schedule shows its last job, a pause, and why a tick made none", async () => {

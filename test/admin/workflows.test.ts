@@ -44,7 +44,7 @@ test("staff wake a sleeper and send a message, and the job shows both", async ()
   expect(await admin.get(id)).toMatchObject({
     result: "support",
     waits: [
-      { step: "cool-off", kind: "sleep", endedAt: expect.any(Date) },
+      { step: "cool-off", kind: "sleep", woken: true, endedAt: expect.any(Date) },
       { step: "ask", received: { name: "approval", data: { by: "support" } } },
     ],
   });

@@ -79,7 +79,7 @@ postgresTest(
     expect(lines.filter((line) => line.includes(" workers: "))).toEqual(
       matching(
         /^warning.*"busy" is .* behind, with 1 due.* are busy/,
-        /^warning.*"limited" is .* limit of 1 job in each period\. The next can start/,
+        /^warning.*"limited" is .* limit of 1 job in 1h\. The next can start/,
         /^warning.*while "paused" is paused/,
         /^problem.*"task" is .* with 2 due.*None has been seen to handle "task"/,
         /^problem.*"crashed": 1 job lost a worker/,

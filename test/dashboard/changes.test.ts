@@ -1,6 +1,7 @@
 import { createDashboard } from "drizzle-jobs/dashboard";
 import { sql } from "drizzle-orm";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { z } from "zod";
 import { jobLimits } from "../../examples/shop/schema.js";
 import { postgresTest } from "../support/shop.js";
 import { linkIn, openDashboard, SAME_ORIGIN } from "./support.js";
@@ -92,4 +93,36 @@ test("an old question changes nothing, and its row serves the next", async () =>
   expect(await statuses()).toEqual(["pending"]);
   await read(question("delete"));
   expect(await db.$count(jobLimits)).toBe(1);
+});
+
+test("a message goes only to the wait that its page showed", async () => {
+  const { db, queue, admin, greet, worker, ask, read } = await openDashboard();
+  const note = queue.message(
+    "note",
+    z.object({ text: z.string(), tone: z.enum(["calm", "urgent"]).optional() }),
+  );
+  const { id } = await greet.enqueue(db);
+  const working = worker().handle(greet, async (job) => {
+    for (const name of ["first", "second"]) await job.receive(name, note);
+  });
+  await working.drain();
+  const page = await read(`?view=job&id=${id}`);
+  expect(page.replaceAll("&quot;", '"')).toContain(
+    '{ "text": string, "tone"?: "calm" | "urgent" }',
+  );
+  const target = linkIn(page, 'enctype="multipart/form-data" action');
+  const send = async (text) => {
+    const body = new FormData();
+    body.set("data", JSON.stringify({ text }));
+    return (await ask(target, { ...SAME_ORIGIN, body })).status;
+  };
+
+  expect(await read(target)).toContain("That change was not made");
+  expect([await send("one"), await send("one"), await send("two")]).toEqual([303, 303, 400]);
+  await working.drain();
+  expect(await send("three")).toBe(400);
+  expect(await admin.get(id)).toMatchObject({
+    inbox: [],
+    waits: [{ received: { data: { text: "one" } } }, { received: null }],
+  });
 });

@@ -157,8 +157,15 @@ describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
     await working.start();
 
     await page.goto(`${home}?view=job&id=${id}`);
-    await clickTwice(shop, "Wake");
-    await see("Woke 1 job.");
+    // A double click can select a word, and the page then rests. So the test reloads it.
+    const clickAndReload = async (name: string, report: string) => {
+      const parked = nextEvents(working, "parked");
+      await clickTwice(shop, name);
+      await see(report);
+      await parked;
+      await page.reload();
+    };
+    await clickAndReload("Wake", "Woke 1 job.");
     const data = page.getByLabel("Its data as JSON");
     await data.fill('{"by": 7}');
     await press("Send approval");
@@ -167,10 +174,9 @@ describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
 
     await data.fill('{"by": "support"}');
     const target = await page.locator("form.send").evaluate((form) => form.action);
-    await clickTwice(shop, "Send approval");
-    await see('Sent "approval".');
+    await clickAndReload("Send approval", 'Sent "approval".');
     const repeat = await page.request.post(target, {
-      multipart: { data: '{"by": "again"}' },
+      multipart: { data: '{"by": "support"}' },
       headers: { origin: new URL(home).origin },
     });
     expect(await repeat.text()).toContain("Sent &quot;approval&quot;.");

@@ -89,7 +89,7 @@ test("the overview gives each name's own reason, and cuts no warning", async () 
 
   const page = textOf(await read(""));
   for (const sentence of [
-    /limited is 5m[^.]* behind.*limit of 1 job in each period\. The next can start in (1h|59m)/,
+    /limited is 5m[^.]* behind.*limit of 1 job in 1h\. The next can start in (1h|59m)/,
     /while held is paused\./,
     /None has been seen to handle greet\./,
     /handle gret, and this queue does not define that name/,
@@ -111,6 +111,7 @@ test("a job's page says how many attempts it leaves out", async () => {
 test.for([
   [0.25, 0.25],
   [40, 0.4],
+  [1, 0.01],
   ["12.5%", 0.125],
   ["3 of 4", 0.75],
   [{ done: 1, total: 8, file: "a.csv" }, 0.125],

@@ -48,11 +48,12 @@ async function meteredShop() {
     withClient(server.url(), async (client) => {
       await client.query("select pg_stat_statements_reset()");
       await work();
+      // PostgreSQL 14 has no column `jit_functions`, so it is read through JSON.
       const { rows } = await client.query(
         `select sum(calls)::int as statements, sum(wal_bytes)::float8 as wal,
            sum(shared_blks_hit + shared_blks_read)::int as buffers,
-           coalesce(array_agg(query) filter (where jit_functions > 0), '{}') as compiled
-         from pg_stat_statements join pg_database on oid = dbid where datname = $1`,
+           coalesce(array_agg(query) filter (where to_jsonb(seen) -> 'jit_functions' > '0'), '{}') as compiled
+         from pg_stat_statements as seen join pg_database on oid = dbid where datname = $1`,
         [name],
       );
       return rows[0];
@@ -161,7 +162,7 @@ describe("no statement is compiled", () => {
     const control = await measure(() =>
       rows(db, "select n + 1 from generate_series(1, 1e8::int) as n where (select false)"),
     );
-    if (control.compiled.length === 0) skip("This PostgreSQL was built without JIT.");
+    if (control.compiled.length === 0) skip("This PostgreSQL has no JIT, or does not count it.");
 
     const job = queue.define("job", defined);
     const { compiled } = await measure(async () => {

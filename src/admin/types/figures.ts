@@ -42,6 +42,8 @@ export interface FailureGroup {
   name: string;
   /** The latest of the errors. */
   error: ErrorSummary;
+  /** How many different errors it stands for. */
+  wordings: number;
   /** How many of the jobs have failed for good, will be tried again, and have since completed. */
   failed: number;
   retrying: number;

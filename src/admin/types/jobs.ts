@@ -52,6 +52,8 @@ export interface JobSummary<Link = unknown> {
   attempt: number;
   createdAt: Date;
   runAt: Date;
+  /** What a pending job that is not due waits for. */
+  scheduledBy: "delay" | "backoff" | "snooze" | "sleep" | "message" | "children" | null;
   /** When the latest attempt was claimed. */
   lockedAt: Date | null;
   finishedAt: Date | null;
@@ -98,6 +100,8 @@ export type WaitReason =
       kind: "limit" | "keyLimit";
       limit: "concurrency" | "rate";
       max: number;
+      /** A rate's period, in milliseconds. */
+      per?: number | undefined;
       /** When a rate next lets a job through. */
       until: Date | null;
       group?: string;
@@ -125,6 +129,8 @@ export interface ReachedWait {
   /** The name and number of a call's children. */
   children: { name: string; count: number } | null;
   endedAt: Date | null;
+  /** True of a sleep that `wake` has ended. */
+  woken: boolean;
 }
 
 /** The children of one `job.call` or `job.callMany`. */

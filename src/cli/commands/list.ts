@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { errorText } from "../../admin/explain.js";
+import { errorText, SCHEDULED_BY } from "../../admin/explain.js";
 import { relative } from "../../admin/format.js";
 import type { JobPage, JobSummary } from "../../admin/index.js";
 import { openApp } from "../app.js";
@@ -48,6 +48,7 @@ function lines(
     { title: "STATUS", cell: ({ status }) => ({ text: status, style: STATUS_STYLES[status] }) },
     { title: "TRIES", right: true, cell: ({ attempt }) => String(attempt) },
     { title: "WHEN", cell: (job) => relative(timeOf(job), now) },
+    { title: "WHY", cell: ({ scheduledBy }) => (scheduledBy ? SCHEDULED_BY[scheduledBy] : "") },
     ...appColumns.map((key) => ({
       title: key,
       cell: (job: JobSummary) => job.linkText[key] ?? "",

@@ -92,14 +92,16 @@ function facts(job: JobDetails): string[] {
 }
 
 function waitLine(
-  { step, kind, until, messages, received, endedAt }: ReachedWait,
+  { step, kind, until, messages, received, endedAt, woken }: ReachedWait,
   now: Date,
 ): string {
   const what = kind === "sleep" ? "a sleep" : `for ${messages.join(" or ")}`;
   if (!endedAt) return `${step}: ${what}${until ? `, until ${moment(until, now)}` : ""}`;
   const end = received
     ? `got ${received.name} ${JSON.stringify(received.data)}`
-    : "whose time ran out";
+    : woken
+      ? "ended by hand"
+      : "whose time ran out";
   return `${step}: ${what}, ${end} ${relative(endedAt, now)}`;
 }
 

@@ -89,7 +89,7 @@ function patch(page: Document): void {
     callbacks: {
       beforeAttributeUpdated: (name) => name !== "open",
       // What has been typed there is the reader's.
-      beforeNodeMorphed: (old) => !(old instanceof Element && old.matches("form.send")),
+      beforeNodeMorphed: (old) => !(old instanceof HTMLTextAreaElement),
     },
   });
 }

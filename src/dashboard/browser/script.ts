@@ -22,10 +22,8 @@ addEventListener("keydown", (event) => {
   one("#search").focus();
 });
 
-// A page that Back brings out of memory still has what was typed or ticked on the way out of it.
-addEventListener("pageshow", ({ persisted }) => {
-  if (persisted) for (const form of all<HTMLFormElement>("form")) form.reset();
-});
+// A page that Back brings out of memory has what was typed or ticked on the way out, and old questions.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
 addEventListener("DOMContentLoaded", () => {
   showLocalTimes(document);
@@ -36,8 +34,9 @@ addEventListener("DOMContentLoaded", () => {
 
   // A reload should not report the last change again.
   const address = new URL(location.href);
-  for (const name of ["did", "of"]) address.searchParams.delete(name);
-  if (address.href !== location.href) history.replaceState(null, "", address.search || "?");
+  for (const name of ["did", "of", "action"]) address.searchParams.delete(name);
+  if (address.href !== location.href)
+    history.replaceState(null, "", (address.search || "?") + address.hash);
 });
 
 // The theme is set before the first paint. This comes last, as it throws if storage is blocked.

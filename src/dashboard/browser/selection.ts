@@ -15,7 +15,7 @@ export function setUpSelection(form: HTMLFormElement): void {
     wholePage.checked = ticked === boxes.length;
     wholePage.indeterminate = ticked > 0 && ticked < boxes.length;
     one("output", form).textContent = ticked > 0 ? `${ticked} selected` : "";
-    for (const button of all<HTMLButtonElement>("button", form)) {
+    for (const button of all<HTMLButtonElement>(".tools button", form)) {
       button.disabled = ticked === 0 && !allMatching?.checked;
     }
   };

@@ -35,7 +35,7 @@ export async function confirmPage(visit: Visit): Promise<Page | Response> {
   const title = isOpen ? `${words}?` : underWay ? "This has been started" : closed;
   const tone = action === "delete" || action === "cancel" ? "danger" : "primary";
   const examples = await visit.admin.list({ ids: change.examples });
-  const target = href({ change: visit.query.get("change") as string, turn });
+  const target = href({ view: "confirm", change: visit.query.get("change") as string, turn });
   const hasNext = change.found.more && todo.length === 0 && !underWay;
 
   return {

@@ -40,7 +40,7 @@ export function failureTable(
     return html`<tr id="${idFor("cause", group.name + group.key)}">
       <th scope="row" class="wide">
         <a class="error-title" href="${href({ view: "job", id: group.lastJobId })}">${errorLine(group.error)}</a>
-        <p class="muted">${nameLink(group.name)} · first ${relativeTime(group.firstAt, now)}</p>
+        <p class="muted">${nameLink(group.name)} · first ${relativeTime(group.firstAt, now)}${group.wordings > 1 && ` · the latest of ${number(group.wordings)} wordings`}</p>
       </th>
       ${count("failed", "failed")}${count("retrying", "pending")}${count("recovered", "completed")}
       <td class="number muted" data-label="Last seen">${relativeTime(group.lastAt, now)}</td>

@@ -2,10 +2,10 @@ import { html } from "hono/html";
 import { explainWait } from "../../admin/explain.js";
 import { isInfinite, number } from "../../admin/format.js";
 import type { Action, JobDetails, RelatedJob } from "../../admin/index.js";
-import { fromJson } from "../../core/json.js";
+import { shapeOf } from "../../admin/send.js";
 import { JobsError } from "../../errors.js";
 import { ACTIONS } from "../actions.js";
-import { newOnce, sendOnce } from "../changes.js";
+import { newOnce } from "../changes.js";
 import { callTree } from "../parts/call-tree.js";
 import {
   badge,
@@ -22,6 +22,7 @@ import { absoluteTime, idFor, relativeTime } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { progressCard } from "../parts/progress.js";
 import { timeline } from "../parts/timeline.js";
+import { awaitedBy, sendOnce } from "../sending.js";
 import { here, href, idOf, LINK, type Markup, type Page, type Visit } from "../visit.js";
 import { problem } from "./problem.js";
 
@@ -34,7 +35,7 @@ export async function jobPage(visit: Visit, typed?: string): Promise<Page> {
   }
 
   const has = (value: unknown): boolean => value !== null && value !== undefined;
-  const progress = has(job.progress) && progressCard(job.progress);
+  const progress = has(job.progress) && progressCard(job.progress, job.status === "completed");
   const isOver = job.finishedAt !== null;
   const overdue = job.status === "processing" && (job.lockedUntil ?? job.now) <= job.now;
   const made = job.waits.filter(({ children }) => children).length;
@@ -72,40 +73,23 @@ export async function jobPage(visit: Visit, typed?: string): Promise<Page> {
 /** If the message is refused, the page comes back with the reason, and with what was typed. */
 export async function sendFromPage(visit: Visit): Promise<Page | Response> {
   const typed = String((await visit.request.formData()).get("data") ?? "");
-  const refuse = async (reason: string): Promise<Page> => ({
-    ...(await jobPage(visit, typed)),
-    status: 400,
-    live: false,
-    notice: notice("warn", "alert", `Nothing was sent. ${reason}`),
-  });
-
-  let data: unknown;
-  try {
-    data = typed.trim() === "" ? undefined : fromJson(typed);
-  } catch (error) {
-    if (!(error instanceof SyntaxError))
-      return refuse("A number would lose digits. Put it in quotes.");
-    return refuse('The data is not JSON, which has straight double quotes: {"by": "support"}');
-  }
-  return sendOnce(visit, data).catch((error) => {
-    if (error instanceof JobsError && error.code !== "DATABASE_ERROR") return refuse(error.message);
-    throw error;
+  return sendOnce(visit, typed).catch(async (error) => {
+    if (!(error instanceof JobsError) || error.code === "DATABASE_ERROR") throw error;
+    const refusal = notice("warn", "alert", `Nothing was sent. ${error.message}`);
+    return { ...(await jobPage(visit, typed)), status: 400, live: false, notice: refusal };
   });
 }
 
 // As multipart, which the body parsers that apps put in front of every route leave alone.
-function sendForms(
-  visit: Visit,
-  { id, waits, now }: JobDetails,
-  typed: string | undefined,
-): Markup[] {
-  const awaited = new Set(waits.flatMap(({ messages, endedAt }) => (endedAt ? [] : messages)));
-  return [...awaited].map((message) => {
+function sendForms(visit: Visit, job: JobDetails, typed: string | undefined): Markup[] {
+  const { id, now } = job;
+  return awaitedBy(job, now.getTime()).map((message) => {
+    const shape = shapeOf(visit.context, message);
     const target = href({ view: "job", id, action: "send", message, once: newOnce(now) });
     return card(
       `Send "${message}"`,
       html`<form class="send" id="${idFor("send", message)}" method="post" enctype="multipart/form-data" action="${target}" autocomplete="off">
-        <label>Its data as JSON, if it has any<textarea name="data" spellcheck="false" autocapitalize="off">${visit.query.get("message") === message && typed}</textarea></label>
+        <label><span>Its data as JSON${shape ? html`: <code>${shape}</code>` : ", if it has any"}</span><textarea name="data" spellcheck="false" autocapitalize="off">${visit.query.get("message") === message && typed}</textarea></label>
         <button class="primary">${icon("send")}Send <bdi>${message}</bdi></button>
       </form>`,
     );

@@ -37,7 +37,7 @@ const FIRST_PAGE = { after: undefined, before: undefined };
 
 const APPLIES_TO: Record<Action, Status[]> = {
   retry: ["failed", "cancelled"],
-  runNow: ["pending", "scheduled", "waiting"],
+  runNow: ["pending", "scheduled"],
   wake: ["pending", "scheduled"],
   // A failed job that blocks its `fifoKey` is cancelled from its own page.
   cancel: ["pending", "due", "scheduled", "waiting", "processing"],
@@ -139,7 +139,7 @@ function nothing(
   if (found.next || found.previous)
     return empty("search", "None so far", "There are more jobs to look through.");
   return isFiltered
-    ? empty("search", "No job matches", offer ?? "Names and values have to match exactly.")
+    ? empty("search", "No job matches", offer ?? "A job has to match every filter.")
     : empty("inbox", "No jobs yet", "A job shows up here once its transaction commits.");
 }
 
@@ -149,7 +149,7 @@ function isPaged({ query }: Visit): boolean {
 
 function pager(visit: Visit, { next, previous }: Partial<JobPage> = {}): Markup {
   return html`<nav class="pager" aria-label="Pages">
-    ${isPaged(visit) && html`<a class="button" href="${here(visit, FIRST_PAGE)}">First page</a>`}
+    ${isPaged(visit) && (previous || !next) && html`<a class="button" href="${here(visit, FIRST_PAGE)}">First page</a>`}
     ${previous && html`<a class="button" rel="prev" href="${here(visit, { ...FIRST_PAGE, before: previous })}">Previous page</a>`}
     ${next && html`<a class="button" rel="next" href="${here(visit, { ...FIRST_PAGE, after: next })}">Next page</a>`}
   </nav>`;
@@ -172,6 +172,7 @@ function results(visit: Visit, params: URLSearchParams, page: JobPage, count: Co
   const scope = params.has("id") ? [] : [...params];
   return html`<form class="card" id="selection" autocomplete="off">
     ${hiddenFields([["view", "confirm"], ["back", here(visit)], ...scope])}
+    <button disabled hidden>Enter presses the first button, which should do nothing</button>
     <header>
       <div>${total}${scope.length > 0 && html`<label><input type="checkbox" name="all">Select all that match</label>`}<output></output></div>
       <div class="tools">${buttons}</div>

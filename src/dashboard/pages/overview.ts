@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { BEHIND, calmHoldups, troubleOf } from "../../admin/explain.js";
+import { BEHIND, calmHoldups, isUnserved, troubleOf } from "../../admin/explain.js";
 import { counted, formatCount, span } from "../../admin/format.js";
 import type { NameStats, Series, State, Stats } from "../../admin/index.js";
 import { charts, sparkline } from "../parts/charts.js";
@@ -89,7 +89,7 @@ function lastPause({ query }: Visit, { names }: Stats): Markup | undefined {
 function warnings(names: NameStats[], now: Date): Markup {
   const all = names
     .flatMap((entry) => troubleOf(entry, mentions(entry.name, now)))
-    .sort((a, b) => b.wait - a.wait)
+    .sort((a, b) => Number(b.isStuck) - Number(a.isStuck) || b.wait - a.wait)
     .map(({ text }) => notice("warn", "pending", html`${text}`));
   const rest = all.splice(MAX_WARNINGS);
   const summary = counted(rest.length, "more warning");
@@ -125,12 +125,10 @@ function tiles(
   )}</div>`;
 }
 
-function tags({ paused, defined, blocked, why }: NameStats): Markup {
-  const isUnserved = why.due?.waitingFor.some(
-    (reason) => reason.kind === "worker" && reason.state === "none",
-  );
+function tags(entry: NameStats): Markup {
+  const { paused, defined, blocked } = entry;
   const warn = (text: string): Markup => html` <span class="badge warn">${text}</span>`;
-  return html`${blocked && warn("Blocked")}${isUnserved && warn("No worker")}${paused && html` <span class="badge paused">${icon("pause")}Paused</span>`}${
+  return html`${blocked && warn("Blocked")}${isUnserved(entry) && warn("No worker")}${paused && html` <span class="badge paused">${icon("pause")}Paused</span>`}${
     !defined &&
     html` <span class="badge" title="This app's queue has no definition of this name">Not defined</span>`
   }`;

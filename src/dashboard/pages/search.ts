@@ -35,7 +35,7 @@ export async function searchPage(visit: Visit): Promise<Page> {
   }
 
   const searched = ["job id", ...columns].join(", ");
-  const nothing = empty("search", "Nothing found", `No ${searched} or name is this.`);
+  const nothing = empty("search", "Nothing found", `It was tried as a whole ${searched} and name.`);
   return {
     title: "Search",
     section: "jobs",

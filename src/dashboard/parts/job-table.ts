@@ -1,4 +1,5 @@
 import { html } from "hono/html";
+import { SCHEDULED_BY } from "../../admin/explain.js";
 import { isInfinite, span } from "../../admin/format.js";
 import type { JobPage, JobSummary } from "../../admin/index.js";
 import type { Markup } from "../visit.js";
@@ -33,10 +34,13 @@ export function ranFor({ status, lockedAt, finishedAt }: JobSummary): string | u
   return span(finishedAt.getTime() - lockedAt.getTime());
 }
 
-function latest({ status, runAt, lockedAt, finishedAt, createdAt }: JobSummary, now: Date): Markup {
+function latest(job: JobSummary, now: Date): Markup {
+  const { status, scheduledBy, runAt, lockedAt, finishedAt, createdAt } = job;
   if (finishedAt) return html`finished ${relativeTime(finishedAt, now)}`;
   if (status === "processing" && lockedAt) return html`started ${relativeTime(lockedAt, now)}`;
-  if (status === "pending" && isInfinite(runAt, now)) return html`no set time`;
+  if (scheduledBy) {
+    return html`${SCHEDULED_BY[scheduledBy]}${!isInfinite(runAt, now) && html`, due ${relativeTime(runAt, now)}`}`;
+  }
   if (status === "pending") return html`due ${relativeTime(runAt, now)}`;
   return html`added ${relativeTime(createdAt, now)}`;
 }

@@ -115,8 +115,11 @@ function folded(summary: string, value: unknown): Markup | undefined {
 function waiting(wait: ReachedWait, now: Date): Event[] {
   const { kind, startedAt, until, messages, received, children, endedAt } = wait;
   const step = named(wait.step);
-  const length = until && span(until.getTime() - startedAt.getTime());
-  let [began, ended] = [html`Sleep ${step} began`, html`Sleep ${step} ended`];
+  const length = until && !wait.woken && span(until.getTime() - startedAt.getTime());
+  let [began, ended] = [
+    html`Sleep ${step} began`,
+    html`Sleep ${step} ${wait.woken ? "was ended by hand" : "ended"}`,
+  ];
   if (kind === "receive") {
     began = html`Began to wait for ${messages.map((name, at) => html`${at > 0 && " or "}${named(name)}`)}`;
     ended = received ? html`Received ${named(received.name)}` : html`No message came for ${step}`;

@@ -61,5 +61,10 @@ function readLimit(what: string, options: LimitOptions, otherKey: "group" | "key
   // The rate counts claims, and a handler starts a moment after its claim. The margin keeps that
   // moment from crowding two periods' calls together.
   const margin = Math.min(per / 20, 250);
-  return { ...limit, max: wholeNumber(`${what}.rate.max`, rate.max, 1), per: per + margin };
+  return {
+    ...limit,
+    max: wholeNumber(`${what}.rate.max`, rate.max, 1),
+    per: per + margin,
+    period: per,
+  };
 }

@@ -6,6 +6,8 @@ export interface Limit {
   concurrency: number;
   max: number;
   per: number;
+  /** `per` as it was given, with no margin. */
+  period?: number;
 }
 
 export interface Usage {

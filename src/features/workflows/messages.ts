@@ -135,7 +135,7 @@ export function receiveRequest(
   };
 }
 
-function kindOf(tables: Store, message: unknown): Kind {
+export function kindOf(tables: Store, message: unknown): Kind {
   const kind = isObject(message) && (message[KIND] as Kind | undefined);
   if (kind && kind.tables === tables) return kind;
   throw invalid(
