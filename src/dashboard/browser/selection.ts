@@ -15,10 +15,14 @@ export function setUpSelection(form: HTMLFormElement): void {
     wholePage.checked = ticked === boxes.length;
     wholePage.indeterminate = ticked > 0 && ticked < boxes.length;
     one("output", form).textContent = ticked > 0 ? `${ticked} selected` : "";
-    for (const button of all<HTMLButtonElement>(".tools button", form)) {
+    for (const button of all<HTMLButtonElement>("button", form)) {
       button.disabled = ticked === 0 && !allMatching?.checked;
     }
   };
+  // Enter on a box would press the first button, whichever action that is.
+  form.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && event.target instanceof HTMLInputElement) event.preventDefault();
+  });
   form.addEventListener("change", update);
   addEventListener("pageshow", update);
 }

@@ -172,7 +172,6 @@ function results(visit: Visit, params: URLSearchParams, page: JobPage, count: Co
   const scope = params.has("id") ? [] : [...params];
   return html`<form class="card" id="selection" autocomplete="off">
     ${hiddenFields([["view", "confirm"], ["back", here(visit)], ...scope])}
-    <button disabled hidden>Enter presses the first button, which should do nothing</button>
     <header>
       <div>${total}${scope.length > 0 && html`<label><input type="checkbox" name="all">Select all that match</label>`}<output></output></div>
       <div class="tools">${buttons}</div>
