@@ -1,9 +1,11 @@
 // The packed package on other runtimes, each from its maker's npm package. For Bun, Deno and Node, vitest
 // itself runs there, with every case on one setup. TEST_CASES picks cases by name, as `-t` does.
+
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { build } from "esbuild";
 import { beforeAll, describe, expect, test } from "vitest";
+import { newOnce } from "../../src/dashboard/changes.js";
 import { filesOf } from "../docs/markdown.js";
 import { withClient } from "../support/databases.js";
 import { INSTALL_TIMEOUT, Project, root } from "../support/packed.js";
@@ -89,7 +91,11 @@ describe.skipIf(!postgres)("other runtimes", { timeout: INSTALL_TIMEOUT }, () =>
       // Twice, since workerd refuses whatever is kept from one request for the next.
       const requests = [
         ...[["/", "Ada"], scheduled, ["/", "Grace"], scheduled, ["/", "Edsger"]],
-        ...[["/jobs"], ["/jobs?view=job&id=2"], ["/jobs?view=confirm&action=cancel&id=3", ""]],
+        ...[
+          ["/jobs"],
+          ["/jobs?view=job&id=2"],
+          [`/jobs?action=cancel&id=3&once=${newOnce(new Date())}`, ""],
+        ],
       ];
       const input = JSON.stringify({ bundle: await bundleWorker(app), database, requests });
       const { answers, logs } = JSON.parse(await runOn("node", runtimes, ["miniflare.js", input]));
