@@ -12,12 +12,13 @@ export const alias = [
 
 const ALL = ["test/**/*.test.ts"];
 
-/** These install the packed package beside other drivers, versions, tools and runtimes. */
+/** These install the packed package beside other drivers, versions, tools and runtimes, or drive a browser. */
 const MATRIX = [
   "test/conformance/*.test.ts",
   "test/package/*.test.ts",
   "test/deployment/rls-migration.test.ts",
   "test/hosts/workspace.test.ts",
+  "test/dashboard/{browser,clicks}.test.ts",
 ];
 
 /** The everyday paths of each part, with no installs, child processes or large tables. */
