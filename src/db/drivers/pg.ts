@@ -17,8 +17,10 @@ export interface Pool extends EventEmitter {
   totalCount: number;
   idleCount: number;
   waitingCount: number;
-  connect(): Promise<Client & { release(destroy: boolean): void }>;
+  connect(done: (error: Error | undefined, client: Pooled) => void): void;
 }
+
+type Pooled = Client & { release(destroy: boolean): void };
 
 const ignore = (): void => {};
 
@@ -39,8 +41,10 @@ export function pgPool(pool: Pool): Driver {
     // Drizzle 0.45 would take the connection itself, but it leaves the client with no error
     // listener, so that a cut connection ends the process, and it leaks it when BEGIN fails.
     async checkout(): Promise<Checkout> {
-      const client = await pool.connect();
-      client.on("error", ignore);
+      // By callback, since an error in the same packet as the greeting comes before a promise's turn.
+      const client = await new Promise<Pooled>((resolve, reject) =>
+        pool.connect((error, got) => (error ? reject(error) : resolve(got.on("error", ignore)))),
+      );
       return {
         client,
         release({ destroy }) {
