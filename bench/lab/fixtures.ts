@@ -38,16 +38,6 @@ export const finished = fixture("finished", 5_000_000, {
 
 export const future = fixture("future", 1_000_000, { run_at: "now() + interval '1 day' + age" });
 
-/** As a worker leaves a job in `job.sleep`. */
-export const sleeping = fixture("sleeping", 1_000_000, {
-  run_at: "now() + interval '1 day' + age",
-  steps: "'{}'",
-  dj_parked: "'{}'",
-  dj_waits: `jsonb_build_object('rest', jsonb_build_object(
-    'kind', 'sleep', 'since', 0, 'until', floor(1000 * extract(epoch from now() + interval '1 day' + age))
-  ))`,
-});
-
 export const backlog = fixture("backlog", 1_000_000, { name: `'${OTHER_NAME}'` });
 
 export const smallBacklog = fixture("small_backlog", 100_000, { name: `'${OTHER_NAME}'` });

@@ -1,5 +1,5 @@
 import { drain } from "../lab/drain.js";
-import { backlog, type Fixture, finished, future, sleeping } from "../lab/fixtures.js";
+import { backlog, type Fixture, finished, future } from "../lab/fixtures.js";
 import type { Lab } from "../lab/lab.js";
 import { withRun } from "../lab/run.js";
 import { JOBS_A_SECOND, ours, ratio, type Scenario } from "./scenario.js";
@@ -7,7 +7,6 @@ import { JOBS_A_SECOND, ours, ratio, type Scenario } from "./scenario.js";
 const TABLES = [
   { fixture: finished, label: "5 million finished" },
   { fixture: future, label: "1 million future" },
-  { fixture: sleeping, label: "1 million sleeping" },
   { fixture: backlog, label: "1 million of another name" },
 ];
 
@@ -21,7 +20,7 @@ const measure = (fixture?: Fixture) => (lab: Lab) =>
 export const bigTables: Scenario = {
   id: "big-tables",
   title: "Drain 100,000 beside millions of other jobs",
-  detail: "Concurrency 24. Finished, future and sleeping jobs have the name that is drained.",
+  detail: "Concurrency 24. Finished and future jobs have the name that is drained.",
   units: JOBS_A_SECOND,
   contenders: [
     ours("empty", "Empty table", measure()),
