@@ -53,6 +53,7 @@ export default defineConfig(({ mode }) => ({
     // Tests wait on events. These limits only end one that hangs.
     testTimeout: 60_000,
     hookTimeout: 60_000,
-    maxWorkers: 2,
+    // Many of the main tests wait on leases and timers, so a third file fills the gaps on two cores.
+    maxWorkers: mode === "main" ? 3 : 2,
   },
 }));

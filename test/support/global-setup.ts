@@ -27,7 +27,7 @@ async function setUpPostgres(project: TestProject) {
   const given = process.env.TEST_DATABASE_URL;
   const server =
     !given && postgresBin()
-      ? await PostgresServer.create({ fsync: "off", max_connections: 300 })
+      ? await PostgresServer.create({ fsync: "off", max_connections: 450 })
       : undefined;
   const url = given || server?.url();
   if (!url) {
