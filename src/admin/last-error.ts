@@ -17,9 +17,9 @@ export function chainOf(length: number): SQL {
   )`;
 }
 
-/** The whole `Chain` of the last failed attempt of a row named `job`, or null. */
-export function lastError(tables: Tables): SQL {
-  return lastFailure(tables, chainOf(MAX_INT));
+/** The `Chain` of the last failed attempt of a row named `job`, or null. */
+export function lastError(tables: Tables, length: number = MAX_INT): SQL {
+  return lastFailure(tables, chainOf(length));
 }
 
 export function summaryOf(chain: Chain | null): ErrorSummary | null {

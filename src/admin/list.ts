@@ -9,7 +9,7 @@ import { IN_STATUS, isNarrow, matches, matchesRest } from "./conditions.js";
 import type { Context } from "./context.js";
 import { MESSAGE_LENGTH } from "./error-words.js";
 import { explainBadValue, type Filter, readFilter } from "./filter.js";
-import { type Chain, chainOf, lastError, lastFailure, summaryOf } from "./last-error.js";
+import { type Chain, lastError, summaryOf } from "./last-error.js";
 import { namesOf } from "./names.js";
 import { readPage, type Stretch } from "./page.js";
 import { pendingPriorities } from "./priorities.js";
@@ -18,7 +18,7 @@ import type { Count, JobFilter, JobPage, JobSummary, PageOptions } from "./types
 import { scheduledBy } from "./wait-reasons.js";
 
 /** A `JobSummary` as `summaryColumns` gives it. */
-export type SummaryRow = Omit<Raw<JobSummary>, "error"> & { error: Chain | null };
+type SummaryRow = Omit<Raw<JobSummary>, "error"> & { error: Chain | null };
 
 /** One page of jobs, in the order of the index that holds their status. */
 export async function list(
@@ -45,7 +45,7 @@ export async function count(context: Context, given: JobFilter = {}): Promise<Co
   const filter = readFilter(context, "count", given);
   const { error: key } = filter;
   const cap = key === undefined ? budget : sampleSize;
-  const chain = key === undefined ? sql`null` : lastFailure(tables, chainOf(MESSAGE_LENGTH));
+  const chain = key === undefined ? sql`null` : lastError(tables, MESSAGE_LENGTH);
   const groups = await readRows<{ chain: Chain | null; count: number }>(
     db,
     sql`

@@ -8,7 +8,7 @@ import { matches } from "./conditions.js";
 import type { Context } from "./context.js";
 import { MESSAGE_LENGTH } from "./error-words.js";
 import { explainBadValue, type Filter } from "./filter.js";
-import { type Chain, chainOf, lastFailure } from "./last-error.js";
+import { type Chain, lastError } from "./last-error.js";
 import { readRow } from "./read.js";
 import type { Action, Left } from "./types/index.js";
 
@@ -45,8 +45,7 @@ export async function* pick(
   // Cancelling the first job of a `fifoKey` would let the next one run, so cancels go newest first.
   const [past, direction] = action === "cancel" ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
   const size = key === undefined ? CHUNK : CHUNK_WITH_ERRORS;
-  const chain =
-    key === undefined ? undefined : sql`, ${lastFailure(tables, chainOf(MESSAGE_LENGTH))}`;
+  const chain = key === undefined ? undefined : sql`, ${lastError(tables, MESSAGE_LENGTH)}`;
 
   for (let last: number | undefined; ; ) {
     const { rows } = await readRow<{ rows: [number, Verdict, Chain | null][] }>(

@@ -12,7 +12,7 @@ import { readRow, readRows, rowsOf, toDate } from "./read.js";
 import { sample } from "./sample.js";
 import type { Count, NameStats, State, Stats } from "./types/index.js";
 
-const STATES = [
+export const STATES = [
   "due",
   "scheduled",
   "waiting",

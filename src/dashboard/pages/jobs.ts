@@ -1,6 +1,7 @@
 import { html } from "hono/html";
 import { counted, formatCount } from "../../admin/format.js";
 import type { Action, Count, JobFilter, JobPage, State } from "../../admin/index.js";
+import { STATES } from "../../admin/stats.js";
 import { JobsError } from "../../errors.js";
 import { ACTIONS } from "../actions.js";
 import { choices, empty, heading, hiddenFields, label } from "../parts/elements.js";
@@ -23,15 +24,6 @@ import {
 
 type Status = State | "pending";
 
-const STATES: Status[] = [
-  "due",
-  "scheduled",
-  "waiting",
-  "processing",
-  "completed",
-  "failed",
-  "cancelled",
-];
 const AGES = ["1h", "24h", "7d", "30d"];
 const FIRST_PAGE = { after: undefined, before: undefined };
 
