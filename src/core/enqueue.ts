@@ -120,7 +120,7 @@ export class NewJobs {
   insert(how: Pick<Insertion, "clauses" | "unsent">, send: Send): Promise<Enqueued[]> {
     const wrapped = this.#spec.tables.features.reduceRight<Insert>(
       (next, { insert }) => (insert ? (insertion) => insert(insertion, next) : next),
-      (insertion) => send(insertion, this.#linker.defaults),
+      (insertion) => send(insertion, this.#linker.used),
     );
     return wrapped({ spec: this.#spec, db: this.#db, jobs: this.#jobs, ...how });
   }

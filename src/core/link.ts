@@ -5,7 +5,6 @@ import type { Handle } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import { describe, isObject } from "../options.js";
 import type { Tables } from "../schema/tables.js";
-import type { Defaults } from "./insert.js";
 import { formatPath, NotJson, toJson } from "./json.js";
 import { LOST_DIGITS, mayHaveLostDigits } from "./long-numbers.js";
 
@@ -15,6 +14,9 @@ interface Linked {
   maxPayloadBytes: number;
   link: ((payload: unknown) => unknown) | undefined;
 }
+
+/** The app's columns that some job fills, by SQL name, each with what the other jobs get. */
+export type LinkedColumns = Map<string, { column: PgColumn; fallback: SQL | undefined }>;
 
 export function requiredColumns({ appColumns }: Tables): string[] {
   return [...appColumns].filter(([, column]) => isRequired(column)).map(([key]) => key);
@@ -45,12 +47,13 @@ export class Linker {
     }));
   }
 
-  /** The columns that some job gave a value for. Postgres fills the others. */
-  get defaults(): Defaults {
-    const used = this.#columns.filter(({ used }) => used);
-    return new Map(
-      used.map(({ name, column, fallback }) => [name, fallback ?? sqlDefault(column, name)]),
-    );
+  /** Postgres fills the others. */
+  get used(): LinkedColumns {
+    const linked: LinkedColumns = new Map();
+    for (const { name, column, used, fallback } of this.#columns) {
+      if (used) linked.set(name, { column, fallback: fallback ?? sqlDefault(column, name) });
+    }
+    return linked;
   }
 
   /** Adds one job's values to `row`, under their SQL names. */

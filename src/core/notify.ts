@@ -1,25 +1,40 @@
 import { type SQL, sql } from "drizzle-orm";
+import { textArray } from "../db/params.js";
 import type { Tables } from "../schema/tables.js";
+import type { Spec } from "./seams.js";
+import type { NewJob } from "./types.js";
 
 // A notification's payload is a job's name, or a topic that starts with a space, as no name can.
 export const CHECK_LEASES = " leases";
 export const REVIEW_MARKS = " marks";
 
 /**
- * A select-list item that tells workers about new jobs of `name`, once the transaction commits.
+ * A select-list item that tells workers about `topic`, an SQL expression, once the transaction commits.
  *
  * NOTIFY holds a database-wide lock through the commit, so one on every enqueue would line up the
  * app's own commits. Of the open transactions that began in the same 20 ms, only the one that
  * gets an advisory lock notifies. Workers look again shortly after, and find the others' jobs.
  */
-export function notifyShared({ channel, notify }: Tables, name: string | SQL): SQL {
+function notifyShared({ channel, notify }: Tables, topic: string): SQL {
   if (!notify) return sql`null`;
-  const key =
-    typeof name === "string" ? `${channel} ${name}` : sql`${`${channel} `}::text || ${name}`;
-  return sql`
-    case when pg_try_advisory_xact_lock(hashtextextended(
-      ${key}::text, (date_part('epoch', now()) * 50)::bigint
-    )) then pg_notify(${channel}::text, ${name}::text)::text end`;
+  // A channel's name has nothing that needs quoting.
+  return sql.raw(`case when pg_try_advisory_xact_lock(hashtextextended(
+    '${channel} ' || ${topic}, (date_part('epoch', now()) * 50)::bigint
+  )) then pg_notify('${channel}', ${topic})::text end`);
+}
+
+/** The same for each of `topics`, a query. It runs once, however many rows the statement has. */
+export function notifyOfTopics(tables: Tables, topics: SQL): SQL {
+  return sql`(select count(${notifyShared(tables, "topic")})::text from (${topics}) as news(topic))`;
+}
+
+/** For the RETURNING clause of new jobs: their name if one is pending, and their marks. */
+export function notifyOfNew({ name, tables }: Spec, jobs: NewJob[]): SQL {
+  const anyPending = jobs.some(({ row }) => !row.status);
+  if (jobs.length === 1) return notifyShared(tables, anyPending ? "job.name" : `'${REVIEW_MARKS}'`);
+  const anyMarked = jobs.some(({ row }) => row.to_review);
+  const topics = [...(anyPending ? [name] : []), ...(anyMarked ? [REVIEW_MARKS] : [])];
+  return notifyOfTopics(tables, sql`select unnest(${textArray(topics)})`);
 }
 
 /** A select-list item that notifies once for each `name` among `rows`, a FROM clause. */

@@ -30,8 +30,8 @@ export function statement(
     conditions: [],
     returning: { columns: sql`false as duplicate` },
   };
-  const inserted = jobs.insert({ clauses, unsent: true }, async (insertion, defaults) => {
-    built = insertStatement(insertion, defaults);
+  const inserted = jobs.insert({ clauses, unsent: true }, async (insertion, linked) => {
+    built = insertStatement(insertion, linked);
     return [];
   });
   if (!built) throw cannotWait(where, "a telemetry hook that does not insert at once", inserted);

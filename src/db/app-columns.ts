@@ -1,4 +1,6 @@
+import { type SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
+import { arrayShape } from "./column-json.js";
 import { type Handle, primaryOf } from "./handle.js";
 
 interface Selects {
@@ -46,6 +48,19 @@ export function toColumnJson(column: PgColumn, value: unknown): unknown {
     custom && !codec && typeof item === "string" ? JSON.parse(item) : item;
   const mapped = custom ? column.mapToDriverValue(value) : value;
   return dimensions === 0 ? read(mapped) : jsonArrayLiteral(mapped, dimensions, read);
+}
+
+/** A cast to one of these changes no value, where one to `varchar(3)` would cut it short. */
+const PLAIN_TYPE = /^(text|uuid|boolean|integer|(small|big)int|timestamp with time zone)$/;
+
+/** Such a value as a parameter of its own, if its column has one of the usual types. */
+export function asParameter(column: PgColumn, value: unknown): SQL | undefined {
+  const type = column.getSQLType().replace(/^varchar.*/, "text");
+  const isScalar = typeof value === "string" || value === true || Number.isSafeInteger(value);
+  if (arrayShape(column).dimensions > 0) return undefined;
+  if (type === "jsonb") return sql`${value === null ? null : JSON.stringify(value)}::text::jsonb`;
+  if (isScalar && PLAIN_TYPE.test(type)) return sql`${String(value)}::text::${sql.raw(type)}`;
+  return undefined;
 }
 
 // In a JSON array, Postgres would take an element that is an array for one more dimension.

@@ -1,6 +1,6 @@
 // Each batch travels as one text parameter: the statement's text never changes, no parameter
 // limit applies, and no driver gets to apply its own encoding.
-import { type SQL, sql } from "drizzle-orm";
+import { type Name, type SQL, StringChunk, sql } from "drizzle-orm";
 
 export function jsonb(value: unknown): SQL {
   return sql`${JSON.stringify(value)}::text::jsonb`;
@@ -28,8 +28,10 @@ export function millis(time: SQL): SQL {
   return sql`1000 * date_part('epoch', ${time})`;
 }
 
-export function list(items: readonly SQL[]): SQL {
-  return sql.join([...items], sql`, `);
+const COMMA = new StringChunk(", ");
+
+export function list(items: readonly (SQL | Name)[]): SQL {
+  return sql.join([...items], COMMA);
 }
 
 /** More items for a list, each with a comma before it. */

@@ -8,7 +8,8 @@
 // a connection and the other children's linked rows from the app, so it gives way and tries again.
 
 import { sql } from "drizzle-orm";
-import { type Defaults, insert } from "../../core/insert.js";
+import { insert } from "../../core/insert.js";
+import type { LinkedColumns } from "../../core/link.js";
 import type { Insertion } from "../../core/seams.js";
 import { Cutoff } from "../../db/cutoff.js";
 import { noAnswer, sleep } from "../../db/deadline.js";
@@ -36,7 +37,7 @@ export interface NewChildren {
   name: string;
   opening: Opening;
   insertion: Insertion;
-  defaults: Defaults;
+  linked: LinkedColumns;
 }
 
 const together = inLine<NewChildren, Enqueued[] | undefined>({
@@ -104,10 +105,10 @@ function add(calls: NewChildren[], transaction: Running["transaction"]): Promise
   const { insertion } = calls[0] as NewChildren;
   const { tables, name } = insertion.spec;
   const jobs = calls.flatMap((call) => call.insertion.jobs);
-  const defaults = new Map(calls.flatMap((call) => [...call.defaults]));
+  const linked = new Map(calls.flatMap((call) => [...call.linked]));
   const insertAll = async (db: Handle): Promise<unknown> => {
     await execute(db, sql.raw(`set local lock_timeout = ${LOCK_PATIENCE}`));
-    return insert({ ...insertion, db, jobs }, defaults);
+    return insert({ ...insertion, db, jobs }, linked);
   };
 
   return transaction(insertAll, (rows) => {

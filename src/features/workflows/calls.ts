@@ -115,7 +115,7 @@ async function enqueueChildren(
     dj_caller: running.job.id,
     dj_call: name,
   });
-  const send: Send = async (insertion, defaults) => {
+  const send: Send = async (insertion, linked) => {
     const keys = new Set(insertion.jobs.flatMap(({ row }) => row.fifo_key ?? []));
     const held = keys.size > 0 ? await running.read((db) => keysOfCallers(db, running)) : [];
     if (held.some((key) => key !== null && keys.has(key))) {
@@ -123,7 +123,7 @@ async function enqueueChildren(
         `job.${kind}: the child's fifoKey is held by this job or one that called it, so the child could never run.`,
       );
     }
-    return addChildren({ journal, name, opening, insertion, defaults });
+    return addChildren({ journal, name, opening, insertion, linked });
   };
 
   const { app } = running.host.database;

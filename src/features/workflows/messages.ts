@@ -1,7 +1,7 @@
 // Messages. One is added to the inbox in each job's own row, and taken out by the write that stores
 // the step which received it. So it commits with its sender, and can be neither lost nor doubled.
 import { type SQL, sql } from "drizzle-orm";
-import { notifyShared } from "../../core/notify.js";
+import { notifyOfTopics } from "../../core/notify.js";
 import type { QueueSettings, Spec, Store } from "../../core/seams.js";
 import { checkName, schemaOption } from "../../core/spec.js";
 import { parse, prepare } from "../../core/validate.js";
@@ -87,10 +87,7 @@ function send(
       select json_build_object(
         'reached', (select count(*) from sent),
         'full', (select min(id) from reached where is_full)
-      )::text as json, (
-        select count(${notifyShared(tables, sql`woken.name`)})::int
-        from (select distinct name from reached where wakes) as woken
-      )`,
+      )::text as json, ${notifyOfTopics(tables, sql`select distinct name from reached where wakes`)}`,
   );
 }
 
