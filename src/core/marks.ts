@@ -15,12 +15,12 @@ import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { array, list, textArray } from "../db/params.js";
 import {
-  among,
   type DistinctValues,
   distinctValues,
   entriesFrom,
   exactly,
   NO_SORT,
+  stillAt,
 } from "../db/planner.js";
 import type { Tables } from "../schema/tables.js";
 import type { Mark } from "../schema/types.js";
@@ -107,13 +107,12 @@ export function review(db: Handle, tables: Tables, plan: ReviewPlan): Promise<Re
     db,
     sql`
       with seen as materialized (
-        select id, xmin::text as version from ${jobs}
+        select ctid as address from ${jobs}
         where id = any(${array("bigint", ids)}::bigint[]) and '' || to_review = ${mark}::text
       ),
       marked as materialized (
         select job.* from ${jobs} as job
-        where job.id = any(array(select id from seen))
-          and ${among(sql`(job.id, job.xmin::text)`, sql`select id, version from seen`)}
+        where ${stillAt(sql`select address from seen`)}
         for no key update skip locked
       ),
       ${ctes},

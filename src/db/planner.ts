@@ -49,6 +49,14 @@ export function among(value: SQL, query: SQL): SQL {
   return sql`((${value} in (${query})) is true)`;
 }
 
+/**
+ * For a query that locks rows named `job` by their addresses: leaves out one that has changed since the
+ * statement began, and so has moved. Older Postgres releases would follow it, but for the second test.
+ */
+export function stillAt(addresses: SQL): SQL {
+  return sql`job.ctid = any(array(${addresses})) and ${among(sql`job.ctid`, addresses)}`;
+}
+
 export interface DistinctValues {
   /** A table with its alias. */
   from: SQL;

@@ -26,8 +26,8 @@ const SECOND_WRITE_FROM = 250;
 const SLOW_WRITE = 1_000;
 const MAX_WRITES = 4;
 /** While more jobs wait for a slot, a few completions wait this many milliseconds for theirs. */
-const LINGER = 15;
-const FEW = 200;
+const LINGER = 30;
+const FEW = 500;
 const MAX_REFUSED_PAUSE = 10_000;
 
 export interface OutcomeHooks {

@@ -5,7 +5,7 @@ import { makePending } from "../../core/ready.js";
 import type { Store } from "../../core/seams.js";
 import { type Completion, completion, type Write } from "../../core/settle.js";
 import type { Lease } from "../../core/types.js";
-import { among } from "../../db/planner.js";
+import { among, stillAt } from "../../db/planner.js";
 import { firstInLine } from "./line.js";
 import { isQuiet, nextTurn, searchFrom } from "./shortcut.js";
 
@@ -60,16 +60,11 @@ function lockSuccessors({ jobs }: Store): SQL[] {
       ) as holder,
       lateral (${firstInLine(jobs, key, sql`holder.start`)}) as first
     )`,
-    sql`locked as materialized (
+    sql`successors as materialized (
       select job.ctid as address, job.id, job.name, job.fifo_key, job.priority, job.run_at, job.lost_workers
       from ${jobs} as job
-      where job.ctid = any(array(select address from seen)) and job.blocked_by is null
+      where ${stillAt(sql`select address from seen`)} and job.blocked_by is null
       for no key update skip locked
-    )`,
-    // A job that has changed since the statement began has a new address, which no update here can
-    // reach. Older Postgres releases follow it there and lock it all the same.
-    sql`successors as materialized (
-      select * from locked where ${among(sql`address`, sql`select address from seen`)}
     )`,
   ];
 }
