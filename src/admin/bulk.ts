@@ -1,20 +1,18 @@
 // Applies an action to any number of jobs, in batches that each commit on their own.
 
 import { and, type SQL, sql } from "drizzle-orm";
-import { readClock } from "../db/clock.js";
-import { array, plus } from "../db/params.js";
+import { array, millis } from "../db/params.js";
 import { isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { checkFunction, checkKeys, invalid } from "../options.js";
-import { JOB_STATUSES } from "../schema/types.js";
 import { RULES } from "./actions.js";
-import { hasStatus } from "./conditions.js";
+import { isStillMeant, type Meant } from "./conditions.js";
 import type { Context } from "./context.js";
 import { DONE } from "./explain.js";
 import { type Filter, readSelection } from "./filter.js";
 import { counted } from "./format.js";
 import { addTo, countChildren, pick } from "./pick.js";
-import { readRows } from "./read.js";
+import { readRow, readRows } from "./read.js";
 import type { Action, BulkOptions, Left, Plan, Report, Selection } from "./types/index.js";
 
 /** Small enough that no batch holds its locks, or a connection, for long. */
@@ -23,8 +21,7 @@ const BATCH = 1_000;
 /** A change on its way. It is plain data, so that the dashboard can keep it between requests. */
 export interface Work {
   action: Action;
-  /** What of the filter a job can leave after it was picked. It is then no longer meant. */
-  meant: Pick<Filter, "statuses" | "pending" | "olderThan">;
+  meant: Meant;
   /** The database's clock when someone chose these jobs, in milliseconds since 1970. */
   chosenAt: number;
   /** The ids that are still to do, the next one last. */
@@ -60,8 +57,7 @@ export async function prepare(
   if (!Object.hasOwn(RULES, action)) {
     throw invalid("plan: the action", `one of ${Object.keys(RULES).join(", ")}`, action);
   }
-  const filter = readSelection(context, action, which);
-  const work = await newWork(context, action, filter);
+  const { work, filter } = await begin(context, action, which);
   const found: Counted = { count: 0, maxId: 0, children: 0, left: {}, more: false };
   let missing = new Set(filter.ids).size;
   for await (const { ids, callers, left, matched, isLast } of pick(context, action, filter)) {
@@ -85,9 +81,8 @@ export async function change(
   which: Selection,
   options: BulkOptions = {},
 ): Promise<number> {
-  const filter = readSelection(context, action, which);
   checkOptions(action, options);
-  const work = await newWork(context, action, filter);
+  const { work, filter } = await begin(context, action, which);
   try {
     for await (const { ids } of pick(context, action, filter)) {
       work.todo = ids.reverse();
@@ -117,10 +112,24 @@ function checkOptions(action: Action, options: BulkOptions): void {
   if (options.onProgress !== undefined) checkFunction(`${action}: onProgress`, options.onProgress);
 }
 
-async function newWork({ db, tables }: Context, action: Action, filter: Filter): Promise<Work> {
-  const { statuses, pending, olderThan } = filter;
+/** The filter leaves out the jobs that are enqueued from now on, or the change might never end. */
+async function begin(
+  context: Context,
+  action: Action,
+  which: Selection,
+): Promise<{ work: Work; filter: Filter }> {
+  const { db, tables } = context;
+  const filter = readSelection(context, action, which);
+  const { now, newest } = await readRow<{ now: number; newest: number }>(
+    db,
+    sql`select ${millis(tables.now)} as now, coalesce(max(id), 0) as newest from ${tables.jobs}`,
+  );
+  const { statuses, pending, olderThan, maxId = newest } = filter;
   const meant = { statuses, pending, olderThan };
-  return { action, meant, chosenAt: await readClock(db, tables), todo: [], changed: 0, left: {} };
+  return {
+    work: { action, meant, chosenAt: now, todo: [], changed: 0, left: {} },
+    filter: { ...filter, maxId },
+  };
 }
 
 async function inBatches(
@@ -131,7 +140,7 @@ async function inBatches(
   let total = 0;
   while (work.todo.length > 0 && !signal?.aborted) {
     const ids = work.todo.splice(-BATCH);
-    const batch = stillMeant(context, work, ids);
+    const batch = batchOf(context, work, ids);
     const changed = await RULES[work.action]
       .apply(context.db, context.tables, batch)
       .catch((error) => {
@@ -147,17 +156,10 @@ async function inBatches(
   return total;
 }
 
-/** `coalesce` keeps the planner to the ids. Not every statement calls its row `job`. */
-function stillMeant({ tables }: Context, { action, meant, chosenAt }: Work, ids: number[]): SQL {
-  const { statuses = JOB_STATUSES, pending, olderThan } = meant;
-  const conditions = [
-    hasStatus(statuses),
-    pending &&
-      sql`(status <> 'pending' or (run_at <= ${tables.now}) = ${pending === "due"}::boolean)`,
-    olderThan === undefined ? undefined : sql`finished_at <= ${plus(tables.now, -olderThan)}`,
-    RULES[action].asChosen?.(chosenAt),
-  ];
-  return sql`id = any(${array("bigint", ids)}::bigint[]) and coalesce(${and(...conditions)}, false)`;
+/** `coalesce` keeps the planner to the ids. */
+function batchOf({ tables }: Context, { action, meant, chosenAt }: Work, ids: number[]): SQL {
+  const isMeant = and(isStillMeant(tables, meant), RULES[action].asChosen?.(chosenAt));
+  return sql`id = any(${array("bigint", ids)}::bigint[]) and coalesce(${isMeant}, false)`;
 }
 
 async function whyLeft(

@@ -4,6 +4,7 @@ import { array, jsonb } from "../db/params.js";
 import { exactly } from "../db/planner.js";
 import { childrenOf } from "../features/workflows/parking.js";
 import type { JobStatus } from "../schema/types.js";
+import { sumBy } from "./arrays.js";
 import type { Context } from "./context.js";
 import { readRows, rowsOf } from "./read.js";
 import type { Call, RelatedJob } from "./types/index.js";
@@ -41,7 +42,7 @@ export async function readCalls(
   const most = CALLS[level];
   if (most === undefined || callers.length === 0) return new Map();
   const rows = await findCalls(context, callers, most);
-  const all = rows.reduce((sum, { total }) => sum + total, 0);
+  const all = sumBy(rows, ({ total }) => total);
   const cap = 1 + (all <= context.budget ? all : Math.floor(context.budget / rows.length));
   const tallies = rows.length > 0 ? await tally(context, rows, cap) : [];
 

@@ -2,14 +2,17 @@
 // other word. But such a word takes many forms among errors that are otherwise the same.
 import { createHash } from "node:crypto";
 import { sleep } from "../db/deadline.js";
-import { HEADING, TELLING, VALUE, wordsOf } from "./error-words.js";
+import { groupBy, type Some } from "./arrays.js";
+import { HEADING, type KnownMessages, TELLING, VALUE, wordsOf } from "./error-words.js";
 import type { Chain } from "./last-error.js";
 
 /** A place in a message holds a value if it has so many different words, or so many that look like codes. */
 const MANY = 6;
 const MANY_CODES = 40;
-/** It reads this many errors at a time, since the dashboard shares the app's event loop. */
-const AT_ONCE = 250;
+/** Milliseconds of work between two pauses, since the dashboard shares the app's event loop. */
+const AT_A_TIME = 10;
+/** Shared by all calls, so that many short lists in a row pause too. */
+let pausedAt = 0;
 
 interface Worded<Item> {
   item: Item;
@@ -26,8 +29,12 @@ export async function byCause<Item extends { chain: Chain }>(
   items: Item[],
 ): Promise<Cause<Item>[]> {
   const worded: Worded<Item>[] = [];
+  const known: KnownMessages = new Map();
   for (const item of items) {
-    if (worded.push({ item, words: wordsOf(item.chain) }) % AT_ONCE === 0) await sleep(0);
+    worded.push({ item, words: wordsOf(item.chain, known) });
+    if (performance.now() - pausedAt < AT_A_TIME) continue;
+    await sleep(0);
+    pausedAt = performance.now();
   }
   const everywhere = (words: string[]): number[] => [...words.keys()];
   return groupBy(worded, ({ words }) => without(words, everywhere(words))).flatMap((alike) =>
@@ -85,15 +92,4 @@ function without(words: string[], places: number[]): string {
   return words
     .map((word, at) => (ignored.has(at) && !word.startsWith(HEADING) ? "" : word))
     .join(" ");
-}
-
-type Some<Item> = [Item, ...Item[]];
-
-export function groupBy<Item>(items: Item[], keyOf: (item: Item) => unknown): Some<Item>[] {
-  const groups = new Map<unknown, Some<Item>>();
-  for (const item of items) {
-    const key = keyOf(item);
-    groups.get(key)?.push(item) ?? groups.set(key, [item]);
-  }
-  return [...groups.values()];
 }

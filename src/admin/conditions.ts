@@ -22,7 +22,7 @@ export const IN_STATUS: Record<JobStatus, SQL> = {
 };
 
 /** The opposite: a test of the status that fits no index, for a query that has a better one. */
-export function hasStatus(statuses: readonly JobStatus[]): SQL {
+function hasStatus(statuses: readonly JobStatus[]): SQL {
   return sql`${jsonb(statuses)} ? status`;
 }
 
@@ -51,8 +51,8 @@ export function matches(tables: Tables, filter: Filter): SQL {
 
 /** The parts of the filter other than name and status. */
 export function matchesRest(tables: Tables, filter: Filter): SQL {
-  const { jobs, now } = tables;
-  const { ids, columns, error, olderThan, caller, maxId } = filter;
+  const { jobs } = tables;
+  const { ids, columns, error, caller, maxId } = filter;
   return all(
     ids && sql`job.id = any(${array("bigint", ids)}::bigint[])`,
     ...columns.map(([name, value]) => {
@@ -62,18 +62,28 @@ export function matchesRest(tables: Tables, filter: Filter): SQL {
       return sql`job.${column} = (select ${column} from jsonb_populate_record(null::${jobs}, ${jsonb({ [name]: value })}))`;
     }),
     error === undefined ? undefined : sql`job.failures + job.lost_workers > 0`,
-    isDue(tables, filter),
+    fitsClock(tables, filter),
     isRecent(tables, filter),
     caller === undefined ? undefined : exactly(sql`job.dj_caller`, sql`(select ${caller}::bigint)`),
-    olderThan === undefined ? undefined : sql`job.finished_at <= ${plus(now, -olderThan)}`,
     maxId === undefined ? undefined : sql`job.id <= ${maxId}::bigint`,
   );
 }
 
-function isDue({ now }: Tables, { pending, statuses }: Filter): SQL | undefined {
-  if (!pending) return undefined;
-  const time = pending === "due" ? sql`job.run_at <= ${now}` : sql`job.run_at > ${now}`;
-  return statuses?.length === 1 ? time : sql`(job.status <> 'pending' or ${time})`;
+/** The parts of a filter that a job can stop matching after it was picked. */
+export type Meant = Pick<Filter, "statuses" | "pending" | "olderThan">;
+
+/** For the statement that makes a change, which need not call its row `job`. */
+export function isStillMeant(tables: Tables, meant: Meant): SQL {
+  return all(hasStatus(meant.statuses ?? JOB_STATUSES), fitsClock(tables, meant));
+}
+
+/** Whether a pending job is due, and a finished one old enough. */
+function fitsClock({ now }: Tables, { statuses, pending, olderThan }: Meant): SQL | undefined {
+  const time = pending === "due" ? sql`run_at <= ${now}` : sql`run_at > ${now}`;
+  return and(
+    pending && (statuses?.length === 1 ? time : sql`(status <> 'pending' or ${time})`),
+    olderThan === undefined ? undefined : sql`finished_at <= ${plus(now, -olderThan)}`,
+  );
 }
 
 function isRecent(tables: Tables, { since, error, statuses }: Filter): SQL | undefined {

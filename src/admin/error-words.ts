@@ -72,16 +72,33 @@ const NOT_A_WORD = /[\d@/\\]|.[.:].|^[a-f-]{8,}$/iu;
 const WORD_CASE =
   /^(?:\p{Lu}+s?|\p{Lu}{0,5}\p{Ll}+(?:\p{Lu}\p{Ll}{2,})*(?:Id|To|Of|By|At|\p{Lu}{2,4})?)$/u;
 
-export function wordsOf(chain: Chain): string[] {
+/** The words of the messages that have been read, with zeros for their long numbers. */
+export type KnownMessages = Map<string, string[]>;
+
+export function wordsOf(chain: Chain, known: KnownMessages = new Map()): string[] {
   const errors = chain.map(({ name, code = "", status = "", message }) =>
-    [`${HEADING}${name}:${code}:${status}`, ...messageWords(message)].join("\n"),
+    [
+      `${HEADING}${name}:${code}:${status}`,
+      ...recall(message.slice(0, MESSAGE_LENGTH), known),
+    ].join("\n"),
   );
   // An AggregateError has a member for each address that it tried.
   return [...new Set(errors)].flatMap((error) => error.split("\n"));
 }
 
+/**
+ * Thousands of messages may differ only in an id, and one reading does for them all. No rule looks at
+ * which digits a number of four or more has, but some keep it, and then the message is read as it is.
+ */
+function recall(message: string, known: KnownMessages): string[] {
+  const zeroed = message.replace(/\d{4,}/g, (digits) => "0".repeat(digits.length));
+  const words = known.get(zeroed) ?? messageWords(zeroed);
+  known.set(zeroed, words);
+  return words.some((word) => word.includes("0000")) ? messageWords(message) : words;
+}
+
 function messageWords(message: string): string[] {
-  let text = message.slice(0, MESSAGE_LENGTH).replaceAll(TELLING, " ");
+  let text = message.replaceAll(TELLING, " ");
   for (const [pattern, rewrite] of REWRITES) text = text.replace(pattern, rewrite);
   return (text.match(WORD) ?? [])
     .map((word) => word.replace(/^[.:-]+|(?<![.:-])[.:-]+$/g, ""))

@@ -4,6 +4,7 @@ import { counted, formatCount, number, span } from "./format.js";
 import type {
   Action,
   ErrorSummary,
+  JobDetails,
   JobSummary,
   Left,
   NameStats,
@@ -71,6 +72,12 @@ export function errorText({ message, code, status, cause }: ErrorSummary): strin
   if (!cause || message.includes(cause.message)) return own;
   // Drizzle's message is the whole statement, and would push the cause out of sight.
   return `${own.replace(/^(Failed query):.*/s, "$1")}: ${errorText(cause)}`;
+}
+
+/** For a job that has more failed attempts than it lists. */
+export function earlierAttempts({ attempts, attemptCount }: JobDetails): string | undefined {
+  const earlier = attemptCount - attempts.length;
+  return earlier > 0 ? `${counted(earlier, "earlier attempt")} went wrong too.` : undefined;
 }
 
 export function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): Sentence<Part> {

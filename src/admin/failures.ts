@@ -3,7 +3,8 @@ import { jsonb, millis } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import { deal } from "../features/limits/room.js";
 import { checkKeys, duration } from "../options.js";
-import { byCause, type Cause, groupBy } from "./causes.js";
+import { groupBy, sumBy } from "./arrays.js";
+import { byCause, type Cause } from "./causes.js";
 import type { Context } from "./context.js";
 import { countGroups, groupsOf } from "./counts.js";
 import { MESSAGE_LENGTH } from "./error-words.js";
@@ -57,7 +58,7 @@ export async function failures(context: Context, options: WindowOptions = {}): P
     return { name, count: more ? Math.ceil(value / 2) : value + MARGIN, stride, more };
   });
 
-  const { rows, allAttempts } = await readRows(context, only, since, shares);
+  const { rows, allAttempts } = await readErrors(context, only, since, shares);
   const groups: FailureGroup[] = [];
   for (const ofName of groupBy(rows, ({ name }) => name)) {
     for (const cause of await byCause(ofName)) groups.push(sumUp(cause));
@@ -75,24 +76,22 @@ export async function failures(context: Context, options: WindowOptions = {}): P
 }
 
 function sumUp({ key, items }: Cause<Row>): FailureGroup {
-  const sum = (part: "failed" | "retrying" | "recovered"): number =>
-    items.reduce((all, row) => all + row[part], 0);
   const { name, chain, latest } = items.reduce((a, b) => (b.latest[0] > a.latest[0] ? b : a));
   return {
     key,
     name,
     error: summaryOf(chain) as ErrorSummary,
     wordings: items.length,
-    failed: sum("failed"),
-    retrying: sum("retrying"),
-    recovered: sum("recovered"),
+    failed: sumBy(items, (row) => row.failed),
+    retrying: sumBy(items, (row) => row.retrying),
+    recovered: sumBy(items, (row) => row.recovered),
     firstAt: toDate(items.reduce((first, row) => Math.min(first, row.firstAt), latest[1])),
     lastAt: toDate(latest[1]),
     lastJobId: latest[2],
   };
 }
 
-function readRows(
+function readErrors(
   { db, tables, sampleSize }: Context,
   only: string | undefined,
   start: number,

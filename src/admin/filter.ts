@@ -99,6 +99,12 @@ export function explainBadValue(
   };
 }
 
+/** For a `catch`: gives the error for a bad value back, and throws any other. */
+export function keepBadValue(error: unknown): JobsError {
+  if (error instanceof JobsError && error.code === "INVALID_OPTION") return error;
+  throw error;
+}
+
 export function jobId(what: string, value: unknown): number {
   return wholeNumber(what, value, 0, Number.MAX_SAFE_INTEGER);
 }

@@ -4,6 +4,7 @@ import { millis } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import { checkKeys } from "../options.js";
 import type { JobStatus } from "../schema/types.js";
+import { sumBy } from "./arrays.js";
 import { hasCause } from "./causes.js";
 import { IN_STATUS, isNarrow, matches, matchesRest } from "./conditions.js";
 import type { Context } from "./context.js";
@@ -54,10 +55,10 @@ export async function count(context: Context, given: JobFilter = {}): Promise<Co
       ) as job
       group by chain`,
   ).catch(explainBadValue("count", filter));
-  const sum = (some: typeof groups): number => some.reduce((all, { count }) => all + count, 0);
+  const matching = groups.filter(({ chain }) => key === undefined || hasCause(chain, key));
   return {
-    value: sum(groups.filter(({ chain }) => key === undefined || hasCause(chain, key))),
-    precision: sum(groups) < cap ? "exact" : "atLeast",
+    value: sumBy(matching, ({ count }) => count),
+    precision: sumBy(groups, ({ count }) => count) < cap ? "exact" : "atLeast",
   };
 }
 

@@ -16,7 +16,7 @@ import type { Action, Left } from "./types/index.js";
 const CHUNK = 100_000;
 const CHUNK_WITH_ERRORS = 5_000;
 
-export interface Picked {
+interface Picked {
   /** In the order in which to change them. */
   ids: number[];
   /** Those of them that may have children. */
@@ -32,13 +32,9 @@ type Verdict = keyof Left | "child" | "caller" | null;
 export async function* pick(
   context: Context,
   action: Action,
-  given: Filter,
+  filter: Filter,
 ): AsyncGenerator<Picked> {
   const { db, tables } = context;
-  // Jobs enqueued from now on are left alone, or the change might never end.
-  const newest = sql`select coalesce(max(id), 0) as id from ${tables.jobs}`;
-  const maxId = given.maxId ?? (await readRow<{ id: number }>(db, newest)).id;
-  const filter = { ...given, maxId };
   const { error: key } = filter;
 
   const { eligible, concerns = eligible(tables) } = RULES[action];

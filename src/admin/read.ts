@@ -20,6 +20,7 @@ export async function readRow<Row>(db: Handle, query: SQL): Promise<Row> {
 export function rowsOf(query: SQL): SQL {
   return sql`to_json(array(select to_json(found) from (${query}) as found))`;
 }
+
 export function timeAt(ms: number): SQL {
   return sql`to_timestamp(${ms}::float8 / 1000)`;
 }

@@ -3,6 +3,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { jsonb, millis } from "../db/params.js";
 import { among, NO_SORT } from "../db/planner.js";
 import { checkKeys, duration, wholeNumber } from "../options.js";
+import { groupBy } from "./arrays.js";
 import type { Context } from "./context.js";
 import { countGroups, type Group, groupsOf } from "./counts.js";
 import { optionalText } from "./filter.js";
@@ -46,10 +47,7 @@ export async function series(
   const cells = found.filter((cell) => only === undefined || cell.name === only);
 
   const byName = new Map<string, Cell[]>(large.map(({ name }) => [name, []]));
-  for (const cell of cells) {
-    if (!byName.has(cell.name)) byName.set(cell.name, []);
-    byName.get(cell.name)?.push(cell);
-  }
+  for (const own of groupBy(cells, ({ name }) => name)) byName.set(own[0].name, own);
   const each = [...byName].map(([name, own]) => ({
     name,
     estimated: large.some((group) => group.name === name) || own.some((cell) => cell.estimated),

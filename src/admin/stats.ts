@@ -4,6 +4,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { isPaused } from "../core/pause.js";
 import { millis } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
+import { sumBy } from "./arrays.js";
 import type { Context } from "./context.js";
 import { countGroups, groupsOf } from "./counts.js";
 import { readHoldups } from "./holdups.js";
@@ -145,7 +146,7 @@ function estimate({
 function sumOf(counts: Count[]): Count {
   const precisions = counts.map((count) => count.precision);
   return {
-    value: counts.reduce((sum, count) => sum + count.value, 0),
+    value: sumBy(counts, ({ value }) => value),
     precision: (["about", "atLeast"] as const).find((kind) => precisions.includes(kind)) ?? "exact",
   };
 }

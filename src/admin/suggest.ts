@@ -4,11 +4,12 @@ import type { PgColumn } from "drizzle-orm/pg-core";
 import { columnName } from "../db/app-columns.js";
 import { JobsError } from "../errors.js";
 import type { Context } from "./context.js";
-import { readFilter } from "./filter.js";
+import { keepBadValue, readFilter } from "./filter.js";
 import { loosely } from "./format.js";
 import { list } from "./list.js";
 import { namesOf } from "./names.js";
 import { readRows } from "./read.js";
+import { withoutHash } from "./typed.js";
 import type { JobFilter } from "./types/index.js";
 
 export async function suggest(context: Context, filter: JobFilter): Promise<JobFilter | undefined> {
@@ -36,14 +37,12 @@ async function knownName({ db, tables, registry }: Context, text: string): Promi
 
 async function knownValue(context: Context, key: string, text: string): Promise<string> {
   const { db, tables, budget } = context;
-  const bare = text.trim().replace(/^#\s*/, "");
+  const bare = withoutHash(text);
   for (const value of new Set([text, text.trim(), bare, bare.toLowerCase(), bare.toUpperCase()])) {
     const page = await list(context, { linkText: { [key]: value } }, { limit: 1 }).catch(
-      (error) => {
-        if (!(error instanceof JobsError && error.code === "INVALID_OPTION")) throw error;
-      },
+      keepBadValue,
     );
-    if (page?.jobs.length) return value;
+    if (!(page instanceof JobsError) && page.jobs.length > 0) return value;
   }
 
   // No index finds other mixes of case, so it looks only among the latest jobs.

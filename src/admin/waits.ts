@@ -3,6 +3,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { fromJsonToShow } from "../core/json.js";
 import { millis } from "../db/params.js";
 import type { Steps, StoredMessage, Waits } from "../schema/types.js";
+import { sumBy } from "./arrays.js";
 import { toDate } from "./read.js";
 import type { JobDetails, ReachedWait } from "./types/index.js";
 
@@ -29,7 +30,7 @@ export function readWaits(row: StoredWaits): Pick<JobDetails, "steps" | "waits" 
   const reached = [...waits].map(([step, wait]): ReachedWait => {
     const { kind, since, until, messages = [], job, ids = [] } = wait;
     const end = steps.get(step);
-    const count = ids.reduce((sum, [first, last]) => sum + last - first + 1, 0);
+    const count = sumBy(ids, ([first, last]) => last - first + 1);
     return {
       step,
       kind,

@@ -5,6 +5,7 @@ import { jsonb, millis } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import { MINUTE } from "../duration.js";
 import { WORKERS, type WorkerRecord } from "../features/presence/index.js";
+import { sumBy } from "./arrays.js";
 import type { Context } from "./context.js";
 import { readRow, rowsOf, toDate } from "./read.js";
 import type { Workers } from "./types/index.js";
@@ -77,12 +78,10 @@ function workersOf(name: string, { now, workers, inHand, work }: Signs): Workers
   // A worker's last jobs end after it has said that it is stopping.
   const isWorkedByOthers = workedAt > now - LATELY && workedAt > saidAt + LATELY;
   // What they have said may be seconds old. The jobs in hand are not, but others may hold some of those.
-  const slots = workers
-    .filter((worker) => worker.alive && worker.names.some((name) => theirNames.has(name)))
-    .reduce((sum, worker) => sum + worker.slots, 0);
+  const sharing = workers.filter((one) => one.alive && one.names.some((it) => theirNames.has(it)));
   const isFull =
     alive.every(({ full }) => full.includes(name)) ||
-    theirs.reduce((sum, { count }) => sum + count, 0) >= slots;
+    sumBy(theirs, ({ count }) => count) >= sumBy(sharing, ({ slots }) => slots);
 
   const isThere = alive.length > 0 || holdsSome || isWorkedByOthers;
   const isBusy = isFull || workedAt > now - JUST_NOW;

@@ -15,6 +15,10 @@ export class CliError extends Error {
   }
 }
 
+export function noSuchJob(id: number): CliError {
+  return new CliError(`There is no job ${id}.`);
+}
+
 export function misuse(message: string, ...details: string[]): CliError {
   return new CliError(message, MISUSED, details);
 }

@@ -1,5 +1,6 @@
-import type { Mentions } from "../admin/explain.js";
+import { explainWait, type Mentions } from "../admin/explain.js";
 import { relative } from "../admin/format.js";
+import type { JobDetails } from "../admin/index.js";
 
 /** How the sentences of admin/explain.ts mention things in a terminal. */
 export function mentions(name: string, now: Date): Mentions<string> {
@@ -8,4 +9,8 @@ export function mentions(name: string, now: Date): Mentions<string> {
     job: (job) => (job.name === name ? `job ${job.id}` : `job ${job.id} (${job.name})`),
     time: (time) => relative(time, now),
   };
+}
+
+export function whyItWaits({ name, now, waitingFor }: JobDetails): string[] {
+  return waitingFor.map((reason) => explainWait(reason, mentions(name, now)).join(""));
 }

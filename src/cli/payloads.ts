@@ -1,9 +1,8 @@
 import { readFile } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
-import { fromJson, NotJson } from "../core/json.js";
+import { readJson } from "../admin/typed.js";
 import { misuse } from "./errors.js";
 
-const JSON_RULES = "JSON has double quotes, and no comments, trailing commas, NaN or code fences.";
 const LINES_RULE = "With --lines, each line is one whole payload, with no array around them.";
 
 /** From an argument, a file or stdin. `fileHint` follows the error for a file that is not JSON. */
@@ -49,17 +48,8 @@ export function parseLines(text: string): unknown[] {
 
 export function parsePayload(what: string, text: string, hint: string): unknown {
   if (text.trim() === "") throw misuse(`${what} is empty.`);
-  try {
-    return fromJson(text);
-  } catch (error) {
-    if (error instanceof NotJson) {
-      const where = error.path.length > 0 ? ` at "${String(error.path.at(-1))}"` : "";
-      throw misuse(`${what} has a number${where} that would lose digits. Put it in quotes.`);
-    }
-    if (!(error instanceof SyntaxError)) throw error;
-    // The parser's own message quotes the payload.
-    const position = /at position (\d+)/.exec(error.message)?.[1];
-    const place = position ? ` (at character ${Number(position) + 1})` : "";
-    throw misuse(`${what} is not valid JSON${place}.`, JSON_RULES, ...(hint ? [hint] : []));
-  }
+  const hints = hint ? [hint] : [];
+  return readJson(what, text, (reason, rules) =>
+    rules ? misuse(reason, rules, ...hints) : misuse(reason),
+  );
 }

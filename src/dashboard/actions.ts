@@ -24,6 +24,4 @@ export const ACTIONS: Record<Action, { label: string; effect: string }> = {
   },
 };
 
-export function isAction(text: string | null): text is Action {
-  return Object.hasOwn(ACTIONS, text ?? "");
-}
+export const ALL_ACTIONS = Object.keys(ACTIONS) as Action[];

@@ -7,7 +7,7 @@ import { KEPT_FOR, type Receipt, readReceipt, saveReceipt, takeTurn } from "../a
 import { readClock } from "../db/clock.js";
 import { JobsError } from "../errors.js";
 import { invalid } from "../options.js";
-import { ACTIONS, isAction } from "./actions.js";
+import { ALL_ACTIONS } from "./actions.js";
 import { idFor } from "./parts/format.js";
 import { redirect } from "./security.js";
 import { filterOf, filterParams, href, idOf, type Visit } from "./visit.js";
@@ -132,7 +132,8 @@ export async function readOnce({
 }
 
 function actionOf(query: URLSearchParams): Action {
-  const action = query.get("action");
-  if (isAction(action)) return action;
-  throw invalid("The action", Object.keys(ACTIONS).join(" or "), action);
+  const asked = query.get("action");
+  const action = ALL_ACTIONS.find((one) => one === asked);
+  if (action) return action;
+  throw invalid("The action", ALL_ACTIONS.join(" or "), asked);
 }

@@ -1,5 +1,5 @@
 import { createContext } from "../admin/context.js";
-import { createAdmin } from "../admin/index.js";
+import { adminOn } from "../admin/methods.js";
 import { registryOf } from "../core/registry.js";
 import type { Queue } from "../create-queue.js";
 import type { Handle } from "../db/handle.js";
@@ -37,8 +37,8 @@ export function createDashboard<Link>(
   const columns = [...settings.tables.appColumns]
     .filter(([, column]) => getsIndex(column))
     .map(([key]) => key);
-  const admin = createAdmin<unknown>(queue as Queue<unknown>, db);
   const context = createContext(queue, db);
+  const admin = adminOn(context);
 
   return async (request) => {
     const verdict: unknown = await authorize(request);

@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import type { JobDetails } from "../admin/index.js";
 import { saveReceipt, takeTurn } from "../admin/receipts.js";
-import { fromJson } from "../core/json.js";
+import { readJson } from "../admin/typed.js";
 import { JobsError } from "../errors.js";
 import { readOnce, type Sending } from "./changes.js";
 import { redirect } from "./security.js";
@@ -25,7 +25,7 @@ export function awaitedBy({ waits, inbox, waitingFor }: JobDetails, time: number
 /** A refusal does not use the token up. */
 export async function sendOnce(visit: Visit, typed: string): Promise<Response> {
   const { admin, context, query } = visit;
-  const data = parse(typed);
+  const data = typed.trim() === "" ? undefined : readJson("The data", typed, refusal);
   const once = await readOnce(visit);
   // Other data from the same page is no repeat.
   const token = `${once.token}-${createHash("sha256").update(typed).digest("hex").slice(0, 8)}`;
@@ -43,16 +43,6 @@ export async function sendOnce(visit: Visit, typed: string): Promise<Response> {
   return redirect(href({ view: "job", id, did: token }));
 }
 
-function parse(typed: string): unknown {
-  try {
-    return typed.trim() === "" ? undefined : fromJson(typed);
-  } catch (error) {
-    if (!(error instanceof SyntaxError))
-      throw refusal("A number would lose digits. Put it in quotes.");
-    throw refusal('The data is not JSON, which has straight double quotes: {"by": "support"}');
-  }
-}
-
-function refusal(reason: string): JobsError {
-  return new JobsError("INVALID_OPTION", reason);
+function refusal(reason: string, advice?: string): JobsError {
+  return new JobsError("INVALID_OPTION", advice ? `${reason} ${advice}` : reason);
 }

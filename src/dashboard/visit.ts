@@ -1,7 +1,6 @@
 import type { html } from "hono/html";
 import type { Context } from "../admin/context.js";
-import type { Admin, JobFilter, JobPage, PageOptions } from "../admin/index.js";
-import { JobsError } from "../errors.js";
+import type { Admin, JobFilter } from "../admin/index.js";
 import type { JobStatus } from "../schema/types.js";
 
 /** Escaped HTML. Only the `html` template makes it, so text cannot pass for it. */
@@ -84,18 +83,6 @@ export function filterOf(params: URLSearchParams): JobFilter {
 export function respelt({ name, linkText = {} }: JobFilter): Record<string, string> {
   const links = Object.entries(linkText).map(([key, value]) => [LINK + key, value]);
   return { ...(name !== undefined && { name }), ...Object.fromEntries(links) };
-}
-
-/** Lists jobs. If the filter has a bad value, it resolves to the error that says so. */
-export function tryList(
-  { admin }: Visit,
-  filter: JobFilter,
-  page: PageOptions,
-): Promise<JobPage | JobsError> {
-  return admin.list(filter, page).catch((error) => {
-    if (error instanceof JobsError && error.code === "INVALID_OPTION") return error;
-    throw error;
-  });
 }
 
 /** NaN for all but digits, where `Number` would read "" as 0 and "0x10" as 16. */

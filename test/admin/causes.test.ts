@@ -231,3 +231,9 @@ test.for([
 ])("what varies in %s tells causes apart", async ([wording, forms]) => {
   expect(await groupsOf(forms.map((form) => wording.replace("%", form)))).toBe(forms.length);
 });
+
+test("a long number that tells causes apart is kept, though others are read only once", async () => {
+  const messages = ['{"code": 20003}', '{"code": 21211}', "No order 20003", "No order 21211"];
+  const causes = await byCause(messages.map((message) => ({ chain: chainOf(message) })));
+  expect(causes.map(({ items }) => items.length).sort()).toEqual([1, 1, 2]);
+});

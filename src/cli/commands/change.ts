@@ -1,13 +1,13 @@
 import type { Command } from "commander";
-import { DONE, explainLeft, explainWait } from "../../admin/explain.js";
+import { DONE, explainLeft } from "../../admin/explain.js";
 import { counted, number } from "../../admin/format.js";
 import type { Action, Plan } from "../../admin/index.js";
 import { addTo } from "../../admin/pick.js";
 import { type App, openApp } from "../app.js";
-import { CliError, INTERRUPTED, misuse } from "../errors.js";
+import { CliError, INTERRUPTED, misuse, noSuchJob } from "../errors.js";
 import { type FilterFlags, readFilter, withFilter } from "../filter.js";
 import { jobIds } from "../input.js";
-import { mentions } from "../mentions.js";
+import { whyItWaits } from "../mentions.js";
 import { canAsk, confirm, note, onSignal, progress } from "../terminal.js";
 
 interface Flags extends FilterFlags {
@@ -83,12 +83,9 @@ async function change(app: App, action: Action, flags: Flags, ids: number[]): Pr
   const [only] = ids;
   if (only === undefined) return note(why);
   const job = ids.length === 1 && (await app.admin.get(only));
-  if (job === undefined) throw new CliError(`There is no job ${only}.`);
+  if (job === undefined) throw noSuchJob(only);
   if (!job) throw new CliError(why);
-  const waits = job.waitingFor.map((reason) =>
-    explainWait(reason, mentions(job.name, job.now)).join(""),
-  );
-  throw new CliError([`Job ${only} is ${job.status}.`, ...waits, why].join(" "));
+  throw new CliError([`Job ${only} is ${job.status}.`, ...whyItWaits(job), why].join(" "));
 }
 
 async function askFirst(action: Action, what: string): Promise<void> {

@@ -5,42 +5,33 @@ import type { JobPage, JobSummary } from "../../admin/index.js";
 import { openApp } from "../app.js";
 import { misuse } from "../errors.js";
 import { type FilterFlags, readFilter, withFilter } from "../filter.js";
-import { integer } from "../input.js";
+import { answerPage, type PageFlags, withPages } from "../pages.js";
 import { STATUS_STYLES } from "../status-styles.js";
 import { type Cell, type Column, table } from "../table.js";
-import { note, paint, printable } from "../terminal.js";
+import { note, printable } from "../terminal.js";
 
-interface Flags extends FilterFlags {
-  limit: number;
-  after?: string;
-}
+type Flags = FilterFlags & PageFlags;
 
 export function addList(program: Command): void {
-  withFilter(program.command("list").description("list jobs, newest first"))
+  withPages(withFilter(program.command("list")), 20)
+    .description("list jobs, newest first")
     .argument("[name]", "the same as --name")
-    .option("-l, --limit <count>", "how many", integer(1, 1_000), 20)
-    .option("--after <cursor>", "go on from an earlier page")
     .action(async (name: string | undefined, flags: Flags, command: Command) => {
       if (name !== undefined && flags.name !== undefined) throw misuse("Give the name only once.");
       const app = await openApp(command);
       const { limit, after } = flags;
       const filter = await readFilter(app, { name, ...flags });
-      const { previous: _, ...page } = await app.admin.list(filter, { limit, after });
-      app.answer({ ...page, next: page.next ?? null }, () => lines(page, app.admin.columns));
+      const page = await app.admin.list(filter, { limit, after });
+      answerPage(app, page, () => lines(page, app.admin.columns));
       const meant = page.jobs.length === 0 ? await app.admin.suggest(filter) : undefined;
       for (const [key, value] of Object.entries(meant?.linkText ?? {})) {
         if (value !== filter.linkText?.[key])
           note(printable(`Did you mean --where "${key}=${value}"?`));
       }
-      if (page.next === undefined || app.json) return;
-      note(paint("dim", `For more, add: --after ${printable(page.next)}`, process.stderr));
     });
 }
 
-function lines(
-  { jobs, now }: Pick<JobPage, "jobs" | "now">,
-  appColumns: readonly string[],
-): string[] {
+function lines({ jobs, now }: JobPage, appColumns: readonly string[]): string[] {
   if (jobs.length === 0) return ["No job matches."];
   const columns: (Column & { cell(job: JobSummary): Cell })[] = [
     { title: "ID", right: true, cell: ({ id }) => String(id) },

@@ -4,34 +4,24 @@ import { relative, zoned } from "../../admin/format.js";
 import type { SchedulePage, ScheduleSummary } from "../../admin/index.js";
 import { openApp } from "../app.js";
 import { jobName } from "../filter.js";
-import { integer } from "../input.js";
+import { answerPage, type PageFlags, withPages } from "../pages.js";
 import { STATUS_STYLES } from "../status-styles.js";
 import { type Cell, table } from "../table.js";
-import { note, paint, printable } from "../terminal.js";
+import { paint, printable } from "../terminal.js";
 
 export function addSchedules(program: Command): void {
-  program
-    .command("schedules")
+  withPages(program.command("schedules"), 100)
     .description("list schedules, with their next tick and last job")
     .argument("[name]", "only those of this job")
-    .option("-l, --limit <count>", "how many", integer(1, 1_000), 100)
-    .option("--after <cursor>", "go on from an earlier page")
-    .action(
-      async (
-        given: string | undefined,
-        flags: { limit: number; after?: string },
-        command: Command,
-      ) => {
-        const app = await openApp(command);
-        const name = given === undefined ? undefined : await jobName(app, given);
-        const { previous: _, ...page } = await app.admin.schedules({ name, ...flags });
-        app.answer({ ...page, next: page.next ?? null }, () => lines(page));
-        if (page.next !== undefined && !app.json) note(`For more, add: --after ${page.next}`);
-      },
-    );
+    .action(async (given: string | undefined, flags: PageFlags, command: Command) => {
+      const app = await openApp(command);
+      const name = given === undefined ? undefined : await jobName(app, given);
+      const page = await app.admin.schedules({ name, ...flags });
+      answerPage(app, page, () => lines(page));
+    });
 }
 
-function lines({ schedules, now }: Pick<SchedulePage, "schedules" | "now">): string[] {
+function lines({ schedules, now }: SchedulePage): string[] {
   if (schedules.length === 0)
     return ["There is no schedule. One from `define` shows once a worker handles it."];
   const columns = ["NAME", "KEY", "CRON", "NEXT", "LAST TICK", "LAST JOB"].map((title) => ({

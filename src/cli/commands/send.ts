@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { openApp } from "../app.js";
-import { CliError } from "../errors.js";
+import { CliError, noSuchJob } from "../errors.js";
 import { pick } from "../filter.js";
 import { jobId, once } from "../input.js";
 import { readPayloads } from "../payloads.js";
@@ -27,9 +27,9 @@ export function addSend(program: Command): void {
         const message = pick("message", given, [...app.registry.messages.keys()]);
         if (!(await app.admin.send(id, message, data))) {
           const job = await app.admin.get(id);
-          throw new CliError(
-            job ? `Job ${id} is ${job.status}, so nothing was sent.` : `There is no job ${id}.`,
-          );
+          throw job
+            ? new CliError(`Job ${id} is ${job.status}, so nothing was sent.`)
+            : noSuchJob(id);
         }
         app.answer({ id, message }, () => [printable(`Sent ${message} to job ${id}.`)]);
       },

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { explainWait } from "../../admin/explain.js";
-import { counted, formatCount, number, OUTCOMES, relative, utc } from "../../admin/format.js";
+import { earlierAttempts } from "../../admin/explain.js";
+import { formatCount, number, OUTCOMES, relative, utc } from "../../admin/format.js";
 import type {
   Call,
   FailedAttempt,
@@ -10,9 +10,9 @@ import type {
 } from "../../admin/index.js";
 import type { ErrorRecord } from "../../schema/types.js";
 import { openApp } from "../app.js";
-import { CliError } from "../errors.js";
+import { noSuchJob } from "../errors.js";
 import { jobId } from "../input.js";
-import { mentions } from "../mentions.js";
+import { whyItWaits } from "../mentions.js";
 import { STATUS_STYLES } from "../status-styles.js";
 import { paint, printable, toJson } from "../terminal.js";
 
@@ -24,7 +24,7 @@ export function addShow(program: Command): void {
     .action(async (id: number, _flags, command: Command) => {
       const app = await openApp(command);
       const job = await app.admin.get(id);
-      if (!job) throw new CliError(`There is no job ${id}.`);
+      if (!job) throw noSuchJob(id);
       app.answer(job, () => lines(job));
     });
 }
@@ -32,11 +32,9 @@ export function addShow(program: Command): void {
 function lines(job: JobDetails): string[] {
   const { now, attempts, steps } = job;
   const json = (value: unknown) => ((value ?? null) === null ? [] : toJson(value).split("\n"));
-  const earlier = job.attemptCount - attempts.length;
+  const earlier = earlierAttempts(job);
   const sections = {
-    "Why it waits": job.waitingFor.map((reason) =>
-      printable(explainWait(reason, mentions(job.name, now)).join("")),
-    ),
+    "Why it waits": whyItWaits(job).map(printable),
     Payload: toJson(job.payload).split("\n"),
     Result: json(job.result),
     Progress: json(job.progress),
@@ -55,7 +53,7 @@ function lines(job: JobDetails): string[] {
     "Depends on": related(job.parents, job.parentCount),
     "Needed by": related(job.children, job.childCount),
     "Failed attempts": [
-      ...(earlier > 0 ? [`${counted(earlier, "earlier attempt")} went wrong too.`] : []),
+      ...(earlier ? [earlier] : []),
       ...attempts.flatMap((one) => attemptLines(one, now, one === attempts.at(-1))),
     ],
   };
@@ -84,7 +82,7 @@ function facts(job: JobDetails): string[] {
     Priority: job.priority ? String(job.priority) : null,
     uniqueKey: job.uniqueKey,
     fifoKey: job.fifoKey,
-    limitKey: job.limitKey || null,
+    limitKey: job.limitKey,
     ...job.linkText,
   }).filter((fact): fact is [string, string] => fact[1] !== null);
   const width = Math.max(...all.map(([label]) => label.length));

@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
 import { counted } from "../../admin/format.js";
-import { type Check, type Finding, oidOf, orElseOk, type Patient, rowsOf } from "./check.js";
+import { readRows } from "../../admin/read.js";
+import { type Check, type Finding, oidOf, orElseOk, type Patient } from "./check.js";
 
 const MANY_DEAD_ROWS = 50_000;
 /** Smaller tables and indexes are not worth rebuilding. */
@@ -18,7 +19,7 @@ export const bloat: Check = async (patient) => {
 
 async function deadRows(patient: Patient): Promise<Finding[]> {
   const { db, tables } = patient;
-  const [table] = await rowsOf<{ name: string; live: number; dead: number; vacuumed: boolean }>(
+  const [table] = await readRows<{ name: string; live: number; dead: number; vacuumed: boolean }>(
     db,
     sql`
       select relid::regclass::text as name, n_live_tup as live, n_dead_tup as dead,
@@ -57,7 +58,7 @@ async function emptySpace(patient: Patient): Promise<Finding[]> {
   const { db, tables } = patient;
   const oid = oidOf(patient, tables.jobs);
   // `relpages` and `reltuples` are from one moment: the last vacuum or analyze.
-  const sparse = await rowsOf<{ name: string; size: string; rows: number; index: boolean }>(
+  const sparse = await readRows<{ name: string; size: string; rows: number; index: boolean }>(
     db,
     sql`
       select class.oid::regclass::text as name, pg_size_pretty(bytes) as size,

@@ -1,9 +1,8 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import type { Admin } from "../../admin/index.js";
-import { asJsonArray, type Setup } from "../../core/setup/catalog.js";
+import type { Setup } from "../../core/setup/catalog.js";
 import type { Problem } from "../../core/setup/problem.js";
-import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import type { Tables } from "../../schema/tables.js";
 
@@ -35,10 +34,6 @@ export function orElseOk(findings: Finding[], summary: string): Finding[] {
 
 export function asProblems(problems: Problem[]): Finding[] {
   return problems.map((problem) => ({ level: "problem", ...problem }));
-}
-
-export function rowsOf<Row>(db: Handle, query: SQL): Promise<Row[]> {
-  return executeJson(db, sql`select ${asJsonArray(query)}::text as json`);
 }
 
 /** The oid of a table that exists. */

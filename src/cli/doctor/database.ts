@@ -1,8 +1,9 @@
 // States of the database as a whole, which a failover or a move to another server leaves behind.
 import { sql } from "drizzle-orm";
+import { readRows } from "../../admin/read.js";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { type Check, type Finding, orElseOk, rowsOf } from "./check.js";
+import { type Check, type Finding, orElseOk } from "./check.js";
 
 interface State {
   name: string;
@@ -26,7 +27,7 @@ export function isStandby(db: Handle): Promise<boolean> {
 
 export const database: Check = async ({ db }) => {
   if (await isStandby(db)) return [STANDBY];
-  const [state] = await rowsOf<State>(
+  const [state] = await readRows<State>(
     db,
     sql`
       select quote_ident(datname) as name, pg_encoding_to_char(encoding) as encoding,
@@ -82,7 +83,7 @@ function badSettings({ name, readOnly, replicaRole, awaitsStandby, encoding }: S
 /** The same data on another operating system can sort differently, and an index then misses rows. */
 async function changedCollation(db: Handle, { name, collation }: State): Promise<Finding[]> {
   if (collation === null) return [];
-  const changed = await rowsOf<{ actual: string }>(
+  const changed = await readRows<{ actual: string }>(
     db,
     sql`
       select actual from pg_database, pg_database_collation_actual_version(oid) as actual

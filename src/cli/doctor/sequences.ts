@@ -1,8 +1,9 @@
 // Logical replication and most copying tools carry rows over, but not where a sequence stands.
 import { sql } from "drizzle-orm";
+import { readRows } from "../../admin/read.js";
 import type { Id, TableSetup } from "../../core/setup/catalog.js";
 import { catchUpSequence } from "../../core/setup/keys.js";
-import { type Check, type Finding, orElseOk, type Patient, rowsOf } from "./check.js";
+import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
 
 type Sequence = NonNullable<Id["sequence"]>;
 
@@ -42,7 +43,7 @@ async function nextId(
   }
   // The name is one that Postgres itself has quoted. A sequence is read past the statement's
   // snapshot, so an insert that commits meanwhile cannot make it seem behind.
-  const [found] = await rowsOf<{ next: string; highest: string | null; limit: string }>(
+  const [found] = await readRows<{ next: string; highest: string | null; limit: string }>(
     db,
     sql`
       select (last_value::numeric + case when is_called then seqincrement else 0 end)::text as next,

@@ -1,11 +1,12 @@
 // What a restore, or a tool that copies tables, leaves changed in tables that have every column.
 import { sql } from "drizzle-orm";
 import { getTableConfig, type PgColumn } from "drizzle-orm/pg-core";
+import { readRows } from "../../admin/read.js";
 import { ownColumns } from "../../core/check-setup.js";
 import type { TableSetup } from "../../core/setup/catalog.js";
 import { listed } from "../../core/setup/problem.js";
 import { columnName } from "../../db/app-columns.js";
-import { type Check, type Finding, oidOf, orElseOk, type Patient, rowsOf } from "./check.js";
+import { type Check, type Finding, oidOf, orElseOk, type Patient } from "./check.js";
 
 type TableCheck = (patient: Patient, table: TableSetup) => Promise<Finding[]>;
 
@@ -20,7 +21,7 @@ export const tables: Check = async (patient) => {
 };
 
 const unlogged: TableCheck = async (patient, { name, declared }) => {
-  const found = await rowsOf(
+  const found = await readRows(
     patient.db,
     sql`select 1 from pg_class where oid = ${oidOf(patient, declared)} and relpersistence = 'u'`,
   );
@@ -33,7 +34,7 @@ const unlogged: TableCheck = async (patient, { name, declared }) => {
 };
 
 const changedColumns: TableCheck = async (patient, { name, declared }) => {
-  const found = await rowsOf<{ name: string; type: string; defaulted: boolean }>(
+  const found = await readRows<{ name: string; type: string; defaulted: boolean }>(
     patient.db,
     sql`
       select attname as name, format_type(atttypid, atttypmod) as type, atthasdef as defaulted
@@ -54,7 +55,7 @@ const changedColumns: TableCheck = async (patient, { name, declared }) => {
 };
 
 const missingConstraints: TableCheck = async (patient, { name, declared }) => {
-  const found = await rowsOf<{ name: string; columns: string; cascades: boolean }>(
+  const found = await readRows<{ name: string; columns: string; cascades: boolean }>(
     patient.db,
     sql`
       select conname as name, confdeltype = 'c' as cascades, (
@@ -90,7 +91,7 @@ const missingConstraints: TableCheck = async (patient, { name, declared }) => {
 
 /** A foreign key works through triggers on both of its tables, and loading data often disables all. */
 const disabledTriggers: TableCheck = async (patient, { name, declared }) => {
-  const found = await rowsOf<{ table: string }>(
+  const found = await readRows<{ table: string }>(
     patient.db,
     sql`
       select distinct tgrelid::regclass::text as table

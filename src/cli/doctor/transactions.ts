@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
 import { counted, span } from "../../admin/format.js";
-import { type Check, type Finding, orElseOk, type Patient, rowsOf } from "./check.js";
+import { readRows } from "../../admin/read.js";
+import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
 
 const HARM = "Vacuum cannot remove what jobs have left since, so claims slow down.";
 /** A slot has no age in time, only in transactions. */
@@ -13,7 +14,7 @@ export const transactions: Check = async (patient) => {
 };
 
 async function sessions({ db, tolerance }: Patient): Promise<Finding[]> {
-  const open = await rowsOf<{ pid: number; app: string; state: string; age: number | null }>(
+  const open = await readRows<{ pid: number; app: string; state: string; age: number | null }>(
     db,
     sql`
       select pid, application_name as app, state,
@@ -44,7 +45,7 @@ async function sessions({ db, tolerance }: Patient): Promise<Finding[]> {
 }
 
 async function leftovers({ db, tolerance }: Patient): Promise<Finding[]> {
-  const found = await rowsOf<{ kind: string; name: string; fix: string }>(
+  const found = await readRows<{ kind: string; name: string; fix: string }>(
     db,
     sql`
       select 'prepared transaction' as kind, gid as name, format('rollback prepared %L;', gid) as fix

@@ -2,9 +2,10 @@ import { sql } from "drizzle-orm";
 import { type Trouble, troubleOf } from "../../admin/explain.js";
 import { counted, span } from "../../admin/format.js";
 import type { NameStats } from "../../admin/index.js";
+import { readRows } from "../../admin/read.js";
 import { plus } from "../../db/params.js";
 import { mentions } from "../mentions.js";
-import { type Check, type Finding, orElseOk, type Patient, rowsOf } from "./check.js";
+import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
 
 const START_ONE = "Start a worker that handles this name, or look at why the last one ended.";
 
@@ -46,7 +47,7 @@ function verdictOn({ why }: NameStats, { state }: Trouble<string>): Omit<Finding
 async function untended({ db, tables, tolerance }: Patient): Promise<Finding[]> {
   const { jobs, now } = tables;
   const longAgo = plus(now, -tolerance);
-  const groups = await rowsOf<{ name: string; lapsed: boolean; count: number }>(
+  const groups = await readRows<{ name: string; lapsed: boolean; count: number }>(
     db,
     sql`
       select name, true as lapsed, count(*) from ${jobs}

@@ -4,7 +4,7 @@ import { counted, number } from "../../admin/format.js";
 import type { JobFilter, JobPage } from "../../admin/index.js";
 import { ACTIONS } from "../actions.js";
 import { ask, backOf, type Change, receiptOf } from "../changes.js";
-import { badge, errorLine, jobLink, notice } from "../parts/elements.js";
+import { errorLine, factList, jobList, notice } from "../parts/elements.js";
 import { ageOf, cut } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { report } from "../parts/reports.js";
@@ -48,7 +48,7 @@ export async function confirmPage(visit: Visit): Promise<Page | Response> {
       ${change.error ? notice("warn", "alert", change.error) : turn > 0 && report(change)}
       ${isOpen && html`<p class="muted">${effect}</p>`}
       ${turn === 0 && remarks(change)}
-      <dl class="facts">${described(filterOf(filterParams(asked)), examples)}</dl>
+      ${described(filterOf(filterParams(asked)), examples)}
       ${turn === 0 && preview(examples, change.found.count)}
       <div class="tools">
         <a class="button" href="${href({}, backOf(asked))}">Go back</a>
@@ -68,7 +68,7 @@ function remarks({ found: { children, left, more }, work }: Change): Markup[] {
   ].flatMap((text) => (text ? html`<p>${text}</p>` : []));
 }
 
-function described(filter: JobFilter, { jobs, now }: JobPage): Markup[] {
+function described(filter: JobFilter, { jobs, now }: JobPage): Markup {
   const { ids, name, status, error, since, olderThan, caller, linkText = {} } = filter;
   const example = jobs[0]?.error;
   const parts: [string, unknown][] = [
@@ -81,16 +81,13 @@ function described(filter: JobFilter, { jobs, now }: JobPage): Markup[] {
     ["Called by", caller && `#${caller}`],
     ...Object.entries(linkText),
   ];
-  const shown = (value: unknown): unknown =>
-    typeof value === "object" ? value : cut(String(value), 500);
-  return parts
-    .filter(([, value]) => value !== undefined)
-    .map(([term, value]) => html`<div><dt>${term}</dt><dd><bdi>${shown(value)}</bdi></dd></div>`);
+  return factList(
+    parts.map(([term, value]) => [term, typeof value === "string" ? cut(value, 500) : value]),
+  );
 }
 
 function preview({ jobs }: JobPage, count: number): Markup | false {
-  const items = jobs.map((job) => html`<li>${jobLink(job)}${badge(job.status)}</li>`);
   const rest =
     count > jobs.length && html`<li class="muted">and ${number(count - jobs.length)} more</li>`;
-  return jobs.length > 0 && html`<ul class="relatives">${items}${rest}</ul>`;
+  return jobs.length > 0 && jobList(jobs, rest);
 }

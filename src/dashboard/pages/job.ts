@@ -1,22 +1,23 @@
 import { html } from "hono/html";
-import { explainWait } from "../../admin/explain.js";
 import { isInfinite, number } from "../../admin/format.js";
-import type { Action, JobDetails, RelatedJob } from "../../admin/index.js";
+import type { JobDetails, RelatedJob } from "../../admin/index.js";
 import { shapeOf } from "../../admin/send.js";
 import { JobsError } from "../../errors.js";
-import { ACTIONS } from "../actions.js";
+import { ACTIONS, ALL_ACTIONS } from "../actions.js";
 import { newOnce } from "../changes.js";
 import { callTree } from "../parts/call-tree.js";
 import {
   badge,
   card,
   confirmLink,
+  factList,
   heading,
   jobLink,
+  jobList,
   json,
-  mentions,
   nameLink,
   notice,
+  whyItWaits,
 } from "../parts/elements.js";
 import { absoluteTime, idFor, relativeTime } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
@@ -51,7 +52,7 @@ export async function jobPage(visit: Visit, typed?: string): Promise<Page> {
       !visit.readOnly && actions(visit, job),
     )}
     <div class="notices">
-      ${job.waitingFor.map((reason) => notice("info", "pending", html`${explainWait(reason, mentions(job.name, job.now))}`))}
+      ${whyItWaits(job).map((reason) => notice("info", "pending", reason))}
       ${overdue && notice("warn", "alert", "Its lease has run out. The next worker that handles this name will put it back in line.")}
     </div>
     ${!isOver && progress}
@@ -98,8 +99,7 @@ function sendForms(visit: Visit, job: JobDetails, typed: string | undefined): Ma
 
 /** What cannot be undone, or reaches other jobs, asks first. */
 function actions(visit: Visit, { id, can, calls, now }: JobDetails): Markup[] {
-  const possible = (Object.keys(ACTIONS) as Action[]).filter((action) => can[action]);
-  return possible.map((action) => {
+  return ALL_ACTIONS.filter((action) => can[action]).map((action) => {
     if (action === "cancel" || action === "delete" || (action === "retry" && calls.length > 0)) {
       return confirmLink(visit, action, { id: String(id) });
     }
@@ -116,7 +116,7 @@ function facts({ columns }: Visit, job: JobDetails): Markup {
       ? html`<a href="${href({ view: "jobs", [LINK + key]: value })}">${value}</a>`
       : value,
   ]);
-  const rows = [
+  return factList([
     ["Name", nameLink(job.name)],
     ...links,
     ["Attempts", job.attempt],
@@ -130,14 +130,10 @@ function facts({ columns }: Visit, job: JobDetails): Markup {
     ["Due", isInfinite(job.runAt, job.now) ? "no set time" : time(job.runAt)],
     ["Lease ends", time(job.lockedUntil)],
     ["Finished", time(job.finishedAt)],
-  ];
-  return html`<dl class="facts">${rows
-    .filter(([, value]) => value !== null)
-    .map(([term, value]) => html`<div><dt>${term}</dt><dd><bdi>${value}</bdi></dd></div>`)}</dl>`;
+  ]);
 }
 
 function relatives(title: string, jobs: RelatedJob[], count: number): Markup | false {
-  const items = jobs.map((job) => html`<li>${jobLink(job)}${badge(job.status)}</li>`);
   const shown = jobs.length < count ? `${jobs.length} of ${number(count)}` : String(count);
-  return count > 0 && card(title, html`<ul class="relatives">${items}</ul>`, shown);
+  return count > 0 && card(title, jobList(jobs), shown);
 }

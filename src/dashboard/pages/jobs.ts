@@ -1,9 +1,12 @@
 import { html } from "hono/html";
+import { FINISHED } from "../../admin/conditions.js";
+import { keepBadValue } from "../../admin/filter.js";
 import { counted, formatCount } from "../../admin/format.js";
 import type { Action, Count, JobFilter, JobPage, State } from "../../admin/index.js";
 import { STATES } from "../../admin/stats.js";
+import { withoutHash } from "../../admin/typed.js";
 import { JobsError } from "../../errors.js";
-import { ACTIONS } from "../actions.js";
+import { ACTIONS, ALL_ACTIONS } from "../actions.js";
 import { choices, empty, heading, hiddenFields, label } from "../parts/elements.js";
 import { ageOf } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
@@ -18,7 +21,6 @@ import {
   type Markup,
   type Page,
   respelt,
-  tryList,
   type Visit,
 } from "../visit.js";
 
@@ -46,7 +48,7 @@ export async function jobsPage(visit: Visit): Promise<Page | Response> {
     before: query.get("before") ?? undefined,
   };
   // A mistyped value is shown beside the form, where it can be put right.
-  const found = await tryList(visit, filter, place);
+  const found = await admin.list(filter, place).catch(keepBadValue);
 
   let list: Markup;
   if (found instanceof JobsError || found.jobs.length === 0) {
@@ -54,7 +56,7 @@ export async function jobsPage(visit: Visit): Promise<Page | Response> {
     const spellings = Object.entries(meant ? respelt(meant) : {});
     const other = here(visit, { ...Object.fromEntries(spellings), ...FIRST_PAGE });
     const differs = spellings.filter(
-      ([key, value]) => value !== params.get(key)?.trim().replace(/^#\s*/, ""),
+      ([key, value]) => value !== withoutHash(params.get(key) ?? ""),
     );
     if (meant && differs.length === 0) return redirect(other);
     const offer =
@@ -85,7 +87,7 @@ export async function jobsPage(visit: Visit): Promise<Page | Response> {
 
 function orderOf(status: Status | undefined): string {
   if (/^(pending|due|scheduled)$/.test(status ?? "")) return "The first to be due comes first.";
-  const finished = status === "completed" || status === "failed" || status === "cancelled";
+  const finished = FINISHED.some((one) => one === status);
   return finished ? "The last to finish comes first." : "The newest comes first.";
 }
 
@@ -154,12 +156,12 @@ function results(visit: Visit, params: URLSearchParams, page: JobPage, count: Co
     return html`<div class="card"><header><span>${total}</span></header>${jobTable(page, visit.columns)}</div>`;
   }
   const status = filterOf(params).status as Status | undefined;
-  const buttons = (Object.keys(ACTIONS) as Action[])
-    .filter((action) => !status || APPLIES_TO[action].includes(status))
-    .map(
-      (action) =>
-        html`<button name="action" value="${action}">${icon(action)}${ACTIONS[action].label}</button>`,
-    );
+  const buttons = ALL_ACTIONS.filter(
+    (action) => !status || APPLIES_TO[action].includes(status),
+  ).map(
+    (action) =>
+      html`<button name="action" value="${action}">${icon(action)}${ACTIONS[action].label}</button>`,
+  );
   // Ids in the address are not passed on, or they would be added to the ids that are ticked.
   const scope = params.has("id") ? [] : [...params];
   return html`<form class="card" id="selection" autocomplete="off">

@@ -1,6 +1,8 @@
 import { html } from "hono/html";
+import { keepBadValue } from "../../admin/filter.js";
 import { loosely } from "../../admin/format.js";
 import type { JobDetails, JobPage } from "../../admin/index.js";
+import { withoutHash } from "../../admin/typed.js";
 import { JobsError } from "../../errors.js";
 import { card, empty, heading } from "../parts/elements.js";
 import { cut } from "../parts/format.js";
@@ -14,7 +16,6 @@ import {
   type Markup,
   type Page,
   respelt,
-  tryList,
   type Visit,
 } from "../visit.js";
 
@@ -47,7 +48,7 @@ export async function searchPage(visit: Visit): Promise<Page> {
 /** The text as a value of each of the app's columns, a job's id and a name. "order 42" says which. */
 function readingsOf(text: string, columns: string[]): Reading[] {
   const asId = (value: string): Reading[] => {
-    const id = value.replace(/^#\s*/, "");
+    const id = withoutHash(value);
     return Number.isNaN(idOf(id)) ? [] : [["id", id]];
   };
   const [, word = "", value = ""] =
@@ -74,7 +75,7 @@ async function find(
   const filterFor = (value: string) => filterOf(new URLSearchParams([[param, value]]));
   const meant = await visit.admin.suggest(filterFor(given)).catch(() => undefined);
   const value = (meant && respelt(meant)[param]) ?? given;
-  const page = await tryList(visit, filterFor(value), { limit: MAX_JOBS });
+  const page = await visit.admin.list(filterFor(value), { limit: MAX_JOBS }).catch(keepBadValue);
   // An error means that the text is no value of this column's type, so no job has it.
   if (page instanceof JobsError || page.jobs.length === 0) return undefined;
   return { reading: [param, value], page };

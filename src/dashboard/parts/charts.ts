@@ -1,4 +1,5 @@
 import { html } from "hono/html";
+import { sumBy } from "../../admin/arrays.js";
 import { number, span } from "../../admin/format.js";
 import type { Point, Series } from "../../admin/index.js";
 import type { Markup } from "../visit.js";
@@ -9,11 +10,9 @@ import { compact } from "./format.js";
 /** Throughput, failures and wait, side by side. */
 export function charts({ total: points, step, estimated }: Series, window: string): Markup {
   const about = estimated ? "~" : "";
-  const sum = (read: (point: Point) => number): number =>
-    points.reduce((all, point) => all + read(point), 0);
   const amount = (value: number): string => (estimated ? about + compact(value) : number(value));
-  const completed = sum((point) => point.completed);
-  const meanWait = sum((point) => (point.wait ?? 0) * point.completed) / completed;
+  const completed = sumBy(points, (point) => point.completed);
+  const meanWait = sumBy(points, (point) => (point.wait ?? 0) * point.completed) / completed;
 
   const most = (read: (point: Point) => number): number => Math.max(...points.map(read));
   const topCompleted = roundUp(most((point) => point.completed));
@@ -35,8 +34,8 @@ export function charts({ total: points, step, estimated }: Series, window: strin
       ...frame,
       title: "Failures",
       unit: `errors per ${span(step)}`,
-      figure: html`<b>${amount(sum((point) => point.errors))}</b> <span class="legend errors">errors</span>
-        <b>${amount(sum((point) => point.failed))}</b> <span class="legend failed">for good</span>`,
+      figure: html`<b>${amount(sumBy(points, (point) => point.errors))}</b> <span class="legend errors">errors</span>
+        <b>${amount(sumBy(points, (point) => point.failed))}</b> <span class="legend failed">for good</span>`,
       scale: [compact(topErrors), compact(topErrors / 2)],
       marks: html`${bars("errors", points, (point) => point.errors / topErrors)}${bars("failed", points, (point) => point.failed / topErrors)}`,
       describe: (point) => `errors ${amount(point.errors)}, for good ${amount(point.failed)}`,

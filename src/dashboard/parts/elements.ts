@@ -1,7 +1,7 @@
 import { html } from "hono/html";
-import { errorText, type Mentions } from "../../admin/explain.js";
+import { errorText, explainWait, type Mentions } from "../../admin/explain.js";
 import { number } from "../../admin/format.js";
-import type { Action, ErrorSummary } from "../../admin/index.js";
+import type { Action, ErrorSummary, JobDetails, RelatedJob } from "../../admin/index.js";
 import type { JobStatus } from "../../schema/types.js";
 import { ACTIONS } from "../actions.js";
 import { here, href, type Markup, type Visit } from "../visit.js";
@@ -43,6 +43,23 @@ export function mentions(name: string, now: Date): Mentions<Markup> {
     job: (job) => (job.name === name ? sibling(job.id) : jobLink(job)),
     time: (time) => relativeTime(time, now),
   };
+}
+
+export function whyItWaits({ name, now, waitingFor }: JobDetails): Markup[] {
+  return waitingFor.map((reason) => html`${explainWait(reason, mentions(name, now))}`);
+}
+
+/** Leaves out the terms that have no value. */
+export function factList(facts: unknown[][]): Markup {
+  const rows = facts
+    .filter(([, value]) => value !== null && value !== undefined)
+    .map(([term, value]) => html`<div><dt>${term}</dt><dd><bdi>${value}</bdi></dd></div>`);
+  return html`<dl class="facts">${rows}</dl>`;
+}
+
+export function jobList(jobs: RelatedJob[], lastItem?: Markup | false): Markup {
+  const items = jobs.map((job) => html`<li>${jobLink(job)}${badge(job.status)}</li>`);
+  return html`<ul class="relatives">${items}${lastItem}</ul>`;
 }
 
 export function heading(title: Markup | string, note: Markup | string, tools?: unknown): Markup {

@@ -1,10 +1,10 @@
 import { html } from "hono/html";
-import { explainWait } from "../../admin/explain.js";
-import { counted, isInfinite, number, OUTCOMES, span } from "../../admin/format.js";
+import { earlierAttempts } from "../../admin/explain.js";
+import { isInfinite, number, OUTCOMES, span } from "../../admin/format.js";
 import type { FailedAttempt, JobDetails, ReachedWait } from "../../admin/index.js";
 import type { ErrorRecord, JobStatus } from "../../schema/types.js";
 import type { Markup } from "../visit.js";
-import { errorLine, jobLink, json, mentions } from "./elements.js";
+import { errorLine, jobLink, json, whyItWaits } from "./elements.js";
 import { absoluteTime, idFor } from "./format.js";
 import { icon } from "./icons.js";
 import { ranFor } from "./job-table.js";
@@ -34,31 +34,19 @@ export function timeline(job: JobDetails): Markup {
         body: folded("Its value", value),
       }),
     );
-  const earlier = job.attemptCount - job.attempts.length;
-  const note =
-    earlier > 0 && html`<p class="foot">${counted(earlier, "earlier attempt")} went wrong too.</p>`;
+  const earlier = earlierAttempts(job);
+  const note = earlier && html`<p class="foot">${earlier}</p>`;
   return html`${list(eventsOf(job, steps), job.now)}${note}`;
 }
 
 /** The same for several jobs in one line of time, without their steps. It ends with what they wait for. */
 export function sharedTimeline(jobs: JobDetails[], now: Date): Markup {
   const events = jobs.flatMap((job) => {
-    const why = job.waitingFor.map(
-      (reason) => html`${explainWait(reason, mentions(job.name, now))} `,
-    );
-    const present: Event[] =
-      why.length > 0
-        ? [
-            {
-              key: "now",
-              at: now,
-              tone: "waiting",
-              title: "Now",
-              brief: html`<div class="why">${why}</div>`,
-            },
-          ]
-        : [];
-    return [...eventsOf(job, []), ...present].map((event) => ({
+    const own = eventsOf(job, []);
+    const why = whyItWaits(job).map((reason) => html`${reason} `);
+    const brief = html`<div class="why">${why}</div>`;
+    if (why.length > 0) own.push({ key: "now", at: now, tone: "waiting", title: "Now", brief });
+    return own.map((event) => ({
       ...event,
       key: `${job.id} ${event.key}`,
       title: html`${jobLink(job)} · ${event.title}`,
@@ -143,26 +131,11 @@ function ending(job: JobDetails): Event[] {
     return [{ key: "started", at: lockedAt, tone, title: `Attempt ${attempt} started`, note }];
   }
   if (!finishedAt) return [];
-  if (tone !== "completed") {
-    return [
-      {
-        key: "finished",
-        at: finishedAt,
-        tone,
-        title: tone === "failed" ? "Failed for good" : "Cancelled",
-      },
-    ];
-  }
+  const end = { key: "finished", at: finishedAt, tone };
+  if (tone === "failed") return [{ ...end, title: "Failed for good" }];
+  if (tone === "cancelled") return [{ ...end, title: "Cancelled" }];
   const took = ranFor(job);
-  return [
-    {
-      key: "finished",
-      at: finishedAt,
-      tone,
-      title: `Attempt ${attempt} completed`,
-      note: took && `in ${took}`,
-    },
-  ];
+  return [{ ...end, title: `Attempt ${attempt} completed`, note: took && `in ${took}` }];
 }
 
 function failure(

@@ -1,0 +1,47 @@
+import { setPaused } from "../core/pause.js";
+import { ageDuration, checkKeys } from "../options.js";
+import { change, plan } from "./bulk.js";
+import type { Context } from "./context.js";
+import { failures } from "./failures.js";
+import { text } from "./filter.js";
+import { getJob } from "./job.js";
+import { count, list } from "./list.js";
+import { schedules } from "./schedules.js";
+import { send } from "./send.js";
+import { series } from "./series.js";
+import { stats } from "./stats.js";
+import { suggest } from "./suggest.js";
+import type { Admin } from "./types/index.js";
+
+export function adminOn(context: Context): Admin {
+  const { db, tables } = context;
+  return {
+    columns: [...tables.appColumns.keys()],
+    stats: () => stats(context),
+    series: (options) => series(context, options),
+    failures: (options) => failures(context, options),
+    list: (filter, page) => list(context, filter, page),
+    count: (filter) => count(context, filter),
+    suggest: (filter) => suggest(context, filter),
+    get: (id) => getJob(context, id),
+    schedules: (options) => schedules(context, options),
+
+    plan: (action, which) => plan(context, action, which),
+    retry: (which, options) => change(context, "retry", which, options),
+    cancel: (which, options) => change(context, "cancel", which, options),
+    runNow: (which, options) => change(context, "runNow", which, options),
+    wake: (which, options) => change(context, "wake", which, options),
+    delete: (which, options) => change(context, "delete", which, options),
+    async prune(options) {
+      checkKeys("prune", options, ["olderThan", "name", "status", "onProgress", "signal"]);
+      const { onProgress, signal, ...filter } = options;
+      ageDuration("prune: olderThan", filter.olderThan);
+      return change(context, "delete", filter, { onProgress, signal });
+    },
+
+    send: (id, message, data) => send(context, id, message, data),
+
+    pause: async (name) => setPaused(db, tables, text("pause: the name", name), true),
+    resume: async (name) => setPaused(db, tables, text("resume: the name", name), false),
+  };
+}
