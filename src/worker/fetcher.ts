@@ -186,7 +186,6 @@ export class Fetcher {
     }
     noteClaim(this.load, asked, tasks.length + oversized.length, largest);
     if (oversized.length > 0) this.load.allowance = 0;
-    this.load.reserved = 0;
     if (rows.length > 0) this.#hooks.onClaimed(tasks, oversized);
   }
 }
