@@ -7,7 +7,7 @@ import type { ConnectionEvents, Driver } from "./drivers/driver.js";
 import { execute } from "./execute.js";
 import { clientOf, type Handle, type Internals, onClient, primaryOf } from "./handle.js";
 import { OwnConnection } from "./own-connection.js";
-import { databaseError, sqlState, TOO_MANY_CONNECTIONS } from "./query-error.js";
+import { databaseError, mayConcernOneRow, sqlState, TOO_MANY_CONNECTIONS } from "./query-error.js";
 import { type Body, type Ending, type TransactionOptions, transaction } from "./transaction.js";
 
 type Work<T> = (handle: Handle) => Promise<T>;
@@ -84,9 +84,18 @@ export class WorkerDatabase {
         if (sqlState(error) !== TOO_MANY_CONNECTIONS) throw error;
       }
     }
-    if (!driver.checkout) return withDeadline(work(this.#db), deadline);
+    return this.#checkedOut(work, deadline);
+  }
 
-    const checkout = driver.checkout();
+  /** For work that may come after `close`. Like all the rest, it keeps off an app's only client. */
+  outliving<T>(work: Work<T>): Promise<T> {
+    return this.#driver.single ? this.#checkedOut(work, this.#deadline) : work(this.#db);
+  }
+
+  async #checkedOut<T>(work: Work<T>, deadline: number): Promise<T> {
+    const checkout = this.#driver.checkout?.();
+    if (!checkout) return withDeadline(work(this.#db), deadline);
+
     let destroy = true;
     try {
       const { client } = await withDeadline(checkout, deadline);
@@ -94,6 +103,8 @@ export class WorkerDatabase {
       destroy = false;
       return result;
     } catch (error) {
+      // A locked or refused row is routine, and says nothing against the connection.
+      destroy = !mayConcernOneRow(error);
       throw databaseError(error);
     } finally {
       checkout.then(({ release }) => release({ destroy })).catch(() => {});

@@ -233,13 +233,7 @@ export class OutcomeWriter {
 
   async #store(batch: HeldJob[], plainly = false): Promise<void> {
     const { database, tables } = this.#host;
-    // Thrown any sooner, it would cost the app's pool a connection at every try.
-    const written = await database.withoutWaiting((db) =>
-      this.#write(db, batch, plainly).catch((error: unknown) =>
-        isLinkLocked(error) ? { error } : Promise.reject(error),
-      ),
-    );
-    if ("error" in written) throw written.error;
+    const written = await database.withoutWaiting((db) => this.#write(db, batch, plainly));
     const missed: HeldJob[] = [];
     batch.forEach((job, place) => {
       if (written.accepted[place]) this.#hooks.onStored(job, stateAfter(job.outcome as Outcome));

@@ -1,4 +1,4 @@
-import { specOf } from "../core/registry.js";
+import { ownSpec } from "../core/registry.js";
 import { DEFAULT_LEASE, MIN_LEASE } from "../core/spec.js";
 import { withDeadline } from "../db/deadline.js";
 import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
@@ -83,14 +83,7 @@ export class QueueWorker implements Worker {
   }
 
   #register(method: string, definition: unknown, handler: unknown, options: HandlerOptions): this {
-    const spec = specOf(method, definition);
-    if (spec.tables.jobs !== this.#tables.jobs) {
-      throw invalid(
-        `${method}: the first argument`,
-        "a job from this queue's define()",
-        definition,
-      );
-    }
+    const spec = ownSpec(`${method}: the first argument`, this.#tables, definition);
     const where = `${method}("${spec.name}")`;
     const [shared] = this.#tables.features.flatMap(
       (feature) => feature.sharedHandlers?.[method] ?? [],

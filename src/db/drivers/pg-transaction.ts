@@ -16,7 +16,7 @@ const NO_ROW = "drizzle-jobs found the job locked or gone, and looks again";
 
 /** For one transaction on this connection. `opening` has no parameters, and ends in a SELECT. */
 export function combining(connection: unknown, opening: string): Combining {
-  const client = connection as Client;
+  const client = oneAtATime(connection as Client);
   let state: "new" | "open" | "committing" = "new";
 
   async function begin(begin: string | undefined): Promise<unknown> {
@@ -55,4 +55,16 @@ export function combining(connection: unknown, opening: string): Combining {
     commitWith: (write) => commitWith(write).catch((error) => Promise.reject(databaseError(error))),
   };
   return combined;
+}
+
+/** The transaction's pings come whatever else is under way, and pg 9 will keep no queue of its own. */
+function oneAtATime(client: Client): Client {
+  let last: Promise<unknown> = Promise.resolve();
+  return {
+    query(...args) {
+      const send = (): Promise<unknown> => client.query(...args);
+      last = last.then(send, send);
+      return last;
+    },
+  };
 }

@@ -83,7 +83,7 @@ export function someCallHasEnded(tables: Tables, parked: SQL): SQL {
 
 /**
  * Wakes a job that was parked too soon, and has its next run give these waits `linger` milliseconds.
- * It uses the app's `db`, since the worker may have ended. It holds no row while it waits for this one.
+ * The worker may have ended by then. It holds no row while it waits for this one.
  */
 export async function unpark(
   { host, job }: Running,
@@ -106,10 +106,10 @@ export async function unpark(
   const giveUpAt = performance.now() + job.lease;
   for (let tries = 1; performance.now() < giveUpAt; tries++) {
     try {
-      if (await executeJson<boolean>(database.app, statement()))
+      if (await database.outliving((db) => executeJson<boolean>(db, statement())))
         return host.follow({ toClaim: [job.spec.name] });
       // The park may not have been stored yet.
-      const [state] = await inspect(database.app, tables, [job]);
+      const [state] = await database.outliving((db) => inspect(db, tables, [job]));
       if (state !== "processing" && state !== "pending") return;
     } catch (error) {
       reporter.error("wake a job whose handler went on after it was parked", error);
