@@ -115,8 +115,8 @@ type Optional<Options> = Options extends { link: unknown }
 
 const MIB = 2 ** 20;
 
-// An earlier feature wraps a later one's insert, and its marks are reviewed first. So a job waits
-// for its parents before its `fifoKey` is looked at.
+// An earlier feature wraps a later one's insert, and its mark comes first. So a job with `dependsOn`
+// and a `fifoKey` has its parents reviewed first. It keeps its place in its line meanwhile.
 const FEATURES = [
   unique,
   workflows,

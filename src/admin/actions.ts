@@ -4,7 +4,7 @@ import { cancel, cancellable } from "../core/cancel.js";
 import { deleteUnneeded, notNeeded } from "../core/delete.js";
 import { notifyEach } from "../core/notify.js";
 import { RETRYABLE, retry } from "../core/retry.js";
-import type { Store } from "../core/seams.js";
+import type { TablesAndFeatures } from "../core/seams.js";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { millis } from "../db/params.js";
@@ -15,14 +15,14 @@ import { NEXT_TO_END } from "./waits.js";
 
 /** Each piece of SQL is about a row named `job`. */
 interface Rules {
-  eligible(tables: Store): SQL;
+  eligible(tables: TablesAndFeatures): SQL;
   /** If someone could expect it of more jobs than are eligible: those, and a key of `Left` for each. */
   concerns?: SQL;
-  obstacle?(tables: Store): SQL;
+  obstacle?(tables: TablesAndFeatures): SQL;
   /** True unless what the action would end has begun after `time`, and so is not what was meant. */
   asChosen?(time: number): SQL;
   /** Changes the eligible jobs among `which`, and gives their number. */
-  apply(db: Handle, tables: Store, which: SQL): Promise<number>;
+  apply(db: Handle, tables: TablesAndFeatures, which: SQL): Promise<number>;
 }
 
 const SLEEP: SQL = sql`(select key ${NEXT_TO_END} and value ->> 'kind' = 'sleep' order by value -> 'until' limit 1)`;
@@ -62,14 +62,14 @@ export const RULES: Record<Action, Rules> = {
 };
 
 // A job with a `fifoKey` has to finish first, because its finish is what starts the next one.
-function deletable(tables: Store): SQL {
+function deletable(tables: TablesAndFeatures): SQL {
   return sql`(
     job.status <> 'processing' and (job.finished_at is not null or job.fifo_key is null)
     and ${notNeeded(tables)}
   )`;
 }
 
-function makingDue(eligible: Rules["eligible"], set: (tables: Store) => SQL): Rules {
+function makingDue(eligible: Rules["eligible"], set: (tables: TablesAndFeatures) => SQL): Rules {
   const apply: Rules["apply"] = (db, tables, which) =>
     executeJson(
       db,

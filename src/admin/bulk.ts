@@ -1,7 +1,7 @@
 // Applies an action to any number of jobs, in batches that each commit on their own.
 
 import { and, type SQL, sql } from "drizzle-orm";
-import { array, millis } from "../db/params.js";
+import { anyOf, millis } from "../db/params.js";
 import { isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { checkFunction, checkKeys, invalid } from "../options.js";
@@ -159,7 +159,7 @@ async function inBatches(
 /** `coalesce` keeps the planner to the ids. */
 function batchOf({ tables }: Context, { action, meant, chosenAt }: Work, ids: number[]): SQL {
   const isMeant = and(isStillMeant(tables, meant), RULES[action].asChosen?.(chosenAt));
-  return sql`id = any(${array("bigint", ids)}::bigint[]) and coalesce(${isMeant}, false)`;
+  return sql`id = ${anyOf(ids)} and coalesce(${isMeant}, false)`;
 }
 
 async function whyLeft(

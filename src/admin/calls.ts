@@ -1,6 +1,6 @@
 // A job's children as a tree, a level at a time. It counts them in an index and fetches only a few.
 import { sql } from "drizzle-orm";
-import { array, jsonb } from "../db/params.js";
+import { anyOf, jsonb } from "../db/params.js";
 import { exactly } from "../db/planner.js";
 import { childrenOf } from "../features/workflows/parking.js";
 import type { JobStatus } from "../schema/types.js";
@@ -86,7 +86,7 @@ function findCalls({ db, tables }: Context, callers: number[], most: number): Pr
         order by since desc, key desc
         limit ${most}::int
       ) as call
-      where job.id = any(${array("bigint", callers)}::bigint[])
+      where job.id = ${anyOf(callers)}
       order by call.since, call.step`,
   );
 }

@@ -1,15 +1,13 @@
 // Turns a checked filter into SQL conditions on a row named `job`.
 
 import { and, or, type SQL, sql } from "drizzle-orm";
-import { array, jsonb, plus } from "../db/params.js";
+import { anyOf, jsonb, plus } from "../db/params.js";
 import { exactly } from "../db/planner.js";
 import type { Tables } from "../schema/tables.js";
-import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
+import { isFinished, JOB_STATUSES, type JobStatus } from "../schema/types.js";
 import type { Filter } from "./filter.js";
 import { lastFailure } from "./last-error.js";
 import { namesOf } from "./names.js";
-
-export const FINISHED: readonly JobStatus[] = ["completed", "failed", "cancelled"];
 
 /** Each status, with the words of the partial indexes that hold it, so that Postgres uses them. */
 export const IN_STATUS: Record<JobStatus, SQL> = {
@@ -42,7 +40,7 @@ export function matches(tables: Tables, filter: Filter): SQL {
   // One branch for each index, so that a rare name or status needs no walk through the table.
   const finishedName = ofName ?? sql`job.name = any(array${namesOf(tables, "finished")})`;
   const branches = statuses.map((status) => {
-    if (FINISHED.includes(status))
+    if (isFinished(status))
       return all(IN_STATUS[status], finishedName, since && sql`job.finished_at >= ${since}`);
     return olderThan === undefined ? IN_STATUS[status] : undefined;
   });
@@ -54,7 +52,7 @@ export function matchesRest(tables: Tables, filter: Filter): SQL {
   const { jobs } = tables;
   const { ids, columns, error, caller, maxId } = filter;
   return all(
-    ids && sql`job.id = any(${array("bigint", ids)}::bigint[])`,
+    ids && sql`job.id = ${anyOf(ids)}`,
     ...columns.map(([name, value]) => {
       const column = sql.identifier(name);
       if (value === null) return sql`job.${column} is null`;
@@ -88,7 +86,7 @@ function fitsClock({ now }: Tables, { statuses, pending, olderThan }: Meant): SQ
 
 function isRecent(tables: Tables, { since, error, statuses }: Filter): SQL | undefined {
   if (!since) return undefined;
-  const hasFinished = statuses?.every((status) => FINISHED.includes(status));
+  const hasFinished = statuses?.every((status) => isFinished(status));
   const finished = hasFinished ? sql`job.finished_at >= ${since}` : undefined;
   if (error === undefined)
     return finished ?? sql`coalesce(job.finished_at, job.created_at) >= ${since}`;

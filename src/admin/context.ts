@@ -1,5 +1,5 @@
 import { type Registry, registryOf } from "../core/registry.js";
-import type { Store } from "../core/seams.js";
+import type { TablesAndFeatures } from "../core/seams.js";
 import { checkHandle, type Handle } from "../db/handle.js";
 import { checkKeys, wholeNumber } from "../options.js";
 import type { AdminOptions } from "./types/index.js";
@@ -7,7 +7,7 @@ import type { AdminOptions } from "./types/index.js";
 /** What every admin call works with. */
 export interface Context {
   db: Handle;
-  tables: Store;
+  tables: TablesAndFeatures;
   registry: Registry;
   /** About how many jobs one call may count in an index, before it estimates. */
   budget: number;

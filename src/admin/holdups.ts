@@ -1,6 +1,6 @@
 // What holds up each name's jobs. It finds one job for each state, and asks why that one waits.
 import { type SQL, sql } from "drizzle-orm";
-import { array, jsonb, millis } from "../db/params.js";
+import { anyOf, jsonb, millis } from "../db/params.js";
 import { distinctValues, exactly, NO_SORT } from "../db/planner.js";
 import { holderOf } from "../features/fifo/line.js";
 import type { Context } from "./context.js";
@@ -47,7 +47,7 @@ export async function readHoldups(
   const rows = await readRows<{ id: number; obstacles: Obstacles }>(
     db,
     sql`select id, ${obstaclesOf(tables)} as obstacles from ${tables.jobs} as job
-      where id = any(${array("bigint", ids)}::bigint[])`,
+      where id = ${anyOf(ids)}`,
   );
   const obstacles = new Map(rows.map((row) => [row.id, row.obstacles]));
 

@@ -11,8 +11,7 @@ import { type Limit, measure, type Usage } from "../features/limits/room.js";
 import { NEVER } from "../features/workflows/parking.js";
 import { LIMITED_RUNNING } from "../schema/indexes.js";
 import type { Tables } from "../schema/tables.js";
-import type { JobStatus, Parked } from "../schema/types.js";
-import { FINISHED } from "./conditions.js";
+import { FINISHED, type JobStatus, type Parked } from "../schema/types.js";
 import type { Context } from "./context.js";
 import { lastFailure } from "./last-error.js";
 import { toDate } from "./read.js";
@@ -114,7 +113,7 @@ export function waitReasons({ registry }: Context, job: Obstacles, workers: Work
   const reasons: WaitReason[] = [];
 
   if (status === "waiting") {
-    const over = job.runsAnyway ? FINISHED : ["completed"];
+    const over: readonly string[] = job.runsAnyway ? FINISHED : ["completed"];
     if (parent && !over.includes(parent.status)) reasons.push({ kind: "parent", job: parent });
     if (ahead) reasons.push({ kind: "fifoKey", job: ahead });
   }

@@ -4,16 +4,20 @@ import type { Handle } from "../db/handle.js";
 import { array } from "../db/params.js";
 import { markOn } from "./marks.js";
 import { CHECK_LEASES, notifyEach, REVIEW_MARKS } from "./notify.js";
-import { endOfRun, fromFeatures, type Store, spreadsTo } from "./seams.js";
+import { endOfRun, fromFeatures, spreadsTo, type TablesAndFeatures } from "./seams.js";
 
-export function cancellable(tables: Store): SQL {
+export function cancellable(tables: TablesAndFeatures): SQL {
   const unfinished = sql`status in ('pending', 'processing', 'waiting')`;
   const others = fromFeatures(tables, (feature) => feature.cancellable);
   return sql`(${sql.join([unfinished, ...others], sql` or `)})`;
 }
 
 /** Cancels the jobs that match and those that it spreads to, and gives the number of the first. */
-export async function cancel(db: Handle, tables: Store, condition: SQL): Promise<number> {
+export async function cancel(
+  db: Handle,
+  tables: TablesAndFeatures,
+  condition: SQL,
+): Promise<number> {
   let { count, callers } = await cancelFrom(db, tables, cancelling(tables, condition));
   // A job may have committed new children while the statement waited for its row.
   while (callers.length > 0) {
@@ -26,7 +30,7 @@ export async function cancel(db: Handle, tables: Store, condition: SQL): Promise
 }
 
 // The token stays, so that a worker that holds the job can tell a cancel from a lost lease.
-function cancelling(tables: Store, condition: SQL): SQL {
+function cancelling(tables: TablesAndFeatures, condition: SQL): SQL {
   return sql`
     update ${tables.jobs}
     set status = 'cancelled', finished_at = ${tables.now}, ${endOfRun(tables)},
@@ -37,7 +41,7 @@ function cancelling(tables: Store, condition: SQL): SQL {
 
 function cancelFrom(
   db: Handle,
-  tables: Store,
+  tables: TablesAndFeatures,
   first: SQL,
 ): Promise<{ count: number; callers: number[] }> {
   return executeJson(

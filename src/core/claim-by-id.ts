@@ -8,8 +8,8 @@ import { type SQL, sql } from "drizzle-orm";
 import { execute } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { lockClause, type OnLock, waitingAtMost } from "../db/locks.js";
-import { array } from "../db/params.js";
-import { LOCK_TIMEOUT, sqlState } from "../db/query-error.js";
+import { anyOf } from "../db/params.js";
+import { isLockTimeout } from "../db/query-error.js";
 import { BY_ADDRESS, mayRunHere, startAttempts } from "./claim.js";
 import { inStartOrder } from "./claimed-row.js";
 import { notPaused } from "./pause.js";
@@ -23,7 +23,7 @@ export function lockDue(spec: Spec, ids: number[], terms: Terms, onLock: OnLock,
   const { jobs, now } = spec.tables;
   return sql`
     select job.id, job.ctid as address from ${jobs} as job
-    where job.id = any(${array("bigint", ids)}::bigint[])
+    where job.id = ${anyOf(ids)}
       and job.status || '' = 'pending' and job.run_at <= ${now} and ${mayRunHere(terms)}
       and ${when} ${onLock === "wait" ? sql`and ${waitingAtMost(PATIENCE)}` : undefined}
     ${lockClause(onLock)}`;
@@ -50,6 +50,6 @@ export async function claimByIds(
 }
 
 export function noneOnLockTimeout(error: unknown): never[] {
-  if (sqlState(error) === LOCK_TIMEOUT) return [];
+  if (isLockTimeout(error)) return [];
   throw error;
 }

@@ -7,8 +7,8 @@ import type { Handle } from "../db/handle.js";
 import { andAlso, plus } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import { claimedColumns, inStartOrder } from "./claimed-row.js";
+import { startingPoints } from "./cursor.js";
 import { notPaused } from "./pause.js";
-import { startingPoints } from "./ready.js";
 import { fromFeatures, type Spec } from "./seams.js";
 import type { ClaimedRow, Position, Terms } from "./types.js";
 
@@ -50,7 +50,7 @@ export async function claim(
   return inStartOrder(await execute(db, statement));
 }
 
-/** The quickest way back to the locked rows. It misses one that changed as the statement began. */
+/** Finds the locked rows again. One that has changed since the statement began is left pending. */
 export const BY_ADDRESS: SQL = sql`job.ctid = any(array(select address from claimed))`;
 
 /** The second half of every claim: leases the jobs that the CTE `claimed` has locked. */
@@ -64,7 +64,7 @@ export function startAttempts(spec: Spec, terms: Terms, which: SQL, alsoSet: SQL
         lease_token = ${terms.token}::uuid,
         locked_at = ${now},
         locked_until = (select ${plus(now, terms.lease)}),
-        claimed_ahead = ${mayNotStart(terms)}
+        claimed_ahead = ${startIsUnconfirmed(terms)}
         ${andAlso([...ofFeatures, ...alsoSet])}
     where ${which}
     returning ${claimedColumns(spec, terms)}`;
@@ -77,6 +77,6 @@ export function mayRunHere({ worker }: Terms): SQL {
 
 // A job with a loss counts as claimed ahead until the worker reports its start, so that a crash
 // before then cannot fail it.
-function mayNotStart({ worker }: Terms): SQL {
+function startIsUnconfirmed({ worker }: Terms): SQL {
   return worker ? sql`${worker.ahead}::boolean or job.lost_workers > 0` : sql`false`;
 }

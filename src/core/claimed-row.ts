@@ -10,7 +10,7 @@ const SMALL = 128;
 /** The columns of `ClaimedRow`. */
 export function claimedColumns(spec: Spec, terms: Terms): SQL {
   return sql`
-    job.id::float8 as id, job.priority, extract(epoch from job.run_at)::text as due,
+    job.id::float8 as id, job.priority, extract(epoch from job.run_at)::text as at,
     job.attempt, job.failures, job.max_attempts as allowed, job.lost_workers as losses,
     (job.dj_options -> 'timeout')::float8 as timeout,
     ${payloadUnder(terms.worker?.payloadCap)} as payload
@@ -26,12 +26,12 @@ function payloadUnder(cap: number | undefined): SQL {
     then job.payload::text end`;
 }
 
-/** RETURNING keeps no order. `due` comes as text, since `extra_float_digits` can round a float. */
+/** RETURNING keeps no order. `at` comes as text, since `extra_float_digits` can round a float. */
 export function inStartOrder(rows: ClaimedRow[]): ClaimedRow[] {
-  for (const row of rows) row.due = Number(row.due);
+  for (const row of rows) row.at = Number(row.at);
   return rows.sort(byClaimOrder);
 }
 
 export function byClaimOrder(a: Position, b: Position): number {
-  return b.priority - a.priority || a.due - b.due || a.id - b.id;
+  return b.priority - a.priority || a.at - b.at || a.id - b.id;
 }

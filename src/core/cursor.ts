@@ -1,4 +1,8 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { PgTable } from "drizzle-orm/pg-core";
+import { jsonb } from "../db/params.js";
 import { byClaimOrder } from "./claimed-row.js";
+import { readyPriorities } from "./ready.js";
 import type { Heads } from "./seams.js";
 import type { Position } from "./types.js";
 
@@ -33,7 +37,7 @@ export class Cursor {
       if (cursor.#positions.size < MAX_PRIORITIES) cursor.#moveToRecent(priority);
     }
     for (const head of positions) {
-      if (head.due < recent()) cursor.#positions.set(head.priority, head);
+      if (head.at < recent()) cursor.#positions.set(head.priority, head);
     }
     return cursor;
   }
@@ -49,10 +53,32 @@ export class Cursor {
       if (!last || priority > last.priority) this.#moveToRecent(priority);
     }
     if (last)
-      this.#positions.set(last.priority, { priority: last.priority, due: last.due, id: last.id });
+      this.#positions.set(last.priority, { priority: last.priority, at: last.at, id: last.id });
   }
 
   #moveToRecent(priority: number): void {
-    this.#positions.set(priority, { priority, due: this.#recent(), id: 0 });
+    this.#positions.set(priority, { priority, at: this.#recent(), id: 0 });
   }
+}
+
+/** Where a claim starts to read, as rows of `priority`, `run_at` and `id`. */
+export function startingPoints(jobs: PgTable, name: SQL, resume: Position[] | undefined): SQL {
+  return resume ? fromPositions(jsonb(asJson(resume))) : fromHeads(readyPriorities(jobs, name));
+}
+
+export function fromHeads(priorities: SQL): SQL {
+  return sql`
+    select value as priority, '-infinity'::timestamptz as run_at, 0::bigint as id
+    from (${priorities}) as priorities`;
+}
+
+export function fromPositions(positions: SQL): SQL {
+  return sql`
+    select priority, to_timestamp(at) as run_at, id
+    from jsonb_to_recordset(${positions}) as resume(priority int, at float8, id bigint)`;
+}
+
+/** `run_at` can be infinite, which JSON has no number for. */
+export function asJson(positions: Position[]): object[] {
+  return positions.map(({ priority, at, id }) => ({ priority, at: String(at), id }));
 }

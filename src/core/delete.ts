@@ -1,11 +1,11 @@
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { array } from "../db/params.js";
-import { fromFeatures, type Store } from "./seams.js";
+import { anyOf } from "../db/params.js";
+import { fromFeatures, type TablesAndFeatures } from "./seams.js";
 
 /** True of a finished job, named `job`, that nothing in the queue needs any more. */
-export function notNeeded(tables: Store, otherNeeds: SQL[] = []): SQL {
+export function notNeeded(tables: TablesAndFeatures, otherNeeds: SQL[] = []): SQL {
   const needs = [...fromFeatures(tables, (feature) => feature.keeps?.(tables)), ...otherNeeds];
   // CASE has no statistics, which keeps the planner's guess from starting the JIT compiler.
   const cases = [sql`job.to_review is not null`, ...needs].map(
@@ -24,7 +24,7 @@ export function notNeeded(tables: Store, otherNeeds: SQL[] = []): SQL {
  */
 export async function deleteUnneeded(
   db: Handle,
-  tables: Store,
+  tables: TablesAndFeatures,
   condition: SQL,
   guard: SQL = sql`true`,
 ): Promise<number> {
@@ -45,7 +45,7 @@ export async function deleteUnneeded(
     sql`
       with unneeded as materialized (
         select job.ctid as address from ${jobs} as job
-        where job.id = any(${array("bigint", locked.ids)}::bigint[]) and ${guard}
+        where job.id = ${anyOf(locked.ids)} and ${guard}
           and ${locked.locker}::text in (job.xmax::text, pg_current_xact_id()::xid::text)
           and ${notNeeded(tables)}
         for update skip locked

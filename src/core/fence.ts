@@ -1,8 +1,9 @@
 // The fence. A worker can freeze or be cut off, lose its lease, and wake up believing that a job
-// is still its own while another worker runs it. So every write by a lease's owner goes through the
-// one statement here, which changes a job only if its row still has the writer's token. Recovery
-// clears the token and a new claim replaces it, so a writer that is late changes nothing. The
-// deadline is not checked: a lease that has run out works until somebody recovers the job.
+// is still its own while another worker runs it. So every write by a lease's owner goes through
+// `fence`, below, which locks a job only if it is still `processing` under the writer's token.
+// Recovery clears the token, a new claim replaces it, and a cancel changes the status, so a writer
+// that is late changes nothing. A locked row is skipped too, and `inspect` tells the cases apart.
+// The deadline is not checked: a lease that has run out works until somebody recovers the job.
 import { type SQL, sql } from "drizzle-orm";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
@@ -11,7 +12,7 @@ import { andAlso, array, textArray } from "../db/params.js";
 import type { Tables } from "../schema/tables.js";
 import type { JobStatus } from "../schema/types.js";
 import { notifyEach } from "./notify.js";
-import type { Consequences, Lease, Marked } from "./types.js";
+import type { Consequences, LeasedJob, Marked } from "./types.js";
 
 export interface FenceOptions {
   /** Default "skip": a worker never waits for a row, so it cannot deadlock with the app. */
@@ -39,21 +40,21 @@ export interface Written extends Consequences {
   rows?: unknown[];
 }
 
-// With the token, because a batch can hold a lost claim of a job beside its next one.
-const LEASE_KEY: SQL = sql`(job.id || ' ' || job.lease_token)`;
-const keyOf = ({ id, token }: Lease): string => `${id} ${token}`;
+// The id is not enough: one write can have a job twice, under a lost lease and under a new one.
+const LEASE_ID: SQL = sql`(job.id || ' ' || job.lease_token)`;
+const leaseIdOf = ({ id, token }: LeasedJob): string => `${id} ${token}`;
 
 /** Makes one change to all the jobs that these leases still hold. */
 export async function throughFence(
   db: Handle,
   tables: Tables,
-  leases: readonly Lease[],
+  leased: readonly LeasedJob[],
   { set, before = [], after = [], nowPending, rows }: Change,
   options: FenceOptions = {},
 ): Promise<Written> {
   // The short form. For one job, planning the JSON summary below costs more than the update.
-  const [only] = leases;
-  if (only && leases.length === 1 && before.length + after.length === 0 && !nowPending) {
+  const [only] = leased;
+  if (only && leased.length === 1 && before.length + after.length === 0 && !nowPending) {
     const rows = await execute<Marked>(db, changeOne(tables, only, set, options));
     return { accepted: [rows.length > 0], marks: rows.filter(({ mark }) => mark), toClaim: [] };
   }
@@ -63,15 +64,15 @@ export async function throughFence(
   >(
     db,
     sql`
-      with fenced as materialized (${fenced(tables, leases, options)}) ${andAlso(before)},
+      with fenced as materialized (${fenced(tables, leased, options)}) ${andAlso(before)},
       changed as (
         update ${tables.jobs} as job set ${set}
         where job.ctid = any(array(select address from fenced))
         returning job.id, job.lease_token, job.name, job.status, job.attempt, job.locked_at, job.run_at, job.to_review
       ) ${andAlso(after)}
       select json_build_object(
-        'changed', case when (select count(*) from changed) < ${leases.length}::int
-          then array(select ${LEASE_KEY} from changed as job) end,
+        'changed', case when (select count(*) from changed) < ${leased.length}::int
+          then array(select ${LEASE_ID} from changed as job) end,
         'marks', array(
           select json_build_object('id', id, 'mark', to_review) from changed where to_review is not null
         ),
@@ -81,7 +82,7 @@ export async function throughFence(
   );
   // Nearly always every job passes, and then the statement does not list them.
   const passed = changed && new Set(changed);
-  return { ...consequences, accepted: leases.map((lease) => !passed || passed.has(keyOf(lease))) };
+  return { ...consequences, accepted: leased.map((job) => !passed || passed.has(leaseIdOf(job))) };
 }
 
 /** A statement that changes one job, and returns it as `Marked` if the lease still held. */
@@ -107,14 +108,14 @@ function fence({ jobs }: Tables, id: SQL, token: SQL, options: FenceOptions): SQ
     ${lockClause(onLock)}`;
 }
 
-function fenced(tables: Tables, leases: readonly Lease[], options: FenceOptions): SQL {
+function fenced(tables: Tables, leased: readonly LeasedJob[], options: FenceOptions): SQL {
   // The jobs of one claim share a token, so one index scan finds them all.
   const claims = new Map<string, number[]>();
-  for (const { id, token } of leases) claims.get(token)?.push(id) ?? claims.set(token, [id]);
+  for (const { id, token } of leased) claims.get(token)?.push(id) ?? claims.set(token, [id]);
   const idLists = Array.from(claims.values(), (ids) => `{${ids.join(",")}}`);
   const locking = (ids: SQL, token: SQL): SQL =>
     fence(tables, sql`any((select ${ids}::bigint[])::bigint[])`, token, options);
-  if (claims.size === 1) return locking(sql`${idLists[0]}::text`, sql`${leases[0]?.token}::uuid`);
+  if (claims.size === 1) return locking(sql`${idLists[0]}::text`, sql`${leased[0]?.token}::uuid`);
   return sql`
     select locked.address
     from unnest(${array("uuid", [...claims.keys()])}, ${textArray(idLists)}) as claim(token, ids),
@@ -122,32 +123,32 @@ function fenced(tables: Tables, leases: readonly Lease[], options: FenceOptions)
 }
 
 /** In a `Change`, each job's own value as jsonb. `json` gives its text, or undefined for NULL. */
-export function perJob<Item extends Lease>(
+export function perJob<Item extends LeasedJob>(
   batch: readonly Item[],
   json: (item: Item) => string | undefined,
 ): SQL {
   const members: string[] = [];
   for (const item of batch) {
     const value = json(item);
-    if (value !== undefined) members.push(`"${keyOf(item)}":${value}`);
+    if (value !== undefined) members.push(`"${leaseIdOf(item)}":${value}`);
   }
   if (members.length === 0) return sql`null::jsonb`;
-  return sql`((select ${`{${members.join(",")}}`}::text::jsonb) -> ${LEASE_KEY})`;
+  return sql`((select ${`{${members.join(",")}}`}::text::jsonb) -> ${LEASE_ID})`;
 }
 
 /**
- * What became of a lease: the job's status if it still has that token, and otherwise why not. A job
- * keeps its last token, so this also tells whether a write whose reply was lost went through.
+ * What became of a lease: the job's status if it still has that token, and otherwise why not. Settling
+ * a job leaves its token, so this also tells whether a write whose reply was lost went through.
  */
 export type LeaseState = JobStatus | "lost" | "deleted";
 
 export function inspect(
   db: Handle,
   { jobs }: Tables,
-  leases: readonly Lease[],
+  leased: readonly LeasedJob[],
 ): Promise<LeaseState[]> {
-  const ids = leases.map((lease) => lease.id);
-  const tokens = leases.map((lease) => lease.token);
+  const ids = leased.map((job) => job.id);
+  const tokens = leased.map((job) => job.token);
   return executeJson(
     db,
     sql`

@@ -28,6 +28,7 @@ export function insertStatement(insertion: Insertion, linked: LinkedColumns): SQ
     select * from inserted ${returning?.otherRows && sql`union all ${returning.otherRows}`}`;
 }
 
+/** Postgres plans VALUES sooner than a SELECT, so it is used wherever it can be. */
 export function insertInto(jobs: PgTable, rows: Rows, { conditions, onConflict }: Clauses): SQL {
   const columns = Object.keys(rows.values);
   const values = list(Object.values(rows.values));

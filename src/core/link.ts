@@ -7,13 +7,7 @@ import { describe, isObject } from "../options.js";
 import type { Tables } from "../schema/tables.js";
 import { formatPath, NotJson, toJson } from "./json.js";
 import { LOST_DIGITS, mayHaveLostDigits } from "./long-numbers.js";
-
-interface Linked {
-  name: string;
-  tables: Tables;
-  maxPayloadBytes: number;
-  link: ((payload: unknown) => unknown) | undefined;
-}
+import type { Spec } from "./seams.js";
 
 /** The app's columns that some job fills, by SQL name, each with what the other jobs get. */
 export type LinkedColumns = Map<string, { column: PgColumn; fallback: SQL | undefined }>;
@@ -28,7 +22,7 @@ function isRequired(column: PgColumn): boolean {
 
 /** Fills the app's columns for the jobs of one enqueue. */
 export class Linker {
-  readonly #spec: Linked;
+  readonly #spec: Spec;
   readonly #columns: {
     key: string;
     column: PgColumn;
@@ -37,7 +31,7 @@ export class Linker {
     fallback?: SQL;
   }[];
 
-  constructor(spec: Linked, handle: Handle) {
+  constructor(spec: Spec, handle: Handle) {
     this.#spec = spec;
     this.#columns = [...spec.tables.appColumns].map(([key, column]) => ({
       key,

@@ -3,9 +3,10 @@
 // An enqueue cannot tell whether a job has to wait for another, because the other may finish before
 // the enqueue commits. Locking the other job would settle it, but would make the app and the
 // workers wait for each other. So the new job is inserted as `waiting` with a mark in `to_review`,
-// and a job that others may be waiting for marks its own row as it finishes. If the enqueue
-// commits last, the new job's mark is reviewed, and otherwise the finished job's. Either review sees
-// both rows. A worker's poll finds the marks, and worker/reviewer.ts takes them to reviews.ts.
+// and a job that others may be waiting for marks its own row as it finishes. A mark shows only once
+// its transaction has committed. So the review of the later mark sees both jobs, and frees the new
+// one, while that of the earlier may free nothing. A worker's poll finds the marks, and
+// worker/reviewer.ts works through them with reviews.ts.
 //
 // The features say which marks there are, and how each is reviewed. A review skips locked rows, and
 // leaves its mark in place unless it could lock all that it had to change.
@@ -13,34 +14,40 @@ import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { array, list, textArray } from "../db/params.js";
-import {
-  type DistinctValues,
-  distinctValues,
-  entriesFrom,
-  exactly,
-  NO_SORT,
-  stillAt,
-} from "../db/planner.js";
+import { anyOf, list, textArray } from "../db/params.js";
+import { entriesFrom, exactly, NO_SORT, stillAt } from "../db/planner.js";
 import type { Tables } from "../schema/tables.js";
 import type { Mark } from "../schema/types.js";
 import { notifyEach } from "./notify.js";
-import { type Feature, fromFeatures, type Reviewed, type Store } from "./seams.js";
-import type { Marked, MarkRange } from "./types.js";
+import { type Feature, fromFeatures, type Reviewed, type TablesAndFeatures } from "./seams.js";
+import type { MarkRange } from "./types.js";
 
 /** How many jobs one statement of a review takes. */
 export const REVIEW_BATCH = 1_000;
 
 /** The mark that a change leaves on a job's row, or NULL. */
-export function markOn(tables: Store, change: keyof Required<Feature>["marks"]): SQL {
+export function markOn(tables: TablesAndFeatures, change: keyof Required<Feature>["marks"]): SQL {
   const marks = fromFeatures(tables, (feature) => feature.marks?.[change]);
   return sql`coalesce(${list([...marks, sql`null::text`])})`;
 }
 
-/** The mark that a finished job would have got, had no feature reviewed this kind first. */
-export function markAfter(tables: Store, mark: Mark): SQL {
+/** A row has one mark at a time. This is its next, from a later feature, once `mark` is dealt with. */
+export function markAfter(tables: TablesAndFeatures, mark: Mark): SQL {
   const place = tables.features.findIndex((feature) => feature.reviews?.[mark]);
   return markOn({ ...tables, features: tables.features.slice(place + 1) }, "giveUp");
+}
+
+/** For the SET clause that lets a waiting job through: it joins the end of its name's queue. */
+export function makePending(
+  { now }: Tables,
+  when: SQL = sql`true`,
+  otherwise: SQL = sql`job.status`,
+): SQL {
+  return sql`
+    status = case when ${when} then 'pending' else ${otherwise} end,
+    run_at = case when ${when} then greatest(job.run_at, ${now}) else job.run_at end,
+    dj_ready_at = case when ${when} and (job.priority <> 0 or job.limit_key is not null)
+      then ${now} else job.dj_ready_at end`;
 }
 
 /** A query for the ids of jobs with this mark, in that direction and from that id on, if one is given. */
@@ -68,7 +75,7 @@ export function findMarked(
 }
 
 /** A `MarkRange[]` as JSON, for the kinds of mark that some feature reviews. */
-export function markRanges(tables: Store): SQL {
+export function markRanges(tables: TablesAndFeatures): SQL {
   const { jobs } = tables;
   return sql`to_json(array(
     select json_build_object(
@@ -79,7 +86,7 @@ export function markRanges(tables: Store): SQL {
   ))`;
 }
 
-function reviewable({ features }: Store): SQL {
+export function reviewable({ features }: TablesAndFeatures): SQL {
   return textArray(features.flatMap((feature) => Object.keys(feature.reviews ?? {})));
 }
 
@@ -108,7 +115,7 @@ export function review(db: Handle, tables: Tables, plan: ReviewPlan): Promise<Re
     sql`
       with seen as materialized (
         select ctid as address from ${jobs}
-        where id = any(${array("bigint", ids)}::bigint[]) and '' || to_review = ${mark}::text
+        where id = ${anyOf(ids)} and '' || to_review = ${mark}::text
       ),
       marked as materialized (
         select job.* from ${jobs} as job
@@ -126,46 +133,5 @@ export function review(db: Handle, tables: Tables, plan: ReviewPlan): Promise<Re
         ),
         'toClaim', array(select distinct name from changed where freed)
       )::text as json, ${notifyEach(tables, sql`changed where freed`)}`,
-  );
-}
-
-/**
- * Looks through a batch of what jobs are waiting for, beyond `after`, and marks the jobs that nothing
- * will wake. That happens only when a job is deleted or finished by hand or by a foreign key.
- */
-export type Sweep = (db: Handle, tables: Store, after?: string) => Promise<Swept>;
-
-export interface Swept {
-  marks: Marked[];
-  /** The last that it looked at, if there may be more. */
-  last: string | null;
-}
-
-/** A sweep's statement. `batch` gets the next `values`, and `stranded` reads it for jobs' ids. */
-export function markStranded(
-  db: Handle,
-  tables: Store,
-  mark: Mark,
-  { values, stranded }: { values: DistinctValues; stranded: SQL },
-): Promise<Swept> {
-  const { jobs } = tables;
-  return executeJson(
-    db,
-    sql`
-      with batch as materialized (${distinctValues(values)} limit ${REVIEW_BATCH}::int),
-      marked as (
-        update ${jobs} set to_review = ${mark}::text
-        where id = any(array(
-          select id from ${jobs}
-          where id = any(array(${stranded} limit ${REVIEW_BATCH}::int)) and status || '' = 'waiting'
-            and (to_review = any(${reviewable(tables)}::text[])) is not true
-          for no key update skip locked
-        ))
-        returning id, to_review as mark
-      )
-      select json_build_object(
-        'marks', array(select to_json(marked) from marked),
-        'last', (select max(value)::text from batch having count(*) = ${REVIEW_BATCH}::int)
-      )::text as json`,
   );
 }

@@ -13,7 +13,8 @@ export const REVIEW_MARKS = " marks";
  *
  * NOTIFY holds a database-wide lock through the commit, so one on every enqueue would line up the
  * app's own commits. Of the open transactions that began in the same 20 ms, only the one that
- * gets an advisory lock notifies. Workers look again shortly after, and find the others' jobs.
+ * gets an advisory lock notifies. Workers look again shortly after, and find the others' jobs. If that
+ * one rolls back, those jobs wait for the next poll.
  */
 function notifyShared({ channel, notify }: Tables, topic: string): SQL {
   if (!notify) return sql`null`;

@@ -1,8 +1,9 @@
+import { retryPause } from "../db/deadline.js";
 import { HOUR } from "../duration.js";
 import { isPermanent, JobsError } from "../errors.js";
 import { waitDuration } from "../options.js";
-import type { AttemptOutcome } from "../schema/types.js";
-import { errorRecord } from "./error-record.js";
+import type { AttemptOutcome, ErrorRecord } from "../schema/types.js";
+import { errorRecord, summarize } from "./error-record.js";
 import type { Spec } from "./seams.js";
 import type { Failure } from "./settle.js";
 import { startsOnce } from "./spec.js";
@@ -31,7 +32,7 @@ export function isRefusal(error: unknown): boolean {
 export interface FailedAttempt {
   thrown: unknown;
   /** Default "threw". */
-  outcome?: AttemptOutcome;
+  how?: AttemptOutcome;
   /** True if no retry would mend it. */
   permanent?: boolean;
 }
@@ -40,29 +41,35 @@ export interface FailedAttempt {
 export function decideRetry(
   spec: Spec,
   job: Pick<ClaimedRow, "attempt" | "failures" | "allowed">,
-  { thrown, outcome = "threw", permanent }: FailedAttempt,
+  { thrown, how = "threw", permanent }: FailedAttempt,
 ): Failure {
   const error = errorRecord(thrown);
   const spent = job.failures + 1 >= (job.allowed ?? spec.maxAttempts);
-  if (outcome === "lost" ? startsOnce(spec) : spent || permanent || isPermanent(thrown)) {
-    return { outcome, error, retryIn: null };
+  if (how === "lost" ? startsOnce(spec) : spent || permanent || isPermanent(thrown)) {
+    return { how, error, retryIn: null };
   }
 
   // A fault that spends no attempt can repeat without end, so its waits still have to grow.
-  const count = outcome === "lost" ? job.attempt : job.failures + 1;
+  const count = how === "lost" ? job.attempt : job.failures + 1;
+  const usual = retryPause(count, HOUR, 1_000);
   try {
-    const wait = spec.backoff ? spec.backoff(count, thrown) : defaultBackoff(count);
-    return { outcome, error, retryIn: waitDuration(`the backoff of "${spec.name}"`, wait) };
+    const wait = spec.backoff ? spec.backoff(count, thrown) : usual;
+    return { how, error, retryIn: waitDuration(`the backoff of "${spec.name}"`, wait) };
   } catch (fault) {
     // A faulty backoff function must not cost the job its retry, nor go unseen.
     error.message += ` (The default backoff was used: ${errorRecord(fault).message})`;
-    return { outcome, error, retryIn: defaultBackoff(count) };
+    return { how, error, retryIn: usual };
   }
 }
 
-// The jitter spreads out jobs that failed together.
-function defaultBackoff(failures: number): number {
-  return Math.min(1_000 * 2 ** (failures - 1), HOUR) * (1 - Math.random() / 4);
+/** For whoever waited for the result of a job that has failed or was cancelled. */
+export function endedBadly(
+  label: string,
+  job: { status: string; error?: ErrorRecord | null },
+): JobsError {
+  if (job.status === "cancelled") return new JobsError("CANCELLED", `${label} was cancelled.`);
+  const reason = job.error ? `: ${summarize(job.error)}` : ".";
+  return new JobsError("JOB_FAILED", `${label} failed${reason}`, { cause: job.error });
 }
 
 export function leaseLost(job: { id: number; name: string }): JobsError {

@@ -110,14 +110,14 @@ async function settle<Item>(
   item: Item,
   orWhen: SQL = sql`false`,
 ): Promise<void> {
-  const lease = { id: job.id, token: job.lease.token };
+  const leased = { id: job.id, token: job.lease.token };
   // A statement misses a row that was changed while it waited for the lock. The next one finds it.
   do {
-    const { accepted } = await write(db, tables, [{ ...lease, ...item }], {
+    const { accepted } = await write(db, tables, [{ ...leased, ...item }], {
       onLock: "wait",
       orWhen,
     });
     if (accepted[0]) return;
-  } while ((await inspect(db, tables, [lease]))[0] === "processing");
+  } while ((await inspect(db, tables, [leased]))[0] === "processing");
   throw leaseLost(job);
 }

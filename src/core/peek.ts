@@ -5,8 +5,8 @@ import type { Handle } from "../db/handle.js";
 import { lockClause } from "../db/locks.js";
 import { NO_SORT } from "../db/planner.js";
 import { mayRunHere } from "./claim.js";
+import { startingPoints } from "./cursor.js";
 import { notPaused } from "./pause.js";
-import { startingPoints } from "./ready.js";
 import type { Spec } from "./seams.js";
 import type { Position, Terms } from "./types.js";
 
@@ -38,7 +38,7 @@ export function dueJobs({ name, tables }: Spec, peek: Peek): SQL {
     select to_json(next)
     from (${starts}) as start,
     lateral (
-      select job.priority, extract(epoch from job.run_at) as due, job.id ${columns && sql`, ${columns}`}
+      select job.priority, extract(epoch from job.run_at) as at, job.id ${columns && sql`, ${columns}`}
       from ${tables.jobs} as job, ${NO_SORT}
       where ${pending} and job.name = (select ${name}::text) and job.priority = start.priority
         and (job.run_at, job.id) >= (start.run_at, start.id) and job.run_at <= ${tables.now}

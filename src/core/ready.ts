@@ -7,13 +7,11 @@
 // too. Jobs of priority 0 with no limit key need none of this, and are in none of those indexes.
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
-import { executeJson } from "../db/execute.js";
+import { countChanged } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { jsonb } from "../db/params.js";
 import { distinctValues, NO_SORT } from "../db/planner.js";
 import { NOT_READY, READY_WITH_PRIORITY } from "../schema/indexes.js";
 import type { Tables } from "../schema/tables.js";
-import type { Position } from "./types.js";
 
 const READY_BATCH = 2_000;
 
@@ -26,28 +24,6 @@ export function readyPriorities(jobs: PgTable, name: SQL): SQL {
     descending: true,
     including: sql`0`,
   });
-}
-
-/** Where a claim starts to read, as rows of `priority`, `run_at` and `id`. */
-export function startingPoints(jobs: PgTable, name: SQL, resume: Position[] | undefined): SQL {
-  return resume ? fromPositions(jsonb(asJson(resume))) : fromHeads(readyPriorities(jobs, name));
-}
-
-export function fromHeads(priorities: SQL): SQL {
-  return sql`
-    select value as priority, '-infinity'::timestamptz as run_at, 0::bigint as id
-    from (${priorities}) as priorities`;
-}
-
-export function fromPositions(positions: SQL): SQL {
-  return sql`
-    select priority, to_timestamp(due) as run_at, id
-    from jsonb_to_recordset(${positions}) as resume(priority int, due float8, id bigint)`;
-}
-
-/** `run_at` can be infinite, which JSON has no number for. */
-export function asJson(positions: Position[]): object[] {
-  return positions.map(({ priority, due, id }) => ({ priority, due: String(due), id }));
 }
 
 /** The jobs of `name` that are not ready, by their due time. */
@@ -71,32 +47,13 @@ export function hasDueJob({ jobs, now }: Tables, name: SQL, since: SQL): SQL {
 }
 
 /** Makes a batch of the name's due jobs ready, and gives true if there may be more. */
-export function makeReady(db: Handle, { jobs, now }: Tables, name: string): Promise<boolean> {
-  return executeJson(
-    db,
-    sql`
-      with ready as (
-        update ${jobs} set dj_ready_at = run_at
-        where id = any(array(
-          select job.id ${notReady(jobs, sql`(select ${name}::text)`, now)}
-          limit ${READY_BATCH}::int
-          for no key update skip locked
-        ))
-        returning 1
-      )
-      select (count(*) = ${READY_BATCH}::int)::text as json from ready`,
-  );
-}
-
-/** For the SET clause that lets a waiting job through: it joins the end of its name's queue. */
-export function makePending(
-  { now }: Tables,
-  when: SQL = sql`true`,
-  otherwise: SQL = sql`job.status`,
-): SQL {
-  return sql`
-    status = case when ${when} then 'pending' else ${otherwise} end,
-    run_at = case when ${when} then greatest(job.run_at, ${now}) else job.run_at end,
-    dj_ready_at = case when ${when} and (job.priority <> 0 or job.limit_key is not null)
-      then ${now} else job.dj_ready_at end`;
+export async function makeReady(db: Handle, { jobs, now }: Tables, name: string): Promise<boolean> {
+  const change = sql`
+    update ${jobs} set dj_ready_at = run_at
+    where id = any(array(
+      select job.id ${notReady(jobs, sql`(select ${name}::text)`, now)}
+      limit ${READY_BATCH}::int
+      for no key update skip locked
+    ))`;
+  return (await countChanged(db, change)) === READY_BATCH;
 }

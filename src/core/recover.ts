@@ -4,13 +4,14 @@ import { executeJson } from "../db/execute.js";
 import { inHalves } from "../db/halves.js";
 import type { Handle } from "../db/handle.js";
 import type { OnLock } from "../db/locks.js";
-import { andAlso, array, jsonb, textArray } from "../db/params.js";
+import { andAlso, anyOf, jsonb, textArray } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
+import { isLockTimeout } from "../db/query-error.js";
 import type { Tables } from "../schema/tables.js";
 import type { ErrorRecord, Mark } from "../schema/types.js";
 import { notifyEach } from "./notify.js";
-import type { Spec, Store } from "./seams.js";
-import { afterFailures, isInTransaction, isLinkLocked, retryOrGiveUp } from "./settle.js";
+import type { Spec, TablesAndFeatures } from "./seams.js";
+import { afterFailures, isInTransaction, retryOrGiveUp } from "./settle.js";
 
 /** A job that has lost this many workers may be what kills them: see worker/suspects.ts. */
 export const SUSPECT_AFTER = 2;
@@ -57,7 +58,7 @@ export function findExpired(db: Handle, { jobs, now }: Tables, names: string[]):
 /** For an app's own loop. A job whose failure would wait for a linked row is left for the next time. */
 export async function recover(
   db: Handle,
-  tables: Store,
+  tables: TablesAndFeatures,
   ids: number[],
   specs: readonly Spec[],
 ): Promise<Recovered[]> {
@@ -66,7 +67,7 @@ export async function recover(
   const recoverPart = async (part: number[]): Promise<void> => {
     recovered.push(...(await recoverTogether(db, tables, part, specs, "skip")));
   };
-  await inHalves(ids, recoverPart, () => {}, isLinkLocked);
+  await inHalves(ids, recoverPart, () => {}, isLockTimeout);
   return recovered;
 }
 
@@ -75,15 +76,16 @@ export async function recover(
  *
  * A job that had started gets a row in the attempts table, and a loss. One that is still
  * `claimed_ahead` may never have started, so it gets no row and cannot fail for good, unless it may
- * start only once. Its loss counts until it is a suspect, or a quick killer would never become one.
- * After that its start is always reported, so if it was not, the job is innocent.
+ * start only once. Its first two losses count anyway, or a job that kills its worker at once would
+ * never become a suspect. A job with a loss records its start before its handler runs, so a suspect
+ * that is still `claimed_ahead` did not start, and gets no further loss.
  *
  * A row that has changed since the statement began has a new address, and is left for the next time.
  * What follows its failure would read the row as it was, with a link that may be gone.
  */
 export function recoverTogether(
   db: Handle,
-  tables: Store,
+  tables: TablesAndFeatures,
   ids: number[],
   specs: readonly Spec[],
   onLockedLink: OnLock,
@@ -105,7 +107,7 @@ export function recoverTogether(
             lease_token = null
         where job.ctid = any(array(
           select job.ctid from ${jobs} as job
-          where job.id = any(${array("bigint", ids)}::bigint[])
+          where job.id = ${anyOf(ids)}
             and job.status || '' = 'processing' and ${LEASE_END} <= ${now}
           for no key update skip locked
         ))

@@ -2,7 +2,7 @@ import { JobsError } from "../errors.js";
 import { invalid, isObject } from "../options.js";
 import type { Definition } from "../types/queue.js";
 import type { Message } from "../types/waits.js";
-import type { QueueSettings, Spec, Store } from "./seams.js";
+import type { QueueSettings, Spec, TablesAndFeatures } from "./seams.js";
 
 // Not WeakMaps: the CLI and the dashboard may get a queue from the package's other build.
 const SPEC = Symbol.for("drizzle-jobs.spec");
@@ -64,7 +64,7 @@ export function specOf(where: string, definition: unknown): Spec {
 }
 
 /** The same, and it has to be one of this queue's. `what` names the argument or option. */
-export function ownSpec(what: string, tables: Store, definition: unknown): Spec {
+export function ownSpec(what: string, tables: TablesAndFeatures, definition: unknown): Spec {
   const spec = isObject(definition) && (definition[SPEC] as Spec | undefined);
   if (spec && spec.tables === tables) return spec;
   throw invalid(what, "a job from this queue's define()", definition);

@@ -5,14 +5,18 @@ import { andAlso } from "../db/params.js";
 import { sqlState, UNIQUE_VIOLATION } from "../db/query-error.js";
 import { markOn } from "./marks.js";
 import { notifyEach, REVIEW_MARKS } from "./notify.js";
-import { fromFeatures, type Store, spreadsTo } from "./seams.js";
+import { fromFeatures, spreadsTo, type TablesAndFeatures } from "./seams.js";
 
 export const RETRYABLE: SQL = sql`status in ('failed', 'cancelled')`;
 
 const MAX_TRIES = 5;
 
 /** Gives the failed and cancelled jobs that match a fresh set of attempts, and their number. */
-export async function retry(db: Handle, tables: Store, condition: SQL): Promise<number> {
+export async function retry(
+  db: Handle,
+  tables: TablesAndFeatures,
+  condition: SQL,
+): Promise<number> {
   const run = (handle: Handle): Promise<number> =>
     executeJson(handle, statement(tables, condition));
 
@@ -27,7 +31,7 @@ export async function retry(db: Handle, tables: Store, condition: SQL): Promise<
   }
 }
 
-function statement(tables: Store, condition: SQL): SQL {
+function statement(tables: TablesAndFeatures, condition: SQL): SQL {
   const { jobs, begun } = tables;
   const mark = markOn(tables, "retry");
   const allowed = fromFeatures(tables, (feature) => feature.onRetry?.(tables).where);

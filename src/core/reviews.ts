@@ -3,7 +3,7 @@ import { executeJson } from "../db/execute.js";
 import { inHalves } from "../db/halves.js";
 import type { Handle, Query } from "../db/handle.js";
 import { findMarked, markRanges, REVIEW_BATCH } from "./marks.js";
-import type { Review, Store } from "./seams.js";
+import type { Review, TablesAndFeatures } from "./seams.js";
 import type { Marked, MarkRange } from "./types.js";
 
 /** The work that is left on one kind of mark. */
@@ -29,11 +29,11 @@ export interface Round {
 }
 
 /** Works through marks in batches. The kinds take turns, so a pile of one holds up no other. */
-export class Reviews {
-  readonly #tables: Store;
+export class ReviewBacklog {
+  readonly #tables: TablesAndFeatures;
   readonly #todo = new Map<string, Todo>();
 
-  constructor(tables: Store) {
+  constructor(tables: TablesAndFeatures) {
     this.#tables = tables;
     for (const feature of tables.features) {
       for (const [mark, review] of Object.entries(feature.reviews ?? {})) {
@@ -50,7 +50,7 @@ export class Reviews {
     for (const { id, mark } of marks) this.#todo.get(mark)?.ids.add(id);
   }
 
-  /** Has it search the table. If it is still working through a pile, newer marks go first. */
+  /** Has it search these ranges. During a search it adds only higher ids, which then go first. */
   search(ranges: MarkRange[]): void {
     for (const range of ranges) {
       const { mark, last } = range;
@@ -109,8 +109,8 @@ export class Reviews {
 }
 
 /** Reviews every mark that it can, and gives the errors that it met. */
-export async function reviewAll(db: Handle, tables: Store): Promise<unknown[]> {
-  const reviews = new Reviews(tables);
+export async function reviewAll(db: Handle, tables: TablesAndFeatures): Promise<unknown[]> {
+  const reviews = new ReviewBacklog(tables);
   const query: Query = (work) => work(db);
   const errors: unknown[] = [];
   await reviews.searchAll(query);

@@ -22,8 +22,8 @@ import type {
   Terms,
 } from "./types.js";
 
-/** A queue's tables, and the features that have a say in its statements. */
-export interface Store extends Tables {
+/** A queue's tables, and the features that have a say in its statements. It goes by the name `tables`. */
+export interface TablesAndFeatures extends Tables {
   features: readonly Feature[];
   /** The names that are defined so far. */
   specs: Map<string, Spec>;
@@ -33,7 +33,7 @@ export interface Store extends Tables {
 
 /** What all the definitions of a queue share. */
 export interface QueueSettings {
-  tables: Store;
+  tables: TablesAndFeatures;
   maxPayloadBytes: number;
 }
 
@@ -88,10 +88,10 @@ export interface Feature {
   onRunEnd?: SQL;
 
   /**
-   * The mark that each change leaves on the job, or NULL. The first feature's wins. `giveUp` is a
-   * cancel or a final failure, and `reviewed` comes when an earlier feature's review is done.
+   * The mark that each change leaves on the job, or NULL. A row has one mark, so the first feature that
+   * gives one wins. `giveUp` is a cancel or a final failure.
    */
-  marks?: Partial<Record<"complete" | "giveUp" | "retry" | "reviewed", SQL>>;
+  marks?: Partial<Record<"complete" | "giveUp" | "retry", SQL>>;
   /** Follows up the marks of one kind on these jobs. */
   reviews?: Partial<Record<Mark, Review>>;
 
@@ -99,7 +99,7 @@ export interface Feature {
    * A statement to run with the one that fails the jobs in `ids`, a query, for good. It returns the
    * `name` of each job that it makes pending.
    */
-  afterFailure?(db: Handle, tables: Store, ids: SQL, onLock: OnLock): SQL | undefined;
+  afterFailure?(db: Handle, tables: TablesAndFeatures, ids: SQL, onLock: OnLock): SQL | undefined;
 
   /** Finished jobs that a cancel applies to as well. */
   cancellable?: SQL;
@@ -156,7 +156,7 @@ export interface Claimer {
 export interface Chooser<Row extends Position = Position> {
   /** What it has to know of each job, besides its position. */
   columns: SQL;
-  /** Gives the ids to claim. `now` is the database's clock, in the unit of `due`. */
+  /** Gives the ids to claim. `now` is the database's clock, in the unit of `at`. */
   choose(due: Row[], now: number): Promise<number[]>;
 }
 
@@ -184,7 +184,7 @@ export interface Heads {
 }
 
 export interface Review {
-  run(db: Handle, tables: Store, ids: number[]): Promise<Reviewed>;
+  run(db: Handle, tables: TablesAndFeatures, ids: number[]): Promise<Reviewed>;
   /** True to work through a pile of such marks from its end. */
   newestFirst?: boolean;
 }
@@ -195,17 +195,24 @@ export interface Reviewed extends Consequences {
 }
 
 /** For the SET clause of every change that ends a run. */
-export function endOfRun(tables: Store): SQL {
+export function endOfRun(tables: TablesAndFeatures): SQL {
   return sql`locked_until = null ${andAlso(fromFeatures(tables, (feature) => feature.onRunEnd))}`;
 }
 
 /** The SQL that the queue's features give for one seam. */
-export function fromFeatures(tables: Store, pick: (feature: Feature) => SQL | undefined): SQL[] {
+export function fromFeatures(
+  tables: TablesAndFeatures,
+  pick: (feature: Feature) => SQL | undefined,
+): SQL[] {
   return tables.features.flatMap((feature) => pick(feature) ?? []);
 }
 
 /** True of the other jobs that a change to those in the CTE `changed` spreads to. */
-export function spreadsTo(tables: Store, change: "cancel" | "retry", changed: SQL): SQL {
+export function spreadsTo(
+  tables: TablesAndFeatures,
+  change: "cancel" | "retry",
+  changed: SQL,
+): SQL {
   const queries = fromFeatures(tables, (feature) => feature.spread?.(tables, change, changed));
   const all = sql.join([sql`select id from ${changed}`, ...queries], sql` union all `);
   return sql`id = any(array(${all} except select id from ${changed}))`;

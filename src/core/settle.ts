@@ -1,4 +1,4 @@
-// What the holder of a lease can do with its job. Each is one change through the fence, for a batch
+// What the owner of a lease can do with its job. Each is one change through the fence, for a batch
 // of any size, and serves workers, `job.complete` and an app's own loop alike.
 
 import { type SQL, sql } from "drizzle-orm";
@@ -7,17 +7,17 @@ import { executeJson } from "../db/execute.js";
 import { type Handle, isTransaction } from "../db/handle.js";
 import { LOCKED_RETRY, type OnLock } from "../db/locks.js";
 import { asciiJson, fromAsciiJson, plus } from "../db/params.js";
-import { LOCK_TIMEOUT, sqlState } from "../db/query-error.js";
+import { isLockTimeout } from "../db/query-error.js";
 import type { AttemptOutcome, ErrorRecord } from "../schema/types.js";
 import { type Change, type FenceOptions, perJob, throughFence, type Written } from "./fence.js";
 import { markOn } from "./marks.js";
-import { endOfRun, fromFeatures, type Store } from "./seams.js";
-import type { Lease } from "./types.js";
+import { endOfRun, fromFeatures, type TablesAndFeatures } from "./seams.js";
+import type { LeasedJob } from "./types.js";
 
 export type Write<Item> = (
   db: Handle,
-  tables: Store,
-  batch: readonly (Lease & Item)[],
+  tables: TablesAndFeatures,
+  batch: readonly (LeasedJob & Item)[],
   options?: FenceOptions,
 ) => Promise<Written>;
 
@@ -30,8 +30,8 @@ export const complete: Write<Completion> = (db, tables, batch, options) =>
   throughFence(db, tables, batch, completion(tables, batch), options);
 
 export function completion(
-  tables: Store,
-  batch: readonly (Lease & Completion)[],
+  tables: TablesAndFeatures,
+  batch: readonly (LeasedJob & Completion)[],
   mark: SQL = markOn(tables, "complete"),
 ): Change {
   return {
@@ -45,7 +45,7 @@ export function completion(
 
 export interface Failure {
   /** `lost` is a fault that was not the handler's. It goes on record, but spends no attempt. */
-  outcome: AttemptOutcome;
+  how: AttemptOutcome;
   error: ErrorRecord;
   /** Milliseconds until the next attempt, or null to fail for good. */
   retryIn: number | null;
@@ -54,16 +54,17 @@ export interface Failure {
 export const fail: Write<Failure> = async (db, tables, batch, options) => {
   const write = (change: Change): Promise<Written> =>
     throughFence(db, tables, batch, change, options);
-  const givingWay = failure(db, tables, batch, "skip");
-  if (options?.onLock !== "wait" || !givingWay.isFollowed) return write(givingWay);
+  const withoutWaiting = failure(db, tables, batch, "skip");
+  if (options?.onLock !== "wait" || !withoutWaiting.insertsJobs) return write(withoutWaiting);
   if (await isInTransaction(db)) return write(failure(db, tables, batch, "wait"));
 
-  // If it held the job's row while it waited for a linked one, it could deadlock with the app.
+  // A final failure may insert an `onFailed` job, whose foreign key can wait for a row of the app's. To
+  // wait while it holds the job's row could deadlock, so it times out at once and tries again.
   for (;;) {
     try {
-      return await write(givingWay);
+      return await write(withoutWaiting);
     } catch (error) {
-      if (!isLinkLocked(error)) throw error;
+      if (!isLockTimeout(error)) throw error;
     }
     await sleep(LOCKED_RETRY);
   }
@@ -71,41 +72,36 @@ export const fail: Write<Failure> = async (db, tables, batch, options) => {
 
 function failure(
   db: Handle,
-  tables: Store,
-  batch: readonly (Lease & Failure)[],
+  tables: TablesAndFeatures,
+  batch: readonly (LeasedJob & Failure)[],
   onLockedLink: OnLock,
-): Change & { isFollowed: boolean } {
+): Change & { insertsJobs: boolean } {
   const { jobAttempts, now } = tables;
   const delay = sql`${perJob(batch, ({ retryIn }) => retryIn?.toString())}::float8`;
-  const outcome = sql`(${perJob(batch, ({ outcome }) => `"${outcome}"`)} #>> '{}')`;
+  const how = sql`(${perJob(batch, ({ how }) => `"${how}"`)} #>> '{}')`;
   const error = perJob(batch, ({ error }) => JSON.stringify(asciiJson(error)));
   const forGood = batch.some(({ retryIn }) => retryIn === null);
   const { ctes, pending } = afterFailures(db, tables, sql`changed`, forGood, onLockedLink);
   return {
     set: sql`${retryOrGiveUp(tables, sql`${delay} is null`)},
-      failures = job.failures + (${outcome} <> 'lost')::int,
+      failures = job.failures + (${how} <> 'lost')::int,
       run_at = coalesce(${plus(now, delay)}, job.run_at)`,
     after: [
       sql`recorded as (
         insert into ${jobAttempts} (job_id, attempt, outcome, error, started_at, finished_at)
-        select id, attempt, ${outcome}, ${fromAsciiJson(sql`(${error} #>> '{}')`)}, locked_at, ${now}
+        select id, attempt, ${how}, ${fromAsciiJson(sql`(${error} #>> '{}')`)}, locked_at, ${now}
         from changed as job
       )`,
       ...ctes,
     ],
     nowPending: pending,
-    isFollowed: ctes.length > 0,
+    insertsJobs: ctes.length > 0,
   };
 }
 
-/** True if a failure was not stored because the job that follows it links to a locked row. */
-export function isLinkLocked(error: unknown): boolean {
-  return sqlState(error) === LOCK_TIMEOUT;
-}
-
 /**
- * Also true after a BEGIN that the app ran by hand. Giving way there would end its transaction, and
- * the timeout for that would outlast the statement.
+ * True in a Drizzle transaction, and after a BEGIN that the app ran by hand, which keeps `now()` still.
+ * A lock timeout there would abort the app's transaction, and the setting would last until it ends.
  */
 export async function isInTransaction(db: Handle): Promise<boolean> {
   const begun = (): Promise<string> => executeJson(db, sql`select to_json(now())::text as json`);
@@ -115,7 +111,7 @@ export async function isInTransaction(db: Handle): Promise<boolean> {
 }
 
 /** For the SET clause that ends a failed attempt, be it here or in a recovery. */
-export function retryOrGiveUp(tables: Store, forGood: SQL): SQL {
+export function retryOrGiveUp(tables: TablesAndFeatures, forGood: SQL): SQL {
   return sql`
     status = case when ${forGood} then 'failed' else 'pending' end,
     finished_at = case when ${forGood} then ${tables.now} end,
@@ -130,7 +126,7 @@ export function retryOrGiveUp(tables: Store, forGood: SQL): SQL {
  */
 export function afterFailures(
   db: Handle,
-  tables: Store,
+  tables: TablesAndFeatures,
   ended: SQL,
   someForGood: boolean,
   onLock: OnLock,
@@ -165,7 +161,7 @@ export const release: Write<Release> = (db, tables, batch, options) => {
 };
 
 /** For the SET clause that ends a run which counts as no attempt. */
-export function unclaimed(tables: Store): SQL {
+export function unclaimed(tables: TablesAndFeatures): SQL {
   return sql`status = 'pending', attempt = job.attempt - 1, ${endOfRun(tables)}`;
 }
 

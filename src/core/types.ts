@@ -3,7 +3,7 @@ import type { SQL } from "drizzle-orm";
 import type { Mark } from "../schema/types.js";
 
 /** One claim of one job. Every write about that attempt has to show the token. */
-export interface Lease {
+export interface LeasedJob {
   id: number;
   token: string;
 }
@@ -12,12 +12,12 @@ export interface Lease {
 export interface Position {
   priority: number;
   /** `run_at` in seconds since 1970, which a double holds to the microsecond. */
-  due: number;
+  at: number;
   id: number;
 }
 
 /** A job that has not started this many milliseconds after its claim goes back. */
-export const MAX_HOLD = 250;
+export const MAX_WAIT_FOR_SLOT = 250;
 
 /** How a claim leases the jobs that it takes. */
 export interface Terms {

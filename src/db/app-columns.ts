@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
+import { eachHas } from "../each-has.js";
 import { arrayShape } from "./column-json.js";
 import { type Handle, primaryOf } from "./handle.js";
 
@@ -7,15 +8,12 @@ interface Selects {
   select(fields: { column: PgColumn }): { from(table: unknown): { toSQL(): { sql: string } } };
 }
 
-const namesByDialect = new WeakMap<object, Map<PgColumn, string>>();
+const namesOf = eachHas((_dialect: object) => new Map<PgColumn, string>());
 
 /** A column's bare SQL name. On Drizzle 0.45 only the handle knows it, because of `casing`. */
 export function columnName(handle: Handle, column: PgColumn): string {
   const primary = primaryOf(handle);
-  const dialect = primary.dialect ?? primary;
-  const names = namesByDialect.get(dialect) ?? new Map<PgColumn, string>();
-  namesByDialect.set(dialect, names);
-
+  const names = namesOf(primary.dialect ?? primary);
   let name = names.get(column);
   if (!name) {
     const query = (primary as unknown as Selects).select({ column }).from(column.table).toSQL();

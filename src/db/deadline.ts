@@ -1,20 +1,13 @@
 import { JobsError } from "../errors.js";
 import { formatDuration } from "../options.js";
 
-/** Settles as `work` does, or rejects as soon as `signal` aborts. */
-export function untilAborted<T>(work: PromiseLike<T>, signal: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const onAbort = (): void => reject(signal.reason);
-    signal.addEventListener("abort", onAbort);
-    if (signal.aborted) onAbort();
-    Promise.resolve(work)
-      .then(resolve, reject)
-      .finally(() => signal.removeEventListener("abort", onAbort));
-  });
-}
-
 export function sleep(ms: number): Promise<void> {
   return new Promise((resolve) => setTimeout(resolve, ms));
+}
+
+/** The pause after this many failures in a row. The jitter spreads out what failed together. */
+export function retryPause(failures: number, max: number, first = 50): number {
+  return Math.min(first * 2 ** (failures - 1), max) * (1 - Math.random() / 4);
 }
 
 export function noAnswer(ms: number): JobsError {

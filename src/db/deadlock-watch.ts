@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { execute } from "./execute.js";
 import type { Query } from "./handle.js";
-import { array } from "./params.js";
+import { anyOf } from "./params.js";
 
 /** Well under the second after which Postgres looks for a deadlock itself. */
 const LOOK_EVERY = 150;
@@ -68,7 +68,7 @@ function inCircle(pids: number[]): SQL {
   return sql`
     with recursive waits(pid, blocker) as (
       select pid, unnest(pg_blocking_pids(pid)) from pg_locks
-      where not granted and pid = any(${array("bigint", pids)}::bigint[])
+      where not granted and pid = ${anyOf(pids)}
       union
       select pid, unnest(pg_blocking_pids(blocker)) from waits
     )

@@ -1,4 +1,4 @@
-import type { SQL } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { sleep } from "./deadline.js";
 import { type Handle, isTransaction } from "./handle.js";
 import { DEADLOCK, databaseError, IN_FAILED_TRANSACTION, sqlState } from "./query-error.js";
@@ -36,4 +36,10 @@ export async function execute<Row>(handle: Handle, statement: SQL): Promise<Row[
 export async function executeJson<Value>(handle: Handle, statement: SQL): Promise<Value> {
   const [row] = await execute<{ json: string }>(handle, statement);
   return JSON.parse((row as { json: string }).json);
+}
+
+/** Runs an UPDATE or a DELETE, and gives its number of rows, which each driver reports differently. */
+export function countChanged(handle: Handle, change: SQL): Promise<number> {
+  const count = sql`with changed as (${change} returning 1) select count(*)::text as json from changed`;
+  return executeJson(handle, count);
 }

@@ -14,6 +14,11 @@ export function array(type: "bigint" | "uuid", values: readonly (number | string
   return sql`(select ${`{${values.join(",")}}`}::text::${sql.raw(type)}[])`;
 }
 
+/** For `id = …`. */
+export function anyOf(ids: readonly (number | string)[]): SQL {
+  return sql`any(${array("bigint", ids)}::bigint[])`;
+}
+
 /** A `text[]` of strings with no line break, such as JSON or job names. "" becomes NULL. */
 export function textArray(values: readonly string[]): SQL {
   return sql`(select string_to_array(${values.join("\n")}::text, chr(10), ''))`;

@@ -5,7 +5,7 @@ export const IN_FAILED_TRANSACTION = "25P02";
 export const FOREIGN_KEY_VIOLATION = "23503";
 export const UNIQUE_VIOLATION = "23505";
 export const DEADLOCK = "40P01";
-export const LOCK_TIMEOUT = "55P03";
+const LOCK_TIMEOUT = "55P03";
 /** The server is a standby, or has been made read-only. */
 export const READ_ONLY = "25006";
 export const TOO_MANY_CONNECTIONS = "53300";
@@ -48,6 +48,10 @@ export function sqlState(error: unknown): string | undefined {
 export function constraintOf(error: unknown): string | undefined {
   const cause = driverError(error) as { constraint?: string; constraint_name?: string } | undefined;
   return cause?.constraint ?? cause?.constraint_name;
+}
+
+export function isLockTimeout(error: unknown): boolean {
+  return sqlState(error) === LOCK_TIMEOUT;
 }
 
 /** True if Postgres refused a row's data, so that sending the same again cannot help. */

@@ -72,7 +72,7 @@ export class WorkerDatabase {
   }
 
   /** Through the app's pool. When that is used up, claims wait, which is as it should be. */
-  async pooled<T>(work: Work<T>, deadline: number = this.#deadline): Promise<T> {
+  readonly pooled = async <T>(work: Work<T>, deadline: number = this.#deadline): Promise<T> => {
     const driver = this.#driver;
     if (driver.embedded) return work(this.#db);
     if (driver.single && this.#own) return this.#own.run(work, deadline);
@@ -85,7 +85,7 @@ export class WorkerDatabase {
       }
     }
     return this.#checkedOut(work, deadline);
-  }
+  };
 
   /** For work that may come after `close`. Like all the rest, it keeps off an app's only client. */
   outliving<T>(work: Work<T>): Promise<T> {

@@ -40,7 +40,7 @@ export function jobIndexes(
 ): IndexBuilder[] {
   const name = (purpose: string): string => `${prefix}jobs_${purpose}_idx`;
   return [
-    // Claims read only this index, so history costs them nothing.
+    // Claims take their jobs from this index, so history costs them nothing.
     index(name("pending"))
       .on(job.name, job.priority, job.runAt, job.id)
       .where(sql`status = 'pending'`),

@@ -21,7 +21,13 @@ export const JOB_STATUSES = [
   "waiting",
 ] as const;
 
+export const FINISHED = ["completed", "failed", "cancelled"] as const;
+
 export type JobStatus = (typeof JOB_STATUSES)[number];
+
+export function isFinished(status: JobStatus): boolean {
+  return (FINISHED as readonly JobStatus[]).includes(status);
+}
 
 /** How an attempt went wrong. */
 export type AttemptOutcome = "threw" | "timed_out" | "lost";
@@ -84,7 +90,10 @@ export interface StoredMessage {
   sentAt: number;
 }
 
-/** A note on a job's row that asks a worker to check whether some waiting job may now run. */
+/**
+ * A value of `to_review`. Each asks a worker to check whether some waiting job may now run, except
+ * `next`, which only turns features/fifo/shortcut.ts off for its line.
+ */
 export type Mark = "caller" | "children" | "parents" | "key" | "line" | "next";
 
 /** When jobs under a rate limit were claimed, in milliseconds since 1970, and how many. */

@@ -4,7 +4,7 @@ import { type Registry, specOf } from "../core/registry.js";
 import { readClock } from "../db/clock.js";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { jsonb, plus, textArray } from "../db/params.js";
+import { jsonb, millis, plus, textArray } from "../db/params.js";
 import { CHECK_SCHEDULES } from "../features/cron/store.js";
 import { GROUPS } from "../features/limits/group.js";
 import { type Duration, duration, invalid } from "../options.js";
@@ -70,10 +70,10 @@ export class Clock {
       this.#db,
       sql`
         with event(at) as (
-          select 1000 * date_part('epoch', run_at) from ${jobs}
+          select ${millis(sql`run_at`)} from ${jobs}
           where status = 'pending' and isfinite(run_at)
           union all
-          select 1000 * date_part('epoch', next_tick_at) from ${jobSchedules}
+          select ${millis(sql`next_tick_at`)} from ${jobSchedules}
           union all
           select until::float8 from ${jobLimits}, jsonb_each(pauses) as pause(key, until)
           union all
@@ -84,7 +84,7 @@ export class Clock {
           jsonb_array_elements(starts) as start
           where rate.name in (select name from ${jobs} where status = 'pending' and run_at <= ${now})
         )
-        select json_build_array(1000 * date_part('epoch', ${now}), min(at) + 1)::text as json
+        select json_build_array(${millis(now)}, min(at) + 1)::text as json
         from event where at > ${since}::float8`,
     );
   }

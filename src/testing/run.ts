@@ -7,7 +7,7 @@ import type { Spec } from "../core/seams.js";
 import type { ClaimedRow, JobRow } from "../core/types.js";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { array } from "../db/params.js";
+import { anyOf } from "../db/params.js";
 import { WorkerDatabase } from "../db/worker-database.js";
 import { JobsError } from "../errors.js";
 import { checkKeys, invalid, wholeNumber } from "../options.js";
@@ -47,7 +47,7 @@ export async function runAlone(
     db,
     sql`
       update ${spec.tables.jobs} set attempt = ${failures}::int, failures = ${failures}::int
-      where id = any(${array("bigint", ids)}::bigint[])`,
+      where id = ${anyOf(ids)}`,
   );
   return runAttempt(db, spec, handler, ids);
 }
@@ -104,7 +104,7 @@ async function claimAll(db: Handle, spec: Spec, ids: number[], lease: number): P
     sql`
       with claimed as materialized (
         select id from ${spec.tables.jobs}
-        where id = any(${array("bigint", ids)}::bigint[]) and status in ('pending', 'waiting')
+        where id = ${anyOf(ids)} and status in ('pending', 'waiting')
         for no key update
       )
       ${startLocked(spec, { token, lease }, "wait")}`,

@@ -1,6 +1,6 @@
-import type { Store } from "../core/seams.js";
+import type { TablesAndFeatures } from "../core/seams.js";
 import { type Completion, complete, type Failure, fail, type Write } from "../core/settle.js";
-import type { Lease } from "../core/types.js";
+import type { LeasedJob } from "../core/types.js";
 import type { Handle } from "../db/handle.js";
 import type { HeldJob } from "./held-job.js";
 import type { FencedWrite, Host, Running, WorkerFeature } from "./seams.js";
@@ -46,8 +46,12 @@ export function completeTogether(
   return committing;
 }
 
-function fenced<Item>(tables: Store, items: Map<HeldJob, Item>, write: Write<Item>): FencedWrite {
-  const rowOf = (job: HeldJob): Lease & Item => ({
+function fenced<Item>(
+  tables: TablesAndFeatures,
+  items: Map<HeldJob, Item>,
+  write: Write<Item>,
+): FencedWrite {
+  const rowOf = (job: HeldJob): LeasedJob & Item => ({
     id: job.id,
     token: job.token,
     ...(items.get(job) as Item),

@@ -141,12 +141,12 @@ export class Execution implements Running, ExecutionView {
     }
   }
 
-  #failed(thrown: unknown, outcome: "threw" | "timed_out" = "threw"): Outcome {
+  #failed(thrown: unknown, how: "threw" | "timed_out" = "threw"): Outcome {
     const { job, queueFault, verdict, excuse } = this;
     if (verdict) return verdict;
-    if (queueFault) return failedWith(job, { thrown: queueFault.error, outcome: "lost" });
+    if (queueFault) return failedWith(job, { thrown: queueFault.error, how: "lost" });
     const permanent = this.#permanentErrors?.has(thrown) ?? false;
-    return excuse && !permanent ? excuse : failedWith(job, { thrown, outcome, permanent });
+    return excuse && !permanent ? excuse : failedWith(job, { thrown, how, permanent });
   }
 
   #end(outcome: Outcome | undefined, reason?: JobsError): void {

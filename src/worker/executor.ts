@@ -1,6 +1,6 @@
 import type { Spec } from "../core/seams.js";
 import { startsOnce } from "../core/spec.js";
-import { MAX_HOLD } from "../core/types.js";
+import { MAX_WAIT_FOR_SLOT } from "../core/types.js";
 import { JobsError } from "../errors.js";
 import { formatDuration } from "../options.js";
 import type { Handler } from "../types/job.js";
@@ -35,7 +35,7 @@ export interface ExecutorHooks extends Pick<ExecutionContext, "confirm" | "onCom
   onSuspectEnded(): void;
 }
 
-interface Queue extends Handled {
+interface NameQueue extends Handled {
   /** What waits for a slot, the next one last. */
   tasks: Task[];
   /** When it last started one, as a count. The longest wait wins a tie. */
@@ -43,7 +43,7 @@ interface Queue extends Handled {
 }
 
 interface UsedSlot extends Slot {
-  queue: Queue;
+  queue: NameQueue;
   runs: Execution[];
   /** How many of them have not ended. */
   left: number;
@@ -57,12 +57,12 @@ export class Executor {
   readonly #host: Host;
   readonly #hooks: ExecutorHooks;
   readonly #context: ExecutionContext;
-  readonly #queues: Queue[];
-  readonly #queueOf: Map<Spec, Queue>;
+  readonly #queues: NameQueue[];
+  readonly #queueOf: Map<Spec, NameQueue>;
   readonly #running = new Set<UsedSlot>();
   readonly #suspects = new Set<HeldJob>();
   readonly #clock: Loop;
-  readonly #holdLimit: number;
+  readonly #maxWait: number;
   #turn = 0;
   #dispatching = false;
   /** When this turn of the event loop began to start jobs. */
@@ -75,7 +75,7 @@ export class Executor {
     this.#hooks = hooks;
     this.#queues = handled.map((name) => ({ ...name, tasks: [], turn: 0 }));
     this.#queueOf = new Map(this.#queues.map((queue) => [queue.spec, queue]));
-    this.#holdLimit = Math.min(MAX_HOLD, host.lease);
+    this.#maxWait = Math.min(MAX_WAIT_FOR_SLOT, host.lease);
     this.#context = {
       host,
       middleware: chain(features),
@@ -105,7 +105,7 @@ export class Executor {
     const queue = tasks[0] && this.#queueOf.get(tasks[0][0].spec);
     if (!queue) return;
     this.#setTasks(queue, tasks.toReversed().concat(queue.tasks));
-    this.#checkBy(performance.now() + this.#holdLimit);
+    this.#checkBy(performance.now() + this.#maxWait);
   }
 
   /** Drops a job that is no longer the worker's to run. The rest of a waiting batch goes back. */
@@ -129,7 +129,7 @@ export class Executor {
         run.interrupt(
           reason,
           startsOnce(run.job.spec)
-            ? failedWith(run.job, { thrown: reason, outcome: "lost" })
+            ? failedWith(run.job, { thrown: reason, how: "lost" })
             : HAND_BACK,
         );
     void this.#clock.stop();
@@ -153,8 +153,8 @@ export class Executor {
   }
 
   /** The name with the fewest running jobs goes first, so that no backlog starves another. */
-  #nextQueue(): Queue | undefined {
-    let best: Queue | undefined;
+  #nextQueue(): NameQueue | undefined {
+    let best: NameQueue | undefined;
     for (const queue of this.#queues) {
       const { load } = queue;
       if (load.queued === 0 || load.running >= load.concurrency) continue;
@@ -166,7 +166,7 @@ export class Executor {
   // A job that was claimed long ago may have been cancelled since. Its age is checked here and not
   // only by a timer, since a handler may have blocked all timers.
   #mayStart(job: HeldJob, now: number): boolean {
-    if (now - job.claimedAt >= this.#holdLimit) return false;
+    if (now - job.claimedAt >= this.#maxWait) return false;
     const { losses } = job.row;
     return (
       !isSuspect(losses) || losses < (this.lossesToAvoid(job.spec) ?? Number.POSITIVE_INFINITY)
@@ -174,11 +174,11 @@ export class Executor {
   }
 
   #handBack(task: Task): void {
-    (this.#queueOf.get(task[0].spec) as Queue).load.allowance = 0;
+    (this.#queueOf.get(task[0].spec) as NameQueue).load.allowance = 0;
     for (const job of task) this.#hooks.settle(job, HAND_BACK);
   }
 
-  #start(queue: Queue, task: Task, now: number): void {
+  #start(queue: NameQueue, task: Task, now: number): void {
     if (this.#burstStart === undefined) {
       this.#burstStart = now;
       setImmediate(() => {
@@ -237,9 +237,9 @@ export class Executor {
   #checkTimes(): undefined {
     const now = performance.now();
     this.#nextCheck = Number.POSITIVE_INFINITY;
-    const stale = this.#takeQueued(([job]) => now - job.claimedAt >= this.#holdLimit);
+    const stale = this.#takeQueued(([job]) => now - job.claimedAt >= this.#maxWait);
     for (const task of stale) this.#handBack(task);
-    if (this.#hasQueued()) this.#checkBy(now + this.#holdLimit / 5);
+    if (this.#hasQueued()) this.#checkBy(now + this.#maxWait / 5);
 
     for (const slot of [...this.#running]) if (slot.left > 0) this.#checkTime(slot, now);
     this.dispatch();
@@ -277,7 +277,7 @@ export class Executor {
     return taken;
   }
 
-  #setTasks(queue: Queue, tasks: Task[]): void {
+  #setTasks(queue: NameQueue, tasks: Task[]): void {
     queue.tasks = tasks;
     queue.load.queued = tasks.length;
   }

@@ -2,18 +2,18 @@ import { createClaimer } from "../core/claimer.js";
 import { makeReady } from "../core/ready.js";
 import type { Claimer, Spec } from "../core/seams.js";
 import type { ClaimedRow, Terms } from "../core/types.js";
+import { retryPause } from "../db/deadline.js";
 import type { Handle } from "../db/handle.js";
 import type { Handled } from "./executor.js";
 import { type Claim, type HeldJob, holdJob, type Task } from "./held-job.js";
-import { retryPause } from "./loop.js";
 import { BATCH_CHARACTERS, type Load, noteClaim, type Plan, runsQuickly } from "./prefetch.js";
 import type { Host } from "./seams.js";
 
 /** The pauses after losing a race to another worker, in milliseconds. */
 const FIRST_PAUSE = 5;
 const MAX_PAUSE = 100;
-/** A completion cannot use the cursor, so it claims only while reading the head takes fewer ms. */
-const MAX_HEAD_COST = 5;
+/** A completion that also claims has no cursor, so it does that only while a poll takes fewer ms. */
+const MAX_POLL_MS = 5;
 
 /** A job in a batch counts as this many characters at least, which bounds how many are held. */
 const LEAST_WEIGHT = 1_000;
@@ -42,7 +42,7 @@ export class Fetcher {
   /** A due job that is always locked: see core/claim-by-id.ts. */
   contested: number | undefined;
   /** How many milliseconds the last poll took to read from the head of the index. */
-  headCost = 0;
+  lastPollMs = 0;
   /** When the last claim began, and the earliest time for the next. */
   startedAt = 0;
   notBefore = 0;
@@ -124,7 +124,7 @@ export class Fetcher {
     if (opensIn !== undefined) this.#hooks.onOpening(opensIn);
   }
 
-  /** Claims ahead get only a part of a limit, so they go on only while that fills the slots. */
+  /** Near a limit, a claim ahead gets fewer jobs than it asks for. If slots stay empty, that stops. */
   #keepToFreeSlots({ ahead }: Plan): void {
     const { load } = this;
     if (ahead && load.running + load.queued >= load.concurrency) return;
@@ -134,7 +134,7 @@ export class Fetcher {
 
   /** True if a statement that completes jobs of this name may claim their successors as well. */
   get takesSuccessors(): boolean {
-    return runsQuickly(this.load) && this.#plain && this.headCost < MAX_HEAD_COST;
+    return runsQuickly(this.load) && this.#plain && this.lastPollMs < MAX_POLL_MS;
   }
 
   /**

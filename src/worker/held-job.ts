@@ -2,12 +2,12 @@ import type { LeaseState } from "../core/fence.js";
 import { decideRetry, type FailedAttempt } from "../core/outcomes.js";
 import type { Spec } from "../core/seams.js";
 import type { Completion, Failure, Release, Write } from "../core/settle.js";
-import type { ClaimedRow, Lease } from "../core/types.js";
+import type { ClaimedRow, LeasedJob } from "../core/types.js";
 import type { JobsError } from "../errors.js";
 import type { JobEvent } from "../types/worker.js";
 
 /** A job from its claim until the worker lets go of it. Times are `performance.now()`. */
-export interface HeldJob extends Lease {
+export interface HeldJob extends LeasedJob {
   readonly spec: Spec;
   readonly row: ClaimedRow;
   /** When the worker last knew that it was neither cancelled nor paused. */

@@ -54,7 +54,7 @@ export class Leases {
     if (!first) return;
     for (const job of jobs) this.held.add(job);
     this.#count(first.spec, jobs.length);
-    this.#loop.wake(this.#untilDue(first));
+    this.#loop.wake(this.#untilNextStep(first));
   }
 
   /** Gives false if the job had been let go of already. */
@@ -122,7 +122,7 @@ export class Leases {
     }
 
     let next: number | undefined;
-    for (const job of this.held) next = Math.min(next ?? lease, this.#untilDue(job));
+    for (const job of this.held) next = Math.min(next ?? lease, this.#untilNextStep(job));
     return next !== undefined && next <= 0 ? Math.min(LOCKED_RETRY, lease / 10) : next;
   }
 
@@ -131,23 +131,23 @@ export class Leases {
     const { database, tables } = this.#host;
     const now = performance.now();
     const all = [...this.held];
-    if (!all.some((job) => this.#untilDue(job) <= 0)) return [];
+    if (!all.some((job) => this.#untilNextStep(job) <= 0)) return [];
 
     // Once one is due, those that soon will be come along.
-    const due = all.filter((job) => this.#untilRenewal(job) <= this.#renewAfter(job) / 2);
-    const batch = due.map((job) => {
+    const expiring = all.filter((job) => this.#untilRenewal(job) <= this.#renewAfter(job) / 2);
+    const batch = expiring.map((job) => {
       const { id, token, started } = job;
       return { id, token, started, lease: this.#wanted(job), resolvers: this.#confirming.get(job) };
     });
     const { accepted } = await database.onOwnConnection((db) => renew(db, tables, batch, {}));
     batch.forEach(({ started, lease, resolvers }, place) => {
-      const job = due[place] as HeldJob;
+      const job = expiring[place] as HeldJob;
       if (!accepted[place]) return;
       Object.assign(job, { renewedAt: now, lease, ahead: job.ahead && !started });
       if (this.#confirming.get(job) === resolvers) this.#confirming.delete(job);
       for (const resolve of resolvers ?? []) resolve();
     });
-    return due.filter((_, place) => !accepted[place]);
+    return expiring.filter((_, place) => !accepted[place]);
   }
 
   /** A job that was not renewed is either gone, or its row was locked and it is still ours. */
@@ -198,7 +198,7 @@ export class Leases {
     return job.renewedAt + this.#renewAfter(job) - performance.now();
   }
 
-  #untilDue(job: HeldJob): number {
+  #untilNextStep(job: HeldJob): number {
     return Math.min(this.#untilRenewal(job), this.#host.pollInterval);
   }
 }

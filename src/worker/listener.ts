@@ -51,7 +51,8 @@ export class Listener {
     void this.#loop.stop();
   }
 
-  // A connection prepares statements only once it has heard something, and a backlog is silent.
+  // The own connection prepares statements only once it has had a notification. A worker that starts
+  // on a backlog may get none, so it sends itself one.
   async #greet(): Promise<void> {
     const { database, tables } = this.#host;
     if (tables.notify && database.canPrepare) await announce(this.#host, GREETING).catch(() => {});

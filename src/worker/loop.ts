@@ -1,11 +1,5 @@
+import { retryPause } from "../db/deadline.js";
 import { MAX_INT } from "../options.js";
-
-const FIRST_RETRY = 50;
-
-/** The pause after this many failures in a row. The jitter keeps workers from retrying in step. */
-export function retryPause(failures: number, max: number): number {
-  return Math.min(FIRST_RETRY * 2 ** (failures - 1), max) * (1 - Math.random() / 4);
-}
 
 /** A step resolves to the milliseconds until its next run, or to nothing to wait for `wake`. */
 type Step = () => Promise<number | undefined> | number | undefined;

@@ -1,10 +1,11 @@
 import { inspect, type LeaseState, type Written } from "../core/fence.js";
 import type { Spec } from "../core/seams.js";
-import { complete, fail, isLinkLocked, release } from "../core/settle.js";
+import { complete, fail, release } from "../core/settle.js";
+import { retryPause } from "../db/deadline.js";
 import { inHalves } from "../db/halves.js";
 import type { Handle } from "../db/handle.js";
 import { LOCKED_RETRY } from "../db/locks.js";
-import { isDataError, isOutage } from "../db/query-error.js";
+import { isDataError, isLockTimeout, isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { specialCompletion } from "./completion.js";
 import type { Fetcher } from "./fetcher.js";
@@ -16,7 +17,7 @@ import {
   type Outcome,
   stateAfter,
 } from "./held-job.js";
-import { Loop, retryPause } from "./loop.js";
+import { Loop } from "./loop.js";
 import { BATCH_CHARACTERS, MAX_BATCH } from "./prefetch.js";
 import type { Host } from "./seams.js";
 
@@ -25,14 +26,14 @@ const SECOND_WRITE_FROM = 250;
 /** A write that takes this many milliseconds is no longer waited for, up to this many writes. */
 const SLOW_WRITE = 1_000;
 const MAX_WRITES = 4;
-/** While more jobs wait for a slot, a few completions wait this many milliseconds for theirs. */
-const LINGER = 30;
+/** While more jobs wait for a slot, fewer than `FEW` completions wait this many ms to be joined. */
+const GATHER = 30;
 const FEW = 500;
 const MAX_REFUSED_PAUSE = 10_000;
 
 export interface OutcomeHooks {
   /** The database has this job's outcome, or has no more use for it. */
-  onStored(job: HeldJob, state: LeaseState): void;
+  onDone(job: HeldJob, state: LeaseState): void;
   /** The database refuses to record anything for this job. The writer keeps trying. */
   onRefused(job: HeldJob, error: unknown): void;
   onProgress(): void;
@@ -84,7 +85,7 @@ export class OutcomeWriter {
   }
 
   /** True if claims of this name should wait for the writer. */
-  holdsUp(spec: Spec, concurrency: number): boolean {
+  blocksClaims(spec: Spec, concurrency: number): boolean {
     if (this.#unwritten.size > MAX_BATCH || this.#characters > 2 * BATCH_CHARACTERS) return true;
     // A claim must not overtake jobs that are on their way back to the head of the queue.
     for (const job of this.#handingBack) if (job.spec === spec) return true;
@@ -119,7 +120,7 @@ export class OutcomeWriter {
       byId ??= new Map(claimed.map((next) => [next.id, next]));
       for (const job of batch) {
         // A recovery would have counted a loss instead.
-        if (byId.get(job.id)?.row.losses === job.row.losses) this.#hooks.onStored(job, "pending");
+        if (byId.get(job.id)?.row.losses === job.row.losses) this.#hooks.onDone(job, "pending");
       }
     }
   }
@@ -154,8 +155,8 @@ export class OutcomeWriter {
     const underWay = this.#writing.size;
     if (underWay >= Math.min(slow + this.#writesAtOnce(), MAX_WRITES)) return SLOW_WRITE / 4;
 
-    const linger = this.#linger(now);
-    if (linger > 0) return linger;
+    const wait = this.#untilGathered(now);
+    if (wait > 0) return wait;
 
     const batch = this.#nextBatch(slow > 0);
     if (batch.length > 0) void this.#writeBatch(batch);
@@ -164,10 +165,10 @@ export class OutcomeWriter {
   }
 
   /** A statement costs as much as a hundred jobs in it, so one for every few would halve their rate. */
-  #linger(now: number): number {
+  #untilGathered(now: number): number {
     const [oldest] = this.#unwritten;
     if (oldest?.outcome?.kind !== "complete" || this.#unwritten.size >= FEW) return 0;
-    return this.#hooks.hasQueued(oldest.spec) ? (oldest.endedAt ?? 0) + LINGER - now : 0;
+    return this.#hooks.hasQueued(oldest.spec) ? (oldest.endedAt ?? 0) + GATHER - now : 0;
   }
 
   #writesAtOnce(): number {
@@ -220,7 +221,8 @@ export class OutcomeWriter {
         this.#tryLater(job);
         continue;
       }
-      if (batch.length === 0) most = specialCompletion(this.#host.tables, [job])?.batchSize ?? most;
+      if (batch.length === 0)
+        most = specialCompletion(this.#host.tables, [job])?.jobsPerWrite ?? most;
       else if (outcome.kind !== batch[0]?.outcome?.kind) continue;
       else if (oneName && job.spec !== batch[0].spec) continue;
       batch.push(job);
@@ -236,7 +238,7 @@ export class OutcomeWriter {
     const written = await database.withoutWaiting((db) => this.#write(db, batch, plainly));
     const missed: HeldJob[] = [];
     batch.forEach((job, place) => {
-      if (written.accepted[place]) this.#hooks.onStored(job, stateAfter(job.outcome as Outcome));
+      if (written.accepted[place]) this.#hooks.onDone(job, stateAfter(job.outcome as Outcome));
       else if (!job.letGo) missed.push(job);
     });
     this.#host.follow(written);
@@ -246,7 +248,7 @@ export class OutcomeWriter {
     missed.forEach((job, place) => {
       const state = states[place] as LeaseState;
       if (state === "processing") this.#tryLater(job);
-      else this.#hooks.onStored(job, state);
+      else this.#hooks.onDone(job, state);
     });
   }
 
@@ -279,7 +281,8 @@ export class OutcomeWriter {
         (again) => (isOutage(again) ? Promise.reject(again) : false),
       );
 
-    if (outcome.kind === "fail" && isLinkLocked(error)) return this.#tryLater(job);
+    // Its `onFailed` job links to a row that the app has locked.
+    if (outcome.kind === "fail" && isLockTimeout(error)) return this.#tryLater(job);
     if (isDataError(error)) {
       // What was refused may be another job's row, which a feature changes along with this one.
       const special = outcome.kind === "complete" && specialCompletion(this.#host.tables, [job]);

@@ -66,7 +66,7 @@ export class Pipeline {
       onSuspectEnded: hooks.onSuspectEnded,
     });
     this.writer = new OutcomeWriter(host, {
-      onStored: (job, state) => this.#letGo(job, state),
+      onDone: (job, state) => this.#letGo(job, state),
       onRefused: (job, error) => {
         if (hooks.abandons(error)) this.#drop(job);
         else host.reporter.error("store finished jobs", error);
@@ -132,8 +132,8 @@ export class Pipeline {
     if (this.#hooks.abandons(thrown)) {
       this.#letGo(job, "lost");
     } else if (!job.outcome) {
-      const outcome = failedWith(job, { thrown, outcome: "lost" });
-      outcome.retryIn &&= 0;
+      const outcome = failedWith(job, { thrown, how: "lost" });
+      if (outcome.retryIn !== null) outcome.retryIn = 0; // no backoff
       this.executor.remove(job, leaseLost(eventOf(job)), outcome);
     }
     this.#hooks.onProgress();

@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { changeOne } from "../core/fence.js";
 import { completion } from "../core/settle.js";
-import type { Lease } from "../core/types.js";
+import type { LeasedJob } from "../core/types.js";
 import { inlined } from "../db/handle.js";
 import type { Host } from "./seams.js";
 
@@ -16,7 +16,7 @@ const texts = new WeakMap<Host, { now: SQL; parts: string[] }>();
  * with a COMMIT, and postgres.js in one round trip, not two. Only the id and the token differ from job
  * to job, and the worker got neither from the app.
  */
-export function plainCompletion(host: Host, { id, token }: Lease): string {
+export function plainCompletion(host: Host, { id, token }: LeasedJob): string {
   const { tables, database } = host;
   let text = texts.get(host);
   if (text?.now !== tables.now) {

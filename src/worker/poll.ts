@@ -3,11 +3,11 @@ import { MAX_PRIORITIES } from "../core/cursor.js";
 import { markRanges } from "../core/marks.js";
 import { notPaused } from "../core/pause.js";
 import { notReady, readyPriorities } from "../core/ready.js";
-import type { Store } from "../core/seams.js";
+import type { TablesAndFeatures } from "../core/seams.js";
 import type { MarkRange, Position } from "../core/types.js";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { textArray } from "../db/params.js";
+import { millis, textArray } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 
 export interface Poll {
@@ -23,14 +23,14 @@ export interface Poll {
 
 export interface PolledName {
   name: string;
-  /** The first pending job of each priority, highest first. `locker` is the last to lock its row. */
+  /** The first pending job of each priority that a claim would try. `locker` last locked its row. */
   heads: (Position & { locker: string })[];
   /** When the first job that is not ready falls due. */
-  readyAt: number | null;
+  unreadyAt: number | null;
 }
 
 /** Looks at the head of each name's queue, in one statement that locks nothing. */
-export async function poll(db: Handle, tables: Store, names: string[]): Promise<Poll> {
+export async function poll(db: Handle, tables: TablesAndFeatures, names: string[]): Promise<Poll> {
   const { jobs, now } = tables;
   const name = sql`wanted.name`;
   const found = await executeJson<Poll>(
@@ -38,12 +38,12 @@ export async function poll(db: Handle, tables: Store, names: string[]): Promise<
     sql`
       with found as materialized (
         select wanted.name,
-          (select extract(epoch from job.run_at) ${notReady(jobs, name)} limit 1) as "readyAt",
+          (select extract(epoch from job.run_at) ${notReady(jobs, name)} limit 1) as "unreadyAt",
           array(
             select to_json(head)
             from (${readyPriorities(jobs, name)} limit ${MAX_PRIORITIES + 2}::int) as level,
             lateral (
-              select job.priority, extract(epoch from job.run_at) as due, job.id, job.xmax::text as locker
+              select job.priority, extract(epoch from job.run_at) as at, job.id, job.xmax::text as locker
               from ${jobs} as job, ${NO_SORT}
               where job.status = 'pending' and job.name = ${name} and job.priority = level.value
               order by job.run_at, job.id
@@ -54,17 +54,17 @@ export async function poll(db: Handle, tables: Store, names: string[]): Promise<
         where ${notPaused(tables, name)}
       )
       select json_build_object(
-        'names', array(select to_json(found) from found where cardinality(heads) > 0 or "readyAt" is not null),
+        'names', array(select to_json(found) from found where cardinality(heads) > 0 or "unreadyAt" is not null),
         'marks', ${markRanges(tables)},
         'readOnly', current_setting('transaction_read_only')::boolean,
         'now', date_part('epoch', ${now}),
-        'took', 1000 * date_part('epoch', clock_timestamp() - statement_timestamp())
+        'took', ${millis(sql`clock_timestamp() - statement_timestamp()`)}
       )::text as json`,
   );
   // JSON spells an infinite `run_at` as text.
   for (const entry of found.names) {
-    for (const head of entry.heads) head.due = Number(head.due);
-    entry.readyAt &&= Number(entry.readyAt);
+    for (const head of entry.heads) head.at = Number(head.at);
+    entry.unreadyAt &&= Number(entry.unreadyAt);
   }
   return found;
 }

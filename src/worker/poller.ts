@@ -104,17 +104,17 @@ export class Poller {
     const byName = new Map(names.map((entry) => [entry.name, entry]));
 
     for (const fetcher of this.#scheduler.all) {
-      const { heads = [], readyAt = null } = byName.get(fetcher.spec.name) ?? {};
+      const { heads = [], unreadyAt = null } = byName.get(fetcher.spec.name) ?? {};
       fetcher.claimer.resumeAt(costly ? { positions: heads, recent } : undefined);
-      fetcher.headCost = took;
-      fetcher.unready ||= readyAt !== null && readyAt <= now;
-      const times = [...heads.map(({ due }) => due), readyAt ?? Number.POSITIVE_INFINITY];
+      fetcher.lastPollMs = took;
+      fetcher.unready ||= unreadyAt !== null && unreadyAt <= now;
+      const times = [...heads.map(({ at }) => at), unreadyAt ?? Number.POSITIVE_INFINITY];
       fetcher.mayHaveDue ||= times.some((time) => time <= now);
       const next = Math.min(...times.filter((time) => time > now));
       this.expect((next - now) * 1_000 + this.#hooks.deference());
 
       // The same job is still first, and its lock has passed from one transaction to another.
-      const first = heads.find(({ due }) => due <= now);
+      const first = heads.find(({ at }) => at <= now);
       const before = this.#firstHeads.get(fetcher);
       if (fetcher.contested !== first?.id) fetcher.contested = undefined;
       if (first && first.id === before?.id && first.locker !== before.locker) {

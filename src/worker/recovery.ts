@@ -1,6 +1,6 @@
 import { findExpired, RECOVERY_BATCH, recoverTogether, WORKER_LOST } from "../core/recover.js";
-import { isLinkLocked } from "../core/settle.js";
 import { inHalves } from "../db/halves.js";
+import { isLockTimeout } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import type { HeldJob } from "./held-job.js";
 import { Loop } from "./loop.js";
@@ -76,7 +76,7 @@ export class Recovery implements Service {
       count += await this.#recoverAndReport(part);
     };
     await inHalves(ids, recoverPart, (_, error) => {
-      if (!isLinkLocked(error)) this.#host.reporter.error("recover a job", error);
+      if (!isLockTimeout(error)) this.#host.reporter.error("recover a job", error);
     });
     return count;
   }

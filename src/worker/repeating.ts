@@ -1,4 +1,5 @@
-import { REVIEW_BATCH, type Sweep } from "../core/marks.js";
+import { REVIEW_BATCH } from "../core/marks.js";
+import type { Sweep } from "../core/sweep.js";
 import { MINUTE } from "../duration.js";
 import { Loop } from "./loop.js";
 import type { Host, Service } from "./seams.js";
@@ -6,7 +7,7 @@ import type { Host, Service } from "./seams.js";
 /** A worker that has just started has jobs to get to first. */
 const FIRST_TIDY = 1_000;
 
-export interface Task {
+export interface Chore {
   /** Finishes the sentence "The worker could not …". */
   what: string;
   /** Does one bounded batch, and gives the milliseconds until the next, or 0 if there is more now. */
@@ -23,8 +24,8 @@ export interface Task {
 }
 
 /** The usual service: one step, again and again, on a loop of its own so that it holds up no other. */
-export function repeating(host: Host, task: Task): Service {
-  const { what, step, drainStage, delay, pause = 0, topic, maxRetry = MINUTE } = task;
+export function repeating(host: Host, chore: Chore): Service {
+  const { what, step, drainStage, delay, pause = 0, topic, maxRetry = MINUTE } = chore;
   const report = host.reporter.errorsOf(what);
   const loop = new Loop(async () => (await step()) || pause, report, maxRetry);
   return {
@@ -58,11 +59,11 @@ export function tidying(host: Host, batch: () => Promise<boolean>): Service {
 export function sweeping(host: Host, sweep: Sweep): Service {
   let after: string | undefined;
   return tidying(host, async () => {
-    const { marks, last } = await host.database.pooled((db) => sweep(db, host.tables, after));
-    host.follow({ marks });
-    if (marks.length === REVIEW_BATCH) return true;
-    after = last ?? undefined;
-    return last !== null;
+    const swept = await host.database.pooled((db) => sweep(db, host.tables, after));
+    host.follow(swept);
+    if (swept.marks?.length === REVIEW_BATCH) return true;
+    after = swept.last ?? undefined;
+    return swept.last !== null;
   });
 }
 

@@ -1,7 +1,6 @@
-import { Reviews, type Round } from "../core/reviews.js";
+import { ReviewBacklog, type Round } from "../core/reviews.js";
 import type { Marked, MarkRange } from "../core/types.js";
 import { sleep } from "../db/deadline.js";
-import type { Query } from "../db/handle.js";
 import { Loop } from "./loop.js";
 import type { Host, Service } from "./seams.js";
 
@@ -28,17 +27,15 @@ export class Reviewer implements Service {
 
   readonly #host: Host;
   readonly #hooks: ReviewerHooks;
-  readonly #reviews: Reviews;
+  readonly #reviews: ReviewBacklog;
   readonly #loop: Loop;
-  readonly #query: Query;
   #rounds = 0;
   #retryIn = FIRST_RETRY;
 
   constructor(host: Host, hooks: ReviewerHooks) {
     this.#host = host;
     this.#hooks = hooks;
-    this.#reviews = new Reviews(host.tables);
-    this.#query = (work) => host.database.pooled(work);
+    this.#reviews = new ReviewBacklog(host.tables);
     this.#loop = new Loop(() => this.#step(), this.#report);
   }
 
@@ -70,7 +67,7 @@ export class Reviewer implements Service {
   async runOnce(): Promise<void> {
     for (let tries = 0; tries < TRIES_IN_A_DRAIN; tries++) {
       let postponed = false;
-      await this.#reviews.searchAll(this.#query);
+      await this.#reviews.searchAll(this.#host.database.pooled);
       while (!this.#reviews.done && !this.#loop.stopped)
         postponed = (await this.#round()).postponed || postponed;
       if (!postponed) return;
@@ -91,7 +88,7 @@ export class Reviewer implements Service {
 
   async #round(): Promise<Round> {
     this.#rounds++;
-    const round = await this.#reviews.round(this.#query);
+    const round = await this.#reviews.round(this.#host.database.pooled);
     this.#rounds--;
     round.errors.forEach(this.#report);
     this.#host.follow({ toClaim: round.toClaim });

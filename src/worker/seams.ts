@@ -1,9 +1,9 @@
 // What a feature can add to a worker, and what it gets to work with. See core/seams.ts first.
 
 import type { FenceOptions, Written } from "../core/fence.js";
-import type { Claimer, Feature, Spec, Store } from "../core/seams.js";
+import type { Claimer, Feature, Spec, TablesAndFeatures } from "../core/seams.js";
 import type { Completion, Write } from "../core/settle.js";
-import type { ClaimedRow, Consequences, Lease, Terms } from "../core/types.js";
+import type { ClaimedRow, Consequences, LeasedJob, Terms } from "../core/types.js";
 import type { MaybePromise } from "../core/validate.js";
 import type { Handle, Query } from "../db/handle.js";
 import type { WorkerDatabase } from "../db/worker-database.js";
@@ -26,7 +26,7 @@ export interface WorkerFeature extends Feature {
     write: Write<Completion>;
     /** The same, and it may claim a job of this name in place of each. It is used for quick jobs. */
     writeAndClaim?: CompleteAndClaim;
-    batchSize?: number;
+    jobsPerWrite?: number;
   };
   /** For methods of the worker besides `handle`: reads a handler that takes several jobs at once. */
   sharedHandlers?: Record<string, SharedHandlerKind>;
@@ -48,7 +48,7 @@ export interface SharedHandler {
 export type CompleteAndClaim = (
   db: Handle,
   spec: Spec,
-  batch: readonly (Lease & Completion)[],
+  batch: readonly (LeasedJob & Completion)[],
   terms: Terms,
 ) => Promise<Written & { rows: ClaimedRow[] }>;
 
@@ -60,13 +60,13 @@ export interface Settings {
   listen: boolean | undefined;
 }
 
-export interface WorkerStore extends Store {
+export interface WorkerTables extends TablesAndFeatures {
   features: readonly WorkerFeature[];
 }
 
 /** A running worker, as its parts and its features see it. */
 export interface Host extends Settings {
-  tables: WorkerStore;
+  tables: WorkerTables;
   /** The names that it handles. */
   specs: readonly Spec[];
   database: WorkerDatabase;

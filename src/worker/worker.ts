@@ -29,8 +29,8 @@ import { consoleLogger } from "./log.js";
 import { within } from "./middleware.js";
 import { newLoad } from "./prefetch.js";
 import { EVENT_NAMES, Reporter } from "./reporter.js";
-import { WorkerRun } from "./run.js";
-import type { Settings, WorkerStore } from "./seams.js";
+import type { Settings, WorkerTables } from "./seams.js";
+import { StartedWorker } from "./started-worker.js";
 
 const MAX_CONCURRENCY = 10_000;
 /** Ends before Docker's ten seconds, the shortest wait of the common platforms. */
@@ -41,17 +41,17 @@ type Registration = Omit<Handled, "load"> & { concurrency: number };
 /** The public face of a worker: checks what it is given, and starts and stops runs. */
 export class QueueWorker implements Worker {
   readonly #db: Handle;
-  readonly #tables: WorkerStore;
+  readonly #tables: WorkerTables;
   readonly #isolate: Isolate;
   readonly #settings: Settings;
   readonly #reporter: Reporter;
   readonly #registrations = new Map<string, Registration>();
   readonly #middleware: Middleware[] = [];
-  #current: { run: WorkerRun; started?: Promise<void>; drains: number } | undefined;
+  #current: { run: StartedWorker; started?: Promise<void>; drains: number } | undefined;
   /** Earlier runs that are still stopping, which the next one waits for. */
-  readonly #stopping = new Map<WorkerRun, Promise<void>>();
+  readonly #stopping = new Map<StartedWorker, Promise<void>>();
 
-  constructor(db: Handle, tables: WorkerStore, isolate: Isolate, options: WorkerOptions = {}) {
+  constructor(db: Handle, tables: WorkerTables, isolate: Isolate, options: WorkerOptions = {}) {
     checkHandle("worker", db);
     if (isTransaction(db)) {
       throw new JobsError(
@@ -178,13 +178,13 @@ export class QueueWorker implements Worker {
     return run?.health() ?? { alive: false, connected: false, running: 0 };
   }
 
-  #ensureRun(): { run: WorkerRun; started?: Promise<void>; drains: number } {
+  #ensureRun(): { run: StartedWorker; started?: Promise<void>; drains: number } {
     if (this.#registrations.size === 0) {
       throw new JobsError("INVALID_OPTION", "This worker has no handlers. Call handle() first.");
     }
     const isolate = this.#isolate;
-    const newRun = (): WorkerRun =>
-      new WorkerRun({
+    const newRun = (): StartedWorker =>
+      new StartedWorker({
         ...this.#settings,
         db: this.#db,
         tables: this.#tables,
@@ -206,7 +206,7 @@ export class QueueWorker implements Worker {
     await this.#isolate(action);
   }
 
-  #stop(run: WorkerRun, grace: number): Promise<void> {
+  #stop(run: StartedWorker, grace: number): Promise<void> {
     const done = run.stop(grace);
     if (this.#current?.run === run) {
       this.#current = undefined;

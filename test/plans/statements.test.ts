@@ -123,7 +123,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     await within("an inspection", 50, (handle) => inspect(handle, tables, five));
     await within("one completion", 60, (handle) => complete(handle, tables, [five[0]]));
     const error = { name: "Error", message: "No" };
-    const failure = { ...five[1], outcome: "threw" as const, error, retryIn: 60_000 };
+    const failure = { ...five[1], how: "threw" as const, error, retryIn: 60_000 };
     await within("a failure", 80, (handle) => fail(handle, tables, [failure]));
     await within("a release", 60, (handle) => release(handle, tables, [{ ...five[2], snooze: 1 }]));
 

@@ -165,8 +165,10 @@ postgresTest.for(Object.entries(STATISTICS))(
     );
 
     const last = BIG_CALLER - 1;
-    await within("a sweep of one caller", 110, (handle) => sweepCallers(handle, tables, last));
-    await within("a sweep of 1,000", 9_000, (handle) => sweepCallers(handle, tables, 0));
+    await within("a sweep of one caller", 110, (handle) =>
+      sweepCallers(handle, tables, String(last)),
+    );
+    await within("a sweep of 1,000", 9_000, (handle) => sweepCallers(handle, tables));
     const pruner = (handle: Handle) =>
       new Pruner(tables, [{ name: "sibling", status: "completed", keep: 0 }], {
         query: (work) => work(handle),
@@ -197,7 +199,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     // With one caller left, a sweep must not walk the sleepers that come before it. The first one here
     // clears the index of the others.
     await db.execute(sql`update jobs set dj_parked = null where id between ${CALLERS} and ${last}`);
-    await sweepCallers(db, tables, 0);
-    await within("a sweep past the sleepers", 300, (handle) => sweepCallers(handle, tables, 0));
+    await sweepCallers(db, tables);
+    await within("a sweep past the sleepers", 300, (handle) => sweepCallers(handle, tables));
   },
 );

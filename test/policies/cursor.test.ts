@@ -3,7 +3,7 @@ import { Cursor, MAX_PRIORITIES } from "../../src/core/cursor.js";
 
 const RECENT = 1_000;
 const at = (positions, previous?) => Cursor.at({ positions, recent: () => RECENT }, previous);
-const job = (priority, due, id) => ({ priority, due, id });
+const job = (priority, at, id) => ({ priority, at, id });
 const recent = (priority) => job(priority, RECENT, 0);
 
 test("it starts at each head, highest priority first, and always covers priority 0", () => {

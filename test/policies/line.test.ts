@@ -13,10 +13,11 @@ test("a name that is held back joins the end of the line, once, and leaves when 
 
 test("scarce room belongs to the first in line, and plenty of it to anyone", () => {
   const members = { waiting: ["b", "c"] };
-  const giveWay = (given) => ["a", "b", "c"].filter((name) => place(name, members, given).givesWay);
+  const giveWay = (given) =>
+    ["a", "b", "c"].filter((name) => place(name, members, given).yieldsRoom);
   expect(giveWay({ room: 3, size: 3 })).toEqual(["a", "c"]);
   expect(giveWay({ room: 4, size: 3 })).toEqual([]);
-  expect(place("a", {}).givesWay).toBe(false);
+  expect(place("a", {}).yieldsRoom).toBe(false);
 });
 
 test("a turn ends a name's place, and wakes the next only if it leaves room", () => {
@@ -35,7 +36,7 @@ test("an offer runs from when the first had room, whatever the others do meanwhi
 
 test("a name that is slow to claim gets all the room, and then loses its place", () => {
   const members = { waiting: ["b"], offeredAt: 0 };
-  const givesWayAt = (now) => place("a", members, { room: 100, now }).givesWay;
+  const givesWayAt = (now) => place("a", members, { room: 100, now }).yieldsRoom;
   expect([OVERDUE - 1, OVERDUE, OFFER - 1, OFFER].map(givesWayAt)).toEqual([
     false,
     true,
@@ -50,9 +51,9 @@ test("the next name gets an offer of its own, and a late one that nobody has pas
     members: { waiting: ["c", "a"], offeredAt: OFFER },
     next: "c",
   });
-  expect(place("b", members, { now: OFFER }).givesWay).toBe(false);
+  expect(place("b", members, { now: OFFER }).yieldsRoom).toBe(false);
 });
 
 test("an offer from before the clock was set back is over", () => {
-  expect(place("a", { waiting: ["b"], offeredAt: 3_600_000 }).givesWay).toBe(false);
+  expect(place("a", { waiting: ["b"], offeredAt: 3_600_000 }).yieldsRoom).toBe(false);
 });

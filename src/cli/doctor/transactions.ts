@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
 import { counted, span } from "../../admin/format.js";
 import { readRows } from "../../admin/read.js";
+import { millis } from "../../db/params.js";
 import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
 
 const HARM = "Vacuum cannot remove what jobs have left since, so claims slow down.";
@@ -18,7 +19,7 @@ async function sessions({ db, tolerance }: Patient): Promise<Finding[]> {
     db,
     sql`
       select pid, application_name as app, state,
-        1000 * date_part('epoch', now() - xact_start) as age
+        ${millis(sql`now() - xact_start`)} as age
       from pg_stat_activity
       where datname = current_database() and pid <> pg_backend_pid() and usesysid is not null
         and (backend_xmin is not null or backend_xid is not null)
@@ -51,7 +52,7 @@ async function leftovers({ db, tolerance }: Patient): Promise<Finding[]> {
       select 'prepared transaction' as kind, gid as name, format('rollback prepared %L;', gid) as fix
       from pg_prepared_xacts
       where database = current_database()
-        and 1000 * date_part('epoch', now() - prepared) > ${tolerance}::float8
+        and ${millis(sql`now() - prepared`)} > ${tolerance}::float8
       union all
       select 'replication slot', slot_name, format('select pg_drop_replication_slot(%L);', slot_name)
       from pg_replication_slots

@@ -213,6 +213,6 @@ function fullName(relation: SQL): SQL {
   return sql`${relation}.relnamespace::regnamespace::text || '.' || quote_ident(${relation}.relname)`;
 }
 
-export function asJsonArray(query: SQL): SQL {
+function asJsonArray(query: SQL): SQL {
   return sql`(select coalesce(json_agg(found), '[]') from (${query}) as found)`;
 }

@@ -1,11 +1,11 @@
 import { html } from "hono/html";
-import { FINISHED } from "../../admin/conditions.js";
 import { keepBadValue } from "../../admin/filter.js";
 import { counted, formatCount } from "../../admin/format.js";
 import type { Action, Count, JobFilter, JobPage, State } from "../../admin/index.js";
 import { STATES } from "../../admin/stats.js";
 import { withoutHash } from "../../admin/typed.js";
 import { JobsError } from "../../errors.js";
+import { isFinished } from "../../schema/types.js";
 import { ACTIONS, ALL_ACTIONS } from "../actions.js";
 import { choices, empty, heading, hiddenFields, label } from "../parts/elements.js";
 import { ageOf } from "../parts/format.js";
@@ -87,7 +87,7 @@ export async function jobsPage(visit: Visit): Promise<Page | Response> {
 
 function orderOf(status: Status | undefined): string {
   if (/^(pending|due|scheduled)$/.test(status ?? "")) return "The first to be due comes first.";
-  const finished = FINISHED.some((one) => one === status);
+  const finished = status !== undefined && isFinished(status);
   return finished ? "The last to finish comes first." : "The newest comes first.";
 }
 

@@ -7,7 +7,7 @@ import type { Position } from "../../core/types.js";
 import { parse } from "../../core/validate.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { array } from "../../db/params.js";
+import { anyOf } from "../../db/params.js";
 import { type Batching, type Candidate, MAX_BATCH_BYTES } from "./grouping.js";
 
 /** Neither of Postgres's methods compresses by more than this. */
@@ -24,7 +24,7 @@ export const SEEN: SQL = sql`
   case when job.lost_workers >= ${SUSPECT_AFTER}::int then 1 else job.dj_batch_limit end as "limit",
   pg_column_size(job.payload) * case when pg_column_compression(job.payload) is null then 1 else -1 end as stored`;
 
-type Read = Pick<Candidate, "key" | "bytes"> & Pick<Position, "due">;
+type Read = Pick<Candidate, "key" | "bytes"> & Pick<Position, "at">;
 
 export class Candidates {
   readonly #spec: Spec;
@@ -46,7 +46,7 @@ export class Candidates {
       if (!this.#keyOf && job.stored >= 0) continue;
       // A debounce gives a job a new payload, and a new due time with it.
       const read = earlier.get(job.id);
-      if (read?.due === job.due) this.#read.set(job.id, read);
+      if (read?.at === job.at) this.#read.set(job.id, read);
       else unread.push(job);
     }
     for (let bytes = 0; unread.length > 0 && bytes < 2 * MAX_BATCH_BYTES; ) {
@@ -54,7 +54,7 @@ export class Candidates {
     }
 
     const end = unread[0] ? jobs.indexOf(unread[0]) : jobs.length;
-    return jobs.slice(0, end).map(({ id, due, limit, stored }) => {
+    return jobs.slice(0, end).map(({ id, at, limit, stored }) => {
       const read = this.#read.get(id);
       // With `by`, a job that could not be read has been deleted, and is left alone in its batch.
       const key = read ? read.key : this.#keyOf ? undefined : "";
@@ -63,7 +63,7 @@ export class Candidates {
         key,
         limit,
         bytes: read?.bytes ?? Math.abs(stored),
-        waited: 1_000 * (now - Number(due)),
+        waited: 1_000 * (now - Number(at)),
       };
     });
   }
@@ -81,14 +81,19 @@ export class Candidates {
 
   /** Gives the bytes that it read. */
   async #readPayloads(db: Handle, jobs: Seen[]): Promise<number> {
-    const dueOf = new Map(jobs.map(({ id, due }) => [id, due]));
+    const timeOf = new Map(jobs.map(({ id, at }) => [id, at]));
     let total = 0;
-    for (const row of await readPayloads(db, this.#spec, [...dueOf.keys()], Boolean(this.#keyOf))) {
+    for (const row of await readPayloads(
+      db,
+      this.#spec,
+      [...timeOf.keys()],
+      Boolean(this.#keyOf),
+    )) {
       const { id, payload } = row;
       const bytes = row.bytes ?? Buffer.byteLength(payload as string);
       // A job whose payload gives no key runs alone, and fails there with the cause.
       const key = payload === undefined ? "" : await this.#keyIn(payload).catch(() => undefined);
-      this.#read.set(id, { key, bytes, due: dueOf.get(id) as number });
+      this.#read.set(id, { key, bytes, at: timeOf.get(id) as number });
       total += bytes;
     }
     return total;
@@ -111,6 +116,6 @@ export function readPayloads(
     db,
     sql`
       select id::float8, ${whole ? sql`payload::text` : sql`octet_length(payload::text) as bytes`}
-      from ${tables.jobs} where id = any(${array("bigint", ids)}::bigint[])`,
+      from ${tables.jobs} where id = ${anyOf(ids)}`,
   );
 }

@@ -1,5 +1,4 @@
 import type { Spec } from "../../core/seams.js";
-import type { Query } from "../../db/handle.js";
 import { describe } from "../../options.js";
 import { repeating } from "../../worker/repeating.js";
 import type { Host, Service } from "../../worker/seams.js";
@@ -16,7 +15,7 @@ const LOCKED_PAUSE = 250;
 /** The service that enqueues the ticks of a worker's schedules. */
 export function scheduler(host: Host): Service {
   const { tables, specs, pollInterval, reporter } = host;
-  const query: Query = (work) => host.database.pooled(work);
+  const query = host.database.pooled;
   const names = specs.map(({ name, schedules = [] }) => ({
     name,
     declared: schedules.map(({ key }) => key),

@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { notifyEach } from "../../core/notify.js";
-import { execute, executeJson } from "../../db/execute.js";
+import { countChanged, execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { jsonb, plus } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
@@ -84,14 +84,8 @@ export function deleteSchedule(
   name: string,
   key: string,
 ): Promise<boolean> {
-  return executeJson(
-    db,
-    sql`
-      with deleted as (
-        delete from ${jobSchedules} where name = ${name}::text and key = ${key}::text returning 1
-      )
-      select exists (select from deleted)::text as json`,
-  );
+  const change = sql`delete from ${jobSchedules} where name = ${name}::text and key = ${key}::text`;
+  return countChanged(db, change).then((count) => count > 0);
 }
 
 /** Gives true if there may be more, which there never is: an app's code declares only a few. */

@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { array, jsonb } from "../../db/params.js";
+import { anyOf, jsonb, millis } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
 import type { SkippedTick } from "../../schema/types.js";
 import type { ScheduleRow } from "./store.js";
@@ -36,7 +36,7 @@ export function findDueSchedules(
   { jobSchedules, now }: Tables,
   names: { name: string; declared: string[] }[],
 ): Promise<DueSchedules> {
-  const ms = (time: SQL): SQL => sql`round(1000 * date_part('epoch', ${time}))`;
+  const ms = (time: SQL): SQL => sql`round(${millis(time)})`;
   const first = (when: SQL, limit: number): SQL => sql`
     select schedule.*
     from mine,
@@ -60,7 +60,7 @@ export function findDueSchedules(
         limit ${names.length}::int
       )
       select json_build_object(
-        'now', floor(1000 * date_part('epoch', ${now})),
+        'now', floor(${millis(now)}),
         'due', array(select to_json(due) from (${first(sql`next_tick_at <= ${now}`, SCHEDULE_BATCH)}) as due),
         'upcoming', (select next from (${first(sql`next_tick_at > ${now}`, 1)}) as upcoming)
       )::text as json`,
@@ -115,7 +115,7 @@ export async function noteLastJobs(
         select latest.*
         from (
           select name, dj_options ->> 'schedule' as key, max(id) as id
-          from ${jobs} where id = any(${array("bigint", ids)}::bigint[])
+          from ${jobs} where id = ${anyOf(ids)}
           group by 1, 2
         ) as latest,
         lateral (

@@ -3,8 +3,7 @@
 // fast. In any other case, or if the child is locked, the parent gets its mark as usual.
 import { sql } from "drizzle-orm";
 import { throughFence } from "../../core/fence.js";
-import { markOn } from "../../core/marks.js";
-import { makePending } from "../../core/ready.js";
+import { makePending, markAfter, markOn } from "../../core/marks.js";
 import { type Completion, completion, type Write } from "../../core/settle.js";
 import { among } from "../../db/planner.js";
 import { watchers } from "./review-children.js";
@@ -27,7 +26,7 @@ export const completeAndFreeChild: Write<Completion> = (db, tables, batch, optio
         select ctid from ${jobs}
         where id = (select min(id) from (${watchers(jobs, sql`parent.id`)} limit 2) as few having count(*) = 1)
           and status || '' = 'waiting' and cardinality(depends_on) = 1
-          and coalesce(to_review, ${markOn(tables, "reviewed")}) is null
+          and coalesce(to_review, ${markAfter(tables, "parents")}) is null
         for no key update skip locked
       ) as child
     ))
@@ -35,7 +34,7 @@ export const completeAndFreeChild: Write<Completion> = (db, tables, batch, optio
   )`;
   const usual = markOn(tables, "complete");
   const mark = sql`case when ${among(sql`job.id`, sql`select parent from freed`)} and ${usual} = 'children'
-    then ${markOn(tables, "reviewed")} else ${usual} end`;
+    then ${markAfter(tables, "parents")} else ${usual} end`;
   const change = { ...completion(tables, batch, mark), before: [freed], nowPending: sql`freed` };
   return throughFence(db, tables, batch, change, options);
 };

@@ -1,7 +1,8 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
-import { markOn, markStranded, REVIEW_BATCH, review, type Sweep } from "../../core/marks.js";
+import { markAfter, REVIEW_BATCH, review } from "../../core/marks.js";
 import type { Review } from "../../core/seams.js";
+import { markStranded, type Sweep } from "../../core/sweep.js";
 import { among, exactly } from "../../db/planner.js";
 
 /**
@@ -37,7 +38,7 @@ export const reviewChildren: Review["run"] = (db, tables, ids) => {
     ),
     changed as (
       update ${jobs} as job
-      set to_review = case when job.status = 'waiting' then 'parents' else ${markOn(tables, "reviewed")} end
+      set to_review = case when job.status = 'waiting' then 'parents' else ${markAfter(tables, "parents")} end
       where job.id = any(array(select id from done union all select id from children))
       returning job.id, job.name, job.to_review as mark, false as freed
     )`;

@@ -1,6 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
-import { markOn, review } from "../../core/marks.js";
-import { makePending } from "../../core/ready.js";
+import { makePending, markAfter, review } from "../../core/marks.js";
 import type { Review } from "../../core/seams.js";
 
 /** One statement takes on no further child once it has this many parents to read. */
@@ -26,7 +25,7 @@ export const reviewParents: Review["run"] = (db, tables, ids) => {
     child as materialized (
       select id, status = 'waiting' as waiting, ${POLICY} as policy, blocker.parent as blocker,
         (${POLICY} = 'cancel' and blocker.ended and status = 'waiting') is true as doomed,
-        ${markOn(tables, "reviewed")} as mark
+        ${markAfter(tables, "parents")} as mark
       from (
         select *, sum(cardinality(depends_on)) over (order by id) - cardinality(depends_on) as dj_earlier
         from marked

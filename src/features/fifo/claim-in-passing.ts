@@ -13,7 +13,10 @@ import { among } from "../../db/planner.js";
 import type { CompleteAndClaim } from "../../worker/seams.js";
 import { AFTER_COMPLETION, passingKeys, TAKE_KEY } from "./pass-key.js";
 
-/** With none, each successor that it left pending would keep it from claiming the next ones too. */
+/**
+ * A successor may overtake jobs that have been due for fewer milliseconds than this. At 0, one that was
+ * left pending would count as such a job, and keep all the others from being claimed here.
+ */
 const MOMENT = 100;
 
 export const completeAndClaimNext: CompleteAndClaim = async (db, spec, batch, terms) => {

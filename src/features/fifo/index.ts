@@ -1,5 +1,5 @@
 // `fifoKey`: the jobs of one key form a line, and run one at a time. The next to run is always the
-// committed, waiting job with the lowest id.
+// committed, waiting job with the lowest id. If that one waits for a parent, so does its line.
 //
 // The job that has the key is the holder. It is `pending` or `processing` like any other job, or has
 // failed with `blockOnFailure`. The rest are `waiting`, where no claim looks. A key gets its next
@@ -10,9 +10,12 @@
 // - review.ts: in every other case a mark is left, as core/marks.ts explains, and its review frees
 //   the first job if the key has no holder. A unique index stops two reviews from each choosing one.
 //
-// The mark `line` means that a job has just joined its line, and `key` any other change to a line.
-// They are reviewed alike, but apart, so that a pile of new jobs delays no line that is moving. A
-// third mark, `next`, is never reviewed: it only turns shortcut.ts off until its job gets the key.
+// It has three marks:
+//
+// - `line`: this job has just joined its line.
+// - `key`: anything else has changed in this job's line, such as its holder finishing. It is reviewed
+//   as `line` is, but apart, so that a pile of new jobs delays no line that is moving.
+// - `next`: this job is first in its line. It is never reviewed, and only turns shortcut.ts off.
 
 import { type SQL, sql } from "drizzle-orm";
 import { checkNeeds } from "../../core/combinations.js";
@@ -68,14 +71,13 @@ export const fifo: WorkerFeature = {
     write: completeAndPassKeys,
     writeAndClaim: completeAndClaimNext,
     // A key's next job waits for this write, so several small ones keep more lines moving.
-    batchSize: 500,
+    jobsPerWrite: 500,
   },
 
   marks: {
     complete: LINE_CHANGED,
     giveUp: LINE_CHANGED,
     retry: LINE_CHANGED,
-    reviewed: LINE_CHANGED,
   },
   reviews: {
     key: { run: reviewLines("key") },

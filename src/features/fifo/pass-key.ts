@@ -1,10 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
 import { type Change, throughFence } from "../../core/fence.js";
-import { markOn } from "../../core/marks.js";
-import { makePending } from "../../core/ready.js";
-import type { Store } from "../../core/seams.js";
+import { makePending, markOn } from "../../core/marks.js";
+import type { TablesAndFeatures } from "../../core/seams.js";
 import { type Completion, completion, type Write } from "../../core/settle.js";
-import type { Lease } from "../../core/types.js";
+import type { LeasedJob } from "../../core/types.js";
 import { among, stillAt } from "../../db/planner.js";
 import { firstInLine } from "./line.js";
 import { isQuiet, nextTurn, searchFrom } from "./shortcut.js";
@@ -28,8 +27,8 @@ export const TAKE_KEY: SQL = sql`to_review = null,
 
 /** `which` picks the rows of the CTE `successors` that become pending. */
 export function passingKeys(
-  tables: Store,
-  batch: readonly (Lease & Completion)[],
+  tables: TablesAndFeatures,
+  batch: readonly (LeasedJob & Completion)[],
   which: SQL = sql`true`,
 ): Change {
   const passes = among(sql`job.fifo_key`, sql`select fifo_key from successors`);
@@ -45,8 +44,11 @@ export function passingKeys(
   return { set, before: lockSuccessors(tables), after: [passed], nowPending: sql`passed` };
 }
 
-/** CTEs that end in `successors`: the first waiting job behind each job in `fenced`, locked. */
-function lockSuccessors({ jobs }: Store): SQL[] {
+/**
+ * CTEs that end in `successors`: the first waiting job behind each job in `fenced`, locked. `quiet` and
+ * `start` are for shortcut.ts. On a first reading, take them as false and 0.
+ */
+function lockSuccessors({ jobs }: TablesAndFeatures): SQL[] {
   const key = sql`holder.fifo_key`;
   return [
     sql`seen as materialized (

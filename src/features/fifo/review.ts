@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
-import { markStranded, review, type Sweep } from "../../core/marks.js";
-import { makePending } from "../../core/ready.js";
+import { makePending, review } from "../../core/marks.js";
 import type { Review } from "../../core/seams.js";
+import { markStranded, type Sweep } from "../../core/sweep.js";
 import { isTransaction } from "../../db/handle.js";
 import { among } from "../../db/planner.js";
 import { sqlState, UNIQUE_VIOLATION } from "../../db/query-error.js";
@@ -10,8 +10,9 @@ import { firstInLine, holderOf } from "./line.js";
 /**
  * Looks at the line of each marked job:
  *
- * - `front` has a line's first waiting job if it is `free`, with no holder or parent to wait for. It
- *   also has one that must wait but may be new at the front, since its own id or a lower one is marked.
+ * - `front` has a line's first waiting job in two cases. It is `free`, with no holder or parent to wait
+ *   for. Or it may have just come to the front, by a retry or a late commit, so that shortcut.ts would
+ *   search past it. Then its own id or a lower one is marked.
  * - `locked` has those that it could lock, and `done` the marks of lines that need no more work.
  * - `changed` frees the free jobs, gives the others at the front the mark `next`, and clears the rest.
  */

@@ -6,10 +6,10 @@
 // After 2,000 jobs that is fifteen times the cost of the first. Both walks are skipped while the
 // line is quiet, which means that none of its jobs has a mark:
 //
-// - The new holder takes its own id as its `dj_fifo_turn`. That is no place in the line, only a part
-//   of the unique index, which then compares the holder with no earlier entry. Reviews always use 0.
-//   The index is there for a slow review that saw no holder, and makes one after another has. But a
-//   review keeps its mark locked and in place until it commits, so meanwhile the line is not quiet.
+// - The unique index is on `fifo_key` and `dj_fifo_turn`. Holders whose turn is 0 conflict with each
+//   other, and reviews always use 0. In a quiet line, the new holder takes its own id as its turn. It
+//   can then conflict with no entry, so Postgres walks none. That is safe because the index is there
+//   only to stop a review that is under way, and a review keeps its mark until it commits.
 // - The search starts behind a holder that has a turn. A job ahead of it can only be one that was
 //   retried or committed late. That job arrives with a mark, and review.ts leaves it the mark `next`.
 import { type SQL, sql } from "drizzle-orm";

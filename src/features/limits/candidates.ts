@@ -1,9 +1,9 @@
 // Where a limited name's due jobs are. A name with no `keyLimit` counts as one key, the empty one.
 
 import { type SQL, sql } from "drizzle-orm";
-import { MAX_PRIORITIES } from "../../core/cursor.js";
+import { fromHeads, MAX_PRIORITIES } from "../../core/cursor.js";
 import { dueJobs } from "../../core/peek.js";
-import { fromHeads, readyPriorities } from "../../core/ready.js";
+import { readyPriorities } from "../../core/ready.js";
 import type { Spec } from "../../core/seams.js";
 import type { Position } from "../../core/types.js";
 import { executeJson } from "../../db/execute.js";

@@ -3,7 +3,7 @@ import { lockDue, noneOnLockTimeout, startLocked } from "../../core/claim-by-id.
 import { inStartOrder } from "../../core/claimed-row.js";
 import { notifyEach } from "../../core/notify.js";
 import type { Spec } from "../../core/seams.js";
-import { type ClaimedRow, MAX_HOLD, type Terms } from "../../core/types.js";
+import { type ClaimedRow, MAX_WAIT_FOR_SLOT, type Terms } from "../../core/types.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import type { OnLock } from "../../db/locks.js";
@@ -41,7 +41,7 @@ export async function claimChosen(
   const { name, tables, limits } = spec;
   const { jobs, jobLimits } = tables;
   // A job that is claimed ahead counts against a rate from the latest moment at which it can start.
-  const startsBy = terms.worker?.ahead ? sql`(${plus(tables.now, MAX_HOLD)})` : tables.now;
+  const startsBy = terms.worker?.ahead ? sql`(${plus(tables.now, MAX_WAIT_FOR_SLOT)})` : tables.now;
   const withThisClaim = (starts: SQL, count: SQL): SQL =>
     sql`${starts} || jsonb_build_array(jsonb_build_array(ceil(${millis(startsBy)}), ${count}))`;
   const per = limits?.whole.per ?? 0;

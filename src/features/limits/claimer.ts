@@ -80,7 +80,7 @@ export class LimitedClaimer implements Claimer {
     const { room, starts, opensAt } = measure(limits.whole, state, state.now);
     const place =
       state.group && placeOf(this.#spec.name, state.group.members, { room, size, now: state.now });
-    const mayGo = !state.paused && !place?.givesWay;
+    const mayGo = !state.paused && !place?.yieldsRoom;
     let served = mayGo ? share(limits, ahead ? "ahead" : "all", state, size) : [];
     const offered = served.flatMap(({ due }) => due);
     const nearLimit = countOf(share(limits, "half", state, size)) < size;

@@ -76,7 +76,7 @@ export async function standInLine(
   return {
     toClaim: next === undefined ? [] : [next],
     // An app's own loop gets its answer at once, since its next call may be for the name whose turn it is.
-    ...(wants && isWorker && place.givesWay && { more: true, rest: REST }),
+    ...(wants && isWorker && place.yieldsRoom && { more: true, rest: REST }),
   };
 }
 

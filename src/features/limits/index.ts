@@ -4,7 +4,7 @@
 // claim.ts takes the chosen ones unless another claim of the name has come in between.
 // group.ts has what it takes for several names to share one limit.
 import { sql } from "drizzle-orm";
-import { executeJson } from "../../db/execute.js";
+import { countChanged } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { textArray } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
@@ -72,20 +72,15 @@ function assigningKeys(host: Host): Service {
 }
 
 /** Deletes the rate's records of keys that have had no job for a whole period. True if there may be more. */
-function forgetIdleKeys(db: Handle, { jobLimits, now }: Tables, names: string[]): Promise<boolean> {
-  return executeJson(
-    db,
-    sql`
-      with forgotten as (
-        delete from ${jobLimits}
-        where ctid = any(array(
-          select ctid from ${jobLimits}
-          where name = any(${textArray(names)}::text[]) and key <> '' and expires_at < ${now}
-          limit ${FORGET_BATCH}::int
-          for update skip locked
-        ))
-        returning 1
-      )
-      select (count(*) = ${FORGET_BATCH}::int)::text as json from forgotten`,
-  );
+async function forgetIdleKeys(db: Handle, tables: Tables, names: string[]): Promise<boolean> {
+  const { jobLimits, now } = tables;
+  const change = sql`
+    delete from ${jobLimits}
+    where ctid = any(array(
+      select ctid from ${jobLimits}
+      where name = any(${textArray(names)}::text[]) and key <> '' and expires_at < ${now}
+      limit ${FORGET_BATCH}::int
+      for update skip locked
+    ))`;
+  return (await countChanged(db, change)) === FORGET_BATCH;
 }

@@ -1,13 +1,13 @@
 // A job that came from SQL or a query, or from before its name had a `keyLimit`, has no key yet, and
 // cannot be claimed until it gets one.
 import { type SQL, sql } from "drizzle-orm";
+import { fromHeads } from "../../core/cursor.js";
 import { keyOption } from "../../core/keys.js";
-import { fromHeads } from "../../core/ready.js";
 import type { Spec } from "../../core/seams.js";
 import { parse } from "../../core/validate.js";
-import { execute, executeJson } from "../../db/execute.js";
+import { countChanged, execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { array, jsonb } from "../../db/params.js";
+import { anyOf, jsonb } from "../../db/params.js";
 import { distinctValues, NO_SORT } from "../../db/planner.js";
 import { LIMITED_PENDING } from "../../schema/indexes.js";
 import { headsOf } from "./candidates.js";
@@ -44,21 +44,15 @@ export async function assignLimitKeys(db: Handle, spec: Spec, among: Among): Pro
       keys[id] = NO_KEY;
     }
   }
-  return executeJson(
-    db,
-    sql`
-      with keyed as (
-        update ${tables.jobs}
-        set limit_key = (select ${jsonb(keys)}) ->> id::text
-        where id = any(array(
-          select id from ${tables.jobs} as job
-          where id = any(${array("bigint", Object.keys(keys))}::bigint[]) and ${UNKEYED}
-          for no key update skip locked
-        ))
-        returning 1
-      )
-      select exists (select from keyed)::text as json`,
-  );
+  const change = sql`
+    update ${tables.jobs}
+    set limit_key = (select ${jsonb(keys)}) ->> id::text
+    where id = any(array(
+      select id from ${tables.jobs} as job
+      where id = ${anyOf(Object.keys(keys))} and ${UNKEYED}
+      for no key update skip locked
+    ))`;
+  return (await countChanged(db, change)) > 0;
 }
 
 // In the order of claims, since each batch can be claimed before the next has its keys.

@@ -21,7 +21,7 @@ export interface Change {
 
 export interface Place {
   /** True if the room that there is belongs to another name. */
-  givesWay: boolean;
+  yieldsRoom: boolean;
   /** If this name claims so many jobs. */
   afterTurn(taken: number): Change;
   /** If it claims nothing, and does or does not want to. */
@@ -52,7 +52,7 @@ export function placeOf(
   }
 
   return {
-    givesWay: isBehind && room > 0 && (room <= size || overdue),
+    yieldsRoom: isBehind && room > 0 && (room <= size || overdue),
     afterTurn: (taken) => change(others, room - taken),
     without(wants) {
       const joined = line.includes(name) ? line : [...line, name];

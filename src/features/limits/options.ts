@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { keyOption } from "../../core/keys.js";
-import type { Store } from "../../core/seams.js";
+import type { TablesAndFeatures } from "../../core/seams.js";
 import { JobsError } from "../../errors.js";
 import { checkFunction, checkKeys, MAX_INT, periodDuration, wholeNumber } from "../../options.js";
 import type { DefineOptions, LimitOptions } from "../../types/queue.js";
@@ -25,7 +25,7 @@ const UNLIMITED: Limit = { concurrency: MAX_INT, max: MAX_INT, per: 0 };
 export function limitsOption(
   where: string,
   { limit, keyLimit }: DefineOptions,
-  { specs, hotReload }: Store,
+  { specs, hotReload }: TablesAndFeatures,
 ): Limits | undefined {
   if (limit === undefined && keyLimit === undefined) return undefined;
   const whole = limit === undefined ? UNLIMITED : readLimit(`${where}: limit`, limit, "group");

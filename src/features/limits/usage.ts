@@ -1,12 +1,12 @@
 import { type SQL, sql } from "drizzle-orm";
+import { asJson, fromPositions } from "../../core/cursor.js";
 import { isPaused, pausedUntil } from "../../core/pause.js";
 import { dueJobs } from "../../core/peek.js";
-import { asJson, fromPositions } from "../../core/ready.js";
 import type { Spec } from "../../core/seams.js";
 import type { Position, Terms } from "../../core/types.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { array, jsonb, millis } from "../../db/params.js";
+import { anyOf, jsonb, millis } from "../../db/params.js";
 import { among, exactly, NO_SORT } from "../../db/planner.js";
 import { LIMITED_RUNNING } from "../../schema/indexes.js";
 import type { Tables } from "../../schema/tables.js";
@@ -137,7 +137,7 @@ function runningJobs({ name, tables, limits }: Spec, known: Running | undefined)
   return sql`
     ${running} and locked_at >= ${known.at}::text::timestamptz
     union
-    ${all} where id = any(${array("bigint", known.ids)}::bigint[]) and '' || status = 'processing'`;
+    ${all} where id = ${anyOf(known.ids)} and '' || status = 'processing'`;
 }
 
 function openKeys(spec: Spec, request: UsageRequest, clock: SQL): SQL {

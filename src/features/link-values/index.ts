@@ -3,10 +3,11 @@
 // Every claim brings them along, so it takes only those that get an index, which bounds their size.
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import { alias, type PgColumn } from "drizzle-orm/pg-core";
-import type { Store } from "../../core/seams.js";
+import type { TablesAndFeatures } from "../../core/seams.js";
 import { arrayShape } from "../../db/column-json.js";
 import { columnText } from "../../db/column-text.js";
 import { list } from "../../db/params.js";
+import { eachHas } from "../../each-has.js";
 import { JobsError } from "../../errors.js";
 import { getsIndex } from "../../schema/indexes.js";
 import type { WorkerFeature } from "../../worker/seams.js";
@@ -16,24 +17,19 @@ interface Reader {
   read(row: object): object;
 }
 
-const readers = new WeakMap<Store, Reader>();
+const readerOf = eachHas(createReader);
 
 export const linkValues: WorkerFeature = {
   onClaim: ({ tables }) => readerOf(tables) as { returning?: SQL },
   jobValues: { link: (row, { tables }) => readerOf(tables).read(row) },
 };
 
-function readerOf(tables: Store): Reader {
-  if (!readers.has(tables)) readers.set(tables, createReader(tables));
-  return readers.get(tables) as Reader;
-}
-
 // Drizzle 0.45 gives an array a type of its own, and 1.0 gives it that of its elements.
 function isSmall(column: PgColumn): boolean {
   return getsIndex(arrayShape(column).element);
 }
 
-function createReader({ jobs, appColumns }: Store): Reader {
+function createReader({ jobs, appColumns }: TablesAndFeatures): Reader {
   const ofJob: Record<string, PgColumn> = getTableColumns(alias(jobs, "job"));
   const columns = [...appColumns]
     .filter(([, column]) => isSmall(column))

@@ -1,11 +1,11 @@
 // `waitFor`: a job's progress and result, from any process.
-import type { Spec, Store } from "../../core/seams.js";
+import type { Spec, TablesAndFeatures } from "../../core/seams.js";
 import { calledFrom } from "../../worker/called-from.js";
 import type { Host, WorkerFeature } from "../../worker/seams.js";
 import { waitFor } from "./wait-for.js";
 
 /** The queue's latest worker in this process, and the names that it has been warned about. */
-const workers = new WeakMap<Store, { reporter: Host["reporter"]; warned: Set<Spec> }>();
+const workers = new WeakMap<TablesAndFeatures, { reporter: Host["reporter"]; warned: Set<Spec> }>();
 
 export const results: WorkerFeature = {
   methods: (spec) => ({

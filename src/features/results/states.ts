@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import { finalError } from "../../core/final-error.js";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { array } from "../../db/params.js";
+import { anyOf } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
 import type { ErrorRecord, JobStatus } from "../../schema/types.js";
 
@@ -27,7 +27,7 @@ export function readStates(db: Handle, tables: Tables, ids: number[]): Promise<J
       from (
         select job.id, job.name, job.status, job.result::text, job.progress::text, ${finalError(tables)} as error
         from ${tables.jobs} as job
-        where job.id = any(${array("bigint", ids)}::bigint[])
+        where job.id = ${anyOf(ids)}
       ) as state`,
   );
 }

@@ -1,8 +1,8 @@
-import { summarize } from "../../core/error-record.js";
-import { readResult } from "../../core/outcomes.js";
+import { endedBadly, readResult } from "../../core/outcomes.js";
 import type { Spec } from "../../core/seams.js";
 import { readValue } from "../../core/validate.js";
-import { sleep, untilAborted } from "../../db/deadline.js";
+import { Cutoff } from "../../db/cutoff.js";
+import { sleep } from "../../db/deadline.js";
 import { checkHandle, type Handle, isTransaction } from "../../db/handle.js";
 import { isOutage } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
@@ -53,7 +53,7 @@ export async function waitFor(
   const label = `Job ${id} ("${spec.name}")`;
   let last: JobState | undefined;
   let fault: unknown;
-  const over = new AbortController();
+  const over = new Cutoff();
   const giveUp = (): void => over.abort(signal?.reason);
   const timer = setTimeout(() => {
     const message = `${label} ${last ? `was still ${last.status}` : "could not be read"} after ${formatDuration(timeout)}.`;
@@ -65,7 +65,7 @@ export async function waitFor(
     signal?.throwIfAborted();
     for (const startedAt = performance.now(); ; ) {
       try {
-        const state = await untilAborted(readState(db, spec.tables, id), over.signal);
+        const state = await over.race(readState(db, spec.tables, id));
         if (state?.name !== spec.name)
           throw new JobsError("UNKNOWN_JOB", `${label} does not exist.`);
         if (state.progress !== null && state.progress !== last?.progress)
@@ -76,14 +76,10 @@ export async function waitFor(
         fault = error;
       }
       if (last?.status === "completed") return await readResult(spec, last.result);
-      if (last?.status === "cancelled") throw new JobsError("CANCELLED", `${label} was cancelled.`);
-      if (last?.status === "failed") {
-        const reason = last.error ? `: ${summarize(last.error)}` : ".";
-        throw new JobsError("JOB_FAILED", `${label} failed${reason}`, { cause: last.error });
-      }
+      if (last?.status === "cancelled" || last?.status === "failed") throw endedBadly(label, last);
       // On a common beat, so that all who wait share one statement.
       const pause = pauseAfter(performance.now() - startedAt);
-      await untilAborted(sleep(pause - (Math.round(performance.now()) % pause)), over.signal);
+      await over.race(sleep(pause - (Math.round(performance.now()) % pause)));
     }
   } finally {
     clearTimeout(timer);

@@ -1,5 +1,6 @@
 // `retention`: workers delete the finished jobs of the names that they handle.
 import { ageDuration, checkKeys, isObject } from "../../options.js";
+import { FINISHED } from "../../schema/types.js";
 import { repeating, restFor } from "../../worker/repeating.js";
 import type { WorkerFeature } from "../../worker/seams.js";
 import { Pruner, type Rule } from "./prune.js";
@@ -10,7 +11,6 @@ declare module "../../core/seams.js" {
   }
 }
 
-const FINISHED = ["completed", "failed", "cancelled"] as const;
 const LONGEST_REST = 60_000;
 
 export const retention: WorkerFeature = {
@@ -26,7 +26,7 @@ export const retention: WorkerFeature = {
     if (rules.length === 0) return [];
     const rest = restFor(host, Math.min(LONGEST_REST, ...rules.map((rule) => rule.keep)));
     const pruner = new Pruner(host.tables, rules, {
-      query: (work) => host.database.pooled(work),
+      query: host.database.pooled,
       onRefused: (error) => host.reporter.error("delete some old jobs, and keeps them", error),
     });
     const step = async (): Promise<number> => ((await pruner.next()) ? 0 : rest);

@@ -1,13 +1,14 @@
 import { type SQL, sql } from "drizzle-orm";
 import { deleteUnneeded, notNeeded } from "../../core/delete.js";
-import type { Store } from "../../core/seams.js";
+import type { TablesAndFeatures } from "../../core/seams.js";
 import { execute, executeJson } from "../../db/execute.js";
 import { inHalves } from "../../db/halves.js";
 import type { Handle, Query } from "../../db/handle.js";
 import { waitingAtMost } from "../../db/locks.js";
-import { array, jsonb, plus } from "../../db/params.js";
+import { anyOf, jsonb, plus } from "../../db/params.js";
 import { NO_SORT } from "../../db/planner.js";
-import { constraintOf, LOCK_TIMEOUT, sqlState } from "../../db/query-error.js";
+import { constraintOf, isLockTimeout, sqlState } from "../../db/query-error.js";
+import type { FINISHED } from "../../schema/types.js";
 
 /** Small enough that no delete holds its locks, or a connection, for long. */
 const BATCH = 1_000;
@@ -16,7 +17,7 @@ const PATIENCE = 20;
 
 export interface Rule {
   name: string;
-  status: "completed" | "failed" | "cancelled";
+  status: (typeof FINISHED)[number];
   /** Milliseconds to keep a job after it finishes. */
   keep: number;
 }
@@ -35,14 +36,14 @@ export interface PrunerHooks {
  * looked at once in a pass, so any number of those makes no batch dearer and holds up no other job.
  */
 export class Pruner {
-  readonly #tables: Store;
+  readonly #tables: TablesAndFeatures;
   readonly #rules: Rule[];
   readonly #hooks: PrunerHooks;
   /** For each refusal so far, a condition that picks out such jobs beforehand, if there is one. */
   readonly #refusals = new Map<string, SQL | undefined>();
   #left: Progress[] = [];
 
-  constructor(tables: Store, rules: Rule[], hooks: PrunerHooks) {
+  constructor(tables: TablesAndFeatures, rules: Rule[], hooks: PrunerHooks) {
     this.#tables = tables;
     this.#rules = rules;
     this.#hooks = hooks;
@@ -59,7 +60,7 @@ export class Pruner {
     const { ids, upTo, more } = await query((db) => this.#findOld(db, rule));
     let deleted = 0;
     const remove = async (part: number[]): Promise<void> => {
-      const which = sql`job.id = any(${array("bigint", part)}::bigint[]) and ${this.#isOld(rule)}`;
+      const which = sql`job.id = ${anyOf(part)} and ${this.#isOld(rule)}`;
       deleted += await query((db) =>
         deleteUnneeded(db, this.#tables, which, waitingAtMost(PATIENCE)),
       );
@@ -118,7 +119,7 @@ export class Pruner {
 
   async #refused(error: unknown): Promise<void> {
     const reason = constraintOf(error) ?? sqlState(error) ?? "";
-    if (reason === LOCK_TIMEOUT || this.#refusals.has(reason)) return;
+    if (isLockTimeout(error) || this.#refusals.has(reason)) return;
     this.#refusals.set(reason, await this.#hooks.query((db) => this.#referencedBy(db, reason)));
     this.#hooks.onRefused(error);
   }

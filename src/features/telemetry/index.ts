@@ -1,7 +1,7 @@
 // Calls the app's `telemetry` hooks around each enqueue and each attempt.
 import { sql } from "drizzle-orm";
 import type { ClaimedRow } from "../../core/types.js";
-import { jsonb } from "../../db/params.js";
+import { jsonb, millis } from "../../db/params.js";
 import type { Telemetry } from "../../types/telemetry.js";
 import { eventOf } from "../../worker/held-job.js";
 import type { WorkerFeature } from "../../worker/seams.js";
@@ -25,7 +25,7 @@ export function telemetryOf(hooks: Telemetry): WorkerFeature {
 
     onClaim: ({ tables }) => ({
       returning: sql`job.trace_context::text as trace,
-        1000 * date_part('epoch', ${tables.now} - greatest(job.run_at, job.created_at)) as waited`,
+        ${millis(sql`${tables.now} - greatest(job.run_at, job.created_at)`)} as waited`,
     }),
 
     middleware(running, next) {
@@ -36,7 +36,7 @@ export function telemetryOf(hooks: Telemetry): WorkerFeature {
       running.onEnd((ending) => {
         try {
           if (typeof ending === "string") attempt.end(ending);
-          else attempt.end(ending.outcome, ending.error);
+          else attempt.end(ending.how, ending.error);
         } catch (error) {
           host.reporter.error("record telemetry", error);
         }

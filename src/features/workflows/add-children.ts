@@ -12,18 +12,18 @@ import { insert } from "../../core/insert.js";
 import type { LinkedColumns } from "../../core/link.js";
 import type { Insertion } from "../../core/seams.js";
 import { Cutoff } from "../../db/cutoff.js";
-import { noAnswer, sleep } from "../../db/deadline.js";
+import { noAnswer, retryPause, sleep } from "../../db/deadline.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { LOCK_TIMEOUT, sqlState } from "../../db/query-error.js";
+import { isLockTimeout } from "../../db/query-error.js";
+import { eachHas } from "../../each-has.js";
 import type { Enqueued } from "../../types/queue.js";
 import { jobTransaction } from "../../worker/job-transaction.js";
-import { retryPause } from "../../worker/loop.js";
 import type { FencedWrite, Running } from "../../worker/seams.js";
 import { idsOf, toRuns } from "./children.js";
 import type { Journal, Opening } from "./journal.js";
 import { writeNotes } from "./notes.js";
-import { eachHas, inLine } from "./shared.js";
+import { inLine } from "./shared.js";
 
 /** The most characters in a call that shares, and in all the calls of one transaction. */
 const SMALL = 10_000;
@@ -94,7 +94,7 @@ async function addAlone(call: NewChildren): Promise<Enqueued[]> {
       const [added] = await add([call], (fn, prepare) => running.transaction(fn, prepare));
       return added as Enqueued[];
     } catch (error) {
-      if (sqlState(error) !== LOCK_TIMEOUT) throw error;
+      if (!isLockTimeout(error)) throw error;
     }
     // Each try leaves its rows behind for vacuum, so a large call comes less often.
     await sleep(retryPause(tries, 2_000) + call.insertion.jobs.length / 10);

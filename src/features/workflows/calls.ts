@@ -2,14 +2,12 @@
 // `dj_call`. add-children.ts inserts them, children.ts reads them, and family.ts ties them to the caller.
 import { sql } from "drizzle-orm";
 import { type BulkOptions, insertJobs, rowsFromOptions, type Send } from "../../core/enqueue.js";
-import { summarize } from "../../core/error-record.js";
-import { isRefusal, readResult } from "../../core/outcomes.js";
+import { endedBadly, isRefusal, readResult } from "../../core/outcomes.js";
 import { ownSpec } from "../../core/registry.js";
 import type { Spec } from "../../core/seams.js";
 import type { JobRow } from "../../core/types.js";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { JobsError } from "../../errors.js";
 import type { ErrorRecord } from "../../schema/types.js";
 import type { Running } from "../../worker/seams.js";
 import { addChildren } from "./add-children.js";
@@ -46,9 +44,7 @@ export function callRequest(
       const label = `Job ${child.id} ("${spec.name}")`;
       if (child.status === "completed")
         return readResult(spec, JSON.stringify(child.result) ?? null);
-      if (child.status === "cancelled") throw new JobsError("CANCELLED", `${label} was cancelled.`);
-      const reason = child.error ? `: ${summarize(child.error)}` : ".";
-      throw new JobsError("JOB_FAILED", `${label} failed${reason}`, { cause: child.error });
+      throw endedBadly(label, child);
     },
   };
 }

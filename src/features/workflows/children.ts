@@ -6,9 +6,9 @@ import { readResult } from "../../core/outcomes.js";
 import type { Spec } from "../../core/seams.js";
 import { execute } from "../../db/execute.js";
 import type { Handle, Query } from "../../db/handle.js";
-import { array, jsonb } from "../../db/params.js";
+import { anyOf, jsonb } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
-import type { ErrorRecord, JobStatus } from "../../schema/types.js";
+import { type ErrorRecord, isFinished, type JobStatus } from "../../schema/types.js";
 import type { Child } from "../../types/waits.js";
 import type { Running } from "../../worker/seams.js";
 import type { Ending, Opening } from "./journal.js";
@@ -44,7 +44,7 @@ export function idsOf({ ids = [] }: Opening): number[] {
 
 /** A child that has been retried since the look is unfinished again. */
 function hasFinished({ status }: { status: JobStatus }): boolean {
-  return status === "completed" || status === "failed" || status === "cancelled";
+  return isFinished(status);
 }
 
 interface ChildRow {
@@ -60,7 +60,7 @@ const readRow = sharedRead<number, ChildRow>(async (db, { tables }, ids) => {
     db,
     sql`
       select id::float8, status, result::text, ${finalError(tables)}::text as error
-      from ${tables.jobs} as job where id = any(${array("bigint", ids)}::bigint[])`,
+      from ${tables.jobs} as job where id = ${anyOf(ids)}`,
   );
   const byId = new Map(rows.map((row) => [row.id, row]));
   return ids.map((id) => byId.get(id) ?? { id, status: "cancelled" });
@@ -113,7 +113,7 @@ export async function readChildren(
         order by attempt desc
         limit 1
       ) as error
-      from ${jobs} as job where id = any(${array("bigint", page)}::bigint[])`;
+      from ${jobs} as job where id = ${anyOf(page)}`;
     const rows = await query((db) =>
       execute<{ id: number; result: string | null; error: string | null }>(db, statement),
     );

@@ -6,13 +6,11 @@ import { markAfter, REVIEW_BATCH, review } from "../../core/marks.js";
 import { notifyEach } from "../../core/notify.js";
 import { RETRYABLE } from "../../core/retry.js";
 import type { Feature, Review } from "../../core/seams.js";
+import type { Sweep } from "../../core/sweep.js";
 import { executeJson } from "../../db/execute.js";
-import type { Handle } from "../../db/handle.js";
 import { among, exactly, NO_SORT, seemingCheap } from "../../db/planner.js";
 import { PARKED_ON_CALLS } from "../../schema/indexes.js";
 import type { Tables } from "../../schema/tables.js";
-import { tidying } from "../../worker/repeating.js";
-import type { Host, Service } from "../../worker/seams.js";
 import { callHasEnded, someCallHasEnded, wake } from "./parking.js";
 
 /** It updates a caller that is running too, which is what makes its park look again. */
@@ -89,23 +87,7 @@ export function callerNeeds({ jobs }: Tables): SQL {
 }
 
 /** Wakes callers whose last child was deleted, or finished by hand, which leaves no mark. */
-export function sweepingCallers(host: Host): Service {
-  let after = 0;
-  return tidying(host, async () => {
-    const { last, toClaim } = await host.database.pooled((db) =>
-      sweepCallers(db, host.tables, after),
-    );
-    host.follow({ toClaim });
-    after = last ?? 0;
-    return last !== null;
-  });
-}
-
-export function sweepCallers(
-  db: Handle,
-  tables: Tables,
-  after: number,
-): Promise<{ last: number | null; toClaim: string[] }> {
+export const sweepCallers: Sweep = (db, tables, after = "0") => {
   const { jobs } = tables;
   return executeJson(
     db,
@@ -113,7 +95,7 @@ export function sweepCallers(
       with batch as materialized (
         select job.* from unnest(array(
           select id from ${jobs}, ${NO_SORT}
-          where ${PARKED_ON_CALLS} and id > ${after}::bigint
+          where ${PARKED_ON_CALLS} and id > ${after}::text::bigint
           order by id
           limit ${REVIEW_BATCH}::int
         )) as next(id),
@@ -129,8 +111,8 @@ export function sweepCallers(
         returning name
       )
       select json_build_object(
-        'last', (select max(id) from batch having count(*) = ${REVIEW_BATCH}::int),
+        'last', (select max(id)::text from batch having count(*) = ${REVIEW_BATCH}::int),
         'toClaim', array(select distinct name from woken)
       )::text as json, ${notifyEach(tables, sql`woken`)}`,
   );
-}
+};

@@ -7,19 +7,14 @@
 
 import { sql } from "drizzle-orm";
 import { keyOption } from "../../core/keys.js";
+import { eachHas } from "../../each-has.js";
+import { sweeping } from "../../worker/repeating.js";
 import type { Running, WorkerFeature } from "../../worker/seams.js";
 import { callManyRequest, callRequest } from "./calls.js";
-import {
-  callerNeeds,
-  descendants,
-  REOPEN_CALLS,
-  reviewCallers,
-  sweepingCallers,
-} from "./family.js";
+import { callerNeeds, descendants, REOPEN_CALLS, reviewCallers, sweepCallers } from "./family.js";
 import { Journal } from "./journal.js";
 import { receiveRequest } from "./messages.js";
 import { Progress } from "./progress.js";
-import { eachHas } from "./shared.js";
 import { ALL_STEPS } from "./spill.js";
 import { step } from "./steps.js";
 import { sleepRequest } from "./wait.js";
@@ -59,7 +54,7 @@ export const workflows: WorkerFeature = {
 
   marks: { complete: TELL_CALLER, giveUp: TELL_CALLER },
   reviews: { caller: { run: reviewCallers } },
-  services: (host) => [sweepingCallers(host)],
+  services: (host) => [sweeping(host, sweepCallers)],
   spread: descendants,
   onRetry: () => ({ set: REOPEN_CALLS }),
   keeps: callerNeeds,

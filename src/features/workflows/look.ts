@@ -2,7 +2,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { array, millis, textArray } from "../../db/params.js";
+import { anyOf, millis, textArray } from "../../db/params.js";
 import type { Tables } from "../../schema/tables.js";
 import type { Parked, StoredMessage, Wait } from "../../schema/types.js";
 import { callHasEnded, childrenOf } from "./parking.js";
@@ -22,7 +22,7 @@ export const readStored = sharedRead<number, StoredRow | undefined>(async (db, {
     db,
     sql`
       select id::float8, ${ALL_STEPS}::text as steps, dj_waits::text as waits
-      from ${tables.jobs} where id = any(${array("bigint", ids)}::bigint[])
+      from ${tables.jobs} where id = ${anyOf(ids)}
       for share skip locked`,
   );
   const byId = new Map(rows.map((row) => [row.id, row]));

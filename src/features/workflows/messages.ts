@@ -2,7 +2,7 @@
 // the step which received it. So it commits with its sender, and can be neither lost nor doubled.
 import { type SQL, sql } from "drizzle-orm";
 import { notifyOfTopics } from "../../core/notify.js";
-import type { QueueSettings, Spec, Store } from "../../core/seams.js";
+import type { QueueSettings, Spec, TablesAndFeatures } from "../../core/seams.js";
 import { checkName, schemaOption } from "../../core/spec.js";
 import { parse, prepare } from "../../core/validate.js";
 import { conditionOf } from "../../core/which.js";
@@ -25,7 +25,7 @@ const KIND = Symbol.for("drizzle-jobs.message");
 interface Kind {
   name: string;
   schema: Spec["payload"];
-  tables: Store;
+  tables: TablesAndFeatures;
 }
 
 export function createMessage(queue: QueueSettings, name: string, given: unknown): Message {
@@ -56,7 +56,7 @@ export function createMessage(queue: QueueSettings, name: string, given: unknown
 /** It locks the jobs in the order of their ids, so that two sends cannot deadlock. */
 function send(
   db: Handle,
-  tables: Store,
+  tables: TablesAndFeatures,
   condition: SQL,
   name: string,
   json: string,
@@ -92,7 +92,7 @@ function send(
 }
 
 export function receiveRequest(
-  tables: Store,
+  tables: TablesAndFeatures,
   name: string,
   given: unknown,
   options: { timeout?: unknown } = {},
@@ -132,7 +132,7 @@ export function receiveRequest(
   };
 }
 
-export function kindOf(tables: Store, message: unknown): Kind {
+export function kindOf(tables: TablesAndFeatures, message: unknown): Kind {
   const kind = isObject(message) && (message[KIND] as Kind | undefined);
   if (kind && kind.tables === tables) return kind;
   throw invalid(

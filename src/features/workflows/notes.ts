@@ -1,7 +1,7 @@
 // What handlers store in their jobs' rows while they run.
 import { type SQL, sql } from "drizzle-orm";
 import { type FenceOptions, perJob, throughFence, type Written } from "../../core/fence.js";
-import type { Store } from "../../core/seams.js";
+import type { TablesAndFeatures } from "../../core/seams.js";
 import type { Handle } from "../../db/handle.js";
 import { millis } from "../../db/params.js";
 import type { HeldJob } from "../../worker/held-job.js";
@@ -24,7 +24,7 @@ export interface Note {
 /** Writes notes of one column. `accepted` has an entry for each note. `alone` is outside any transaction. */
 export async function writeNotes(
   db: Handle,
-  tables: Store,
+  tables: TablesAndFeatures,
   notes: Note[],
   options: FenceOptions & { alone?: boolean } = {},
 ): Promise<Written> {
@@ -71,7 +71,7 @@ function opening(now: SQL, waits: SQL): SQL {
   ) || coalesce(dj_waits, '{}')`;
 }
 
-function setting({ now }: Store, column: Note["column"], value: SQL): SQL {
+function setting({ now }: TablesAndFeatures, column: Note["column"], value: SQL): SQL {
   if (column === "progress") return sql`progress = ${value}`;
   if (column === "waits") return opening(now, value);
   const added = sql`(

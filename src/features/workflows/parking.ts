@@ -8,7 +8,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { inspect, perJob, throughFence } from "../../core/fence.js";
 import { notifyEach } from "../../core/notify.js";
 import { unclaimed } from "../../core/settle.js";
-import { sleep } from "../../db/deadline.js";
+import { retryPause, sleep } from "../../db/deadline.js";
 import { executeJson } from "../../db/execute.js";
 import { jsonb } from "../../db/params.js";
 import { exactly, NO_SORT } from "../../db/planner.js";
@@ -16,7 +16,6 @@ import { isOutage } from "../../db/query-error.js";
 import type { Tables } from "../../schema/tables.js";
 import type { Parked } from "../../schema/types.js";
 import type { Park } from "../../worker/held-job.js";
-import { retryPause } from "../../worker/loop.js";
 import type { Running } from "../../worker/seams.js";
 
 /** The `run_at` of a job that waits with no end. Drizzle would read `infinity` as an invalid Date. */

@@ -3,6 +3,7 @@
 import { inHalves } from "../../db/halves.js";
 import type { Handle } from "../../db/handle.js";
 import { isOutage } from "../../db/query-error.js";
+import { eachHas } from "../../each-has.js";
 import type { Host, Running } from "../../worker/seams.js";
 
 interface Work<Ask, Answer> {
@@ -60,17 +61,6 @@ export function sharedRead<Ask, Answer>(run: Statement<Ask, Answer>["run"]): Ask
       if (isOutage(error)) running.queueFault = { error };
       throw error;
     });
-  };
-}
-
-/** Gives each key its own `State`, which is made on first use. */
-export function eachHas<Key extends object, State>(
-  create: (key: Key) => State,
-): (key: Key) => State {
-  const states = new WeakMap<Key, State>();
-  return (key) => {
-    if (!states.has(key)) states.set(key, create(key));
-    return states.get(key) as State;
   };
 }
 

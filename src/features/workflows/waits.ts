@@ -253,9 +253,9 @@ export class Waits {
   /** A `catch` around a wait is there for its child's failure, and must not hear of the queue's own. */
   #abandon(thrown: unknown): void {
     const running = this.#running;
-    const outcome = isOutage(thrown) || running.queueFault ? "lost" : "threw";
+    const how = isOutage(thrown) || running.queueFault ? "lost" : "threw";
     const reason = new JobsError("DATABASE_ERROR", "The job's wait could not be read or stored.");
-    running.interrupt(reason, failedWith(running.job, { thrown, outcome }));
+    running.interrupt(reason, failedWith(running.job, { thrown, how }));
   }
 }
 

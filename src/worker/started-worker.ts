@@ -37,7 +37,7 @@ export interface RunOptions extends Pick<Host, keyof Settings | "tables" | "repo
  * A worker from its start to its stop. The poller and the listener learn which names have due jobs,
  * those names' fetchers claim them, and the pipeline takes them to their end. Services do the rest.
  */
-export class WorkerRun {
+export class StartedWorker {
   readonly #host: Host;
   readonly #fetcherOf: Map<string, Fetcher>;
   readonly #scheduler: ClaimScheduler;
@@ -232,9 +232,9 @@ export class WorkerRun {
     if (forJobs && this.#duty.elsewhere) {
       this.#poller.expect(DEFERENCE);
     } else if (forJobs) {
-      this.#follow({ toClaim: [topic] });
-      this.#poller.sawActivity();
       if (topic === REVIEW_MARKS) this.#poller.expect(0);
+      else this.#follow({ toClaim: [topic] });
+      this.#poller.sawActivity();
       this.#duty.reconsider(false);
     } else if (topic === CHECK_LEASES) {
       this.#pipeline.leases.checkAll();
@@ -272,7 +272,7 @@ export class WorkerRun {
 
   #mayClaim({ spec, load }: Fetcher): boolean {
     if (this.#starting || this.#stopping || this.#drainFailure) return false;
-    return !this.#pipeline.writer.holdsUp(spec, load.concurrency);
+    return !this.#pipeline.writer.blocksClaims(spec, load.concurrency);
   }
 
   #hasSlotFor({ load }: Fetcher): boolean {
