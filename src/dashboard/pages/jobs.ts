@@ -5,7 +5,7 @@ import type { Action, Count, JobFilter, JobPage, State } from "../../admin/index
 import { STATES } from "../../admin/stats.js";
 import { withoutHash } from "../../admin/typed.js";
 import { JobsError } from "../../errors.js";
-import { isFinished } from "../../schema/types.js";
+import { FINISHED } from "../../schema/types.js";
 import { ACTIONS, ALL_ACTIONS } from "../actions.js";
 import { choices, empty, heading, hiddenFields, label } from "../parts/elements.js";
 import { ageOf } from "../parts/format.js";
@@ -87,7 +87,7 @@ export async function jobsPage(visit: Visit): Promise<Page | Response> {
 
 function orderOf(status: Status | undefined): string {
   if (/^(pending|due|scheduled)$/.test(status ?? "")) return "The first to be due comes first.";
-  const finished = status !== undefined && isFinished(status);
+  const finished = FINISHED.some((one) => one === status);
   return finished ? "The last to finish comes first." : "The newest comes first.";
 }
 

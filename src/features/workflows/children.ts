@@ -42,11 +42,6 @@ export function idsOf({ ids = [] }: Opening): number[] {
   );
 }
 
-/** A child that has been retried since the look is unfinished again. */
-function hasFinished({ status }: { status: JobStatus }): boolean {
-  return isFinished(status);
-}
-
 interface ChildRow {
   id: number;
   status: JobStatus;
@@ -68,7 +63,8 @@ const readRow = sharedRead<number, ChildRow>(async (db, { tables }, ids) => {
 
 export async function readChild(running: Running, opened: Opening): Promise<Ending | undefined> {
   const child = await readRow(running, idsOf(opened)[0] as number);
-  if (!hasFinished(child)) return undefined;
+  // A child that has been retried since the look is unfinished again.
+  if (!isFinished(child.status)) return undefined;
   const { id, status, result, error } = child;
   const rest = `${result ? `,"result":${result}` : ""}${error ? `,"error":${error}` : ""}`;
   return { json: `{"id":${id},"status":"${status}"${rest}}`, failed: status !== "completed" };
@@ -87,7 +83,7 @@ export async function readFailures(
       ${childrenOf(tables, sql`(select ${caller}::bigint)`, sql`(select ${call}::text)`)}
         and status <> 'completed'`,
   );
-  if (!rows.every(hasFinished)) return undefined;
+  if (!rows.every(({ status }) => isFinished(status))) return undefined;
   const failures: Failures = Object.fromEntries(
     rows.map(({ id, status, attempt }) => [id, status === "failed" ? attempt : null]),
   );
