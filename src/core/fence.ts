@@ -2,7 +2,7 @@
 // is still its own while another worker runs it. So every write by a lease's owner goes through
 // `fence`, below, which locks a job only if it is still `processing` under the writer's token.
 // Recovery clears the token, a new claim replaces it, and a cancel changes the status, so a writer
-// that is late changes nothing. A locked row is skipped too, and `inspect` tells the cases apart.
+// that is late changes nothing. A worker skips a locked row too, and `inspect` tells the cases apart.
 // The deadline is not checked: a lease that has run out works until somebody recovers the job.
 import { type SQL, sql } from "drizzle-orm";
 import { execute, executeJson } from "../db/execute.js";
@@ -17,7 +17,7 @@ import type { Consequences, LeasedJob, Marked } from "./types.js";
 export interface FenceOptions {
   /** Default "skip": a worker never waits for a row, so it cannot deadlock with the app. */
   onLock?: OnLock;
-  /** A condition under which a job that is no longer `processing` passes too. */
+  /** Lets another status through too, for a job that the writer's own transaction has cancelled. */
   orWhen?: SQL;
 }
 

@@ -31,7 +31,10 @@ export function markOn(tables: TablesAndFeatures, change: keyof Required<Feature
   return sql`coalesce(${list([...marks, sql`null::text`])})`;
 }
 
-/** A row has one mark at a time. This is its next, from a later feature, once `mark` is dealt with. */
+/**
+ * A row has one mark at a time. This is its next, from a later feature, once `mark` is dealt with. It
+ * borrows the `giveUp` marks whatever the job's status, so those have to be harmless on any row.
+ */
 export function markAfter(tables: TablesAndFeatures, mark: Mark): SQL {
   const place = tables.features.findIndex((feature) => feature.reviews?.[mark]);
   return markOn({ ...tables, features: tables.features.slice(place + 1) }, "giveUp");

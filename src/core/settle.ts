@@ -59,7 +59,7 @@ export const fail: Write<Failure> = async (db, tables, batch, options) => {
   if (await isInTransaction(db)) return write(failure(db, tables, batch, "wait"));
 
   // A final failure may insert an `onFailed` job, whose foreign key can wait for a row of the app's. To
-  // wait while it holds the job's row could deadlock, so it times out at once and tries again.
+  // wait while it holds the job's row could deadlock, so it soon times out, and tries again.
   for (;;) {
     try {
       return await write(withoutWaiting);

@@ -48,17 +48,18 @@ export function toColumnJson(column: PgColumn, value: unknown): unknown {
   return dimensions === 0 ? read(mapped) : jsonArrayLiteral(mapped, dimensions, read);
 }
 
-/** A cast to one of these changes no value, where one to `varchar(3)` would cut it short. */
-const PLAIN_TYPE = /^(text|uuid|boolean|integer|(small|big)int|timestamp with time zone)$/;
+const TEXT_TYPE = /^(text|varchar(\(\d+\))?)$/;
+const OTHER_PLAIN_TYPE = /^(uuid|boolean|integer|(small|big)int|timestamp with time zone)$/;
 
 /** Such a value as a parameter of its own, if its column has one of the usual types. */
 export function asParameter(column: PgColumn, value: unknown): SQL | undefined {
-  const type = column.getSQLType().replace(/^varchar.*/, "text");
-  const isScalar = typeof value === "string" || value === true || Number.isSafeInteger(value);
   if (arrayShape(column).dimensions > 0) return undefined;
+  const type = column.getSQLType();
   if (type === "jsonb") return sql`${value === null ? null : JSON.stringify(value)}::text::jsonb`;
-  if (isScalar && PLAIN_TYPE.test(type)) return sql`${String(value)}::text::${sql.raw(type)}`;
-  return undefined;
+  if (typeof value !== "string" && value !== true && !Number.isSafeInteger(value)) return undefined;
+  // With no cast, as Drizzle sends it, since a migration may have made the column a uuid or an enum.
+  if (TEXT_TYPE.test(type)) return sql`${String(value)}`;
+  return OTHER_PLAIN_TYPE.test(type) ? sql`${String(value)}::text::${sql.raw(type)}` : undefined;
 }
 
 // In a JSON array, Postgres would take an element that is an array for one more dimension.

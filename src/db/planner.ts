@@ -51,7 +51,8 @@ export function among(value: SQL, query: SQL): SQL {
 
 /**
  * For a query that locks rows named `job` by their addresses: leaves out one that has changed since the
- * statement began, and so has moved. Older Postgres releases would follow it, but for the second test.
+ * statement began, and so has moved. Older Postgres releases follow it to its new address without
+ * checking the first condition again, so the second repeats that as a plain filter.
  */
 export function stillAt(addresses: SQL): SQL {
   return sql`job.ctid = any(array(${addresses})) and ${among(sql`job.ctid`, addresses)}`;

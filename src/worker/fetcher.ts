@@ -124,7 +124,7 @@ export class Fetcher {
     if (opensIn !== undefined) this.#hooks.onOpening(opensIn);
   }
 
-  /** Near a limit, a claim ahead gets fewer jobs than it asks for. If slots stay empty, that stops. */
+  /** Near a limit, a claim ahead gets few jobs. If that leaves slots empty, it stops claiming ahead. */
   #keepToFreeSlots({ ahead }: Plan): void {
     const { load } = this;
     if (ahead && load.running + load.queued >= load.concurrency) return;

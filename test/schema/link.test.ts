@@ -21,11 +21,15 @@ function linking(columns: Columns, links: unknown[]) {
   return { tables, queue, job, payloads: [...links.keys()] };
 }
 
-async function rowsAfterLinking(columns: Columns, links: object[]) {
+// One job's values travel as parameters, and those of several as JSON.
+const WAYS = ["enqueue", "enqueueMany"];
+
+async function rowsAfterLinking(way: string, columns: Columns, links: object[]) {
   const { db } = await openShop();
   const { tables, job, payloads } = linking(columns, links);
   await applySchema(db, { ...tables, plan });
-  await job.enqueueMany(db, payloads);
+  if (way === "enqueueMany") await job.enqueueMany(db, payloads);
+  else for (const payload of payloads) await job.enqueue(db, payload);
   return db.select().from(tables.jobs).orderBy(tables.jobs.id);
 }
 
@@ -44,7 +48,8 @@ test("link gets the schema's output, and its foreign key acts as the app declare
   expect(await allJobs(db)).toMatchObject([{ orderId: null }, { orderId: null }]);
 });
 
-test("a linked value of any column type reads back as it was given", async () => {
+test.for(WAYS)("%s: a linked value of any column type reads back as it was given", async (way) => {
+  const codes = pg.customType({ dataType: () => "varchar(3)[]", toDriver: (all) => `{${all}}` });
   const bytes = pg.customType<{ data: Uint8Array }>({
     dataType: () => "bytea",
     fromDriver: (value) => Buffer.from(value as Uint8Array),
@@ -63,6 +68,8 @@ test("a linked value of any column type reads back as it was given", async () =>
     money: [pg.numeric(), "12345678901234567890.10"],
     ratio: [pg.doublePrecision(), 0.1],
     flag: [pg.boolean(), false],
+    raised: [pg.boolean(), true],
+    codes: [codes(), ["a", "b"]],
     code: [pg.varchar({ length: 3 }), "📦📦📦"],
     empty: [pg.text(), ""],
     quoted: [pg.text("Odd name"), `'"\\\n`],
@@ -81,45 +88,60 @@ test("a linked value of any column type reads back as it was given", async () =>
     Object.fromEntries(Object.entries(cases).map(([key, pair]) => [key, pair[place]]));
   const nulls = Object.fromEntries(Object.keys(cases).map((key) => [key, null]));
 
-  const rows = await rowsAfterLinking(pick(0) as Columns, [pick(1), nulls, {}]);
+  const rows = await rowsAfterLinking(way, pick(0) as Columns, [pick(1), nulls, {}]);
   expect(rows).toMatchObject([pick(1), nulls, nulls]);
 });
 
-test("a column that link leaves out gets its default, whatever other jobs in the call give", async () => {
-  let counter = 0;
-  const columns = {
-    region: pg.text().notNull().default("eu"),
-    plan: plan().default("free"),
-    meta: pg.jsonb().default({ a: 1 }),
-    tags: pg.text().array().default(["a"]),
-    since: pg.timestamp().default(new Date(0)),
-    trace: pg.uuid().defaultRandom(),
-    counted: pg.integer().$defaultFn(() => ++counter),
-    computed: pg.integer().$defaultFn(() => sql`1 + 1`),
-    touched: pg.text().$onUpdate(() => "yes"),
-    serial: pg.serial(),
-    identity: pg.integer().generatedByDefaultAsIdentity(),
-    shout: pg.text().generatedAlwaysAs(sql`upper(name)`),
-  };
-  const given = {
-    ...{ region: "us", plan: null, meta: [], tags: [], since: new Date(1), trace: UUID },
-    ...{ counted: 0, computed: 0, touched: "no", serial: 100, identity: 100 },
-  };
-  const defaults = {
-    ...{ region: "eu", plan: "free", meta: { a: 1 }, tags: ["a"], since: new Date(0) },
-    ...{ trace: expect.any(String), computed: 2, touched: "yes", shout: "LINKED" },
-  };
+test.for(WAYS)(
+  "%s: a column that link leaves out gets its default, whatever other jobs give",
+  async (way) => {
+    let counter = 0;
+    const columns = {
+      region: pg.text().notNull().default("eu"),
+      plan: plan().default("free"),
+      meta: pg.jsonb().default({ a: 1 }),
+      tags: pg.text().array().default(["a"]),
+      since: pg.timestamp().default(new Date(0)),
+      trace: pg.uuid().defaultRandom(),
+      counted: pg.integer().$defaultFn(() => ++counter),
+      computed: pg.integer().$defaultFn(() => sql`1 + 1`),
+      touched: pg.text().$onUpdate(() => "yes"),
+      serial: pg.serial(),
+      identity: pg.integer().generatedByDefaultAsIdentity(),
+      shout: pg.text().generatedAlwaysAs(sql`upper(name)`),
+    };
+    const given = {
+      ...{ region: "us", plan: null, meta: [], tags: [], since: new Date(1), trace: UUID },
+      ...{ counted: 0, computed: 0, touched: "no", serial: 100, identity: 100 },
+    };
+    const defaults = {
+      ...{ region: "eu", plan: "free", meta: { a: 1 }, tags: ["a"], since: new Date(0) },
+      ...{ trace: expect.any(String), computed: 2, touched: "yes", shout: "LINKED" },
+    };
 
-  expect(await rowsAfterLinking(columns, [{}, given, { region: undefined }])).toMatchObject([
-    { ...defaults, counted: 1, serial: 1, identity: 1 },
-    given,
-    { ...defaults, counted: 2, serial: 2, identity: 2 },
-  ]);
-});
+    expect(await rowsAfterLinking(way, columns, [{}, given, { region: undefined }])).toMatchObject([
+      { ...defaults, counted: 1, serial: 1, identity: 1 },
+      given,
+      { ...defaults, counted: 2, serial: 2, identity: 2 },
+    ]);
+  },
+);
 
 test("the app's columns may have the names that the queue's statements use", async () => {
   const { db } = await openShop();
-  const names = ["n", "columns", "error", "delay", "token", "due", "json", "job", "held", "size"];
+  const names = [
+    "n",
+    "columns",
+    "error",
+    "delay",
+    "token",
+    "at",
+    "topic",
+    "json",
+    "job",
+    "held",
+    "size",
+  ];
   const link = Object.fromEntries(names.map((name) => [name, name]));
   const columns = Object.fromEntries(names.map((name) => [name, pg.text()]));
   const { tables, queue, job } = linking(columns, [link]);
@@ -131,6 +153,18 @@ test("the app's columns may have the names that the queue's statements use", asy
   await queue.retry(db, id);
   await queue.complete(db, (await job.claim(db))[0]);
   expect(await db.select().from(tables.jobs)).toMatchObject([{ ...link, status: "completed" }]);
+});
+
+test("a text column that a migration has made a uuid still takes its link", async () => {
+  const { db } = await openShop();
+  const { tables, job } = linking({ tenant: pg.text() }, [{ tenant: UUID }]);
+  await applySchema(db, tables);
+  await db.execute(sql`alter table ${tables.jobs} alter tenant type uuid using null`);
+
+  for (const options of [{}, { uniqueKey: "k" }, { uniqueKey: "d", debounce: "1s" }]) {
+    await job.enqueue(db, 0, options);
+  }
+  expect(await db.select().from(tables.jobs)).toMatchObject(Array(3).fill({ tenant: UUID }));
 });
 
 test("a required column needs a link", () => {

@@ -13,9 +13,11 @@
 // It has three marks:
 //
 // - `line`: this job has just joined its line.
-// - `key`: anything else has changed in this job's line, such as its holder finishing. It is reviewed
-//   as `line` is, but apart, so that a pile of new jobs delays no line that is moving.
-// - `next`: this job is first in its line. It is never reviewed, and only turns shortcut.ts off.
+// - `key`: its line has changed in another way, by a cancel, a final failure, a retry, or a completion
+//   that could not pass the key on. It is reviewed as `line` is, but apart, so that a pile of new jobs
+//   delays no line that is moving.
+// - `next`: a review found this job first in its line, but not yet free. It is never reviewed, and
+//   only turns shortcut.ts off until the job gets the key.
 
 import { type SQL, sql } from "drizzle-orm";
 import { checkNeeds } from "../../core/combinations.js";

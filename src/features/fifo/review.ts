@@ -11,8 +11,8 @@ import { firstInLine, holderOf } from "./line.js";
  * Looks at the line of each marked job:
  *
  * - `front` has a line's first waiting job in two cases. It is `free`, with no holder or parent to wait
- *   for. Or it may have just come to the front, by a retry or a late commit, so that shortcut.ts would
- *   search past it. Then its own id or a lower one is marked.
+ *   for. Or its own id or a lower one is marked, so it may be new at the front. After a retry or a late
+ *   commit its id can be below the holder's, where shortcut.ts would not look.
  * - `locked` has those that it could lock, and `done` the marks of lines that need no more work.
  * - `changed` frees the free jobs, gives the others at the front the mark `next`, and clears the rest.
  */
