@@ -28,7 +28,7 @@ const SLOW_WRITE = 1_000;
 const MAX_WRITES = 4;
 /** While more jobs wait for a slot, fewer than `FEW` completions wait this many ms to be joined. */
 const GATHER = 30;
-const FEW = 500;
+const FEW = 400;
 const MAX_REFUSED_PAUSE = 10_000;
 
 export interface OutcomeHooks {
