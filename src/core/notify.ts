@@ -9,30 +9,34 @@ export const CHECK_LEASES = " leases";
 export const REVIEW_MARKS = " marks";
 
 /**
- * A select-list item that tells workers about `topic`, an SQL expression, once the transaction commits.
+ * A select-list item that tells workers about `topic`, once the transaction commits.
  *
  * NOTIFY holds a database-wide lock through the commit, so one on every enqueue would line up the
  * app's own commits. Of the open transactions that began in the same 20 ms, only the one that
  * gets an advisory lock notifies. Workers look again shortly after, and find the others' jobs. If that
  * one rolls back, those jobs wait for the next poll.
  */
-function notifyShared({ channel, notify }: Tables, topic: string): SQL {
+function notifyShared({ channel, notify }: Tables, topic: string | SQL): SQL {
   if (!notify) return sql`null`;
-  // A channel's name has nothing that needs quoting.
-  return sql.raw(`case when pg_try_advisory_xact_lock(hashtextextended(
-    '${channel} ' || ${topic}, (date_part('epoch', now()) * 50)::bigint
-  )) then pg_notify('${channel}', ${topic})::text end`);
+  const key =
+    typeof topic === "string" ? `${channel} ${topic}` : sql`${`${channel} `}::text || ${topic}`;
+  return sql`case when pg_try_advisory_xact_lock(hashtextextended(
+    ${key}::text, (date_part('epoch', now()) * 50)::bigint
+  )) then pg_notify(${channel}::text, ${topic}::text)::text end`;
 }
 
 /** The same for each of `topics`, a query. It runs once, however many rows the statement has. */
 export function notifyOfTopics(tables: Tables, topics: SQL): SQL {
-  return sql`(select count(${notifyShared(tables, "topic")})::text from (${topics}) as news(topic))`;
+  return sql`(select count(${notifyShared(tables, sql`topic`)})::text from (${topics}) as news(topic))`;
 }
 
-/** For the RETURNING clause of new jobs: their name if one is pending, and their marks. */
+/**
+ * For the RETURNING clause of new jobs: their name if one is pending, and their marks. It reads no
+ * column, since a role that only enqueues may select none but `id`.
+ */
 export function notifyOfNew({ name, tables }: Spec, jobs: NewJob[]): SQL {
   const anyPending = jobs.some(({ row }) => !row.status);
-  if (jobs.length === 1) return notifyShared(tables, anyPending ? "job.name" : `'${REVIEW_MARKS}'`);
+  if (jobs.length === 1) return notifyShared(tables, anyPending ? name : REVIEW_MARKS);
   const anyMarked = jobs.some(({ row }) => row.to_review);
   const topics = [...(anyPending ? [name] : []), ...(anyMarked ? [REVIEW_MARKS] : [])];
   return notifyOfTopics(tables, sql`select unnest(${textArray(topics)})`);

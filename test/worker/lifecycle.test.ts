@@ -39,9 +39,9 @@ test("a delayed job starts when it falls due, not before, and needs no poll", as
 });
 
 test("polling finds jobs that sent no notification", async () => {
-  const { db, worker } = await openShop();
+  const { db, queue, worker } = await openShop();
   const ping = createQueue(schema, { notify: false }).define("ping");
-  const running = worker({ pollInterval: 50 }).handle(ping, () => {});
+  const running = worker({ pollInterval: 50 }).handle(queue.define("ping"), () => {});
   await running.start();
   await Promise.all([nextEvents(running, "completed"), ping.enqueue(db)]);
   await Promise.all([
