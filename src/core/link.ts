@@ -41,7 +41,7 @@ export class Linker {
     }));
   }
 
-  /** Postgres fills the others. */
+  /** The columns that some job gave a value for. Postgres fills the others. */
   get used(): LinkedColumns {
     const linked: LinkedColumns = new Map();
     for (const { name, column, used, fallback } of this.#columns) {

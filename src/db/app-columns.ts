@@ -51,7 +51,7 @@ export function toColumnJson(column: PgColumn, value: unknown): unknown {
 const TEXT_TYPE = /^(text|varchar(\(\d+\))?)$/;
 const OTHER_PLAIN_TYPE = /^(uuid|boolean|integer|(small|big)int|timestamp with time zone)$/;
 
-/** Such a value as a parameter of its own, if its column has one of the usual types. */
+/** A value from `toColumnJson` as a parameter of its own, if its column has one of the usual types. */
 export function asParameter(column: PgColumn, value: unknown): SQL | undefined {
   if (arrayShape(column).dimensions > 0) return undefined;
   const type = column.getSQLType();

@@ -135,6 +135,7 @@ test("the app's columns may have the names that the queue's statements use", asy
     "error",
     "delay",
     "token",
+    "due",
     "at",
     "topic",
     "json",
