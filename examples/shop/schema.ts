@@ -10,7 +10,17 @@ export const orders = pgTable("orders", {
   receiptSent: boolean("receipt_sent").notNull().default(false),
 });
 
-export const { jobs, jobAttempts, jobLimits, jobSchedules } = jobTables({
+export const {
+  jobs,
+  jobAttempts,
+  jobLimits,
+  jobSchedules,
+  jobSteps,
+  jobMessages,
+  jobParks,
+  jobWorkers,
+  jobReceipts,
+} = jobTables({
   columns: { orderId: integer("order_id").references(() => orders.id, { onDelete: "set null" }) },
 });
 

@@ -12,6 +12,9 @@ import type {
   Pauses,
   SkippedTick,
   Starts,
+  StepDetails,
+  StepKind,
+  StepStatus,
   Steps,
   StoredMessage,
   StoredOptions,
@@ -22,6 +25,12 @@ import type {
 const json = customType<{ data: unknown }>({
   dataType: () => "jsonb",
   toDriver: (value) => sql`${JSON.stringify(value)}::text::jsonb`,
+});
+
+// Unlike jsonb, this type keeps the text that it was given: the order of keys, and any escape.
+const exactJson = customType<{ data: unknown }>({
+  dataType: () => "json",
+  toDriver: (value) => sql`${JSON.stringify(value)}::text::json`,
 });
 
 const time = (name: string) => timestamp(name, { withTimezone: true });
@@ -93,6 +102,69 @@ export const attemptColumns = () => ({
   finishedAt: time("finished_at").notNull().defaultNow(),
 });
 
+export const stepColumns = () => ({
+  jobId: bigint("job_id", { mode: "number" }).notNull(),
+  name: text("name").notNull(),
+  // A step whose error the handler caught may be called again under its name, in a new row.
+  try: integer("try").notNull().default(1),
+  kind: text("kind").$type<StepKind>().notNull(),
+  status: text("status").$type<StepStatus>().notNull(),
+  value: exactJson("value"),
+  error: exactJson("error").$type<ErrorRecord>(),
+  // True of a failure that the handler has acted on, which makes it final.
+  kept: boolean("kept").notNull().default(false),
+  attempt: integer("attempt").notNull(),
+  startedAt: time("started_at").notNull().defaultNow(),
+  finishedAt: time("finished_at"),
+  // When a sleep ends, or a wait for a message gives up.
+  until: time("until"),
+  details: exactJson("details").$type<StepDetails>().notNull(),
+
+  // One counter for each job numbers the handler's calls and their outcomes: see features/workflows/log.ts.
+  callOrder: integer("call_order"),
+  outcomeOrder: integer("outcome_order"),
+  revision: integer("revision").notNull().default(0),
+  // How a caller learns that a child was deleted: see features/workflows/children/watch.ts.
+  watching: boolean("watching").notNull().default(false),
+  watchedChildId: bigint("watched_child_id", { mode: "number" }),
+});
+
+export const messageColumns = () => ({
+  id: identity(),
+  jobId: bigint("job_id", { mode: "number" }).notNull(),
+  name: text("name").notNull(),
+  data: json("data").notNull(),
+  bytes: integer("bytes").notNull(),
+  sentAt: time("sent_at").notNull().defaultNow(),
+  // Set if this is a child's result for its caller: see features/workflows/children/results.ts.
+  childId: bigint("child_id", { mode: "number" }),
+});
+
+export const parkColumns = () => ({
+  id: identity(),
+  process: uuid("process").notNull(),
+  jobIds: json("job_ids").$type<number[]>().notNull(),
+  expiresAt: time("expires_at").notNull(),
+});
+
+export const workerColumns = () => ({
+  key: uuid("key").notNull(),
+  names: json("names").$type<string[]>().notNull(),
+  slots: integer("slots").notNull(),
+  // The names for which it had no free slot.
+  fullNames: json("full_names").$type<string[]>().notNull(),
+  seenAt: time("seen_at").notNull(),
+  expiresAt: time("expires_at").notNull(),
+});
+
+export const receiptColumns = () => ({
+  token: text("token").notNull(),
+  turn: integer("turn").notNull().default(0),
+  underWay: boolean("under_way").notNull().default(false),
+  content: json("content").notNull(),
+  expiresAt: time("expires_at").notNull(),
+});
+
 export const limitColumns = () => ({
   name: text("name").notNull(),
   key: text("key").notNull(),
@@ -102,7 +174,7 @@ export const limitColumns = () => ({
   expiresAt: time("expires_at"),
   pauses: json("pauses").$type<Pauses>(),
   members: json("members").$type<Members>(),
-  // For rows that are about no limit, such as a worker's. Their `name` starts with a space.
+  // Only workers and dashboards of 0.2.0 write this, in rows whose `name` starts with a space.
   record: json("record"),
 });
 

@@ -25,6 +25,9 @@ export const MANY_PARENTS: SQL = sql`depends_on is not null and cardinality(depe
 
 export const PARKED_ON_CALLS: SQL = sql`dj_parked -> 'calls' is not null and finished_at is null`;
 
+/** A row of `job_steps` for a call whose watched child has finished or is gone. */
+export const UNWATCHED_CALL: SQL = sql`watching and watched_child_id is null`;
+
 // A B-tree cannot order these types, or refuses a value of more than a few kilobytes.
 const NO_BTREE = /Json|Point|Line|Vector|Geometry/;
 

@@ -1,6 +1,8 @@
 import { is, sql } from "drizzle-orm";
 import {
+  type AnyPgColumn,
   check,
+  type ForeignKeyBuilder,
   foreignKey,
   index,
   PgColumnBuilder,
@@ -11,8 +13,18 @@ import {
 } from "drizzle-orm/pg-core";
 import { JobsError } from "../errors.js";
 import { boolean, checkKeys, describe, invalid, isObject } from "../options.js";
-import { attemptColumns, jobColumns, limitColumns, scheduleColumns } from "./columns.js";
-import { getsIndex, jobIndexes } from "./indexes.js";
+import {
+  attemptColumns,
+  jobColumns,
+  limitColumns,
+  messageColumns,
+  parkColumns,
+  receiptColumns,
+  scheduleColumns,
+  stepColumns,
+  workerColumns,
+} from "./columns.js";
+import { getsIndex, jobIndexes, UNWATCHED_CALL } from "./indexes.js";
 import { markTables } from "./tables.js";
 import {
   type ColumnBuilders,
@@ -61,12 +73,11 @@ export function jobTables<Columns extends ColumnBuilders = NoColumns, Prefix ext
     }),
   ]);
 
+  const toJobs = (name: string, column: AnyPgColumn): ForeignKeyBuilder =>
+    foreignKey({ name: `${prefix}${name}_fk`, columns: [column], foreignColumns: [jobs.id] });
+
   const jobAttempts = table(`${prefix}job_attempts`, attemptColumns(), (attempt) => [
-    foreignKey({
-      name: `${prefix}job_attempts_job_id_fk`,
-      columns: [attempt.jobId],
-      foreignColumns: [jobs.id],
-    }).onDelete("cascade"),
+    toJobs("job_attempts_job_id", attempt.jobId).onDelete("cascade"),
     index(`${prefix}job_attempts_job_idx`).on(attempt.jobId, attempt.attempt),
   ]);
 
@@ -79,7 +90,49 @@ export function jobTables<Columns extends ColumnBuilders = NoColumns, Prefix ext
     index(`${prefix}job_schedules_next_idx`).on(schedule.name, schedule.nextTickAt),
   ]);
 
-  const tables = { jobs, jobAttempts, jobLimits, jobSchedules };
+  const jobSteps = table(`${prefix}job_steps`, stepColumns(), (step) => [
+    primaryKey({ name: `${prefix}job_steps_pkey`, columns: [step.jobId, step.name, step.try] }),
+    toJobs("job_steps_job_id", step.jobId).onDelete("cascade"),
+    toJobs("job_steps_watched_child_id", step.watchedChildId).onDelete("set null"),
+    index(`${prefix}job_steps_watched_idx`)
+      .on(step.watchedChildId)
+      .where(sql`watched_child_id is not null`),
+    index(`${prefix}job_steps_unwatched_idx`).on(step.jobId).where(UNWATCHED_CALL),
+  ]);
+
+  const jobMessages = table(`${prefix}job_messages`, messageColumns(), (message) => [
+    toJobs("job_messages_job_id", message.jobId).onDelete("cascade"),
+    index(`${prefix}job_messages_job_idx`).on(
+      message.jobId,
+      message.name,
+      message.sentAt,
+      message.id,
+    ),
+  ]);
+
+  const jobParks = table(`${prefix}job_parks`, parkColumns(), (park) => [
+    index(`${prefix}job_parks_expiry_idx`).on(park.expiresAt),
+  ]);
+
+  const jobWorkers = table(`${prefix}job_workers`, workerColumns(), (worker) => [
+    primaryKey({ name: `${prefix}job_workers_pkey`, columns: [worker.key] }),
+  ]);
+
+  const jobReceipts = table(`${prefix}job_receipts`, receiptColumns(), (receipt) => [
+    primaryKey({ name: `${prefix}job_receipts_pkey`, columns: [receipt.token] }),
+  ]);
+
+  const tables = {
+    jobs,
+    jobAttempts,
+    jobLimits,
+    jobSchedules,
+    jobSteps,
+    jobMessages,
+    jobParks,
+    jobWorkers,
+    jobReceipts,
+  };
   if (boolean("jobTables: rls", rls)) for (const each of Object.values(tables)) each.enableRLS();
   markTables(tables, Object.keys(columns));
   return tables as unknown as JobTables<Columns, Prefix>;

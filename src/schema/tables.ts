@@ -3,7 +3,17 @@ import { getTableConfig, type PgColumn, PgTable } from "drizzle-orm/pg-core";
 import { JobsError } from "../errors.js";
 import { invalid, isObject } from "../options.js";
 
-const ROLES = ["jobs", "jobAttempts", "jobLimits", "jobSchedules"] as const;
+export const ROLES = [
+  "jobs",
+  "jobAttempts",
+  "jobLimits",
+  "jobSchedules",
+  "jobSteps",
+  "jobMessages",
+  "jobParks",
+  "jobWorkers",
+  "jobReceipts",
+] as const;
 type Role = (typeof ROLES)[number];
 
 /** One queue's tables, as the statements see them. */
@@ -30,7 +40,7 @@ const MARK = Symbol.for("drizzle-jobs.table");
 
 interface Mark {
   role: Role;
-  /** The jobs table's full name, which the four tables of one queue share. */
+  /** The jobs table's full name, which the tables of one queue share. */
   family: string;
   appKeys: string[];
 }
@@ -66,13 +76,13 @@ export function findTables(schema: unknown, notify: boolean): Tables {
     );
   }
 
-  const { jobs, jobAttempts, jobLimits, jobSchedules } = schema as Record<Role, PgTable>;
-  const columns: Record<string, PgColumn> = getTableColumns(jobs);
+  const tables = Object.fromEntries(ROLES.map((role) => [role, schema[role]])) as Record<
+    Role,
+    PgTable
+  >;
+  const columns: Record<string, PgColumn> = getTableColumns(tables.jobs);
   return {
-    jobs,
-    jobAttempts,
-    jobLimits,
-    jobSchedules,
+    ...tables,
     appColumns: new Map(Object.entries(columns).filter(([key]) => appKeys.includes(key))),
     // At most 63 bytes. Two queues that end up on one channel only wake each other needlessly.
     channel: `drizzle_jobs:${family.replace(/[^\w.]/g, "_").slice(-50)}`,
@@ -94,6 +104,11 @@ const TELLTALE_COLUMNS: Record<Role, RegExp> = {
   jobAttempts: /^outcome$/,
   jobLimits: /^last_?key$/i,
   jobSchedules: /^next_?tick_?at$/i,
+  jobSteps: /^outcome_?order$/i,
+  jobMessages: /^child_?id$/i,
+  jobParks: /^job_?ids$/i,
+  jobWorkers: /^full_?names$/i,
+  jobReceipts: /^under_?way$/i,
 };
 
 function mistakeOf(table: unknown, mark: Mark | undefined, role: Role): string {
@@ -102,7 +117,7 @@ function mistakeOf(table: unknown, mark: Mark | undefined, role: Role): string {
   if (columns.some((key) => TELLTALE_COLUMNS[role].test(key))) {
     return (
       "is a copy of the queue's table, as `drizzle-kit pull` writes it. Replace the copies of " +
-      `the four tables with \`export const { ${ROLES.join(", ")} } = jobTables(…)\`, with the ` +
+      `the tables with \`export const { ${ROLES.join(", ")} } = jobTables(…)\`, with the ` +
       "options that they were made with."
     );
   }

@@ -45,6 +45,33 @@ export interface ErrorRecord {
   errors?: ErrorRecord[];
 }
 
+/** The method of `job` that made a row of `jobSteps`. */
+export type StepKind = "step" | "sleep" | "receive" | "call" | "callMany" | "race";
+
+/** A `callMany` has `failed` if any child did not complete. The losers of a `job.race` are `cancelled`. */
+export type StepStatus = "open" | "completed" | "failed" | "cancelled";
+
+/** What only some rows of `jobSteps` have. */
+export interface StepDetails {
+  /** The messages that a `receive` asks for. */
+  messages?: string[];
+  /** The name of a call's children, and their ids as runs of consecutive numbers. */
+  job?: string;
+  ids?: [first: number, last: number][];
+  /** The branch of a race that ended first. */
+  winner?: string;
+  /** True of a sleep that was ended by hand, which has set its `until`. */
+  woken?: true;
+  /** The definition's `version`, if it is above 1. */
+  version?: number;
+  /** Set if the handler made this call after awaiting something that is no step: for how many milliseconds. */
+  gap?: number;
+  /** True if the call ran by itself, inside another step or in a middleware. */
+  detached?: true;
+  /** What a step threw, if that was no object. */
+  thrown?: { value?: unknown };
+}
+
 export interface FinishedStep {
   /** A step that returned nothing has none. */
   value?: unknown;
@@ -206,6 +233,61 @@ type AttemptColumns = {
   finishedAt: Defaulted<Time>;
 };
 
+type StepColumns = {
+  jobId: NotNull<Id>;
+  name: NotNull<Text>;
+  try: Defaulted<Integer>;
+  kind: NotNull<Text<StepKind>>;
+  status: NotNull<Text<StepStatus>>;
+  value: Json;
+  error: Json<ErrorRecord>;
+  kept: Flag;
+  attempt: NotNull<Integer>;
+  startedAt: Defaulted<Time>;
+  finishedAt: Time;
+  until: Time;
+  details: NotNull<Json<StepDetails>>;
+  callOrder: Integer;
+  outcomeOrder: Integer;
+  revision: Defaulted<Integer>;
+  watching: Flag;
+  watchedChildId: Id;
+};
+
+type MessageColumns = {
+  id: IsIdentity<Id, "byDefault">;
+  jobId: NotNull<Id>;
+  name: NotNull<Text>;
+  data: NotNull<Json>;
+  bytes: NotNull<Integer>;
+  sentAt: Defaulted<Time>;
+  childId: Id;
+};
+
+type ParkColumns = {
+  id: IsIdentity<Id, "byDefault">;
+  process: NotNull<ReturnType<typeof uuid>>;
+  jobIds: NotNull<Json<number[]>>;
+  expiresAt: NotNull<Time>;
+};
+
+type WorkerColumns = {
+  key: NotNull<ReturnType<typeof uuid>>;
+  names: NotNull<Json<string[]>>;
+  slots: NotNull<Integer>;
+  fullNames: NotNull<Json<string[]>>;
+  seenAt: NotNull<Time>;
+  expiresAt: NotNull<Time>;
+};
+
+type ReceiptColumns = {
+  token: NotNull<Text>;
+  turn: Defaulted<Integer>;
+  underWay: Flag;
+  content: NotNull<Json>;
+  expiresAt: NotNull<Time>;
+};
+
 type LimitColumns = {
   name: NotNull<Text>;
   key: NotNull<Text>;
@@ -242,4 +324,9 @@ export interface JobTables<Columns extends ColumnBuilders = NoColumns, Prefix ex
   jobAttempts: Table<`${Prefix}job_attempts`, AttemptColumns>;
   jobLimits: Table<`${Prefix}job_limits`, LimitColumns>;
   jobSchedules: Table<`${Prefix}job_schedules`, ScheduleColumns>;
+  jobSteps: Table<`${Prefix}job_steps`, StepColumns>;
+  jobMessages: Table<`${Prefix}job_messages`, MessageColumns>;
+  jobParks: Table<`${Prefix}job_parks`, ParkColumns>;
+  jobWorkers: Table<`${Prefix}job_workers`, WorkerColumns>;
+  jobReceipts: Table<`${Prefix}job_receipts`, ReceiptColumns>;
 }

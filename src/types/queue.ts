@@ -26,6 +26,11 @@ export interface QueueTables {
   jobAttempts: { jobId: SQLWrapper };
   jobLimits: { key: SQLWrapper };
   jobSchedules: { key: SQLWrapper };
+  jobSteps: { jobId: SQLWrapper };
+  jobMessages: { jobId: SQLWrapper };
+  jobParks: { jobIds: SQLWrapper };
+  jobWorkers: { key: SQLWrapper };
+  jobReceipts: { token: SQLWrapper };
 }
 
 /** The app's own columns on `jobs`, as an insert takes them. */
