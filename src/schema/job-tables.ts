@@ -134,7 +134,7 @@ export function jobTables<Columns extends ColumnBuilders = NoColumns, Prefix ext
     jobReceipts,
   };
   if (boolean("jobTables: rls", rls)) for (const each of Object.values(tables)) each.enableRLS();
-  markTables(tables, Object.keys(columns));
+  markTables(tables, { prefix, rls }, Object.keys(columns));
   return tables as unknown as JobTables<Columns, Prefix>;
 }
 

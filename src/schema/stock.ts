@@ -1,4 +1,5 @@
-// `export * from "drizzle-jobs/schema"`: the tables of an app that adds no columns of its own.
+// `export * from "drizzle-jobs/schema"`: the tables with no options. An app with columns of its own
+// exports its `jobs` beside that line, and JavaScript then leaves out the one from here.
 import { jobTables } from "./job-tables.js";
 import type { JobTables } from "./types.js";
 

@@ -1,4 +1,4 @@
-import { getTableColumns, getTableName, is, type SQL, sql } from "drizzle-orm";
+import { getTableColumns, is, type SQL, sql } from "drizzle-orm";
 import { getTableConfig, type PgColumn, PgTable } from "drizzle-orm/pg-core";
 import { JobsError } from "../errors.js";
 import { invalid, isObject } from "../options.js";
@@ -14,7 +14,7 @@ export const ROLES = [
   "jobWorkers",
   "jobReceipts",
 ] as const;
-type Role = (typeof ROLES)[number];
+export type Role = (typeof ROLES)[number];
 
 /** One queue's tables, as the statements see them. */
 export interface Tables extends Record<Role, PgTable> {
@@ -38,43 +38,40 @@ export const REAL_CLOCK: Pick<Tables, "now" | "begun"> = {
 // Not a WeakMap: the tables may come from the package's other build.
 const MARK = Symbol.for("drizzle-jobs.table");
 
+/** The options of `jobTables` that the tables of one queue share. Those at their default are left out. */
+interface Layout {
+  prefix?: string;
+  schema?: string;
+  rls?: true;
+}
+
 interface Mark {
   role: Role;
-  /** The jobs table's full name, which the tables of one queue share. */
-  family: string;
+  layout: Layout;
   appKeys: string[];
 }
 
-export function markTables(tables: Record<Role, PgTable>, appKeys: string[]): void {
+export function markTables(
+  tables: Record<Role, PgTable>,
+  { prefix, rls }: { prefix: string; rls: boolean },
+  appKeys: string[],
+): void {
   const { schema } = getTableConfig(tables.jobs);
-  const family = [schema, getTableName(tables.jobs)].filter(Boolean).join(".");
+  const layout: Layout = {
+    ...(prefix && { prefix }),
+    ...(schema && { schema }),
+    ...(rls && { rls }),
+  };
   for (const role of ROLES) {
-    Object.defineProperty(tables[role], MARK, { value: { role, family, appKeys } satisfies Mark });
+    Object.defineProperty(tables[role], MARK, { value: { role, layout, appKeys } satisfies Mark });
   }
 }
 
 /** Picks the queue's tables out of the app's schema module. */
 export function findTables(schema: unknown, notify: boolean): Tables {
   if (!isObject(schema)) throw invalid("createQueue: tables", "your schema module", schema);
-
-  const missing = ROLES.filter((role) => schema[role] === undefined);
-  if (missing.length > 0) {
-    throw new JobsError(
-      "MISSING_TABLE",
-      `createQueue: your schema does not export ${missing.join(", ")}. Write ` +
-        `\`export const { ${ROLES.join(", ")} } = jobTables()\`, then run ` +
-        "`npx drizzle-kit generate` and `npx drizzle-kit migrate`.",
-    );
-  }
-
-  const { family, appKeys } = markOf(schema, "jobs");
-  const stranger = ROLES.find((role) => markOf(schema, role).family !== family);
-  if (stranger) {
-    throw new JobsError(
-      "MISSING_TABLE",
-      `createQueue: \`jobs\` and \`${stranger}\` come from different jobTables() calls.`,
-    );
-  }
+  const { layout, appKeys } = checkTables(schema);
+  const family = [layout.schema, `${layout.prefix ?? ""}jobs`].filter(Boolean).join(".");
 
   const tables = Object.fromEntries(ROLES.map((role) => [role, schema[role]])) as Record<
     Role,
@@ -89,6 +86,50 @@ export function findTables(schema: unknown, notify: boolean): Tables {
     notify,
     ...REAL_CLOCK,
   };
+}
+
+/**
+ * Gives the mark of `jobs`. The tables may come from several calls of `jobTables` with one layout,
+ * since a foreign key knows `jobs` only by its name, and the app's columns are on no other table.
+ */
+function checkTables(schema: Record<string, unknown>): Mark {
+  const marks = ROLES.flatMap((role) => (schema[role] === undefined ? [] : markOf(schema, role)));
+  const layout = marks[0]?.layout ?? {};
+
+  const missing = ROLES.filter((role) => schema[role] === undefined);
+  if (missing.length > 0) {
+    throw new JobsError(
+      "MISSING_TABLE",
+      `createQueue: your schema does not export ${missing.join(", ")}. Add this line to it, see ` +
+        "that createQueue gets every table, then run `npx drizzle-kit generate` and " +
+        `\`npx drizzle-kit migrate\`.\n    ${exportLine(missing, layout)}`,
+    );
+  }
+
+  const strangers = marks.filter((mark) => callOf(mark.layout) !== callOf(layout));
+  const [stranger] = strangers;
+  if (stranger) {
+    const roles = strangers.map(({ role }) => role);
+    const isStock = Object.keys(stranger.layout).length === 0;
+    const stock = '`export * from "drizzle-jobs/schema"` gives tables with none of these. ';
+    throw new JobsError(
+      "MISSING_TABLE",
+      `createQueue: \`jobs\` comes from ${callOf(layout)}, but \`${stranger.role}\` from ` +
+        `${callOf(stranger.layout)}. The tables of one queue need the same \`prefix\`, \`schema\` ` +
+        `and \`rls\`. ${isStock ? stock : ""}Export those that differ with this line instead.\n` +
+        `    ${exportLine(roles, layout)}`,
+    );
+  }
+  return markOf(schema, "jobs");
+}
+
+function exportLine(roles: Role[], layout: Layout): string {
+  return `export const { ${roles.join(", ")} } = ${callOf(layout)};`;
+}
+
+function callOf(layout: Layout): string {
+  const options = Object.entries(layout).map(([key, value]) => `${key}: ${JSON.stringify(value)}`);
+  return options.length > 0 ? `jobTables({ ${options.join(", ")} })` : "jobTables()";
 }
 
 function markOf(schema: Record<string, unknown>, role: Role): Mark {

@@ -131,16 +131,25 @@ postgresTest("the relations for Drizzle 1.0 in the docs compile and run", { time
   expect(await app.run("tsx", ["relations.ts"], { DATABASE_URL: url })).toBe("[ 'No van' ]\n");
 });
 
-const TABLES = "const { jobs, jobAttempts, jobLimits, jobSchedules }";
+const OTHERS =
+  "jobAttempts, jobLimits, jobSchedules, jobSteps, jobMessages, jobParks, jobWorkers, jobReceipts";
+const TABLES = `const { jobs, ${OTHERS} }`;
 const ORDER_ID = 'columns: { orderId: integer("order_id").references(() => orders.id) }';
 const LINK = "link: () => ({ orderId: 1 })";
 
 const LAYOUTS = [
   { name: "the stock tables", schema: 'export * from "drizzle-jobs/schema";', table: "jobs" },
   {
+    name: "the stock tables beside a `jobs` with the app's columns",
+    schema: `export * from "drizzle-jobs/schema";
+      export const { jobs } = jobTables({ ${ORDER_ID} });`,
+    link: LINK,
+    table: "jobs",
+  },
+  {
     name: "a prefix, beside the app's own jobs table",
     before: 'export const jobs = pgTable("jobs", { id: serial().primaryKey(), title: text() });',
-    schema: `export const { jobs: queueJobs, jobAttempts, jobLimits, jobSchedules } =
+    schema: `export const { jobs: queueJobs, ${OTHERS} } =
       jobTables({ prefix: "queue_", ${ORDER_ID} });`,
     tables: "{ ...schema, jobs: schema.queueJobs }",
     link: LINK,
@@ -182,6 +191,11 @@ describe.for(LAYOUTS)("with $name", { timeout }, (layout) => {
     const runJob = async () => {
       await app.run("node", ["--import", "tsx", "run.ts"]);
       expect(await query(`select * from ${table}`)).toMatchObject(done);
+      const keys = await query(`
+        select confdeltype as action from pg_constraint
+        where confrelid = '${table}'::regclass order by conname`);
+      // The keys of attempts, messages and steps cascade, and that of a watched child is set to null.
+      expect(keys.map(({ action }) => action)).toEqual(["c", "c", "c", "n"]);
     };
     await app.write(files);
     await migrate();

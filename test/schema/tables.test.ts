@@ -7,16 +7,21 @@ import * as shop from "../../examples/shop/schema.js";
 import { nextEvents } from "../support/events.js";
 import { errorOf, statuses } from "../support/queue-checks.js";
 import { openShop } from "../support/shop.js";
-import { applySchema } from "./apply.js";
+import { applySchema, migrationOf } from "./apply.js";
 
 const COMMANDS = /drizzle-kit generate.*drizzle-kit migrate/;
 
-test("jobTables and the stock module give the same four tables, and nothing else", () => {
+test("jobTables and the stock module give the same tables, and nothing else", () => {
   for (const tables of [jobTables(), { ...stock }]) {
     expect(Object.keys(tables).sort()).toEqual([
       "jobAttempts",
       "jobLimits",
+      "jobMessages",
+      "jobParks",
+      "jobReceipts",
       "jobSchedules",
+      "jobSteps",
+      "jobWorkers",
       "jobs",
     ]);
     expect(Object.values(tables).every((table) => is(table, PgTable))).toBe(true);
@@ -32,6 +37,22 @@ test("the database has the partial indexes, and checks a job's status", async ()
 
   const insert = db.insert(shop.jobs).values({ name: "a", payload: 1, status: "done" as never });
   await expect(insert).rejects.toMatchObject({ cause: { constraint: "jobs_status_check" } });
+});
+
+test("with the longest prefix, every name in the migration fits Postgres's 63 bytes", async () => {
+  const statements = await migrationOf({ ...jobTables({ prefix: "q".repeat(30) }) });
+  const names = statements.join().match(/q{30}\w+/g);
+  expect(names).toContain(`${"q".repeat(30)}job_steps_watched_child_id_fk`);
+  expect(names.filter((name) => name.length > 63)).toEqual([]);
+});
+
+test("the stock tables beside the app's own `jobs` migrate as those of one call do", async () => {
+  const own = () => jobTables({ columns: { tenant: text("tenant") } });
+  const mixed = { ...stock, jobs: own().jobs };
+  expect((await migrationOf(mixed)).sort()).toEqual((await migrationOf({ ...own() })).sort());
+  expect(createQueue(mixed).define("report", { link: () => ({ tenant: "a" }) }).name).toBe(
+    "report",
+  );
 });
 
 test.for([
@@ -90,11 +111,55 @@ test.for<[string, object, RegExp]>([
   ["a table that is not exported", { jobLimits: undefined }, /not export jobLimits.*kit generate/],
   ["the app's own `jobs`", { jobs: pgTable("jobs", { id: integer() }) }, /`jobs` is not.*prefix/],
   ["a table in another's place", { jobLimits: shop.jobSchedules }, /`jobLimits` is not/],
-  ["tables of two queues", { jobs: jobTables({ prefix: "q_" }).jobs }, /different jobTables/],
+  [
+    "tables of two queues",
+    { jobs: jobTables({ prefix: "q_" }).jobs },
+    /`jobs` comes from .*"q_".*`jobAttempts` from jobTables\(\)/,
+  ],
 ])("createQueue refuses %s", async ([, change, message]) => {
   const error = await errorOf(() => createQueue({ ...shop, ...change }));
   expect(error).toMatchObject({ code: "MISSING_TABLE", message: expect.stringMatching(message) });
 });
+
+/** Runs the line that ends createQueue's refusal, and gives the tables that the line exports. */
+async function pasteLineFor(tables) {
+  const { code, message } = await errorOf(() => createQueue(tables));
+  expect(code).toBe("MISSING_TABLE");
+  const [, statement, names] = message.match(/\n +export (const (\{.*?\}) = .*;)$/);
+  return { message, pasted: new Function("jobTables", `${statement} return ${names}`)(jobTables) };
+}
+
+const LAYOUTS = [
+  { prefix: "queue_" },
+  { schema: 'Back "ground"' },
+  { rls: true },
+  { prefix: "q_", schema: pgSchema("queue"), rls: true },
+];
+
+test.for([{}, ...LAYOUTS])(
+  "a schema that lacks tables gets the line to paste (%#)",
+  async (options) => {
+    const whole = jobTables({ ...options, columns: { tenant: text("tenant") } });
+    const { jobs, jobAttempts, jobLimits, jobSchedules } = whole;
+    const exported = { jobs, jobAttempts, jobLimits, jobSchedules };
+    const { pasted } = await pasteLineFor(exported);
+    expect(Object.keys(pasted)).toHaveLength(5);
+
+    const mended = { ...exported, ...pasted };
+    expect(() => createQueue(mended)).not.toThrow();
+    expect(await migrationOf(mended)).toEqual(await migrationOf({ ...whole }));
+  },
+);
+
+test.for(LAYOUTS)(
+  "`export *` beside a `jobs` with other options is refused (%#)",
+  async (options) => {
+    const { jobs } = jobTables(options);
+    const { message, pasted } = await pasteLineFor({ ...stock, jobs });
+    expect(message).toContain('export * from "drizzle-jobs/schema"');
+    expect(() => createQueue({ jobs, ...pasted })).not.toThrow();
+  },
+);
 
 test.for([{ prefix: "unmigrated_" }, { schema: "unmigrated" }])(
   "with %o not migrated, every call names what is missing and the commands",

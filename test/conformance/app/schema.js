@@ -10,7 +10,8 @@ export const orders = pg.pgTable("orders", {
   credits: pg.integer("credits").notNull().default(0),
 });
 
-export const { jobs, jobAttempts, jobLimits, jobSchedules } = jobTables({
+export * from "drizzle-jobs/schema";
+export const { jobs } = jobTables({
   columns: { orderId: pg.integer("order_id").references(() => orders.id) },
 });
 
@@ -39,6 +40,11 @@ export const {
   jobAttempts: wideAttempts,
   jobLimits: wideLimits,
   jobSchedules: wideSchedules,
+  jobSteps: wideSteps,
+  jobMessages: wideMessages,
+  jobParks: wideParks,
+  jobWorkers: wideWorkers,
+  jobReceipts: wideReceipts,
 } = jobTables({
   schema: wide,
   prefix: "wide_",

@@ -37,16 +37,12 @@ const VALUES = mapColumns(([, value]) => value);
 export default ((_setup, open) => {
   async function openWide(options = {}) {
     const app = await open();
-    const { wideJobs, wideAttempts, wideLimits, wideSchedules } = app.schema;
-    const queue = app.library.createQueue(
-      {
-        jobs: wideJobs,
-        jobAttempts: wideAttempts,
-        jobLimits: wideLimits,
-        jobSchedules: wideSchedules,
-      },
-      options,
-    );
+    const { wideJobs } = app.schema;
+    const others = Object.entries(app.schema)
+      .filter(([key]) => /^wide(?!Jobs)./.test(key))
+      .map(([key, table]) => [key.replace("wide", "job"), table]);
+    const tables = { jobs: wideJobs, ...Object.fromEntries(others) };
+    const queue = app.library.createQueue(tables, options);
     return { ...app, queue, wideJobs };
   }
 
