@@ -1,4 +1,4 @@
-// The dashboard's changes are kept in the limits table, from the question to the result. So a change
+// The dashboard's changes are kept as receipts, from the question to the result. So a change
 // is made once, to the jobs that were counted, whichever process gets each request.
 import { type SQL, sql } from "drizzle-orm";
 import { sleep } from "../db/deadline.js";
@@ -9,7 +9,6 @@ import { HOUR } from "../duration.js";
 import type { Context } from "./context.js";
 import { readRows } from "./read.js";
 
-const RECEIPTS = " changes";
 export const KEPT_FOR: number = HOUR;
 /** How long a second request waits for the first one's result, and how often it looks. */
 const PATIENCE = 15_000;
@@ -29,22 +28,18 @@ export async function saveReceipt(
   token: string,
   content: unknown,
 ): Promise<void> {
-  const { jobLimits, now } = context.tables;
-  const receipt: Receipt<unknown> = { turn: 0, underWay: false, content };
+  const { jobReceipts, now } = context.tables;
+  const columns = sql`token, turn, under_way, content, expires_at`;
   // It takes over a row that has expired, since the app's role need not be allowed to delete.
   const statement = sql`
-    with given as (select ${token}::text as key, ${plus(now, KEPT_FOR)} as expires_at, ${jsonb(receipt)} as record),
+    with given (${columns}) as (select ${token}::text, 0, false, ${jsonb(content)}, ${plus(now, KEPT_FOR)}),
     reused as (
-      update ${jobLimits} set (key, expires_at, record) = (select * from given)
-      where ctid = (
-        select ctid from ${jobLimits} where name = ${RECEIPTS}::text and expires_at < ${now}
-        limit 1
-        for update skip locked
-      )
+      update ${jobReceipts} set (${columns}) = (select * from given)
+      where ctid = (select ctid from ${jobReceipts} where expires_at < ${now} limit 1 for update skip locked)
       returning 1
     )
-    insert into ${jobLimits} (name, key, expires_at, record)
-    select ${RECEIPTS}::text, * from given where not exists (select from reused)
+    insert into ${jobReceipts} (${columns})
+    select * from given where not exists (select from reused)
     on conflict do nothing`;
   await execute(context.db, statement).catch((error) => {
     if (sqlState(error) !== UNIQUE_VIOLATION) throw error;
@@ -55,9 +50,11 @@ export async function readReceipt<Content>(
   context: Context,
   token: string,
 ): Promise<Receipt<Content> | undefined> {
-  const query = sql`select record from ${context.tables.jobLimits} where ${isOf(context, token)}`;
-  const [row] = await readRows<{ record: Receipt<Content> }>(context.db, query);
-  return row?.record;
+  const query = sql`
+    select turn, under_way as "underWay", content from ${context.tables.jobReceipts}
+    where ${isOf(context, token)}`;
+  const [receipt] = await readRows<Receipt<Content>>(context.db, query);
+  return receipt;
 }
 
 /**
@@ -72,27 +69,28 @@ export async function takeTurn<Content>(
   work: (content: Content) => Promise<void>,
 ): Promise<Receipt<Content> | undefined> {
   const { db, tables } = context;
-  const store = (record: SQL, when: SQL = sql`true`): Promise<{ json: string }[]> =>
+  const store = (changes: SQL, when: SQL = sql`true`): Promise<{ json: string }[]> =>
     execute(
       db,
       sql`
-        update ${tables.jobLimits} set record = ${record}, expires_at = ${plus(tables.now, KEPT_FOR)}
+        update ${tables.jobReceipts} set ${changes}, expires_at = ${plus(tables.now, KEPT_FOR)}
         where ${isOf(context, token)} and ${when}
-        returning record::text as json`,
+        returning content::text as json`,
     );
-  const marked = (underWay: boolean): SQL => sql`record || ${jsonb({ underWay })}`;
 
   for (const giveUpAt = performance.now() + PATIENCE; ; await sleep(LOOK_AGAIN)) {
-    const [taken] = await store(marked(true), sql`record @> ${jsonb({ turn, underWay: false })}`);
+    const [taken] = await store(
+      sql`under_way = true`,
+      sql`turn = ${turn}::float8 and not under_way`,
+    );
     if (taken) {
-      const { content }: Receipt<Content> = JSON.parse(taken.json);
+      const content: Content = JSON.parse(taken.json);
       await work(content).catch(async (error) => {
-        if (!isOutage(error)) await store(marked(false)).catch(() => {});
+        if (!isOutage(error)) await store(sql`under_way = false`).catch(() => {});
         throw error;
       });
-      const receipt = { turn: turn + 1, underWay: false, content };
-      await store(jsonb(receipt));
-      return receipt;
+      await store(sql`turn = ${turn + 1}::int, under_way = false, content = ${jsonb(content)}`);
+      return { turn: turn + 1, underWay: false, content };
     }
     const receipt = await readReceipt<Content>(context, token);
     if (receipt?.turn !== turn || performance.now() > giveUpAt) return receipt;
@@ -100,5 +98,5 @@ export async function takeTurn<Content>(
 }
 
 function isOf({ tables }: Context, token: string): SQL {
-  return sql`name = ${RECEIPTS}::text and key = ${token}::text and expires_at >= ${tables.now}`;
+  return sql`token = ${token}::text and expires_at >= ${tables.now}`;
 }

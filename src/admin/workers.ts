@@ -4,7 +4,6 @@ import { sql } from "drizzle-orm";
 import { jsonb, millis } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import { MINUTE } from "../duration.js";
-import { WORKERS, type WorkerRecord } from "../features/presence/index.js";
 import { sumBy } from "./arrays.js";
 import type { Context } from "./context.js";
 import { readRow, rowsOf, toDate } from "./read.js";
@@ -15,9 +14,19 @@ const LATELY = MINUTE;
 const JUST_NOW = 5_000;
 const ATTEMPTS = 200;
 
+interface KnownWorker {
+  names: string[];
+  slots: number;
+  /** The names for which the worker had no free slot. */
+  full: string[];
+  seenAt: number;
+  alive: boolean;
+}
+
+/** Times are milliseconds since 1970. */
 interface Signs {
   now: number;
-  workers: (WorkerRecord & { alive: boolean })[];
+  workers: KnownWorker[];
   inHand: Workers["inHand"];
   /** When a job of each name was last claimed, completed or failed. */
   work: { name: string; at: number }[];
@@ -28,7 +37,7 @@ export async function readWorkers(
   names: string[],
 ): Promise<Map<string, Workers>> {
   const { db, tables } = context;
-  const { jobs, jobAttempts, jobLimits, now } = tables;
+  const { jobs, jobAttempts, jobWorkers, now } = tables;
   const signs = await readRow<Signs>(
     db,
     sql`
@@ -38,10 +47,10 @@ export async function readWorkers(
         group by name
       )
       select ${millis(now)} as now,
-        array(
-          select record || jsonb_build_object('alive', expires_at > ${now}) from ${jobLimits}
-          where name = ${WORKERS}::text
-        ) as workers,
+        ${rowsOf(sql`
+          select names, slots, full_names as full, floor(${millis(sql`seen_at`)}) as "seenAt",
+            expires_at > ${now} as alive
+          from ${jobWorkers}`)} as workers,
         ${rowsOf(sql`select name, count from held order by count desc, name`)} as "inHand",
         ${rowsOf(sql`
           select name, ${millis(sql`max(at)`)} as at from (

@@ -68,7 +68,9 @@ export function testQueue<Tx>(queue: Pick<Queue, "cancel">, db: Database<Tx>): T
 
     async reset() {
       clock.restore();
-      for (const table of [tables.jobSchedules, tables.jobs, tables.jobLimits]) {
+      // Attempts, steps and messages are deleted with their jobs.
+      const { jobSchedules, jobs, jobLimits, jobParks, jobWorkers, jobReceipts } = tables;
+      for (const table of [jobSchedules, jobs, jobLimits, jobParks, jobWorkers, jobReceipts]) {
         await execute(db, sql`delete from ${table}`);
       }
     },

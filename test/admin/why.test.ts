@@ -3,7 +3,7 @@ import { createAdmin } from "drizzle-jobs/admin";
 import { eq, sql } from "drizzle-orm";
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { jobLimits, jobs } from "../../examples/shop/schema.js";
+import { jobLimits, jobs, jobWorkers } from "../../examples/shop/schema.js";
 import { aborted, eventually, gate, nextEvents } from "../support/events.js";
 import { postgresTest } from "../support/shop.js";
 import { openAdmin } from "./support.js";
@@ -75,7 +75,7 @@ test("a drain leaves the time, in one row for any number of drains", async () =>
     state: "none",
     lastSeenAt: expect.any(Date),
   });
-  expect(await db.$count(jobLimits)).toBe(1);
+  expect(await db.$count(jobWorkers)).toBe(1);
 });
 
 test("a worker that was killed counts as gone once its word has run out", async () => {
@@ -84,8 +84,33 @@ test("a worker that was killed counts as gone once its word has run out", async 
     .handle(greet, () => {})
     .start();
   await eventually(async () => expect((await statsOf("greet")).workers.state).toBe("free"));
-  await db.execute(sql`update job_limits set expires_at = expires_at - interval '46s'`);
+  await db.execute(sql`update job_workers set expires_at = expires_at - interval '46s'`);
   expect((await statsOf("greet")).workers.state).toBe("none");
+});
+
+test("the rows that 0.2.0 left in the limits table count for nothing, and go once they expire", async () => {
+  const { db, admin, greet, worker, statsOf } = await openAdmin();
+  const record = { names: ["greet"], slots: 1, full: [], seenAt: Date.now() };
+  const ends = { expired: new Date(0), live: new Date("2999-01-01") };
+  await db
+    .insert(jobLimits)
+    .values(
+      [" workers", " changes"].flatMap((name) =>
+        Object.entries(ends).map(([key, expiresAt]) => ({ name, key, expiresAt, record })),
+      ),
+    );
+  await greet.enqueue(db);
+  expect((await admin.stats()).names.map(({ name }) => name)).not.toContain(" workers");
+  expect((await statsOf("greet")).workers).toMatchObject({ state: "none", lastSeenAt: null });
+
+  await worker()
+    .handle(greet, () => {})
+    .drain();
+  expect(await db.select().from(jobs)).toMatchObject([{ status: "completed" }]);
+  expect(await db.select().from(jobLimits).orderBy(jobLimits.name)).toMatchObject([
+    { name: " changes", key: "live" },
+    { name: " workers", key: "live" },
+  ]);
 });
 
 test("a rate says when it opens, a group its name, and a pause when it ends", async () => {

@@ -2,7 +2,7 @@ import { createDashboard } from "drizzle-jobs/dashboard";
 import { sql } from "drizzle-orm";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
-import { jobLimits } from "../../examples/shop/schema.js";
+import { jobReceipts } from "../../examples/shop/schema.js";
 import { postgresTest } from "../support/shop.js";
 import { linkIn, openDashboard, SAME_ORIGIN } from "./support.js";
 
@@ -80,7 +80,7 @@ test("it says so too if the receipt cannot be stored either", async () => {
   const { db, greet, read, submit } = await openDashboard();
   await greet.enqueueMany(db, [1, 2]);
   const asked = await read(question("delete"));
-  await db.execute(sql`alter table job_limits add check (record -> 'turn' = '0')`);
+  await db.execute(sql`alter table job_receipts add check (turn = 0)`);
   expect(await submit(asked)).toContain("Deleted 2 jobs, then stopped.");
 });
 
@@ -88,11 +88,11 @@ test("an old question changes nothing, and its row serves the next", async () =>
   const { db, greet, read, submit, statuses } = await openDashboard();
   await greet.enqueue(db);
   const asked = await read(question("delete"));
-  await db.execute(sql`update job_limits set expires_at = expires_at - interval '61 minutes'`);
+  await db.execute(sql`update job_receipts set expires_at = expires_at - interval '61 minutes'`);
   expect(await submit(asked)).toContain("This question has expired");
   expect(await statuses()).toEqual(["pending"]);
   await read(question("delete"));
-  expect(await db.$count(jobLimits)).toBe(1);
+  expect(await db.$count(jobReceipts)).toBe(1);
 });
 
 test("a message goes only to the wait that its page showed", async () => {

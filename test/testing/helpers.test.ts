@@ -1,9 +1,11 @@
 import { AssertionError } from "node:assert";
 import { PermanentError } from "drizzle-jobs";
+import * as stock from "drizzle-jobs/schema";
 import { testQueue } from "drizzle-jobs/testing";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { jobs, orders } from "../../examples/shop/schema.js";
+import { fillEveryTable } from "../schema/fill.js";
 import { aborted, nextEvents } from "../support/events.js";
 import { openShop, pgliteShop } from "../support/shop.js";
 
@@ -177,5 +179,14 @@ describe.for([
     await t.reset();
     expect(Math.round((shifted - (await t.now())) / 86_400_000)).toBe(30);
     expect(await db.select().from(jobs)).toEqual([]);
+  });
+
+  test("reset empties every table", async () => {
+    const { db, t } = await open();
+    const counts = () => Promise.all(Object.values(stock).map((table) => db.$count(table)));
+    await fillEveryTable(db, stock);
+    expect(await counts()).not.toContain(0);
+    await t.reset();
+    expect(new Set(await counts())).toEqual(new Set([0]));
   });
 });

@@ -1,25 +1,14 @@
 // Each worker leaves word of itself, so that the admin API can tell a name that no worker handles
 // from one whose workers are busy. No job depends on it.
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { withDeadline } from "../../db/deadline.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { jsonb, millis, plus } from "../../db/params.js";
+import { jsonb, plus } from "../../db/params.js";
 import { DAY } from "../../duration.js";
+import type { Tables } from "../../schema/tables.js";
 import { repeating, restFor } from "../../worker/repeating.js";
 import type { Host, Service, WorkerFeature } from "../../worker/seams.js";
-
-/** The `name` of the workers' rows in the limits table. From `expires_at` on, a worker counts as gone. */
-export const WORKERS = " workers";
-
-/** A row's `record`. `seenAt` is milliseconds since 1970. */
-export interface WorkerRecord {
-  names: string[];
-  slots: number;
-  /** The names for which it had no free slot. */
-  full: string[];
-  seenAt: number;
-}
 
 const EVERY = 15_000;
 /** How many times in a row a worker may be late before it counts as gone. */
@@ -63,33 +52,48 @@ function reporting(host: Host): Service {
   };
 }
 
-/** The row of a worker that is gone stays until a later one speaks for all its names. */
+/**
+ * A worker counts as gone from its `expires_at` on. Its row then stays until a later worker speaks
+ * for all its names.
+ */
 async function store(db: Handle, host: Host, id: string, aliveFor: number): Promise<void> {
-  const { jobLimits, now } = host.tables;
+  const { jobWorkers, now } = host.tables;
   const names = host.specs.map(({ name }) => name);
-  const record = {
-    names,
-    slots: host.concurrency,
-    full: names.filter((name) => !host.hasSlotFor(name)),
-  };
+  const fullNames = names.filter((name) => !host.hasSlotFor(name));
   await execute(
     db,
     sql`
       with mine as (
-        insert into ${jobLimits} (name, key, expires_at, record)
+        insert into ${jobWorkers} (key, names, slots, full_names, seen_at, expires_at)
         values (
-          ${WORKERS}::text, ${id}::text, ${plus(now, aliveFor)},
-          ${jsonb(record)} || jsonb_build_object('seenAt', floor(${millis(now)}))
+          ${id}::uuid, ${jsonb(names)}, ${host.concurrency}::int, ${jsonb(fullNames)},
+          ${now}, ${plus(now, aliveFor)}
         )
-        on conflict (name, key) do update set expires_at = excluded.expires_at, record = excluded.record
-        returning record
-      )
-      delete from ${jobLimits}
+        on conflict (key) do update set names = excluded.names, slots = excluded.slots,
+          full_names = excluded.full_names, seen_at = excluded.seen_at, expires_at = excluded.expires_at
+        returning names
+      ),
+      leftovers as (${deleteLeftovers(host.tables)})
+      delete from ${jobWorkers}
       where ctid = any(array(
-        select ctid from ${jobLimits}
-        where name = ${WORKERS}::text and key <> ${id}::text and expires_at <= ${now}
-          and (record -> 'names' <@ (select record -> 'names' from mine) or expires_at < ${plus(now, -FORGOTTEN_AFTER)})
+        select ctid from ${jobWorkers}
+        where key <> ${id}::uuid and expires_at <= ${now}
+          and (names <@ (select names from mine) or expires_at < ${plus(now, -FORGOTTEN_AFTER)})
         for update skip locked
       ))`,
   );
+}
+
+/**
+ * Release 0.2.0 keeps its workers and its dashboard's receipts in the limits table, under names that
+ * no job can have. Its processes may still be running, so a row goes only once it has expired.
+ */
+function deleteLeftovers({ jobLimits, now }: Tables): SQL {
+  return sql`
+    delete from ${jobLimits}
+    where ctid = any(array(
+      select ctid from ${jobLimits}
+      where name in (' workers', ' changes') and expires_at < ${now}
+      for update skip locked
+    ))`;
 }
