@@ -7,7 +7,7 @@ import { execute } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import type { Tables } from "../schema/tables.js";
-import { allTables, readSetup } from "./setup/catalog.js";
+import { readSetup, workerTables } from "./setup/catalog.js";
 import { exposedTables } from "./setup/exposure.js";
 import { missingGrants } from "./setup/grants.js";
 import { brokenKeys } from "./setup/keys.js";
@@ -42,5 +42,5 @@ async function checkColumns(db: Handle, tables: Tables): Promise<void> {
   // The app's own columns too, since claims read them.
   const probe = (table: PgTable): SQL =>
     sql`exists (select ${sql.join(Object.values(getTableColumns(table)), sql`, `)} from ${table} where false)`;
-  await execute(db, sql`select ${sql.join(allTables(tables).map(probe), sql`, `)}`);
+  await execute(db, sql`select ${sql.join(workerTables(tables).map(probe), sql`, `)}`);
 }

@@ -81,13 +81,36 @@ ownServerTest.for([
   ],
   [
     "unlogged tables",
-    "alter table job_attempts set unlogged; alter table jobs set unlogged",
-    [/^problem tables.*jobs is unlogged/, /^problem tables.*job_attempts is unlogged/],
+    ["job_attempts", "job_steps", "job_messages", "jobs"]
+      .map((table) => `alter table ${table} set unlogged;`)
+      .join(""),
+    [
+      /^problem tables.*jobs is unlogged/,
+      /job_attempts is unlogged/,
+      /job_steps is unlogged/,
+      /job_messages is unlogged/,
+    ],
   ],
   [
     "disabled triggers",
     "alter table jobs disable trigger all; alter table job_attempts disable trigger all",
-    [/^problem tables.*disabled on job_attempts,/, /^problem tables.*disabled on jobs,/],
+    [
+      /^problem tables.*disabled on job_attempts,/,
+      /^problem tables.*disabled on jobs,.*job_attempts/,
+      /disabled on jobs,.*job_steps/,
+      /disabled on jobs,.*job_messages/,
+    ],
+  ],
+  [
+    "messages ahead of their sequence",
+    `insert into jobs (name, payload) values ('a', '1');
+    insert into job_messages (id, job_id, name, data, bytes) values (5, 1, 'a', '1', 1)`,
+    [/^problem sequences.*job_messages_id_seq/],
+  ],
+  [
+    "autovacuum that is off for two tables",
+    "alter table job_steps set (autovacuum_enabled = off); alter table job_parks set (autovacuum_enabled = off)",
+    [/^problem bloat: Autovacuum is off for job_parks and job_steps,/],
   ],
 ] as const)("%s is found, and the fix mends it", async ([, change, expected]) => {
   const app = await openQueue();
@@ -103,6 +126,12 @@ const NO_FOREIGN_KEY = "alter table job_attempts drop constraint job_attempts_jo
 ownServerTest.for([
   [NO_FOREIGN_KEY, /^problem tables.*job_attempts lacks its foreign key on job_id/],
   [`${NO_FOREIGN_KEY}, add foreign key (job_id) references jobs`, /ON DELETE CASCADE/],
+  [
+    "alter table job_steps drop constraint job_steps_watched_child_id_fk, add foreign key (watched_child_id) references jobs",
+    /job_steps lacks its foreign key on watched_child_id, with ON DELETE SET NULL/,
+  ],
+  ["alter table job_steps alter value type jsonb", /value is jsonb and not json/],
+  ["drop index job_messages_job_idx", /^problem indexes.*job_messages_job_idx is missing/],
   ["alter table jobs drop constraint jobs_status_check", /^warning tables.*jobs_status_check/],
   ["alter table jobs alter status drop default", /^problem tables.*status has no default/],
   ["alter table jobs alter payload type json", /payload is json and not jsonb/],
@@ -155,6 +184,8 @@ ownServerTest("a new role is led from no grants to all that it needs", async () 
       /^warning sequences.*may not use public.jobs_id_seq/,
       /^skipped sequences.*jobs_id_seq/,
       /^skipped sequences.*job_attempts_id_seq/,
+      /^skipped sequences.*job_messages_id_seq/,
+      /^skipped sequences.*job_parks_id_seq/,
     ]),
   );
   await apply(app, second.fixes);
@@ -162,6 +193,17 @@ ownServerTest("a new role is led from no grants to all that it needs", async () 
   const keyed = (key) => ({ uniqueKey: key });
   expect(await app.task.enqueueMany(app.as("worker"), [1, 2], keyed)).toHaveLength(2);
 });
+
+ownServerTest(
+  "a worker's role, which may not read the receipts, is told of a column that they lack",
+  async () => {
+    const app = await openQueue();
+    await app.db.execute(`${WORKER_GRANTS} alter table job_receipts drop column turn`);
+    expect((await doctor(app, "worker")).lines[0]).toMatch(
+      /^problem migrations.*job_receipts.turn/,
+    );
+  },
+);
 
 ownServerTest("a role that sees no job does not call the workers fine", async () => {
   const app = await openQueue({ rls: true });

@@ -1,8 +1,11 @@
 // Runs what docs/deployment.md tells people to do.
 import { randomUUID } from "node:crypto";
+import { createAdmin } from "drizzle-jobs/admin";
+import { createDashboard } from "drizzle-jobs/dashboard";
 import { sql } from "drizzle-orm";
 import { expect, onTestFinished, test } from "vitest";
 import { jobAttempts, jobSchedules, jobs, orders } from "../../examples/shop/schema.js";
+import { linkIn, SAME_ORIGIN } from "../dashboard/support.js";
 import { codeBlocks } from "../docs/markdown.js";
 import { withClient } from "../support/databases.js";
 import { aborted, eventually, nextEvents } from "../support/events.js";
@@ -50,9 +53,30 @@ postgresTest("an app's grants cover all but running jobs", async () => {
   await job.schedule(asApp, "key", { cron: "@daily" });
   expect(await job.unschedule(asApp, "key")).toBe(true);
 
+  expect(await queue.message("note").send(asApp, id)).toBe(1);
   expect(await queue.cancel(asApp, id)).toBe(1);
   await expect(job.waitFor(asApp, id)).rejects.toThrow(/cancelled/);
   expect(await queue.retry(asApp, id)).toBe(1);
+});
+
+postgresTest("an app's grants cover the admin API and the dashboard's changes", async () => {
+  const { db, queue, worker, asApp, asWorker } = await shopWithRoles();
+  const job = queue.define("granted");
+  const { id } = await job.enqueue(asApp);
+  await worker({}, asWorker)
+    .handle(job, ({ sleep }) => sleep("rest", "1h"))
+    .drain();
+
+  const admin = createAdmin(queue, asApp);
+  expect((await admin.stats()).names[0].workers.lastSeenAt).toBeInstanceOf(Date);
+  expect(await admin.get(id)).toMatchObject({ id });
+
+  const dashboard = createDashboard(queue, asApp, { authorize: () => true });
+  const ask = (query, init?) => dashboard(new Request(`https://shop.example/${query}`, init));
+  const question = await ask("?view=confirm&action=cancel&all=on&name=granted");
+  const page = await (await ask(question.headers.get("location"))).text();
+  await ask(linkIn(page, 'method="post" action'), SAME_ORIGIN);
+  expect(await db.select().from(jobs)).toMatchObject([{ status: "cancelled" }]);
 });
 
 postgresTest("a worker's grants cover schedules, limits, keys and steps", async () => {

@@ -43,12 +43,23 @@ export async function queueIn(url: string, options = {}, before = "") {
   return { url, db, tables, queue, task, as };
 }
 
-/** The grants of docs/deployment.md as they were in 0.1.0, which have to stay enough. */
-export const WORKER_GRANTS = `
-  grant select, insert, update, delete on jobs, job_limits, job_schedules to worker;
-  grant select, insert on job_attempts to worker;`;
+const EVERYTHING = ["select", "insert", "update", "delete"];
 
-export const ALL_TABLES = ["jobs", "job_attempts", "job_limits", "job_schedules"];
+/** What a worker may do to each table that it uses, as docs/deployment.md has it. */
+export const WORKER_PRIVILEGES = {
+  jobs: EVERYTHING,
+  job_attempts: ["select", "insert"],
+  job_limits: EVERYTHING,
+  job_schedules: EVERYTHING,
+  job_steps: EVERYTHING,
+  job_messages: ["select", "insert", "delete"],
+  job_parks: EVERYTHING,
+  job_workers: EVERYTHING,
+};
+
+export const WORKER_GRANTS = Object.entries(WORKER_PRIVILEGES)
+  .map(([table, privileges]) => `grant ${privileges} on ${table} to worker;`)
+  .join("");
 
 /** What a Supabase project has from its start. */
 export const SUPABASE_DEFAULTS =

@@ -5,14 +5,15 @@ import { drizzle as onProxy } from "drizzle-orm/pg-proxy";
 import { describe, expect, onTestFinished } from "vitest";
 import { checkSetup } from "../../src/core/check-setup.js";
 import { findTables } from "../../src/schema/tables.js";
+import { fillEveryTable } from "../schema/fill.js";
 import { errorOf } from "../support/queue-checks.js";
 import { connect } from "../support/shop.js";
 import {
-  ALL_TABLES,
   ownServerTest,
   SUPABASE_DEFAULTS,
   useOwnServer,
   WORKER_GRANTS,
+  WORKER_PRIVILEGES,
 } from "./roles.js";
 
 const { openQueue } = useOwnServer();
@@ -47,8 +48,11 @@ async function mend({ db }, message: string) {
   for (const statement of statements) await db.execute(statement);
 }
 
+/** This leaves out `job_receipts`, on which a worker needs no grant and no policy. */
 const onEachTable = (statement: (table: string) => string) =>
-  ALL_TABLES.map((table) => `${statement(table)};`).join("");
+  Object.keys(WORKER_PRIVILEGES)
+    .map((table) => `${statement(table)};`)
+    .join("");
 
 describe("tables that anyone can reach", () => {
   ownServerTest("Supabase's default privileges are refused, with both mends", async () => {
@@ -63,8 +67,7 @@ describe("tables that anyone can reach", () => {
   ownServerTest("`rls: true` shuts them out, and the owner works", async () => {
     const app = await openQueue({ rls: true }, SUPABASE_DEFAULTS);
     await expectToWork(app);
-    await app.task.pause(app.db);
-    await app.task.schedule(app.db, "key", { cron: "@daily" });
+    await fillEveryTable(app.db, app.tables);
     const anon = app.as("anon");
     for (const table of Object.values(app.tables)) {
       expect([await app.db.$count(table), await anon.$count(table)]).toEqual([
@@ -85,6 +88,8 @@ describe("tables that anyone can reach", () => {
 
   ownServerTest.for([
     ["one table", "grant update on job_limits to authenticated", /authenticated can.*job_limits /],
+    ["steps", "grant select on job_steps to anon", /anon can reach public.job_steps /],
+    ["receipts", "grant insert on job_receipts to anon", /anon can reach public.job_receipts /],
     ["Neon's role", "grant select on jobs to anonymous", /anonymous can reach public.jobs /],
     ["a column to read", "grant select (payload) on jobs to anon", /anon can reach/],
     ["columns to insert", "grant insert (name, payload) on jobs to anon", /anon can reach/],
@@ -148,13 +153,14 @@ describe("row security on the worker's role", () => {
   ownServerTest.for([
     ["no policy", ""],
     ["a policy for tenants", "create policy t on jobs using (name = current_setting('a.tenant'))"],
-    ["policies for another role", openAll.replaceAll("worker", "staff")],
+    ["policies for another role", openAll.replaceAll("to worker", "to staff")],
     ["policies only to read", openAll.replaceAll("to worker", "for select to worker")],
     ["a check on writes", openAll.replaceAll("(true)", "(true) with check (false)")],
     ["one table left out", `${openAll} drop policy open on job_attempts`],
+    ["messages left out", `${openAll} drop policy open on job_messages`],
     [
       "policies of a role that it does not inherit",
-      `alter role worker noinherit; grant staff to worker; ${openAll.replaceAll("worker", "staff")}`,
+      `alter role worker noinherit; grant staff to worker; ${openAll.replaceAll("to worker", "to staff")}`,
     ],
     [
       "FORCE on its own table",
@@ -182,7 +188,10 @@ describe("row security on the worker's role", () => {
 
   ownServerTest.for([
     ["`using (true)`", openAll],
-    ["its group's policies", `grant staff to worker; ${openAll.replaceAll("worker", "staff")}`],
+    [
+      "its group's policies",
+      `grant staff to worker; ${openAll.replaceAll("to worker", "to staff")}`,
+    ],
     ["the tables as its own", onEachTable((table) => `alter table ${table} owner to worker`)],
     ["BYPASSRLS", "alter role worker bypassrls"],
     [
@@ -203,9 +212,8 @@ describe("the worker's grants", () => {
     const app = await openQueue();
     await app.db.execute(WORKER_GRANTS);
     const worker = app.as("worker");
-    for (const table of ALL_TABLES) {
-      const more = table === "job_attempts" ? [] : ["update", "delete"];
-      for (const privilege of ["select", "insert", ...more]) {
+    for (const [table, privileges] of Object.entries(WORKER_PRIVILEGES)) {
+      for (const privilege of privileges) {
         await app.db.execute(`revoke ${privilege} on ${table} from worker`);
         const message = await refusal(app, worker);
         expect(message).toContain(`grant ${privilege} on public.${table} to worker;`);
@@ -271,6 +279,9 @@ describe("keys", () => {
   ownServerTest.for([
     ["alter table jobs drop constraint jobs_pkey cascade", /public.jobs has no primary key/],
     ["alter table job_limits drop constraint job_limits_pkey", /job_limits has no primary key/],
+    ["alter table job_steps drop constraint job_steps_pkey", /key \(job_id, name, try\)/],
+    ["alter table job_workers drop constraint job_workers_pkey", /job_workers has no primary key/],
+    ["alter table job_messages alter id drop identity", /job_messages gives new rows no id/],
     ["alter table job_attempts alter id drop identity", /job_attempts gives new rows no id/],
     ["alter table jobs alter id drop identity", /jobs gives new rows no id/],
   ] as const)("after `%s` it is refused, and the mend works", async ([change, expected]) => {

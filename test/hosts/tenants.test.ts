@@ -5,6 +5,7 @@ import { ownServerTest, SUPABASE_DEFAULTS, useOwnServer } from "../deployment/ro
 import { loadBlock } from "../docs/load.js";
 import { codeBlocks } from "../docs/markdown.js";
 import { applySchema } from "../schema/apply.js";
+import { fillEveryTable } from "../schema/fill.js";
 import { errorOf } from "../support/queue-checks.js";
 import { connect } from "../support/shop.js";
 
@@ -53,6 +54,21 @@ ownServerTest("a tenant reaches only its own jobs, and a worker runs all", async
   expect(ran.sort()).toEqual(["a", "a", "a", "b"]);
   expect(await as("a", (tx) => tx.$count(jobAttempts))).toBe(0);
   expect(await as("b", (tx) => tx.$count(jobAttempts))).toBe(1);
+});
+
+ownServerTest("a tenant reaches only the steps and messages of its own jobs", async () => {
+  const app = await openTenants();
+  const { db, jobs, jobSteps, jobMessages, as } = app;
+  await fillEveryTable(db, app);
+  const [{ id: jobId }] = await db.update(jobs).set({ tenantId: "a" }).returning();
+
+  const counts = async (tx) => [await tx.$count(jobSteps), await tx.$count(jobMessages)];
+  expect(await as("a", counts)).toEqual([1, 1]);
+  expect(await as("b", counts)).toEqual([0, 0]);
+  const forged = { jobId, name: "note", data: 1, bytes: 1 };
+  await expect(as("b", (tx) => tx.insert(jobMessages).values(forged))).rejects.toMatchObject({
+    cause: { message: expect.stringContaining("row-level security") },
+  });
 });
 
 ownServerTest("a uniqueKey that another tenant holds changes and tells nothing", async () => {

@@ -1,7 +1,9 @@
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { counted } from "../../admin/format.js";
 import { readRows } from "../../admin/read.js";
-import { type Check, type Finding, oidOf, orElseOk, type Patient } from "./check.js";
+import { listed } from "../../core/setup/problem.js";
+import { anyOf } from "../../db/params.js";
+import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
 
 const MANY_DEAD_ROWS = 50_000;
 /** Smaller tables and indexes are not worth rebuilding. */
@@ -14,13 +16,17 @@ const INDEX_ENTRY = 100;
 /** By Postgres's own statistics, so that no table is read. */
 export const bloat: Check = async (patient) => {
   const findings = [...(await deadRows(patient)), ...(await emptySpace(patient))];
-  return orElseOk(findings, "The jobs table has few dead rows and little empty space.");
+  return orElseOk(findings, "The tables have few dead rows and little empty space.");
 };
 
+/** For `oid = …`. */
+function anyTable({ setup }: Patient): SQL {
+  return anyOf(setup.tables.map(({ oid }) => oid));
+}
+
 async function deadRows(patient: Patient): Promise<Finding[]> {
-  const { db, tables } = patient;
-  const [table] = await readRows<{ name: string; live: number; dead: number; vacuumed: boolean }>(
-    db,
+  const tables = await readRows<{ name: string; live: number; dead: number; vacuumed: boolean }>(
+    patient.db,
     sql`
       select relid::regclass::text as name, n_live_tup as live, n_dead_tup as dead,
         current_setting('autovacuum')::boolean and not exists (
@@ -28,20 +34,22 @@ async function deadRows(patient: Patient): Promise<Finding[]> {
           where case when option_name = 'autovacuum_enabled' then not option_value::boolean end
         ) as vacuumed
       from pg_stat_all_tables join pg_class on oid = relid
-      where relid = ${oidOf(patient, tables.jobs)}`,
+      where relid::bigint = ${anyTable(patient)}
+      order by 1`,
   );
-  if (!table) return [];
-  const { name, live, dead, vacuumed } = table;
   const findings: Finding[] = [];
-  if (!vacuumed) {
+  // The server's own setting holds for every table, so one finding names them all.
+  const unvacuumed = tables.filter(({ vacuumed }) => !vacuumed).map(({ name }) => name);
+  if (unvacuumed.length > 0) {
     findings.push({
       level: "problem",
-      summary: `Autovacuum is off for ${name}, where each job leaves dead rows behind.`,
-      advice: "Turn it on, for the table and for the server.",
-      fix: `alter table ${name} reset (autovacuum_enabled);`,
+      summary: `Autovacuum is off for ${listed(unvacuumed)}, where the queue leaves dead rows behind.`,
+      advice: "Turn it on, for each table and for the server.",
+      fix: unvacuumed.map((name) => `alter table ${name} reset (autovacuum_enabled);`).join(" "),
     });
   }
-  if (dead >= MANY_DEAD_ROWS && dead > live / 10) {
+  for (const { name, live, dead } of tables) {
+    if (dead < MANY_DEAD_ROWS || dead <= live / 10) continue;
     findings.push({
       level: "warning",
       summary: `The table ${name} has ${counted(dead, "dead row")} beside ${counted(live, "live one")}.`,
@@ -55,18 +63,17 @@ async function deadRows(patient: Patient): Promise<Finding[]> {
 }
 
 async function emptySpace(patient: Patient): Promise<Finding[]> {
-  const { db, tables } = patient;
-  const oid = oidOf(patient, tables.jobs);
+  const ours = anyTable(patient);
   // `relpages` and `reltuples` are from one moment: the last vacuum or analyze.
   const sparse = await readRows<{ name: string; size: string; rows: number; index: boolean }>(
-    db,
+    patient.db,
     sql`
       select class.oid::regclass::text as name, pg_size_pretty(bytes) as size,
         reltuples::bigint as rows, relkind = 'i' as index
       from pg_class as class
       join pg_namespace as namespace on namespace.oid = relnamespace,
       lateral (select relpages * current_setting('block_size')::bigint as bytes) as size
-      where (class.oid = ${oid} or class.oid in (select indexrelid from pg_index where indrelid = ${oid}))
+      where (class.oid::bigint = ${ours} or class.oid in (select indexrelid from pg_index where indrelid::bigint = ${ours}))
         and (relkind = 'r' or relam = (select oid from pg_am where amname = 'btree'))
         and reltuples >= 0 and bytes >= ${LARGE}::int
         and bytes > ${SPARSE}::int * reltuples * case when relkind = 'i' then ${INDEX_ENTRY}::int else (
@@ -78,8 +85,8 @@ async function emptySpace(patient: Patient): Promise<Finding[]> {
     level: "warning",
     summary: `The ${index ? "index" : "table"} ${name} takes ${size} for about ${counted(rows, "row")}.`,
     advice: index
-      ? "New jobs will reuse the space. To get it back, rebuild the index, which blocks nothing."
-      : "New jobs will reuse the space. To get it back, use pg_repack, or this, which locks the table.",
+      ? "New rows will reuse the space. To get it back, rebuild the index, which blocks nothing."
+      : "New rows will reuse the space. To get it back, use pg_repack, or this, which locks the table.",
     fix: index ? `reindex index concurrently ${name};` : `vacuum full ${name};`,
   }));
 }

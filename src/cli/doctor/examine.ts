@@ -38,10 +38,12 @@ const CHECKS: [name: string, check: Check, ...needs: Need[]][] = [
 /** Runs every check, and gives the findings as they come. One's failure does not stop the others. */
 export async function* examine(given: Omit<Patient, "setup">): AsyncGenerator<NamedFinding> {
   const setup = await readSetup(given.db, given.tables);
+  // The checks are for a worker's role, and none of them reads a table that a worker does not.
+  const used = setup.tables.filter((table) => table.needs.length > 0);
   const has: Record<Need, boolean> = {
     tables: setup.tables.length === allTables(given.tables).length,
-    select: setup.tables.every((table) => table.mayUseSchema && table.granted.includes("select")),
-    rows: setup.tables.every(seesEveryRow),
+    select: used.every((table) => table.mayUseSchema && table.granted.includes("select")),
+    rows: used.every(seesEveryRow),
   };
 
   for (const [name, check, ...needs] of CHECKS) {

@@ -55,10 +55,11 @@ const changedColumns: TableCheck = async (patient, { name, declared }) => {
 };
 
 const missingConstraints: TableCheck = async (patient, { name, declared }) => {
-  const found = await readRows<{ name: string; columns: string; cascades: boolean }>(
+  const found = await readRows<{ name: string; columns: string; onDelete: string | null }>(
     patient.db,
     sql`
-      select conname as name, confdeltype = 'c' as cascades, (
+      select conname as name,
+        case confdeltype when 'c' then 'cascade' when 'n' then 'set null' end as "onDelete", (
         select string_agg(attname, ', ' order by array_position(conkey, attnum)) from pg_attribute
         where contype = 'f' and attrelid = conrelid and attnum = any(conkey)
       ) as columns
@@ -73,11 +74,11 @@ const missingConstraints: TableCheck = async (patient, { name, declared }) => {
   // By their columns, since the two versions of drizzle-kit name a foreign key differently.
   for (const key of foreignKeys) {
     const columns = key.reference().columns.map(sqlName).join(", ");
-    const cascades = key.onDelete === "cascade";
-    if (found.some((it) => it.columns === columns && (it.cascades || !cascades))) continue;
+    const action = key.onDelete === "cascade" || key.onDelete === "set null" ? key.onDelete : null;
+    if (found.some((it) => it.columns === columns && (!action || it.onDelete === action))) continue;
     findings.push({
       level: "problem",
-      summary: `The table ${name} lacks its foreign key on ${columns}${cascades ? ", with ON DELETE CASCADE" : ""}.`,
+      summary: `The table ${name} lacks its foreign key on ${columns}${action ? `, with ON DELETE ${action.toUpperCase()}` : ""}.`,
       advice: `${ADD_AGAIN} First mend any rows that point at nothing.`,
     });
   }

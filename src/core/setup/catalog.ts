@@ -4,7 +4,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { getTableConfig, type PgTable } from "drizzle-orm/pg-core";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import type { Tables } from "../../schema/tables.js";
+import { ROLES, type Role, type Tables } from "../../schema/tables.js";
 
 export type Command = "select" | "insert" | "update" | "delete";
 
@@ -12,14 +12,14 @@ export type Command = "select" | "insert" | "update" | "delete";
 export interface Setup {
   /** The role that the statement ran as. */
   role: string;
-  /** Those of the four tables that exist. */
+  /** Those of the queue's tables that exist. */
   tables: TableSetup[];
 }
 
 export interface TableSetup {
   /** The table as the app's schema declares it. All the rest is what the database has. */
   declared: PgTable;
-  /** What a worker does to it, as in the grants of docs/deployment.md. */
+  /** What a worker does to the table, which may be nothing. */
   needs: Command[];
   oid: number;
   /** With its schema. */
@@ -76,13 +76,33 @@ export interface Id {
   sequence: { name: string; mayUse: boolean; maySelect: boolean } | null;
 }
 
-export function allTables({ jobs, jobAttempts, jobLimits, jobSchedules }: Tables): PgTable[] {
-  return [jobs, jobAttempts, jobLimits, jobSchedules];
+const EVERY_COMMAND: Command[] = ["select", "insert", "update", "delete"];
+
+/** What a worker does to each table, as in the grants of docs/deployment.md. */
+const WORKER_NEEDS: Record<Role, Command[]> = {
+  jobs: EVERY_COMMAND,
+  jobAttempts: ["select", "insert"],
+  jobLimits: EVERY_COMMAND,
+  jobSchedules: EVERY_COMMAND,
+  jobSteps: EVERY_COMMAND,
+  jobMessages: ["select", "insert", "delete"],
+  // A worker changes no row of this table, but Postgres asks for `update` in order to lock one.
+  jobParks: EVERY_COMMAND,
+  jobWorkers: EVERY_COMMAND,
+  jobReceipts: [],
+};
+
+export function allTables(tables: Tables): PgTable[] {
+  return ROLES.map((role) => tables[role]);
+}
+
+/** The tables that a worker uses. Its role may be shut out of the others. */
+export function workerTables(tables: Tables): PgTable[] {
+  return ROLES.filter((role) => WORKER_NEEDS[role].length > 0).map((role) => tables[role]);
 }
 
 export async function readSetup(db: Handle, tables: Tables): Promise<Setup> {
-  const wanted = allTables(tables);
-  const oids = wanted.map((table, place) => sql`(${place}::int, ${findTable(table)})`);
+  const oids = allTables(tables).map((table, place) => sql`(${place}::int, ${findTable(table)})`);
   const { role, found } = await executeJson<{ role: string; found: Record<number, TableSetup> }>(
     db,
     sql`
@@ -96,11 +116,9 @@ export async function readSetup(db: Handle, tables: Tables): Promise<Setup> {
   );
   return {
     role,
-    tables: wanted.flatMap((declared, place) => {
-      const needs: Command[] = ["select", "insert"];
-      if (declared !== tables.jobAttempts) needs.push("update", "delete");
-      return found[place] ? { ...found[place], declared, needs } : [];
-    }),
+    tables: ROLES.flatMap((key, place) =>
+      found[place] ? { ...found[place], declared: tables[key], needs: WORKER_NEEDS[key] } : [],
+    ),
   };
 }
 
