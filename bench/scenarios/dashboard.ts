@@ -21,8 +21,8 @@ const busyHour: Fixture = {
     select id, 1, 'threw', jsonb_build_object('name', 'Error', 'message', 'No order ' || order_id), finished_at
     from jobs where failures > 0 order by id;
     update jobs set dj_caller = 1, dj_call = 'parts' where id between 2 and ${Math.ceil(count / 50) + 1};
-    update jobs set dj_waits = '{"parts": {"kind": "callMany", "since": 0, "job": "part", "ids": [[2, ${Math.ceil(count / 50) + 1}]]}}'
-    where id = 1;
+    insert into job_steps (job_id, name, kind, status, attempt, call_order, details)
+    values (1, 'parts', 'callMany', 'open', 1, 1, '{"job": "part", "ids": [[2, ${Math.ceil(count / 50) + 1}]]}');
     insert into jobs (name, payload)
     select 'name-' || n % 3, '{}' from generate_series(1, ${Math.ceil(count / 5)}) as n`,
 };

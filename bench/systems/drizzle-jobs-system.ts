@@ -55,7 +55,12 @@ export function drizzleJobs(createQueue: () => ShopQueue, options: object = {}):
         },
         active: () => count(db, sql`jobs where status = 'processing'`),
         remaining: () => count(db, sql`jobs where status <> 'completed' and name <> 'child'`),
-        checkpoints: () => count(db, sql`jobs, jsonb_object_keys(steps)`),
+        async checkpoints() {
+          // The earlier build has no table of steps.
+          const hasTable = await count(db, sql`pg_tables where tablename = 'job_steps'`);
+          const rows = sql`job_steps where status = 'completed'`;
+          return count(db, hasTable ? rows : sql`jobs, jsonb_object_keys(steps)`);
+        },
         progressed: () => count(db, sql`jobs where progress is not null`),
       };
     },

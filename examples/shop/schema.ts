@@ -29,8 +29,19 @@ export const ordersRelations = relations(orders, ({ many }) => ({ jobs: many(job
 export const jobsRelations = relations(jobs, ({ one, many }) => ({
   order: one(orders, { fields: [jobs.orderId], references: [orders.id] }),
   attempts: many(jobAttempts),
+  // The key `steps` is taken by a column.
+  jobSteps: many(jobSteps),
+  messages: many(jobMessages),
 }));
 
 export const jobAttemptsRelations = relations(jobAttempts, ({ one }) => ({
   job: one(jobs, { fields: [jobAttempts.jobId], references: [jobs.id] }),
+}));
+
+export const jobStepsRelations = relations(jobSteps, ({ one }) => ({
+  job: one(jobs, { fields: [jobSteps.jobId], references: [jobs.id] }),
+}));
+
+export const jobMessagesRelations = relations(jobMessages, ({ one }) => ({
+  job: one(jobs, { fields: [jobMessages.jobId], references: [jobs.id] }),
 }));

@@ -1,4 +1,10 @@
-import { createQueue, type ErrorRecord, type JobStatus, jobTables } from "drizzle-jobs";
+import {
+  createQueue,
+  type ErrorRecord,
+  type JobStatus,
+  jobTables,
+  type StepStatus,
+} from "drizzle-jobs";
 import * as stock from "drizzle-jobs/schema";
 import { eq } from "drizzle-orm";
 import { integer, pgSchema, pgTable, serial, text } from "drizzle-orm/pg-core";
@@ -7,20 +13,33 @@ import { db } from "../../examples/shop/db.js";
 import { chargeCard, queue } from "../../examples/shop/jobs.js";
 import * as schema from "../../examples/shop/schema.js";
 
-const { orders, jobs, jobAttempts, jobLimits, jobSchedules } = schema;
+const { orders, jobs } = schema;
+
+declare function without<Key extends keyof typeof stock>(key: Key): Omit<typeof stock, Key>;
 
 // What createQueue takes
 createQueue(schema);
 createQueue(stock);
 createQueue(jobTables({ schema: pgSchema("queue") }));
-// @ts-expect-error jobs is missing
-createQueue({ jobAttempts, jobLimits, jobSchedules });
-// @ts-expect-error jobAttempts is missing
-createQueue({ jobs, jobLimits, jobSchedules });
-// @ts-expect-error jobLimits is missing
-createQueue({ jobs, jobAttempts, jobSchedules });
-// @ts-expect-error jobSchedules is missing
-createQueue({ jobs, jobAttempts, jobLimits });
+createQueue({ ...stock, jobs });
+// @ts-expect-error a table is missing
+createQueue(without("jobs"));
+// @ts-expect-error a table is missing
+createQueue(without("jobAttempts"));
+// @ts-expect-error a table is missing
+createQueue(without("jobLimits"));
+// @ts-expect-error a table is missing
+createQueue(without("jobSchedules"));
+// @ts-expect-error a table is missing
+createQueue(without("jobSteps"));
+// @ts-expect-error a table is missing
+createQueue(without("jobMessages"));
+// @ts-expect-error a table is missing
+createQueue(without("jobParks"));
+// @ts-expect-error a table is missing
+createQueue(without("jobWorkers"));
+// @ts-expect-error a table is missing
+createQueue(without("jobReceipts"));
 // @ts-expect-error the app's own table of that name
 createQueue({ ...schema, jobs: pgTable("jobs", { id: serial(), name: text(), status: text() }) });
 // @ts-expect-error the column is in the table already
@@ -65,9 +84,11 @@ for (const job of some.filter(chargeCard.is)) {
 chargeCard.is({ payload: null });
 
 for (const order of await db.query.orders.findMany({
-  with: { jobs: { with: { attempts: true } } },
+  with: { jobs: { with: { attempts: true, jobSteps: true, messages: true } } },
 })) {
   const charge = order.jobs.find(chargeCard.is);
   expectTypeOf(charge?.result?.chargeId).toEqualTypeOf<string | undefined>();
   expectTypeOf(charge?.attempts[0]?.error).toEqualTypeOf<ErrorRecord | undefined>();
+  expectTypeOf(charge?.jobSteps[0]?.status).toEqualTypeOf<StepStatus | undefined>();
+  expectTypeOf(charge?.messages[0]?.sentAt).toEqualTypeOf<Date | undefined>();
 }
