@@ -16,12 +16,11 @@ CREATE TABLE "job_parks" (
 );
 --> statement-breakpoint
 CREATE TABLE "job_receipts" (
-	"token" text NOT NULL,
+	"token" text PRIMARY KEY NOT NULL,
 	"turn" integer DEFAULT 0 NOT NULL,
 	"under_way" boolean DEFAULT false NOT NULL,
 	"content" jsonb NOT NULL,
-	"expires_at" timestamp with time zone NOT NULL,
-	CONSTRAINT "job_receipts_pkey" PRIMARY KEY("token")
+	"expires_at" timestamp with time zone NOT NULL
 );
 --> statement-breakpoint
 CREATE TABLE "job_steps" (
@@ -47,13 +46,12 @@ CREATE TABLE "job_steps" (
 );
 --> statement-breakpoint
 CREATE TABLE "job_workers" (
-	"key" uuid NOT NULL,
+	"key" uuid PRIMARY KEY NOT NULL,
 	"names" jsonb NOT NULL,
 	"slots" integer NOT NULL,
 	"full_names" jsonb NOT NULL,
 	"seen_at" timestamp with time zone NOT NULL,
-	"expires_at" timestamp with time zone NOT NULL,
-	CONSTRAINT "job_workers_pkey" PRIMARY KEY("key")
+	"expires_at" timestamp with time zone NOT NULL
 );
 --> statement-breakpoint
 ALTER TABLE "job_messages" ADD CONSTRAINT "job_messages_job_id_fk" FOREIGN KEY ("job_id") REFERENCES "public"."jobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint

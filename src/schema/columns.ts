@@ -148,7 +148,7 @@ export const parkColumns = () => ({
 });
 
 export const workerColumns = () => ({
-  key: uuid("key").notNull(),
+  key: uuid("key").primaryKey(),
   names: json("names").$type<string[]>().notNull(),
   slots: integer("slots").notNull(),
   // The names for which it had no free slot.
@@ -158,7 +158,7 @@ export const workerColumns = () => ({
 });
 
 export const receiptColumns = () => ({
-  token: text("token").notNull(),
+  token: text("token").primaryKey(),
   turn: integer("turn").notNull().default(0),
   underWay: boolean("under_way").notNull().default(false),
   content: json("content").notNull(),

@@ -114,13 +114,9 @@ export function jobTables<Columns extends ColumnBuilders = NoColumns, Prefix ext
     index(`${prefix}job_parks_expiry_idx`).on(park.expiresAt),
   ]);
 
-  const jobWorkers = table(`${prefix}job_workers`, workerColumns(), (worker) => [
-    primaryKey({ name: `${prefix}job_workers_pkey`, columns: [worker.key] }),
-  ]);
-
-  const jobReceipts = table(`${prefix}job_receipts`, receiptColumns(), (receipt) => [
-    primaryKey({ name: `${prefix}job_receipts_pkey`, columns: [receipt.token] }),
-  ]);
+  // A key of one column is declared on that column, or `drizzle-kit push` would rebuild it every time.
+  const jobWorkers = table(`${prefix}job_workers`, workerColumns());
+  const jobReceipts = table(`${prefix}job_receipts`, receiptColumns());
 
   const tables = {
     jobs,

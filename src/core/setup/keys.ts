@@ -47,7 +47,8 @@ export function brokenIndexes(table: TableSetup, { unique }: { unique: boolean }
 
 function missingPrimaryKey({ name, declared, indexes }: TableSetup): Problem[] {
   if (indexes.some((index) => index.primary && index.valid)) return [];
-  const columns = getTableConfig(declared).primaryKeys[0]?.columns ?? [{ name: "id" }];
+  const { primaryKeys, columns: all } = getTableConfig(declared);
+  const columns = primaryKeys[0]?.columns ?? all.filter((column) => column.primary);
   return [
     {
       summary: `The table ${name} has no primary key, so a row can be there twice.`,
