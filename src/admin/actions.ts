@@ -5,13 +5,14 @@ import { deleteUnneeded, notNeeded } from "../core/delete.js";
 import { notifyEach } from "../core/notify.js";
 import { RETRYABLE, retry } from "../core/retry.js";
 import type { TablesAndFeatures } from "../core/seams.js";
-import { executeJson } from "../db/execute.js";
+import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { millis } from "../db/params.js";
 import { mayTakeKeyBack } from "../features/unique/index.js";
-import { IS_PARKED, wake } from "../features/workflows/parking.js";
+import { HAS_OLD_STEPS, movingSteps } from "../features/workflows/storage/older-formats.js";
+import { IS_PARKED, wake } from "../features/workflows/storage/parking.js";
 import type { Action } from "./types/index.js";
-import { NEXT_TO_END } from "./waits.js";
+import { nextToEnd } from "./waits.js";
 
 /** Each piece of SQL is about a row named `job`. */
 interface Rules {
@@ -20,12 +21,19 @@ interface Rules {
   concerns?: SQL;
   obstacle?(tables: TablesAndFeatures): SQL;
   /** True unless what the action would end has begun after `time`, and so is not what was meant. */
-  asChosen?(time: number): SQL;
+  asChosen?(tables: TablesAndFeatures, time: number): SQL;
   /** Changes the eligible jobs among `which`, and gives their number. */
   apply(db: Handle, tables: TablesAndFeatures, which: SQL): Promise<number>;
 }
 
-const SLEEP: SQL = sql`(select key ${NEXT_TO_END} and value ->> 'kind' = 'sleep' order by value -> 'until' limit 1)`;
+/** A column of the sleep that a parked job is waiting for. */
+function nextSleep(tables: TablesAndFeatures, column: SQL): SQL {
+  return sql`(select ${column} ${nextToEnd(tables)} and step.kind = 'sleep' order by step.until limit 1)`;
+}
+
+function isSleeping(tables: TablesAndFeatures): SQL {
+  return sql`(${IS_PARKED} and job.run_at > ${tables.now} and ${nextSleep(tables, sql`step.name`)} is not null)`;
+}
 
 export const RULES: Record<Action, Rules> = {
   retry: {
@@ -43,13 +51,10 @@ export const RULES: Record<Action, Rules> = {
     ({ begun }) => sql`run_at = ${begun}, dj_ready_at = ${begun}`,
   ),
   wake: {
-    ...makingDue(
-      ({ now }) => sql`(${IS_PARKED} and job.run_at > ${now} and ${SLEEP} is not null)`,
-      (tables) => sql`${wake(tables, sql`true`)},
-        dj_waits = jsonb_set(job.dj_waits, array[${SLEEP}], job.dj_waits -> ${SLEEP}
-          || jsonb_build_object('until', floor(${millis(tables.now)}), 'woken', true))`,
-    ),
-    asChosen: (time) => sql`(job.dj_waits -> ${SLEEP} -> 'since')::float8 <= ${time}::float8`,
+    eligible: isSleeping,
+    asChosen: (tables, time) =>
+      sql`floor(${nextSleep(tables, millis(sql`step.started_at`))}) <= ${time}::float8`,
+    apply: endSleeps,
   },
   delete: {
     eligible: deletable,
@@ -82,4 +87,31 @@ function makingDue(eligible: Rules["eligible"], set: (tables: TablesAndFeatures)
         select count(*)::text as json, ${notifyEach(tables, sql`hurried`)} from hurried`,
     );
   return { eligible, apply };
+}
+
+async function endSleeps(db: Handle, tables: TablesAndFeatures, which: SQL): Promise<number> {
+  const { jobs, jobSteps, now } = tables;
+  const sleepers = (columns: SQL, old: SQL): SQL => sql`
+    select ${columns} from ${jobs} as job where (${which}) and ${isSleeping(tables)} and ${old}
+    for no key update`;
+  await execute(db, movingSteps(tables, sleepers(sql`job.ctid as address`, HAS_OLD_STEPS)));
+  return executeJson(
+    db,
+    sql`
+      with sleepers as materialized (
+        ${sleepers(sql`job.id, ${nextSleep(tables, sql`step.name`)} as sleep`, sql`not ${HAS_OLD_STEPS}`)}
+      ),
+      ended as (
+        update ${jobSteps}
+        set until = date_trunc('milliseconds', ${now}), details = (details::jsonb || '{"woken":true}')::json
+        where ctid = any(array(
+          select (select ctid from ${jobSteps} where job_id = sleepers.id and name = sleep and try = 1) from sleepers
+        ))
+      ),
+      hurried as (
+        update ${jobs} as job set ${wake(tables, sql`true`)} where id = any(array(select id from sleepers))
+        returning name
+      )
+      select count(*)::text as json, ${notifyEach(tables, sql`hurried`)} from hurried`,
+  );
 }

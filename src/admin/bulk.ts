@@ -158,7 +158,7 @@ async function inBatches(
 
 /** `coalesce` keeps the planner to the ids. */
 function batchOf({ tables }: Context, { action, meant, chosenAt }: Work, ids: number[]): SQL {
-  const isMeant = and(isStillMeant(tables, meant), RULES[action].asChosen?.(chosenAt));
+  const isMeant = and(isStillMeant(tables, meant), RULES[action].asChosen?.(tables, chosenAt));
   return sql`id = ${anyOf(ids)} and coalesce(${isMeant}, false)`;
 }
 

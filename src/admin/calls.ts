@@ -2,7 +2,8 @@
 import { sql } from "drizzle-orm";
 import { anyOf, jsonb } from "../db/params.js";
 import { exactly } from "../db/planner.js";
-import { childrenOf } from "../features/workflows/parking.js";
+import { childrenOf } from "../features/workflows/children/conditions.js";
+import { allSteps, MAY_HAVE_STEPS } from "../features/workflows/storage/older-formats.js";
 import type { JobStatus } from "../schema/types.js";
 import { sumBy } from "./arrays.js";
 import type { Context } from "./context.js";
@@ -78,12 +79,12 @@ function findCalls({ db, tables }: Context, callers: number[], most: number): Pr
       select job.id as caller, call.step, call.name, call.total
       from ${tables.jobs} as job,
       lateral (
-        select key as step, value ->> 'job' as name, value -> 'since' as since, (
-          select coalesce(sum((run -> 1)::bigint - (run -> 0)::bigint + 1), 0)
-          from jsonb_array_elements(value -> 'ids') as run
+        select name as step, details ->> 'job' as name, started_at as since, (
+          select coalesce(sum((run ->> 1)::bigint - (run ->> 0)::bigint + 1), 0)
+          from json_array_elements(details -> 'ids') as run
         ) as total
-        from jsonb_each(job.dj_waits) where value ? 'job'
-        order by since desc, key desc
+        from (${allSteps(tables)}) as entry where kind in ('call', 'callMany') and error is null
+        order by since desc, step desc
         limit ${most}::int
       ) as call
       where job.id = ${anyOf(callers)}
@@ -106,7 +107,7 @@ function tally(
           (select count(*) from (select ${children} limit ${cap}::int) as counted) as count,
           ${rowsOf(sql`
             select * from (
-              select id, name, status, dj_waits is not null as "mayCall" ${children} limit ${JOBS}::int
+              select id, name, status, ${MAY_HAVE_STEPS} as "mayCall" ${children} limit ${JOBS}::int
             ) as few
             order by id`)} as jobs
         from jsonb_array_elements_text(${jsonb(STATUSES)}) as wanted(status)`)} as "byStatus"

@@ -4,7 +4,7 @@ import { columnName, toColumnJson } from "../db/app-columns.js";
 import { plus } from "../db/params.js";
 import { sqlState } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
-import { deadline } from "../features/workflows/wait.js";
+import { deadline } from "../features/workflows/sleep.js";
 import { checkKeys, describe, duration, invalid, isObject, wholeNumber } from "../options.js";
 import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
 import type { Context } from "./context.js";

@@ -2,7 +2,6 @@ import { sql } from "drizzle-orm";
 import { fromJsonToShow } from "../core/json.js";
 import { specOf } from "../core/registry.js";
 import { millis } from "../db/params.js";
-import { ALL_STEPS } from "../features/workflows/spill.js";
 import { FEW_PARENTS, MANY_PARENTS } from "../schema/indexes.js";
 import { JOB_STATUSES } from "../schema/types.js";
 import { RULES } from "./actions.js";
@@ -14,7 +13,7 @@ import { summaryColumns } from "./list.js";
 import { type Raw, readRows, rowsOf, withDates } from "./read.js";
 import type { FailedAttempt, JobDetails } from "./types/index.js";
 import { type Obstacles, obstaclesOf, parentsOf, waitReasons } from "./wait-reasons.js";
-import { readWaits, type StoredWaits } from "./waits.js";
+import { readWaits, type StoredWaits, waitColumns } from "./waits.js";
 import { readWorkers } from "./workers.js";
 
 /** Of attempts, of parents and of children. */
@@ -22,7 +21,7 @@ const MAX_RELATED = 100;
 
 type PlainFields = Omit<
   JobDetails,
-  keyof StoredWaits | "error" | "calls" | "attempts" | "waitingFor"
+  keyof StoredWaits | "waits" | "error" | "calls" | "attempts" | "waitingFor"
 >;
 
 interface JobRow extends Raw<PlainFields>, StoredWaits {
@@ -40,14 +39,14 @@ export async function getJob(context: Context, id: number): Promise<JobDetails |
   if (!row) return undefined;
   const definition = context.registry.definitions.get(row.name);
   const spec = definition && specOf("get", definition);
-  const calls = await readCalls(context, row.waits === null ? [] : [id]);
+  const calls = await readCalls(context, row.steps.some(({ details }) => details.job) ? [id] : []);
   const isWaiting = row.status === "pending" || row.status === "waiting";
   const workers = isWaiting && (await readWorkers(context, [row.name])).get(row.name);
 
-  const { steps, waits, inbox, error, attempts, obstacles, ...fields } = row;
+  const { steps, inbox, error, attempts, obstacles, ...fields } = row;
   return {
     ...withDates<PlainFields>(fields),
-    ...readWaits({ steps, waits, inbox }),
+    ...readWaits({ steps, inbox }),
     maxAttempts: row.maxAttempts ?? spec?.maxAttempts ?? null,
     payload: fromJsonToShow(row.payload),
     result: fromJsonToShow(row.result),
@@ -78,7 +77,7 @@ function readJob(context: Context, id: number): Promise<JobRow[]> {
       )
       select ${summaryColumns(context)}, ${millis(now)} as now,
         job.payload::text, job.result::text, job.progress::text,
-        ${ALL_STEPS}::text as steps, job.dj_waits::text as waits, job.dj_inbox::text as inbox,
+        ${waitColumns(tables)},
         job.max_attempts as "maxAttempts",
         job.failures, job.lost_workers as "lostWorkers",
         ${millis(sql`job.locked_until`)} as "lockedUntil", ${millis(sql`job.tick_at`)} as "tickAt",

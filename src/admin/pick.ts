@@ -1,6 +1,6 @@
 // Picks the jobs for a change, by their ids. From then on no other job can come to be among them.
 import { type SQL, sql } from "drizzle-orm";
-import { spreadsTo } from "../core/seams.js";
+import { mayHaveChildren, spreadsTo } from "../core/seams.js";
 import { array } from "../db/params.js";
 import { RULES } from "./actions.js";
 import { hasCause } from "./causes.js";
@@ -86,7 +86,7 @@ function verdictOn({ tables }: Context, action: Action, filter: Filter): SQL {
   )`;
   const family = sql`
     ${filter.error === undefined ? sql`when job.dj_caller is not null and ${callerIsPicked} then 'child'` : undefined}
-    when job.dj_waits is not null then 'caller'`;
+    when ${mayHaveChildren(tables)} then 'caller'`;
   return sql`case
     when ${eligible(tables)} is not true then coalesce(${obstacle?.(tables) ?? sql`null`}, 'unaffected')
     ${spreads(action) ? family : undefined}

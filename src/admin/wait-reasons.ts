@@ -8,7 +8,7 @@ import { firstInLine, holderOf } from "../features/fifo/line.js";
 import { GROUPS, inGroup } from "../features/limits/group.js";
 import type { Limits } from "../features/limits/options.js";
 import { type Limit, measure, type Usage } from "../features/limits/room.js";
-import { NEVER } from "../features/workflows/parking.js";
+import { NEVER } from "../features/workflows/storage/parking.js";
 import { LIMITED_RUNNING } from "../schema/indexes.js";
 import type { Tables } from "../schema/tables.js";
 import { FINISHED, type JobStatus, type Parked } from "../schema/types.js";
@@ -16,7 +16,7 @@ import type { Context } from "./context.js";
 import { lastFailure } from "./last-error.js";
 import { toDate } from "./read.js";
 import type { RelatedJob, WaitReason, Workers } from "./types/index.js";
-import { NEXT_TO_END } from "./waits.js";
+import { nextToEnd } from "./waits.js";
 
 /** The parents of a row named `job`, those that hold it up first. */
 export function parentsOf({ jobs }: Tables): SQL {
@@ -83,7 +83,7 @@ export function obstaclesOf(tables: Tables): SQL {
     'name', job.name, 'status', job.status, 'now', ${millis(tables.now)}, 'runAt', ${millis(sql`job.run_at`)},
     'delayedBy', ${delayedBy(tables)},
     'parked', job.dj_parked,
-    'wakesAt', (select min((value -> 'until')::float8) ${NEXT_TO_END}),
+    'wakesAt', (select ${millis(sql`min(step.until)`)} ${nextToEnd(tables)} and job.dj_parked is not null),
     'paused', ${pause(sql`case when paused then ${NEVER}::float8 else ${pausedUntil(tables, sql`pauses`, sql`''`)} end`)},
     'keyPaused', ${pause(pausedUntil(tables, sql`pauses`, sql`nullif(job.limit_key, '')`))},
     'parent', (select to_json(parent) from (${parentsOf(tables)} limit 1) as parent),

@@ -1,56 +1,94 @@
-// A job's steps, waits and messages, from the columns that features/workflows keeps them in.
+// A job's steps, waits and messages.
 import { type SQL, sql } from "drizzle-orm";
 import { fromJsonToShow } from "../core/json.js";
 import { millis } from "../db/params.js";
-import type { Steps, StoredMessage, Waits } from "../schema/types.js";
+import { allSteps, OLD_MESSAGES } from "../features/workflows/storage/older-formats.js";
+import type { Tables } from "../schema/tables.js";
+import type { StepDetails, StepKind, StepStatus } from "../schema/types.js";
 import { sumBy } from "./arrays.js";
-import { toDate } from "./read.js";
+import { rowsOf, toDate } from "./read.js";
 import type { JobDetails, ReachedWait } from "./types/index.js";
 
 /**
  * A FROM and WHERE clause for the waits of a parked row named `job` whose time is still to come. One
  * that ends before the job is due has lost a race, and nothing waits for it any more.
  */
-export const NEXT_TO_END: SQL = sql`
-  from jsonb_each(job.dj_waits)
-  where not coalesce(job.steps ? key, false) and (value -> 'until')::float8 > ${millis(sql`job.run_at`)} - 1`;
-
-/** Each is JSON. */
-export interface StoredWaits {
-  steps: string | null;
-  waits: string | null;
-  inbox: string | null;
+export function nextToEnd(tables: Tables): SQL {
+  return sql`
+    from (${allSteps(tables)}) as step
+    where step.status = 'open' and step.until > job.run_at - interval '1 millisecond'`;
 }
 
-export function readWaits(row: StoredWaits): Pick<JobDetails, "steps" | "waits" | "inbox"> {
-  const steps = new Map(Object.entries(fromJsonToShow(row.steps ?? "{}") as Steps));
-  const waits = new Map(Object.entries(JSON.parse(row.waits ?? "{}") as Waits));
-  const inbox = fromJsonToShow(row.inbox ?? "[]") as StoredMessage[];
+/** Times are milliseconds since 1970, and `value` and `data` are JSON. */
+export interface StoredWaits {
+  steps: {
+    name: string;
+    kind: StepKind;
+    status: StepStatus;
+    value: string | null;
+    threw: boolean;
+    details: StepDetails;
+    since: number;
+    until: number | null;
+    ended: number | null;
+  }[];
+  inbox: { name: string; data: string; sentAt: number }[];
+}
 
-  const reached = [...waits].map(([step, wait]): ReachedWait => {
-    const { kind, since, until, messages = [], job, ids = [] } = wait;
-    const end = steps.get(step);
-    const count = sumBy(ids, ([first, last]) => last - first + 1);
-    return {
-      step,
-      kind,
-      startedAt: toDate(since),
-      until: until === undefined ? null : toDate(until),
-      messages,
-      received: (kind === "receive" && (end?.value as ReachedWait["received"])) || null,
-      children: job === undefined ? null : { name: job, count },
-      woken: wait.woken === true,
-      endedAt: end ? new Date(end.finishedAt) : null,
-    };
-  });
+/** The columns of `StoredWaits`, for a row named `job`. */
+export function waitColumns(tables: Tables): SQL {
+  return sql`
+    ${rowsOf(sql`
+      select name, kind, status, value::text, error is not null as threw, details,
+        ${millis(sql`started_at`)} as since, ${millis(sql`until`)} as until, ${millis(sql`finished_at`)} as ended
+      from (${allSteps(tables)}) as step
+      order by started_at, call_order`)} as steps,
+    ${rowsOf(sql`
+      select name, data::text, ${millis(sql`sent_at`)} as "sentAt" from (
+        select id, name, data, sent_at from ${tables.jobMessages} where job_id = job.id and child_id is null
+        union all select id, name, data, sent_at from (${OLD_MESSAGES}) as old
+      ) as message
+      order by sent_at, id`)} as inbox`;
+}
+
+export function readWaits({
+  steps,
+  inbox,
+}: StoredWaits): Pick<JobDetails, "steps" | "waits" | "inbox"> {
+  const shown = (json: string | null): unknown =>
+    json === null ? undefined : fromJsonToShow(json);
+  const waits = steps.flatMap(
+    ({ name, kind, status, value, details, since, until, ended }): ReachedWait | [] => {
+      if (kind === "step" || kind === "race") return [];
+      const { messages = [], job, ids = [], woken = false } = details;
+      const count = sumBy(ids, ([first, last]) => last - first + 1);
+      return {
+        step: name,
+        kind,
+        startedAt: toDate(since),
+        until: until === null ? null : toDate(until),
+        messages,
+        received: (kind === "receive" && (shown(value) as ReachedWait["received"])) || null,
+        children: job === undefined ? null : { name: job, count },
+        woken,
+        lostRace: status === "cancelled",
+        endedAt: ended === null ? null : toDate(ended),
+      };
+    },
+  );
   return {
-    steps: [...steps]
-      .sort(([, a], [, b]) => a.finishedAt.localeCompare(b.finishedAt))
-      .map(([name, { value, finishedAt }]) => {
-        const kind = waits.get(name)?.kind ?? "step";
-        return { name, kind, value, finishedAt: new Date(finishedAt) };
-      }),
-    waits: reached.sort((a, b) => +a.startedAt - +b.startedAt),
-    inbox: inbox.map(({ name, data, sentAt }) => ({ name, data, sentAt: toDate(sentAt) })),
+    steps: steps
+      .flatMap(({ name, kind, status, value, threw, ended }) =>
+        ended === null || threw || status === "cancelled"
+          ? []
+          : { name, kind, value: shown(value), finishedAt: toDate(ended) },
+      )
+      .sort((a, b) => +a.finishedAt - +b.finishedAt),
+    waits,
+    inbox: inbox.map(({ name, data, sentAt }) => ({
+      name,
+      data: shown(data),
+      sentAt: toDate(sentAt),
+    })),
   };
 }

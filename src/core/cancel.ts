@@ -4,7 +4,13 @@ import type { Handle } from "../db/handle.js";
 import { array } from "../db/params.js";
 import { markOn } from "./marks.js";
 import { CHECK_LEASES, notifyEach, REVIEW_MARKS } from "./notify.js";
-import { endOfRun, fromFeatures, spreadsTo, type TablesAndFeatures } from "./seams.js";
+import {
+  END_OF_RUN,
+  fromFeatures,
+  mayHaveChildren,
+  spreadsTo,
+  type TablesAndFeatures,
+} from "./seams.js";
 
 export function cancellable(tables: TablesAndFeatures): SQL {
   const unfinished = sql`status in ('pending', 'processing', 'waiting')`;
@@ -33,10 +39,10 @@ export async function cancel(
 function cancelling(tables: TablesAndFeatures, condition: SQL): SQL {
   return sql`
     update ${tables.jobs}
-    set status = 'cancelled', finished_at = ${tables.now}, ${endOfRun(tables)},
+    set status = 'cancelled', finished_at = ${tables.now}, ${END_OF_RUN},
         to_review = ${markOn(tables, "giveUp")}
     where (${condition}) and ${cancellable(tables)}
-    returning id, lease_token, to_review, dj_waits is not null as calls`;
+    returning id, lease_token, to_review, ${mayHaveChildren(tables)} as calls`;
 }
 
 function cancelFrom(

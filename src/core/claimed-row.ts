@@ -7,12 +7,12 @@ import type { ClaimedRow, Position, Terms } from "./types.js";
 /** A payload that takes less room than this is not worth measuring, even if it is compressed. */
 const SMALL = 128;
 
-/** The columns of `ClaimedRow`. */
+/** The columns of `ClaimedRow`. A job with steps has its `timeout` in an array, and the path reads both forms. */
 export function claimedColumns(spec: Spec, terms: Terms): SQL {
   return sql`
     job.id::float8 as id, job.priority, extract(epoch from job.run_at)::text as at,
     job.attempt, job.failures, job.max_attempts as allowed, job.lost_workers as losses,
-    (job.dj_options -> 'timeout')::float8 as timeout,
+    jsonb_path_query_first(job.dj_options, '$.timeout[0]')::float8 as timeout,
     ${payloadUnder(terms.worker?.payloadCap)} as payload
     ${andAlso(fromFeatures(spec.tables, (feature) => feature.onClaim?.(spec)?.returning))}`;
 }

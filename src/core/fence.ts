@@ -19,6 +19,10 @@ export interface FenceOptions {
   onLock?: OnLock;
   /** Lets another status through too, for a job that the writer's own transaction has cancelled. */
   orWhen?: SQL;
+  /** A further condition for each job. */
+  andWhen?: SQL;
+  /** True to pass over a job that others have locked FOR KEY SHARE, and to make later ones wait. */
+  excludesSharers?: boolean;
 }
 
 export interface Change {
@@ -42,7 +46,10 @@ export interface Written extends Consequences {
 
 // The id is not enough: one write can have a job twice, under a lost lease and under a new one.
 const LEASE_ID: SQL = sql`(job.id || ' ' || job.lease_token)`;
-const leaseIdOf = ({ id, token }: LeasedJob): string => `${id} ${token}`;
+export const leaseIdOf = ({ id, token }: LeasedJob): string => `${id} ${token}`;
+const ADDRESS: SQL = sql`job.ctid as address`;
+/** For `fenced`: each job's `id`, and what `leaseIdOf` gives for it as `lease`. */
+export const LEASE_COLUMNS: SQL = sql`job.id, ${LEASE_ID} as lease`;
 
 /** Makes one change to all the jobs that these leases still hold. */
 export async function throughFence(
@@ -99,25 +106,38 @@ export function changeOne(
 }
 
 /** The fence itself: a query that locks a job if it is still running under this token. */
-function fence({ jobs }: Tables, id: SQL, token: SQL, options: FenceOptions): SQL {
-  const { onLock = "skip", orWhen } = options;
+function fence(
+  { jobs }: Tables,
+  id: SQL,
+  token: SQL,
+  options: FenceOptions,
+  columns: SQL = ADDRESS,
+): SQL {
+  const { onLock = "skip", orWhen, andWhen, excludesSharers } = options;
   return sql`
-    select job.ctid as address
+    select ${columns}
     from ${jobs} as job
     where job.id = ${id} and job.lease_token = ${token} and (job.status || '' = 'processing' ${orWhen && sql`or ${orWhen}`})
-    ${lockClause(onLock)}`;
+      ${andWhen && sql`and ${andWhen}`}
+    ${excludesSharers ? sql`for update skip locked` : lockClause(onLock)}`;
 }
 
-function fenced(tables: Tables, leased: readonly LeasedJob[], options: FenceOptions): SQL {
+/** A query that locks the jobs which these leases still hold, for a write that does not change their rows. */
+export function fenced(
+  tables: Tables,
+  leased: readonly LeasedJob[],
+  options: FenceOptions,
+  columns: SQL = ADDRESS,
+): SQL {
   // The jobs of one claim share a token, so one index scan finds them all.
   const claims = new Map<string, number[]>();
   for (const { id, token } of leased) claims.get(token)?.push(id) ?? claims.set(token, [id]);
   const idLists = Array.from(claims.values(), (ids) => `{${ids.join(",")}}`);
   const locking = (ids: SQL, token: SQL): SQL =>
-    fence(tables, sql`any((select ${ids}::bigint[])::bigint[])`, token, options);
+    fence(tables, sql`any((select ${ids}::bigint[])::bigint[])`, token, options, columns);
   if (claims.size === 1) return locking(sql`${idLists[0]}::text`, sql`${leased[0]?.token}::uuid`);
   return sql`
-    select locked.address
+    select locked.*
     from unnest(${array("uuid", [...claims.keys()])}, ${textArray(idLists)}) as claim(token, ids),
     lateral (${locking(sql`claim.ids`, sql`claim.token`)}) as locked`;
 }

@@ -13,7 +13,19 @@ export class NotJson extends Error {
 
 /** `JSON.stringify`, but it refuses whatever JSON or jsonb would damage or reject. */
 export function toJson(value: unknown, maxBytes: number): string {
-  new Check(maxBytes).value(value, "");
+  return checked(value, maxBytes, true);
+}
+
+/**
+ * The same for a value that is stored as text and has to be, because its work is done. Any string fits, and
+ * an element that is undefined becomes null.
+ */
+export function toJsonText(value: unknown, maxBytes: number): string {
+  return checked(value, maxBytes, false);
+}
+
+function checked(value: unknown, maxBytes: number, strict: boolean): string {
+  new Check(maxBytes, strict).value(value, "");
   const text = JSON.stringify(value) ?? "null";
   // A UTF-16 unit takes at most three bytes, so most values need no count.
   if (text.length * 3 > maxBytes && Buffer.byteLength(text) > maxBytes) throw tooLarge(maxBytes);
@@ -77,18 +89,20 @@ function tooLarge(maxBytes: number): NotJson {
 
 class Check {
   readonly #maxBytes: number;
+  readonly #strict: boolean;
   readonly #ancestors: object[] = [];
   // A lower bound of the size, which ends the walk of a huge value early.
   #bytes = 0;
 
-  constructor(maxBytes: number) {
+  constructor(maxBytes: number, strict: boolean) {
+    this.#strict = strict;
     this.#maxBytes = maxBytes;
   }
 
   value(value: unknown, key: string | number): void {
     const json = hasToJson(value) ? callToJson(value, key) : value;
     // A property that is undefined is left out and reads back the same. An element would not.
-    if (json === undefined && typeof key === "number") {
+    if (this.#strict && json === undefined && typeof key === "number") {
       throw new NotJson("is undefined, which JSON would turn into null");
     }
     this.#json(json);
@@ -120,6 +134,7 @@ class Check {
 
   #text(text: string): void {
     this.#count(text.length + 2);
+    if (!this.#strict) return;
     if (text.includes("\0")) throw new NotJson("has a NUL character, which jsonb cannot hold");
     if (!text.isWellFormed()) throw new NotJson("has a lone surrogate, which jsonb cannot hold");
   }

@@ -40,7 +40,7 @@ export interface FailedAttempt {
 /** Decides whether a job that failed is tried again, and when. */
 export function decideRetry(
   spec: Spec,
-  job: Pick<ClaimedRow, "attempt" | "failures" | "allowed">,
+  job: Pick<ClaimedRow, "attempt" | "failures" | "allowed" | "progressedIn">,
   { thrown, how = "threw", permanent }: FailedAttempt,
 ): Failure {
   const error = errorRecord(thrown);
@@ -50,7 +50,7 @@ export function decideRetry(
   }
 
   // A fault that spends no attempt can repeat without end, so its waits still have to grow.
-  const count = how === "lost" ? job.attempt : job.failures + 1;
+  const count = how === "lost" ? job.attempt - (job.progressedIn ?? 1) + 1 : job.failures + 1;
   const usual = retryPause(count, HOUR, 1_000);
   try {
     const wait = spec.backoff ? spec.backoff(count, thrown) : usual;

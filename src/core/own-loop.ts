@@ -1,4 +1,5 @@
 // Claiming and settling by hand, for apps that write their own loop.
+
 import { type SQL, sql } from "drizzle-orm";
 import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
 import { checkKeys, duration, wholeNumber } from "../options.js";
@@ -12,6 +13,7 @@ import { reviewAll } from "./reviews.js";
 import type { Spec } from "./seams.js";
 import { complete, fail, renew, type Write } from "./settle.js";
 import { DEFAULT_LEASE } from "./spec.js";
+import { newToken } from "./token.js";
 import { parse } from "./validate.js";
 
 const MAX_LIMIT = 100_000;
@@ -37,7 +39,7 @@ export async function claimJobs(
   const claimer = createClaimer(spec);
   const claimed: ClaimedJob[] = [];
   for (let more = true, races = 0; more && claimed.length < limit && races < MAX_LOST_RACES; ) {
-    const token = crypto.randomUUID();
+    const token = newToken();
     const found = await claimer.claim(db, limit - claimed.length, { token, lease });
     more = found.more;
     if (found.contended) races++;

@@ -5,7 +5,7 @@ import { andAlso } from "../db/params.js";
 import { sqlState, UNIQUE_VIOLATION } from "../db/query-error.js";
 import { markOn } from "./marks.js";
 import { notifyEach, REVIEW_MARKS } from "./notify.js";
-import { fromFeatures, spreadsTo, type TablesAndFeatures } from "./seams.js";
+import { fromFeatures, mayHaveChildren, spreadsTo, type TablesAndFeatures } from "./seams.js";
 
 export const RETRYABLE: SQL = sql`status in ('failed', 'cancelled')`;
 
@@ -43,12 +43,15 @@ function statement(tables: TablesAndFeatures, condition: SQL): SQL {
         failures = 0, lost_workers = 0, finished_at = null, lease_token = null
         ${andAlso(fromFeatures(tables, (feature) => feature.onRetry?.(tables).set))}
     where ${which} and ${sql.join([RETRYABLE, ...allowed], sql` and `)}
-    returning id, dj_waits is not null as calls,
+    returning id, ${mayHaveChildren(tables)} as calls,
       case when to_review is null then name else ${REVIEW_MARKS}::text end as name`;
+  const callers = sql`select id from retried where calls union all select id from spread where calls`;
+  const after = fromFeatures(tables, (feature) => feature.onRetry?.(tables).after?.(callers));
   const news = sql`(select name from retried union all select name from spread) as news`;
   return sql`
     with matched as materialized (select id from ${jobs} where (${condition}) and ${RETRYABLE}),
     retried as (${retrying(sql`id = any(array(select id from matched))`)}),
     spread as (${retrying(spreadsTo(tables, "retry", sql`retried`))})
+    ${andAlso(after.map((statement, place) => sql`${sql.identifier(`after_${place}`)} as (${statement})`))}
     select count(*)::text as json, ${notifyEach(tables, news)} from retried`;
 }

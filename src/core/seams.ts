@@ -7,7 +7,6 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { type SQL, sql } from "drizzle-orm";
 import type { Handle } from "../db/handle.js";
 import type { OnLock } from "../db/locks.js";
-import { andAlso } from "../db/params.js";
 import type { Duration } from "../options.js";
 import type { Tables } from "../schema/tables.js";
 import type { Mark } from "../schema/types.js";
@@ -84,8 +83,6 @@ export interface Feature {
   claimer?(spec: Spec): Claimer | undefined;
   /** More for a claim's SET clause, and for its RETURNING clause. */
   onClaim?(spec: Spec): { set?: SQL; returning?: SQL } | undefined;
-  /** More for the SET clause of every change that ends a run. It names no table. */
-  onRunEnd?: SQL;
 
   /**
    * The mark that each change leaves on the job, or NULL. A row has one mark, so the first feature that
@@ -108,8 +105,13 @@ export interface Feature {
    * each job's `id`, and `calls`, which is false if it cannot have called another.
    */
   spread?(tables: Tables, change: "cancel" | "retry", changed: SQL): SQL;
-  /** For a retry of the jobs in the CTE `matched`: which of them may go, and more for its SET. */
-  onRetry?(tables: Tables): { where?: SQL; set?: SQL };
+  /** False of a job from which nothing can spread. It names no table. */
+  mayHaveChildren?: SQL;
+  /**
+   * For a retry of the jobs in the CTE `matched`: which of them may go, more for its SET, and a statement
+   * to run with it, given a query for the `id` of each retried job that may have children.
+   */
+  onRetry?(tables: Tables): { where?: SQL; set?: SQL; after?(retried: SQL): SQL };
   /** True of a finished job that must not be deleted yet. */
   keeps?(tables: Tables): SQL;
 }
@@ -195,8 +197,12 @@ export interface Reviewed extends Consequences {
 }
 
 /** For the SET clause of every change that ends a run. */
-export function endOfRun(tables: TablesAndFeatures): SQL {
-  return sql`locked_until = null ${andAlso(fromFeatures(tables, (feature) => feature.onRunEnd))}`;
+export const END_OF_RUN: SQL = sql`locked_until = null`;
+
+/** The `calls` of a changed job, for `spreadsTo`. It names no table. */
+export function mayHaveChildren(tables: TablesAndFeatures): SQL {
+  const conditions = fromFeatures(tables, (feature) => feature.mayHaveChildren);
+  return sql.join([sql`false`, ...conditions], sql` or `);
 }
 
 /** The SQL that the queue's features give for one seam. */

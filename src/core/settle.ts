@@ -11,7 +11,7 @@ import { isLockTimeout } from "../db/query-error.js";
 import type { AttemptOutcome, ErrorRecord } from "../schema/types.js";
 import { type Change, type FenceOptions, perJob, throughFence, type Written } from "./fence.js";
 import { markOn } from "./marks.js";
-import { endOfRun, fromFeatures, type TablesAndFeatures } from "./seams.js";
+import { END_OF_RUN, fromFeatures, type TablesAndFeatures } from "./seams.js";
 import type { LeasedJob } from "./types.js";
 
 export type Write<Item> = (
@@ -39,7 +39,7 @@ export function completion(
       result = ${perJob(batch, ({ result }) => result)},
       finished_at = ${tables.now},
       to_review = ${mark},
-      ${endOfRun(tables)}`,
+      ${END_OF_RUN}`,
   };
 }
 
@@ -116,7 +116,7 @@ export function retryOrGiveUp(tables: TablesAndFeatures, forGood: SQL): SQL {
     status = case when ${forGood} then 'failed' else 'pending' end,
     finished_at = case when ${forGood} then ${tables.now} end,
     to_review = case when ${forGood} then ${markOn(tables, "giveUp")} end,
-    ${endOfRun(tables)}`;
+    ${END_OF_RUN}`;
 }
 
 /**
@@ -154,16 +154,14 @@ export interface Release {
 export const release: Write<Release> = (db, tables, batch, options) => {
   const delay = perJob(batch, ({ snooze }) => snooze?.toString());
   const batchLimit = perJob(batch, ({ batchLimit }) => batchLimit?.toString());
-  const set = sql`${unclaimed(tables)},
+  const set = sql`${UNCLAIMED},
     run_at = coalesce(${plus(tables.now, delay)}, job.run_at),
     dj_batch_limit = coalesce(${batchLimit}::int, job.dj_batch_limit)`;
   return throughFence(db, tables, batch, { set, nowPending: sql`changed` }, options);
 };
 
 /** For the SET clause that ends a run which counts as no attempt. */
-export function unclaimed(tables: TablesAndFeatures): SQL {
-  return sql`status = 'pending', attempt = job.attempt - 1, ${endOfRun(tables)}`;
-}
+export const UNCLAIMED: SQL = sql`status = 'pending', attempt = job.attempt - 1, ${END_OF_RUN}`;
 
 export interface Renewal {
   /** Milliseconds from now. */

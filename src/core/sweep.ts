@@ -15,6 +15,8 @@ export type Sweep = (db: Handle, tables: TablesAndFeatures, after?: string) => P
 export interface Swept extends Partial<Consequences> {
   /** The last that it looked at, if there may be more. */
   last: string | null;
+  /** True if the rest can wait for the next round. */
+  rests?: boolean;
 }
 
 /** A sweep's statement. `batch` gets the next `values`, and `stranded` reads it for jobs' ids. */

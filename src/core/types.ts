@@ -43,6 +43,8 @@ export interface ClaimedRow extends Position {
   allowed: number | null;
   /** How many workers it has lost. */
   losses: number;
+  /** The latest attempt in which one of its steps completed, if the worker has seen one. */
+  progressedIn?: number;
   /** Its own timeout in milliseconds, if it has one. */
   timeout: number | null;
   /** JSON, or null if it was over the cap. */

@@ -4,14 +4,16 @@ import { insertJobs } from "../core/enqueue.js";
 import { rowFromOptions } from "../core/enqueue-options.js";
 import { readResult } from "../core/outcomes.js";
 import type { Spec } from "../core/seams.js";
+import { newToken } from "../core/token.js";
 import type { ClaimedRow, JobRow } from "../core/types.js";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { anyOf } from "../db/params.js";
 import { WorkerDatabase } from "../db/worker-database.js";
 import { JobsError } from "../errors.js";
+import { allSteps } from "../features/workflows/storage/older-formats.js";
 import { checkKeys, invalid, wholeNumber } from "../options.js";
-import type { JobStatus, Steps } from "../schema/types.js";
+import type { JobStatus } from "../schema/types.js";
 import type { Handled } from "../worker/executor.js";
 import { type HeldJob, holdJob, isHandBack, type Outcome, type Task } from "../worker/held-job.js";
 import { consoleLogger } from "../worker/log.js";
@@ -83,7 +85,7 @@ async function outcomeOf(
   { id, spec, outcome }: HeldJob,
   handler: Handled["handler"],
 ): Promise<RunOutcome> {
-  const { status, result, progress, steps } = await readJob(db, spec, id);
+  const { status, result, progress, steps = [] } = await readJob(db, spec, id);
   return {
     id,
     status: statusOf(status, outcome),
@@ -91,14 +93,16 @@ async function outcomeOf(
     error: outcome?.kind === "fail" ? outcome.thrown : undefined,
     runsAgainIn: status === "pending" ? waitOf(outcome) : undefined,
     progress: progress ?? undefined,
-    steps: Object.fromEntries(Object.entries(steps ?? {}).map(([key, { value }]) => [key, value])),
+    steps: Object.fromEntries(
+      steps.map(([name, value]) => [name, value === null ? undefined : JSON.parse(value)]),
+    ),
     again: async () => (await runAttempt(db, spec, handler, [id]))[0] as RunOutcome,
   };
 }
 
 /** Claims by id, past any delay, pause or limit. */
 async function claimAll(db: Handle, spec: Spec, ids: number[], lease: number): Promise<Task> {
-  const token = crypto.randomUUID();
+  const token = newToken();
   const rows = await execute<ClaimedRow>(
     db,
     sql`
@@ -137,6 +141,7 @@ async function work(db: Handle, jobs: Task, handler: Handled["handler"]): Promis
     follow: ignore,
     hasSlotFor: () => true,
     isDraining: () => true,
+    isStopping: () => false,
   };
 
   let pipeline: Pipeline | undefined;
@@ -166,14 +171,24 @@ function readJob(
   db: Handle,
   { tables }: Spec,
   id: number,
-): Promise<{ status?: JobStatus; result: string | null; progress: unknown; steps: Steps | null }> {
+): Promise<{
+  status?: JobStatus;
+  result: string | null;
+  progress: unknown;
+  steps?: [name: string, json: string | null][];
+}> {
   return executeJson(
     db,
     sql`
       select coalesce((
         select to_json(job)
         from (
-          select status, result::text, progress, steps from ${tables.jobs} where id = ${id}::bigint
+          select status, result::text, progress, array(
+            select json_build_array(name, value::text) from (${allSteps(tables)}) as step
+            where finished_at is not null and error is null and status <> 'cancelled'
+            order by outcome_order
+          ) as steps
+          from ${tables.jobs} as job where id = ${id}::bigint
         ) as job
       ), '{}')::text as json`,
   );

@@ -13,6 +13,13 @@ export interface Snoozed {
 
 type StepValue<Value> = Value extends void ? Value : FromJson<Value>;
 
+/** What `job.race` gives: the key of the branch that ended first, and what that returned. */
+export type Won<Branches> = {
+  [Key in keyof Branches]: Branches[Key] extends (job: never) => infer Value
+    ? { winner: `${Exclude<Key, symbol>}`; value: StepValue<Awaited<Value>> }
+    : never;
+}[keyof Branches];
+
 export interface Parent<Result = unknown> {
   id: number;
   name: string;
@@ -80,6 +87,16 @@ export interface Job<
       options?: { transaction?: false },
     ): Promise<StepValue<Value>>;
   };
+  /**
+   * Runs the branches side by side, and keeps the first to end as a step, or throws its error. The others
+   * take no message and start nothing more. Their `signal` fires, and their children are cancelled.
+   */
+  readonly race: <
+    Branches extends Record<Key, (job: Job<Payload, Result, Tx, Link, Context>) => unknown>,
+  >(
+    name: Key,
+    branches: Branches,
+  ) => Promise<Won<Branches>>;
   /** Stores any JSON in the job's `progress` column. It need not be awaited. */
   readonly progress: (value: unknown) => Promise<void>;
   /** The jobs in `dependsOn` with their results: all of them, or those of one definition, typed. */

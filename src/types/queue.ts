@@ -88,7 +88,9 @@ export interface DefineOptions<Input = unknown, Payload = unknown> {
     | DeclaredSchedule<Input>
     | readonly DeclaredSchedule<Input>[]
     | undefined;
-  /** How many throws and timeouts fail the job for good. Default 20. */
+  /** Raise it when a deploy changes the steps, so that jobs whose order of steps is binding can go on. Default 1. */
+  version?: number | undefined;
+  /** How many throws and timeouts fail the job for good, with no step completed between them. Default 20. */
   maxAttempts?: number | undefined;
   /** How many crashed or frozen workers fail the job for good. Default 5. With 1, no job starts again after a crash. */
   maxLostWorkers?: number | undefined;

@@ -1,6 +1,6 @@
 import type { TablesAndFeatures } from "../core/seams.js";
 import { type Completion, complete, type Failure, fail, type Write } from "../core/settle.js";
-import type { LeasedJob } from "../core/types.js";
+import type { Consequences, LeasedJob } from "../core/types.js";
 import type { Handle } from "../db/handle.js";
 import type { HeldJob } from "./held-job.js";
 import type { FencedWrite, Host, Running, WorkerFeature } from "./seams.js";
@@ -13,6 +13,21 @@ export function specialCompletion(
   return tables.features.find(
     ({ completion }) => completion && jobs.some(({ row }) => completion.applies(row)),
   )?.completion;
+}
+
+/** What features write before these jobs complete, if there is anything. */
+export function beforeCompletion(
+  tables: Host["tables"],
+  jobs: HeldJob[],
+  completionOf: (job: HeldJob) => Completion,
+): ((db: Handle, alone: boolean) => Promise<Partial<Consequences>>) | undefined {
+  for (const { beforeCompletion: before } of tables.features) {
+    if (!before || !jobs.some(({ row }) => before.applies(row))) continue;
+    const theirs = jobs.filter(({ row }) => before.applies(row));
+    const completions = theirs.map((job) => ({ job, result: completionOf(job).result }));
+    return (db, alone) => before.write(db, tables, completions, alone);
+  }
+  return undefined;
 }
 
 /**
@@ -40,6 +55,20 @@ export function completeTogether(
     const completions = fenced(tables, results, special?.write ?? complete);
     completions.isPlain = !special && runs.length === 1 && !runs[0]?.job.spec.result;
     const writes = [completions, fenced(tables, failures, fail)];
+    const before = beforeCompletion(
+      tables,
+      completions.jobs,
+      (job) => results.get(job) as Completion,
+    );
+    if (before) {
+      const write: FencedWrite["write"] = async (db, jobs) => ({
+        accepted: jobs.map(() => true),
+        marks: [],
+        toClaim: [],
+        ...(await before(db, false)),
+      });
+      writes.unshift({ jobs: completions.jobs, write });
+    }
     return { value, writes: writes.filter(({ jobs }) => jobs.length > 0) };
   });
   for (const run of runs) run.settleBy(committing);

@@ -5,10 +5,10 @@ import type { Handle, Query } from "../db/handle.js";
 import { isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { checkFunction, type Duration, waitDuration } from "../options.js";
-import type { Handler, Snoozed } from "../types/job.js";
+import type { Handler, Job, Snoozed } from "../types/job.js";
 import { calledFrom } from "./called-from.js";
 import { completeTogether } from "./completion.js";
-import { type HandlerJob, quietRejection } from "./handler-job.js";
+import { type HandlerJob, lastAttempt, quietRejection } from "./handler-job.js";
 import {
   type ExecutionView,
   eventOf,
@@ -21,12 +21,22 @@ import {
 } from "./held-job.js";
 import { jobTransaction } from "./job-transaction.js";
 import { label } from "./reporter.js";
-import type { Host, Middleware, PrepareWrites, RunEnding, Running } from "./seams.js";
+import type {
+  Continuation,
+  HandlerEnd,
+  Host,
+  Middleware,
+  PrepareWrites,
+  RunEnding,
+  Running,
+  WorkerFeature,
+} from "./seams.js";
 
 /** What all the executions of a worker share. */
 export interface ExecutionContext {
   host: Host;
   middleware: Middleware | undefined;
+  beforeHandler: NonNullable<WorkerFeature["beforeHandler"]>[];
   handlerJob: HandlerJob;
   /** Renews the job's lease, and resolves once that has worked, which a locked row delays. */
   confirm(job: HeldJob): Promise<void>;
@@ -51,6 +61,8 @@ export class Execution implements Running, ExecutionView {
   excuse: Outcome | undefined;
   unwind: (() => void) | undefined;
   inMiddleware = false;
+  handlerJob: Job | undefined;
+  continuation: Continuation | undefined;
 
   readonly #slot: Slot;
   readonly #context: ExecutionContext;
@@ -62,7 +74,8 @@ export class Execution implements Running, ExecutionView {
   /** The library's own refusals of a payload, result or step, unlike those that a handler passes on. */
   #permanentErrors: Set<unknown> | undefined;
   #returned = false;
-  #onStir: (() => void) | undefined;
+  /** True once the handler and all middleware have ended. */
+  #finishing = false;
   #committing: Promise<void> | undefined;
   #writes: Set<Promise<unknown>> | undefined;
   #endListeners: Parameters<Running["onEnd"]>[0][] | undefined;
@@ -88,13 +101,18 @@ export class Execution implements Running, ExecutionView {
     try {
       if (job.row.losses > 0 || (job.spec.lease ?? 0) > host.lease) await this.confirm();
       host.reporter.emit("started", eventOf(job));
+      for (const prepare of this.#context.beforeHandler) {
+        const preparing = prepare(this);
+        if (preparing) await preparing;
+      }
       value = await (middleware
         ? middleware(this, () => this.#call(handler))
         : this.#call(handler));
     } catch (thrown) {
       threw = { thrown };
     }
-    if (!this.unwind) this.handlerEnded();
+    if (!this.unwind) this.handlerEnded(threw ?? { value });
+    this.#finishing = true;
     while (this.#committing || this.#writes?.size) await (this.#committing ?? this.tracked);
     if (this.job.endedAt !== undefined) return;
 
@@ -102,17 +120,26 @@ export class Execution implements Running, ExecutionView {
     this.#end(outcome instanceof Promise ? await outcome : outcome);
   }
 
-  handlerEnded(): void {
+  /** Calls the app's own handler, inside any middleware. */
+  callHandler(handler: Handler, job: Job): unknown {
+    return this.continuation?.resume() ?? handler(job);
+  }
+
+  handlerEnded(end: HandlerEnd): void {
+    this.continuation?.handlerEnded(this, end);
     this.#returned = true;
-    void this.stir();
   }
 
   #call(handler: Handler): unknown {
     const { spec, row } = this.job;
     const json = row.payload as string;
     row.payload = null; // so that a large one is not kept twice
-    const call = (payload: unknown): unknown =>
-      this.job.endedAt === undefined ? handler(this.#context.handlerJob(this, payload)) : undefined;
+    const call = (payload: unknown): unknown => {
+      if (this.job.endedAt !== undefined) return undefined;
+      const job = this.#context.handlerJob(this, payload);
+      this.handlerJob = job;
+      return "hasMiddleware" in handler ? handler(job) : this.callHandler(handler, job);
+    };
     const payload = this.#checked(() =>
       parse({ name: spec.name, part: "payload" }, spec.payload, json),
     );
@@ -169,6 +196,10 @@ export class Execution implements Running, ExecutionView {
   /** `outcome` is stored unless the handler has settled the job. A timeout makes its own. */
   interrupt(reason: JobsError, outcome?: Outcome): void {
     if (this.job.endedAt !== undefined) return;
+    // A handler that has returned has succeeded, whatever the steps do that it left running.
+    const isOutOfTime = reason.code === "TIMED_OUT" || reason.code === "STOPPED";
+    if (isOutOfTime && this.#finishing && !this.#committing && this.continuation?.cutShort())
+      return;
     const fallback = reason.code === "TIMED_OUT" ? this.#failed(reason, "timed_out") : outcome;
     const stores = fallback && this.#settled !== "committed";
     this.#end(stores ? (this.#putOff ?? this.verdict ?? fallback) : undefined, reason);
@@ -176,17 +207,17 @@ export class Execution implements Running, ExecutionView {
   }
 
   snooze(wait: Duration): Promise<Snoozed> {
-    const snooze = waitDuration("job.snooze: the duration", wait);
-    const late = this.tooLate("snooze");
-    if (late) return this.stir() ?? quietRejection(late);
+    const snooze = this.#checked(() => waitDuration("job.snooze: the duration", wait), isBadOption);
+    const later = this.#whenItMay("snooze", (run) => run.snooze(wait));
+    if (later) return later as Promise<Snoozed>;
     this.#settled = { kind: "release", snooze };
     return Promise.resolve(undefined as unknown as Snoozed);
   }
 
   complete(fn: (tx: unknown) => unknown): Promise<unknown> {
     checkFunction("job.complete: the argument", fn);
-    const late = this.tooLate("complete");
-    if (late) return this.stir() ?? quietRejection(late);
+    const later = this.#whenItMay("complete", (run) => run.complete(fn));
+    if (later) return later;
 
     const transaction: Running["transaction"] = (work, prepare) => this.transaction(work, prepare);
     // called-from.ts knows this method by its name.
@@ -194,26 +225,47 @@ export class Execution implements Running, ExecutionView {
     return completeTogether([this], transaction, awaitJobCompletion, (value) => [value]);
   }
 
-  park(outcome: Park, onStir: () => void): void {
+  /** The answer to `job.complete` or `job.snooze`, unless that can settle the job here and now. */
+  #whenItMay(
+    how: "complete" | "snooze",
+    again: (run: Running) => Promise<unknown>,
+  ): Promise<unknown> | undefined {
+    // Middleware goes on after every park, so it would have the job taken back for ever.
+    const continuation =
+      this.continuation && !this.calledByMiddleware ? this.continuation : undefined;
+    const waiting = continuation?.beforeSettling(how);
+    if (waiting) {
+      const answer = waiting.then(() => again(this));
+      answer.catch(() => {});
+      return answer;
+    }
+    if (continuation && continuation.running !== this) return again(continuation.running);
+    const late = this.tooLate(how);
+    return late ? quietRejection(late) : undefined;
+  }
+
+  park(outcome: Park): void {
     this.#settled = outcome;
-    this.#onStir = onStir;
     if (this.unwind) this.unwind();
     else this.#end(outcome);
   }
 
-  stir(): Promise<never> | undefined {
-    // Middleware goes on after every park, so it would wake the job for ever.
-    if (this.stage !== "parked" || this.calledByMiddleware) return undefined;
-    this.#end(this.#putOff);
-    this.#onStir?.();
-    this.#onStir = undefined;
-    return new Promise(() => {});
+  refuse(error: JobsError, permanent: boolean): void {
+    if (this.#putOff) this.#settled = undefined;
+    this.interrupt(error, failedWith(this.job, { thrown: error, permanent }));
   }
 
-  refuse(error: JobsError): Promise<never> {
-    if (this.#putOff) this.#settled = undefined;
-    this.interrupt(error, failedWith(this.job, { thrown: error, permanent: true }));
-    return quietRejection(error);
+  abort(reason: JobsError): void {
+    this.#cutoff.abort(reason);
+  }
+
+  forgetFailures(): void {
+    const { row } = this.job;
+    row.progressedIn = row.attempt;
+    row.losses = 0;
+    if (row.failures === 0) return;
+    row.failures = 0;
+    Object.assign(this.handlerJob ?? {}, { maxAttempts: lastAttempt(this.job) });
   }
 
   settleBy(transaction: Promise<unknown>): void {
@@ -280,7 +332,7 @@ export class Execution implements Running, ExecutionView {
     return new JobsError("ALREADY_SETTLED", `job.${method}() came after the job was settled.`);
   }
 
-  permanent(error: JobsError): JobsError {
+  permanent<Thrown>(error: Thrown): Thrown {
     this.#permanentErrors = (this.#permanentErrors ?? new Set()).add(error);
     return error;
   }
@@ -307,9 +359,9 @@ export class Execution implements Running, ExecutionView {
     return typeof this.#settled === "object" ? this.#settled : undefined;
   }
 
-  #checked<T>(check: () => T): T {
+  #checked<T>(check: () => T, isFinal = isRefusal): T {
     const note = (error: unknown): void => {
-      if (isRefusal(error)) this.permanent(error as JobsError);
+      if (isFinal(error)) this.permanent(error);
     };
     try {
       const value = check();
@@ -320,6 +372,10 @@ export class Execution implements Running, ExecutionView {
       throw error;
     }
   }
+}
+
+function isBadOption(error: unknown): boolean {
+  return error instanceof JobsError && error.code === "INVALID_OPTION";
 }
 
 function completed(result: string | undefined): Outcome {

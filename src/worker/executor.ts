@@ -79,6 +79,7 @@ export class Executor {
     this.#context = {
       host,
       middleware: chain(features),
+      beforeHandler: features.flatMap((feature) => feature.beforeHandler ?? []),
       handlerJob: handlerJobs(features),
       confirm: hooks.confirm,
       onCommitted: hooks.onCommitted,

@@ -1,6 +1,7 @@
 import { createClaimer } from "../core/claimer.js";
 import { makeReady } from "../core/ready.js";
 import type { Claimer, Spec } from "../core/seams.js";
+import { newToken } from "../core/token.js";
 import type { ClaimedRow, Terms } from "../core/types.js";
 import { retryPause } from "../db/deadline.js";
 import type { Handle } from "../db/handle.js";
@@ -147,7 +148,7 @@ export class Fetcher {
   ): Promise<Result> {
     const { lease, avoidLosses } = this.#hooks.termsFor(this.spec);
     const payloadCap = ahead ? Math.ceil((2 * BATCH_CHARACTERS) / size) : undefined;
-    const token = crypto.randomUUID();
+    const token = newToken();
     const sentAt = performance.now();
     const result = await statement({ token, lease, worker: { ahead, payloadCap, avoidLosses } });
     const answeredAt = this.#answeredAt(sentAt);

@@ -1,11 +1,10 @@
-import type { Duration } from "../options.js";
-import type { Job } from "../types/job.js";
-import type { Running, WorkerFeature } from "./seams.js";
+import type { Handler, Job } from "../types/job.js";
+import type { HeldJob } from "./held-job.js";
+import type { HandlerEnd, Running, WorkerFeature } from "./seams.js";
 
 interface Settling extends Running {
-  complete(fn: (tx: unknown) => unknown): Promise<unknown>;
-  snooze(wait: Duration): Promise<unknown>;
-  handlerEnded(): void;
+  callHandler(handler: Handler, job: Job): unknown;
+  handlerEnded(end: HandlerEnd): void;
   /** True while the app's middleware has yet to call the handler, or has got past it. */
   inMiddleware: boolean;
 }
@@ -35,8 +34,7 @@ export function handlerJobs(features: readonly WorkerFeature[]): HandlerJob {
       name: spec.name,
       payload,
       attempt: row.attempt,
-      // Earlier attempts that were no failures, such as lost ones, push the last one further off.
-      maxAttempts: (row.allowed ?? spec.maxAttempts) + row.attempt - 1 - row.failures,
+      maxAttempts: lastAttempt(running.job),
       complete: (fn: never) => running.complete(fn),
       snooze: (wait: never) => running.snooze(wait),
       [RUNNING]: () => running,
@@ -46,6 +44,11 @@ export function handlerJobs(features: readonly WorkerFeature[]): HandlerJob {
       job[name] = (...args: never[]) => method(running, ...args);
     return Object.defineProperty(job, "signal", SIGNAL) as unknown as Job;
   };
+}
+
+/** Earlier attempts that do not count as failures, such as lost ones, push the last one further off. */
+export function lastAttempt({ row, spec }: HeldJob): number {
+  return (row.allowed ?? spec.maxAttempts) + row.attempt - 1 - row.failures;
 }
 
 export function runOf(job: Job): Settling {

@@ -11,7 +11,8 @@ export function within(
 ): Handler | SharedHandler {
   if (all.length === 0) return handler;
   const wrap = (inner: Handler): Handler => all.reduceRight(around, inner);
-  if (typeof handler === "function") return wrap(untilParked(handler));
+  if (typeof handler === "function")
+    return Object.assign(wrap(untilParked(handler)), { hasMiddleware: true });
   return { ...handler, share: (runs) => handler.share(runs).map(wrap) };
 }
 
@@ -29,9 +30,13 @@ function untilParked(handler: Handler): Handler {
       const call = {
         async awaitJobHandler(): Promise<unknown> {
           try {
-            return await handler(job);
+            const value = await running.callHandler(handler, job);
+            running.handlerEnded({ value });
+            return value;
+          } catch (thrown) {
+            running.handlerEnded({ thrown });
+            throw thrown;
           } finally {
-            running.handlerEnded();
             running.inMiddleware = true;
           }
         },

@@ -1,13 +1,13 @@
 import { inspect, type LeaseState, type Written } from "../core/fence.js";
 import type { Spec } from "../core/seams.js";
-import { complete, fail, release } from "../core/settle.js";
+import { type Completion, complete, fail, release } from "../core/settle.js";
 import { retryPause } from "../db/deadline.js";
 import { inHalves } from "../db/halves.js";
 import type { Handle } from "../db/handle.js";
 import { LOCKED_RETRY } from "../db/locks.js";
 import { isDataError, isLockTimeout, isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
-import { specialCompletion } from "./completion.js";
+import { beforeCompletion, specialCompletion } from "./completion.js";
 import type { Fetcher } from "./fetcher.js";
 import {
   failedWith,
@@ -235,6 +235,10 @@ export class OutcomeWriter {
 
   async #store(batch: HeldJob[], plainly = false): Promise<void> {
     const { database, tables } = this.#host;
+    const before =
+      batch[0]?.outcome?.kind === "complete" &&
+      beforeCompletion(tables, batch, ({ outcome }) => outcome as Completion);
+    if (before) this.#host.follow(await database.withoutWaiting((db) => before(db, true)));
     const written = await database.withoutWaiting((db) => this.#write(db, batch, plainly));
     const missed: HeldJob[] = [];
     batch.forEach((job, place) => {
@@ -281,8 +285,9 @@ export class OutcomeWriter {
         (again) => (isOutage(again) ? Promise.reject(again) : false),
       );
 
-    // Its `onFailed` job links to a row that the app has locked.
-    if (outcome.kind === "fail" && isLockTimeout(error)) return this.#tryLater(job);
+    // The app has locked a row that its `onFailed` job links to, or its caller's.
+    if ((outcome.kind === "fail" || outcome.kind === "complete") && isLockTimeout(error))
+      return this.#tryLater(job);
     if (isDataError(error)) {
       // What was refused may be another job's row, which a feature changes along with this one.
       const special = outcome.kind === "complete" && specialCompletion(this.#host.tables, [job]);

@@ -63,7 +63,7 @@ export function sweeping(host: Host, sweep: Sweep): Service {
     host.follow(swept);
     if (swept.marks?.length === REVIEW_BATCH) return true;
     after = swept.last ?? undefined;
-    return swept.last !== null;
+    return swept.last !== null && !swept.rests;
   });
 }
 

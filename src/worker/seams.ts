@@ -8,7 +8,8 @@ import type { MaybePromise } from "../core/validate.js";
 import type { Handle, Query } from "../db/handle.js";
 import type { WorkerDatabase } from "../db/worker-database.js";
 import type { JobsError } from "../errors.js";
-import type { Handler } from "../types/job.js";
+import type { Duration } from "../options.js";
+import type { Handler, Job } from "../types/job.js";
 import type { Failed, HeldJob, Outcome, Park } from "./held-job.js";
 import type { Reporter } from "./reporter.js";
 
@@ -17,6 +18,8 @@ export interface WorkerFeature extends Feature {
   services?(host: Host): Service[];
   /** Wraps each run of a handler. */
   middleware?: Middleware;
+  /** Gives a promise if this job's handler, and the app's middleware, have to wait for something. */
+  beforeHandler?(running: Running): Promise<void> | undefined;
   /** Methods of the handler's `job`, and plain values for it from the claim's row. */
   jobMethods?: Record<string, (running: Running, ...args: never[]) => unknown>;
   jobValues?: Record<string, (row: ClaimedRow, spec: Spec) => unknown>;
@@ -27,6 +30,16 @@ export interface WorkerFeature extends Feature {
     /** The same, and it may claim a job of this name in place of each. It is used for quick jobs. */
     writeAndClaim?: CompleteAndClaim;
     jobsPerWrite?: number;
+  };
+  /** A statement that comes before the completion of the jobs to which it `applies`. `alone` is outside any transaction. */
+  beforeCompletion?: {
+    applies(row: ClaimedRow): boolean;
+    write(
+      db: Handle,
+      tables: TablesAndFeatures,
+      completions: (Completion & { job: HeldJob })[],
+      alone: boolean,
+    ): Promise<Partial<Consequences>>;
   };
   /** For methods of the worker besides `handle`: reads a handler that takes several jobs at once. */
   sharedHandlers?: Record<string, SharedHandlerKind>;
@@ -77,6 +90,7 @@ export interface Host extends Settings {
   hasSlotFor(name: string): boolean;
   /** True while a caller is waiting for `drain`. */
   isDraining(): boolean;
+  isStopping(): boolean;
 }
 
 /** Background work, which a started worker repeats and a drain does once. */
@@ -86,6 +100,8 @@ export interface Service {
   open?(): Promise<void>;
   start(): void;
   stop(): Promise<void>;
+  /** Runs after the worker's last job, if the worker was stopped, and did not merely come to the end of a drain. */
+  afterStop?(): Promise<void>;
   /** Does all that there is to do now. */
   runOnce(): Promise<void>;
   /** When a drain calls that: before its jobs, before each look for more, or after them all. */
@@ -96,11 +112,30 @@ export interface Service {
 
 export type Middleware = (running: Running, next: () => unknown) => unknown;
 
+export type HandlerEnd = { value: unknown } | { thrown: unknown };
+
+/** A handler with steps. It can outlast its run: if its job is parked and taken back, it goes on in the next. */
+export interface Continuation {
+  /** The run that the handler is in now. */
+  readonly running: Running;
+  /** Stands in for a call of the handler, if one from an earlier run can go on. */
+  resume(): Promise<unknown> | undefined;
+  /** Gives a promise if the handler has to wait before it may settle its job in this way. */
+  beforeSettling(how: "complete" | "snooze"): Promise<void> | undefined;
+  /** The handler has ended in this run. What is left to do becomes tracked work. */
+  handlerEnded(running: Running, end: HandlerEnd): void;
+  /** If the handler has returned, stops waiting for the steps that it left running, and gives true. */
+  cutShort(): boolean;
+}
+
 /** A handler's run for one job, as features see it. */
 export interface Running {
   readonly host: Host;
   readonly job: HeldJob;
   readonly signal: AbortSignal;
+  /** The `job` that the handler has got. */
+  readonly handlerJob: Job | undefined;
+  continuation: Continuation | undefined;
   /** The handler's open transaction, if the database can run no query outside it. */
   blockingTx: Handle | undefined;
   /** A database error that is not the handler's fault. If the attempt then fails, it is `lost`. */
@@ -129,16 +164,21 @@ export interface Running {
   resultOf(value: unknown): MaybePromise<string | undefined>;
   /** Ends the run now, and has `outcome` stored. */
   interrupt(reason: JobsError, outcome?: Outcome): void;
-  /** Ends the run and leaves the handler hanging. `onStir` hears if that turns out to go on. */
-  park(outcome: Park, onStir: () => void): void;
-  /** For a call from a parked handler, which gets no answer. It gives nothing if it is not parked. */
-  stir(): Promise<never> | undefined;
-  /** Fails the job for good at once, whatever the handler has said so far or goes on to do. */
-  refuse(error: JobsError): Promise<never>;
+  /** Ends the run and leaves the handler hanging. */
+  park(outcome: Park): void;
+  /** Fails the attempt at once, whatever the handler has said so far or goes on to do. */
+  refuse(error: JobsError, permanent: boolean): void;
+  /** Fires the handler's signal. */
+  abort(reason: JobsError): void;
+  /** These two are the methods of `job`. */
+  complete(fn: (tx: unknown) => unknown): Promise<unknown>;
+  snooze(wait: Duration): Promise<unknown>;
+  /** A step has completed, and its write has reset the job's failures and losses. */
+  forgetFailures(): void;
   /** Why the handler may write no more, if that is so. */
   tooLate(method: string): unknown;
   /** Marks an error as one that no retry would mend. */
-  permanent(error: JobsError): JobsError;
+  permanent<Thrown>(error: Thrown): Thrown;
   /** Has the job's outcome wait for this work, whether or not the handler does. */
   track<T>(work: Promise<T>): Promise<T>;
   /** `reason` is given if the run was interrupted. */

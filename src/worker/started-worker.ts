@@ -24,6 +24,8 @@ import { Waiters } from "./waiters.js";
 
 /** After the grace, how long a stopping worker tries to reach the database. */
 const LAST_WRITES = 5_000;
+/** The same for its services, whose work other workers would otherwise do a little later. */
+const LAST_WORDS = 1_000;
 /** Longer than a poll can take, with a wait for the pool and for the answer. */
 const LONGEST_TRY = 90_000;
 
@@ -75,6 +77,7 @@ export class StartedWorker {
       follow: (news) => this.#follow(news),
       hasSlotFor: (name) => this.#hasSlotFor(this.#fetcherOf.get(name) as Fetcher),
       isDraining: () => this.#drains > 0,
+      isStopping: () => this.#stopping !== undefined,
     };
     this.#host = host;
 
@@ -314,6 +317,7 @@ export class StartedWorker {
   async #windDown(): Promise<void> {
     const { database, reporter } = this.#host;
     const pipeline = this.#pipeline;
+    const wasStopped = this.#claims > 0 && (this.#lasting || this.#drains > 0);
     const parts = [this.#scheduler, this.#poller, this.#duty, ...this.#services];
     const stopped = Promise.all(parts.map((part) => part.stop()));
     pipeline.executor.handBackQueued();
@@ -329,6 +333,10 @@ export class StartedWorker {
       const task = "store its last jobs, which run again once their leases are out";
       reporter.error(task, pipeline.writer.writeError ?? error);
     });
+    if (wasStopped && pipeline.empty) {
+      const lastWords = Promise.all(this.#services.map((service) => service.afterStop?.()));
+      await withDeadline(lastWords, LAST_WORDS).catch(reporter.errorsOf("finish stopping"));
+    }
     await Promise.race([reporter.listenersDone(), graceOver]);
 
     pipeline.stop();

@@ -1,5 +1,5 @@
 import type { Duration } from "../../options.js";
-import type { AttemptOutcome, ErrorRecord, JobStatus, Wait } from "../../schema/types.js";
+import type { AttemptOutcome, ErrorRecord, JobStatus, StepKind } from "../../schema/types.js";
 
 /** A number of jobs. `formatCount` writes it as "1,234", "~1.2M" or "5,000+". */
 export interface Count {
@@ -119,7 +119,7 @@ export interface FailedAttempt {
 /** A sleep, a wait for a message or a call, that the handler has reached. */
 export interface ReachedWait {
   step: string;
-  kind: Wait["kind"];
+  kind: Exclude<StepKind, "step" | "race">;
   startedAt: Date;
   /** When a sleep ends, or a wait for a message gives up. */
   until: Date | null;
@@ -131,6 +131,8 @@ export interface ReachedWait {
   endedAt: Date | null;
   /** True of a sleep that `wake` has ended. */
   woken: boolean;
+  /** True if it ended because its branch lost a `job.race`. */
+  lostRace: boolean;
 }
 
 /** The children of one `job.call` or `job.callMany`. */
@@ -152,7 +154,7 @@ export interface JobDetails<Link = unknown> extends JobSummary<Link> {
   result: unknown;
   progress: unknown;
   /** In the order they finished. */
-  steps: { name: string; kind: "step" | Wait["kind"]; value: unknown; finishedAt: Date }[];
+  steps: { name: string; kind: StepKind; value: unknown; finishedAt: Date }[];
   /** In the order they were reached. */
   waits: ReachedWait[];
   /** The messages that it has not received yet. */

@@ -90,11 +90,12 @@ function facts(job: JobDetails): string[] {
 }
 
 function waitLine(
-  { step, kind, until, messages, received, endedAt, woken }: ReachedWait,
+  { step, kind, until, messages, received, endedAt, woken, lostRace }: ReachedWait,
   now: Date,
 ): string {
   const what = kind === "sleep" ? "a sleep" : `for ${messages.join(" or ")}`;
   if (!endedAt) return `${step}: ${what}${until ? `, until ${moment(until, now)}` : ""}`;
+  if (lostRace) return `${step}: ${what}, lost its race ${relative(endedAt, now)}`;
   const end = received
     ? `got ${received.name} ${JSON.stringify(received.data)}`
     : woken

@@ -115,6 +115,7 @@ function waiting(wait: ReachedWait, now: Date): Event[] {
     began = html`Called ${number(children.count)} × ${named(children.name)}`;
     ended = html`The children of ${step} finished`;
   }
+  if (wait.lostRace) ended = html`${step} lost its race`;
   const isFar = until !== null && isInfinite(until, now);
   const note = length && !isFar ? `${kind === "sleep" ? "for" : "for up to"} ${length}` : undefined;
   const key = `${wait.step} ${startedAt.getTime()}`;

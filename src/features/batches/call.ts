@@ -193,7 +193,7 @@ function tooLate(method: string): JobsError {
 }
 
 const NOT_IN_A_BATCH = Object.fromEntries(
-  ["complete", "snooze", "step", "sleep", "receive", "call", "callMany"].map((method) => [
+  ["complete", "snooze", "step", "sleep", "receive", "call", "callMany", "race"].map((method) => [
     method,
     () => {
       throw new JobsError(

@@ -25,7 +25,8 @@ function warnInHandler(spec: Spec): void {
   const worker = workers.get(tables);
   if (!worker || worker.warned.has(spec)) return;
   // The trace from a step's callback, or from that of `job.complete`, may not reach the handler.
-  if (!calledFrom("awaitJobHandler", "awaitJobStep", "awaitJobCompletion")) return;
+  if (!calledFrom("awaitJobHandler", "awaitJobBranch", "awaitJobStep", "awaitJobCompletion"))
+    return;
   worker.warned.add(spec);
   const text = `A handler holds its slot while it calls waitFor of "${name}", and enough of them leave that job none. Use job.call() in worker.handle(), which frees the slot`;
   worker.reporter.log("warn", text, { name });

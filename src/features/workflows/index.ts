@@ -1,61 +1,156 @@
-// What a handler keeps in its job's row, so that it can stop and go on: steps, waits and progress.
+// Workflows: handlers with steps, waits and races, which can stop and go on.
 //
-// - journal.ts reads and stores one run's steps, in the order that turns.ts keeps. steps.ts is `job.step`.
-// - waits.ts runs the steps that wait, which are in wait.ts, messages.ts and calls.ts. parking.ts puts
-//   the job back in the table meanwhile.
-// - notes.ts has the statement that all of them write with, and look.ts those that they read with.
+// A workflow does what one uninterrupted run of its handler would have done, or fails with INVALID_STEP before
+// it starts a step that such a run would not have started. To that end, the handler's calls and their outcomes
+// go into a log, and a later run replays the handler against it. A good order to read in:
+//
+// - log.ts and replay.ts have the rules, with no database. failures.ts says which errors are kept.
+// - workflow.ts takes a call from the handler to its answer, and lifecycle.ts ends the run.
+// - steps.ts, sleep.ts, receive.ts, race.ts and children/ are the methods of `job`.
+// - waits.ts parks the job. storage/ has the statements.
 
 import { sql } from "drizzle-orm";
 import { keyOption } from "../../core/keys.js";
+import { leaseLost } from "../../core/outcomes.js";
+import type { ClaimedRow } from "../../core/types.js";
+import { sleep as pause } from "../../db/deadline.js";
+import { LOCKED_RETRY } from "../../db/locks.js";
+import { andAlso } from "../../db/params.js";
 import { eachHas } from "../../each-has.js";
+import { JobsError } from "../../errors.js";
+import { wholeNumber } from "../../options.js";
+import { eventOf } from "../../worker/held-job.js";
 import { sweeping } from "../../worker/repeating.js";
 import type { Running, WorkerFeature } from "../../worker/seams.js";
-import { callManyRequest, callRequest } from "./calls.js";
-import { callerNeeds, descendants, REOPEN_CALLS, reviewCallers, sweepCallers } from "./family.js";
-import { Journal } from "./journal.js";
-import { receiveRequest } from "./messages.js";
+import type { Operation, Scope } from "./call.js";
+import { call, callMany } from "./children/calls.js";
+import { callerNeeds, descendants, reopenCalls, reviewCallers } from "./children/family.js";
+import { CALLER_COLUMN, reportResults, reportsResults } from "./children/results.js";
+import { rewatchCalls, spotCheckCallers } from "./children/watch.js";
+import type { Lifecycle } from "./lifecycle.js";
+import { Log } from "./log.js";
 import { Progress } from "./progress.js";
-import { ALL_STEPS } from "./spill.js";
+import { race } from "./race.js";
+import { receive } from "./receive.js";
+import { sleep } from "./sleep.js";
 import { step } from "./steps.js";
-import { sleepRequest } from "./wait.js";
-import { Waits } from "./waits.js";
+import { readLog } from "./storage/log-table.js";
+import { MAY_HAVE_STEPS, moveOldSteps, REOPEN_OLD_CALLS } from "./storage/older-formats.js";
+import { recentParks } from "./storage/recent-parks.js";
+import { suspendedFor } from "./take-back.js";
+import { Workflow } from "./workflow.js";
 
-const journalOf = eachHas((running: Running) => new Journal(running));
-const waitsOf = eachHas((running: Running) => new Waits(journalOf(running)));
+declare module "../../core/seams.js" {
+  interface Spec {
+    version?: number;
+  }
+}
+
+type Method = (workflow: Workflow, origin: Running, name: string, ...args: never[]) => Operation;
+
+const METHODS: Record<string, Method> = {
+  step: (workflow, _, name, fn, options) => step(workflow, name, fn, options),
+  sleep: (_workflow, _, name, until) => sleep(name, until),
+  receive: (_, { host }, name, message, options) => receive(host.tables, name, message, options),
+  call: (workflow, _, name, child, payload, options) =>
+    call(workflow, name, child, payload, options),
+  callMany: (workflow, _, name, child, payloads, options) =>
+    callMany(workflow, name, child, payloads, options),
+  race: (workflow, origin, name, branches) =>
+    race(workflow, name, branches, (scope) => branchJob(origin, scope)),
+};
+
+function workflowOf(running: Running): Workflow {
+  running.continuation ??= new Workflow(running).lifecycle;
+  return (running.continuation as Lifecycle<Workflow>).workflow;
+}
+
+/** `job.step` and the others. With no scope, they are for the handler's own `job`. */
+function methodsIn(scope?: Scope): Record<string, (origin: Running, ...args: never[]) => unknown> {
+  const entries = Object.entries(METHODS).map(([key, method]) => [
+    key,
+    (origin: Running, name: unknown, ...args: never[]) => {
+      const workflow = workflowOf(origin);
+      let operation: Operation;
+      try {
+        operation = method(workflow, origin, keyOption(`job.${key}: the name`, name), ...args);
+      } catch (error) {
+        if (!(error instanceof JobsError)) throw error;
+        if (error.code === "INVALID_STEP") return workflow.lifecycle.refuse(error);
+        // Every later attempt would make the same call.
+        throw workflow.running.permanent(error);
+      }
+      return workflow.ask(origin, scope ?? workflow.root, operation);
+    },
+  ]);
+  return Object.fromEntries(entries);
+}
+
+/** The `job` of one branch of a race. Once that has lost, it starts nothing and cannot settle the job. */
+function branchJob(origin: Running, scope: Scope): object {
+  const job: Record<string, unknown> = { ...origin.handlerJob, signal: scope.cutoff.signal };
+  for (const [key, method] of Object.entries(methodsIn(scope)))
+    job[key] = (...args: never[]) => method(origin, ...args);
+  for (const key of ["complete", "snooze"] as const)
+    job[key] = (argument: never) => (scope.lost ? new Promise(() => {}) : origin[key](argument));
+  return job;
+}
+
+/** Reads the log of a job that has run before, so that the handler's calls are answered from memory. */
+async function load(running: Running): Promise<void> {
+  const { job, host } = running;
+  let stored = await readLog(running, job.id);
+  for (let tries = 0; stored?.hasOldSteps && !running.signal.aborted; tries++) {
+    if (tries > 0) await pause(LOCKED_RETRY);
+    await running.read((db) => moveOldSteps(db, host.tables, job));
+    stored = await readLog(running, job.id);
+  }
+  if (!stored || stored.hasOldSteps) throw leaseLost(eventOf(job));
+
+  const suspended = await suspendedFor(running, stored.createdAt);
+  const { lifecycle, writer } = new Workflow(running, new Log(stored.entries));
+  lifecycle.suspended = suspended as Lifecycle | undefined;
+  running.continuation = lifecycle;
+  for (const entry of stored.entries) {
+    const { status, details, watching, attempt } = entry;
+    if (status === "open" && details.ids && !watching) writer.save(entry);
+    if (status === "completed") job.row.progressedIn = Math.max(job.row.progressedIn ?? 1, attempt);
+  }
+}
+
 const progressOf = eachHas((running: Running) => new Progress(running));
-
-const named = (method: string, name: unknown): string => keyOption(`job.${method}: the name`, name);
 const TELL_CALLER = sql`case when dj_caller is not null then 'caller' end`;
 
 export const workflows: WorkerFeature = {
-  onClaim: () => ({
-    set: sql`dj_parked = null`,
-    returning: sql`nullif(job.steps is not null, false) as resumed`,
-  }),
-  onRunEnd: sql`steps = ${ALL_STEPS}, dj_recent_steps = null`,
-  jobMethods: {
-    step: (running, name, fn, options) => step(journalOf(running), name, fn, options),
-    progress: (running, value) => progressOf(running).save(value),
-    sleep: (running, name, until) =>
-      waitsOf(running).add(sleepRequest(named("sleep", name), until)),
-    receive: (running, name, message, options) =>
-      waitsOf(running).add(
-        receiveRequest(running.host.tables, named("receive", name), message, options),
-      ),
-    call: (running, name, definition, payload, options) =>
-      waitsOf(running).add(
-        callRequest(journalOf(running), named("call", name), definition, payload, options),
-      ),
-    callMany: (running, name, definition, payloads, options) =>
-      waitsOf(running).add(
-        callManyRequest(journalOf(running), named("callMany", name), definition, payloads, options),
-      ),
+  defineOptions: {
+    names: ["version"],
+    read: (where, { version = 1 }) => ({ version: wholeNumber(`${where}: version`, version, 1) }),
   },
+  onClaim: ({ tables }) => ({
+    set: sql`dj_parked = null`,
+    returning: sql`nullif(${MAY_HAVE_STEPS}, false) as resumed
+      ${andAlso(reportsResults(tables) ? [CALLER_COLUMN] : [])}`,
+  }),
+  beforeHandler: (running) =>
+    (running.job.row as ClaimedRow & { resumed: true | null }).resumed ? load(running) : undefined,
+  jobMethods: {
+    ...methodsIn(),
+    progress: (origin, value) => progressOf(origin.continuation?.running ?? origin).save(value),
+  },
+  beforeCompletion: reportResults,
 
   marks: { complete: TELL_CALLER, giveUp: TELL_CALLER },
   reviews: { caller: { run: reviewCallers } },
-  services: (host) => [sweeping(host, sweepCallers)],
+  services: (host) => [
+    sweeping(host, spotCheckCallers),
+    { ...sweeping(host, rewatchCalls), drainStage: "between" },
+    recentParks(host),
+  ],
+  mayHaveChildren: MAY_HAVE_STEPS,
   spread: descendants,
-  onRetry: () => ({ set: REOPEN_CALLS }),
+  onRetry: (tables) => ({
+    set: sql`dj_parked = null, ${REOPEN_OLD_CALLS}`,
+    after: (retried) => reopenCalls(tables, retried),
+  }),
   keeps: callerNeeds,
 };

@@ -1,21 +1,21 @@
-// Messages. One is added to the inbox in each job's own row, and taken out by the write that stores
-// the step which received it. So it commits with its sender, and can be neither lost nor doubled.
+// Sending a message: a row in `job_messages` for each job, which commits with its sender.
+// storage/parking.ts explains the locks, and receive.ts is the handler's side.
 import { type SQL, sql } from "drizzle-orm";
 import { notifyOfTopics } from "../../core/notify.js";
 import type { QueueSettings, Spec, TablesAndFeatures } from "../../core/seams.js";
 import { checkName, schemaOption } from "../../core/spec.js";
-import { parse, prepare } from "../../core/validate.js";
+import { prepare } from "../../core/validate.js";
 import { conditionOf } from "../../core/which.js";
 import { executeJson } from "../../db/execute.js";
 import { checkHandle, type Handle } from "../../db/handle.js";
-import { millis } from "../../db/params.js";
+import { exactly } from "../../db/planner.js";
 import { JobsError } from "../../errors.js";
-import { checkKeys, describe, invalid, isObject } from "../../options.js";
+import { invalid, isObject } from "../../options.js";
 import type { Message } from "../../types/waits.js";
-import { wake } from "./parking.js";
-import { deadline, type Request, timeIsUp } from "./wait.js";
+import { IS_IN_ROWS, IS_WITH_OLD_WORKER, OLD_MESSAGES, onSend } from "./storage/older-formats.js";
+import { wake } from "./storage/parking.js";
 
-// Each send rewrites the inbox. And a job has no more steps than this to receive them with.
+// A job that never receives a message would otherwise collect them without end.
 const MAX_MESSAGES = 1_000;
 const MAX_BYTES = 4 * 2 ** 20;
 
@@ -53,7 +53,7 @@ export function createMessage(queue: QueueSettings, name: string, given: unknown
   return Object.defineProperty(message, KIND, { value: kind }) as Message;
 }
 
-/** It locks the jobs in the order of their ids, so that two sends cannot deadlock. */
+/** It locks the rows that it has to change in the order of their ids, so that two sends cannot deadlock. */
 function send(
   db: Handle,
   tables: TablesAndFeatures,
@@ -61,75 +61,49 @@ function send(
   name: string,
   json: string,
 ): Promise<{ reached: number; full: number | null }> {
-  const { jobs, now } = tables;
-  const message = sql`jsonb_build_object(
-    'id', ${crypto.randomUUID()}::text, 'name', ${name}::text, 'data', ${json}::text::jsonb, 'sentAt', ${millis(now)}
-  )`;
+  const { jobs, jobMessages, now } = tables;
+  const isAwaited = sql`((dj_parked -> 'messages' ? ${name}::text) is true)`;
+  const changes = sql`(${isAwaited} or not ${IS_IN_ROWS})`;
+  const locking = (which: SQL, lock: SQL): SQL => sql`
+    select id, name, dj_inbox, ${changes} as changes, ${isAwaited} as wakes, ${IS_WITH_OLD_WORKER} as old
+    from ${jobs}
+    where id = any(array(select id from matched where ${which}))
+      and status || '' in ('pending', 'processing', 'waiting')
+    order by id + 0
+    for ${lock}`;
   return executeJson(
     db,
     sql`
-      with reached as materialized (
-        select id, jsonb_array_length(dj_inbox) >= ${MAX_MESSAGES}::int
-          or octet_length(dj_inbox::text) >= ${MAX_BYTES}::int as is_full,
-          status = 'pending' and dj_parked -> 'messages' ? ${name}::text as wakes, name
-        from ${jobs}
+      with matched as materialized (
+        select id, ${changes} as changes from ${jobs}
         where (${condition}) and status in ('pending', 'processing', 'waiting')
-        order by id + 0
-        for no key update
+      ),
+      to_change as materialized (${locking(sql`changes`, sql`no key update`)}),
+      to_share as materialized (${locking(sql`not changes`, sql`key share`)}),
+      reached as materialized (select * from to_change union all select * from to_share),
+      is_full as materialized (
+        select id from reached as job
+        where (
+          select count(*) >= ${MAX_MESSAGES}::int or sum(bytes) >= ${MAX_BYTES}::int from (
+            select bytes from ${jobMessages} where ${exactly(sql`job_id`, sql`job.id`)} and child_id is null
+            union all select bytes from (${OLD_MESSAGES}) as old
+          ) as unread
+        )
       ),
       sent as (
-        update ${jobs} as job
-        set dj_inbox = coalesce(job.dj_inbox, '[]') || (select jsonb_build_array(${message})),
-            ${wake(tables, sql`job.dj_parked -> 'messages' ? ${name}::text`)}
-        where job.id = any(array(select id from reached)) and not exists (select from reached where is_full)
-        returning 1
+        insert into ${jobMessages} (job_id, name, data, bytes, sent_at)
+        select id, ${name}::text, (select ${json}::text::jsonb), ${Buffer.byteLength(json)}::int, ${now}
+        from reached where not old and not exists (select from is_full)
+      ),
+      changed as (
+        update ${jobs} as job set ${wake(tables, isAwaited)}, ${onSend(tables, name, json)}
+        where job.id = any(array(select id from reached where changes)) and not exists (select from is_full)
       )
       select json_build_object(
-        'reached', (select count(*) from sent),
-        'full', (select min(id) from reached where is_full)
+        'reached', (select count(*) from reached),
+        'full', (select min(id) from is_full)
       )::text as json, ${notifyOfTopics(tables, sql`select distinct name from reached where wakes`)}`,
   );
-}
-
-export function receiveRequest(
-  tables: TablesAndFeatures,
-  name: string,
-  given: unknown,
-  options: { timeout?: unknown } = {},
-): Request {
-  const kinds = [given].flat().map((message) => kindOf(tables, message));
-  if (kinds.length === 0) throw invalid("job.receive: the list", "one message or more", given);
-  checkKeys("job.receive", options, ["timeout"]);
-  const { timeout } = options;
-  const messages = kinds.map((kind) => kind.name);
-
-  return {
-    name,
-    opening: {
-      kind: "receive",
-      messages,
-      ...(timeout !== undefined && deadline("job.receive: timeout", timeout)),
-    },
-    ending(sight) {
-      // What counts is when it was sent, and not how soon a worker gets to it.
-      const { until = Number.POSITIVE_INFINITY } = sight.waits.get(name) ?? {};
-      const message = sight.messages.find((sent) => messages.includes(sent.name));
-      if (!message || Math.floor(message.sentAt) > until) return timeIsUp(name, sight);
-      const json = `{"name":${JSON.stringify(message.name)},"data":${message.data}}`;
-      return { at: message.sentAt, how: () => ({ json, takes: message.id }) };
-    },
-    async read(value) {
-      if (value === undefined) return undefined;
-      const got = value as { name: string; data: unknown };
-      const kind = kinds.find((kind) => kind.name === got.name);
-      if (!kind) {
-        const message = `The step ${describe(name)} received "${got.name}" in an earlier run of this job, and no longer asks for that. Keep it in the list, or give the new step a new name.`;
-        throw new JobsError("INVALID_STEP", message);
-      }
-      const json = JSON.stringify(got.data);
-      return { ...got, data: await parse({ name: got.name, part: "data" }, kind.schema, json) };
-    },
-  };
 }
 
 export function kindOf(tables: TablesAndFeatures, message: unknown): Kind {

@@ -1,12 +1,43 @@
+import { sql } from "drizzle-orm";
+import { perJob, throughFence } from "../../core/fence.js";
 import { toJson } from "../../core/json.js";
 import { sleep } from "../../db/deadline.js";
 import { LOCKED_RETRY } from "../../db/locks.js";
+import type { HeldJob } from "../../worker/held-job.js";
+import { BATCH_CHARACTERS } from "../../worker/prefetch.js";
 import type { Running } from "../../worker/seams.js";
-import { storeNote } from "./notes.js";
+import { shared } from "./storage/shared.js";
 import { notStorable } from "./value.js";
 
 /** A renewal or a step locks the row for a moment. Progress is not worth a longer wait. */
 const TRIES = 3;
+/** Progress of fewer characters than this is sure to be written quickly. */
+const BRIEF = 64_000;
+
+/** It gives false if the job's row was locked, or its lease is gone. */
+const storeProgress = shared<{ job: HeldJob; json: string }, boolean>({
+  async run(db, { tables }, asks, alone) {
+    const latest = new Map(asks.map(({ job, json }) => [job, json]));
+    const jobs = [...latest.keys()];
+    const value = perJob(jobs, (job) => latest.get(job));
+    // Progress is not worth a wait for the disk. If Postgres crashes, it goes back by a moment.
+    const unflushed = sql`case when (select set_config('synchronous_commit', 'off', true)) is not null then ${value} end`;
+    const { accepted } = await throughFence(db, tables, jobs, {
+      set: sql`progress = ${alone ? unflushed : value}`,
+    });
+    const passed = new Set(jobs.filter((_, place) => accepted[place]));
+    return asks.map(({ job }) => passed.has(job));
+  },
+  joining() {
+    let characters = 0;
+    return ({ json }) => {
+      if (characters >= BATCH_CHARACTERS) return false;
+      characters += json.length;
+      return true;
+    };
+  },
+  isBrief: (asks) => asks.reduce((sum, { json }) => sum + json.length, 0) < BRIEF,
+});
 
 /** One run's `job.progress`. It never fails the job. */
 export class Progress {
@@ -51,7 +82,7 @@ export class Progress {
 
   #write(json: string): Promise<boolean> {
     const running = this.#running;
-    return storeNote(running, { job: running.job, column: "progress", json });
+    return storeProgress(running, { job: running.job, json });
   }
 
   readonly #report = (error: unknown): void =>

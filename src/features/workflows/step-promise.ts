@@ -1,24 +1,23 @@
-// A job may park only on a wait that its handler is blocked on. That is not so of a wait that has not
-// been awaited yet, nor of one that has lost a `Promise.race`. Parking on a loser would cut short what
-// the handler does next, and a losing `receive` would take a message that nobody reads.
+// The one file that looks into the handler's promises.
 //
-// So the promise of each step notes how it is used. The language gives two signs. `await` and the
-// combinators read its `constructor`. A combinator then calls its `then`, with functions that all its
-// members share: `race` shares both, and `all` the one that rejects.
+// A job may park only on a wait that its handler is blocked on. That is not so of a wait that has not
+// been awaited yet, nor of one that has lost a `Promise.race`: a losing `receive` would take a message
+// that nobody reads. So the promise of each call notes how it is used. The language gives two signs.
+// `await` and the combinators read its `constructor`. A combinator then calls its `then`, with functions
+// that all its members share: `race` shares both, and `all` the one that rejects.
 
 type Callback = (value: never) => unknown;
+type Pair = [onValue: Callback, onError: Callback];
 
-/** The functions of combinators that some step has called, which settled that combinator. */
+/** The functions of combinators that some call's promise has called, which settled that combinator. */
 const called = new WeakSet<Callback>();
 
-/** How the handler has used one step's promise, and those chained to it. */
+/** How the handler has used one call's promise, and those chained to it. */
 export class Uses {
   onUse: (() => void) | undefined;
   awaits = 0;
   chained = false;
-  /** True once an async function has returned it, which calls `then` and reads no `constructor`. */
-  returned = false;
-  readonly combinators: [onValue: Callback, onError: Callback][] = [];
+  readonly combinators: Pair[] = [];
 
   /** False if the handler is certainly not waiting for it. */
   get wanted(): boolean {
@@ -26,20 +25,20 @@ export class Uses {
     if (this.combinators.length === 0) return this.chained;
     return this.combinators.some((pair) => !pair.some((callback) => called.has(callback)));
   }
+}
 
-  /** True if some function waits for it alone, and not as one of several. */
-  get awaited(): boolean {
-    return this.awaits > 0 || this.returned;
-  }
-
-  /** True if both are members of one `Promise.all`. */
-  joins(other: Uses): boolean {
-    return this.combinators.some(([, mine]) => other.combinators.some(([, its]) => its === mine));
-  }
+export interface Answer {
+  promise: Promise<unknown>;
+  /** `beforehand` runs with an async stack trace that shows the functions which await the promise. */
+  resolve(value: unknown, beforehand?: () => void): void;
+  reject(error: unknown): void;
 }
 
 export class StepPromise<T> extends Promise<T> {
   #uses: Uses | undefined;
+  readonly #combinators: Pair[] = [];
+  /** Which function of each pair it calls, once it has settled. */
+  #side: 0 | 1 | undefined;
 
   static {
     // Combinators would wrap a promise of another class, and hide their functions from it.
@@ -53,12 +52,32 @@ export class StepPromise<T> extends Promise<T> {
     });
   }
 
-  /** A step that fails unawaited must not end the process, so `quiet` is for the step's own promise. */
-  static of<T>(work: Promise<T>, uses: Uses, quiet = true): StepPromise<T> {
-    const promise = new StepPromise<T>((resolve, reject) => void work.then(resolve, reject));
-    if (quiet) promise.#plainThen(undefined, () => {});
+  /** A call that fails unawaited must not end the process, so only a chained promise is not `quiet`. */
+  static create(uses: Uses, quiet = true): Answer {
+    let settle: [(value: unknown) => void, (error: unknown) => void];
+    const promise = new StepPromise<unknown>((...functions) => {
+      settle = functions;
+    });
     promise.#uses = uses;
-    return promise;
+    return {
+      promise,
+      resolve(value, beforehand) {
+        promise.#settled(0);
+        if (!beforehand) return settle[0](value);
+        // V8 traces from a callback to the promise that its result is going to resolve.
+        void Promise.resolve()
+          .then(() => {
+            beforehand();
+            return value;
+          })
+          .then(settle[0]);
+      },
+      reject(error) {
+        promise.#settled(1);
+        if (quiet) promise.#plainThen(undefined, () => {});
+        settle[1](error);
+      },
+    };
   }
 
   // biome-ignore lint/suspicious/noThenProperty: it is a promise
@@ -70,13 +89,16 @@ export class StepPromise<T> extends Promise<T> {
     uses.onUse?.();
     if (!isBuiltIn(onValue) || !isBuiltIn(onError)) {
       uses.chained = true;
-      return StepPromise.of(this.#plainThen(onValue, onError), uses, false);
+      const { promise, resolve, reject } = StepPromise.create(uses, false);
+      this.#plainThen(onValue, onError).then((value) => resolve(value), reject);
+      return promise as Promise<Value | Caught>;
     }
-    // The read of `constructor` just before this was the combinator's, and no `await`.
+    // A read of `constructor` just before this was the combinator's, and no `await`.
     if (uses.awaits > 0) uses.awaits--;
-    else uses.returned = true;
     uses.combinators.push([onValue, onError]);
-    return this.#plainThen(noting(onValue), noting(onError));
+    this.#combinators.push([onValue, onError]);
+    if (this.#side !== undefined) this.#settled(this.#side);
+    return this.#plainThen(onValue, onError);
   }
 
   /** The built-in one would look like a combinator that never settles. */
@@ -86,6 +108,11 @@ export class StepPromise<T> extends Promise<T> {
       (value) => after().then(() => value),
       (error) => after().then(() => Promise.reject(error)),
     );
+  }
+
+  #settled(side: 0 | 1): void {
+    this.#side = side;
+    for (const pair of this.#combinators.splice(0)) called.add(pair[side]);
   }
 
   #plainThen<Value, Caught>(
@@ -104,11 +131,4 @@ export class StepPromise<T> extends Promise<T> {
 /** The app's own function may be chained to several steps that do not race. */
 function isBuiltIn<Fn extends Callback>(callback: Fn | null | undefined): callback is Fn {
   return callback?.name === "" && String(callback).includes("[native code]");
-}
-
-function noting<Input, Output>(callback: (value: Input) => Output): (value: Input) => Output {
-  return (value) => {
-    called.add(callback);
-    return callback(value);
-  };
 }

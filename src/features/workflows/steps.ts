@@ -1,124 +1,121 @@
-// `job.step`: work whose value is kept in the job's row, so that a later run skips it.
-import { toJson } from "../../core/json.js";
-import { keyOption } from "../../core/keys.js";
+// `job.step`: work whose value is stored, so that a later run skips it.
+import { isOutage } from "../../db/query-error.js";
+import { JobsError } from "../../errors.js";
 import { boolean, checkFunction, checkKeys, describe } from "../../options.js";
-import type { FencedWrite } from "../../worker/seams.js";
-import type { Journal } from "./journal.js";
-import { type Note, writeNotes } from "./notes.js";
-import { StepPromise, Uses } from "./step-promise.js";
-import type { Turn } from "./turns.js";
-import { notStorable, stepData } from "./value.js";
+import { jobTransaction } from "../../worker/job-transaction.js";
+import type { Call, Operation, Outcome } from "./call.js";
+import type { Entry } from "./log.js";
+import { stepJson } from "./value.js";
+import type { Workflow } from "./workflow.js";
 
 type Work = (tx?: unknown) => unknown;
 
 export function step(
-  journal: Journal,
-  given: string,
+  workflow: Workflow,
+  name: string,
   fn: Work,
   options: { transaction?: boolean } = {},
-): Promise<unknown> {
-  const name = keyOption("job.step: the name", given);
+): Operation {
   checkFunction("job.step: the second argument", fn);
   checkKeys("job.step", options, ["transaction"]);
   const inTransaction = boolean("job.step: transaction", options.transaction ?? false);
-  const refused = journal.enter("step", name);
-  if (refused) return refused;
-
-  const run = new Step(journal, name, fn);
-  return StepPromise.of(journal.running.track(run.result(inTransaction)), run.uses);
+  return {
+    kind: "step",
+    name,
+    start(call) {
+      const run = new StepRun(workflow, call, fn);
+      return inTransaction ? run.inTransaction() : run.plainly();
+    },
+  };
 }
 
-class Step {
-  readonly uses = new Uses();
-
-  readonly #journal: Journal;
-  readonly #name: string;
+class StepRun {
+  readonly #workflow: Workflow;
+  readonly #call: Call;
   readonly #fn: Work;
-  #turn: Turn | undefined;
+  readonly #freeNested: () => void;
 
-  constructor(journal: Journal, name: string, fn: Work) {
-    this.#journal = journal;
-    this.#name = name;
+  constructor(workflow: Workflow, call: Call, fn: Work) {
+    this.#workflow = workflow;
+    this.#call = call;
     this.#fn = fn;
-  }
-
-  async result(inTransaction: boolean): Promise<unknown> {
-    const journal = this.#journal;
-    const { running } = journal;
-    try {
-      const { step } = await journal.recorded(this.#name, "step");
-      let value = step?.value;
-      if (step) {
-        this.#turn = journal.turns.take(step.order ?? 0);
-      } else {
-        const late = running.tooLate("step");
-        if (late) throw late;
-        value = await (inTransaction ? this.#inTransaction() : this.#plainly());
-      }
-      // The steps before it may be waiting for the one connection, which its caller has.
-      if (running.blockingTx && !step) this.#turn?.drop();
-      else await this.#turn?.ready();
-      journal.latest = this.uses;
-      return value;
-    } catch (error) {
-      this.#turn?.drop();
-      journal.forget(this.#name);
-      throw error;
-    }
+    this.#freeNested = workflow.nestedFromHere();
   }
 
   /** called-from.ts knows this method by its name. */
   async awaitJobStep(...tx: [tx?: unknown]): Promise<unknown> {
-    this.#journal.working++;
+    this.#workflow.callbacks++;
     try {
       return await this.#fn(...tx);
     } finally {
-      this.#journal.working--;
+      this.#workflow.callbacks--;
     }
   }
 
-  async #plainly(): Promise<unknown> {
-    const { value, note } = this.#checkpoint(await this.awaitJobStep());
-    await this.#journal.store(note);
-    return value;
+  async plainly(): Promise<void> {
+    const call = this.#call;
+    let returned: unknown;
+    call.inCallback = true;
+    try {
+      returned = await this.awaitJobStep();
+    } catch (thrown) {
+      return this.#fail(thrown);
+    } finally {
+      call.inCallback = false;
+    }
+    if (call.scope.lost || this.#workflow.lifecycle.answeredAfterEnd(call, {})) return;
+    return this.#workflow.finish(call, this.#outcomeOf(returned));
   }
 
-  #inTransaction(): Promise<unknown> {
-    const journal = this.#journal;
-    const { running, names } = journal;
-    let before: Set<string> | undefined;
-    // A transaction that gives way calls this again, and the steps inside it have then not come twice.
+  /** The entry is written in the step's own transaction, and counts only once that has committed. */
+  async inTransaction(): Promise<void> {
+    const [workflow, call] = [this.#workflow, this.#call];
+    const { running, replay, writer } = workflow;
+    let unstorable: unknown;
+    let done: { entry: Entry; outcome: Outcome };
+    // A transaction that gives way calls this again.
     const callback: Work = (tx) => {
-      this.#turn?.drop();
-      before ??= new Set(names);
-      for (const name of names) if (!before.has(name)) journal.forget(name);
+      replay.withdraw(call);
+      this.#freeNested();
       return this.awaitJobStep(tx);
     };
-    return running.transaction(callback, (returned) => {
-      const { value, note } = this.#checkpoint(returned);
-      const write: FencedWrite["write"] = (db, _jobs, options) => {
-        // A step that has cancelled its own job is the last write, so no later one joins the steps.
-        const column = options.orWhen ? "steps" : note.column;
-        return writeNotes(db, running.host.tables, [{ ...note, column }], options);
-      };
-      return { value, writes: [{ jobs: [running.job], write }] };
-    });
-  }
-
-  #checkpoint(returned: unknown): { value: unknown; note: Note } {
-    const json = returned === undefined ? undefined : this.#toJson(returned);
-    const { note, turn } = this.#journal.ended(this.#name, { json });
-    this.#turn = turn;
-    // The first run gives the value as JSON brings it back, just as a later one will.
-    return { value: json && JSON.parse(json), note };
-  }
-
-  #toJson(value: unknown): string {
-    const { running } = this.#journal;
     try {
-      return toJson(stepData(value), running.job.spec.maxPayloadBytes);
+      done = await jobTransaction([running], call.scope.cutoff, callback, (returned) => {
+        call.scope.cutoff.throwIfAborted();
+        try {
+          const outcome = this.#outcomeOf(returned);
+          call.entry.revision++;
+          const entry = workflow.conclude(call, outcome);
+          return { value: { entry, outcome }, writes: [writer.inTransaction(entry)] };
+        } catch (error) {
+          unstorable = error;
+          throw error;
+        }
+      });
     } catch (error) {
-      throw running.permanent(notStorable(`step(${describe(this.#name)})`, error));
+      replay.withdraw(call);
+      if (call.scope.lost) return;
+      // After a cut connection the step may have committed, so the handler must not act on a failure.
+      const isOurs = isOutage(error) || running.queueFault?.error === error;
+      if (isOurs) running.queueFault = { error };
+      const isLost = error instanceof JobsError && error.code === "LEASE_LOST";
+      if (isOurs || isLost || (unstorable && unstorable === error)) throw error;
+      return this.#fail(error);
     }
+    Object.assign(call.entry, done.entry, { revision: call.entry.revision });
+    writer.noteProgress();
+    workflow.concluded(call, done.outcome);
+  }
+
+  #fail(thrown: unknown): Promise<void> {
+    this.#freeNested();
+    return this.#workflow.finish(this.#call, { failure: { thrown } });
+  }
+
+  #outcomeOf(returned: unknown): Outcome {
+    const { maxPayloadBytes } = this.#workflow.running.job.spec;
+    return {
+      json: stepJson(`step(${describe(this.#call.entry.name)})`, returned, maxPayloadBytes),
+    };
   }
 }

@@ -1,272 +1,216 @@
-// One run's open waits. Each is stored when it is first reached. Then a loop looks at the job's row,
-// and ends the wait whose news came first, as a step. When there is no news and no step is running, it
-// parks the job. The waits' promises then never settle, so no `catch` or `finally` of the handler runs.
-
-import { sleep } from "../../db/deadline.js";
-import { isOutage } from "../../db/query-error.js";
-import { MINUTE } from "../../duration.js";
-import { JobsError } from "../../errors.js";
+// One handler's open waits. Whenever the handler has had its turn, this looks at how they stand, and ends
+// the one whose news came first. When there is no news and no step is running, it parks the job. The waits'
+// promises then never settle, so no `catch` or `finally` of the handler runs.
+import { LOCKED_RETRY } from "../../db/locks.js";
+import { MAX_INT } from "../../options.js";
 import type { Parked } from "../../schema/types.js";
-import { calledFrom } from "../../worker/called-from.js";
-import { quietRejection } from "../../worker/handler-job.js";
-import { failedWith, type HeldJob } from "../../worker/held-job.js";
-import { Loop } from "../../worker/loop.js";
+import type { Park } from "../../worker/held-job.js";
 import type { Running } from "../../worker/seams.js";
-import type { Journal, Opening } from "./journal.js";
-import { look, type Sight } from "./look.js";
-import type { Note } from "./notes.js";
-import { NEVER, parkOn, unpark } from "./parking.js";
-import { StepPromise, Uses } from "./step-promise.js";
-import type { Turn } from "./turns.js";
-import type { Request } from "./wait.js";
+import { Call, type Ending, type Outcome } from "./call.js";
+import type { Failures } from "./failures.js";
+import type { Replay } from "./replay.js";
+import type { LogWriter } from "./storage/log-writer.js";
+import { look, type Sight } from "./storage/look.js";
+import { NEVER, parkOn } from "./storage/parking.js";
+import { recentParkTerms } from "./storage/recent-parks.js";
 
-/** How long a handler that may have other work in hand gets to show it, in milliseconds. */
-const LINGER = 25;
-/** The part of its timeout after which a handler that lingers is parked, so as to spend no attempt. */
-const LINGER_UNTIL = 0.75;
+/**
+ * A handler that has got an outcome, and has not come to a wait since, gets this many milliseconds before
+ * its job is parked. That only saves a park and a claim for each quick read between steps.
+ */
+const TURN = 25;
 
-interface Open {
-  request: Request;
-  opened: Opening;
-  /** True once it is in the job's row, unless an earlier run has ended it. */
-  isStored: boolean;
-  uses: Uses;
-  /** How many steps the handler had got when it last asked for this one. */
-  askedAfter: number;
-  resolve(value: unknown): void;
-  reject(error: unknown): void;
+/** What the waits need of workflow.ts and lifecycle.ts. */
+interface Workflow {
+  readonly running: Running;
+  readonly replay: Replay;
+  readonly writer: LogWriter;
+  readonly failures: Failures;
+  readonly working: ReadonlySet<object>;
+  readonly lifecycle: {
+    readonly isOver: boolean;
+    readonly isParked: boolean;
+    park(outcome: Park): void;
+    stir(): void;
+    abandon(thrown: unknown): void;
+  };
+  work(task: () => Promise<void>): Promise<void>;
+  finish(call: Call, outcome: Outcome): Promise<void>;
+}
+
+interface Look {
+  sight: Sight;
+  /** `performance.now()` when it was taken. */
+  takenAt: number;
+  /** The waits that it covers, and those of them that have ended, the first last. */
+  calls: Set<Call>;
+  ended: (Ending & { call: Call })[];
 }
 
 export class Waits {
-  readonly #journal: Journal;
-  readonly #running: Running;
-  /** Those that have given the handler no answer yet, in the order in which it asked. */
-  readonly #open = new Set<Open>();
-  readonly #loop: Loop;
-  #parkedOn: Open[] = [];
+  readonly #workflow: Workflow;
+  /** Those that are stored and have no outcome yet. */
+  readonly #open = new Set<Call>();
+  /** The latest look, while it can still be trusted. */
+  #look: Look | undefined;
+  #parkedOn = new Set<Call>();
+  /** How many outcomes the handler had got when it last came to a wait. */
+  #reachedAfter = 0;
+  #busy = false;
+  #timer: ReturnType<typeof setTimeout> | undefined;
 
-  constructor(journal: Journal) {
-    this.#journal = journal;
-    this.#running = journal.running;
-    this.#loop = new Loop(
-      () => this.#round(),
-      (error) => this.#abandon(error),
-    );
-    this.#running.onEnd(() => {
-      void this.#loop.stop();
-      if ([...this.#open].some(({ uses }) => uses.wanted)) this.#running.unwind?.();
-    });
+  constructor(workflow: Workflow) {
+    this.#workflow = workflow;
   }
 
-  add(request: Request): Promise<unknown> {
-    const running = this.#running;
-    const { kind } = request.opening;
-    const refused = this.#misplaced(kind) ?? this.#journal.enter(kind, request.name);
-    if (refused) return refused;
-    const late = running.tooLate(kind);
-    if (late && !running.signal.aborted) return quietRejection(late);
-
-    const uses = new Uses();
-    const result = new Promise((resolve, reject) => {
-      const { opening: opened } = request;
-      const wait: Open = { request, opened, isStored: false, uses, askedAfter: 0, resolve, reject };
-      this.#open.add(wait);
-      uses.onUse = () => this.#used(wait);
-      // In a run that was interrupted it never settles, so that no `catch` takes that for its answer.
-      if (!late) running.track(this.#begin(wait).catch((error) => this.#fail(wait, error)));
-    });
-    return StepPromise.of(result, uses);
+  add(call: Call): void {
+    this.#open.add(call);
+    this.lookAgain();
   }
 
-  /** The handler has awaited it, or chained something to it. */
-  #used(wait: Open): void {
-    if (!this.#open.has(wait)) return;
-    const running = this.#running;
-    wait.askedAfter = this.#journal.turns.count;
-    this.#loop.wake();
-    if (running.stage === "parked") {
-      // Nothing else would wake the job for this one.
-      if (!this.#parkedOn.includes(wait)) void running.stir();
+  remove(call: Call): void {
+    this.#open.delete(call);
+  }
+
+  /** The handler has awaited this wait, or chained something to it. */
+  used(call: Call): void {
+    const { lifecycle, replay, running } = this.#workflow;
+    this.#reachedAfter = replay.count;
+    if (lifecycle.isOver) running.unwind?.();
+    // Nothing else would wake the job for this one.
+    else if (lifecycle.isParked && !this.#parkedOn.has(call)) lifecycle.stir();
+    else if (!this.#look?.calls.has(call)) this.lookAgain();
+  }
+
+  lookAgain(): void {
+    this.#look = undefined;
+    this.#workflow.replay.wake();
+  }
+
+  stop(): void {
+    clearTimeout(this.#timer);
+  }
+
+  /** Takes the next step towards ending a wait or parking. It is called whenever the handler is idle. */
+  tend(): void {
+    const { running, working } = this.#workflow;
+    if (this.#busy || this.#open.size === 0) return;
+    if (running.stage !== "running" || running.blockingTx) {
+      this.#wakeIn(LOCKED_RETRY);
       return;
     }
-    void this.#misplaced(wait.request.opening.kind);
-    if (running.job.endedAt !== undefined) running.unwind?.();
-  }
 
-  #misplaced(kind: string): Promise<never> | undefined {
-    const running = this.#running;
-    const refuse = (outer: string, advice = `, before ${outer}`): Promise<never> => {
-      const message = `job.${kind}() cannot wait inside ${outer}. Await it in the handler itself${advice}.`;
-      return running.refuse(new JobsError("INVALID_STEP", message));
-    };
-    // The stack tells these from another branch of the handler that runs at the same time.
-    if (this.#journal.working > 0 && calledFrom("awaitJobStep")) return refuse("job.step()");
-    if (running.stage === "completing" && calledFrom("awaitJobCompletion"))
-      return refuse("job.complete()");
-    return running.calledByMiddleware ? refuse("a middleware", "") : undefined;
-  }
-
-  async #begin(wait: Open): Promise<void> {
-    const journal = this.#journal;
-    const { name, opening, open } = wait.request;
-    const { step, wait: stored } = await journal.recorded(name, opening.kind);
-    if (stored && stored.job !== opening.job)
-      throw journal.changed(name, `a call of "${stored.job}"`, `one of "${opening.job}"`);
-
-    wait.opened = stored ?? opening;
-    if (step) return this.#deliver(wait, journal.turns.take(step.order ?? 0), step.value);
-    if (!stored && open) wait.opened = await open();
-    else if (!stored) await this.#store(journal.opened(name, opening));
-    wait.isStored = true;
-    this.#loop.wake();
-  }
-
-  /** On PGlite the note would join a step's open transaction, and be lost if that rolls back. */
-  async #store(note: Note): Promise<void> {
-    while (this.#running.blockingTx) {
-      await sleep(LINGER);
-      this.#running.signal.throwIfAborted();
+    const current = this.#look;
+    if (!current) {
+      // Receives of one message get theirs in order, so none may go ahead while another is being stored.
+      const isOpening = (task: object): boolean =>
+        task instanceof Call && task.entry.kind === "receive";
+      if (![...working].some(isOpening)) void this.#whileBusy(() => this.#takeLook());
+      return;
     }
-    await this.#journal.store(note);
+    for (let next = current.ended.pop(); next; next = current.ended.pop()) {
+      const { call } = next;
+      if (this.#open.has(call) && call.uses.wanted) return void this.#end(call, next);
+    }
+    if (current.calls.size > 0) this.#parkIfIdle(current);
   }
 
-  /** Gives the milliseconds until it should look again, if nothing else will call for that. */
-  async #round(): Promise<number | undefined> {
-    const running = this.#running;
-    const { host, job } = running;
-    const waits = this.#wanted();
-    if (waits.length === 0) return undefined;
-    if (running.stage !== "running" || running.blockingTx) return LINGER;
+  #wanted(): Call[] {
+    return [...this.#open].filter(({ uses }) => uses.wanted);
+  }
 
-    const parked = wakesOn(waits);
-    const names = waits.map(({ request }) => request.name);
-    const sight = await look(running, { id: job.id, names, ...parked });
-    await this.#journal.turns.idle();
-    if (!sight) return host.pollInterval;
-    const now = this.#wanted();
-    const same = now.length === waits.length && now.every((wait, at) => wait === waits[at]);
-    if (!same || running.stage !== "running") return 0;
+  async #takeLook(): Promise<void> {
+    const { running, writer } = this.#workflow;
+    const calls = this.#wanted();
+    const current: Look = { sight: NOTHING, takenAt: 0, calls: new Set(calls), ended: [] };
+    this.#look = current;
+    if (calls.length === 0) return;
 
+    await writer.flush();
+    const waits = calls.map(({ entry }): [string, number] => [entry.name, entry.try]);
+    current.sight = await look(running, { id: running.job.id, waits, ...wakesOn(calls) });
+    current.takenAt = performance.now();
     // Of two that want one message, the older may have lost a race that we could not see.
-    const [first] = waits
-      .toSorted((a, b) => b.askedAfter - a.askedAfter)
-      .flatMap((wait) => {
-        const ending = wait.request.ending(sight);
-        return ending ? { wait, ...ending } : [];
+    const byClaim = (a: Call, b: Call): number =>
+      b.madeAfter - a.madeAfter || (a.entry.callOrder as number) - (b.entry.callOrder as number);
+    current.ended = calls
+      .flatMap((call) => {
+        const ending = call.operation.ending?.(call, current.sight);
+        return ending ? { call, ...ending } : [];
       })
-      .sort((a, b) => a.at - b.at);
-    if (!first) return this.#park(waits, parked, sight);
-    await running.track(this.#finish(first.wait, first.how));
-    return 0;
+      .sort((a, b) => a.at - b.at || byClaim(a.call, b.call))
+      .reverse();
   }
 
-  #wanted(): Open[] {
-    return [...this.#open].filter(({ isStored, uses }) => isStored && uses.wanted);
-  }
-
-  async #finish(wait: Open, how: NonNullable<ReturnType<Request["ending"]>>["how"]): Promise<void> {
-    const found = how(wait.opened);
-    // With no pause here, no step can get in ahead of a wait that takes a message.
-    const ending = found instanceof Promise ? await found : found;
-    if (!ending) return;
-    const { note, turn } = this.#journal.ended(wait.request.name, ending);
-    await this.#store(note).catch((error) => {
-      turn.drop();
-      throw error;
+  #end(call: Call, ending: Ending): Promise<void> {
+    const workflow = this.#workflow;
+    return this.#whileBusy(async () => {
+      const found = ending.outcome();
+      // With no pause here, no step can win a race against a wait that is taking a message.
+      const outcome = found instanceof Promise ? await found : found;
+      if (!outcome || outcome.takes !== undefined) this.#look = undefined;
+      if (!outcome) return;
+      this.#open.delete(call);
+      void workflow.work(() => workflow.finish(call, outcome));
     });
-    await this.#deliver(wait, turn, ending.json && JSON.parse(ending.json));
   }
 
-  async #deliver(wait: Open, turn: Turn, value: unknown): Promise<void> {
-    let settle: () => void;
-    try {
-      const result = await wait.request.read(value, wait.opened);
-      settle = () => wait.resolve(result);
-    } catch (error) {
-      if (isOutage(error)) {
-        turn.drop();
-        throw error;
-      }
-      // Every later attempt would get the same.
-      if (error instanceof JobsError && error.code !== "DATABASE_ERROR")
-        this.#running.permanent(error);
-      settle = () => wait.reject(error);
-    }
-    await turn.ready();
-    this.#open.delete(wait);
-    this.#journal.latest = wait.uses;
-    settle();
-  }
-
-  /**
-   * If the handler has got a step since it asked for these waits, it may have gone on to other work,
-   * as after a race between async functions. It also has other work if its one wait is in a `Promise.all`
-   * with no other step. Such a job is parked only for a while, in case its worker dies in that work. If
-   * the handler stirs, it is woken at once, and gets longer the next time.
-   */
-  #park(waits: Open[], parked: Parked, sight: Sight): number | undefined {
-    const running = this.#running;
-    const { turns, latest, lastStepAt } = this.#journal;
-    const stored = [...sight.waits.values()];
-    const until = Math.min(NEVER, ...stored.map((wait) => wait.until ?? NEVER));
-    const nextLook = Math.min(until - sight.now, running.host.pollInterval);
+  #parkIfIdle({ sight, takenAt }: Look): void {
+    const { running, replay, working, writer, failures, lifecycle } = this.#workflow;
+    const { pollInterval } = running.host;
+    const untilOf = ({ entry }: Call): number => sight.deadlines.get(entry.name) ?? NEVER;
+    const age = performance.now() - takenAt;
     const { tracked } = running;
-    if (tracked) {
-      void tracked.then(() => this.#loop.wake());
-      return nextLook;
+    if (working.size > 0 || tracked) {
+      void tracked?.then(() => replay.wake());
+      this.#wakeIn(Math.min(sight.nextDeadline - sight.now, pollInterval) - age, true);
+      return;
     }
 
-    const isBlocked = waits.some(
-      ({ askedAfter, uses }) =>
-        (askedAfter === turns.count && (uses.awaited || waits.length > 1)) ||
-        (latest && uses.joins(latest)),
-    );
-    const linger = Math.max(isBlocked ? 0 : LINGER, ...stored.map((wait) => wait.linger ?? 0));
-    const quietFor = (): number => performance.now() - turns.lastAt;
-    const left = Math.min(linger - quietFor(), timeToLinger(running.job, linger));
-    if (left > 0) return Math.min(left, nextLook);
-
-    const idleFor = sight.now - Math.max(lastStepAt, ...stored.map((wait) => wait.since));
-    const checkAt = isBlocked ? NEVER : sight.now + Math.max(7 * idleFor, MINUTE);
-    this.#parkedOn = waits;
-    running.park(parkOn(parked, Math.min(until, checkAt)), () => {
-      const longer = Math.ceil(2 * Math.max(quietFor(), linger) + LINGER);
-      void unpark(running, [...sight.waits.keys()], longer);
-    });
-    return undefined;
-  }
-
-  #fail(wait: Open, error: unknown): void {
-    const { queueFault, signal } = this.#running;
-    const code = error instanceof JobsError && error.code;
-    if (isOutage(error) || queueFault || code === "LEASE_LOST" || signal.aborted) {
-      this.#abandon(error);
-    } else if (code === "INVALID_STEP") {
-      void this.#running.refuse(error as JobsError);
-    } else {
-      this.#open.delete(wait);
-      this.#journal.forget(wait.request.name);
-      wait.reject(error);
+    const calls = this.#wanted();
+    if (calls.length === 0) return;
+    const turnLeft = TURN - (performance.now() - replay.latestAt);
+    if (this.#reachedAfter < replay.count && turnLeft > 0) {
+      this.#wakeIn(turnLeft);
+      return;
     }
+
+    // A failure is stored across the park, or its step would run again while the handler only waited.
+    for (const { entry } of failures.unkept) writer.saveOnce(entry);
+    if (writer.hasUnsaved) return void this.#whileBusy(() => writer.flush());
+
+    this.stop();
+    this.#parkedOn = new Set(calls);
+    const until = calls.reduce((first, call) => Math.min(first, untilOf(call)), NEVER);
+    lifecycle.park(parkOn(wakesOn(calls), until, recentParkTerms(running, writer.hasProgressed)));
   }
 
-  /** A `catch` around a wait is there for its child's failure, and must not hear of the queue's own. */
-  #abandon(thrown: unknown): void {
-    const running = this.#running;
-    const how = isOutage(thrown) || running.queueFault ? "lost" : "threw";
-    const reason = new JobsError("DATABASE_ERROR", "The job's wait could not be read or stored.");
-    running.interrupt(reason, failedWith(running.job, { thrown, how }));
+  #wakeIn(ms: number, looksAgain = false): void {
+    const wake = (): void => (looksAgain ? this.lookAgain() : this.#workflow.replay.wake());
+    this.stop();
+    this.#timer = setTimeout(wake, Math.min(Math.ceil(ms), MAX_INT));
+  }
+
+  async #whileBusy(work: () => Promise<void>): Promise<void> {
+    this.#busy = true;
+    await work().catch((error) => this.#workflow.lifecycle.abandon(error));
+    this.#busy = false;
+    this.#workflow.replay.advance();
   }
 }
 
-/** A `linger` of twice the timeout is for work that cannot end in time, so that run has to time out. */
-function timeToLinger({ row, spec, startedAt = 0 }: HeldJob, linger: number): number {
-  const timeout = row.timeout ?? spec.timeout;
-  return linger < 2 * timeout ? startedAt + LINGER_UNTIL * timeout - performance.now() : linger;
-}
+const NOTHING: Sight = {
+  now: 0,
+  deadlines: new Map(),
+  nextDeadline: NEVER,
+  messages: [],
+  calls: new Map(),
+};
 
-function wakesOn(waits: Open[]): Parked {
-  const messages = [...new Set(waits.flatMap(({ request }) => request.opening.messages ?? []))];
-  const calls = waits.flatMap(({ request }) => (request.open ? request.name : []));
+function wakesOn(waits: Call[]): Parked {
+  const messages = [
+    ...new Set(waits.flatMap(({ operation }) => operation.details?.messages ?? [])),
+  ];
+  const calls = waits.flatMap(({ entry }) => (entry.details.job === undefined ? [] : entry.name));
   return { ...(messages.length > 0 && { messages }), ...(calls.length > 0 && { calls }) };
 }

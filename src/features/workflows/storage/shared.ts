@@ -1,10 +1,10 @@
 // The running jobs of one name share their statements: all that is asked during one goes into the
 // next. That makes steps, waits and progress several times as fast.
-import { inHalves } from "../../db/halves.js";
-import type { Handle } from "../../db/handle.js";
-import { isOutage } from "../../db/query-error.js";
-import { eachHas } from "../../each-has.js";
-import type { Host, Running } from "../../worker/seams.js";
+import { inHalves } from "../../../db/halves.js";
+import type { Handle } from "../../../db/handle.js";
+import { isOutage } from "../../../db/query-error.js";
+import { eachHas } from "../../../each-has.js";
+import type { Host, Running } from "../../../worker/seams.js";
 
 interface Work<Ask, Answer> {
   /** Gives an answer for each, in order. */

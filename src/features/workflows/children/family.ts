@@ -2,16 +2,15 @@
 // core/marks.ts explains, and the review of the last one wakes the caller. A cancel or a retry of the
 // caller spreads to its children.
 import { type SQL, sql } from "drizzle-orm";
-import { markAfter, REVIEW_BATCH, review } from "../../core/marks.js";
-import { notifyEach } from "../../core/notify.js";
-import { RETRYABLE } from "../../core/retry.js";
-import type { Feature, Review } from "../../core/seams.js";
-import type { Sweep } from "../../core/sweep.js";
-import { executeJson } from "../../db/execute.js";
-import { among, exactly, NO_SORT, seemingCheap } from "../../db/planner.js";
-import { PARKED_ON_CALLS } from "../../schema/indexes.js";
-import type { Tables } from "../../schema/tables.js";
-import { callHasEnded, someCallHasEnded, wake } from "./parking.js";
+import { markAfter, review } from "../../../core/marks.js";
+import { RETRYABLE } from "../../../core/retry.js";
+import type { Feature, Review } from "../../../core/seams.js";
+import { among, exactly, seemingCheap } from "../../../db/planner.js";
+import type { Tables } from "../../../schema/tables.js";
+import { allSteps, MAY_HAVE_STEPS } from "../storage/older-formats.js";
+import { wake } from "../storage/parking.js";
+import { callHasEnded } from "./conditions.js";
+import { unwatching } from "./watch.js";
 
 /** It updates a caller that is running too, which is what makes its park look again. */
 export const reviewCallers: Review["run"] = (db, tables, ids) => {
@@ -41,6 +40,7 @@ export const reviewCallers: Review["run"] = (db, tables, ids) => {
       select id from marked
       where not ${among(sql`dj_caller`, sql`select caller from ended except select id from callers`)}
     ),
+    unwatched as (${unwatching(tables, sql`select id from marked where not ${among(sql`(dj_caller, dj_call)`, sql`select caller, call from ended`)}`)}),
     changed as (
       update ${jobs} as job
       set ${wake(tables, isAwaited)},
@@ -54,65 +54,60 @@ export const reviewCallers: Review["run"] = (db, tables, ids) => {
 
 /**
  * A cancel passes through children that have finished, and a retry stops at any that it leaves alone.
+ * That includes the children of a call whose failure is kept, since their caller has acted on it, and those
+ * that lost a race.
  *
  * The planner expects every job to have a two-hundredth of the table as its children. The inner array
  * hides that number, for which Postgres would set up a hash table of megabytes on every cancel.
  */
-export const descendants: Feature["spread"] & {} = ({ jobs }, change, changed) =>
-  cheaply(sql`
+export const descendants: Feature["spread"] & {} = (tables, change, changed) => {
+  return cheaply(sql`
     with recursive family(id, calls) as (
       select id, true from unnest(array(select id from ${changed} where calls)) as first(id)
       union
       select child.id, child.calls from family,
-      unnest(array(
-        select (id, dj_waits is not null) from ${jobs}
-        where ${exactly(sql`dj_caller`, sql`family.id`)} and ${change === "retry" ? RETRYABLE : sql`true`}
-      )) as child(id bigint, calls boolean)
+      unnest(array(${change === "retry" ? childrenToRetry(tables) : allChildren(tables)})) as child(id bigint, calls boolean)
       where family.calls
     )
     select id from family`);
+};
+
+function allChildren({ jobs }: Tables): SQL {
+  return sql`select (id, ${MAY_HAVE_STEPS}) from ${jobs} where ${exactly(sql`dj_caller`, sql`family.id`)}`;
+}
+
+function childrenToRetry(tables: Tables): SQL {
+  return sql`
+    select child.found from unnest(array(
+      select step.name from ${tables.jobs} as job, lateral (${allSteps(tables)}) as step
+      where job.id = family.id and step.kind in ('call', 'callMany')
+        and step.status in ('open', 'failed') and not step.kept
+    )) as call(name),
+    lateral (
+      ${allChildren(tables)} and ${exactly(sql`dj_call`, sql`call.name`)} and ${RETRYABLE} offset 0
+    ) as child(found)`;
+}
 
 function cheaply(ids: SQL): SQL {
   const all = seemingCheap(sql`array(${ids})`, sql`bigint[]`, sql`ids`);
   return sql`select id from unnest((${all})) as found(id)`;
 }
 
-/** For the SET clause of a retry: the job is due, and the calls whose children are retried go on. */
-export const REOPEN_CALLS: SQL = sql`dj_parked = null, steps = case when job.dj_waits is null then job.steps
-  else job.steps - array(select key from jsonb_each(job.steps) where value ? 'failed') end`;
+/** For a retry: the calls whose children are retried are open again, and so is any other unkept failure. */
+export function reopenCalls({ jobSteps }: Tables, retried: SQL): SQL {
+  return sql`
+    update ${jobSteps} set outcome_order = null, revision = revision + 1
+    where ctid = any(array(
+      select step.ctid from (${retried}) as job,
+      lateral (
+        select ctid from ${jobSteps}
+        where ${exactly(sql`job_id`, sql`job.id`)} and status = 'failed' and not kept and outcome_order is not null
+        offset 0
+      ) as step
+    ))`;
+}
 
 /** True of a child, named `job`, that its caller may still read. */
 export function callerNeeds({ jobs }: Tables): SQL {
   return sql`job.dj_caller is not null and (select status <> 'completed' from ${jobs} where id = job.dj_caller)`;
 }
-
-/** Wakes callers whose last child was deleted, or finished by hand, which leaves no mark. */
-export const sweepCallers: Sweep = (db, tables, after = "0") => {
-  const { jobs } = tables;
-  return executeJson(
-    db,
-    sql`
-      with batch as materialized (
-        select job.* from unnest(array(
-          select id from ${jobs}, ${NO_SORT}
-          where ${PARKED_ON_CALLS} and id > ${after}::text::bigint
-          order by id
-          limit ${REVIEW_BATCH}::int
-        )) as next(id),
-        lateral (select id, dj_parked from ${jobs} where id = next.id offset 0) as job
-      ),
-      woken as (
-        update ${jobs} as job set ${wake(tables, sql`true`)}
-        where id = any(array(
-          select id from ${jobs}
-          where id = any(array(select id from batch as job where ${someCallHasEnded(tables, sql`dj_parked`)}))
-          for no key update skip locked
-        ))
-        returning name
-      )
-      select json_build_object(
-        'last', (select max(id)::text from batch having count(*) = ${REVIEW_BATCH}::int),
-        'toClaim', array(select distinct name from woken)
-      )::text as json, ${notifyEach(tables, sql`woken`)}`,
-  );
-};

@@ -1,0 +1,164 @@
+// A call's children are inserted in the transaction that stores its wait, so there are all of them or
+// none, once. The job's row is locked last, and only for a moment, however many they are.
+//
+// Small calls of one name's jobs share a transaction, which runs such jobs 1.5 times as fast. If that
+// fails or is slow, each call goes by itself, so that none suffers for another.
+//
+// A child's foreign key can wait for a row that the app has locked. Meanwhile the transaction would keep
+// a connection and the other children's linked rows from the app, so it gives way and tries again.
+
+import { sql } from "drizzle-orm";
+import { insert } from "../../../core/insert.js";
+import type { LinkedColumns } from "../../../core/link.js";
+import type { Insertion } from "../../../core/seams.js";
+import { Cutoff } from "../../../db/cutoff.js";
+import { noAnswer, retryPause, sleep } from "../../../db/deadline.js";
+import { execute } from "../../../db/execute.js";
+import type { Handle } from "../../../db/handle.js";
+import { LOCKED_RETRY } from "../../../db/locks.js";
+import { isLockTimeout } from "../../../db/query-error.js";
+import { eachHas } from "../../../each-has.js";
+import type { Enqueued } from "../../../types/queue.js";
+import { jobTransaction } from "../../../worker/job-transaction.js";
+import type { FencedWrite, Running } from "../../../worker/seams.js";
+import type { Call } from "../call.js";
+import type { Entry } from "../log.js";
+import { readDetails, writeLogs } from "../storage/log-table.js";
+import { inLine } from "../storage/shared.js";
+import type { Workflow } from "../workflow.js";
+import { holdersAbove, refuseCircle } from "./circles.js";
+import { idsOf, toRuns } from "./read.js";
+
+/** The most characters in a call that shares, and in all the calls of one transaction. */
+const SMALL = 10_000;
+const SHARED = 200_000;
+/** The milliseconds that a shared transaction gets, and that any waits for a locked row. */
+const PATIENCE = 500;
+const LOCK_PATIENCE = 100;
+
+export interface NewChildren {
+  workflow: Workflow;
+  call: Call;
+  insertion: Insertion;
+  linked: LinkedColumns;
+  /** Runs first in the transaction. */
+  check?(tx: Handle): Promise<void>;
+}
+
+const together = inLine<NewChildren, Enqueued[] | undefined>({
+  joining(first) {
+    let characters = 0;
+    return (call) => {
+      if (call.insertion.spec !== first.insertion.spec || characters >= SHARED) return false;
+      characters += sizeOf(call);
+      return true;
+    };
+  },
+  async run(calls) {
+    const runs = [...new Set(calls.map(({ workflow }) => workflow.running))];
+    const cutoff = new Cutoff();
+    const timer = setTimeout(() => cutoff.abort(noAnswer(PATIENCE)), PATIENCE);
+    const adding = add(calls, (fn, prepare) => jobTransaction(runs, cutoff, fn, prepare));
+    return cutoff
+      .race(adding)
+      .catch(() => [])
+      .finally(() => clearTimeout(timer));
+  },
+});
+
+/** One run's calls take turns, since each needs a connection and then the job's row. */
+const lastOf = eachHas((_run: Running): { call?: Promise<unknown> } => ({}));
+
+export async function addChildren(children: NewChildren): Promise<Enqueued[]> {
+  const added = await addOnce({ ...children, ...(await circleCheck(children)) });
+  children.call.entry.details.ids = toRuns(added.map(({ id }) => id));
+  return added;
+}
+
+async function circleCheck({
+  workflow,
+  call,
+  insertion,
+}: NewChildren): Promise<Pick<NewChildren, "check">> {
+  const { running } = workflow;
+  const keys = [...new Set(insertion.jobs.flatMap(({ row }) => (row.fifo_key as string) ?? []))];
+  const holders = keys.length > 0 ? await running.read((db) => holdersAbove(db, running)) : [];
+  if (holders.length === 0) return {};
+  return { check: (tx) => refuseCircle(tx, running.host.tables, call.entry.kind, holders, keys) };
+}
+
+async function addOnce(children: NewChildren): Promise<Enqueued[]> {
+  const { running } = children.workflow;
+  if (sizeOf(children) <= SMALL && !running.host.database.embedded && !children.check) {
+    // A transaction that was given up on may have committed all the same.
+    const added = (await together(running, children)) ?? (await storedChildren(children));
+    if (added.length > 0) return added;
+  }
+
+  const last = lastOf(running);
+  const alone = Promise.allSettled([last.call]).then(() => addAlone(children));
+  last.call = alone;
+  return alone;
+}
+
+async function storedChildren({ workflow, call }: NewChildren): Promise<Enqueued[]> {
+  const { running } = workflow;
+  for (;;) {
+    const details = await running.read((db) =>
+      readDetails(db, running.host.tables, running.job.id, call.entry),
+    );
+    if (details) return idsOf(details).map((id) => ({ id, duplicate: false }));
+    await sleep(LOCKED_RETRY);
+    running.signal.throwIfAborted();
+  }
+}
+
+function sizeOf({ insertion }: NewChildren): number {
+  return insertion.jobs.reduce((sum, { payload }) => sum + payload.length + 100, 0);
+}
+
+/** The end of the run, as by its timeout, also ends the tries. */
+async function addAlone(call: NewChildren): Promise<Enqueued[]> {
+  const { running } = call.workflow;
+  for (let tries = 1; ; tries++) {
+    try {
+      const [added] = await add([call], (fn, prepare) => running.transaction(fn, prepare));
+      return added as Enqueued[];
+    } catch (error) {
+      if (!isLockTimeout(error)) throw error;
+    }
+    // Each try leaves its rows behind for vacuum, so a large call comes less often.
+    await sleep(retryPause(tries, 2_000) + call.insertion.jobs.length / 10);
+  }
+}
+
+function add(calls: NewChildren[], transaction: Running["transaction"]): Promise<Enqueued[][]> {
+  const { insertion } = calls[0] as NewChildren;
+  const { tables, name } = insertion.spec;
+  const jobs = calls.flatMap((call) => call.insertion.jobs);
+  const linked = new Map(calls.flatMap((call) => [...call.linked]));
+  const insertAll = async (db: Handle): Promise<unknown> => {
+    await execute(db, sql.raw(`set local lock_timeout = ${LOCK_PATIENCE}`));
+    for (const { check } of calls) await check?.(db);
+    return insert({ ...insertion, db, jobs }, linked);
+  };
+
+  return transaction(insertAll, (rows) => {
+    const added = calls.map((call) => (rows as Enqueued[]).splice(0, call.insertion.jobs.length));
+    const writes = calls.map(({ workflow, call: { entry } }, place) => {
+      const ids = (added[place] as Enqueued[]).map(({ id }) => id);
+      entry.revision++;
+      const details = { ...entry.details, ids: toRuns(ids) };
+      // The last child is the likeliest to finish last.
+      const stored: Entry = { ...entry, details, watchedChild: ids.at(-1) };
+      return workflow.writer.writeFor(stored);
+    });
+    const write: FencedWrite["write"] = async (db, callers, options) => {
+      const theirs = writes.filter(({ job }) => callers.includes(job));
+      const written = await writeLogs(db, tables, theirs, options);
+      const passed = theirs.filter((_, place) => written.accepted[place]).map(({ job }) => job);
+      return { ...written, accepted: callers.map((job) => passed.includes(job)), toClaim: [name] };
+    };
+    return { value: added, writes: [{ jobs: [...new Set(writes.map(({ job }) => job))], write }] };
+  });
+}

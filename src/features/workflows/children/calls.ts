@@ -1,0 +1,173 @@
+// `job.call` and `job.callMany`. add.ts inserts the children, read.ts reads what became of them, and
+// family.ts ties them to their caller.
+import { sql } from "drizzle-orm";
+import { cancel } from "../../../core/cancel.js";
+import { type BulkOptions, insertJobs, rowsFromOptions, type Send } from "../../../core/enqueue.js";
+import { endedBadly, isRefusal, readResult } from "../../../core/outcomes.js";
+import { ownSpec } from "../../../core/registry.js";
+import type { Spec } from "../../../core/seams.js";
+import type { JobRow } from "../../../core/types.js";
+import { sleep } from "../../../db/deadline.js";
+import { LOCKED_RETRY, waitingAtMost } from "../../../db/locks.js";
+import { isLockTimeout, isOutage } from "../../../db/query-error.js";
+import { JobsError } from "../../../errors.js";
+import type { Child } from "../../../types/waits.js";
+import type { Running } from "../../../worker/seams.js";
+import type { Call, Operation } from "../call.js";
+import { invalidStep } from "../refusals.js";
+import type { Workflow } from "../workflow.js";
+import { addChildren } from "./add.js";
+import { childrenOf } from "./conditions.js";
+import { readChild, readChildren, type StoredChild } from "./read.js";
+
+const MAX_CHILDREN = 100_000;
+
+interface Children {
+  workflow: Workflow;
+  kind: "call" | "callMany";
+  name: string;
+  spec: Spec;
+  payloads: readonly unknown[];
+  options: BulkOptions;
+}
+
+export function call(
+  workflow: Workflow,
+  name: string,
+  definition: unknown,
+  payload: unknown,
+  options: BulkOptions = {},
+): Operation {
+  const spec = ownSpec("job.call: the second argument", workflow.running.host.tables, definition);
+  return {
+    ...operationFor({ workflow, kind: "call", name, spec, payloads: [payload], options }),
+    read(value) {
+      const child = value as StoredChild;
+      if (child.status === "completed") return resultOf(spec, child);
+      throw endedBadly(`Job ${child.id} ("${spec.name}")`, child);
+    },
+  };
+}
+
+export function callMany(
+  workflow: Workflow,
+  name: string,
+  definition: unknown,
+  given: readonly unknown[],
+  options: BulkOptions = {},
+): Operation {
+  const spec = ownSpec(
+    "job.callMany: the second argument",
+    workflow.running.host.tables,
+    definition,
+  );
+  if (given?.length > MAX_CHILDREN) {
+    throw invalidStep(
+      `job.callMany takes ${MAX_CHILDREN} payloads at most, but got ${given.length}. Make several calls.`,
+    );
+  }
+  // They are read a moment later, and by then the handler may have used its array again.
+  const payloads = Array.isArray(given) ? [...given] : given;
+  return {
+    ...operationFor({ workflow, kind: "callMany", name, spec, payloads, options }),
+    async read(value, { entry }) {
+      // An earlier release stored only the attempt at which each child failed.
+      const stored: StoredChild[] = Array.isArray(value)
+        ? value
+        : JSON.parse((await readChildren(workflow.running, entry, Object(value)))?.json as string);
+      const children: Child[] = [];
+      for (const child of stored) {
+        const { id, status, error = status === "failed" ? FAILED : CANCELLED } = child;
+        if (status !== "completed") children.push({ id, status, error });
+        else children.push({ id, status, result: await resultOf(spec, child) });
+      }
+      return children;
+    },
+  };
+}
+
+const FAILED = { name: "JobsError", code: "JOB_FAILED", message: "The job failed." };
+const CANCELLED = {
+  name: "JobsError",
+  code: "CANCELLED",
+  message: "The job was cancelled or deleted.",
+};
+
+function resultOf(spec: Spec, { result }: StoredChild): unknown {
+  return readResult(spec, JSON.stringify(result) ?? null);
+}
+
+function operationFor(children: Children): Operation {
+  const { workflow, kind, name, spec, payloads, options } = children;
+  // A duplicate would be another job's child, and `dependsOn` could close a circle.
+  const enqueueOptions = spec.enqueueOptions.filter(
+    (option) => !/^(uniqueKey|debounce|maxWait|throttle|dependsOn|onParentFailure)$/.test(option),
+  );
+  const where = `job.${kind} of "${spec.name}"`;
+  const rowOf = rowsFromOptions(where, { ...spec, enqueueOptions }, payloads, options);
+  const read = kind === "call" ? readChild : readChildren;
+  return {
+    kind,
+    name,
+    details: { job: spec.name },
+    async start(call) {
+      if (call.entry.details.ids) return;
+      await enqueueChildren(children, call, rowOf).catch((thrown) =>
+        onRefused(workflow, call, thrown),
+      );
+    },
+    ending({ entry }, { calls }) {
+      const at = calls.get(name);
+      return at === undefined ? undefined : { at, outcome: () => read(workflow.running, entry) };
+    },
+    cancel: () => cancelChildren(workflow.running, name),
+  };
+}
+
+/** They are checked here, in the handler's async context, from which they get a trace and a context. */
+async function enqueueChildren(
+  { workflow, kind, name, spec, payloads }: Children,
+  call: Call,
+  rowOf: (index: number) => JobRow,
+): Promise<void> {
+  const { running, writer } = workflow;
+  if (payloads.length === 0) {
+    call.entry.details.ids = [];
+    return writer.save(call.entry);
+  }
+  const child = (index: number): JobRow => ({
+    ...rowOf(index),
+    dj_caller: running.job.id,
+    dj_call: name,
+  });
+  const send: Send = (insertion, linked) => addChildren({ workflow, call, insertion, linked });
+  const { app } = running.host.database;
+  await insertJobs(spec, app, payloads, child, { single: kind === "call", send });
+}
+
+/** A refusal of the children is the call's own failure. A fault of the queue is not. */
+function onRefused(workflow: Workflow, call: Call, thrown: unknown): Promise<void> {
+  const { running } = workflow;
+  const code = thrown instanceof JobsError && thrown.code;
+  if (isOutage(thrown) || running.queueFault || code === "LEASE_LOST" || code === "INVALID_STEP")
+    throw thrown;
+  if (isRefusal(thrown) || code === "INVALID_OPTION") running.permanent(thrown);
+  return workflow.finish(call, { failure: { thrown } });
+}
+
+/** Like every statement of a worker, it gives way if the app has locked one of the rows. */
+async function cancelChildren(running: Running, name: string): Promise<void> {
+  const { job, host } = running;
+  const children = childrenOf(host.tables, sql`${job.id}::bigint`, sql`${name}::text`);
+  const which = sql`id = any(array(select id ${children})) and ${waitingAtMost(LOCKED_RETRY)}`;
+  while (!running.signal.aborted) {
+    try {
+      await host.database.pooled((db) => cancel(db, host.tables, which));
+      return;
+    } catch (error) {
+      if (!isLockTimeout(error)) throw error;
+    }
+    await sleep(LOCKED_RETRY);
+  }
+  running.signal.throwIfAborted();
+}

@@ -1,0 +1,93 @@
+// If a column of the app's on `jobs` has ON DELETE CASCADE, a child's row can go at any moment, even in the
+// transaction that completes it. Its caller would take it for cancelled. So in such a queue, a child first
+// leaves its result in `job_messages`, where the caller looks only if the child's row is gone.
+import { type SQL, sql } from "drizzle-orm";
+import { getTableConfig, type PgTable } from "drizzle-orm/pg-core";
+import { notifyEach } from "../../../core/notify.js";
+import type { ClaimedRow } from "../../../core/types.js";
+import { execute, executeJson } from "../../../db/execute.js";
+import type { Handle } from "../../../db/handle.js";
+import { LOCKED_RETRY, waitingAtMost } from "../../../db/locks.js";
+import { textArray } from "../../../db/params.js";
+import { exactly } from "../../../db/planner.js";
+import { eachHas } from "../../../each-has.js";
+import type { Tables } from "../../../schema/tables.js";
+import type { WorkerFeature } from "../../../worker/seams.js";
+import { wake } from "../storage/parking.js";
+import { callHasEnded } from "./conditions.js";
+
+const cascades = eachHas((jobs: PgTable) =>
+  getTableConfig(jobs).foreignKeys.some((key) => key.onDelete === "cascade"),
+);
+
+export function reportsResults({ jobs }: Tables): boolean {
+  return cascades(jobs);
+}
+
+/** No message of the app's can start with a space. */
+export function resultsName(call: string): string {
+  return ` ${call}`;
+}
+
+/** For a claim's RETURNING clause. */
+export const CALLER_COLUMN: SQL = sql`case when job.dj_caller is not null
+  then json_build_array(job.dj_caller, job.dj_call)::text end as caller`;
+
+const callerOf = (row: ClaimedRow): string | null | undefined =>
+  (row as { caller?: string | null }).caller;
+
+export const reportResults: WorkerFeature["beforeCompletion"] & {} = {
+  applies: (row) => Boolean(callerOf(row)),
+  write(db, tables, completions, alone) {
+    const { jobs, jobMessages, now } = tables;
+    const given = completions.map(
+      ({ job, result }) => `[${job.id},${callerOf(job.row)},${result ?? "null"}]`,
+    );
+    // A child that is gone leaves no mark, so its caller is woken here.
+    return executeJson(
+      db,
+      sql`
+        with given as materialized (
+          select (child ->> 0)::bigint as id, (child -> 1 ->> 0)::bigint as caller, child -> 1 ->> 1 as call,
+            child -> 2 as result
+          from unnest(${textArray(given)}::jsonb[]) as child
+          ${alone ? sql`where ${waitingAtMost(LOCKED_RETRY)}` : undefined}
+        ),
+        reported as (
+          insert into ${jobMessages} (job_id, name, data, bytes, sent_at, child_id)
+          select caller, ${resultsName("")}::text || call, result, 0, ${now}, given.id
+          from given, lateral (
+            select from ${jobs} where id = given.caller and status || '' <> 'completed' for key share
+          ) as there
+        ),
+        woken as (
+          update ${jobs} as job set ${wake(tables, sql`job.dj_parked ? 'calls'`)}
+          where id = any(array(
+            select caller from given
+            where (select true from ${jobs} where id = given.id) is null
+              and ${callHasEnded(tables, sql`given.caller`, sql`given.call`)}
+          ))
+          returning name
+        )
+        select json_build_object('toClaim', array(select distinct name from woken))::text as json,
+          ${notifyEach(tables, sql`woken`)}`,
+    );
+  },
+};
+
+/** By the id of each child of this call that has reported one, its result as JSON. */
+export async function readResults(
+  db: Handle,
+  { jobMessages }: Tables,
+  caller: number,
+  call: string,
+): Promise<Map<number, string>> {
+  const rows = await execute<{ id: number; result: string }>(
+    db,
+    sql`
+      select child_id::float8 as id, data::text as result from ${jobMessages} as message
+      where ${exactly(sql`job_id`, sql`(select ${caller}::bigint)`)} and name = ${resultsName(call)}::text
+      order by message.sent_at`,
+  );
+  return new Map(rows.map(({ id, result }) => [id, result]));
+}

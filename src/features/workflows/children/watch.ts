@@ -1,0 +1,112 @@
+// A child that is deleted leaves no mark, so nothing would wake its caller. To search all parked callers for
+// that would cost every idle worker as much as there are callers. Instead, each open call has a foreign key
+// to one of its unfinished children, which Postgres sets to NULL when that child is deleted. The review of
+// a watched child that has finished does the same. So an index lists just the calls that need a look.
+import { type SQL, sql } from "drizzle-orm";
+import { REVIEW_BATCH } from "../../../core/marks.js";
+import { notifyEach } from "../../../core/notify.js";
+import type { Sweep } from "../../../core/sweep.js";
+import { executeJson } from "../../../db/execute.js";
+import { among, NO_SORT } from "../../../db/planner.js";
+import { PARKED_ON_CALLS, UNWATCHED_CALL } from "../../../schema/indexes.js";
+import type { Tables } from "../../../schema/tables.js";
+import { HAS_OLD_STEPS } from "../storage/older-formats.js";
+import { wake } from "../storage/parking.js";
+import { someCallHasEnded, unfinishedChild } from "./conditions.js";
+
+/** How many parked callers one spot check looks at. */
+const SPOT_CHECK = 10;
+
+/** A statement that stops watching the children whose ids this query gives. */
+export function unwatching({ jobSteps }: Tables, children: SQL): SQL {
+  return sql`
+    update ${jobSteps} set watched_child_id = null
+    where ctid = any(array(
+      select step.ctid from (${children}) as child(id),
+      lateral (select ctid from ${jobSteps} where watched_child_id = child.id for no key update skip locked) as step
+    ))`;
+}
+
+/**
+ * Gives each unwatched call another child to watch, or wakes its caller if it has none left. The lock on that
+ * child keeps it from finishing before its review could see the watch.
+ */
+export const rewatchCalls: Sweep = (db, tables) => {
+  const { jobs, jobSteps } = tables;
+  return executeJson(
+    db,
+    sql`
+      with calls as materialized (
+        select call.*, (${unfinishedChild(tables, sql`call.job_id`, sql`call.name`)}) as child
+        from (
+          select step.ctid as address, job_id, name from ${jobSteps} as step, ${NO_SORT}
+          where ${UNWATCHED_CALL}
+          order by job_id
+          limit ${REVIEW_BATCH}::int
+          for no key update of step skip locked
+        ) as call
+      ),
+      children as materialized (
+        select id from ${jobs}
+        where id = any(array(select child from calls)) and status || '' in ('pending', 'processing', 'waiting')
+        for share skip locked
+      ),
+      woken as (
+        update ${jobs} as job set ${wake(tables, sql`job.dj_parked ? 'calls'`)}
+        where id = any(array(
+          select id from ${jobs} where id = any(array(select job_id from calls where child is null))
+          for no key update skip locked
+        ))
+        returning id, name
+      ),
+      done as materialized (
+        select address, child from calls
+        where ${among(sql`child`, sql`select id from children`)}
+          or child is null and ${among(sql`job_id`, sql`select id from woken`)}
+      ),
+      changed as (
+        update ${jobSteps} as step
+        set (watching, watched_child_id) = (select child is not null, child from done where address = step.ctid)
+        where step.ctid = any(array(select address from done))
+      )
+      select json_build_object(
+        'last', (select '' from done having count(*) = ${REVIEW_BATCH}::int),
+        'toClaim', array(select distinct name from woken)
+      )::text as json, ${notifyEach(tables, sql`woken`)}`,
+  );
+};
+
+/**
+ * Looks at a few parked callers, for what no foreign key shows: a child that plain SQL has finished, or a
+ * caller that an earlier release has parked. It goes on at once only while it finds callers of the second kind.
+ */
+export const spotCheckCallers: Sweep = (db, tables, after = "0") => {
+  const { jobs } = tables;
+  return executeJson(
+    db,
+    sql`
+      with batch as materialized (
+        select job.* from unnest(array(
+          select id from ${jobs}, ${NO_SORT}
+          where ${PARKED_ON_CALLS} and id > ${after}::text::bigint
+          order by id
+          limit ${SPOT_CHECK}::int
+        )) as next(id),
+        lateral (select id, dj_parked, ${HAS_OLD_STEPS} as old from ${jobs} as job where id = next.id offset 0) as job
+      ),
+      woken as (
+        update ${jobs} as job set ${wake(tables, sql`job.dj_parked ? 'calls'`)}
+        where id = any(array(
+          select id from ${jobs}
+          where id = any(array(select id from batch as job where ${someCallHasEnded(tables, sql`dj_parked`)}))
+          for no key update skip locked
+        ))
+        returning name
+      )
+      select json_build_object(
+        'last', (select max(id)::text from batch having count(*) = ${SPOT_CHECK}::int),
+        'rests', not exists (select from batch where old) and not exists (select from woken),
+        'toClaim', array(select distinct name from woken)
+      )::text as json, ${notifyEach(tables, sql`woken`)}`,
+  );
+};

@@ -1,0 +1,153 @@
+// `job.race`. Unlike `Promise.race`, it knows which calls belong to each branch. So it can store its winner,
+// whatever decided that, and can stop the losers.
+//
+// A replay runs all the branches again, since they may have changed variables of the handler. Each gets as
+// far as the log goes. The stored winner then counts, whichever branch ends first this time.
+import { JobsError } from "../../errors.js";
+import { checkFunction, describe, invalid, isObject } from "../../options.js";
+import type { Call, Operation, Outcome, Scope } from "./call.js";
+import { stepJson } from "./value.js";
+import type { Workflow } from "./workflow.js";
+
+type Branch = (job: unknown) => unknown;
+
+/** `jobIn` gives the `job` for a branch, whose methods make their calls in that scope. */
+export function race(
+  workflow: Workflow,
+  name: string,
+  given: unknown,
+  jobIn: (scope: Scope) => unknown,
+): Operation {
+  const branches = isObject(given) && !Array.isArray(given) ? Object.entries(given) : [];
+  if (branches.length === 0)
+    throw invalid(
+      "job.race: the second argument",
+      "an object with a function for each branch",
+      given,
+    );
+  for (const [key, branch] of branches)
+    checkFunction(`job.race: the branch ${describe(key)}`, branch);
+  return new Race(workflow, name, new Map(branches as [string, Branch][]), jobIn);
+}
+
+class Race implements Operation {
+  readonly kind = "race";
+  readonly name: string;
+
+  readonly #workflow: Workflow;
+  readonly #branches: Map<string, Branch>;
+  readonly #jobIn: (scope: Scope) => unknown;
+  readonly #scopes = new Map<string, Scope>();
+  /** The branches that have ended, in order. */
+  readonly #ended: { key: string; outcome(): Outcome }[] = [];
+  #isAdmitted = false;
+  #losers: Call[] | undefined;
+
+  constructor(
+    workflow: Workflow,
+    name: string,
+    branches: Map<string, Branch>,
+    jobIn: (scope: Scope) => unknown,
+  ) {
+    this.#workflow = workflow;
+    this.name = name;
+    this.#branches = branches;
+    this.#jobIn = jobIn;
+  }
+
+  /** The replay cannot catch up without the calls of the branches, so they start at once. */
+  onReplay(call: Call): void {
+    queueMicrotask(() => this.#runBranches(call));
+  }
+
+  async start(call: Call): Promise<void> {
+    this.#isAdmitted = true;
+    if (!call.isKnown) this.#runBranches(call);
+    else if (this.#ended[0]) this.#decideSoon(call);
+  }
+
+  #runBranches(call: Call): void {
+    for (const [key, branch] of this.#branches) {
+      const scope = call.scope.branch();
+      this.#scopes.set(key, scope);
+      void this.awaitJobBranch(call, key, () => branch(this.#jobIn(scope)));
+    }
+  }
+
+  /** called-from.ts knows this method by its name. */
+  async awaitJobBranch(call: Call, key: string, run: () => unknown): Promise<void> {
+    const { running, replay, lifecycle } = this.#workflow;
+    let outcome: () => Outcome;
+    try {
+      const value = await run();
+      const { maxPayloadBytes } = running.job.spec;
+      const root = `race(${describe(this.name)})`;
+      outcome = () => ({ json: stepJson(root, { winner: key, value }, maxPayloadBytes) });
+    } catch (thrown) {
+      outcome = () => ({ failure: { thrown } });
+      if (lifecycle.answeredAfterEnd(call, outcome())) return;
+    }
+    // An end that follows from an outcome comes before one that merely happened while that was being stored.
+    if (replay.inTurn && this.#isAdmitted && !lifecycle.isParked)
+      return this.#decide(call, key, outcome);
+    this.#ended.push({ key, outcome });
+    if (this.#isAdmitted && !this.#losers) this.#decideSoon(call);
+  }
+
+  /** A message that is on its way to another branch has been taken, so that branch gets its chance first. */
+  #decideSoon(call: Call): void {
+    const { key, outcome } = this.#ended[0] as { key: string; outcome(): Outcome };
+    this.#workflow.lifecycle.whenIdle(() => this.#decide(call, key, outcome));
+  }
+
+  #decide(call: Call, key: string, outcome: () => Outcome): void {
+    if (this.#losers || call.scope.lost) return;
+    const workflow = this.#workflow;
+    call.entry.details.winner = key;
+    this.#stopLosers(key);
+    void workflow.work(async () => workflow.finish(call, outcome()));
+  }
+
+  #stopLosers(winner: string | undefined): void {
+    const workflow = this.#workflow;
+    const reason = new JobsError(
+      "CANCELLED",
+      `The branch has lost the race ${describe(this.name)}.`,
+    );
+    this.#losers ??= [...this.#scopes]
+      .flatMap(([key, scope]) => (key === winner ? [] : scope.lose(reason)))
+      .filter(({ entry }) => entry.outcomeOrder === null);
+    for (const loser of this.#losers) {
+      workflow.forget(loser);
+      if (loser.entry.kind === "step") workflow.stopWaitingFor(loser);
+    }
+  }
+
+  onAnswer(call: Call): void {
+    this.#stopLosers(call.entry.details.winner);
+    // A race that has failed may be run again by the job's retry, and would then need its children.
+    if (call.entry.status === "completed" || call.entry.kept) this.onKept();
+  }
+
+  /** Each run does this for the losers that are still open, so a crash in between leaves no child behind. */
+  onKept(): void {
+    const workflow = this.#workflow;
+    for (const loser of this.#losers ?? []) {
+      const { entry, operation, starting } = loser;
+      if (entry.status !== "open" || !workflow.log.has(entry)) continue;
+      const close = (): void => {
+        // A transaction may have committed just as its branch lost.
+        if (entry.status !== "open") return;
+        Object.assign(entry, { status: "cancelled", finishedAt: performance.now() });
+        workflow.writer.save(entry);
+      };
+      if (!operation.cancel) close();
+      else
+        void workflow.work(async () => {
+          await starting;
+          await operation.cancel?.(loser);
+          close();
+        });
+    }
+  }
+}

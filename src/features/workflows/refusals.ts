@@ -1,0 +1,87 @@
+// The ways in which a handler can misuse its steps, and the limits of a log. Each fails the job for good,
+// whatever the handler catches, since a `catch` would take the refusal for a step's own failure.
+import { JobsError } from "../../errors.js";
+import { describe } from "../../options.js";
+import { calledFrom, calledInTransaction } from "../../worker/called-from.js";
+import type { Running } from "../../worker/seams.js";
+import type { Call, Operation } from "./call.js";
+import type { Entry, Log } from "./log.js";
+
+// Every replay reads the whole log and goes through it.
+export const MAX_STEPS = 50_000;
+const MAX_CHARACTERS = 256 * 2 ** 20;
+
+export function invalidStep(message: string): JobsError {
+  return new JobsError("INVALID_STEP", message);
+}
+
+export function afterSnooze({ kind }: Operation): JobsError {
+  return invalidStep(
+    `job.${kind}() came after job.snooze(), which ends the run, so the job would snooze for ever. To pause between steps, use job.sleep() in place of job.snooze().`,
+  );
+}
+
+/** In a loop, a repeated name would skip every round but the first. */
+export function repeatedName({ name }: Operation): JobsError {
+  return invalidStep(`The step ${describe(name)} came twice. Give each step its own name.`);
+}
+
+export function changedMeaning(
+  { name, kind, details }: Operation,
+  was: Entry,
+): JobsError | undefined {
+  if (was.kind === kind && was.details.job === details?.job) return undefined;
+  const [before, now] =
+    was.kind === kind
+      ? [`a call of "${was.details.job}"`, `one of "${details?.job}"`]
+      : [`job.${was.kind}()`, `job.${kind}()`];
+  return invalidStep(
+    `The step ${describe(name)} was ${before} in an earlier run of this job, and is now ${now}. Give the new step a new name.`,
+  );
+}
+
+/** For a call that would be new in the log. */
+export function overLimit({ entries, size }: Log): JobsError | undefined {
+  if (entries.length >= MAX_STEPS) {
+    return invalidStep(
+      "A job can have 50,000 steps at most. Give parts of the work to other jobs, with job.call() or job.callMany().",
+    );
+  }
+  if (size < MAX_CHARACTERS) return undefined;
+  return invalidStep(
+    "A job's steps can hold 256 MiB at most. Put large values in a table of your own, and return their ids.",
+  );
+}
+
+export function diverged(expected: Entry, instead: Call | undefined): JobsError {
+  const now = instead ? `came to ${describe(instead.entry.name)}` : "came to its end";
+  return invalidStep(
+    `An earlier run of this job came to the step ${describe(expected.name)}, but this one ${now} without it. ` +
+      "If a deploy has changed the steps, raise the definition's `version` and retry the job. Otherwise the " +
+      "handler decides by something that differs between runs: read that in a step, race with job.race(), " +
+      "and tell a caught error by its name or code, and not by its class.",
+  );
+}
+
+/** A wait never settles if its job parks, so whatever is open around it would stay open. */
+export function misplacedWait(
+  running: Running,
+  kind: string,
+  inStep: () => boolean,
+): JobsError | undefined {
+  const inside = (outer: string, advice = `, before ${outer}`): JobsError =>
+    invalidStep(
+      `job.${kind}() cannot wait inside ${outer}. Await it in the handler itself${advice}.`,
+    );
+  if (inStep()) return inside("job.step()");
+  if (running.stage === "completing" && calledFrom("awaitJobCompletion"))
+    return inside("job.complete()");
+  if (!calledInTransaction(running.host.database.app)) return undefined;
+  return inside("db.transaction()", ", and put the writes in a step with { transaction: true }");
+}
+
+export function waitInMiddleware({ kind }: Operation): JobsError {
+  return invalidStep(
+    `job.${kind}() cannot wait inside a middleware. Await it in the handler itself.`,
+  );
+}

@@ -1,0 +1,251 @@
+// The statements that read and write `job_steps`. A write adds or changes single rows, so what a job writes
+// grows with what it stores, and no faster.
+import { type SQL, sql } from "drizzle-orm";
+import {
+  type FenceOptions,
+  fenced,
+  LEASE_COLUMNS,
+  leaseIdOf,
+  type Written,
+} from "../../../core/fence.js";
+import { execute, executeJson } from "../../../db/execute.js";
+import type { Handle } from "../../../db/handle.js";
+import { waitingAtMost } from "../../../db/locks.js";
+import { andAlso, anyOf, asciiJson, jsonb, plus, textArray } from "../../../db/params.js";
+import { among, exactly } from "../../../db/planner.js";
+import type { Tables } from "../../../schema/tables.js";
+import type { HeldJob } from "../../../worker/held-job.js";
+import { BATCH_CHARACTERS } from "../../../worker/prefetch.js";
+import { reportsResults, resultsName } from "../children/results.js";
+import type { Entry } from "../log.js";
+import { HAS_OLD_STEPS, MOVED_TO_ROWS } from "./older-formats.js";
+import { shared, sharedRead } from "./shared.js";
+
+/** How long a write waits for a step's row, which the app locks when it deletes a child. */
+const PATIENCE = 100;
+
+/** What one job writes at once. */
+export interface LogWrite {
+  job: HeldJob;
+  entries: Entry[];
+  /** The ids of the messages that those entries have received. */
+  takes: number[];
+  /** True if the job's own row has to change too: for its first entry, or to reset its failures. */
+  touches: boolean;
+  /** True if one of the entries has just completed. */
+  progresses: boolean;
+}
+
+/** Locks the jobs by the fence, and writes the entries of those that pass. `alone` is outside any transaction. */
+export async function writeLogs(
+  db: Handle,
+  tables: Tables,
+  writes: LogWrite[],
+  options: FenceOptions & { alone?: boolean } = {},
+): Promise<Written> {
+  const jobs = writes.map(({ job }) => job);
+  const passed = await executeJson<string[]>(
+    db,
+    sql`
+      with fenced as materialized (${fenced(tables, jobs, options, LEASE_COLUMNS)}),
+      stored as (${upsert(tables, writes, options.alone)})
+      ${andAlso([...takeMessages(tables, writes), ...touchJobs(tables, writes)])}
+      select to_json(array(select lease from fenced))::text as json`,
+  );
+  const leases = new Set(passed);
+  return { accepted: jobs.map((job) => leases.has(leaseIdOf(job))), marks: [], toClaim: [] };
+}
+
+function upsert({ jobSteps, now }: Tables, writes: LogWrite[], alone = false): SQL {
+  const rows = writes.flatMap(({ job, entries }) => entries.map((entry) => rowOf(job, entry)));
+  const values = textArray(
+    writes.flatMap(({ entries }) => entries.map(({ value }) => value ?? "")),
+  );
+  return sql`
+    insert into ${jobSteps} as step (
+      job_id, name, try, kind, status, value, error, kept, attempt, details,
+      call_order, outcome_order, revision, watching, watched_child_id, started_at, finished_at, until
+    )
+    select id, name, try, kind, status, value::json, error::json, kept, attempt, details::json,
+      called, ended, revision, watching, child,
+      ${plus(now, sql`coalesce(started, 0)`)}, ${plus(now, sql`finished`)},
+      coalesce(to_timestamp(until / 1000), date_trunc('milliseconds', ${plus(now, sql`lasts`)}))
+    from rows from (
+      json_to_recordset(${JSON.stringify(rows)}::text::json) as (
+        lease text, id bigint, name text, try int, kind text, status text, error text, kept boolean,
+        attempt int, details text, called int, ended int, revision int, watching boolean, child bigint,
+        started float8, finished float8, until float8, lasts float8
+      ),
+      unnest(${values})
+    ) as given(
+      lease, id, name, try, kind, status, error, kept, attempt, details, called, ended, revision,
+      watching, child, started, finished, until, lasts, value
+    )
+    where ${among(sql`lease`, sql`select lease from fenced`)} ${alone ? sql`and ${waitingAtMost(PATIENCE)}` : undefined}
+    on conflict (job_id, name, try) do update
+    set status = excluded.status, error = excluded.error, kept = excluded.kept, attempt = excluded.attempt,
+        details = excluded.details, call_order = excluded.call_order, outcome_order = excluded.outcome_order,
+        revision = excluded.revision, watching = excluded.watching,
+        watched_child_id = case when excluded.watching then coalesce(excluded.watched_child_id, step.watched_child_id) end,
+        value = case when excluded.finished_at is null and excluded.status <> 'open' then step.value
+          else coalesce(excluded.value, case when excluded.status = step.status then step.value end) end,
+        finished_at = case when excluded.status <> 'open' then coalesce(excluded.finished_at, step.finished_at) end
+    where excluded.revision > step.revision`;
+}
+
+/** Times are milliseconds from now. JSON travels as text, since only then may it hold any escape. */
+function rowOf(job: HeldJob, entry: Entry): object {
+  const { name, kind, status, error, kept, attempt, details, revision, deadline } = entry;
+  const now = performance.now();
+  return {
+    lease: leaseIdOf(job),
+    id: job.id,
+    name,
+    try: entry.try,
+    kind,
+    status,
+    error: error && asciiJson(error),
+    kept,
+    attempt,
+    details: asciiJson(details),
+    called: entry.callOrder,
+    ended: entry.outcomeOrder,
+    revision,
+    watching: status === "open" && details.ids !== undefined,
+    child: entry.watchedChild,
+    started: entry.startedAt && Math.round(entry.startedAt - now),
+    finished: entry.finishedAt && Math.round(entry.finishedAt - now),
+    until: deadline?.until,
+    lasts: deadline?.for,
+  };
+}
+
+function takeMessages(tables: Tables, writes: LogWrite[]): SQL[] {
+  const { jobMessages } = tables;
+  const ctes: SQL[] = [];
+  const taken = writes.flatMap(({ job, takes }) =>
+    takes.map((id) => ({ lease: leaseIdOf(job), id })),
+  );
+  if (taken.length > 0) {
+    ctes.push(sql`taken as (
+      delete from ${jobMessages} where id = any(array(
+        select id from jsonb_to_recordset(${jsonb(taken)}) as taken(lease text, id bigint)
+        where ${among(sql`lease`, sql`select lease from fenced`)}
+      ))
+    )`);
+  }
+  const calls = writes.flatMap(({ job, entries }) =>
+    entries
+      .filter(({ status, details }) => details.ids && status === "completed")
+      .map(({ name }) => ({ lease: leaseIdOf(job), id: job.id, name: resultsName(name) })),
+  );
+  if (calls.length > 0 && reportsResults(tables)) {
+    ctes.push(sql`collected as (
+      delete from ${jobMessages} where id = any(array(
+        select unnest(array(select id from ${jobMessages} where job_id = call.id and name = call.name))
+        from jsonb_to_recordset(${jsonb(calls)}) as call(lease text, id bigint, name text)
+        where ${among(sql`lease`, sql`select lease from fenced`)}
+      ))
+    )`);
+  }
+  return ctes;
+}
+
+/** A step that completes shows that the job can go on, so its earlier failures no longer count against it. */
+function touchJobs({ jobs }: Tables, writes: LogWrite[]): SQL[] {
+  const touched = writes.filter(({ touches }) => touches);
+  if (touched.length === 0) return [];
+  const idsOf = (some: LogWrite[]): number[] => some.map(({ job }) => job.id);
+  const resets = sql`job.id = ${anyOf(idsOf(touched.filter(({ progresses }) => progresses)))}`;
+  return [
+    sql`touched as (
+      update ${jobs} as job
+      set ${MOVED_TO_ROWS},
+          failures = case when ${resets} then 0 else job.failures end,
+          lost_workers = case when ${resets} then 0 else job.lost_workers end
+      where job.id = any(array(select id from fenced where id = ${anyOf(idsOf(touched))}))
+    )`,
+  ];
+}
+
+/** It gives false if the job's row was locked, or its lease is gone. */
+export const storeLog = shared<LogWrite, boolean>({
+  run: async (db, { tables }, writes, alone) =>
+    (await writeLogs(db, tables, writes, { alone })).accepted,
+  joining() {
+    let characters = 0;
+    return ({ entries }) => {
+      if (characters >= BATCH_CHARACTERS) return false;
+      for (const { value } of entries) characters += 200 + (value?.length ?? 0);
+      return true;
+    };
+  },
+});
+
+export interface StoredLog {
+  entries: (Entry & { watching: boolean })[];
+  createdAt: string;
+  /** True if an earlier release has stored steps that are not among the entries yet. */
+  hasOldSteps: boolean;
+}
+
+interface LogRow {
+  id: number;
+  created: string;
+  old: boolean;
+  entry: string | null;
+  value: string | null;
+}
+
+/** A claim has waited for every earlier write, so a read after it is complete. It gives nothing for a job that is gone. */
+export const readLog = sharedRead<number, StoredLog | undefined>(async (db, { tables }, ids) => {
+  const rows = await execute<LogRow>(
+    db,
+    sql`
+      select job.id::float8, extract(epoch from job.created_at)::text as created, ${HAS_OLD_STEPS} as old, step.*
+      from ${tables.jobs} as job
+      left join lateral (
+        select json_build_object(
+          'name', name, 'try', try, 'kind', kind, 'status', status, 'error', error, 'kept', kept,
+          'attempt', attempt, 'details', details, 'callOrder', call_order, 'outcomeOrder', outcome_order,
+          'revision', revision, 'watching', watching
+        )::text as entry, value::text
+        from ${tables.jobSteps} where ${exactly(sql`job_id`, sql`job.id`)}
+        offset 0
+      ) as step on true
+      where job.id = ${anyOf(ids)}`,
+  );
+  const logs = new Map<number, StoredLog>();
+  for (const { id, created, old, entry, value } of rows) {
+    if (!logs.has(id)) logs.set(id, { entries: [], createdAt: created, hasOldSteps: old });
+    if (entry === null) continue;
+    const read = JSON.parse(entry);
+    logs
+      .get(id)
+      ?.entries.push({ ...read, error: read.error ?? undefined, value: value ?? undefined });
+  }
+  return ids.map((id) => logs.get(id));
+});
+
+/** One call's details, once any write in progress has ended. It gives nothing while the job's row is locked. */
+export async function readDetails(
+  db: Handle,
+  { jobs, jobSteps }: Tables,
+  id: number,
+  entry: Entry,
+): Promise<Entry["details"] | undefined> {
+  // Two statements, since one would read from a snapshot that is older than its lock.
+  const free = await execute(
+    db,
+    sql`select 1 from ${jobs} where id = ${id}::bigint for share skip locked`,
+  );
+  if (free.length === 0) return undefined;
+  return executeJson(
+    db,
+    sql`
+      select coalesce((
+        select details::text from ${jobSteps}
+        where job_id = ${id}::bigint and name = ${entry.name}::text and try = ${entry.try}::int
+      ), '{}') as json`,
+  );
+}

@@ -1,0 +1,159 @@
+import { inspect, type LeaseState } from "../../../core/fence.js";
+import { leaseLost } from "../../../core/outcomes.js";
+import { sleep } from "../../../db/deadline.js";
+import type { Handle } from "../../../db/handle.js";
+import { LOCKED_RETRY } from "../../../db/locks.js";
+import { isDataError, isLockTimeout } from "../../../db/query-error.js";
+import { eventOf } from "../../../worker/held-job.js";
+import { BATCH_CHARACTERS } from "../../../worker/prefetch.js";
+import type { FencedWrite, Running } from "../../../worker/seams.js";
+import type { Entry, Log } from "../log.js";
+import { type LogWrite, storeLog, writeLogs } from "./log-table.js";
+
+interface Workflow {
+  readonly running: Running;
+  readonly log: Log;
+  readonly lifecycle: { readonly isOver: boolean };
+}
+
+/** Stores one job's changed entries, one write at a time. All that changes during a write goes into the next. */
+export class LogWriter {
+  /** True once a step has completed in this workflow. */
+  hasProgressed = false;
+
+  readonly #workflow: Workflow;
+  /** With the id of the message that each has received, if any. */
+  readonly #unsaved = new Map<Entry, number | undefined>();
+  readonly #savedOnce = new Set<Entry>();
+  #writing: Promise<void> | undefined;
+  #next: Promise<void> | undefined;
+  #hasRows: boolean;
+
+  constructor(workflow: Workflow) {
+    this.#workflow = workflow;
+    this.#hasRows = workflow.log.entries.length > 0;
+  }
+
+  get hasUnsaved(): boolean {
+    return this.#unsaved.size > 0 || this.#writing !== undefined;
+  }
+
+  isUnsaved(entry: Entry): boolean {
+    return this.#unsaved.has(entry);
+  }
+
+  /** Has the next write store this entry as it is by then. */
+  save(entry: Entry, takes?: number): void {
+    this.#unsaved.set(entry, takes ?? this.#unsaved.get(entry));
+  }
+
+  /** The same for an outcome of this run that may have been stored before. */
+  saveOnce(entry: Entry): void {
+    if (entry.finishedAt === undefined || this.#savedOnce.has(entry)) return;
+    this.#savedOnce.add(entry);
+    this.save(entry);
+  }
+
+  /** Resolves once all that has been saved so far is stored. */
+  flush(): Promise<void> {
+    // If the job's transaction has the only connection, it may be waiting for this. It may also roll back,
+    // so the entries stay unsaved.
+    if (this.#workflow.running.blockingTx)
+      return this.#store(this.#writeOf(new Map(this.#unsaved)));
+    if (this.#writing) {
+      if (this.#unsaved.size === 0) return this.#writing;
+      this.#next ??= this.#writing.then(() => {
+        this.#next = undefined;
+        return this.flush();
+      });
+      return this.#next;
+    }
+    return this.#unsaved.size === 0 ? Promise.resolve() : this.#writeUnsaved();
+  }
+
+  #writeUnsaved(): Promise<void> {
+    const part = new Map<Entry, number | undefined>();
+    let characters = 0;
+    for (const [entry, takes] of this.#unsaved) {
+      if (characters >= BATCH_CHARACTERS) break;
+      characters += entry.finishedAt === undefined ? 0 : (entry.value?.length ?? 0);
+      part.set(entry, takes);
+      this.#unsaved.delete(entry);
+    }
+    const write = this.#writeOf(part);
+    this.#writing = this.#store(write).then(() => {
+      this.#writing = undefined;
+      this.#hasRows = true;
+      if (write.progresses) this.noteProgress();
+    });
+    return this.#unsaved.size > 0 ? this.flush() : this.#writing;
+  }
+
+  /** The write of this entry for a transaction of the job. The caller has raised its revision. */
+  writeFor(entry: Entry): LogWrite {
+    return this.#withEntries([entry], []);
+  }
+
+  inTransaction(entry: Entry): FencedWrite {
+    const { job, host } = this.#workflow.running;
+    return {
+      jobs: [job],
+      write: (db, _jobs, options) => writeLogs(db, host.tables, [this.writeFor(entry)], options),
+    };
+  }
+
+  /** A step's value has been stored. */
+  noteProgress(): void {
+    this.hasProgressed = true;
+    this.#hasRows = true;
+    this.#workflow.running.forgetFailures();
+  }
+
+  #writeOf(entries: Map<Entry, number | undefined>): LogWrite {
+    const copies = Array.from(entries.keys(), (entry): Entry => {
+      entry.revision++;
+      // An earlier run's value is in the row already.
+      const value = entry.finishedAt === undefined ? undefined : entry.value;
+      return { ...entry, value, details: { ...entry.details } };
+    });
+    return this.#withEntries(
+      copies,
+      [...entries.values()].flatMap((id) => id ?? []),
+    );
+  }
+
+  #withEntries(entries: Entry[], takes: number[]): LogWrite {
+    const { job } = this.#workflow.running;
+    const progresses = entries.some(
+      ({ status, finishedAt }) => status === "completed" && finishedAt !== undefined,
+    );
+    const touches = !this.#hasRows || (progresses && job.row.failures + job.row.losses > 0);
+    return { job, entries, takes, touches, progresses };
+  }
+
+  /** Keeps trying through a locked row or an outage, since a step's work may already be done. */
+  async #store(write: LogWrite): Promise<void> {
+    const { running, lifecycle } = this.#workflow;
+    const { job, host } = running;
+    const { database, tables, reporter } = host;
+    const stateOn = (db: Handle): Promise<LeaseState[]> => inspect(db, tables, [job]);
+    while (write.entries.length > 0) {
+      let isHeld = !lifecycle.isOver;
+      try {
+        if (isHeld && (await storeLog(running, write))) return;
+        const { blockingTx } = running;
+        if (isHeld) {
+          const [state] = await (blockingTx
+            ? stateOn(blockingTx)
+            : database.withoutWaiting(stateOn));
+          isHeld = state === "processing";
+        }
+      } catch (error) {
+        if (isDataError(error)) throw error;
+        if (!isLockTimeout(error)) reporter.error("store a job's step", error);
+      }
+      if (!isHeld) throw leaseLost(eventOf(job));
+      await sleep(LOCKED_RETRY);
+    }
+  }
+}

@@ -1,0 +1,111 @@
+// The read that tells a running job how its waits stand.
+import { type SQL, sql } from "drizzle-orm";
+import { execute, executeJson } from "../../../db/execute.js";
+import type { Handle } from "../../../db/handle.js";
+import { millis, textArray } from "../../../db/params.js";
+import type { Tables } from "../../../schema/tables.js";
+import type { Parked } from "../../../schema/types.js";
+import { callHasEnded, childrenOf } from "../children/conditions.js";
+import { HAS_OLD_MESSAGES, moveOldMessages } from "./older-formats.js";
+import { firstMessage, NEVER } from "./parking.js";
+import { sharedRead } from "./shared.js";
+
+/** Times are milliseconds since 1970, by the database's clock. */
+export interface Sight {
+  now: number;
+  /** When each wait ends by itself, if it does, and the first such time that is still to come. */
+  deadlines: Map<string, number>;
+  nextDeadline: number;
+  /** The first message of each name that was asked for, the oldest first. `data` is JSON. */
+  messages: { id: number; name: string; data: string; sentAt: number }[];
+  /** For each call that has ended, when it did. That is read only if the job has other waits. */
+  calls: Map<string, number>;
+}
+
+interface Question extends Parked {
+  id: number;
+  waits: [name: string, nth: number][];
+}
+
+interface Seen extends Pick<Sight, "now" | "messages"> {
+  deadlines: [string, number][];
+  calls: string[];
+  hasOldMessages: boolean | null;
+}
+
+export const look = sharedRead<Question, Sight>(async (db, { tables }, questions) => {
+  const read = async (): Promise<Seen[]> =>
+    (await execute<{ json: string }>(db, lookAt(tables, questions))).map(({ json }) =>
+      JSON.parse(json),
+    );
+  let rows = await read();
+  const old = questions.filter((_, place) => rows[place]?.hasOldMessages).map(({ id }) => id);
+  if (old.length > 0) {
+    await moveOldMessages(db, tables, old);
+    rows = await read();
+  }
+
+  const sights: Sight[] = [];
+  for (const [place, { id, waits }] of questions.entries()) {
+    const { now, messages, deadlines, calls, hasOldMessages } = rows[place] as Seen;
+    const competes = calls.length > 0 && waits.length > 1;
+    const times = competes ? await endsOfCalls(db, tables, id, calls) : [];
+    sights.push({
+      // While messages have yet to be moved, no wait may time out or take a later one. The park then finds them.
+      now: hasOldMessages ? Math.min(now, ...deadlines.map(([, at]) => at - 1)) : now,
+      messages: hasOldMessages ? [] : messages,
+      deadlines: new Map(deadlines),
+      nextDeadline: deadlines.reduce(
+        (next, [, at]) => (at > now ? Math.min(next, at) : next),
+        NEVER,
+      ),
+      calls: new Map(calls.map((name, at) => [name, times[at] ?? now])),
+    });
+  }
+  return sights;
+});
+
+function lookAt(tables: Tables, questions: Question[]): SQL {
+  const asked = textArray(questions.map((question) => JSON.stringify(question)));
+  const id = sql`(asked ->> 'id')::bigint`;
+  const namesIn = (key: string): SQL =>
+    sql`unnest(array(select jsonb_array_elements_text(asked -> ${key}::text))) as wanted(name)`;
+  return sql`
+    select json_build_object(
+      'now', ${millis(tables.now)},
+      'deadlines', array(
+        select json_build_array(step.name, round(${millis(sql`step.until`)}))
+        from unnest(array(select jsonb_array_elements(asked -> 'waits'))) as wanted(wait),
+        lateral (
+          select name, until from ${tables.jobSteps}
+          where job_id = ${id} and name = wait ->> 0 and try = (wait ->> 1)::int and until is not null
+          offset 0
+        ) as step
+      ),
+      'messages', array(
+        select json_build_object('id', id, 'name', wanted.name, 'data', data::text, 'sentAt', ${millis(sql`sent_at`)})
+        from ${namesIn("messages")}, lateral (${firstMessage(tables, id, sql`wanted.name`)}) as first
+        order by sent_at, id
+      ),
+      'calls', array(select name from ${namesIn("calls")} where ${callHasEnded(tables, id, sql`wanted.name`)}),
+      'hasOldMessages', (select ${HAS_OLD_MESSAGES} from ${tables.jobs} as job where asked ? 'messages' and id = ${id})
+    )::text as json
+    from unnest(${asked}::jsonb[]) with ordinality as question(asked, place)
+    order by place`;
+}
+
+function endsOfCalls(
+  db: Handle,
+  tables: Tables,
+  id: number,
+  calls: string[],
+): Promise<(number | null)[]> {
+  const names = textArray(calls.map((name) => JSON.stringify(name)));
+  const children = childrenOf(tables, sql`(select ${id}::bigint)`, sql`(call.name #>> '{}')`);
+  return executeJson(
+    db,
+    sql`
+      select json_agg((select ${millis(sql`max(finished_at)`)} ${children}) order by place)::text as json
+      from unnest(${names}::jsonb[]) with ordinality as call(name, place)`,
+  );
+}

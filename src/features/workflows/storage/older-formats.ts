@@ -1,0 +1,122 @@
+// Up to 0.2.0, a job's steps, waits and messages were JSON in its own row: `steps`, `dj_recent_steps`,
+// `dj_waits` and `dj_inbox`. This module moves them into rows when the job next runs, and no other reads them.
+//
+// It also keeps workers of 0.2.0 away from a job that has rows, since they would see no steps and run them
+// all again. Their claim casts the `timeout` in `dj_options` to a number, so such a job has it in an array.
+// That claim then fails before it changes anything, and a newer worker takes the job.
+//
+// The SQL here is about a row named `job`, unless it names no table.
+import { type SQL, sql } from "drizzle-orm";
+import { fenced } from "../../../core/fence.js";
+import { OLD_TOKEN } from "../../../core/token.js";
+import { execute } from "../../../db/execute.js";
+import type { Handle } from "../../../db/handle.js";
+import { anyOf, millis } from "../../../db/params.js";
+import type { Tables } from "../../../schema/tables.js";
+import type { HeldJob } from "../../../worker/held-job.js";
+
+/** True of a job that may have steps or messages in rows. It names no table. */
+export const IS_IN_ROWS: SQL = sql`((jsonb_typeof(dj_options -> 'timeout') = 'array') is true)`;
+
+const GUARDED_OPTIONS: SQL = sql`case when ${IS_IN_ROWS} then job.dj_options
+  else coalesce(job.dj_options, '{}') || jsonb_build_object('timeout', jsonb_path_query_array(coalesce(job.dj_options, '{}'), '$.timeout')) end`;
+
+/** For a SET clause. An app of 0.2.0 spreads a cancel to the children of a job only if it has `dj_waits`. */
+export const MOVED_TO_ROWS: SQL = sql`dj_options = ${GUARDED_OPTIONS}, dj_waits = coalesce(job.dj_waits, '{}')`;
+
+/** False of a job that has no steps or children in any format. It names no table. */
+export const MAY_HAVE_STEPS: SQL = sql`(dj_waits is not null or steps is not null)`;
+
+export const HAS_OLD_STEPS: SQL = sql`(job.steps is not null)`;
+export const HAS_OLD_MESSAGES: SQL = sql`(job.dj_inbox is not null)`;
+
+/** A query for the job's old steps and waits, with the columns of `job_steps`. */
+export const OLD_STEPS: SQL = sql`
+  select name, 1 as try, coalesce(wait ->> 'kind', 'step') as kind,
+    case when step is null then 'open' when step ? 'failed' then 'failed' else 'completed' end as status,
+    (step -> 'value')::json as value, null::json as error,
+    (step ? 'failed' and max(started_at) over () > finished_at) is true as kept, job.attempt,
+    started_at, finished_at, to_timestamp((wait ->> 'until')::float8 / 1000) as until,
+    (coalesce(wait, '{}') - '{kind,since,until,linger}'::text[])::json as details,
+    null::int as call_order,
+    case when step is not null
+      then row_number() over (order by step -> 'order' nulls first, finished_at, name)
+    end::int as outcome_order
+  from jsonb_each(coalesce(job.steps || job.dj_recent_steps, job.steps)) as steps(name, step)
+  full join jsonb_each(job.dj_waits) as waits(name, wait) using (name),
+  lateral (select (step ->> 'finishedAt')::timestamptz as finished_at) as ended,
+  lateral (select coalesce(to_timestamp((wait ->> 'since')::float8 / 1000), finished_at) as started_at) as begun`;
+
+/** A query for the job's old messages, with the columns of `job_messages`, and their place as `id`. */
+export const OLD_MESSAGES: SQL = sql`
+  select id, message ->> 'name' as name, message -> 'data' as data,
+    octet_length((message -> 'data')::text) as bytes, to_timestamp((message ->> 'sentAt')::float8 / 1000) as sent_at
+  from jsonb_array_elements(job.dj_inbox) with ordinality as inbox(message, id)`;
+
+const STEP_COLUMNS: SQL = sql`name, try, kind, status, value, error, kept, attempt, started_at, finished_at,
+  until, details, call_order, outcome_order`;
+
+/** A query for all of the job's steps, wherever they are. */
+export function allSteps({ jobSteps }: Tables): SQL {
+  return sql`select ${STEP_COLUMNS} from ${jobSteps} where job_id = job.id union all ${OLD_STEPS}`;
+}
+
+/** It does nothing if the job's row is locked, or its lease is gone. */
+export async function moveOldSteps(db: Handle, tables: Tables, job: HeldJob): Promise<void> {
+  await execute(db, movingSteps(tables, fenced(tables, [job], {})));
+}
+
+/** Moves the steps of the jobs whose rows this query locks, and gives as `address`. */
+export function movingSteps({ jobs, jobSteps }: Tables, locking: SQL): SQL {
+  return sql`
+    with locked as materialized (${locking}),
+    moved as (
+      insert into ${jobSteps} (job_id, ${STEP_COLUMNS})
+      select job.id, old.* from ${jobs} as job, lateral (${OLD_STEPS}) as old
+      where job.ctid = any(array(select address from locked))
+    )
+    update ${jobs} as job
+    set dj_options = ${GUARDED_OPTIONS}, steps = null, dj_recent_steps = null, dj_waits = '{}'
+    where job.ctid = any(array(select address from locked))`;
+}
+
+/** An app of 0.2.0 may still send, so this can be needed at any time. It passes over a locked row. */
+export async function moveOldMessages(db: Handle, tables: Tables, ids: number[]): Promise<void> {
+  const { jobs, jobMessages } = tables;
+  await execute(
+    db,
+    sql`
+      with locked as materialized (
+        select id, dj_inbox from ${jobs} as job where id = ${anyOf(ids)} and ${IS_IN_ROWS}
+        for no key update skip locked
+      ),
+      moved as (
+        insert into ${jobMessages} (job_id, name, data, bytes, sent_at)
+        select job.id, old.name, old.data, old.bytes, old.sent_at
+        from locked as job, lateral (${OLD_MESSAGES}) as old
+        order by job.id, old.id
+      )
+      update ${jobs} set dj_inbox = null where id = any(array(select id from locked))`,
+  );
+}
+
+/** True of a job that a worker of 0.2.0 has run last, and may be running now. It names no table. */
+export const IS_WITH_OLD_WORKER: SQL = sql`(not ${IS_IN_ROWS} and ${OLD_TOKEN})`;
+
+/** For the SET clause of a send. Such a job gets the message where that worker would look for it. */
+export function onSend({ now }: Tables, name: string, json: string): SQL {
+  const message = sql`jsonb_build_object(
+    'id', ${crypto.randomUUID()}::text, 'name', ${name}::text, 'data', ${json}::text::jsonb, 'sentAt', ${millis(now)}
+  )`;
+  return sql`
+    dj_options = case when ${IS_WITH_OLD_WORKER} then job.dj_options else ${GUARDED_OPTIONS} end,
+    dj_inbox = case when ${IS_WITH_OLD_WORKER}
+      then coalesce(job.dj_inbox, '[]') || (select jsonb_build_array(${message})) else job.dj_inbox end`;
+}
+
+/** A query for the names of the old calls that a retry opens again: those that failed and are not kept. */
+const OLD_CALLS_TO_RETRY: SQL = sql`select name from (${OLD_STEPS}) as old where status = 'failed' and not kept`;
+
+/** For the SET clause of a retry. */
+export const REOPEN_OLD_CALLS: SQL = sql`steps = case when job.steps is not null
+  then job.steps - array(${OLD_CALLS_TO_RETRY}) end`;

@@ -1,0 +1,111 @@
+// A handler may be in the middle of a read when its job is parked. It then has the job taken back, as
+// take-back.ts explains, but only if its process lives that long. So each park statement leaves a row in
+// `job_parks`, which the process deletes once it has outlived the park by a lease. If the worker stops
+// first, or the row expires because the process has died, those jobs are run once more.
+import { type SQL, sql } from "drizzle-orm";
+import { notifyEach } from "../../../core/notify.js";
+import { sleep } from "../../../db/deadline.js";
+import { executeJson } from "../../../db/execute.js";
+import { plus, textArray } from "../../../db/params.js";
+import { among } from "../../../db/planner.js";
+import { repeating, restFor } from "../../../worker/repeating.js";
+import type { Host, Running, Service } from "../../../worker/seams.js";
+import { IS_PARKED, type RecentPark, wake } from "./parking.js";
+
+/** In milliseconds: the least time for which a park is remembered. */
+const MIN_WINDOW = 5_000;
+/** How long a drain stays for the handlers that it has run once more, since its process may end with it. */
+const DRAIN_WAIT = 1_000;
+const BATCH = 200;
+
+// Some runtimes give no random values while they load a module.
+let processId: string | undefined;
+const thisProcess = (): string => (processId ??= crypto.randomUUID());
+
+const windowOf = (host: Host): number => Math.max(host.lease, MIN_WINDOW);
+const restOf = (host: Host): number => restFor(host, windowOf(host) / 2);
+/** The time after the window in which a live process is sure to delete its row. */
+const marginOf = (host: Host): number => 2 * restOf(host);
+
+/** Drains in one new process after another would otherwise look at an idle job once more for ever. */
+export function recentParkTerms({ host }: Running, hasProgressed: boolean): RecentPark | undefined {
+  if (host.isDraining() && !hasProgressed) return undefined;
+  return { process: thisProcess(), lasts: windowOf(host) + marginOf(host) };
+}
+
+export function recentParks(host: Host): Service {
+  const { tables, database } = host;
+  const isOurs = (): SQL => sql`process = ${thisProcess()}::uuid`;
+  const names = textArray(host.specs.map(({ name }) => name));
+  let woken = 0;
+
+  /** Deletes the rows that meet `done`, and wakes the jobs of those that meet `wakes` too. */
+  const clear = async (done: SQL, wakes: SQL): Promise<boolean> => {
+    const statement = clearing(host, done, wakes);
+    const cleared = await database.withoutWaiting((db) =>
+      executeJson<{ rows: number; toClaim: string[] }>(db, statement),
+    );
+    woken += cleared.toClaim.length;
+    host.follow(cleared);
+    return cleared.rows === BATCH;
+  };
+
+  const service = repeating(host, {
+    what: "look after the jobs that were parked lately",
+    drainStage: "between",
+    delay: restOf(host),
+    async step() {
+      const outlived = sql`expires_at <= ${plus(tables.now, marginOf(host))}`;
+      const done = sql`${outlived} and (${isOurs()} or expires_at <= ${tables.now})`;
+      return (await clear(done, sql`not ${isOurs()}`)) ? 0 : restOf(host);
+    },
+  });
+  let hasLooked = false;
+  return {
+    ...service,
+    async runOnce() {
+      if (woken > 0) await sleep(DRAIN_WAIT);
+      woken = 0;
+      if (!hasLooked) await service.runOnce();
+      hasLooked = true;
+    },
+    async afterStop() {
+      // Another worker of this process, with other names, may go on.
+      const isMine = sql`(select name from ${tables.jobs} where id = (job_ids ->> 0)::bigint) = any(${names}::text[])`;
+      while (await clear(sql`${isOurs()} and ${isMine}`, sql`true`));
+    },
+  };
+}
+
+/** A row stays until all its jobs that are still parked could be locked. */
+function clearing({ tables }: Host, done: SQL, wakes: SQL): SQL {
+  const { jobs, jobParks } = tables;
+  return sql`
+    with found as materialized (
+      select id, job_ids, ${wakes} as wakes from ${jobParks} where ${done}
+      limit ${BATCH}::int
+      for update skip locked
+    ),
+    listed as materialized (
+      select found.id as park, listed.id::bigint
+      from found, unnest(array(select jsonb_array_elements_text(job_ids))) as listed(id)
+      where wakes and (select ${IS_PARKED} from ${jobs} as job where job.id = listed.id::bigint)
+    ),
+    woken as (
+      update ${jobs} as job set ${wake(tables, IS_PARKED)}
+      where id = any(array(
+        select id from ${jobs} where id = any(array(select id from listed)) for no key update skip locked
+      ))
+      returning id, name
+    ),
+    deleted as (
+      delete from ${jobParks} where id = any(array(
+        select id from found
+        except select park from listed where not ${among(sql`id`, sql`select id from woken`)}
+      ))
+      returning 1
+    )
+    select json_build_object(
+      'rows', (select count(*) from deleted), 'toClaim', array(select distinct name from woken)
+    )::text as json, ${notifyEach(tables, sql`woken`)}`;
+}
