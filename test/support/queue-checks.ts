@@ -1,22 +1,20 @@
 import { JobsError } from "drizzle-jobs";
-import { sql } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
 import { drizzle } from "drizzle-orm/pg-proxy";
 import { expect } from "vitest";
-import { jobAttempts, jobs, orders } from "../../examples/shop/schema.js";
+import { jobAttempts, jobMessages, jobSteps, jobs, orders } from "../../examples/shop/schema.js";
 import type { ShopDb } from "./shop.js";
 
 export const allJobs = (db: ShopDb) => db.select().from(jobs).orderBy(jobs.id);
 
 /** A job's rows of `job_steps`, by name. Of a step that was called twice, it gives the later. */
 export async function stepsOf(db: ShopDb, id = 1) {
-  const { jobSteps } = schema;
   const rows = await db.select().from(jobSteps).where(eq(jobSteps.jobId, id)).orderBy(jobSteps.try);
   return Object.fromEntries(rows.map((row) => [row.name, row]));
 }
 
 /** The messages that a job has not received. */
 export function inboxOf(db: ShopDb, id = 1) {
-  const { jobMessages } = schema;
   return db.select().from(jobMessages).where(eq(jobMessages.jobId, id)).orderBy(jobMessages.id);
 }
 
