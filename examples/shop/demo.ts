@@ -6,6 +6,7 @@ import { openDatabase } from "./demo-db.js";
 import { chargeCard } from "./jobs.js";
 import { approveRefund, requestRefund } from "./refunds.js";
 import { jobAttempts, jobs, orders } from "./schema.js";
+import { payments } from "./services.js";
 import { placeOrder, shopWorker } from "./shop.js";
 import { printTable } from "./table.js";
 
@@ -54,6 +55,14 @@ console.log("\nDev wants a refund. Its job waits for an approval, and holds no s
 await approveRefund(db, last.id, "Eve");
 console.log("Eve approves it.");
 await allDone();
+
+payments.closedCards.add(first.id);
+await requestRefund(db, first.id);
+await approveRefund(db, first.id, "Eve");
+await allDone();
+console.log(
+  "Ada's refund is approved too, but her card is closed. Her order is marked as paid again.",
+);
 await worker.stop();
 
 console.log("\nOrders, joined with their jobs and errors:\n");

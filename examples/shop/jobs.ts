@@ -20,7 +20,7 @@ export const sendReceipt = queue.define("send-receipt", {
 
 export const refund = queue.define("refund", {
   payload: z.object({ orderId: z.number() }),
-  result: z.object({ approvedBy: z.string().nullable() }),
+  result: z.object({ approvedBy: z.string().nullable(), refunded: z.boolean() }),
   link: ({ orderId }) => ({ orderId }),
 });
 

@@ -1,4 +1,5 @@
-// A refund waits up to a week for someone on the staff to approve it.
+// A refund waits up to a week for someone on the staff to approve it. It is a saga: if the money
+// cannot be paid back, a compensation marks the order as paid again.
 import type { Worker } from "drizzle-jobs";
 import { and, eq } from "drizzle-orm";
 import type { Db, Tx } from "./db.js";
@@ -24,13 +25,21 @@ export function handleRefunds(worker: Worker<Tx>) {
       mailer.send(payload.orderId, { signal, idempotencyKey: `job-${id}` }),
     );
     const approval = await job.receive("approval", refundApproved, { timeout: "7d" });
-    if (!approval) return { approvedBy: null };
+    if (!approval) return { approvedBy: null, refunded: false };
 
-    await job.call("pay", payBack, payload);
-    return job.complete(async (tx) => {
-      await tx.update(orders).set({ paid: false }).where(eq(orders.id, payload.orderId));
-      return { approvedBy: approval.data.by };
-    });
+    const approvedBy = approval.data.by;
+    const setPaid = (paid: boolean) => async (tx: Tx) => {
+      await tx.update(orders).set({ paid }).where(eq(orders.id, payload.orderId));
+    };
+    await job.step("mark-unpaid", setPaid(false), { transaction: true });
+    try {
+      await job.call("pay", payBack, payload);
+    } catch {
+      // This step makes the failure final, so no later run or retry of the refund pays after all.
+      await job.step("mark-paid-again", setPaid(true), { transaction: true });
+      return { approvedBy, refunded: false };
+    }
+    return { approvedBy, refunded: true };
   });
 
   // A job of its own, so that it has its own attempts.

@@ -1,5 +1,6 @@
 // Stand-ins for a payment provider and a mail server.
 import { setTimeout as delay } from "node:timers/promises";
+import { PermanentError } from "drizzle-jobs";
 
 interface CallOptions {
   signal: AbortSignal;
@@ -9,6 +10,9 @@ interface CallOptions {
 const triedKeys = new Set<string>();
 
 export const payments = {
+  /** The orders whose card has been closed since, and takes no refund. */
+  closedCards: new Set<number>(),
+
   /** The card "flaky" fails on its first try. */
   async charge(card: string, { signal, idempotencyKey }: CallOptions) {
     await delay(20, undefined, { signal });
@@ -18,8 +22,9 @@ export const payments = {
     return { chargeId: `ch_${idempotencyKey}` };
   },
 
-  async refund(_orderId: number, { signal }: CallOptions) {
+  async refund(orderId: number, { signal }: CallOptions) {
     await delay(20, undefined, { signal });
+    if (payments.closedCards.has(orderId)) throw new PermanentError("The card has been closed");
   },
 };
 

@@ -83,12 +83,12 @@ export function prepare(
   return output instanceof Promise ? output.then(prepared) : prepared(output);
 }
 
-/** Reads what a handler has stored in its job's row. */
-export function readValue(column: "steps" | "progress", json: string): unknown {
+/** Reads a step's value or a job's progress. An error calls it `root`. */
+export function readValue(root: string, json: string): unknown {
   try {
     return fromJson(json);
   } catch (error) {
-    throw new JobsError("INVALID_STEP", `This cannot be read: ${reasonOf(column, error)}.`);
+    throw new JobsError("INVALID_STEP", `This cannot be read: ${reasonOf(root, error)}.`);
   }
 }
 

@@ -12,7 +12,7 @@ export function calledFrom(...methods: Method[]): boolean {
 }
 
 /** Drizzle awaits the callback in a method of its session, or leaves that to PGlite or postgres.js. */
-const DRIVER_TRANSACTION = /async (\S*PGlite\S*\.transaction|scope \(.*postgres)\b/;
+const DRIVER_TRANSACTION = /async (.*@electric-sql.pglite|scope \(.*postgres)/;
 
 /** True if the callback of a `transaction` on such a `db` is awaiting the caller, inside the handler. */
 export function calledInTransaction(db: Handle): boolean {

@@ -1,27 +1,27 @@
-// How steps and progress reach the job's row: in shared statements, and by way of `dj_recent_steps`.
+// How steps and progress reach the database, in statements that jobs share.
+
 import { randomBytes } from "node:crypto";
 import { PermanentError } from "drizzle-jobs";
 import { createAdmin } from "drizzle-jobs/admin";
+import { testQueue } from "drizzle-jobs/testing";
 import { expect, test } from "vitest";
 import { rows } from "../harm/support.js";
 import { eventually, gate, nextEvents } from "../support/events.js";
-import { allJobs, expireLeases, range } from "../support/queue-checks.js";
+import { allJobs, expireLeases, range, stepsOf } from "../support/queue-checks.js";
 import { openShop, postgresTest } from "../support/shop.js";
 import { begin, jobRow } from "./support.js";
 
 const NAMES = ["a", "b", "large"];
-const namesIn = (steps) => Object.keys(steps ?? {}).sort();
+const namesIn = (steps) => Object.keys(steps).sort();
 
-/** Takes steps of which the last two spill. */
-async function spill(job) {
+async function threeSteps(job) {
   await job.step("large", () => "x".repeat(20_000));
   await job.step("a", () => 1);
   await job.step("b", () => 2, { transaction: true });
 }
 
 async function expectWhole(db, status: string, names = NAMES) {
-  const job = await jobRow(db, 1);
-  expect([job.status, namesIn(job.steps), job.djRecentSteps]).toEqual([status, names, null]);
+  expect([(await jobRow(db, 1)).status, namesIn(await stepsOf(db))]).toEqual([status, names]);
 }
 
 test.for([
@@ -31,7 +31,7 @@ test.for([
   ["a permanent error", "failed", () => Promise.reject(new PermanentError("No"))],
   ["a snooze", "pending", (job) => job.snooze("1h")],
   ["a cancel", "cancelled", (job, { queue, db }) => queue.cancel(db, job.id)],
-] as const)("`steps` is whole after %s", async ([, status, end]) => {
+] as const)("the log is whole after %s", async ([, status, end]) => {
   const shop = await openShop();
   const { db, queue, worker } = shop;
   const report = queue.define("report", { backoff: "1h" });
@@ -39,26 +39,23 @@ test.for([
   let running: unknown;
   await worker()
     .handle(report, async (job) => {
-      await spill(job);
+      await threeSteps(job);
       const shown = await createAdmin(queue, db).get(job.id);
-      running = [
-        namesIn((await jobRow(db, job.id)).djRecentSteps),
-        shown?.steps.map(({ name }) => name).sort(),
-      ];
+      running = [namesIn(await stepsOf(db)), shown?.steps.map(({ name }) => name).sort()];
       return end(job, shop);
     })
     .drain();
-  expect(running).toEqual([["a", "b"], NAMES]);
+  expect(running).toEqual([NAMES, NAMES]);
   await expectWhole(db, status);
 });
 
-test("`steps` is whole after a step that cancels its own job", async () => {
+test("the log is whole after a step that cancels its own job", async () => {
   const { db, queue, worker } = await openShop();
   const report = queue.define("report");
   await report.enqueue(db);
   await worker()
     .handle(report, async (job) => {
-      await spill(job);
+      await threeSteps(job);
       await job.step("quit", (tx) => queue.cancel(tx, job.id), { transaction: true });
     })
     .drain();
@@ -72,34 +69,36 @@ postgresTest.for([
     "processing",
     ({ db, report }) => expireLeases(db).then(() => report.claim(db)),
   ],
-] as const)("`steps` is whole after %s", async ([, status, end]) => {
+] as const)("the log is whole after %s", async ([, status, end]) => {
   const { db, queue, worker } = await openShop();
   const report = queue.define("report", { backoff: 0 });
   await report.enqueue(db);
-  const spilt = gate();
+  const stored = gate();
   const first = worker({ pollInterval: "1h", concurrency: 1, lease: "1h" }).handle(
     report,
     async (job) => {
-      await spill(job);
-      spilt.open();
+      await threeSteps(job);
+      stored.open();
       await gate().opened;
     },
   );
   await first.start();
-  await spilt.opened;
+  await stored.opened;
   await end({ db, report, first });
   await expectWhole(db, status);
 });
 
 postgresTest("a refused value or a locked row harms no other job's steps or progress", async () => {
   const { url, db, queue, worker, logs } = await openShop();
-  await rows(db, "alter table jobs add check (concat(steps, progress) not like '%refused%')");
+  await rows(db, "alter table jobs add check (progress::text not like '%refused%')");
+  await rows(db, "alter table job_steps add check (value::text not like '%refused%')");
   const report = queue.define<string>("report");
   await report.enqueueMany(db, ["fine", "refused", "locked", "fine", "fine"]);
   const together = gate();
   const working = worker({ concurrency: 5 }).handle(report, async (job) => {
     await together.opened;
-    await Promise.all([job.progress(job.payload), job.step("only", () => job.payload)]);
+    await job.progress(job.payload);
+    await job.step("only", () => job.payload);
   });
   const [started, completed] = [
     nextEvents(working, "started", 5),
@@ -113,22 +112,21 @@ postgresTest("a refused value or a locked row harms no other job's steps or prog
   together.open();
   await Promise.all([completed, failed]);
 
-  const fine = { status: "completed", progress: "fine", steps: { only: { value: "fine" } } };
+  const fine = { status: "completed", progress: "fine" };
   expect(await allJobs(db)).toMatchObject([
     fine,
-    { status: "failed", attempt: 1, progress: null, steps: null },
-    { status: "processing", steps: null },
+    { status: "failed", attempt: 1, progress: null },
+    { status: "processing" },
     fine,
     fine,
   ]);
+  const values = async () =>
+    (await rows(db, "select value from job_steps order by job_id")).map(({ value }) => value);
+  expect(await values()).toEqual(["fine", "fine", "fine"]);
   expect(logs).toContainEqual(expect.stringContaining("progress"));
   await app.commit();
-  await eventually(async () =>
-    expect(await jobRow(db, 3)).toMatchObject({
-      status: "completed",
-      steps: { only: { value: "locked" } },
-    }),
-  );
+  await eventually(async () => expect((await jobRow(db, 3)).status).toBe("completed"));
+  expect(await values()).toEqual(["fine", "locked", "fine", "fine"]);
 });
 
 test("only progress that is written alone commits without waiting for the disk", async () => {
@@ -141,8 +139,12 @@ test("only progress that is written alone commits without waiting for the disk",
   );
   await rows(
     db,
-    `create trigger note_mode after update of progress, steps on jobs
+    `create trigger note_mode after update of progress, finished_at on jobs
      for each row execute function note_mode()`,
+  );
+  await rows(
+    db,
+    "create trigger note_mode after insert on job_steps for each row execute function note_mode()",
   );
   const report = queue.define("report");
   await report.enqueue(db);
@@ -160,34 +162,36 @@ test("only progress that is written alone commits without waiting for the disk",
   expect(await rows(db, "show synchronous_commit")).toEqual([{ synchronous_commit: "on" }]);
 });
 
-postgresTest("many large steps write far less than the square of their number", async () => {
+postgresTest("each value is written once, however many steps and parks follow it", async () => {
   const { db, queue, worker } = await openShop();
-  // The WAL is the whole server's, so this counts what fills it: the values in the TOAST table.
-  await rows(db, "alter table jobs set (toast.autovacuum_enabled = off)");
+  const t = testQueue(queue, db);
+  // The WAL is the whole server's, so this counts what fills it: the values in the TOAST tables.
   await rows(db, "create table written (id oid primary key, bytes int)");
-  const [{ toast }] = await rows(
-    db,
-    "select reltoastrelid::regclass::text as toast from pg_class where relname = 'jobs'",
-  );
-  await rows(
-    db,
-    `create function count_bytes() returns trigger language plpgsql as $$ begin
-       insert into written select chunk_id, sum(length(chunk_data)) from ${toast} group by 1
-       on conflict do nothing; return null; end $$;
-     create trigger count_bytes after update on jobs for each row execute function count_bytes()`,
-  );
-  const [count, size] = [150, 8_000];
+  for (const table of ["jobs", "job_steps"]) {
+    const [{ toast }] = await rows(
+      db,
+      `select reltoastrelid::regclass::text as toast from pg_class where relname = '${table}'`,
+    );
+    await rows(
+      db,
+      `create function count_${table}() returns trigger language plpgsql as $$ begin
+         insert into written select chunk_id, sum(length(chunk_data)) from ${toast} group by 1
+         on conflict do nothing; return null; end $$;
+       create trigger count_bytes after insert or update on ${table} for each row execute function count_${table}()`,
+    );
+  }
+  const [count, size] = [40, 8_000];
   const report = queue.define("report");
   await report.enqueue(db);
-  await worker()
-    .handle(report, async (job) => {
-      for (const n of range(count))
-        await job.step(`${n}`, () => randomBytes(size * 0.75).toString("base64"));
-    })
-    .drain();
+  const working = worker().handle(report, async (job) => {
+    for (const n of range(count)) {
+      await job.step(n, () => randomBytes(size * 0.75).toString("base64"));
+      await job.sleep(`pause ${n}`, "1h");
+    }
+  });
+  await t.advance("2d", working);
 
   const [{ bytes }] = await rows(db, "select sum(bytes)::int as bytes from written");
-  expect(bytes).toBeGreaterThan(count * size);
-  expect(bytes).toBeLessThan((count * count * size) / 2 / 5);
-  expect(namesIn((await jobRow(db, 1)).steps)).toHaveLength(count);
+  expect(bytes / (count * size)).toBeCloseTo(1, 1);
+  expect(namesIn(await stepsOf(db))).toHaveLength(2 * count);
 });

@@ -1,7 +1,7 @@
 import { createQueue } from "drizzle-jobs";
 import { expect, test } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
-import { jobs, orders } from "../../examples/shop/schema.js";
+import { jobSteps, orders } from "../../examples/shop/schema.js";
 import { launch } from "../support/processes.js";
 import {
   allAttempts,
@@ -10,6 +10,7 @@ import {
   placeOrder,
   range,
   statuses,
+  stepsOf,
 } from "../support/queue-checks.js";
 import { openShop, pgliteShop, postgresTest } from "../support/shop.js";
 
@@ -57,8 +58,10 @@ test("a transactional step that throws leaves nothing, and can be tried again at
     })
     .drain();
   expect(await db.select().from(orders)).toMatchObject([{ id: 2 }]);
-  expect(await allJobs(db)).toMatchObject([
-    { status: "completed", steps: { order: { value: 2 } } },
+  expect(await statuses(db)).toEqual(["completed"]);
+  expect(await db.select().from(jobSteps).orderBy(jobSteps.try)).toMatchObject([
+    { name: "order", try: 1, status: "failed", kept: true, error: { message: "No" } },
+    { name: "order", try: 2, status: "completed", value: 2 },
   ]);
 });
 
@@ -86,28 +89,6 @@ test.for([
   expect(await db.$count(orders)).toBe(0);
 });
 
-test("a job can have 1,000 steps, and one more fails it for good", async () => {
-  const { db, queue, worker } = await openShop();
-  const onboard = queue.define("onboard");
-  await onboard.enqueueMany(db, [1_000, 1_001]);
-  // As if an earlier attempt had run most of them, which saves seconds.
-  const done = { finishedAt: new Date(0).toISOString() };
-  await db.update(jobs).set({ steps: Object.fromEntries(range(990).map((n) => [n, done])) });
-  await worker()
-    .handle(onboard, async (job) => {
-      for (const n of range(job.payload)) await job.step(n, () => {});
-    })
-    .drain();
-  const ended = (await allJobs(db)).map(({ status, steps }) => [status, Object.keys(steps).length]);
-  expect(ended).toEqual([
-    ["completed", 1_000],
-    ["failed", 1_000],
-  ]);
-  expect(await allAttempts(db)).toMatchObject([
-    { error: { code: "INVALID_STEP", message: "A job can have 1000 steps at most." } },
-  ]);
-});
-
 test("a step that the handler does not await is stored before the job completes", async () => {
   const { db, queue, worker } = await openShop();
   const onboard = queue.define("onboard");
@@ -118,7 +99,7 @@ test("a step that the handler does not await is stored before the job completes"
     })
     .drain();
   expect(await db.$count(orders)).toBe(3);
-  expect(Object.keys((await allJobs(db))[0].steps)).toEqual(["0", "1", "2"]);
+  expect(Object.keys(await stepsOf(db))).toEqual(["0", "1", "2"]);
 });
 
 postgresTest.for([
@@ -149,7 +130,7 @@ postgresTest.for(["in the plain step", "in the transaction"])(
     await onboard.enqueue(db);
     const stale = launch(program, { url, stopAt });
     await stale.message("at", { place: stopAt });
-    const [{ steps }] = await allJobs(db);
+    const steps = await stepsOf(db);
     await db.transaction(async (tx) => {
       await expireLeases(tx);
       expect(await onboard.claim(tx, { lease: "1h" })).toMatchObject([{ attempt: 2 }]);
@@ -159,7 +140,7 @@ postgresTest.for(["in the plain step", "in the transaction"])(
     await stale.message("drained");
     expect(stale.messages("finished")).toEqual([]);
     expect(await allJobs(db)).toMatchObject([{ status: "processing", attempt: 2, failures: 0 }]);
-    expect((await allJobs(db))[0].steps).toEqual(steps);
+    expect(await stepsOf(db)).toEqual(steps);
     expect(await db.$count(orders)).toBe(0);
   },
 );
@@ -219,7 +200,6 @@ test("on PGlite, a step inside a transactional step does not wait for its transa
     .worker(db)
     .handle(job, ({ step }) => step("outer", () => step("inner", () => 7), { transaction: true }))
     .drain();
-  expect(await allJobs(db)).toMatchObject([
-    { status: "completed", steps: { inner: { value: 7 }, outer: { value: 7 } } },
-  ]);
+  expect(await statuses(db)).toEqual(["completed"]);
+  expect(await stepsOf(db)).toMatchObject({ inner: { value: 7 }, outer: { value: 7 } });
 });

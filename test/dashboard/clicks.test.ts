@@ -1,10 +1,10 @@
 // Each action under a double click, Back and a reload, while a worker changes the lists.
+
 import { PermanentError } from "drizzle-jobs";
-import { eq, sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
-import { jobs } from "../../examples/shop/schema.js";
 import { eventually, nextEvents } from "../support/events.js";
+import { inboxOf, stepsOf } from "../support/queue-checks.js";
 import { executablePath, useBrowser } from "./browser.js";
 
 describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
@@ -182,13 +182,10 @@ describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
     expect(await repeat.text()).toContain("Sent &quot;approval&quot;.");
     await see("Received approval");
 
-    const [row] = await db
-      .select({
-        steps: sql`array(select jsonb_object_keys(steps) order by 1)`,
-        inbox: jobs.djInbox,
-      })
-      .from(jobs)
-      .where(eq(jobs.id, id));
-    expect(row).toEqual({ steps: ["first", "one"], inbox: null });
+    const steps = Object.values(await stepsOf(db, id)).filter(
+      ({ status }) => status === "completed",
+    );
+    expect(steps.map(({ name }) => name).sort()).toEqual(["first", "one"]);
+    expect(await inboxOf(db, id)).toEqual([]);
   });
 });

@@ -1,10 +1,12 @@
 import { testQueue } from "drizzle-jobs/testing";
 import { eq } from "drizzle-orm";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { queue, refund } from "../../examples/shop/jobs.js";
 import { approveRefund, requestRefund } from "../../examples/shop/refunds.js";
 import { orders } from "../../examples/shop/schema.js";
+import { payments } from "../../examples/shop/services.js";
 import { placeOrder, shopWorker } from "../../examples/shop/shop.js";
+import { stepsOf } from "../support/queue-checks.js";
 import { openShop } from "../support/shop.js";
 
 test.each([
@@ -21,6 +23,26 @@ test.each([
   expect(await approveRefund(db, order.id, "Ada")).toBe(!paid);
   await worker.drain();
 
-  expect(await refund.waitFor(db, id)).toEqual({ approvedBy });
+  expect(await refund.waitFor(db, id)).toEqual({ approvedBy, refunded: !paid });
   expect(await db.select().from(orders).where(eq(orders.id, order.id))).toMatchObject([{ paid }]);
+});
+
+test("a refund that cannot be paid marks the order as paid again", async () => {
+  const { db } = await openShop();
+  testQueue(queue, db);
+  const worker = shopWorker(db, { logger: false });
+  const order = await placeOrder(db, "Ben", 4200);
+  await worker.drain();
+  payments.closedCards.add(order.id);
+  onTestFinished(() => payments.closedCards.clear());
+  const { id } = await requestRefund(db, order.id);
+  await approveRefund(db, order.id, "Ada");
+  await worker.drain();
+
+  expect(await refund.waitFor(db, id)).toEqual({ approvedBy: "Ada", refunded: false });
+  expect(await db.select().from(orders)).toMatchObject([{ paid: true }]);
+  expect(await stepsOf(db, id)).toMatchObject({
+    "mark-unpaid": { status: "completed" },
+    pay: { status: "failed", kept: true },
+  });
 });

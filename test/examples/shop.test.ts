@@ -21,6 +21,8 @@ async function runDemo(DATABASE_URL?: string) {
 const STORY = [
   "Ada true charge-card completed 2 The lease ran out",
   "Ada true send-receipt completed 1",
+  "Ada true refund completed 1",
+  "Ada true pay-back failed 1 The card has been closed",
   "Ben true charge-card completed 2 The payment gateway timed out",
   "Ben true send-receipt completed 1",
   "Dev false charge-card completed 1",

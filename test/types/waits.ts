@@ -55,3 +55,16 @@ queue.worker(db).handleBatch(flow, async (batch) => {
 
 const { status } = await testQueue(queue, db).run(flow, (job) => job.sleep("a", "1h"));
 expectTypeOf<"parked">().toExtend<typeof status>();
+
+queue.worker(db).handle(queue.define("racer", { version: 2 }), async (job) => {
+  const first = await job.race("first", {
+    approved: (job) => job.receive("a", approved),
+    late: (job) => job.sleep("b", "1d"),
+  });
+  expectTypeOf(first.winner).toEqualTypeOf<"approved" | "late">();
+  // The winner is a step, so its value is as JSON has it.
+  if (first.winner === "approved") expectTypeOf(first.value.data.at).toEqualTypeOf<string>();
+  else expectTypeOf(first.value).toEqualTypeOf<void>();
+  // @ts-expect-error: a branch is a function, and no promise
+  await job.race("second", { late: job.sleep("c", "1d") });
+});

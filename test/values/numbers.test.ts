@@ -93,7 +93,7 @@ test("a result, progress or step that would lose digits is refused to code, and 
   ];
   expect(
     errors.map(({ message }) => /(\S+) is a number that would lose/.exec(message)?.[1]),
-  ).toEqual(["result.id", "result.id", "steps.fetch.value.id", "result.id", "progress.id"]);
+  ).toEqual(["result.id", "result.id", 'step("fetch").id', "result.id", "progress.id"]);
   const shown = { id: LONG };
   expect(await createAdmin(queue, db).get(id)).toMatchObject({
     ...{ payload: shown, result: shown, progress: shown },

@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import { expect, test } from "vitest";
-import { allJobs } from "../support/queue-checks.js";
+import { stepsOf } from "../support/queue-checks.js";
 import { openShop, pgliteShop, postgresTest } from "../support/shop.js";
 
 async function stepValues(fn, otherDb?) {
@@ -14,7 +14,7 @@ async function stepValues(fn, otherDb?) {
       given = await job.step("read", () => fn(db));
     })
     .drain();
-  return [given, (await allJobs(db))[0].steps?.read.value];
+  return [given, (await stepsOf(db)).read.value];
 }
 
 test("a step's value that only looks like a driver's result is kept whole", async () => {

@@ -131,10 +131,10 @@ describe("an interrupted run", () => {
 });
 
 postgresTest.each([
-  ["stores the wait", /jsonb_strip_nulls/],
+  ["stores the wait", /insert into "job_steps"/],
   ["looks at it", /as question/],
-  ["takes the message", /as kept/],
-  ["reads earlier steps", /for share skip locked/],
+  ["takes the message", /taken as/],
+  ["reads earlier steps", /as old, step/],
 ])("an outage as the worker %s reaches no catch and spends no attempt", async (_, statement) => {
   const { url, db, t, flow, worker, note, row } = await openFlow();
   const proxy = await FaultyProxy.start(url);

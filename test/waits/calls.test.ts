@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import { createQueue } from "drizzle-jobs";
+import { createQueue, jobTables } from "drizzle-jobs";
 import { eq, sql } from "drizzle-orm";
+import { integer } from "drizzle-orm/pg-core";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import * as schema from "../../examples/shop/schema.js";
@@ -336,3 +337,65 @@ postgresTest(
     expect(await db.$count(jobs)).toBe(4);
   },
 );
+
+postgresTest(
+  "of callers whose children need each other's fifoKey, one fails and names the circle",
+  async () => {
+    const { db, queue, worker } = await openFlow();
+    const [transfer, credit] = [queue.define<string[]>("transfer"), queue.define("credit")];
+    const legs = [
+      ["A", "B"],
+      ["B", "C"],
+      ["C", "A"],
+    ];
+    await transfer.enqueueMany(db, legs, ([from]) => ({ fifoKey: from }));
+    await worker()
+      .handle(credit, () => {})
+      .handle(transfer, (job) => job.call("credit", credit, null, { fifoKey: job.payload[1] }))
+      .drain();
+    expect((await statuses(db)).sort()).toEqual([...Array(4).fill("completed"), "failed"]);
+    const [{ error }] = await allAttempts(db);
+    expect(error.message.match(/job \d/g)?.sort()).toEqual(["job 1", "job 2", "job 3"]);
+  },
+);
+
+test.each([
+  [
+    "in job.complete",
+    (job, _db, remove) => job.complete((tx) => remove(tx).then(() => job.payload)),
+  ],
+  [
+    "after job.complete",
+    (job, db, remove) => job.complete(() => job.payload).then(() => remove(db)),
+  ],
+])("a child that deletes its linked row %s has completed", async (_, handler) => {
+  const { db } = await openFlow();
+  await db.execute(
+    sql`alter table jobs add foreign key (order_id) references orders on delete cascade`,
+  );
+  await db.execute(sql`alter table jobs drop constraint jobs_order_id_orders_id_fk`);
+  const columns = {
+    orderId: integer("order_id").references(() => orders.id, { onDelete: "cascade" }),
+  };
+  const queue = createQueue(jobTables({ columns }));
+  const erase = queue.define("erase", {
+    payload: z.number(),
+    result: z.number(),
+    link: (orderId) => ({ orderId }),
+  });
+  const flow = queue.define("flow", { result: z.unknown() });
+  for (const _ of range(3)) await placeOrder(db);
+  await flow.enqueue(db);
+  await queue
+    .worker(db, { logger: false })
+    .handle(erase, (job) =>
+      handler(job, db, async (on) => on.delete(orders).where(eq(orders.id, job.payload))),
+    )
+    .handle(flow, async (job) => [
+      await job.call("one", erase, 1),
+      ...(await job.callMany("many", erase, [2, 3])).map(({ result }) => result),
+    ])
+    .drain();
+  expect(await allJobs(db)).toMatchObject([{ result: [1, 2, 3] }]);
+  expect(await db.$count(schema.jobMessages)).toBe(0);
+});

@@ -180,9 +180,9 @@ describe("the review of a finished child", () => {
   });
 
   postgresTest("keeps its mark while the app has the caller's row, and does not wait", async () => {
-    const { db, url, queue, note, id, worker, held, review, isParked } = await openCall();
+    const { db, url, queue, id, worker, held, review, isParked } = await openCall();
     const app = await openTransaction(url);
-    await note.send(app.tx, id, "Not awaited");
+    await app.tx.update(jobs).set({ priority: 0 }).where(eq(jobs.id, id));
     for (const job of held) await queue.complete(db, job);
     await review();
     expect(await db.$count(jobs, isNotNull(jobs.toReview))).toBe(2);

@@ -2,11 +2,18 @@ import { eq, sql } from "drizzle-orm";
 import { drizzle } from "drizzle-orm/node-postgres";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
-import { jobs } from "../../examples/shop/schema.js";
+import { jobMessages, jobs } from "../../examples/shop/schema.js";
 import { begin as openTransaction, someoneWaitsForLock } from "../coordination/support.js";
 import { eventually, gate, nextEvents } from "../support/events.js";
 import { launch } from "../support/processes.js";
-import { errorOf, expireLeases, placeOrder, range } from "../support/queue-checks.js";
+import {
+  errorOf,
+  expireLeases,
+  inboxOf,
+  placeOrder,
+  range,
+  stepsOf,
+} from "../support/queue-checks.js";
 import { postgresTest } from "../support/shop.js";
 import { openFlow } from "./support.js";
 
@@ -19,7 +26,7 @@ test("send counts the unfinished jobs that the app's own column picks", async ()
 
   expect(await note.send(db, eq(jobs.orderId, mine), "hello")).toBe(2);
   expect(await note.send(db, cancelled.id, "late")).toBe(0);
-  expect(await db.$count(jobs, sql`dj_inbox is not null`)).toBe(2);
+  expect(await db.$count(jobMessages)).toBe(2);
 });
 
 test("each message arrives once and in order, whenever it was sent", async () => {
@@ -63,7 +70,8 @@ test("a list gives the first that matches, and other messages stay and wake noth
   await no.send(db, id, new Date());
   await yes.send(db, id);
   await worker.drain();
-  expect(await state()).toMatchObject({ result: ["no", true, "kept"], djInbox: [{ name: "yes" }] });
+  expect((await state()).result).toEqual(["no", true, "kept"]);
+  expect(await inboxOf(db, id)).toMatchObject([{ name: "yes" }]);
 });
 
 test("a timeout goes by when the message was sent, and not by when a worker comes", async () => {
@@ -81,28 +89,27 @@ test("a timeout goes by when the message was sent, and not by when a worker come
 });
 
 test.each([
-  ["1,000 messages", sql`select '{"name":"other"}'::jsonb from generate_series(1, 999)`, "last"],
-  [
-    "4 MiB",
-    sql`select jsonb_build_object('name', 'other', 'data', repeat('x', 4190000))`,
-    "x".repeat(5_000),
-  ],
-])("at %s, send reaches no job and leaves the transaction usable", async (_, earlier, last) => {
-  const { db, flow, note, row } = await openFlow();
-  const [full, roomy] = await flow.enqueueMany(db, [null, null]);
-  await db.execute(
-    sql`update jobs set dj_inbox = to_jsonb(array(${earlier})) where id = ${full.id}`,
-  );
+  ["1,000 messages", 999, 4, "last"],
+  ["4 MiB", 1, 4_190_000, "x".repeat(5_000)],
+])(
+  "at %s, send reaches no job and leaves the transaction usable",
+  async (_, count, bytes, last) => {
+    const { db, flow, note } = await openFlow();
+    const [full, roomy] = await flow.enqueueMany(db, [null, null]);
+    await db
+      .insert(jobMessages)
+      .values(range(count).map(() => ({ jobId: full.id, name: "other", data: 0, bytes })));
 
-  await db.transaction(async (tx) => {
-    expect(await note.send(tx, full.id, last)).toBe(1);
-    const error = await errorOf(() => note.send(tx, eq(jobs.name, "flow"), "too much"));
-    expect(error.code).toBe("INBOX_FULL");
-    expect(error.message).toContain(`job ${full.id} `);
-    await note.send(tx, roomy.id, "after");
-  });
-  expect((await row(roomy.id)).djInbox).toMatchObject([{ data: "after" }]);
-});
+    await db.transaction(async (tx) => {
+      expect(await note.send(tx, full.id, last)).toBe(1);
+      const error = await errorOf(() => note.send(tx, eq(jobs.name, "flow"), "too much"));
+      expect(error.code).toBe("INBOX_FULL");
+      expect(error.message).toContain(`job ${full.id} `);
+      await note.send(tx, roomy.id, "after");
+    });
+    expect(await inboxOf(db, roomy.id)).toMatchObject([{ data: "after" }]);
+  },
+);
 
 describe("a send in an open transaction", () => {
   /** A started worker whose handler stops between storing its receive and waiting for it. */
@@ -120,7 +127,7 @@ describe("a send in an open transaction", () => {
     const [parked, completed] = [nextEvents(worker, "parked"), nextEvents(worker, "completed")];
     const { id } = await shop.flow.enqueue(shop.db);
     await worker.start();
-    await eventually(async () => expect((await shop.row(id)).djWaits).not.toBeNull());
+    await eventually(async () => expect(await stepsOf(shop.db, id)).toHaveProperty("answer"));
     return { ...shop, id, worker, go, parking, parked, completed };
   }
 
@@ -137,7 +144,8 @@ describe("a send in an open transaction", () => {
     await completed;
     await worker.stop();
     const result = end === "commit" ? "raced" : "next";
-    expect(await row(id)).toMatchObject({ result, attempt: 1, djInbox: null });
+    expect(await row(id)).toMatchObject({ result, attempt: 1 });
+    expect(await inboxOf(db, id)).toEqual([]);
   });
 
   postgresTest("that began while the job was running wakes it once it has parked", async () => {
@@ -154,7 +162,8 @@ describe("a send in an open transaction", () => {
     expect(await sent).toBe(1);
     await sender.commit();
     await completed;
-    expect(await row(id)).toMatchObject({ result: "raced", djInbox: null });
+    expect(await row(id)).toMatchObject({ result: "raced" });
+    expect(await inboxOf(db, id)).toEqual([]);
   });
 
   postgresTest("is not lost when the job takes an earlier message meanwhile", async () => {
@@ -163,7 +172,7 @@ describe("a send in an open transaction", () => {
     const asked = gate();
     const working = worker().handle(flow, async (job) => {
       const first = job.receive("first", note);
-      await eventually(async () => expect((await row(job.id)).djWaits).not.toBeNull());
+      await eventually(async () => expect(await stepsOf(db, job.id)).toHaveProperty("first"));
       await job.step("barrier", () => {});
       if (!sent) sent = await note.send(sender.tx, job.id, "two");
       asked.open();
@@ -176,7 +185,8 @@ describe("a send in an open transaction", () => {
     await asked.opened;
     await sender.commit();
     await drained;
-    expect(await row(id)).toMatchObject({ result: ["one", "two"], djInbox: null });
+    expect(await row(id)).toMatchObject({ result: ["one", "two"] });
+    expect(await inboxOf(db, id)).toEqual([]);
   });
 });
 
@@ -195,6 +205,34 @@ postgresTest("a worker killed after a receive neither loses nor doubles the mess
   ]);
   await eventually(async () => {
     await heir.drain();
-    expect(await row(id)).toMatchObject({ result: ["one", "two"], djInbox: null });
+    expect(await row(id)).toMatchObject({ result: ["one", "two"] });
+    expect(await inboxOf(db, id)).toEqual([]);
   });
+});
+
+postgresTest("a job goes on receiving while some sender's transaction is always open", async () => {
+  const { url, db, flow, worker, note } = await openFlow();
+  const got = new Set<string>();
+  const working = worker().handle(flow, async (job) => {
+    for (let n = 0; ; n++) got.add((await job.receive(n, note)).data);
+  });
+  const parked = nextEvents(working, "parked");
+  const { id } = await flow.enqueue(db);
+  await working.start();
+  await parked;
+  await working.stop();
+  await note.send(db, id, "0");
+
+  let open = await openTransaction(url);
+  await note.send(open.tx, id, "1");
+  await working.start();
+  for (const n of [2, 3, 4, 5]) {
+    const next = await openTransaction(url);
+    await note.send(next.tx, id, `${n}`);
+    await open.commit();
+    await eventually(() => expect(got).toContain(`${n - 1}`));
+    open = next;
+  }
+  await open.rollback();
+  expect([...got]).toEqual(["0", "1", "2", "3", "4"]);
 });

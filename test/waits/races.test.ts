@@ -1,11 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { eventually, gate } from "../support/events.js";
-import { allAttempts } from "../support/queue-checks.js";
 import { openFlow } from "./support.js";
-
-const never = () => new Promise(() => {});
 
 test("Promise.all and allSettled park once the steps have ended, and share messages in order", async () => {
   const { db, t, flow, note } = await openFlow();
@@ -144,32 +140,6 @@ describe("work that is in no step", () => {
       await working.drain();
       expect(await row(id)).toMatchObject({ result: "went on", attempt: 1 });
     });
-  });
-
-  test("is taken up again if its worker dies in it", async () => {
-    const { db, t, begin, note } = await openFlow();
-    let runs = 0;
-    const { worker, state } = await begin(async (job) => {
-      const ask = async () => {
-        if (++runs === 1) await never();
-        await job.step("ask", () => note.send(db, job.id, "yes"));
-      };
-      const [answer] = await Promise.all([job.receive("answer", note), ask()]);
-      return answer.data;
-    });
-    await t.advance("2m", worker);
-    expect((await state()).result).toBe("yes");
-  });
-
-  test("does not make a job time out while it only waits", async () => {
-    const { db, begin, note } = await openFlow();
-    const { worker, state } = await begin((job) => job.receive("answer", note), { timeout: "3s" });
-    // As after work that took two of those seconds.
-    await db.execute(sql`
-      update jobs set run_at = now(), dj_waits = jsonb_set(dj_waits, '{answer,linger}', '4000')`);
-    await worker.drain();
-    expect((await state()).djParked).toEqual({ messages: ["note"] });
-    expect(await allAttempts(db)).toEqual([]);
   });
 });
 

@@ -113,8 +113,9 @@ test("on PGlite, a wait beside a step's transaction outlives its rollback", asyn
   const t = testQueue(queue, db);
   const note = queue.message<string>("note");
   const got: unknown[] = [];
+  // A replay gets the step's error and skips its callback, so the gates have to outlast the first run.
+  const [inside, asked] = [gate(), gate()];
   const first = await t.run(queue.define("flow"), async (job) => {
-    const [inside, asked] = [gate(), gate()];
     const undone = async (tx) => {
       inside.open();
       await asked.opened;

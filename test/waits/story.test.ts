@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
-import { statuses } from "../support/queue-checks.js";
+import { inboxOf, statuses } from "../support/queue-checks.js";
 import { openFlow } from "./support.js";
 
 test("a job asks, waits a week for its answer, cools off, calls a child and completes", async () => {
@@ -23,8 +23,8 @@ test("a job asks, waits a week for its answer, cools off, calls a child and comp
   expect(await state()).toMatchObject({
     status: "completed",
     result: { answer: { name: "note", data: "yes" }, doubled: 42, attempt: 1 },
-    djInbox: null,
   });
+  expect(await inboxOf(db, id)).toEqual([]);
   expect(asked).toBe(1);
 });
 

@@ -1,5 +1,7 @@
+import { createQueue } from "drizzle-jobs";
 import { testQueue } from "drizzle-jobs/testing";
 import { z } from "zod";
+import * as schema from "../../examples/shop/schema.js";
 import { jobRow } from "../coordination/support.js";
 import { openShop } from "../support/shop.js";
 
@@ -20,6 +22,14 @@ export async function openFlow() {
     double,
     note: queue.message("note", z.string()),
     row: (id: number) => jobRow(db, id),
+
+    /** The same app after a deploy that gives `flow` this version. */
+    queueAt(version: number) {
+      const queue = createQueue(schema);
+      const flow = queue.define("flow", { version });
+      const handle = (handler) => queue.worker(db, { logger: false }).handle(flow, handler);
+      return { queue, handle, t: testQueue(queue, db) };
+    },
 
     /** Enqueues one job for this handler, and drains. `double` fails for a negative payload. */
     async begin(handler, options = {}) {

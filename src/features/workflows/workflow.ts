@@ -7,6 +7,7 @@
 import { startsOnce } from "../../core/spec.js";
 import { readValue } from "../../core/validate.js";
 import { JobsError } from "../../errors.js";
+import { describe } from "../../options.js";
 import { calledFrom, calledInTransaction } from "../../worker/called-from.js";
 import type { Running } from "../../worker/seams.js";
 import { Call, type Operation, type Outcome, Scope } from "./call.js";
@@ -293,18 +294,18 @@ export class Workflow {
   concluded(call: Call, { json, failure }: Outcome): void {
     this.log.size += json?.length ?? 0;
     if (failure) this.#ready(call, failure);
-    else this.#read(call, () => json && JSON.parse(json));
+    else this.#read(call, json);
   }
 
   #readStored(call: Call): void {
     const { entry } = call;
     if (entry.error) this.#ready(call, { thrown: restoreError(entry) });
-    else this.#read(call, () => entry.value && readValue("steps", entry.value));
+    else this.#read(call, entry.value);
   }
 
   /** The first run gets the value as JSON brings it back, just as a later one will. */
-  #read(call: Call, parse: () => unknown): void {
-    const { read } = call.operation;
+  #read(call: Call, json: string | undefined): void {
+    const { read, name } = call.operation;
     const onValue = (value: unknown): void => this.#ready(call, { value });
     const onError = (error: unknown): void => {
       // A child's failure is the call's answer. Anything else means that the stored value no longer fits.
@@ -313,7 +314,8 @@ export class Workflow {
       else this.lifecycle.abandon(error);
     };
     try {
-      const value = read ? read(parse(), call) : parse();
+      const stored = json && readValue(`step(${describe(name)})`, json);
+      const value = read ? read(stored, call) : stored;
       if (value instanceof Promise) value.then(onValue, onError);
       else onValue(value);
     } catch (error) {
