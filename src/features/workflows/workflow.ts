@@ -164,8 +164,13 @@ export class Workflow {
   #used(call: Call): void {
     if (!this.open.has(call)) return;
     const { replay, lifecycle } = this;
-    const mayHaveMoved = call.madeAfter !== replay.count || !replay.inTurn || this.callbacks > 0;
-    const refusal = mayHaveMoved && call.entry.outcomeOrder === null && this.#misplaced(call);
+    // Only the stack can tell where the handler is now. It is spared if nothing can have run since the call.
+    const isAsItWas =
+      call.madeAfter === replay.count &&
+      replay.inTurn &&
+      this.callbacks === 0 &&
+      !this.running.host.database.embedded;
+    const refusal = !isAsItWas && call.entry.outcomeOrder === null && this.#misplaced(call);
     if (refusal) {
       void lifecycle.refuse(refusal);
       // This is called from inside `await`, which has yet to attach itself to the promise.

@@ -53,17 +53,19 @@ export const reportResults: WorkerFeature["beforeCompletion"] & {} = {
           from unnest(${textArray(given)}::jsonb[]) as child
           ${alone ? sql`where ${waitingAtMost(LOCKED_RETRY)}` : undefined}
         ),
-        reported as (
-          insert into ${jobMessages} (job_id, name, data, bytes, sent_at, child_id)
-          select caller, ${resultsName("")}::text || call, result, 0, ${now}, given.id
-          from given, lateral (
+        heard as materialized (
+          select given.* from given, lateral (
             select from ${jobs} where id = given.caller and status || '' <> 'completed' for key share
           ) as there
+        ),
+        reported as (
+          insert into ${jobMessages} (job_id, name, data, bytes, sent_at, child_id)
+          select caller, ${resultsName("")}::text || call, result, 0, ${now}, id from heard
         ),
         woken as (
           update ${jobs} as job set ${wake(tables, sql`job.dj_parked ? 'calls'`)}
           where id = any(array(
-            select caller from given
+            select caller from heard as given
             where (select true from ${jobs} where id = given.id) is null
               and ${callHasEnded(tables, sql`given.caller`, sql`given.call`)}
           ))
