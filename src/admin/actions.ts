@@ -105,7 +105,9 @@ async function endSleeps(db: Handle, tables: TablesAndFeatures, which: SQL): Pro
         update ${jobSteps}
         set until = date_trunc('milliseconds', ${now}), details = (details::jsonb || '{"woken":true}')::json
         where ctid = any(array(
-          select (select ctid from ${jobSteps} where job_id = sleepers.id and name = sleep and try = 1) from sleepers
+          select (
+            select ctid from ${jobSteps} where job_id = sleepers.id and name = sleep order by try desc limit 1
+          ) from sleepers
         ))
       ),
       hurried as (

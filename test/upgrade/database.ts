@@ -1,30 +1,23 @@
-// A database as 0.1.0 left it, and the way from there to today's schema.
+// A database as a release left it, and the way from there to today's schema.
 import { readFile } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { expect, onTestFinished } from "vitest";
 import { migrationsFolder, withClient } from "../support/databases.js";
 import { Project, root } from "../support/packed.js";
 import { testDatabase } from "../support/shop.js";
+import type { Version } from "./releases.js";
 
 const DAY = 86_400_000;
 
-/** An app whose one migration is that of 0.1.0, with the fixture's rows. */
-export async function oldApp() {
-  const url = await testDatabase({ empty: true });
-  const app = await Project.create();
-  onTestFinished(() => app.remove());
+/** How many of the shop's migrations each release had. */
+const MIGRATIONS: Record<Version, number> = { "0.1.0": 1, "0.2.0": 6 };
 
-  const read = (name: string) => readFile(join(migrationsFolder, name), "utf8");
-  const journal = JSON.parse(await read("meta/_journal.json"));
-  // drizzle-kit skips a migration that is dated before the last one applied, and clocks differ.
-  journal.entries = [{ ...journal.entries[0], when: 1 }];
-  // It also takes `out` as relative to where it runs, which is the checkout.
+/** An app in this folder, which migrates the database at `url` with drizzle-kit. */
+export async function migratingApp(app: Project, url: string) {
+  // drizzle-kit takes `out` as relative to where it runs, which is the checkout.
   const out = relative(root, join(app.folder, "drizzle"));
   const schema = "./examples/shop/schema.ts";
   await app.write({
-    "drizzle/0000_shop.sql": await read("0000_shop.sql"),
-    "drizzle/meta/0000_snapshot.json": await read("meta/0000_snapshot.json"),
-    "drizzle/meta/_journal.json": JSON.stringify(journal),
     "config.json": JSON.stringify({ dialect: "postgresql", schema, out, dbCredentials: { url } }),
   });
   const kit = (command: string) =>
@@ -33,17 +26,41 @@ export async function oldApp() {
   const migrate = async () =>
     expect(await kit("migrate")).toContain("migrations applied successfully");
 
-  await migrate();
+  return {
+    async migrateTo(version: Version) {
+      const read = (name: string) => readFile(join(migrationsFolder, name), "utf8");
+      const journal = JSON.parse(await read("meta/_journal.json"));
+      // drizzle-kit skips a migration that is dated before the last one applied, and clocks differ.
+      journal.entries = journal.entries
+        .slice(0, MIGRATIONS[version])
+        .map((entry) => ({ ...entry, when: entry.idx + 1 }));
+      await app.write({ "drizzle/meta/_journal.json": JSON.stringify(journal) });
+      for (const { tag } of journal.entries) {
+        for (const name of [`${tag}.sql`, `meta/${tag.slice(0, 4)}_snapshot.json`])
+          await app.write({ [`drizzle/${name}`]: await read(name) });
+      }
+      await migrate();
+    },
+    async upgrade() {
+      expect(await kit("generate")).toContain("Your SQL migration file");
+      await migrate();
+      expect(await kit("generate")).toContain("No schema changes");
+    },
+  };
+}
+
+/** An app whose one migration is that of 0.1.0, with the fixture's rows. */
+export async function oldApp() {
+  const url = await testDatabase({ empty: true });
+  const app = await Project.create();
+  onTestFinished(() => app.remove());
+  const { migrateTo, upgrade } = await migratingApp(app, url);
+
+  await migrateTo("0.1.0");
   const fixture = await readFile(new URL("0.1.0.sql", import.meta.url), "utf8");
   await withClient(url, (client) => client.query(fixture));
   const madeAt = Date.parse(/ at (\S+)/.exec(fixture)[1]);
   await shiftDays(url, Math.floor((Date.now() - madeAt) / DAY));
-
-  const upgrade = async () => {
-    expect(await kit("generate")).toMatch(/Your SQL migration file|No schema changes/);
-    await migrate();
-    expect(await kit("generate")).toContain("No schema changes");
-  };
   return { url, upgrade };
 }
 

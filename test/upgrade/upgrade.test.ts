@@ -152,7 +152,8 @@ postgresTest.for(["drain", "start"] as const)("every job runs to its end, by %s"
   const attempts = ["in backoff", "snoozed", "timed out", "live lease"].map(runOf);
   expect(attempts.map(({ attempt }) => attempt)).toEqual([2, 1, 2, 2]);
   expect(runOf("steps").steps).toEqual([{ by: "0.1.0" }, undefined, "today"]);
-  expect(await rowOf("steps")).toMatchObject({ progress: { percent: 50 }, failures: 1 });
+  // Its new step is progress, which resets its failures.
+  expect(await rowOf("steps")).toMatchObject({ progress: { percent: 50 }, failures: 0 });
   expect(line("retried")).toEqual(["retried 2", "retried 1", "retried 3"]);
   expect(runOf("child of two").parents).toMatchObject([
     { result: "from 0.1.0" },

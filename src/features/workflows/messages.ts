@@ -12,7 +12,12 @@ import { exactly } from "../../db/planner.js";
 import { JobsError } from "../../errors.js";
 import { invalid, isObject } from "../../options.js";
 import type { Message } from "../../types/waits.js";
-import { IS_IN_ROWS, IS_WITH_OLD_WORKER, OLD_MESSAGES, onSend } from "./storage/older-formats.js";
+import {
+  IS_IN_ROWS,
+  IS_OPEN_TO_OLD_WORKERS,
+  OLD_MESSAGES,
+  onSend,
+} from "./storage/older-formats.js";
 import { wake } from "./storage/parking.js";
 
 // A job that never receives a message would otherwise collect them without end.
@@ -65,7 +70,7 @@ function send(
   const isAwaited = sql`((dj_parked -> 'messages' ? ${name}::text) is true)`;
   const changes = sql`(${isAwaited} or not ${IS_IN_ROWS})`;
   const locking = (which: SQL, lock: SQL): SQL => sql`
-    select id, name, dj_inbox, ${changes} as changes, ${isAwaited} as wakes, ${IS_WITH_OLD_WORKER} as old
+    select id, name, dj_inbox, ${changes} as changes, ${isAwaited} as wakes, ${IS_OPEN_TO_OLD_WORKERS} as old
     from ${jobs}
     where id = any(array(select id from matched where ${which}))
       and status || '' in ('pending', 'processing', 'waiting')

@@ -76,22 +76,35 @@ export const rewatchCalls: Sweep = (db, tables) => {
   );
 };
 
+/** A query for the ids of some parked callers, in this order. */
+function parkedCallers({ jobs }: Tables, where: SQL, order: SQL, count: number): SQL {
+  return sql`
+    select id from ${jobs}, ${NO_SORT} where ${PARKED_ON_CALLS} and ${where} order by ${order} limit ${count}::int`;
+}
+
 /**
  * Looks at a few parked callers, for what no foreign key shows: a child that plain SQL has finished, or a
- * caller that an earlier release has parked. It goes on at once only while it finds callers of the second kind.
+ * caller that an earlier release has parked. While it finds such callers, it goes on at once in full batches,
+ * which a `+` after the last id asks for. A drain's process does not remember where the one before it stopped,
+ * so a round begins with a few callers from a random place too.
  */
-export const spotCheckCallers: Sweep = (db, tables, after = "0") => {
+export const spotCheckCallers: Sweep = (db, tables, after) => {
   const { jobs } = tables;
+  const size = after?.endsWith("+") ? REVIEW_BATCH : SPOT_CHECK;
+  const last = after?.replace("+", "") ?? "0";
+  const end = (order: SQL): SQL => sql`(${parkedCallers(tables, sql`true`, order, 1)})`;
+  const somewhere = sql`(
+    select low + floor(random() * (high - low + 1))::bigint
+    from (select ${end(sql`id`)} as low, ${end(sql`id desc`)} as high offset 0) as ends
+  )`;
+  const sample = parkedCallers(tables, sql`id >= ${somewhere}`, sql`id`, SPOT_CHECK);
   return executeJson(
     db,
     sql`
-      with batch as materialized (
-        select job.* from unnest(array(
-          select id from ${jobs}, ${NO_SORT}
-          where ${PARKED_ON_CALLS} and id > ${after}::text::bigint
-          order by id
-          limit ${SPOT_CHECK}::int
-        )) as next(id),
+      with onward as materialized (${parkedCallers(tables, sql`id > ${last}::text::bigint`, sql`id`, size)}),
+      batch as materialized (
+        select job.*
+        from unnest(array(select id from onward ${after === undefined ? sql`union (${sample})` : undefined})) as next(id),
         lateral (select id, dj_parked, ${HAS_OLD_STEPS} as old from ${jobs} as job where id = next.id offset 0) as job
       ),
       woken as (
@@ -104,9 +117,10 @@ export const spotCheckCallers: Sweep = (db, tables, after = "0") => {
         returning name
       )
       select json_build_object(
-        'last', (select max(id)::text from batch having count(*) = ${SPOT_CHECK}::int),
-        'rests', not exists (select from batch where old) and not exists (select from woken),
+        'last', (select max(id) from onward having count(*) = ${size}::int) || case when found then '+' else '' end,
+        'rests', not found,
         'toClaim', array(select distinct name from woken)
-      )::text as json, ${notifyEach(tables, sql`woken`)}`,
+      )::text as json, ${notifyEach(tables, sql`woken`)}
+      from (select exists (select from batch where old) or exists (select from woken) as found) as news`,
   );
 };

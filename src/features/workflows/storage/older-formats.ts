@@ -30,27 +30,38 @@ export const MAY_HAVE_STEPS: SQL = sql`(dj_waits is not null or steps is not nul
 export const HAS_OLD_STEPS: SQL = sql`(job.steps is not null)`;
 export const HAS_OLD_MESSAGES: SQL = sql`(job.dj_inbox is not null)`;
 
-/** A query for the job's old steps and waits, with the columns of `job_steps`. */
+const ALL_OLD_STEPS: SQL = sql`coalesce(job.steps || job.dj_recent_steps, job.steps)`;
+
+/**
+ * A query for the job's old steps and waits, with the columns of `job_steps`. A failure counts as kept if any
+ * step ended or any wait began after it. The start of a wait was rounded down to a millisecond.
+ */
 export const OLD_STEPS: SQL = sql`
   select name, 1 as try, coalesce(wait ->> 'kind', 'step') as kind,
     case when step is null then 'open' when step ? 'failed' then 'failed' else 'completed' end as status,
     (step -> 'value')::json as value, null::json as error,
-    (step ? 'failed' and max(started_at) over () > finished_at) is true as kept, job.attempt,
+    (step ? 'failed' and finished_at < max(
+      started_at + case when wait is null then interval '0' else interval '1 millisecond' end
+    ) over ()) is true as kept, job.attempt,
     started_at, finished_at, to_timestamp((wait ->> 'until')::float8 / 1000) as until,
     (coalesce(wait, '{}') - '{kind,since,until,linger}'::text[])::json as details,
     null::int as call_order,
     case when step is not null
       then row_number() over (order by step -> 'order' nulls first, finished_at, name)
     end::int as outcome_order
-  from jsonb_each(coalesce(job.steps || job.dj_recent_steps, job.steps)) as steps(name, step)
+  from jsonb_each(${ALL_OLD_STEPS}) as steps(name, step)
   full join jsonb_each(job.dj_waits) as waits(name, wait) using (name),
   lateral (select (step ->> 'finishedAt')::timestamptz as finished_at) as ended,
   lateral (select coalesce(to_timestamp((wait ->> 'since')::float8 / 1000), finished_at) as started_at) as begun`;
 
-/** A query for the job's old messages, with the columns of `job_messages`, and their place as `id`. */
+/**
+ * A query for the job's old messages, with the columns of `job_messages`, and their place as `id`. Rows are
+ * received by their times, so none gets an earlier time than the one before it.
+ */
 export const OLD_MESSAGES: SQL = sql`
   select id, message ->> 'name' as name, message -> 'data' as data,
-    octet_length((message -> 'data')::text) as bytes, to_timestamp((message ->> 'sentAt')::float8 / 1000) as sent_at
+    octet_length((message -> 'data')::text) as bytes,
+    to_timestamp(max((message ->> 'sentAt')::float8) over (order by id) / 1000) as sent_at
   from jsonb_array_elements(job.dj_inbox) with ordinality as inbox(message, id)`;
 
 const STEP_COLUMNS: SQL = sql`name, try, kind, status, value, error, kept, attempt, started_at, finished_at,
@@ -66,7 +77,10 @@ export async function moveOldSteps(db: Handle, tables: Tables, job: HeldJob): Pr
   await execute(db, movingSteps(tables, fenced(tables, [job], {})));
 }
 
-/** Moves the steps of the jobs whose rows this query locks, and gives as `address`. */
+/**
+ * Moves the steps of the jobs whose rows this query locks, and gives as `address`. A parked job loses its token,
+ * with which a handler of 0.2.0 that stirs would empty `dj_waits`, and so hide the rows from the next run.
+ */
 export function movingSteps({ jobs, jobSteps }: Tables, locking: SQL): SQL {
   return sql`
     with locked as materialized (${locking}),
@@ -76,7 +90,8 @@ export function movingSteps({ jobs, jobSteps }: Tables, locking: SQL): SQL {
       where job.ctid = any(array(select address from locked))
     )
     update ${jobs} as job
-    set dj_options = ${GUARDED_OPTIONS}, steps = null, dj_recent_steps = null, dj_waits = '{}'
+    set dj_options = ${GUARDED_OPTIONS}, steps = null, dj_recent_steps = null, dj_waits = '{}',
+      lease_token = case when job.status = 'processing' then job.lease_token end
     where job.ctid = any(array(select address from locked))`;
 }
 
@@ -100,17 +115,22 @@ export async function moveOldMessages(db: Handle, tables: Tables, ids: number[])
   );
 }
 
-/** True of a job that a worker of 0.2.0 has run last, and may be running now. It names no table. */
-export const IS_WITH_OLD_WORKER: SQL = sql`(not ${IS_IN_ROWS} and ${OLD_TOKEN})`;
+/**
+ * True of a job that a worker of 0.2.0 has run last, and may be running now. It is also true of a debounced job
+ * that has not started, since an enqueue by any release may yet replace its `dj_options`. It names no table.
+ */
+export const IS_OPEN_TO_OLD_WORKERS: SQL = sql`(
+  not ${IS_IN_ROWS} and (${OLD_TOKEN} or debounced and unique_key is not null)
+)`;
 
-/** For the SET clause of a send. Such a job gets the message where that worker would look for it. */
+/** For the SET clause of a send. Such a job gets the message where those workers would look for it. */
 export function onSend({ now }: Tables, name: string, json: string): SQL {
   const message = sql`jsonb_build_object(
     'id', ${crypto.randomUUID()}::text, 'name', ${name}::text, 'data', ${json}::text::jsonb, 'sentAt', ${millis(now)}
   )`;
   return sql`
-    dj_options = case when ${IS_WITH_OLD_WORKER} then job.dj_options else ${GUARDED_OPTIONS} end,
-    dj_inbox = case when ${IS_WITH_OLD_WORKER}
+    dj_options = case when ${IS_OPEN_TO_OLD_WORKERS} then job.dj_options else ${GUARDED_OPTIONS} end,
+    dj_inbox = case when ${IS_OPEN_TO_OLD_WORKERS}
       then coalesce(job.dj_inbox, '[]') || (select jsonb_build_array(${message})) else job.dj_inbox end`;
 }
 
@@ -118,5 +138,5 @@ export function onSend({ now }: Tables, name: string, json: string): SQL {
 const OLD_CALLS_TO_RETRY: SQL = sql`select name from (${OLD_STEPS}) as old where status = 'failed' and not kept`;
 
 /** For the SET clause of a retry. */
-export const REOPEN_OLD_CALLS: SQL = sql`steps = case when job.steps is not null
-  then job.steps - array(${OLD_CALLS_TO_RETRY}) end`;
+export const REOPEN_OLD_CALLS: SQL = sql`dj_recent_steps = null,
+  steps = case when ${HAS_OLD_STEPS} then ${ALL_OLD_STEPS} - array(${OLD_CALLS_TO_RETRY}) end`;
