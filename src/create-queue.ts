@@ -21,6 +21,7 @@ import { results } from "./features/results/index.js";
 import { retention } from "./features/retention/index.js";
 import { telemetryOf } from "./features/telemetry/index.js";
 import { unique } from "./features/unique/index.js";
+import { watching } from "./features/watch/index.js";
 import { workflows } from "./features/workflows/index.js";
 import { createMessage } from "./features/workflows/messages.js";
 import { boolean, checkFunction, checkKeys, wholeNumber } from "./options.js";
@@ -128,6 +129,7 @@ const FEATURES = [
   failureJobs,
   linkValues,
   results,
+  watching,
   retention,
   presence,
 ];

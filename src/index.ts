@@ -12,4 +12,5 @@ export type * from "./types/job.js";
 export type * from "./types/queue.js";
 export type * from "./types/telemetry.js";
 export type * from "./types/waits.js";
+export type * from "./types/watch.js";
 export type * from "./types/worker.js";

@@ -17,6 +17,7 @@ export const {
   jobSchedules,
   jobSteps,
   jobMessages,
+  jobChunks,
   jobParks,
   jobWorkers,
   jobReceipts,

@@ -11,6 +11,7 @@ const SMALL = 128;
 export function claimedColumns(spec: Spec, terms: Terms): SQL {
   return sql`
     job.id::float8 as id, job.priority, extract(epoch from job.run_at)::text as at,
+    extract(epoch from nullif(job.created_at, job.run_at))::text as created,
     job.attempt, job.failures, job.max_attempts as allowed, job.lost_workers as losses,
     jsonb_path_query_first(job.dj_options, '$.timeout[0]')::float8 as timeout,
     ${payloadUnder(terms.worker?.payloadCap)} as payload

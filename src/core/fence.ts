@@ -28,6 +28,8 @@ export interface FenceOptions {
 export interface Change {
   /** The SET clause. */
   set: SQL;
+  /** A further condition for each job, which the fence's `orWhen` lifts. */
+  where?: SQL | undefined;
   /** CTEs that come before the update, and can read `fenced`. */
   before?: SQL[];
   /** CTEs that come after it, and can read `changed`. */
@@ -56,9 +58,10 @@ export async function throughFence(
   db: Handle,
   tables: Tables,
   leased: readonly LeasedJob[],
-  { set, before = [], after = [], nowPending, rows }: Change,
-  options: FenceOptions = {},
+  { set, where, before = [], after = [], nowPending, rows }: Change,
+  given: FenceOptions = {},
 ): Promise<Written> {
+  const options = where && !given.orWhen ? { ...given, andWhen: where } : given;
   // The short form. For one job, planning the JSON summary below costs more than the update.
   const [only] = leased;
   if (only && leased.length === 1 && before.length + after.length === 0 && !nowPending) {

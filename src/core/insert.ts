@@ -18,13 +18,13 @@ export async function insert(insertion: Insertion, linked: LinkedColumns): Promi
 
 export function insertStatement(insertion: Insertion, linked: LinkedColumns): SQL {
   const { spec, jobs, clauses } = insertion;
-  const { ctes, returning } = clauses;
+  const { ctes, after = [], returning } = clauses;
   const statement = insertInto(spec.tables.jobs, rowsOf(insertion, linked), clauses);
   statement.append(sql` returning id::float8, ${notifyOfNew(spec, jobs)} as notified`);
   if (returning) statement.append(sql`, ${returning.columns}`);
-  if (ctes.length === 0) return statement;
+  if (ctes.length + after.length === 0) return statement;
   return sql`
-    with ${list(ctes)}, inserted as (${statement})
+    with ${list([...ctes, sql`inserted as (${statement})`, ...after])}
     select * from inserted ${returning?.otherRows && sql`union all ${returning.otherRows}`}`;
 }
 

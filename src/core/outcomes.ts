@@ -51,14 +51,24 @@ export function decideRetry(
 
   // A fault that spends no attempt can repeat without end, so its waits still have to grow.
   const count = how === "lost" ? job.attempt - (job.progressedIn ?? 1) + 1 : job.failures + 1;
+  const { wait, fault } = backoffAfter(spec, count, thrown);
+  if (fault) error.message += ` (The default backoff was used: ${fault})`;
+  return { how, error, retryIn: wait };
+}
+
+/** The milliseconds to wait after this many failures. A faulty function must not cost the retry, nor go unseen. */
+export function backoffAfter(
+  { name, backoff }: Pick<Spec, "name" | "backoff">,
+  count: number,
+  thrown: unknown,
+): { wait: number; fault?: string } {
   const usual = retryPause(count, HOUR, 1_000);
   try {
-    const wait = spec.backoff ? spec.backoff(count, thrown) : usual;
-    return { how, error, retryIn: waitDuration(`the backoff of "${spec.name}"`, wait) };
+    return {
+      wait: waitDuration(`the backoff of "${name}"`, backoff ? backoff(count, thrown) : usual),
+    };
   } catch (fault) {
-    // A faulty backoff function must not cost the job its retry, nor go unseen.
-    error.message += ` (The default backoff was used: ${errorRecord(fault).message})`;
-    return { how, error, retryIn: usual };
+    return { wait: usual, fault: errorRecord(fault).message };
   }
 }
 

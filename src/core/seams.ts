@@ -98,6 +98,9 @@ export interface Feature {
    */
   afterFailure?(db: Handle, tables: TablesAndFeatures, ids: SQL, onLock: OnLock): SQL | undefined;
 
+  /** False of a job that a worker may complete only after this feature's `beforeCompletion`. */
+  mayComplete?: SQL;
+
   /** Finished jobs that a cancel applies to as well. */
   cancellable?: SQL;
   /**

@@ -34,7 +34,9 @@ export function completion(
   batch: readonly (LeasedJob & Completion)[],
   mark: SQL = markOn(tables, "complete"),
 ): Change {
+  const [where] = fromFeatures(tables, (feature) => feature.mayComplete);
   return {
+    where,
     set: sql`status = 'completed',
       result = ${perJob(batch, ({ result }) => result)},
       finished_at = ${tables.now},

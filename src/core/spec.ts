@@ -105,7 +105,7 @@ export function schemaOption(what: string, value: unknown): Spec["payload"] {
   throw invalid(what, "a Standard Schema, such as one from Zod, Valibot or ArkType", value);
 }
 
-function backoffOption(what: string, value: DefineOptions["backoff"]): Spec["backoff"] {
+export function backoffOption(what: string, value: DefineOptions["backoff"]): Spec["backoff"] {
   if (value === undefined || typeof value === "function") return value;
   const fixed = duration(what, value);
   return () => fixed;

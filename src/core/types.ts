@@ -45,6 +45,8 @@ export interface ClaimedRow extends Position {
   losses: number;
   /** The latest attempt in which one of its steps completed, if the worker has seen one. */
   progressedIn?: number;
+  /** Seconds since 1970 as text, or null if that is `at`, as it is for most jobs. */
+  created: string | null;
   /** Its own timeout in milliseconds, if it has one. */
   timeout: number | null;
   /** JSON, or null if it was over the cap. */
@@ -93,6 +95,8 @@ export interface Clauses {
   /** A column to insert the rows by. Their ids still follow the order in which they were given. */
   sortBy?: string;
   onConflict?: (columns: string[]) => SQL;
+  /** CTEs that come after the INSERT, and read its rows from `inserted`. */
+  after?: SQL[];
   /** More to return than the id, and a query for rows that are returned but not inserted. */
   returning?: { columns: SQL; otherRows?: SQL };
 }

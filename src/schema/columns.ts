@@ -136,8 +136,20 @@ export const messageColumns = () => ({
   data: json("data").notNull(),
   bytes: integer("bytes").notNull(),
   sentAt: time("sent_at").notNull().defaultNow(),
+  // True if it came by `sendOrEnqueue`, so that its job restarts rather than complete without it.
+  mustBeRead: boolean("must_be_read").notNull().default(false),
   // Set if this is a child's result for its caller: see features/workflows/children/results.ts.
   childId: bigint("child_id", { mode: "number" }),
+});
+
+export const chunkColumns = () => ({
+  jobId: bigint("job_id", { mode: "number" }).notNull(),
+  // It counts up within a job, through all its streams and restarts.
+  position: bigint("position", { mode: "number" }).notNull(),
+  step: text("step").notNull(),
+  // NULL says that the stream has started again.
+  value: exactJson("value"),
+  createdAt: time("created_at").notNull().defaultNow(),
 });
 
 export const parkColumns = () => ({

@@ -15,6 +15,7 @@ import { JobsError } from "../errors.js";
 import { boolean, checkKeys, describe, invalid, isObject } from "../options.js";
 import {
   attemptColumns,
+  chunkColumns,
   jobColumns,
   limitColumns,
   messageColumns,
@@ -110,6 +111,11 @@ export function jobTables<Columns extends ColumnBuilders = NoColumns, Prefix ext
     ),
   ]);
 
+  const jobChunks = table(`${prefix}job_chunks`, chunkColumns(), (chunk) => [
+    primaryKey({ name: `${prefix}job_chunks_pkey`, columns: [chunk.jobId, chunk.position] }),
+    toJobs("job_chunks_job_id", chunk.jobId).onDelete("cascade"),
+  ]);
+
   const jobParks = table(`${prefix}job_parks`, parkColumns(), (park) => [
     index(`${prefix}job_parks_expiry_idx`).on(park.expiresAt),
   ]);
@@ -125,6 +131,7 @@ export function jobTables<Columns extends ColumnBuilders = NoColumns, Prefix ext
     jobSchedules,
     jobSteps,
     jobMessages,
+    jobChunks,
     jobParks,
     jobWorkers,
     jobReceipts,

@@ -11,6 +11,7 @@ export const jobLimits: JobTables["jobLimits"] = tables.jobLimits;
 export const jobSchedules: JobTables["jobSchedules"] = tables.jobSchedules;
 export const jobSteps: JobTables["jobSteps"] = tables.jobSteps;
 export const jobMessages: JobTables["jobMessages"] = tables.jobMessages;
+export const jobChunks: JobTables["jobChunks"] = tables.jobChunks;
 export const jobParks: JobTables["jobParks"] = tables.jobParks;
 export const jobWorkers: JobTables["jobWorkers"] = tables.jobWorkers;
 export const jobReceipts: JobTables["jobReceipts"] = tables.jobReceipts;

@@ -40,6 +40,8 @@ export interface ErrorRecord {
   /** The HTTP status, for an error that has one. */
   status?: number;
   stack?: string;
+  /** The step that threw it, or that was running when the time ran out. */
+  step?: string;
   cause?: ErrorRecord;
   /** The members of an `AggregateError`. */
   errors?: ErrorRecord[];
@@ -55,6 +57,12 @@ export type StepStatus = "open" | "completed" | "failed" | "cancelled";
 export interface StepDetails {
   /** The messages that a `receive` asks for. */
   messages?: string[];
+  /** What their data has to contain. */
+  match?: unknown;
+  /** True of a `job.stream`. */
+  stream?: true;
+  /** How many of a step's own attempts have failed, while it has more. */
+  failures?: number;
   /** The name of a call's children, and their ids as runs of consecutive numbers. */
   job?: string;
   ids?: [first: number, last: number][];
@@ -105,10 +113,17 @@ export interface Wait {
 /** All the waits that a job has reached. One that has ended is among its steps too. */
 export type Waits = Record<string, Wait>;
 
+/** The `run_at` of a job that waits with no end. Drizzle would read `infinity` as an invalid Date. */
+export const NEVER = Date.UTC(9999, 0);
+
 /** What would wake a parked job before its `run_at`: messages and calls, by name. */
 export interface Parked {
   messages?: string[];
+  /** For a message that is wanted only with certain data: JSON, one of which it has to contain. */
+  matches?: Record<string, unknown[]>;
   calls?: string[];
+  /** True if a step is waiting for its next attempt. */
+  retrying?: true;
 }
 
 /** A message that a job has yet to receive. `sentAt` is milliseconds since 1970. */
@@ -150,6 +165,13 @@ export interface StoredOptions {
   onParentFailure?: OnParentFailure;
   /** The key of the schedule that made the job. */
   schedule?: string;
+  /** How far its messages hold up its completion: see features/workflows/unread.ts. */
+  mail?: string;
+  /** How often its steps have been forgotten, and its last chunk from before the latest restart. */
+  generation?: number;
+  chunksAfter?: number;
+  /** True if it last restarted because of an unread message. */
+  forUnread?: boolean;
 }
 
 /** When each paused limit key may run again, in milliseconds since 1970. "" is the whole name. */
@@ -263,7 +285,16 @@ type MessageColumns = {
   data: NotNull<Json>;
   bytes: NotNull<Integer>;
   sentAt: Defaulted<Time>;
+  mustBeRead: Flag;
   childId: Id;
+};
+
+type ChunkColumns = {
+  jobId: NotNull<Id>;
+  position: NotNull<Id>;
+  step: NotNull<Text>;
+  value: Json;
+  createdAt: Defaulted<Time>;
 };
 
 type ParkColumns = {
@@ -328,6 +359,7 @@ export interface JobTables<Columns extends ColumnBuilders = NoColumns, Prefix ex
   jobSchedules: Table<`${Prefix}job_schedules`, ScheduleColumns>;
   jobSteps: Table<`${Prefix}job_steps`, StepColumns>;
   jobMessages: Table<`${Prefix}job_messages`, MessageColumns>;
+  jobChunks: Table<`${Prefix}job_chunks`, ChunkColumns>;
   jobParks: Table<`${Prefix}job_parks`, ParkColumns>;
   jobWorkers: Table<`${Prefix}job_workers`, WorkerColumns>;
   jobReceipts: Table<`${Prefix}job_receipts`, ReceiptColumns>;

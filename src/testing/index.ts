@@ -11,9 +11,16 @@ import type { Handler } from "../types/job.js";
 import { Clock } from "./clock.js";
 import { assertCount, enqueued } from "./enqueued.js";
 import { runAlone } from "./run.js";
-import type { RunOptions, TestQueue } from "./types.js";
+import type { RunOptions, SeenFailure, TestQueue } from "./types.js";
 
-export type { EnqueuedJob, PartOf, RunOptions, RunOutcome, TestQueue } from "./types.js";
+export type {
+  EnqueuedJob,
+  PartOf,
+  RunOptions,
+  RunOutcome,
+  SeenFailure,
+  TestQueue,
+} from "./types.js";
 
 /** A test's view of `queue` on `db`. The queue's clock starts at the real time. */
 export function testQueue<Tx>(queue: Pick<Queue, "cancel">, db: Database<Tx>): TestQueue<Tx> {
@@ -62,7 +69,20 @@ export function testQueue<Tx>(queue: Pick<Queue, "cancel">, db: Database<Tx>): T
 
     async advance(time, worker) {
       if (worker !== undefined) checkFunction("advance: worker.drain", worker?.drain);
-      await clock.advance(time, worker);
+      const failures: SeenFailure[] = [];
+      const listeners = (["retrying", "failed"] as const).map((status) => {
+        const note = ({ id, name, attempt, error }: Omit<SeenFailure, "status">): void =>
+          void failures.push({ id, name, attempt, status, error });
+        return [status, note] as const;
+      });
+      // A test may pass an object of its own that only drains.
+      for (const [status, note] of listeners) worker?.on?.(status, note);
+      try {
+        await clock.advance(time, worker);
+      } finally {
+        for (const [status, note] of listeners) worker?.off?.(status, note);
+      }
+      return failures;
     },
     now: async () => new Date(await clock.now()),
 

@@ -12,7 +12,7 @@ import { anyOf } from "../db/params.js";
 import { WorkerDatabase } from "../db/worker-database.js";
 import { JobsError } from "../errors.js";
 import { allSteps } from "../features/workflows/storage/older-formats.js";
-import { checkKeys, invalid, wholeNumber } from "../options.js";
+import { boolean, checkKeys, invalid, isObject, wholeNumber } from "../options.js";
 import type { JobStatus } from "../schema/types.js";
 import type { Handled } from "../worker/executor.js";
 import { type HeldJob, holdJob, isHandBack, type Outcome, type Task } from "../worker/held-job.js";
@@ -20,7 +20,8 @@ import { consoleLogger } from "../worker/log.js";
 import { Pipeline } from "../worker/pipeline.js";
 import { newLoad } from "../worker/prefetch.js";
 import { Reporter } from "../worker/reporter.js";
-import type { Host } from "../worker/seams.js";
+import type { Host, Rehearsal } from "../worker/seams.js";
+import { Window } from "../worker/window.js";
 import type { RunOptions, RunOutcome } from "./types.js";
 
 const ignore = (): void => {};
@@ -35,8 +36,16 @@ export async function runAlone(
 ): Promise<RunOutcome[]> {
   const single = typeof handler === "function";
   const where = `${single ? "run" : "runBatch"} of "${spec.name}"`;
-  checkKeys(where, options, ["attempt", "dependsOn", "tick"]);
-  const { attempt = 1, dependsOn, tick } = options;
+  checkKeys(where, options, [
+    "attempt",
+    "dependsOn",
+    "tick",
+    ...(single ? ["steps", "interrupt"] : []),
+  ]);
+  const { attempt = 1, dependsOn, tick, steps = {}, interrupt = false } = options;
+  if (!isObject(steps) || Array.isArray(steps))
+    throw invalid(`${where}: steps`, "an object with a value for each step's name", steps);
+  const rehearsal = { steps, interrupt: boolean(`${where}: interrupt`, interrupt) };
   const failures = wholeNumber(`${where}: attempt`, attempt, 1) - 1;
   if (tick !== undefined && !(tick instanceof Date && tick.toJSON())) {
     throw invalid(`${where}: tick`, "a Date", tick);
@@ -51,19 +60,24 @@ export async function runAlone(
       update ${spec.tables.jobs} set attempt = ${failures}::int, failures = ${failures}::int
       where id = ${anyOf(ids)}`,
   );
-  return runAttempt(db, spec, handler, ids);
+  return runAttempt(db, spec, { handler, rehearsal }, ids);
+}
+
+interface Subject {
+  handler: Handled["handler"];
+  rehearsal: Rehearsal;
 }
 
 async function runAttempt(
   db: Handle,
   spec: Spec,
-  handler: Handled["handler"],
+  subject: Subject,
   ids: number[],
 ): Promise<RunOutcome[]> {
   // So long that a test's clock or a breakpoint does not end it.
   const lease = spec.timeout + 60_000;
   const jobs = await claimAll(db, spec, ids, lease);
-  const handedBack = await work(db, jobs, handler);
+  const handedBack = await work(db, jobs, subject);
 
   // A batch that threw comes back in parts, as it would to a worker, and one that lost a job whole.
   const outcomes = new Map<number, RunOutcome>();
@@ -71,19 +85,19 @@ async function runAttempt(
     (outcome?.kind === "release" && outcome.batchLimit) || jobs.length;
   for (const back = jobs.filter((job) => handedBack.has(job)); back[0]; ) {
     const part = back.splice(0, limitOf(back[0])).map(({ id }) => id);
-    for (const outcome of await runAttempt(db, spec, handler, part))
+    for (const outcome of await runAttempt(db, spec, subject, part))
       outcomes.set(outcome.id, outcome);
   }
 
   const all: RunOutcome[] = [];
-  for (const job of jobs) all.push(outcomes.get(job.id) ?? (await outcomeOf(db, job, handler)));
+  for (const job of jobs) all.push(outcomes.get(job.id) ?? (await outcomeOf(db, job, subject)));
   return all;
 }
 
 async function outcomeOf(
   db: Handle,
   { id, spec, outcome }: HeldJob,
-  handler: Handled["handler"],
+  subject: Subject,
 ): Promise<RunOutcome> {
   const { status, result, progress, steps = [] } = await readJob(db, spec, id);
   return {
@@ -96,7 +110,7 @@ async function outcomeOf(
     steps: Object.fromEntries(
       steps.map(([name, value]) => [name, value === null ? undefined : JSON.parse(value)]),
     ),
-    again: async () => (await runAttempt(db, spec, handler, [id]))[0] as RunOutcome,
+    again: async () => (await runAttempt(db, spec, subject, [id]))[0] as RunOutcome,
   };
 }
 
@@ -122,7 +136,11 @@ async function claimAll(db: Handle, spec: Spec, ids: number[], lease: number): P
 }
 
 /** A worker's own pipeline, with none of the parts that look for other jobs. Gives those it hands back. */
-async function work(db: Handle, jobs: Task, handler: Handled["handler"]): Promise<Set<HeldJob>> {
+async function work(
+  db: Handle,
+  jobs: Task,
+  { handler, rehearsal }: Subject,
+): Promise<Set<HeldJob>> {
   const handedBack = new Set<HeldJob>();
   const [{ spec, lease }] = jobs;
   const host: Host = {
@@ -142,6 +160,8 @@ async function work(db: Handle, jobs: Task, handler: Handled["handler"]): Promis
     hasSlotFor: () => true,
     isDraining: () => true,
     isStopping: () => false,
+    window: new Window(),
+    rehearsal,
   };
 
   let pipeline: Pipeline | undefined;
@@ -201,6 +221,7 @@ function statusOf(
   if (status === "completed" || status === "failed") return status;
   if (status !== "pending") return "cancelled";
   if (outcome?.kind === "park") return "parked";
+  if (outcome?.kind === "restart") return "restarted";
   return outcome?.kind === "fail" ? "retrying" : "snoozed";
 }
 

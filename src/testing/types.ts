@@ -2,7 +2,7 @@ import type { Duration } from "../options.js";
 import type { BatchHandler } from "../types/batch.js";
 import type { Handler } from "../types/job.js";
 import type { Definition, Stored } from "../types/queue.js";
-import type { Worker } from "../types/worker.js";
+import type { JobEvent, Worker } from "../types/worker.js";
 
 /** A job that waits to run. */
 export interface EnqueuedJob<Payload = unknown> {
@@ -34,12 +34,19 @@ export interface RunOptions {
   dependsOn?: readonly number[] | undefined;
   /** What `job.tick` is. */
   tick?: Date | undefined;
+  /**
+   * By name, what a call gives in place of its own work: a step's value, a message's data, a child's result.
+   * An `Error` makes the step or the child fail.
+   */
+  steps?: Record<string, unknown> | undefined;
+  /** True to replay the handler from the top after each step, as a crash would. */
+  interrupt?: boolean | undefined;
 }
 
 /** What became of one attempt. */
 export interface RunOutcome<Output = unknown> {
   id: number;
-  status: "completed" | "retrying" | "failed" | "snoozed" | "parked" | "cancelled";
+  status: "completed" | "retrying" | "failed" | "snoozed" | "parked" | "restarted" | "cancelled";
   /** If it completed, and its definition has a `result`. */
   result: Output | undefined;
   /** What the handler threw, if it is retrying or failed. */
@@ -50,8 +57,14 @@ export interface RunOutcome<Output = unknown> {
   progress: unknown;
   /** The values of the steps that have finished, by name. */
   steps: Record<string, unknown>;
-  /** Runs the next attempt of a job that is retrying, snoozed or parked. To end a sleep, `advance` first. */
+  /** Runs the next attempt of a job that is retrying, snoozed, parked or restarted. To end a sleep, `advance` first. */
   again(): Promise<RunOutcome<Output>>;
+}
+
+/** An attempt that failed during `advance`. `status` is what became of its job. */
+export interface SeenFailure extends JobEvent {
+  status: "retrying" | "failed";
+  error: unknown;
 }
 
 type Taking<Input> = Pick<Definition<Input>, "name" | "enqueue">;
@@ -76,7 +89,7 @@ export interface TestQueue<Tx = unknown> {
   /** Enqueues one job and gives it to `handler` as a worker would. No other job runs. */
   run<Input, Payload, Result, Output, Link, Context>(
     definition: Definition<Input, Payload, Result, Output, Link>,
-    handler: Handler<NoInfer<Payload>, NoInfer<Result>, Tx, NoInfer<Link>, Context>,
+    handler: Handler<NoInfer<Payload>, NoInfer<Result>, Tx, NoInfer<Link>, Context, NoInfer<Input>>,
     ...rest: undefined extends Input
       ? [payload?: NoInfer<Input>, options?: RunOptions]
       : [payload: NoInfer<Input>, options?: RunOptions]
@@ -90,14 +103,17 @@ export interface TestQueue<Tx = unknown> {
     definition: Definition<Input, Payload, Result, Output, Link>,
     handler: BatchHandler<NoInfer<Payload>, NoInfer<Result>, Tx, NoInfer<Link>, Context>,
     payloads: readonly NoInfer<Input>[],
-    options?: RunOptions,
+    options?: Omit<RunOptions, "steps" | "interrupt">,
   ): Promise<RunOutcome<Output>[]>;
 
   /**
    * Moves the queue's clock forward, by a duration or to a date. Given a worker, it stops at each
-   * moment on the way at which something falls due, and drains.
+   * moment on the way at which something falls due, and drains. It gives the attempts that failed.
    */
-  advance(time: Duration | Date, worker?: Pick<Worker, "drain">): Promise<void>;
+  advance(
+    time: Duration | Date,
+    worker?: Pick<Worker, "drain" | "on" | "off">,
+  ): Promise<SeenFailure[]>;
   /** The time by the queue's clock. */
   now(): Promise<Date>;
 

@@ -25,7 +25,7 @@ export interface FailedJob {
 export interface BatchJob<Payload = unknown, Link = unknown, Context = unknown>
   extends Omit<
     Job<Payload, unknown, unknown, Link, Context>,
-    "complete" | "snooze" | "step" | "race" | keyof Waiting
+    "complete" | "snooze" | "step" | "race" | "stream" | "restart" | keyof Waiting
   > {
   /** Fails this attempt of this job, as a throw would in `handle`. The other jobs go on. */
   readonly fail: (error: unknown) => FailedJob;

@@ -13,6 +13,35 @@ export interface Snoozed {
 
 type StepValue<Value> = Value extends void ? Value : FromJson<Value>;
 
+declare const RESTARTED: unique symbol;
+
+/** What `job.restart` resolves to, so that a handler may return it in place of a result. */
+export type Restarted = Snoozed & { readonly [RESTARTED]: true };
+
+/** A step's own retries. Between them its job is parked, and a `catch` sees only the last error. */
+export interface StepOptions {
+  /** How many times it may throw or time out. Default: 1, or with a `backoff` the definition's. */
+  maxAttempts?: number | undefined;
+  /** The wait after its first, second, … failure. Default: the definition's. */
+  backoff?: Duration | ((failures: number, error: unknown) => Duration) | undefined;
+  /** How long one of its attempts may run. */
+  timeout?: Duration | undefined;
+}
+
+/** Options of which at least one is there. */
+type SomeStepOptions = StepOptions &
+  { [Key in keyof StepOptions]-?: Required<Pick<StepOptions, Key>> }[keyof StepOptions];
+
+export interface StepAttempt {
+  /** Fires on the step's `timeout`, and whenever the job's signal does. */
+  readonly signal: AbortSignal;
+  /** Counts from 1. */
+  readonly attempt: number;
+}
+
+/** How a run has ended, if its handler did not throw. `interrupted` is a cancel, a timeout or a stop. */
+export type RunOutcomeName = "completed" | "parked" | "snoozed" | "restarted" | "interrupted";
+
 /** What `job.race` gives: the key of the branch that ended first, and what that returned. */
 export type Won<Branches> = {
   [Key in keyof Branches]: Branches[Key] extends (job: never) => infer Value
@@ -46,10 +75,13 @@ export interface Job<
   Tx = unknown,
   Link = unknown,
   Context = unknown,
+  Input = Payload,
 > extends Waiting {
   readonly id: number;
   readonly name: string;
   readonly payload: Payload;
+  /** When it was enqueued, by the database's clock. It is the same in every run. */
+  readonly createdAt: Date;
   /** Counts from 1. A run that snoozed, parked or was handed back at a stop, does not count. */
   readonly attempt: number;
   /** The number of the last attempt that it gets if they all fail. */
@@ -69,6 +101,8 @@ export interface Job<
   ) => Promise<Value>;
   /** Runs the job again this long after the handler ends, with no attempt spent. */
   readonly snooze: (duration: Duration) => Promise<Snoozed>;
+  /** Has the job start from the top with this payload, and with no steps. Its id, keys, links and unread messages stay. */
+  restart(payload: Input): Promise<Restarted>;
   /** For a job from a schedule, the tick that it stands for. */
   readonly tick: Date | undefined;
   /**
@@ -76,6 +110,16 @@ export interface Job<
    * `{ transaction: true }`, the writes on `tx` commit together with that checkpoint.
    */
   readonly step: {
+    <Value>(
+      name: Key,
+      fn: (tx: Tx, attempt: StepAttempt) => Value | PromiseLike<Value>,
+      options: SomeStepOptions & { transaction: true },
+    ): Promise<StepValue<Value>>;
+    <Value>(
+      name: Key,
+      fn: (attempt: StepAttempt) => Value | PromiseLike<Value>,
+      options: SomeStepOptions & { transaction?: false },
+    ): Promise<StepValue<Value>>;
     <Value>(
       name: Key,
       fn: (tx: Tx) => Value | PromiseLike<Value>,
@@ -87,12 +131,18 @@ export interface Job<
       options?: { transaction?: false },
     ): Promise<StepValue<Value>>;
   };
+  /** A step whose chunks are stored as they come, for `watch`. Its value is their array. */
+  readonly stream: <Chunk>(
+    name: Key,
+    fn: (attempt: StepAttempt) => AsyncIterable<Chunk> | PromiseLike<AsyncIterable<Chunk>>,
+    options?: StepOptions,
+  ) => Promise<FromJson<Chunk>[]>;
   /**
    * Runs the branches side by side, and keeps the first to end as a step, or throws its error. The others
    * take no message and start nothing more. Their `signal` fires, and their children are cancelled.
    */
   readonly race: <
-    Branches extends Record<Key, (job: Job<Payload, Result, Tx, Link, Context>) => unknown>,
+    Branches extends Record<Key, (job: Job<Payload, Result, Tx, Link, Context, Input>) => unknown>,
   >(
     name: Key,
     branches: Branches,
@@ -111,26 +161,27 @@ export type Handler<
   Tx = unknown,
   Link = unknown,
   Context = unknown,
+  Input = Payload,
 > = (
-  job: Job<Payload, Result, Tx, Link, Context>,
+  job: Job<Payload, Result, Tx, Link, Context, Input>,
 ) => Result | Snoozed | PromiseLike<Result | Snoozed>;
 
 type TxOf<Db> = Db extends Database<infer Tx> ? Tx : unknown;
 
 /** The `job` of a definition, on a worker with this `db`: `JobOf<typeof sendReceipt, typeof db>`. */
 export type JobOf<Of, Db = unknown, Context = unknown> =
-  Of extends Definition<infer _Input, infer Payload, infer Result, infer _Output, infer Link>
-    ? Job<Payload, Result, TxOf<Db>, Link, Context>
+  Of extends Definition<infer Input, infer Payload, infer Result, infer _Output, infer Link>
+    ? Job<Payload, Result, TxOf<Db>, Link, Context, Input>
     : never;
 
 /** The same for a whole handler, whose result is checked too. */
 export type HandlerOf<Of, Db = unknown, Context = unknown> =
-  Of extends Definition<infer _Input, infer Payload, infer Result, infer _Output, infer Link>
-    ? Handler<Payload, Result, TxOf<Db>, Link, Context>
+  Of extends Definition<infer Input, infer Payload, infer Result, infer _Output, infer Link>
+    ? Handler<Payload, Result, TxOf<Db>, Link, Context, Input>
     : never;
 
-/** `next` runs the handler, and settles as that does, or once the job parks. The job's result is always the handler's. */
+/** `next` runs the handler, and gives the outcome or throws the handler's error. The job's result is always the handler's. */
 export type Middleware<Tx = unknown, Link = unknown, Context = unknown> = (
   job: Job<unknown, unknown, Tx, Link, Context>,
-  next: () => Promise<unknown>,
+  next: () => Promise<RunOutcomeName>,
 ) => unknown;

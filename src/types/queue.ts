@@ -3,6 +3,7 @@ import type { SQLWrapper } from "drizzle-orm";
 import type { Handle } from "../db/handle.js";
 import type { Duration } from "../options.js";
 import type { CatchUp, JobColumns, OnParentFailure, Overlap } from "../schema/types.js";
+import type { WatchEvent, WatchOptions } from "./watch.js";
 
 /** A type as it comes back from JSON: a `Date` is a string. */
 export type FromJson<T> = unknown extends T
@@ -28,6 +29,7 @@ export interface QueueTables {
   jobSchedules: { key: SQLWrapper };
   jobSteps: { jobId: SQLWrapper };
   jobMessages: { jobId: SQLWrapper };
+  jobChunks: { position: SQLWrapper };
   jobParks: { jobIds: SQLWrapper };
   jobWorkers: { key: SQLWrapper };
   jobReceipts: { token: SQLWrapper };
@@ -263,6 +265,13 @@ export interface Definition<
   /** Resolves to a job's result once it completes, and rejects if it fails or is cancelled. */
   readonly waitFor: (db: Handle, id: number, options?: WaitOptions) => Promise<Output>;
 
+  /** A job's status, progress and chunks as they come. It ends with the job. */
+  readonly watch: (
+    db: Handle,
+    id: number,
+    options?: WatchOptions,
+  ) => AsyncIterableIterator<WatchEvent<Output>>;
+
   /** Adds a schedule, or changes the one with this key. It commits with `tx`. */
   readonly schedule: (tx: Handle, key: Key, options: ScheduleOptions<Input>) => Promise<void>;
   /** Removes a schedule, and resolves to true if there was one. */
@@ -284,7 +293,7 @@ export interface Definition<
 /** Any job's definition, as for a list of them. Only what needs no payload can be called on it. */
 export type AnyDefinition = Pick<
   Definition,
-  "name" | "waitFor" | "unschedule" | "pause" | "resume" | "claim"
+  "name" | "waitFor" | "watch" | "unschedule" | "pause" | "resume" | "claim"
 >;
 
 interface StoredRow<Input, Result> {

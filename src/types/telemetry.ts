@@ -25,7 +25,7 @@ export interface AttemptTelemetry {
   run<T>(handler: () => T): T;
   /** `interrupted` is a cancel, a lost lease or a stop. */
   end(
-    outcome: "completed" | "snoozed" | "parked" | "interrupted" | AttemptOutcome,
+    outcome: "completed" | "snoozed" | "parked" | "restarted" | "interrupted" | AttemptOutcome,
     error?: ErrorRecord,
   ): void;
 }

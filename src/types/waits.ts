@@ -1,7 +1,7 @@
 import type { Handle } from "../db/handle.js";
 import type { Duration } from "../options.js";
 import type { ErrorRecord } from "../schema/types.js";
-import type { Definition, EnqueueOptions, Key, Which } from "./queue.js";
+import type { Definition, Enqueued, EnqueueOptions, Key, Which } from "./queue.js";
 
 /** A length of time from now, or a point in time: a `Date`, or ISO 8601 text with a time zone. */
 export type Moment = Duration | Date;
@@ -15,9 +15,36 @@ export interface Message<Name extends string = string, Input = unknown, Data = u
     which: Which,
     ...rest: undefined extends Input ? [data?: Input] : [data: Input]
   ) => Promise<number>;
+  /**
+   * Gives it to the job that holds this `uniqueKey`, or to a new one. If that job would complete without
+   * receiving it, the job restarts.
+   */
+  readonly sendOrEnqueue: <JobInput>(
+    tx: Handle,
+    to: Recipient<JobInput>,
+    ...rest: undefined extends Input ? [data?: Input] : [data: Input]
+  ) => Promise<Enqueued>;
   /** A type only: it has no value. */
   readonly $data: Data;
 }
+
+/** The job for `sendOrEnqueue`. The payload and the other options count only if it has to be added. */
+export type Recipient<Input> = Omit<
+  EnqueueOptions,
+  "uniqueKey" | "debounce" | "maxWait" | "throttle"
+> & {
+  job: Pick<Definition<Input>, "name" | "enqueue">;
+  uniqueKey: Key;
+} & (undefined extends Input ? { payload?: NoInfer<Input> } : { payload: NoInfer<Input> });
+
+/** Part of a message's data. An object may leave keys out, and an array elements, at any depth. */
+export type Match<Data> = Data extends Date
+  ? Data
+  : Data extends readonly (infer Element)[]
+    ? readonly Match<Element>[]
+    : Data extends object
+      ? { readonly [Key in keyof Data]?: Match<Data[Key]> }
+      : Data;
 
 type AnyMessage = Pick<Message, "name" | "$data">;
 
@@ -43,17 +70,17 @@ export type Child<Result = unknown> =
 export interface Waiting {
   /** Ends at a time that is fixed when it is first reached. */
   readonly sleep: (name: Key, until: Moment) => Promise<void>;
-  /** Gives the first such message that was sent to this job, or `undefined` after the `timeout`. */
+  /** Gives the first such message that was sent to this job, or `undefined` after the `timeout`. With `match`, only one whose data contains that. */
   readonly receive: {
     <Of extends AnyMessage>(
       name: Key,
       message: Of | readonly Of[],
-      options?: { timeout?: undefined },
+      options?: { timeout?: undefined; match?: Match<NoInfer<Of["$data"]>> },
     ): Promise<Received<Of>>;
     <Of extends AnyMessage>(
       name: Key,
       message: Of | readonly Of[],
-      options: { timeout?: Moment | undefined },
+      options: { timeout?: Moment | undefined; match?: Match<NoInfer<Of["$data"]>> },
     ): Promise<Received<Of> | undefined>;
   };
   /** Enqueues a child once, and gives its result. It throws JOB_FAILED or CANCELLED if there is none. */

@@ -32,6 +32,19 @@ export interface StopOptions {
   grace?: Duration | undefined;
 }
 
+export interface DrainOptions {
+  /**
+   * How long it may take. It starts no job or step that is unlikely to end in that time, and it waits for
+   * jobs that fall due in it.
+   */
+  for?: Duration | undefined;
+}
+
+export interface Drained {
+  /** When this worker's names next have something to do by the clock, if they do. It may be in the past. */
+  nextDueAt: Date | undefined;
+}
+
 export interface WorkerHealth {
   /** For a liveness probe: it is started and its polling goes round, database or no database. */
   alive: boolean;
@@ -52,7 +65,10 @@ export interface JobEvent {
 /** But for `started` and `error`, an event comes once the database has the change. */
 export interface WorkerEvents {
   started: JobEvent;
-  completed: JobEvent & { /** Milliseconds that the handler ran. */ duration: number };
+  completed: JobEvent & {
+    /** Milliseconds that the handler ran. */ duration: number /** How many messages it has left in `jobMessages`. */;
+    unread: number;
+  };
   /** The attempt failed, and the job runs again in `retryIn` milliseconds. */
   retrying: JobEvent & { error: unknown; retryIn: number };
   /** The job failed for good. */
@@ -60,6 +76,8 @@ export interface WorkerEvents {
   snoozed: JobEvent;
   /** The job waits for a sleep, a message or its children, and holds no slot. */
   parked: JobEvent;
+  /** The job starts from the top, by `job.restart` or for a message from `sendOrEnqueue`. */
+  restarted: JobEvent;
   /** The worker handed the job back, with no attempt spent. */
   released: JobEvent;
   /** A job that this worker held was cancelled. */
@@ -76,7 +94,7 @@ export interface Worker<Tx = unknown, QueueLink = unknown, Context = unknown> {
   /** Gives this worker a name to work on. Call it before `start` or `drain`. */
   handle<Input, Payload, Result, Output, Link>(
     definition: Definition<Input, Payload, Result, Output, Link>,
-    handler: Handler<NoInfer<Payload>, NoInfer<Result>, Tx, NoInfer<Link>, Context>,
+    handler: Handler<NoInfer<Payload>, NoInfer<Result>, Tx, NoInfer<Link>, Context, NoInfer<Input>>,
     options?: HandlerOptions,
   ): this;
   /** The same for a handler that takes many jobs at once. A batch takes one of the worker's slots. */
@@ -102,7 +120,7 @@ export interface Worker<Tx = unknown, QueueLink = unknown, Context = unknown> {
   /** Stops claiming, lets running jobs finish, and hands back those that outlast the grace. */
   stop(options?: StopOptions): Promise<void>;
   /** Runs what is due, then resolves. It needs no `start`. */
-  drain(): Promise<void>;
+  drain(options?: DrainOptions): Promise<Drained>;
   /** It runs no query. */
   health(): WorkerHealth;
 }

@@ -35,9 +35,12 @@ export class ClaimScheduler {
     return this.#underWay.size > 0;
   }
 
-  /** True if no claim is under way, and no name is thought to have a due job. */
+  /** True if no claim is under way, and no name is thought to have a due job that there is time for. */
   get idle(): boolean {
-    return !this.claiming && !this.all.some((fetcher) => fetcher.mayHaveDue);
+    const { window } = this.#host;
+    return (
+      !this.claiming && !this.all.some(({ mayHaveDue, spec }) => mayHaveDue && window.admits(spec))
+    );
   }
 
   wake(): void {

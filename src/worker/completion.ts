@@ -1,9 +1,9 @@
 import type { TablesAndFeatures } from "../core/seams.js";
 import { type Completion, complete, type Failure, fail, type Write } from "../core/settle.js";
-import type { Consequences, LeasedJob } from "../core/types.js";
+import type { LeasedJob } from "../core/types.js";
 import type { Handle } from "../db/handle.js";
-import type { HeldJob } from "./held-job.js";
-import type { FencedWrite, Host, Running, WorkerFeature } from "./seams.js";
+import type { HeldJob, Outcome } from "./held-job.js";
+import type { FencedWrite, Host, Prepared, Running, WorkerFeature } from "./seams.js";
 
 /** The completion of a feature that has more to do for one of these jobs, if there is one. */
 export function specialCompletion(
@@ -15,19 +15,31 @@ export function specialCompletion(
   )?.completion;
 }
 
-/** What features write before these jobs complete, if there is anything. */
-export function beforeCompletion(
+export function needsPreparing(tables: Host["tables"], jobs: HeldJob[]): boolean {
+  return tables.features.some(({ beforeCompletion }) =>
+    beforeCompletion?.some(({ applies }) => jobs.some(applies)),
+  );
+}
+
+/** Runs what features write before these jobs complete. */
+export async function prepareCompletions(
+  db: Handle,
   tables: Host["tables"],
-  jobs: HeldJob[],
-  completionOf: (job: HeldJob) => Completion,
-): ((db: Handle, alone: boolean) => Promise<Partial<Consequences>>) | undefined {
-  for (const { beforeCompletion: before } of tables.features) {
-    if (!before || !jobs.some(({ row }) => before.applies(row))) continue;
-    const theirs = jobs.filter(({ row }) => before.applies(row));
-    const completions = theirs.map((job) => ({ job, result: completionOf(job).result }));
-    return (db, alone) => before.write(db, tables, completions, alone);
+  completions: Map<HeldJob, Completion>,
+  alone: boolean,
+): Promise<Required<Prepared>> {
+  const all: Required<Prepared> = { toClaim: [], marks: [], replaced: new Map() };
+  for (const { applies, write } of tables.features.flatMap((it) => it.beforeCompletion ?? [])) {
+    const theirs = [...completions]
+      .filter(([job]) => applies(job) && !all.replaced.has(job))
+      .map(([job, { result }]) => ({ job, result }));
+    if (theirs.length === 0) continue;
+    const { toClaim = [], marks = [], replaced = [] } = await write(db, tables, theirs, alone);
+    all.toClaim.push(...toClaim);
+    all.marks.push(...marks);
+    for (const [job, outcome] of replaced) all.replaced.set(job, outcome);
   }
-  return undefined;
+  return all;
 }
 
 /**
@@ -41,6 +53,7 @@ export function completeTogether(
   resultsIn: (value: unknown) => readonly unknown[],
 ): Promise<unknown> {
   const { tables } = (runs[0] as Running).host;
+  const replaced = new Map<HeldJob, Outcome>();
   const committing = transaction(fn, async (value) => {
     const values = resultsIn(value);
     const results = new Map<HeldJob, Completion>();
@@ -53,25 +66,27 @@ export function completeTogether(
 
     const special = specialCompletion(tables, [...results.keys()]);
     const completions = fenced(tables, results, special?.write ?? complete);
-    completions.isPlain = !special && runs.length === 1 && !runs[0]?.job.spec.result;
-    const writes = [completions, fenced(tables, failures, fail)];
-    const before = beforeCompletion(
-      tables,
-      completions.jobs,
-      (job) => results.get(job) as Completion,
-    );
-    if (before) {
-      const write: FencedWrite["write"] = async (db, jobs) => ({
-        accepted: jobs.map(() => true),
-        marks: [],
-        toClaim: [],
-        ...(await before(db, false)),
-      });
-      writes.unshift({ jobs: completions.jobs, write });
-    }
+    const isAlone = runs.length === 1 && !runs[0]?.job.spec.result;
+    replaced.clear();
+    const write: FencedWrite["write"] = async (db, jobs, options) => {
+      const theirs = new Map(jobs.map((job) => [job, results.get(job) as Completion]));
+      const prepared = await prepareCompletions(db, tables, theirs, false);
+      for (const [job, outcome] of prepared.replaced) replaced.set(job, outcome);
+      const rest = jobs.filter((job) => !replaced.has(job));
+      const written = rest.length > 0 ? await completions.write(db, rest, options) : undefined;
+      const missed = new Set(rest.filter((_, place) => !written?.accepted[place]));
+      for (const job of missed) job.wasPassedOver = true;
+      return {
+        accepted: jobs.map((job) => !missed.has(job)),
+        marks: prepared.marks.concat(written?.marks ?? []),
+        toClaim: prepared.toClaim.concat(written?.toClaim ?? []),
+      };
+    };
+    const isPlain = !special && isAlone && !needsPreparing(tables, completions.jobs);
+    const writes = [{ jobs: completions.jobs, write, isPlain }, fenced(tables, failures, fail)];
     return { value, writes: writes.filter(({ jobs }) => jobs.length > 0) };
   });
-  for (const run of runs) run.settleBy(committing);
+  for (const run of runs) run.settleBy(committing, () => replaced.get(run.job));
   return committing;
 }
 

@@ -5,7 +5,7 @@ import type { Handle, Query } from "../db/handle.js";
 import { isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
 import { checkFunction, type Duration, waitDuration } from "../options.js";
-import type { Handler, Job, Snoozed } from "../types/job.js";
+import type { Handler, Job, RunOutcomeName, Snoozed } from "../types/job.js";
 import { calledFrom } from "./called-from.js";
 import { completeTogether } from "./completion.js";
 import { type HandlerJob, lastAttempt, quietRejection } from "./handler-job.js";
@@ -18,6 +18,7 @@ import {
   NO_RESULT,
   type Outcome,
   type Park,
+  type Restart,
 } from "./held-job.js";
 import { jobTransaction } from "./job-transaction.js";
 import { label } from "./reporter.js";
@@ -29,6 +30,7 @@ import type {
   PrepareWrites,
   RunEnding,
   Running,
+  Settling,
   WorkerFeature,
 } from "./seams.js";
 
@@ -40,8 +42,8 @@ export interface ExecutionContext {
   handlerJob: HandlerJob;
   /** Renews the job's lease, and resolves once that has worked, which a locked row delays. */
   confirm(job: HeldJob): Promise<void>;
-  /** Its own transaction has completed the job, or stored this failure. */
-  onCommitted(job: HeldJob, failure: Failed | undefined): void;
+  /** Its own transaction has completed the job, or stored this other outcome. */
+  onCommitted(job: HeldJob, instead: Outcome | undefined): void;
 }
 
 /** The slot in which a run takes place. */
@@ -63,6 +65,8 @@ export class Execution implements Running, ExecutionView {
   inMiddleware = false;
   handlerJob: Job | undefined;
   continuation: Continuation | undefined;
+  /** When it last stored a step, by `performance.now()`. */
+  progressedAt: number | undefined;
 
   readonly #slot: Slot;
   readonly #context: ExecutionContext;
@@ -73,6 +77,8 @@ export class Execution implements Running, ExecutionView {
   #failure: { thrown: unknown } | undefined;
   /** The library's own refusals of a payload, result or step, unlike those that a handler passes on. */
   #permanentErrors: Set<unknown> | undefined;
+  /** What the job's own transaction has stored, if that was no completion. */
+  #instead: Outcome | undefined;
   #returned = false;
   /** True once the handler and all middleware have ended. */
   #finishing = false;
@@ -173,7 +179,11 @@ export class Execution implements Running, ExecutionView {
     if (verdict) return verdict;
     if (queueFault) return failedWith(job, { thrown: queueFault.error, how: "lost" });
     const permanent = this.#permanentErrors?.has(thrown) ?? false;
-    return excuse && !permanent ? excuse : failedWith(job, { thrown, how, permanent });
+    if (excuse && !permanent) return excuse;
+    const failed = failedWith(job, { thrown, how, permanent });
+    const step = this.continuation?.stepOf(thrown, how === "timed_out");
+    if (step !== undefined) failed.error.step = step;
+    return failed;
   }
 
   #end(outcome: Outcome | undefined, reason?: JobsError): void {
@@ -185,11 +195,12 @@ export class Execution implements Running, ExecutionView {
     this.#slot.onEnd(this, outcome);
   }
 
-  #ending(outcome: Outcome | undefined): RunEnding {
-    if (this.#settled === "committed") return this.verdict ?? "completed";
+  #ending(stored: Outcome | undefined): RunEnding {
+    const outcome = this.#settled === "committed" ? (this.#instead ?? NO_RESULT) : stored;
     if (outcome?.kind === "fail") return outcome;
     if (outcome?.kind === "complete") return "completed";
     if (outcome?.kind === "park") return "parked";
+    if (outcome?.kind === "restart") return "restarted";
     return outcome && outcome === this.#settled ? "snoozed" : "interrupted";
   }
 
@@ -225,9 +236,32 @@ export class Execution implements Running, ExecutionView {
     return completeTogether([this], transaction, awaitJobCompletion, (value) => [value]);
   }
 
-  /** The answer to `job.complete` or `job.snooze`, unless that can settle the job here and now. */
+  restart(outcome: Promise<Restart>): Promise<unknown> {
+    const settling = outcome.then((restart) => {
+      const again = (run: Running): Promise<unknown> => run.restart(outcome);
+      // A handler that has not awaited it has returned by now, which is not too late.
+      const later = this.#whenItMay("restart", again);
+      if (!later) this.#settled = restart;
+      return later;
+    });
+    // Like a failed `job.complete`, a refused payload counts even if the handler swallows it.
+    outcome.catch((thrown) => {
+      this.#failure = { thrown: isRefusal(thrown) ? this.permanent(thrown) : thrown };
+    });
+    return this.stage === "parked" ? settling : this.track(settling);
+  }
+
+  /** What `next` gives to the app's middleware. */
+  get outcomeSoFar(): RunOutcomeName {
+    const { stage } = this;
+    if (stage === "parked" || stage === "snoozed") return stage;
+    if (stage === "restarting" || this.#instead?.kind === "restart") return "restarted";
+    return this.job.endedAt === undefined ? "completed" : "interrupted";
+  }
+
+  /** The answer to `job.complete`, `job.snooze` or `job.restart`, unless that can settle the job here and now. */
   #whenItMay(
-    how: "complete" | "snooze",
+    how: Settling,
     again: (run: Running) => Promise<unknown>,
   ): Promise<unknown> | undefined {
     // Middleware goes on after every park, so it would have the job taken back for ever.
@@ -261,6 +295,7 @@ export class Execution implements Running, ExecutionView {
 
   forgetFailures(): void {
     const { row } = this.job;
+    this.progressedAt = performance.now();
     row.progressedIn = row.attempt;
     row.losses = 0;
     if (row.failures === 0) return;
@@ -268,13 +303,14 @@ export class Execution implements Running, ExecutionView {
     Object.assign(this.handlerJob ?? {}, { maxAttempts: lastAttempt(this.job) });
   }
 
-  settleBy(transaction: Promise<unknown>): void {
+  settleBy(transaction: Promise<unknown>, instead?: () => Outcome | undefined): void {
     this.#settled = "committing";
     this.#committing = transaction.then(
       () => {
         this.#committing = undefined;
         this.#settled = "committed";
-        this.#context.onCommitted(this.job, this.verdict);
+        this.#instead = this.verdict ?? instead?.();
+        this.#context.onCommitted(this.job, this.#instead);
       },
       (thrown) => {
         this.#committing = undefined;
@@ -310,6 +346,7 @@ export class Execution implements Running, ExecutionView {
   get stage(): Running["stage"] {
     if (this.#putOff?.kind === "park") return "parked";
     if (this.job.endedAt !== undefined || this.#settled === "committed") return "over";
+    if (this.#putOff?.kind === "restart") return "restarting";
     if (this.#settled) return this.#settled === "committing" ? "completing" : "snoozed";
     return this.#returned ? "over" : "running";
   }
@@ -354,7 +391,7 @@ export class Execution implements Running, ExecutionView {
     return this.#cutoffIfMade;
   }
 
-  /** A snooze or a park. */
+  /** A snooze, a restart or a park. */
   get #putOff(): Outcome | undefined {
     return typeof this.#settled === "object" ? this.#settled : undefined;
   }

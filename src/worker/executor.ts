@@ -122,17 +122,28 @@ export class Executor {
     for (const task of this.#takeQueued(() => true)) this.#handBack(task);
   }
 
+  /**
+   * Interrupts what still runs at the end of a drain's window. A job that has had nearly all of it, with no
+   * step to show for that, would be started and cut off for ever, so its attempt fails.
+   */
+  timeIsUp(): void {
+    const { window } = this.#host;
+    const tooLong = new JobsError(
+      "TIMED_OUT",
+      `The work did not fit into drain({ for: "${formatDuration(window.length)}" }). Give the drain more time, or split the work into shorter steps.`,
+    );
+    this.handBackQueued();
+    for (const { runs, startedAt } of [...this.#running])
+      for (const run of runs) {
+        window.close(run.job.spec);
+        if (window.isEarly(run.progressedAt ?? startedAt)) run.interrupt(tooLong);
+        else handBack(run);
+      }
+  }
+
   /** Interrupts what still runs. */
   stop(): void {
-    const reason = new JobsError("STOPPED", "The worker is stopping.");
-    for (const { runs } of [...this.#running])
-      for (const run of runs)
-        run.interrupt(
-          reason,
-          startsOnce(run.job.spec)
-            ? failedWith(run.job, { thrown: reason, how: "lost" })
-            : HAND_BACK,
-        );
+    for (const { runs } of [...this.#running]) for (const run of runs) handBack(run);
     void this.#clock.stop();
   }
 
@@ -167,7 +178,7 @@ export class Executor {
   // A job that was claimed long ago may have been cancelled since. Its age is checked here and not
   // only by a timer, since a handler may have blocked all timers.
   #mayStart(job: HeldJob, now: number): boolean {
-    if (now - job.claimedAt >= this.#maxWait) return false;
+    if (now - job.claimedAt >= this.#maxWait || !this.#host.window.admits(job.spec)) return false;
     const { losses } = job.row;
     return (
       !isSuspect(losses) || losses < (this.lossesToAvoid(job.spec) ?? Number.POSITIVE_INFINITY)
@@ -224,6 +235,9 @@ export class Executor {
     if (slot.slow) load.slow--;
     // A crash fails such a job whether it has started or not, so none is ever claimed ahead.
     if (!startsOnce(job.spec)) noteRun(load, (job.endedAt as number) - slot.startedAt);
+    // A handler with steps decides for each of them.
+    if (this.#host.window.isLimited && !slot.runs[0]?.continuation)
+      this.#host.window.noteWork(job.spec, (job.endedAt as number) - slot.startedAt);
     this.dispatch();
     this.#hooks.onRoom();
   }
@@ -282,6 +296,12 @@ export class Executor {
     queue.tasks = tasks;
     queue.load.queued = tasks.length;
   }
+}
+
+function handBack(run: Execution): void {
+  const reason = new JobsError("STOPPED", "The worker is stopping.");
+  const lost = startsOnce(run.job.spec) && failedWith(run.job, { thrown: reason, how: "lost" });
+  run.interrupt(reason, lost || HAND_BACK);
 }
 
 function shortestTimeout(task: Task): number {

@@ -1,10 +1,11 @@
-import type { Handler, Job } from "../types/job.js";
+import type { Handler, Job, RunOutcomeName } from "../types/job.js";
 import type { HeldJob } from "./held-job.js";
 import type { HandlerEnd, Running, WorkerFeature } from "./seams.js";
 
 interface Settling extends Running {
   callHandler(handler: Handler, job: Job): unknown;
   handlerEnded(end: HandlerEnd): void;
+  readonly outcomeSoFar: RunOutcomeName;
   /** True while the app's middleware has yet to call the handler, or has got past it. */
   inMiddleware: boolean;
 }
@@ -33,6 +34,7 @@ export function handlerJobs(features: readonly WorkerFeature[]): HandlerJob {
       id,
       name: spec.name,
       payload,
+      createdAt: new Date(1_000 * Number(row.created ?? row.at)),
       attempt: row.attempt,
       maxAttempts: lastAttempt(running.job),
       complete: (fn: never) => running.complete(fn),

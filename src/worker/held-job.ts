@@ -24,6 +24,10 @@ export interface HeldJob extends LeasedJob {
   startedAt: number | undefined;
   endedAt: number | undefined;
   outcome: Outcome | undefined;
+  /** True once a write of its completion has passed it over. */
+  wasPassedOver?: boolean;
+  /** How many messages it leaves unread as it completes, if it has got any. */
+  unread?: number;
   /** True once it is this worker's no more. */
   letGo: boolean;
 }
@@ -35,13 +39,18 @@ export interface ExecutionView {
 
 /** What is to be stored for a job. */
 export type Outcome =
-  ({ kind: "complete" } & Completion) | Failed | ({ kind: "release" } & Release) | Park;
+  ({ kind: "complete" } & Completion) | Failed | ({ kind: "release" } & Release) | Park | Restart;
 
 /** The job is to wait in the table. A feature brings the statement, which gets `json` for each job. */
 export interface Park {
   kind: "park";
   json: string;
   write: Write<{ json: string }>;
+}
+
+/** The same for a job that is to start from the top. */
+export interface Restart extends Omit<Park, "kind"> {
+  kind: "restart";
 }
 
 export type Failed = { kind: "fail"; thrown: unknown } & Failure;

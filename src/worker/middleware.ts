@@ -1,6 +1,6 @@
 // `worker.use`. Features have middleware of their own, which comes before the payload is read.
 import { JobsError } from "../errors.js";
-import type { Handler, Job, Middleware } from "../types/job.js";
+import type { Handler, Job, Middleware, RunOutcomeName } from "../types/job.js";
 import { quietRejection, runOf } from "./handler-job.js";
 import type { SharedHandler } from "./seams.js";
 
@@ -46,12 +46,12 @@ function untilParked(handler: Handler): Handler {
 }
 
 /** `await` calls the `then` of a subclass, which shows whether a middleware has looked at it. */
-class Call extends Promise<unknown> {
+class Call extends Promise<RunOutcomeName> {
   awaited = false;
 
   // biome-ignore lint/suspicious/noThenProperty: it is a promise
-  override then<Value = unknown, Caught = never>(
-    onValue?: ((value: unknown) => Value | PromiseLike<Value>) | null,
+  override then<Value = RunOutcomeName, Caught = never>(
+    onValue?: ((value: RunOutcomeName) => Value | PromiseLike<Value>) | null,
     onError?: ((error: unknown) => Caught | PromiseLike<Caught>) | null,
   ): Promise<Value | Caught> {
     this.awaited = true;
@@ -62,21 +62,24 @@ class Call extends Promise<unknown> {
 function around(inner: Handler, middleware: Middleware): Handler {
   // called-from.ts knows this method by its name.
   const layer = {
-    async awaitJobMiddleware(job: Job, next: () => Promise<unknown>): Promise<void> {
+    async awaitJobMiddleware(job: Job, next: () => Promise<RunOutcomeName>): Promise<void> {
       runOf(job).inMiddleware = true;
       await middleware(job, next);
     },
   };
   return async (job) => {
+    let result: Promise<unknown> | undefined;
     let call: Call | undefined;
     let rejected = false;
     let over = false;
-    const next = (): Promise<unknown> => {
+    const next = (): Promise<RunOutcomeName> => {
       if (call) throw misuse("twice. Throw, and the job is retried");
       // The job may be running elsewhere by now, and a batch has gone on without it.
       if (job.signal.aborted) return quietRejection(job.signal.reason);
       if (over) return quietRejection(misuse("after it had returned"));
-      call = new Call((resolve) => resolve(inner(job)));
+      const running = new Promise((resolve) => resolve(inner(job)));
+      result = running;
+      call = new Call((resolve) => resolve(running.then(() => runOf(job).outcomeSoFar)));
       call.catch(() => (rejected = true));
       call.awaited = false;
       return call;
@@ -84,7 +87,7 @@ function around(inner: Handler, middleware: Middleware): Handler {
     try {
       await layer.awaitJobMiddleware(job, next);
       // One that did not wait for the handler cannot have dealt with its error.
-      return rejected && call?.awaited ? undefined : call;
+      return rejected && call?.awaited ? undefined : result;
     } catch (error) {
       await call?.catch(() => {});
       throw error;

@@ -7,7 +7,7 @@ import type { Handle } from "../db/handle.js";
 import { LOCKED_RETRY } from "../db/locks.js";
 import { isDataError, isLockTimeout, isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
-import { beforeCompletion, specialCompletion } from "./completion.js";
+import { needsPreparing, prepareCompletions, specialCompletion } from "./completion.js";
 import type { Fetcher } from "./fetcher.js";
 import {
   failedWith,
@@ -233,12 +233,11 @@ export class OutcomeWriter {
     return batch;
   }
 
-  async #store(batch: HeldJob[], plainly = false): Promise<void> {
+  async #store(given: HeldJob[], plainly = false): Promise<void> {
     const { database, tables } = this.#host;
-    const before =
-      batch[0]?.outcome?.kind === "complete" &&
-      beforeCompletion(tables, batch, ({ outcome }) => outcome as Completion);
-    if (before) this.#host.follow(await database.withoutWaiting((db) => before(db, true)));
+    const completes = given[0]?.outcome?.kind === "complete";
+    const batch = completes && needsPreparing(tables, given) ? await this.#prepare(given) : given;
+    if (batch.length === 0) return;
     const written = await database.withoutWaiting((db) => this.#write(db, batch, plainly));
     const missed: HeldJob[] = [];
     batch.forEach((job, place) => {
@@ -249,11 +248,29 @@ export class OutcomeWriter {
     if (missed.length === 0) return;
 
     const states = await database.withoutWaiting((db) => inspect(db, tables, missed));
-    missed.forEach((job, place) => {
+    for (const [place, job] of missed.entries()) {
       const state = states[place] as LeaseState;
-      if (state === "processing") this.#tryLater(job);
-      else this.#hooks.onDone(job, state);
-    });
+      if (state !== "processing") this.#hooks.onDone(job, state);
+      // The first time, the cause may be no lock, but something that a feature has to see to.
+      else if (completes && !job.wasPassedOver && !job.letGo) this.#enqueue(job);
+      else this.#tryLater(job);
+      job.wasPassedOver = completes;
+    }
+  }
+
+  /** Gives the jobs that are still to be completed after what features write first. */
+  async #prepare(batch: HeldJob[]): Promise<HeldJob[]> {
+    const { database, tables } = this.#host;
+    const completions = new Map(batch.map((job) => [job, job.outcome as Completion]));
+    const prepared = await database.withoutWaiting((db) =>
+      prepareCompletions(db, tables, completions, true),
+    );
+    for (const [job, outcome] of prepared.replaced) {
+      job.outcome = outcome;
+      this.#hooks.onDone(job, stateAfter(outcome));
+    }
+    this.#host.follow(prepared);
+    return batch.filter((job) => !prepared.replaced.has(job));
   }
 
   #write(db: Handle, batch: HeldJob[], plainly: boolean): Promise<Written> {
@@ -265,7 +282,8 @@ export class OutcomeWriter {
     const { spec, outcome } = batch[0] as HeldJob;
     if (outcome?.kind === "fail") return fail(db, tables, rows);
     if (outcome?.kind === "release") return release(db, tables, rows);
-    if (outcome?.kind === "park") return outcome.write(db, tables, rows);
+    if (outcome?.kind === "park" || outcome?.kind === "restart")
+      return outcome.write(db, tables, rows);
 
     const special = plainly ? undefined : specialCompletion(tables, batch);
     if (!special) return complete(db, tables, rows);
@@ -285,9 +303,8 @@ export class OutcomeWriter {
         (again) => (isOutage(again) ? Promise.reject(again) : false),
       );
 
-    // The app has locked a row that its `onFailed` job links to, or its caller's.
-    if ((outcome.kind === "fail" || outcome.kind === "complete") && isLockTimeout(error))
-      return this.#tryLater(job);
+    // The app has locked some other row that the write needs, such as one that an `onFailed` job links to.
+    if (outcome.kind !== "release" && isLockTimeout(error)) return this.#tryLater(job);
     if (isDataError(error)) {
       // What was refused may be another job's row, which a feature changes along with this one.
       const special = outcome.kind === "complete" && specialCompletion(this.#host.tables, [job]);
@@ -316,6 +333,7 @@ function couldNotStore(job: HeldJob, cause: unknown): Outcome {
     fail: "failed attempt",
     release: "return to the queue",
     park: "wait",
+    restart: "restart",
   };
   const message = `The database refused to store the job's ${what[job.outcome?.kind ?? "fail"]}.`;
   const thrown = new JobsError("DATABASE_ERROR", `${message} ${(cause as Error).message}`, {
@@ -326,5 +344,6 @@ function couldNotStore(job: HeldJob, cause: unknown): Outcome {
 
 function sizeOf(outcome: Outcome): number {
   if (outcome.kind === "complete") return outcome.result?.length ?? 0;
+  if (outcome.kind === "restart") return outcome.json.length;
   return outcome.kind === "fail" ? (outcome.error.stack?.length ?? 0) : 0;
 }

@@ -57,9 +57,9 @@ export class Pipeline {
     this.executor = new Executor(host, handled, {
       isolate: hooks.isolate,
       confirm: (job) => this.leases.confirm(job),
-      onCommitted: (job, failure) => {
-        job.outcome ??= failure;
-        this.#letGo(job, failure ? stateAfter(failure) : "completed");
+      onCommitted: (job, instead) => {
+        job.outcome ??= instead;
+        this.#letGo(job, instead ? stateAfter(instead) : "completed");
       },
       settle: (job, outcome) => this.#settle(job, outcome),
       onRoom: hooks.onProgress,

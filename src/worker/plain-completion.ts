@@ -20,7 +20,8 @@ export function plainCompletion(host: Host, { id, token }: LeasedJob): string {
   const { tables, database } = host;
   let text = texts.get(host);
   if (text?.now !== tables.now) {
-    const statement = changeOne(tables, { id: GAP, token: GAP }, completion(tables, []).set);
+    const { set, where } = completion(tables, []);
+    const statement = changeOne(tables, { id: GAP, token: GAP }, set, where && { andWhen: where });
     text = { now: tables.now, parts: inlined(database.app, statement).split("\0") };
     texts.set(host, text);
   }

@@ -6,7 +6,7 @@ import { label, type Reporter } from "./reporter.js";
 /** Reports how a claim ended. The database's word counts, not what the worker meant to store. */
 export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): void {
   const event = eventOf(job);
-  const { outcome, startedAt, endedAt } = job;
+  const { outcome, startedAt, endedAt, unread = 0 } = job;
   const stored = state !== "lost" && state !== "deleted";
 
   if (state === "completed") {
@@ -17,7 +17,15 @@ export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): 
       name: event.name,
       attempt: event.attempt,
       duration,
+      unread,
     });
+    if (unread > 0) {
+      const messages = unread === 1 ? "a message" : `${unread} messages`;
+      reporter.log("warn", `${label(event)} completed without receiving ${messages}`, {
+        ...event,
+        unread,
+      });
+    }
   } else if (state === "cancelled") {
     reporter.emit("cancelled", event);
   } else if (stored && outcome?.kind === "fail") {
@@ -27,6 +35,8 @@ export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): 
     reporter.emit(outcome.snooze === null ? "released" : "snoozed", event);
   } else if (stored && outcome?.kind === "park") {
     reporter.emit("parked", event);
+  } else if (stored && outcome?.kind === "restart") {
+    reporter.emit("restarted", event);
   } else {
     const why =
       state === "deleted"

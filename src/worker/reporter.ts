@@ -12,6 +12,7 @@ export const EVENT_NAMES: readonly (keyof WorkerEvents)[] = [
   "failed",
   "snoozed",
   "parked",
+  "restarted",
   "released",
   "cancelled",
   "lost",

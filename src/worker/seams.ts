@@ -1,5 +1,6 @@
 // What a feature can add to a worker, and what it gets to work with. See core/seams.ts first.
 
+import type { SQL } from "drizzle-orm";
 import type { FenceOptions, Written } from "../core/fence.js";
 import type { Claimer, Feature, Spec, TablesAndFeatures } from "../core/seams.js";
 import type { Completion, Write } from "../core/settle.js";
@@ -10,8 +11,9 @@ import type { WorkerDatabase } from "../db/worker-database.js";
 import type { JobsError } from "../errors.js";
 import type { Duration } from "../options.js";
 import type { Handler, Job } from "../types/job.js";
-import type { Failed, HeldJob, Outcome, Park } from "./held-job.js";
+import type { Failed, HeldJob, Outcome, Park, Restart } from "./held-job.js";
 import type { Reporter } from "./reporter.js";
+import type { Window } from "./window.js";
 
 export interface WorkerFeature extends Feature {
   /** Background work. */
@@ -31,18 +33,28 @@ export interface WorkerFeature extends Feature {
     writeAndClaim?: CompleteAndClaim;
     jobsPerWrite?: number;
   };
-  /** A statement that comes before the completion of the jobs to which it `applies`. `alone` is outside any transaction. */
-  beforeCompletion?: {
-    applies(row: ClaimedRow): boolean;
-    write(
-      db: Handle,
-      tables: TablesAndFeatures,
-      completions: (Completion & { job: HeldJob })[],
-      alone: boolean,
-    ): Promise<Partial<Consequences>>;
-  };
+  /** Statements that come before the completion of some jobs. */
+  beforeCompletion?: BeforeCompletion[];
+  /** A query for times at which a worker of this name has something to do, besides running a job. */
+  dueTimes?(tables: TablesAndFeatures, name: SQL): SQL;
   /** For methods of the worker besides `handle`: reads a handler that takes several jobs at once. */
   sharedHandlers?: Record<string, SharedHandlerKind>;
+}
+
+export interface BeforeCompletion {
+  applies(job: HeldJob): boolean;
+  /** `alone` is outside any transaction. */
+  write(
+    db: Handle,
+    tables: TablesAndFeatures,
+    completions: (Completion & { job: HeldJob })[],
+    alone: boolean,
+  ): Promise<Prepared>;
+}
+
+export interface Prepared extends Partial<Consequences> {
+  /** The jobs for which it has stored another outcome, in place of their completion. */
+  replaced?: Map<HeldJob, Outcome>;
 }
 
 export interface SharedHandlerKind {
@@ -91,6 +103,17 @@ export interface Host extends Settings {
   /** True while a caller is waiting for `drain`. */
   isDraining(): boolean;
   isStopping(): boolean;
+  /** The time that a drain has, if that is limited. */
+  readonly window: Window;
+  /** Given by the test helpers. */
+  rehearsal?: Rehearsal;
+}
+
+export interface Rehearsal {
+  /** By name, what steps, messages and calls are to give in place of their own work. */
+  steps: Record<string, unknown>;
+  /** True to hand the job back after each step. */
+  interrupt: boolean;
 }
 
 /** Background work, which a started worker repeats and a drain does once. */
@@ -112,6 +135,8 @@ export interface Service {
 
 export type Middleware = (running: Running, next: () => unknown) => unknown;
 
+export type Settling = "complete" | "snooze" | "restart";
+
 export type HandlerEnd = { value: unknown } | { thrown: unknown };
 
 /** A handler with steps. It can outlast its run: if its job is parked and taken back, it goes on in the next. */
@@ -121,9 +146,11 @@ export interface Continuation {
   /** Stands in for a call of the handler, if one from an earlier run can go on. */
   resume(): Promise<unknown> | undefined;
   /** Gives a promise if the handler has to wait before it may settle its job in this way. */
-  beforeSettling(how: "complete" | "snooze"): Promise<void> | undefined;
+  beforeSettling(how: Settling): Promise<void> | undefined;
   /** The handler has ended in this run. What is left to do becomes tracked work. */
   handlerEnded(running: Running, end: HandlerEnd): void;
+  /** The step that threw this, or else one that is running. */
+  stepOf(thrown: unknown, orRunning: boolean): string | undefined;
   /** If the handler has returned, stops waiting for the steps that it left running, and gives true. */
   cutShort(): boolean;
 }
@@ -145,7 +172,7 @@ export interface Running {
   /** Stored in place of a throw or a timeout, for which another job may be to blame. */
   excuse: Outcome | undefined;
   /** How far the run has come. It is `over` once the handler has returned or been interrupted. */
-  readonly stage: "running" | "completing" | "snoozed" | "parked" | "over";
+  readonly stage: "running" | "completing" | "snoozed" | "restarting" | "parked" | "over";
   /** Resolves once the work that is tracked now has ended, if there is any. */
   readonly tracked: Promise<unknown> | undefined;
   /** Has the app's middleware go on as if the handler had returned, if there is middleware. */
@@ -158,8 +185,8 @@ export interface Running {
   transaction<T>(fn: (tx: Handle) => unknown, prepare: PrepareWrites<T>): Promise<T>;
   /** Resolves once the lease has been renewed, which a locked row delays. */
   confirm(): Promise<void>;
-  /** Says that a transaction is to store the job's outcome, and has done so once it resolves. */
-  settleBy(transaction: Promise<unknown>): void;
+  /** Says that a transaction is to store the job's outcome, and has done so once it resolves. `instead` then gives any outcome that took the place of a completion. */
+  settleBy(transaction: Promise<unknown>, instead?: () => Outcome | undefined): void;
   /** The JSON to store for this result. It throws if the definition refuses the value. */
   resultOf(value: unknown): MaybePromise<string | undefined>;
   /** Ends the run now, and has `outcome` stored. */
@@ -173,6 +200,8 @@ export interface Running {
   /** These two are the methods of `job`. */
   complete(fn: (tx: unknown) => unknown): Promise<unknown>;
   snooze(wait: Duration): Promise<unknown>;
+  /** Has this outcome stored once the handler has ended, as a snooze is. */
+  restart(outcome: Promise<Restart>): Promise<unknown>;
   /** A step has completed, and its write has reset the job's failures and losses. */
   forgetFailures(): void;
   /** Why the handler may write no more, if that is so. */
@@ -198,4 +227,4 @@ export interface FencedWrite {
   isPlain?: boolean;
 }
 
-export type RunEnding = "completed" | "snoozed" | "parked" | "interrupted" | Failed;
+export type RunEnding = "completed" | "snoozed" | "restarted" | "parked" | "interrupted" | Failed;

@@ -1,3 +1,4 @@
+import { setTimeout as delay } from "node:timers/promises";
 import { checkSetup } from "../core/check-setup.js";
 import { errorRecord, summarize } from "../core/error-record.js";
 import type { LeaseState } from "../core/fence.js";
@@ -6,7 +7,7 @@ import type { Consequences } from "../core/types.js";
 import { withDeadline } from "../db/deadline.js";
 import type { Handle } from "../db/handle.js";
 import { WorkerDatabase } from "../db/worker-database.js";
-import type { WorkerHealth } from "../types/worker.js";
+import type { Drained, WorkerHealth } from "../types/worker.js";
 import { ClaimScheduler } from "./claim-scheduler.js";
 import { DEFERENCE, Duty } from "./duty.js";
 import type { Handled } from "./executor.js";
@@ -14,6 +15,7 @@ import { Fetcher, type FetcherHooks } from "./fetcher.js";
 import type { Isolate } from "./fresh-context.js";
 import { type HeldJob, isHandBack, jobsOf } from "./held-job.js";
 import { Listener } from "./listener.js";
+import { type NextDue, readNextDue } from "./next-due.js";
 import { Pipeline } from "./pipeline.js";
 import { Poller } from "./poller.js";
 import { Recovery } from "./recovery.js";
@@ -21,11 +23,14 @@ import { Reviewer } from "./reviewer.js";
 import type { Host, Service, Settings } from "./seams.js";
 import { Stalls } from "./stalls.js";
 import { Waiters } from "./waiters.js";
+import { Window } from "./window.js";
 
 /** After the grace, how long a stopping worker tries to reach the database. */
 const LAST_WRITES = 5_000;
 /** The same for its services, whose work other workers would otherwise do a little later. */
 const LAST_WORDS = 1_000;
+/** How soon a limited drain looks again for a job that is due, but is held back, as by a rate. */
+const LOOK_AGAIN = 100;
 /** Longer than a poll can take, with a wait for the pool and for the answer. */
 const LONGEST_TRY = 90_000;
 
@@ -52,6 +57,7 @@ export class StartedWorker {
   readonly #services: Service[];
   readonly #waiters = new Waiters();
   readonly #endGrace = new AbortController();
+  readonly #stopped = new AbortController();
   #opened: Promise<void> | undefined;
   /** True once it is meant to run until it is stopped, and not just for a drain. */
   #lasting = false;
@@ -78,6 +84,7 @@ export class StartedWorker {
       hasSlotFor: (name) => this.#hasSlotFor(this.#fetcherOf.get(name) as Fetcher),
       isDraining: () => this.#drains > 0,
       isStopping: () => this.#stopping !== undefined,
+      window: new Window(),
     };
     this.#host = host;
 
@@ -143,22 +150,30 @@ export class StartedWorker {
     this.#scheduler.wake();
   }
 
-  async drain(): Promise<void> {
+  /** With a `length` in milliseconds, it ends in that time. */
+  async drain(length?: number): Promise<Drained> {
+    const { window } = this.#host;
+    if (length !== undefined) window.limit(length);
+    const timer =
+      length === undefined ? undefined : setTimeout(() => this.#timeIsUp(), window.left);
     this.#drains++;
     try {
       await this.#open();
       await this.#runServices("first");
-      // A job may enqueue or free others, so it ends only after a full look that begins with no job
-      // running, and finds none.
-      await this.#untilIdle();
-      for (let before = -1; before !== this.#claims && !this.#stopping; ) {
-        before = this.#claims;
-        await this.#runServices("between");
-        await this.#poller.pollNow();
-        await this.#untilIdle();
-        if (this.#drainFailure) throw this.#drainFailure.error;
-      }
+      let next: NextDue;
+      do {
+        await this.#runDueJobs();
+        next = await this.#host.database.pooled((db) => readNextDue(db, this.#host));
+      } while (await this.#waitFor(next));
       await this.#runServices("last");
+      const first = Math.min(
+        ...next.names.map(({ at }) => at),
+        next.leaseEnd ?? Number.POSITIVE_INFINITY,
+      );
+      return {
+        nextDueAt:
+          first < Number.POSITIVE_INFINITY ? new Date(Math.max(Math.ceil(first), 0)) : undefined,
+      };
     } catch (error) {
       this.#failsDrain(error);
       throw error;
@@ -166,7 +181,37 @@ export class StartedWorker {
       this.#drains--;
       // Jobs can start at any point of a drain, and must not be cut short by the stop that follows.
       if (!this.#lasting) await this.#untilIdle();
+      clearTimeout(timer);
     }
+  }
+
+  /** A job may enqueue or free others, so this ends only after a full look that begins with no job running, and finds none. */
+  async #runDueJobs(): Promise<void> {
+    await this.#untilIdle();
+    for (let before = -1; before !== this.#claims && !this.#stopping; ) {
+      before = this.#claims;
+      await this.#runServices("between");
+      await this.#poller.pollNow();
+      await this.#untilIdle();
+      if (this.#drainFailure) throw this.#drainFailure.error;
+    }
+  }
+
+  #timeIsUp(): void {
+    this.#pipeline.executor.timeIsUp();
+    this.#moveOn();
+  }
+
+  /** In a limited drain, waits for the next job that falls due in time. It gives false if there is none. */
+  async #waitFor({ now, names }: NextDue): Promise<boolean> {
+    const { window } = this.#host;
+    const times = names
+      .filter(({ name }) => window.admits((this.#fetcherOf.get(name) as Fetcher).spec))
+      .map(({ at }) => (at > now ? at - now : LOOK_AGAIN));
+    const wait = Math.min(...times);
+    if (!window.isLimited || wait >= window.leftToStart || this.#stopping) return false;
+    await delay(Math.ceil(wait), undefined, { signal: this.#stopped.signal }).catch(() => {});
+    return !this.#stopping;
   }
 
   health(): WorkerHealth {
@@ -187,6 +232,7 @@ export class StartedWorker {
   stop(grace: number): Promise<void> {
     const timer = setTimeout(() => this.#endGrace.abort(), grace);
     this.#stopping ??= this.#windDown();
+    this.#stopped.abort();
     return this.#stopping.finally(() => clearTimeout(timer));
   }
 
@@ -275,6 +321,7 @@ export class StartedWorker {
 
   #mayClaim({ spec, load }: Fetcher): boolean {
     if (this.#starting || this.#stopping || this.#drainFailure) return false;
+    if (!this.#host.window.admits(spec)) return false;
     return !this.#pipeline.writer.blocksClaims(spec, load.concurrency);
   }
 

@@ -15,6 +15,8 @@ import {
 } from "../options.js";
 import type { Handler, Middleware } from "../types/job.js";
 import type {
+  Drained,
+  DrainOptions,
   HandlerOptions,
   Logger,
   StopOptions,
@@ -34,6 +36,8 @@ import { StartedWorker } from "./started-worker.js";
 
 const MAX_CONCURRENCY = 10_000;
 /** Ends before Docker's ten seconds, the shortest wait of the common platforms. */
+/** Below this no job could be claimed in time. It also catches seconds given as milliseconds. */
+const MIN_WINDOW = 100;
 const DEFAULT_GRACE = 8_000;
 
 type Registration = Omit<Handled, "load"> & { concurrency: number };
@@ -150,12 +154,21 @@ export class QueueWorker implements Worker {
     await current.started;
   }
 
-  async drain(): Promise<void> {
+  async drain(options: DrainOptions = {}): Promise<Drained> {
+    checkKeys("drain", options, ["for"]);
+    const length =
+      options.for === undefined ? undefined : timerDuration("drain: for", options.for, MIN_WINDOW);
+    if (length !== undefined && this.#current?.started) {
+      throw new JobsError(
+        "INVALID_OPTION",
+        "drain: `for` cannot limit a worker that has been started. Call stop() instead.",
+      );
+    }
     const current = this.#ensureRun();
     this.#reporter.excuseCaller();
     current.drains++;
     try {
-      await this.#afterLastStop(() => current.run.drain());
+      return await this.#afterLastStop(() => current.run.drain(length));
     } finally {
       // No job is running by now, unless `stop` is already seeing to it. The grace is for listeners.
       const alone = --current.drains === 0 && !current.started && this.#current === current;
@@ -201,9 +214,9 @@ export class QueueWorker implements Worker {
   }
 
   // Otherwise two runs would overlap, and together exceed the concurrency.
-  async #afterLastStop(action: () => Promise<void>): Promise<void> {
+  async #afterLastStop<T>(action: () => Promise<T>): Promise<T> {
     await Promise.all(this.#stopping.values());
-    await this.#isolate(action);
+    return this.#isolate(action);
   }
 
   #stop(run: StartedWorker, grace: number): Promise<void> {

@@ -22,7 +22,7 @@ const WITH_A_LINK = `import { jobTables } from "drizzle-jobs";
   export const orders = pgTable("orders", { id: integer().primaryKey() });
   export const {
     jobs, jobAttempts, jobLimits, jobSchedules,
-    jobSteps, jobMessages, jobParks, jobWorkers, jobReceipts,
+    jobSteps, jobMessages, jobChunks, jobParks, jobWorkers, jobReceipts,
   } = jobTables({
     rls: true,
     columns: { orderId: integer().references(() => orders.id) },

@@ -53,6 +53,7 @@ export const WORKER_PRIVILEGES = {
   job_schedules: EVERYTHING,
   job_steps: EVERYTHING,
   job_messages: ["select", "insert", "delete"],
+  job_chunks: ["select", "insert", "delete"],
   job_parks: EVERYTHING,
   job_workers: EVERYTHING,
 };

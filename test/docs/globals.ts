@@ -10,7 +10,7 @@ declare global {
   const tx: Parameters<Parameters<typeof db.transaction>[0]>[0];
   const schema: typeof shopSchema;
   const { orders, jobs, jobAttempts, jobLimits, jobSchedules }: typeof shopSchema;
-  const { jobSteps, jobMessages, jobParks, jobWorkers }: typeof shopSchema;
+  const { jobSteps, jobMessages, jobChunks, jobParks, jobWorkers }: typeof shopSchema;
   const { queue, chargeCard, sendReceipt }: typeof shopJobs;
   const worker: ReturnType<typeof queue.worker<typeof tx>>;
   const { and, count, desc, eq, gt, inArray, lt, sql }: typeof orm;

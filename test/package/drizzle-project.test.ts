@@ -132,7 +132,7 @@ postgresTest("the relations for Drizzle 1.0 in the docs compile and run", { time
 });
 
 const OTHERS =
-  "jobAttempts, jobLimits, jobSchedules, jobSteps, jobMessages, jobParks, jobWorkers, jobReceipts";
+  "jobAttempts, jobLimits, jobSchedules, jobSteps, jobMessages, jobChunks, jobParks, jobWorkers, jobReceipts";
 const TABLES = `const { jobs, ${OTHERS} }`;
 const ORDER_ID = 'columns: { orderId: integer("order_id").references(() => orders.id) }';
 const LINK = "link: () => ({ orderId: 1 })";

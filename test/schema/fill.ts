@@ -13,6 +13,7 @@ export async function fillEveryTable(db: ShopDb, tables: JobTables) {
     jobSchedules: { name, key: "", cron: "@daily", timeZone: "UTC", catchUp: "none", payload: 1 },
     jobSteps: { jobId, name, kind: "step", status: "open", attempt: 1, details: {} },
     jobMessages: { jobId, name, data: 1, bytes: 1 },
+    jobChunks: { jobId, position: 1, step: name },
     jobParks: { process: randomUUID(), jobIds: [jobId], expiresAt: now },
     jobWorkers: {
       key: randomUUID(),

@@ -17,6 +17,7 @@ test("jobTables and the stock module give the same tables, and nothing else", ()
       "jobAttempts",
       "jobLimits",
       "jobMessages",
+      "jobChunks",
       "jobParks",
       "jobReceipts",
       "jobSchedules",

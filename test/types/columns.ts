@@ -16,6 +16,7 @@ const limits = pgTable("job_limits", columns.limitColumns());
 const schedules = pgTable("job_schedules", columns.scheduleColumns());
 const steps = pgTable("job_steps", columns.stepColumns());
 const messages = pgTable("job_messages", columns.messageColumns());
+const chunks = pgTable("job_chunks", columns.chunkColumns());
 const parks = pgTable("job_parks", columns.parkColumns());
 const workers = pgTable("job_workers", columns.workerColumns());
 const receipts = pgTable("job_receipts", columns.receiptColumns());
@@ -26,6 +27,7 @@ expectTypeOf<Rows<JobTables["jobLimits"]>>().toEqualTypeOf<Rows<typeof limits>>(
 expectTypeOf<Rows<JobTables["jobSchedules"]>>().toEqualTypeOf<Rows<typeof schedules>>();
 expectTypeOf<Rows<JobTables["jobSteps"]>>().toEqualTypeOf<Rows<typeof steps>>();
 expectTypeOf<Rows<JobTables["jobMessages"]>>().toEqualTypeOf<Rows<typeof messages>>();
+expectTypeOf<Rows<JobTables["jobChunks"]>>().toEqualTypeOf<Rows<typeof chunks>>();
 expectTypeOf<Rows<JobTables["jobParks"]>>().toEqualTypeOf<Rows<typeof parks>>();
 expectTypeOf<Rows<JobTables["jobWorkers"]>>().toEqualTypeOf<Rows<typeof workers>>();
 expectTypeOf<Rows<JobTables["jobReceipts"]>>().toEqualTypeOf<Rows<typeof receipts>>();

@@ -68,3 +68,48 @@ queue.worker(db).handle(queue.define("racer", { version: 2 }), async (job) => {
   // @ts-expect-error: a branch is a function, and no promise
   await job.race("second", { late: job.sleep("c", "1d") });
 });
+
+const turns = queue.define("turns", {
+  payload: z.object({ turn: z.number().default(0) }),
+  result: z.string(),
+});
+queue.worker(db).handle(turns, async (job) => {
+  expectTypeOf(job.createdAt).toEqualTypeOf<Date>();
+  expectTypeOf(
+    await job.step("a", ({ attempt }) => attempt, { maxAttempts: 2 }),
+  ).toEqualTypeOf<number>();
+  await job.step("b", (tx, { signal }) => tx.$count(jobs).then(() => signal.aborted), {
+    transaction: true,
+    timeout: "1s",
+  });
+  // @ts-expect-error: with no such option, the function gets no argument
+  await job.step("c", ({ attempt }) => attempt);
+  const dates = async function* () {
+    yield new Date();
+  };
+  expectTypeOf(await job.stream("d", dates)).toEqualTypeOf<string[]>();
+  // @ts-expect-error: an array is no async iterable
+  await job.stream("e", () => [1]);
+  await job.receive("f", approved, { match: { by: "Ada" } });
+  // @ts-expect-error: the data has no such key
+  await job.receive("g", approved, { match: { who: "Ada" } });
+  // @ts-expect-error: the payload is of another type
+  await job.restart({ turn: "next" });
+  return job.restart({});
+});
+
+await refused.sendOrEnqueue(db, { job: turns, payload: {}, uniqueKey: 1, delay: "1m" }, "No");
+await poked.sendOrEnqueue(db, { job: flow, uniqueKey: 1 });
+// @ts-expect-error: the payload is of another type
+await refused.sendOrEnqueue(db, { job: turns, payload: { turn: "1" }, uniqueKey: 1 }, "No");
+// @ts-expect-error: the key is missing
+await refused.sendOrEnqueue(db, { job: turns, payload: {} }, "No");
+
+for await (const event of turns.watch(db, 1, { after: null })) {
+  if (event.type === "chunk") expectTypeOf(event.cursor).toEqualTypeOf<string>();
+  if (event.type === "status" && event.status === "completed")
+    expectTypeOf(event.result).toEqualTypeOf<string>();
+}
+expectTypeOf((await queue.worker(db).drain({ for: "1m" })).nextDueAt).toEqualTypeOf<
+  Date | undefined
+>();

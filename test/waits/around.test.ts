@@ -159,3 +159,21 @@ postgresTest.each([
   expect(caught).toEqual([]);
   expect(await row(id)).toMatchObject({ result: "yes", failures: 0 });
 });
+
+test("middleware's next() gives the outcome, and the job's result stays the handler's", async () => {
+  const { db, t, flow, worker, row } = await openFlow();
+  const outcomes: string[] = [];
+  const working = worker()
+    .use(async (_job, next) => void outcomes.push(await next()))
+    .handle(flow, async (job) => {
+      if (job.payload === "again") return outcomes.includes("snoozed") ? "done" : job.snooze(0);
+      await job.sleep("nap", "1h");
+      return job.restart("again");
+    });
+  const { id } = await flow.enqueue(db);
+  await t.advance("2h", working);
+  expect([outcomes, (await row(id)).result]).toEqual([
+    ["parked", "restarted", "snoozed", "completed"],
+    "done",
+  ]);
+});

@@ -46,8 +46,8 @@ function lines(job: JobDetails): string[] {
     Waits: job.waits
       .filter(({ children }) => !children)
       .map((wait) => printable(waitLine(wait, now))),
-    "Messages not yet received": job.inbox.map(({ name, data }) =>
-      printable(`${name}: ${JSON.stringify(data)}`),
+    [job.finishedAt ? "Messages never received" : "Messages not yet received"]: job.inbox.map(
+      ({ name, data }) => printable(`${name}: ${JSON.stringify(data)}`),
     ),
     Children: callLines(job.calls),
     "Depends on": related(job.parents, job.parentCount),

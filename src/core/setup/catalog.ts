@@ -86,6 +86,7 @@ const WORKER_NEEDS: Record<Role, Command[]> = {
   jobSchedules: EVERY_COMMAND,
   jobSteps: EVERY_COMMAND,
   jobMessages: ["select", "insert", "delete"],
+  jobChunks: ["select", "insert", "delete"],
   // A worker changes no row of this table, but Postgres asks for `update` in order to lock one.
   jobParks: EVERY_COMMAND,
   jobWorkers: EVERY_COMMAND,

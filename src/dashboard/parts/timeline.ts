@@ -73,7 +73,7 @@ function eventsOf(job: JobDetails, steps: Event[]): Event[] {
         at: sentAt,
         tone: "pending",
         title: html`The message ${named(name)} came`,
-        note: "not received yet",
+        note: job.finishedAt ? "never received" : "not received yet",
         body: folded("Its data", data),
       }),
     ),

@@ -193,7 +193,18 @@ function tooLate(method: string): JobsError {
 }
 
 const NOT_IN_A_BATCH = Object.fromEntries(
-  ["complete", "snooze", "step", "sleep", "receive", "call", "callMany", "race"].map((method) => [
+  [
+    "complete",
+    "snooze",
+    "step",
+    "sleep",
+    "receive",
+    "call",
+    "callMany",
+    "race",
+    "stream",
+    "restart",
+  ].map((method) => [
     method,
     () => {
       throw new JobsError(

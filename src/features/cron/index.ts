@@ -22,6 +22,8 @@ export const cron: WorkerFeature = {
   }),
 
   onClaim: () => ({ returning: sql`to_json(job.tick_at) #>> '{}' as tick` }),
+  dueTimes: ({ jobSchedules }, name) =>
+    sql`select min(next_tick_at) from ${jobSchedules} where name = ${name}`,
   jobValues: {
     tick(row) {
       const { tick } = row as ClaimedRow & { tick: string | null };

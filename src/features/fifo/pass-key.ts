@@ -40,8 +40,12 @@ export function passingKeys(
     where job.ctid = any(array(select address from successors where ${which})) and ${AFTER_COMPLETION}
     returning job.name
   )`;
-  const { set } = completion(tables, batch, mark);
-  return { set, before: lockSuccessors(tables), after: [passed], nowPending: sql`passed` };
+  return {
+    ...completion(tables, batch, mark),
+    before: lockSuccessors(tables),
+    after: [passed],
+    nowPending: sql`passed`,
+  };
 }
 
 /**

@@ -9,13 +9,13 @@ import type { Sight } from "./storage/look.js";
 export interface Operation {
   kind: StepKind;
   name: string;
-  details?: StepDetails;
+  details?: StepDetails | undefined;
   deadline?: Deadline | undefined;
   /** Does the work, once the call may start. It runs in the handler's async context. */
   start?(call: Call): Promise<void>;
   /** Hears that an earlier run has made this call too. */
   onReplay?(call: Call): void;
-  /** For a wait: if it has ended, when it did and how. `outcome` gives nothing if it has not after all. */
+  /** For a wait, or a step between its attempts: if it has ended, when it did and how. `outcome` gives nothing if it has not after all. */
   ending?(call: Call, sight: Sight): Ending | undefined;
   /** What the handler gets for the stored value. */
   read?(value: unknown, call: Call): unknown;
@@ -82,6 +82,8 @@ export class Call {
   gap: number | undefined;
   /** True while the callback of a step runs. */
   inCallback = false;
+  /** True if it has failed, and has used up attempts of its own. */
+  isFinal = false;
   /** Its start, once that has begun. */
   starting: Promise<void> | undefined;
   /** What the handler is to get, once that may be handed out. */
@@ -114,6 +116,6 @@ export class Call {
   }
 
   get isWait(): boolean {
-    return this.operation.ending !== undefined;
+    return this.entry.kind !== "step" && this.entry.kind !== "race";
   }
 }

@@ -42,13 +42,22 @@ export class Failures {
     return fresh;
   }
 
-  /** True if this is a kept error, or has one as its cause. No retry could then end differently. */
-  isKept(thrown: unknown): boolean {
+  /** The call that threw this, or its cause. */
+  sourceOf(thrown: unknown): Call | undefined {
     const errors = [thrown, ...(thrown instanceof Error && thrown.cause ? [thrown.cause] : [])];
-    return this.#calls.some(
-      ({ entry, result }) =>
-        entry.kept && result && "thrown" in result && errors.includes(result.thrown),
+    const threwIt = ({ result }: Call): boolean =>
+      result !== undefined && "thrown" in result && errors.includes(result.thrown);
+    // One error object may be thrown again and again. A race only passes on what one of its steps threw.
+    return (
+      this.#calls.findLast((call) => call.entry.kind !== "race" && threwIt(call)) ??
+      this.#calls.findLast(threwIt)
     );
+  }
+
+  /** True if no retry of the job could end differently than with this error. */
+  isFinal(thrown: unknown): boolean {
+    const source = this.sourceOf(thrown);
+    return source !== undefined && (source.entry.kept || source.isFinal);
   }
 }
 

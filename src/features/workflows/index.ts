@@ -6,7 +6,7 @@
 //
 // - log.ts and replay.ts have the rules, with no database. failures.ts says which errors are kept.
 // - workflow.ts takes a call from the handler to its answer, and lifecycle.ts ends the run.
-// - steps.ts, sleep.ts, receive.ts, race.ts and children/ are the methods of `job`.
+// - steps.ts, stream.ts, sleep.ts, receive.ts, race.ts, restart.ts and children/ are the methods of `job`.
 // - waits.ts parks the job. storage/ has the statements.
 
 import { sql } from "drizzle-orm";
@@ -32,12 +32,15 @@ import { Log } from "./log.js";
 import { Progress } from "./progress.js";
 import { race } from "./race.js";
 import { receive } from "./receive.js";
+import { restart } from "./restart.js";
 import { sleep } from "./sleep.js";
 import { step } from "./steps.js";
 import { readLog } from "./storage/log-table.js";
 import { MAY_HAVE_STEPS, moveOldSteps, REOPEN_OLD_CALLS } from "./storage/older-formats.js";
 import { recentParks } from "./storage/recent-parks.js";
+import { stream } from "./stream.js";
 import { suspendedFor } from "./take-back.js";
+import { checkUnread, MAIL, MAY_COMPLETE } from "./unread.js";
 import { Workflow } from "./workflow.js";
 
 declare module "../../core/seams.js" {
@@ -50,6 +53,7 @@ type Method = (workflow: Workflow, origin: Running, name: string, ...args: never
 
 const METHODS: Record<string, Method> = {
   step: (workflow, _, name, fn, options) => step(workflow, name, fn, options),
+  stream: (workflow, _, name, fn, options) => stream(workflow, name, fn, options),
   sleep: (_workflow, _, name, until) => sleep(name, until),
   receive: (_, { host }, name, message, options) => receive(host.tables, name, message, options),
   call: (workflow, _, name, child, payload, options) =>
@@ -91,8 +95,9 @@ function branchJob(origin: Running, scope: Scope): object {
   const job: Record<string, unknown> = { ...origin.handlerJob, signal: scope.cutoff.signal };
   for (const [key, method] of Object.entries(methodsIn(scope)))
     job[key] = (...args: never[]) => method(origin, ...args);
-  for (const key of ["complete", "snooze"] as const)
-    job[key] = (argument: never) => (scope.lost ? new Promise(() => {}) : origin[key](argument));
+  for (const key of ["complete", "snooze", "restart"] as const)
+    job[key] = (argument: never) =>
+      scope.lost ? new Promise(() => {}) : origin.handlerJob?.[key](argument);
   return job;
 }
 
@@ -107,7 +112,7 @@ async function load(running: Running): Promise<void> {
   }
   if (!stored || stored.hasOldSteps) throw leaseLost(eventOf(job));
 
-  const suspended = await suspendedFor(running, stored.createdAt);
+  const suspended = await suspendedFor(running, stored.identity);
   const { lifecycle, writer } = new Workflow(running, new Log(stored.entries));
   lifecycle.suspended = suspended as Lifecycle | undefined;
   running.continuation = lifecycle;
@@ -128,16 +133,18 @@ export const workflows: WorkerFeature = {
   },
   onClaim: ({ tables }) => ({
     set: sql`dj_parked = null`,
-    returning: sql`nullif(${MAY_HAVE_STEPS}, false) as resumed
+    returning: sql`nullif(${MAY_HAVE_STEPS}, false) as resumed, ${MAIL} as mail
       ${andAlso(reportsResults(tables) ? [CALLER_COLUMN] : [])}`,
   }),
   beforeHandler: (running) =>
     (running.job.row as ClaimedRow & { resumed: true | null }).resumed ? load(running) : undefined,
   jobMethods: {
     ...methodsIn(),
+    restart,
     progress: (origin, value) => progressOf(origin.continuation?.running ?? origin).save(value),
   },
-  beforeCompletion: reportResults,
+  mayComplete: MAY_COMPLETE,
+  beforeCompletion: [checkUnread, reportResults],
 
   marks: { complete: TELL_CALLER, giveUp: TELL_CALLER },
   reviews: { caller: { run: reviewCallers } },

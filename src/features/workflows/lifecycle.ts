@@ -5,7 +5,7 @@ import { isDataError, isOutage } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
 import { quietRejection } from "../../worker/handler-job.js";
 import { failedWith, HAND_BACK, type Park } from "../../worker/held-job.js";
-import type { Continuation, HandlerEnd, Running } from "../../worker/seams.js";
+import type { Continuation, HandlerEnd, Running, Settling } from "../../worker/seams.js";
 import type { Call, Outcome, Scope } from "./call.js";
 import type { Failures } from "./failures.js";
 import type { Log } from "./log.js";
@@ -157,8 +157,15 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
       next();
       this.workflow.replay.wake();
     } else if (!this.#handsBack) waits.tend();
-    else if (working.size === 0)
-      this.running.interrupt(new JobsError("STOPPED", "The worker is stopping."), HAND_BACK);
+    else if (working.size === 0) this.handBackNow();
+  }
+
+  handBackNow(): void {
+    this.#handsBack = true;
+    this.running.interrupt(
+      new JobsError("STOPPED", "The job is handed back between its steps."),
+      HAND_BACK,
+    );
   }
 
   park(outcome: Park): void {
@@ -204,9 +211,9 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     });
   }
 
-  beforeSettling(how: "complete" | "snooze"): Promise<void> | undefined {
+  beforeSettling(how: Settling): Promise<void> | undefined {
     if (this.isOver) return undefined;
-    return this.whenRunning() ?? (how === "complete" ? this.workflow.replay.caughtUp() : undefined);
+    return this.whenRunning() ?? (how === "snooze" ? undefined : this.workflow.replay.caughtUp());
   }
 
   handlerEnded(running: Running, end: HandlerEnd): void {
@@ -217,7 +224,8 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     }
     if (running !== this.running || !this.isRunning) return;
     const runsAgain = "thrown" in end || running.stage === "snoozed";
-    if ("thrown" in end && this.workflow.failures.isKept(end.thrown)) running.permanent(end.thrown);
+    if ("thrown" in end && this.workflow.failures.isFinal(end.thrown))
+      running.permanent(end.thrown);
     const closing = runsAgain ? this.#closeForRetry() : this.#close();
     if (closing) void running.track(closing.catch((error) => this.abandon(error)));
   }
@@ -259,6 +267,13 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
       .race(this.#noWork().then(() => writer.flush()))
       .catch(() => {})
       .finally(() => clearTimeout(timer));
+  }
+
+  stepOf(thrown: unknown, orRunning: boolean): string | undefined {
+    const { failures, open, working } = this.workflow;
+    const isRunning = (call: Call): boolean =>
+      orRunning && call.entry.kind === "step" && working.has(call);
+    return (failures.sourceOf(thrown) ?? [...open].find(isRunning))?.entry.name;
   }
 
   cutShort(): boolean {

@@ -29,6 +29,8 @@ export interface Entry {
   outcomeOrder: number | null;
   /** Grows with each write, so that one which arrives late cannot undo a newer one. */
   revision: number;
+  /** How many milliseconds a step took in an earlier run, if it completed at its first attempt. */
+  took?: number | null;
   /** These two are `performance.now()`, and are set only if that happened in this run. */
   startedAt?: number;
   finishedAt?: number | undefined;

@@ -1,14 +1,18 @@
 // `job.receive`. The write that stores its outcome also deletes the message, so a message can be neither
 // lost nor received twice. messages.ts is the sender's side.
+
+import { reasonOf, toJson } from "../../core/json.js";
 import type { TablesAndFeatures } from "../../core/seams.js";
 import { parse } from "../../core/validate.js";
-import type { JobsError } from "../../errors.js";
+import { JobsError } from "../../errors.js";
 import { checkKeys, describe, invalid } from "../../options.js";
+import type { StepDetails } from "../../schema/types.js";
 import { calledFrom } from "../../worker/called-from.js";
 import type { Call, Operation } from "./call.js";
 import { kindOf } from "./messages.js";
 import { invalidStep } from "./refusals.js";
 import { deadline, timeIsUp } from "./sleep.js";
+import type { Want } from "./storage/look.js";
 
 interface Received {
   name: string;
@@ -19,23 +23,26 @@ export function receive(
   tables: TablesAndFeatures,
   name: string,
   given: unknown,
-  options: { timeout?: unknown } = {},
+  options: { timeout?: unknown; match?: unknown } = {},
 ): Operation {
   const kinds = [given].flat().map((message) => kindOf(tables, message));
   if (kinds.length === 0) throw invalid("job.receive: the list", "one message or more", given);
-  checkKeys("job.receive", options, ["timeout"]);
+  checkKeys("job.receive", options, ["timeout", "match"]);
   const { timeout } = options;
   const messages = kinds.map((kind) => kind.name);
+  const details =
+    "match" in options ? { messages, match: matchOption(options.match) } : { messages };
+  const wants = wantsOf(details);
 
   return {
     kind: "receive",
     name,
-    details: { messages },
+    details,
     deadline: timeout === undefined ? undefined : deadline("job.receive: timeout", timeout),
     ending(call, sight) {
       // What counts is when it was sent, and not how soon a worker gets to it.
       const until = sight.deadlines.get(name) ?? Infinity;
-      const message = sight.messages.find((sent) => messages.includes(sent.name));
+      const message = sight.messages.find((sent) => wants.includes(sent.want));
       if (!message || Math.floor(message.sentAt) > until) return timeIsUp(call, sight);
       const json = `{"name":${JSON.stringify(message.name)},"data":${message.data}}`;
       return { at: message.sentAt, outcome: () => ({ json, takes: message.id }) };
@@ -53,6 +60,34 @@ export function receive(
       return { ...got, data: await parse({ name: got.name, part: "data" }, kind.schema, json) };
     },
   };
+}
+
+// Every look and every send carries it.
+const MAX_MATCH_BYTES = 16_384;
+
+/** JSON leaves out what is undefined, and a match that lacked its key would take any message. */
+function matchOption(match: unknown): unknown {
+  let json: string;
+  try {
+    json = toJson(match, MAX_MATCH_BYTES);
+  } catch (error) {
+    throw new JobsError("INVALID_OPTION", `job.receive: ${reasonOf("match", error)}.`);
+  }
+  JSON.stringify({ match }, (key, value) => {
+    if (value !== undefined) return value;
+    throw new JobsError(
+      "INVALID_OPTION",
+      `job.receive: ${describe(key)} is undefined, so the match would take messages that it is not meant to.`,
+    );
+  });
+  return JSON.parse(json);
+}
+
+/** What a wait with these details looks for, each as the JSON of a `Want`. */
+export function wantsOf({ messages = [], match }: StepDetails = {}): string[] {
+  return messages.map((name) =>
+    JSON.stringify((match === undefined ? [name] : [name, match]) satisfies Want),
+  );
 }
 
 /**
@@ -77,7 +112,7 @@ export class LostReceives {
   refusalOf(call: Call): JobsError | undefined {
     for (const message of call.operation.details?.messages ?? []) {
       const suspect = this.#suspects.get(message);
-      if (!suspect) continue;
+      if (!suspect || matchesDiffer(suspect.call, call)) continue;
       // A listener's own next `receive` follows from its last one.
       let { cause } = call;
       while (cause && cause !== suspect.call && cause.madeAfter >= suspect.count)
@@ -92,4 +127,9 @@ export class LostReceives {
     }
     return undefined;
   }
+}
+
+function matchesDiffer(one: Call, other: Call): boolean {
+  const [a, b] = [one, other].map(({ operation }) => JSON.stringify(operation.details?.match));
+  return a !== undefined && b !== undefined && a !== b;
 }

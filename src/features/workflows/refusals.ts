@@ -21,6 +21,12 @@ export function afterSnooze({ kind }: Operation): JobsError {
   );
 }
 
+export function afterRestart({ kind }: Operation): JobsError {
+  return invalidStep(
+    `job.${kind}() came after job.restart(), which ends the run. Write \`return job.restart(…)\`.`,
+  );
+}
+
 /** In a loop, a repeated name would skip every round but the first. */
 export function repeatedName({ name }: Operation): JobsError {
   return invalidStep(`The step ${describe(name)} came twice. Give each step its own name.`);

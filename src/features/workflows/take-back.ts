@@ -8,7 +8,7 @@ import { unpark } from "./storage/parking.js";
 
 interface Suspended {
   handler: Continuation;
-  /** The job's `created_at`, which tells it from a later one with its id, or nothing if it was not woken. */
+  /** The `LOG_IDENTITY` of the job, or nothing if it was not woken. */
   woken: Promise<string | undefined>;
 }
 
@@ -30,8 +30,8 @@ export function takeBack(handler: Continuation): void {
   // The timer must not keep the handler in memory once it has gone on.
   const held = new WeakRef(suspended);
   const forget = forgetting(all, id, held);
-  void suspended.woken.then((createdAt) => {
-    if (createdAt === undefined) forget();
+  void suspended.woken.then((identity) => {
+    if (identity === undefined) forget();
     else setTimeout(forget, spec.timeout).unref();
   });
 }
@@ -43,10 +43,10 @@ function forgetting(all: Map<number, Suspended>, id: number, held: WeakRef<Suspe
 /** The handler that is waiting in this process for the job of this run, if there is one. */
 export async function suspendedFor(
   running: Running,
-  createdAt: string,
+  identity: string,
 ): Promise<Continuation | undefined> {
   const all = suspendedBeside(running);
   const suspended = all.get(running.job.id);
   all.delete(running.job.id);
-  return suspended && (await suspended.woken) === createdAt ? suspended.handler : undefined;
+  return suspended && (await suspended.woken) === identity ? suspended.handler : undefined;
 }

@@ -8,6 +8,7 @@ import type { Park } from "../../worker/held-job.js";
 import type { Running } from "../../worker/seams.js";
 import { Call, type Ending, type Outcome } from "./call.js";
 import type { Failures } from "./failures.js";
+import { wantsOf } from "./receive.js";
 import type { Replay } from "./replay.js";
 import type { LogWriter } from "./storage/log-writer.js";
 import { look, type Sight } from "./storage/look.js";
@@ -66,6 +67,10 @@ export class Waits {
   add(call: Call): void {
     this.#open.add(call);
     this.lookAgain();
+  }
+
+  has(call: Call): boolean {
+    return this.#open.has(call);
   }
 
   remove(call: Call): void {
@@ -128,7 +133,9 @@ export class Waits {
 
     await writer.flush();
     const waits = calls.map(({ entry }): [string, number] => [entry.name, entry.try]);
-    current.sight = await look(running, { id: running.job.id, waits, ...wakesOn(calls) });
+    const wants = [...new Set(calls.flatMap(({ operation }) => wantsOf(operation.details)))];
+    const question = { id: running.job.id, waits, ...wakesOn(calls) };
+    current.sight = await look(running, wants.length > 0 ? { ...question, wants } : question);
     current.takenAt = performance.now();
     // Of two that want one message, the older may have lost a race that we could not see.
     const byClaim = (a: Call, b: Call): number =>
@@ -208,9 +215,21 @@ const NOTHING: Sight = {
 };
 
 function wakesOn(waits: Call[]): Parked {
-  const messages = [
-    ...new Set(waits.flatMap(({ operation }) => operation.details?.messages ?? [])),
-  ];
+  const receives = waits.flatMap(({ operation: { details } }) =>
+    details?.messages ? details : [],
+  );
+  const messages = [...new Set(receives.flatMap(({ messages = [] }) => messages))];
+  const matches = messages.flatMap((name) => {
+    const theirs = receives
+      .filter(({ messages }) => messages?.includes(name))
+      .map(({ match }) => match);
+    return theirs.includes(undefined) ? [] : [[name, theirs]];
+  });
   const calls = waits.flatMap(({ entry }) => (entry.details.job === undefined ? [] : entry.name));
-  return { ...(messages.length > 0 && { messages }), ...(calls.length > 0 && { calls }) };
+  return {
+    ...(messages.length > 0 && { messages }),
+    ...(matches.length > 0 && { matches: Object.fromEntries(matches) }),
+    ...(calls.length > 0 && { calls }),
+    ...(waits.some(({ entry }) => entry.kind === "step") && { retrying: true }),
+  };
 }

@@ -16,6 +16,7 @@ import { Lifecycle } from "./lifecycle.js";
 import { type Entry, Log } from "./log.js";
 import { LostReceives } from "./receive.js";
 import {
+  afterRestart,
   afterSnooze,
   changedMeaning,
   diverged,
@@ -24,7 +25,9 @@ import {
   repeatedName,
   waitInMiddleware,
 } from "./refusals.js";
+import { hasStandIn, isRehearsedInterruption, standInFor } from "./rehearsal.js";
 import { Replay } from "./replay.js";
+import { StepLengths } from "./step-lengths.js";
 import { LogWriter } from "./storage/log-writer.js";
 import { Waits } from "./waits.js";
 
@@ -50,6 +53,7 @@ export class Workflow {
   readonly #nested: Call[] = [];
   readonly #onAdmit = new Map<Call, (storeFirst: boolean) => void>();
   readonly #lostReceives = new LostReceives();
+  readonly #lengths: StepLengths;
   /** How many of the open calls have a place in the order. */
   #ordered = 0;
 
@@ -58,6 +62,7 @@ export class Workflow {
     const { version = 1 } = spec;
     this.running = running;
     this.log = log;
+    this.#lengths = new StepLengths(spec, log);
     this.writer = new LogWriter(this);
     this.waits = new Waits(this);
     this.lifecycle = new Lifecycle<Workflow>(this);
@@ -85,6 +90,8 @@ export class Workflow {
     const byMiddleware = origin.calledByMiddleware;
     if (byMiddleware && kind !== "step") return lifecycle.refuse(waitInMiddleware(operation));
     if (running.stage === "snoozed") return lifecycle.refuse(afterSnooze(operation));
+    if (running.stage === "restarting" && lifecycle.isRunning && !scope.lost)
+      return lifecycle.refuse(afterRestart(operation));
 
     const last = this.#named.get(name);
     const nth = last ? last.entry.try + 1 : 1;
@@ -115,18 +122,19 @@ export class Workflow {
     call.madeAfter = replay.count;
     call.cause = replay.latest;
     call.failuresSeen = failures.count;
-    if (call.isWait) call.uses.onUse = () => this.#used(call);
+    call.uses.onUse = () =>
+      call.isWait ? this.#used(call) : this.waits.has(call) && this.waits.used(call);
 
     // The promise brings the handler's async context along to the start.
     if (!hasOutcome) {
       const admitted = new Promise<boolean>((resolve) => this.#onAdmit.set(call, resolve));
-      const yields = call.entry.kind === "step" && this.#shouldYield();
+      const yields = call.entry.kind === "step" && this.shouldYield(call);
       void admitted.then((storeFirst) => this.#start(call, storeFirst, yields));
     }
     // The error may be about to end the handler, while a pool of promises has just started its next step.
     replay.add(call, failures.wouldKeep(call) || this.lifecycle.isParked);
     if (hasOutcome) this.#readStored(call);
-    if (call.isKnown) call.operation.onReplay?.(call);
+    if (call.isKnown && !hasStandIn(this.running, call)) call.operation.onReplay?.(call);
     this.lifecycle.stir();
   }
 
@@ -236,6 +244,7 @@ export class Workflow {
       if (storeFirst) await this.writer.flush();
       if (call.scope.lost || this.lifecycle.isOver) return;
       if (yields) return this.lifecycle.handBack();
+      if (hasStandIn(this.running, call)) return this.finish(call, standInFor(this.running, call));
       await call.operation.start?.(call);
       if (call.isWait && call.entry.outcomeOrder === null && !call.scope.lost) this.waits.add(call);
     }, call);
@@ -254,16 +263,19 @@ export class Workflow {
     this.stopWaitingFor(token);
   }
 
-  /** A worker that is stopping starts no step that it may have to cut short. */
-  #shouldYield(): boolean {
+  /** True if a step is not to start, because a stop or the end of a drain may cut it short. */
+  shouldYield({ entry }: Call): boolean {
     const { host, job } = this.running;
-    return (
-      host.isStopping() &&
-      this.replay.count > 0 &&
-      this.lifecycle.isRunning &&
-      !startsOnce(job.spec) &&
-      !calledInTransaction(host.database.app)
-    );
+    const { window } = host;
+    // The first step of a run that began early starts in any case, or a long one would wait for ever.
+    const isFirst = !this.writer.hasProgressed && window.isEarly(job.startedAt ?? 0);
+    const lacksTime =
+      window.isLimited && !isFirst && !window.fits(this.#lengths.expected(entry.name));
+    if (!lacksTime && !(host.isStopping() && this.replay.count > 0)) return false;
+    if (!this.lifecycle.isRunning || startsOnce(job.spec) || calledInTransaction(host.database.app))
+      return false;
+    if (lacksTime) window.close(job.spec);
+    return true;
   }
 
   stopWaitingFor(token: object): void {
@@ -298,7 +310,9 @@ export class Workflow {
   /** The outcome is as durable as it has to be. */
   concluded(call: Call, { json, failure }: Outcome): void {
     this.log.size += json?.length ?? 0;
-    if (failure) this.#ready(call, failure);
+    if (call.entry.kind === "step" && !failure) this.#lengths.note(call.entry);
+    if (isRehearsedInterruption(this, call)) this.lifecycle.handBackNow();
+    else if (failure) this.#ready(call, failure);
     else this.#read(call, json);
   }
 

@@ -42,6 +42,7 @@ export const {
   jobSchedules: wideSchedules,
   jobSteps: wideSteps,
   jobMessages: wideMessages,
+  jobChunks: wideChunks,
   jobParks: wideParks,
   jobWorkers: wideWorkers,
   jobReceipts: wideReceipts,

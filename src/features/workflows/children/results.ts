@@ -12,7 +12,7 @@ import { textArray } from "../../../db/params.js";
 import { exactly } from "../../../db/planner.js";
 import { eachHas } from "../../../each-has.js";
 import type { Tables } from "../../../schema/tables.js";
-import type { WorkerFeature } from "../../../worker/seams.js";
+import type { BeforeCompletion } from "../../../worker/seams.js";
 import { wake } from "../storage/parking.js";
 import { callHasEnded } from "./conditions.js";
 
@@ -36,8 +36,8 @@ export const CALLER_COLUMN: SQL = sql`case when job.dj_caller is not null
 const callerOf = (row: ClaimedRow): string | null | undefined =>
   (row as { caller?: string | null }).caller;
 
-export const reportResults: WorkerFeature["beforeCompletion"] & {} = {
-  applies: (row) => Boolean(callerOf(row)),
+export const reportResults: BeforeCompletion = {
+  applies: ({ row }) => Boolean(callerOf(row)),
   write(db, tables, completions, alone) {
     const { jobs, jobMessages, now } = tables;
     const given = completions.map(

@@ -11,7 +11,7 @@ import {
 import { execute, executeJson } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
 import { waitingAtMost } from "../../../db/locks.js";
-import { andAlso, anyOf, asciiJson, jsonb, plus, textArray } from "../../../db/params.js";
+import { andAlso, anyOf, asciiJson, jsonb, millis, plus, textArray } from "../../../db/params.js";
 import { among, exactly } from "../../../db/planner.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { HeldJob } from "../../../worker/held-job.js";
@@ -19,6 +19,7 @@ import { BATCH_CHARACTERS } from "../../../worker/prefetch.js";
 import { reportsResults, resultsName } from "../children/results.js";
 import type { Entry } from "../log.js";
 import { HAS_OLD_STEPS, MOVED_TO_ROWS } from "./older-formats.js";
+import { LOG_IDENTITY } from "./parking.js";
 import { shared, sharedRead } from "./shared.js";
 
 /** How long a write waits for a step's row, which the app locks when it deletes a child. */
@@ -89,6 +90,9 @@ function upsert({ jobSteps, now }: Tables, writes: LogWrite[], alone = false): S
         watched_child_id = case when excluded.watching then coalesce(excluded.watched_child_id, step.watched_child_id) end,
         value = case when excluded.finished_at is null and excluded.status <> 'open' then step.value
           else coalesce(excluded.value, case when excluded.status = step.status then step.value end) end,
+        until = coalesce(excluded.until, step.until),
+        started_at = case when excluded.kind = 'step' and excluded.finished_at is not null and step.until is null
+          then excluded.started_at else step.started_at end,
         finished_at = case when excluded.status <> 'open' then coalesce(excluded.finished_at, step.finished_at) end
     where excluded.revision > step.revision`;
 }
@@ -184,7 +188,7 @@ export const storeLog = shared<LogWrite, boolean>({
 
 export interface StoredLog {
   entries: (Entry & { watching: boolean })[];
-  createdAt: string;
+  identity: string;
   /** True if an earlier release has stored steps that are not among the entries yet. */
   hasOldSteps: boolean;
 }
@@ -202,13 +206,14 @@ export const readLog = sharedRead<number, StoredLog | undefined>(async (db, { ta
   const rows = await execute<LogRow>(
     db,
     sql`
-      select job.id::float8, extract(epoch from job.created_at)::text as created, ${HAS_OLD_STEPS} as old, step.*
+      select job.id::float8, ${LOG_IDENTITY} as created, ${HAS_OLD_STEPS} as old, step.*
       from ${tables.jobs} as job
       left join lateral (
         select json_build_object(
           'name', name, 'try', try, 'kind', kind, 'status', status, 'error', error, 'kept', kept,
           'attempt', attempt, 'details', details, 'callOrder', call_order, 'outcomeOrder', outcome_order,
-          'revision', revision, 'watching', watching
+          'revision', revision, 'watching', watching,
+          'took', case when kind = 'step' and status = 'completed' and until is null then ${millis(sql`finished_at - started_at`)} end
         )::text as entry, value::text
         from ${tables.jobSteps} where ${exactly(sql`job_id`, sql`job.id`)}
         offset 0
@@ -217,7 +222,7 @@ export const readLog = sharedRead<number, StoredLog | undefined>(async (db, { ta
   );
   const logs = new Map<number, StoredLog>();
   for (const { id, created, old, entry, value } of rows) {
-    if (!logs.has(id)) logs.set(id, { entries: [], createdAt: created, hasOldSteps: old });
+    if (!logs.has(id)) logs.set(id, { entries: [], identity: created, hasOldSteps: old });
     if (entry === null) continue;
     const read = JSON.parse(entry);
     logs

@@ -1,14 +1,8 @@
-import { inspect, type LeaseState } from "../../../core/fence.js";
-import { leaseLost } from "../../../core/outcomes.js";
-import { sleep } from "../../../db/deadline.js";
-import type { Handle } from "../../../db/handle.js";
-import { LOCKED_RETRY } from "../../../db/locks.js";
-import { isDataError, isLockTimeout } from "../../../db/query-error.js";
-import { eventOf } from "../../../worker/held-job.js";
 import { BATCH_CHARACTERS } from "../../../worker/prefetch.js";
 import type { FencedWrite, Running } from "../../../worker/seams.js";
 import type { Entry, Log } from "../log.js";
 import { type LogWrite, storeLog, writeLogs } from "./log-table.js";
+import { persist } from "./persist.js";
 
 interface Workflow {
   readonly running: Running;
@@ -114,7 +108,10 @@ export class LogWriter {
       entry.revision++;
       // An earlier run's value is in the row already.
       const value = entry.finishedAt === undefined ? undefined : entry.value;
-      return { ...entry, value, details: { ...entry.details } };
+      const copy = { ...entry, value, details: { ...entry.details } };
+      // A later write must not move the time again.
+      if (!this.#workflow.running.blockingTx) entry.deadline = undefined;
+      return copy;
     });
     return this.#withEntries(
       copies,
@@ -131,29 +128,9 @@ export class LogWriter {
     return { job, entries, takes, touches, progresses };
   }
 
-  /** Keeps trying through a locked row or an outage, since a step's work may already be done. */
   async #store(write: LogWrite): Promise<void> {
-    const { running, lifecycle } = this.#workflow;
-    const { job, host } = running;
-    const { database, tables, reporter } = host;
-    const stateOn = (db: Handle): Promise<LeaseState[]> => inspect(db, tables, [job]);
-    while (write.entries.length > 0) {
-      let isHeld = !lifecycle.isOver;
-      try {
-        if (isHeld && (await storeLog(running, write))) return;
-        const { blockingTx } = running;
-        if (isHeld) {
-          const [state] = await (blockingTx
-            ? stateOn(blockingTx)
-            : database.withoutWaiting(stateOn));
-          isHeld = state === "processing";
-        }
-      } catch (error) {
-        if (isDataError(error)) throw error;
-        if (!isLockTimeout(error)) reporter.error("store a job's step", error);
-      }
-      if (!isHeld) throw leaseLost(eventOf(job));
-      await sleep(LOCKED_RETRY);
-    }
+    if (write.entries.length === 0) return;
+    const { running } = this.#workflow;
+    await persist(this.#workflow, "store a job's step", () => storeLog(running, write));
   }
 }

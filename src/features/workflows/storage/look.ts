@@ -16,14 +16,19 @@ export interface Sight {
   /** When each wait ends by itself, if it does, and the first such time that is still to come. */
   deadlines: Map<string, number>;
   nextDeadline: number;
-  /** The first message of each name that was asked for, the oldest first. `data` is JSON. */
-  messages: { id: number; name: string; data: string; sentAt: number }[];
+  /** The first message for each `Want`, the oldest first. `data` is JSON. */
+  messages: { want: string; id: number; name: string; data: string; sentAt: number }[];
   /** For each call that has ended, when it did. That is read only if the job has other waits. */
   calls: Map<string, number>;
 }
 
-interface Question extends Parked {
+/** A message's name, and what its data has to contain, if anything. */
+export type Want = [name: string, match?: unknown];
+
+interface Question extends Pick<Parked, "calls"> {
   id: number;
+  /** Each is a `Want` as JSON. */
+  wants?: string[] | undefined;
   waits: [name: string, nth: number][];
 }
 
@@ -83,12 +88,13 @@ function lookAt(tables: Tables, questions: Question[]): SQL {
         ) as step
       ),
       'messages', array(
-        select json_build_object('id', id, 'name', wanted.name, 'data', data::text, 'sentAt', ${millis(sql`sent_at`)})
-        from ${namesIn("messages")}, lateral (${firstMessage(tables, id, sql`wanted.name`)}) as first
+        select json_build_object('want', wanted.name, 'id', id, 'name', first.name, 'data', data::text, 'sentAt', ${millis(sql`sent_at`)})
+        from ${namesIn("wants")},
+        lateral (${firstMessage(tables, id, sql`(wanted.name::jsonb ->> 0)`, sql`nullif(wanted.name::jsonb - 0, '[]')`)}) as first
         order by sent_at, id
       ),
       'calls', array(select name from ${namesIn("calls")} where ${callHasEnded(tables, id, sql`wanted.name`)}),
-      'hasOldMessages', (select ${HAS_OLD_MESSAGES} from ${tables.jobs} as job where asked ? 'messages' and id = ${id})
+      'hasOldMessages', (select ${HAS_OLD_MESSAGES} from ${tables.jobs} as job where asked ? 'wants' and id = ${id})
     )::text as json
     from unnest(${asked}::jsonb[]) with ordinality as question(asked, place)
     order by place`;

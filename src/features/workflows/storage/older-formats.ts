@@ -9,10 +9,12 @@
 import { type SQL, sql } from "drizzle-orm";
 import { fenced } from "../../../core/fence.js";
 import { OLD_TOKEN } from "../../../core/token.js";
+import type { JobRow } from "../../../core/types.js";
 import { execute } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
 import { anyOf, millis } from "../../../db/params.js";
 import type { Tables } from "../../../schema/tables.js";
+import type { StoredOptions } from "../../../schema/types.js";
 import type { HeldJob } from "../../../worker/held-job.js";
 
 /** True of a job that may have steps or messages in rows. It names no table. */
@@ -123,13 +125,19 @@ export const IS_OPEN_TO_OLD_WORKERS: SQL = sql`(
   not ${IS_IN_ROWS} and (${OLD_TOKEN} or debounced and unique_key is not null)
 )`;
 
-/** For the SET clause of a send. Such a job gets the message where those workers would look for it. */
-export function onSend({ now }: Tables, name: string, json: string): SQL {
+/** For a new job that has rows from its start. */
+export function startInRows(row: JobRow): void {
+  const options = row.dj_options as StoredOptions | undefined;
+  row.dj_options = { ...options, timeout: [options?.timeout ?? []].flat() };
+}
+
+/** For the SET clause of a send, which adds these `options`. Such a job gets the message where those workers would look for it. */
+export function onSend({ now }: Tables, name: string, json: string, options: SQL): SQL {
   const message = sql`jsonb_build_object(
     'id', ${crypto.randomUUID()}::text, 'name', ${name}::text, 'data', ${json}::text::jsonb, 'sentAt', ${millis(now)}
   )`;
   return sql`
-    dj_options = case when ${IS_OPEN_TO_OLD_WORKERS} then job.dj_options else ${GUARDED_OPTIONS} end,
+    dj_options = case when ${IS_OPEN_TO_OLD_WORKERS} then job.dj_options else ${GUARDED_OPTIONS} || ${options} end,
     dj_inbox = case when ${IS_OPEN_TO_OLD_WORKERS}
       then coalesce(job.dj_inbox, '[]') || (select jsonb_build_array(${message})) else job.dj_inbox end`;
 }

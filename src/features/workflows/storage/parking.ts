@@ -24,10 +24,12 @@ import type { Running } from "../../../worker/seams.js";
 import { someCallHasEnded } from "../children/conditions.js";
 import { HAS_OLD_MESSAGES } from "./older-formats.js";
 
-/** The `run_at` of a job that waits with no end. Drizzle would read `infinity` as an invalid Date. */
-export const NEVER = Date.UTC(9999, 0);
+export { NEVER } from "../../../schema/types.js";
 
 export const IS_PARKED: SQL = sql`(job.status = 'pending' and job.dj_parked is not null)`;
+
+/** Differs for another job with the same id, and after the job's steps have been forgotten. */
+export const LOG_IDENTITY: SQL = sql`concat(extract(epoch from job.created_at), ' ', job.dj_options ->> 'generation')`;
 
 /** For how many milliseconds `job_parks` is to remember that this process parked the job: see recent-parks.ts. */
 export interface RecentPark {
@@ -61,7 +63,7 @@ const park: Park["write"] = async (db, tables, given, options) => {
     plan: SQL,
   ): SQL => sql`(${plan} ? 'messages' and (${HAS_OLD_MESSAGES} or exists (
     select from unnest(array(select jsonb_array_elements_text(${plan} -> 'messages'))) as wanted(name),
-    lateral (${firstMessage(tables, sql`job.id`, sql`wanted.name`)}) as first
+    lateral (${firstMessage(tables, sql`job.id`, sql`wanted.name`, sql`${plan} -> 'matches' -> wanted.name`)}) as first
   )))`;
   const set = sql`${UNCLAIMED}, dj_ready_at = ${now},
     (run_at, dj_parked) = (
@@ -92,12 +94,18 @@ const park: Park["write"] = async (db, tables, given, options) => {
   );
 };
 
-/** A query for the oldest message of this name that a job has not received. */
-export function firstMessage({ jobMessages }: Tables, job: SQL, name: SQL): SQL {
+/** True if `data` contains one of `matches`, a JSON array, or if that is NULL. */
+export function fits(data: SQL, matches: SQL): SQL {
+  return sql`(${matches} is null or ${data} @> any(array(select jsonb_array_elements(${matches}))))`;
+}
+
+/** A query for the oldest message of this name that a job has not received, and whose data `fits`. */
+export function firstMessage({ jobMessages }: Tables, job: SQL, name: SQL, matches: SQL): SQL {
   return sql`
     select * from (
       select message.* from ${jobMessages} as message, ${NO_SORT}
       where ${entriesFrom(sql`message.job_id`, job, sql`message.name`, name)}
+        and (message.name <> ${name} or ${fits(sql`message.data`, sql`(${matches})`)})
       order by message.job_id, message.name, message.sent_at, message.id
       limit 1
     ) as next
@@ -114,7 +122,7 @@ export function wake({ now }: Tables, when: SQL): SQL {
 }
 
 /**
- * Makes a job due that this run has parked, and gives its `created_at`, unless somebody has claimed it since.
+ * Makes a job due that this run has parked, and gives its `LOG_IDENTITY`, unless somebody has claimed it since.
  * The worker may have ended by then. It holds no row while it waits for this one.
  */
 export async function unpark({ host, job }: Running): Promise<string | undefined> {
@@ -124,9 +132,9 @@ export async function unpark({ host, job }: Running): Promise<string | undefined
     with woken as (
       update ${tables.jobs} as job set ${wake(tables, sql`true`)}
       where id = ${job.id}::bigint and lease_token = ${job.token}::uuid and status || '' = 'pending'
-      returning name, created_at
+      returning name, ${LOG_IDENTITY} as created
     )
-    select extract(epoch from created_at)::text as created
+    select created
       ${host.isStopping() ? sql`, ${notifyEach(tables, sql`woken`)}` : undefined}
     from woken`;
 

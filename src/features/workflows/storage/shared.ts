@@ -1,5 +1,6 @@
 // The running jobs of one name share their statements: all that is asked during one goes into the
 // next. That makes steps, waits and progress several times as fast.
+import { sleep } from "../../../db/deadline.js";
 import { inHalves } from "../../../db/halves.js";
 import type { Handle } from "../../../db/handle.js";
 import { isOutage } from "../../../db/query-error.js";
@@ -11,6 +12,8 @@ interface Work<Ask, Answer> {
   run(asks: Ask[], host: Host): Promise<Answer[]>;
   /** Gives a filter for those that may join the first. Default: all. */
   joining?(first: Ask): (ask: Ask) => boolean;
+  /** Milliseconds to let more gather after each statement. */
+  pause?: number;
 }
 
 export interface Statement<Ask, Answer> extends Omit<Work<Ask, Answer>, "run"> {
@@ -95,7 +98,7 @@ class Line<Ask, Answer> {
       ).catch((error) => {
         for (const asked of batch) asked.reject(error);
       });
-      await new Promise(setImmediate);
+      await (this.#work.pause ? sleep(this.#work.pause) : new Promise(setImmediate));
     }
     this.#running = false;
   }

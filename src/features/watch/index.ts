@@ -1,0 +1,132 @@
+// `definition.watch`: a job's status, progress and chunks, from any process.
+//
+// It only polls, so it works on any driver and behind any pooler, and row security applies as to any select.
+// reader.ts has all the watchers of one `db` share each statement.
+import { readResult } from "../../core/outcomes.js";
+import type { Feature, Spec } from "../../core/seams.js";
+import { readValue } from "../../core/validate.js";
+import { Cutoff } from "../../db/cutoff.js";
+import { checkHandle, type Handle } from "../../db/handle.js";
+import { JobsError } from "../../errors.js";
+import { checkKeys, invalid, wholeNumber } from "../../options.js";
+import { isFinished } from "../../schema/types.js";
+import type { WatchEvent, WatchedStatus, WatchOptions } from "../../types/watch.js";
+import { PAGE, type Seen } from "./read.js";
+import { readerFor } from "./reader.js";
+
+export const watching: Feature = {
+  methods: (spec) => ({ watch: (db, id, options) => watch(spec, db, id, options) }),
+};
+
+function watch(
+  spec: Spec,
+  db: Handle,
+  id: number,
+  options: WatchOptions = {},
+): AsyncIterableIterator<WatchEvent> {
+  const where = `watch of "${spec.name}"`;
+  checkHandle(where, db);
+  wholeNumber(`${where}: the id`, id, 1, Number.MAX_SAFE_INTEGER);
+  checkKeys(where, options, ["after", "signal"]);
+  const { signal } = options;
+  if (signal !== undefined && !(signal instanceof AbortSignal))
+    throw invalid(`${where}: signal`, "an AbortSignal", signal);
+
+  const over = new Cutoff();
+  const events = eventsOf(spec, db, id, positionOf(where, options.after), over, signal);
+  // A generator would take `return` only after its next event, which a parked job may not have for weeks.
+  const iterator: AsyncIterableIterator<WatchEvent> = {
+    next: () => events.next(),
+    return() {
+      over.abort(CLOSED);
+      return events.return(undefined);
+    },
+    [Symbol.asyncIterator]: () => iterator,
+  };
+  return iterator;
+}
+
+const CLOSED = Symbol("closed");
+
+/** A request with no `Last-Event-ID` gives null or an empty text. */
+function positionOf(where: string, cursor: unknown): number | undefined {
+  const text = typeof cursor === "string" ? cursor.trim() : cursor;
+  if (text === undefined || text === null || text === "") return undefined;
+  if (typeof text === "string" && /^\d{1,15}$/.test(text)) return Number(text);
+  throw invalid(`${where}: after`, "the cursor of a chunk", cursor);
+}
+
+async function* eventsOf(
+  spec: Spec,
+  db: Handle,
+  id: number,
+  start: number | undefined,
+  over: Cutoff,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<WatchEvent, undefined> {
+  const reader = readerFor(db, spec.tables);
+  /** The streams of which the consumer may have chunks. Only those need a reset. */
+  const begun = new Set<string>();
+  let after = start;
+  let [lastStatus, lastProgress] = ["", null as string | null];
+  let newsAt = performance.now();
+
+  const abort = (): void => over.abort(signal?.reason);
+  if (signal?.aborted) abort();
+  signal?.addEventListener("abort", abort);
+  try {
+    for (let quietFor = 0; ; quietFor = performance.now() - newsAt) {
+      const seen = await reader.read({ id, after, progress: lastProgress }, quietFor, over);
+      if (seen?.name !== spec.name)
+        throw new JobsError("UNKNOWN_JOB", `Job ${id} ("${spec.name}") does not exist.`);
+
+      const events: WatchEvent[] = [];
+      for (const [position, step, json] of seen.chunks) {
+        if (json !== null)
+          events.push({ type: "chunk", step, value: JSON.parse(json), cursor: `${position}` });
+        else if (start !== undefined || begun.has(step)) events.push({ type: "reset", step });
+        begun.add(step);
+      }
+      after = seen.chunks.at(-1)?.[0] ?? after ?? seen.chunksAfter;
+      if (seen.progress !== null)
+        events.push({ type: "progress", value: readValue("progress", seen.progress) });
+      lastProgress = seen.progressHash;
+
+      // A job starts before its chunks, and does all else after them.
+      const isWhole = seen.chunks.length < PAGE;
+      const status = isWhole && (await statusOf(spec, seen));
+      const key = status ? JSON.stringify({ ...status, result: 0 }) : lastStatus;
+      if (status && key !== lastStatus)
+        events.splice(status.status === "running" ? 0 : events.length, 0, {
+          type: "status",
+          ...status,
+        });
+      lastStatus = key;
+
+      for (const event of events) {
+        over.throwIfAborted();
+        yield event;
+      }
+      if (isWhole && isFinished(seen.status)) return;
+      if (events.length > 0) newsAt = performance.now();
+    }
+  } catch (error) {
+    if (error !== CLOSED) throw error;
+  } finally {
+    signal?.removeEventListener("abort", abort);
+  }
+}
+
+async function statusOf(spec: Spec, seen: Seen): Promise<WatchedStatus> {
+  const { status, parked, delayedBy } = seen;
+  if (status === "processing") return { status: "running" };
+  if (status === "cancelled") return { status };
+  if (status === "completed") return { status, result: await readResult(spec, seen.result) };
+  if (status === "failed") return { status, error: seen.error ?? undefined };
+
+  const until = seen.until === null ? undefined : new Date(seen.until);
+  if (parked?.messages) return { status: "waitingForMessage", messages: parked.messages, until };
+  if (parked?.calls) return { status: "waitingForChildren", until };
+  if (parked?.retrying || delayedBy === "failure") return { status: "retrying", until };
+  return { status: parked || delayedBy === "snooze" ? "sleeping" : "queued", until };
+}

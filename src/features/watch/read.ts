@@ -1,0 +1,88 @@
+import { sql } from "drizzle-orm";
+import { finalError } from "../../core/final-error.js";
+import { executeJson } from "../../db/execute.js";
+import { type Handle, isTransaction } from "../../db/handle.js";
+import { millis } from "../../db/params.js";
+import { entriesFrom, NO_SORT } from "../../db/planner.js";
+import { JobsError } from "../../errors.js";
+import type { Tables } from "../../schema/tables.js";
+import { type ErrorRecord, type JobStatus, NEVER, type Parked } from "../../schema/types.js";
+
+/** The most chunks of one job in one answer. */
+export const PAGE = 1_000;
+
+/** What one watcher has so far: its last chunk's position, and the hash of its progress. */
+export interface Question {
+  id: number;
+  after: number | undefined;
+  progress: string | null;
+}
+
+export interface Seen {
+  name: string;
+  status: JobStatus;
+  /** When it is due, in milliseconds since 1970, if that is still to come. */
+  until: number | null;
+  /** What it is parked on, until it is due. */
+  parked: Parked | null;
+  delayedBy: "failure" | "snooze" | null;
+  /** These are JSON. The progress is left out if the watcher has it. */
+  progress: string | null;
+  result: string | null;
+  progressHash: string | null;
+  error: ErrorRecord | null;
+  /** The position after which the chunks since its last restart begin. */
+  chunksAfter: number;
+  /** A chunk with no JSON says that its stream has started again. */
+  chunks: [position: number, step: string, json: string | null][];
+}
+
+/** One statement, so that a job which is seen to have finished has all its chunks. It gives null for one that is not there. */
+export async function readWatched(
+  db: Handle,
+  tables: Tables,
+  questions: Question[],
+): Promise<(Seen | null)[]> {
+  const { jobs, jobChunks, jobAttempts, now } = tables;
+  const isDelayed = sql`job.status = 'pending' and job.run_at > ${now}`;
+  const chunksAfter = sql`coalesce((job.dj_options ->> 'chunksAfter')::bigint, 0)`;
+  const next = sql`coalesce(asked.after, ${chunksAfter}) + 1`;
+  // A snooze gives its attempt's number back, so only the time tells it from the failure before.
+  const lastRunFailed = sql`(
+    select started_at = job.locked_at from ${jobAttempts} where job_id = job.id order by attempt desc limit 1
+  )`;
+  const { seen, isolation } = await executeJson<{ seen: (Seen | null)[]; isolation: string }>(
+    db,
+    sql`
+      select json_build_object('isolation', current_setting('transaction_isolation'), 'seen', json_agg((
+        select json_build_object(
+          'name', job.name, 'status', job.status,
+          'until', case when ${isDelayed} and job.run_at < to_timestamp(${NEVER / 1_000}::float8) then ${millis(sql`job.run_at`)} end,
+          'parked', case when ${isDelayed} then job.dj_parked end,
+          'delayedBy', case when job.status = 'pending' and job.dj_parked is null and job.locked_at is not null then
+            case when ${lastRunFailed} then 'failure' when ${isDelayed} then 'snooze' end end,
+          'progressHash', hash, 'progress', case when hash is distinct from asked.progress then job.progress::text end,
+          'result', job.result::text, 'error', ${finalError(tables)},
+          'chunksAfter', ${chunksAfter},
+          'chunks', array(
+            select json_build_array(chunk.position, chunk.step, chunk.value::text) from ${jobChunks} as chunk, ${NO_SORT}
+            where ${entriesFrom(sql`chunk.job_id`, sql`job.id`, sql`chunk.position`, next)}
+            order by chunk.job_id, chunk.position
+            limit ${PAGE}::int
+          )
+        )
+        from ${jobs} as job, lateral (select jsonb_hash_extended(job.progress, 0)::text as hash) as hashed
+        where job.id = asked.id
+      ) order by place))::text as json
+      from unnest((select ${`{${questions.map((_, place) => place)}}`}::text::int[])) as place,
+      lateral (
+        select * from jsonb_to_record((select ${JSON.stringify(questions)}::text::jsonb) -> place) as asked(id bigint, after bigint, progress text)
+        limit 1
+      ) as asked`,
+  );
+  if (isolation === "read committed" || !isTransaction(db)) return seen;
+  throw new JobsError(
+    "INVALID_OPTION",
+    `watch: a transaction at ${isolation.toUpperCase()} would never see the job change. Pass \`db\`, or a \`tx\` at READ COMMITTED.`,
+  );
+}

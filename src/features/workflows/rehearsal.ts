@@ -1,0 +1,55 @@
+// The options `steps` and `interrupt` of `t.run`, which no worker has.
+import { errorRecord } from "../../core/error-record.js";
+import { JobsError } from "../../errors.js";
+import { describe } from "../../options.js";
+import type { Running } from "../../worker/seams.js";
+import { Call, type Outcome } from "./call.js";
+import { stepJson } from "./value.js";
+
+export function hasStandIn({ host }: Running, { entry }: Call): boolean {
+  return host.rehearsal !== undefined && Object.hasOwn(host.rehearsal.steps, entry.name);
+}
+
+/** The outcome that a call would have, had its work given the test's value. An `Error` stands for a failure. */
+export function standInFor({ host, job }: Running, { entry }: Call): Outcome {
+  const { name, kind, details } = entry;
+  const given = host.rehearsal?.steps[name];
+  const json = (value: unknown): string | undefined =>
+    stepJson(`steps[${describe(name)}]`, value, job.spec.maxPayloadBytes);
+  const childOf = (result: unknown): object =>
+    result instanceof Error
+      ? { id: 0, status: "failed", error: errorRecord(result) }
+      : { id: 0, status: "completed", result };
+
+  if (kind === "call") return { json: json(childOf(given)), failed: given instanceof Error };
+  if (given instanceof Error && (kind === "step" || kind === "race"))
+    return { failure: { thrown: given } };
+  if (kind === "sleep" || (kind === "receive" && given === undefined)) return {};
+  if (kind === "receive") {
+    const [only, ...others] = details.messages ?? [];
+    return { json: json(others.length > 0 ? given : { name: only, data: given }) };
+  }
+  if (kind !== "callMany" && !details.stream) return { json: json(given) };
+  if (!Array.isArray(given))
+    throw new JobsError(
+      "INVALID_STEP",
+      `steps[${describe(name)}] must be an array, of its children's results or its chunks.`,
+    );
+  if (details.stream) return { json: json(given) };
+  return {
+    json: json(given.map(childOf)),
+    failed: given.some((result) => result instanceof Error),
+  };
+}
+
+/** True if the job is to be handed back now that this call has completed, which must not cut another short. */
+export function isRehearsedInterruption(
+  workflow: { running: Running; working: ReadonlySet<object>; lifecycle: { isRunning: boolean } },
+  call: Call,
+): boolean {
+  const { running, working, lifecycle } = workflow;
+  if (!running.host.rehearsal?.interrupt || !lifecycle.isRunning || running.stage !== "running")
+    return false;
+  const isAlone = [...working].every((task) => task === call || !(task instanceof Call));
+  return isAlone && call.entry.status === "completed" && !call.detached;
+}

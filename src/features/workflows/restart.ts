@@ -1,0 +1,71 @@
+// `job.restart`: the job starts from the top with no steps, so that one which lives for months replays only
+// its latest round. Its id, keys, links and unread messages stay.
+import { type SQL, sql } from "drizzle-orm";
+import { perJob, throughFence } from "../../core/fence.js";
+import { UNCLAIMED } from "../../core/settle.js";
+import { prepare } from "../../core/validate.js";
+import { isTransaction } from "../../db/handle.js";
+import { LOCKED_RETRY, waitingAtMost } from "../../db/locks.js";
+import { plus } from "../../db/params.js";
+import { exactly } from "../../db/planner.js";
+import { MINUTE } from "../../duration.js";
+import type { Restart } from "../../worker/held-job.js";
+import type { Running } from "../../worker/seams.js";
+
+/** A watcher may be a little behind, so chunks outlast a restart until they are this old. */
+const CHUNKS_STAY = MINUTE;
+
+/** An object to join to `dj_options` whenever a job's steps are forgotten. */
+export const NEXT_GENERATION: SQL = sql`jsonb_build_object('generation', coalesce((job.dj_options ->> 'generation')::int, 0) + 1)`;
+
+export function restart(running: Running, payload: unknown): Promise<unknown> {
+  const { name, payload: schema, maxPayloadBytes } = running.job.spec;
+  const outcome = async (): Promise<Restart> => {
+    const { json } = await prepare({ name, part: "payload" }, schema, payload, maxPayloadBytes);
+    return restartWith(json);
+  };
+  return running.restart(outcome());
+}
+
+/** With no payload, it is a restart for an unread message, and the job keeps its own. */
+export function restartWith(payload?: string): Restart {
+  return { kind: "restart", json: payload === undefined ? "[]" : `[${payload}]`, write };
+}
+
+const write: Restart["write"] = (db, tables, batch, options) => {
+  const { jobs, jobSteps, jobMessages, jobChunks, now } = tables;
+  const payload = sql`(${perJob(batch, ({ json }) => json)} -> 0)`;
+  const ofJob = (column: SQL): SQL => exactly(column, sql`job.id`);
+  const lastChunk = sql`(select max(position) from ${jobChunks} where job_id = job.id)`;
+  const set = sql`${UNCLAIMED}, payload = coalesce(${payload}, job.payload), progress = null,
+    failures = 0, lost_workers = 0, run_at = ${now}, dj_ready_at = ${now},
+    dj_options = coalesce(job.dj_options, '{}') || ${NEXT_GENERATION} || jsonb_strip_nulls(jsonb_build_object(
+      'forUnread', ${payload} is null, 'chunksAfter', ${lastChunk}
+    ))`;
+
+  // The app may have locked a child, or a step's row by deleting one.
+  const patience = isTransaction(db) ? sql`true` : waitingAtMost(LOCKED_RETRY);
+  const each = (rows: SQL): SQL =>
+    sql`any(array(select found.* from changed as job, lateral (${rows} offset 0) as found where ${patience}))`;
+  const firstRecentChunk = sql`(
+    select position from ${jobChunks} where job_id = job.id and created_at > ${plus(now, -CHUNKS_STAY)}
+    order by position limit 1
+  )`;
+  const after = [
+    sql`forgotten as (delete from ${jobSteps} where ctid = ${each(sql`select ctid from ${jobSteps} where ${ofJob(sql`job_id`)}`)})`,
+    sql`results as (
+      delete from ${jobMessages}
+      where id = ${each(sql`select id from ${jobMessages} where ${ofJob(sql`job_id`)} and child_id is not null`)}
+    )`,
+    sql`chunks as (
+      delete from ${jobChunks}
+      where ctid = ${each(sql`select ctid from ${jobChunks} where job_id = job.id and position < coalesce(${firstRecentChunk}, ${lastChunk} + 1)`)}
+    )`,
+    // A later call under the same name must not meet these children, and retention must not keep them.
+    sql`detached as (
+      update ${jobs} set dj_caller = null, dj_call = null
+      where id = ${each(sql`select id from ${jobs} where ${ofJob(sql`dj_caller`)}`)}
+    )`,
+  ];
+  return throughFence(db, tables, batch, { set, after, nowPending: sql`changed` }, options);
+};

@@ -1,0 +1,34 @@
+import { backoffAfter } from "../../core/outcomes.js";
+import type { Spec } from "../../core/seams.js";
+import { backoffOption } from "../../core/spec.js";
+import { isPermanent } from "../../errors.js";
+import { timerDuration, wholeNumber } from "../../options.js";
+import type { StepOptions } from "../../types/job.js";
+
+export const RETRY_OPTIONS = ["maxAttempts", "backoff", "timeout"] as const;
+
+/** A step's own options, checked. */
+export interface Retries {
+  timeout: number | undefined;
+  /** True if the step counts its own attempts, and not only its time. */
+  isCounted: boolean;
+  /** The milliseconds until the next attempt, if there is to be one. */
+  waitAfter(failures: number, thrown: unknown): number | undefined;
+}
+
+/** It gives nothing for a step that has none of these options. */
+export function readRetries(where: string, options: StepOptions, spec: Spec): Retries | undefined {
+  if (!RETRY_OPTIONS.some((key) => key in options)) return undefined;
+  const own = backoffOption(`${where}: backoff`, options.backoff);
+  const { maxAttempts = own ? spec.maxAttempts : 1, timeout } = options;
+  const most = wholeNumber(`${where}: maxAttempts`, maxAttempts, 1);
+  const policy = { name: spec.name, backoff: own ?? spec.backoff };
+  return {
+    timeout: timeout === undefined ? undefined : timerDuration(`${where}: timeout`, timeout, 1),
+    isCounted: own !== undefined || options.maxAttempts !== undefined,
+    waitAfter: (failures, thrown) =>
+      failures >= most || isPermanent(thrown)
+        ? undefined
+        : backoffAfter(policy, failures, thrown).wait,
+  };
+}

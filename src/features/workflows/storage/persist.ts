@@ -1,0 +1,36 @@
+import { inspect, type LeaseState } from "../../../core/fence.js";
+import { leaseLost } from "../../../core/outcomes.js";
+import { retryPause, sleep } from "../../../db/deadline.js";
+import type { Handle } from "../../../db/handle.js";
+import { LOCKED_RETRY } from "../../../db/locks.js";
+import { isDataError, isLockTimeout } from "../../../db/query-error.js";
+import { eventOf } from "../../../worker/held-job.js";
+import type { Running } from "../../../worker/seams.js";
+
+/**
+ * Repeats a write through the fence until it gives true. It outlasts a locked row or an outage, since the work
+ * whose outcome it stores is already done. `task` finishes the sentence "The worker could not …".
+ */
+export async function persist(
+  { running, lifecycle }: { running: Running; lifecycle: { isOver: boolean } },
+  task: string,
+  write: () => Promise<boolean>,
+): Promise<void> {
+  const { job, host } = running;
+  const { database, tables, reporter } = host;
+  const stateOn = (db: Handle): Promise<LeaseState[]> => inspect(db, tables, [job]);
+  for (let tries = 1; !lifecycle.isOver; tries++) {
+    try {
+      if (await write()) return;
+      const { blockingTx } = running;
+      const [state] = await (blockingTx ? stateOn(blockingTx) : database.withoutWaiting(stateOn));
+      if (state !== "processing") break;
+    } catch (error) {
+      if (isDataError(error)) throw error;
+      if (!isLockTimeout(error)) reporter.error(task, error);
+    }
+    // Most locks are the worker's own, and last for one statement.
+    await sleep(retryPause(tries, LOCKED_RETRY, 2));
+  }
+  throw leaseLost(eventOf(job));
+}
