@@ -42,7 +42,7 @@ test("it wraps every handler, the first outermost, and the result is the handler
     .use(named("inner"))
     .drain();
 
-  expect(seen.join(" ")).toBe("outer,21 inner,21 inner,42 outer,42");
+  expect(seen.join(" ")).toBe("outer,21 inner,21 inner,completed outer,completed");
   expect(await double.waitFor(db, id)).toBe(42);
   expect(await statuses(db)).toEqual(["completed", "failed"]);
 });

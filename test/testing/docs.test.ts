@@ -28,9 +28,23 @@ test("the statement for a hand-written table moves its pending rows", async () =
     create table old_jobs as
     select id, 'greet' as type, to_jsonb(id) as data, now() as run_at, status
     from (values (2, 'pending'), (1, 'pending'), (3, 'done')) as old(id, status)`);
-  await db.execute(sql.raw(codeBlocks("docs/switching.md", "sql")[0].code));
+  await db.execute(sql.raw(codeBlocks("docs/switching.md", "sql")[1].code));
 
   const claimed = await queue.define("greet").claim(db, { limit: 5 });
   expect(claimed.map((job) => job.payload)).toEqual([1, 2]);
   expect((await db.execute(sql`select id from old_jobs`)).rows).toEqual([{ id: 3 }]);
+});
+
+test("the statement for pg-boss moves the jobs that have yet to run", async () => {
+  const { db, queue } = await openShop();
+  await db.execute(sql`create schema pgboss`);
+  await db.execute(sql`
+    create table pgboss.job as
+    select 'send-receipt' as name, state, to_jsonb(n) as data, now() as start_after, to_timestamp(n) as created_on
+    from (values (2, 'retry'), (1, 'created'), (3, 'completed')) as old(n, state)`);
+  await db.execute(sql.raw(codeBlocks("docs/switching.md", "sql")[0].code));
+
+  const claimed = await queue.define("send-receipt").claim(db, { limit: 5 });
+  expect(claimed.map((job) => job.payload)).toEqual([1, 2]);
+  expect((await db.execute(sql`select data from pgboss.job`)).rows).toEqual([{ data: 3 }]);
 });

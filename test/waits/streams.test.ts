@@ -110,7 +110,8 @@ describe("a stream", () => {
     const far = connect(proxy.url);
     far.$client.on("error", () => {});
     const { id } = await flow.enqueue(db);
-    const cut = proxy.next("reply", /insert into "job_chunks"/, "cut");
+    // The write answers with the leases that passed the fence.
+    const cut = proxy.next("reply", /\["\d+ [\da-f-]{36}"\]/, "cut");
     await worker({}, far)
       .handle(flow, (job) => job.stream("answer", () => chunks("a", "b")))
       .drain();

@@ -50,7 +50,7 @@ export function changedMeaning(
 export function overLimit({ entries, size }: Log): JobsError | undefined {
   if (entries.length >= MAX_STEPS) {
     return invalidStep(
-      "A job can have 50,000 steps at most. Give parts of the work to other jobs, with job.call() or job.callMany().",
+      "A job can have 50,000 steps at most. Start afresh now and then with job.restart(), or give parts of the work to other jobs with job.call().",
     );
   }
   if (size < MAX_CHARACTERS) return undefined;
