@@ -8,6 +8,7 @@ import type { TablesAndFeatures } from "../core/seams.js";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { millis } from "../db/params.js";
+import { seemingCheap } from "../db/planner.js";
 import { mayTakeKeyBack } from "../features/unique/index.js";
 import { HAS_OLD_STEPS, movingSteps } from "../features/workflows/storage/older-formats.js";
 import { IS_PARKED, wake } from "../features/workflows/storage/parking.js";
@@ -27,8 +28,9 @@ interface Rules {
 }
 
 /** A column of the sleep that a parked job is waiting for. */
-function nextSleep(tables: TablesAndFeatures, column: SQL): SQL {
-  return sql`(select ${column} ${nextToEnd(tables)} and step.kind = 'sleep' order by step.until limit 1)`;
+function nextSleep(tables: TablesAndFeatures, column: SQL, type: SQL = sql`text`): SQL {
+  const found = sql`(select ${column} ${nextToEnd(tables)} and step.kind = 'sleep' order by step.until limit 1)`;
+  return sql`(${seemingCheap(found, type, sql`sleep`)})`;
 }
 
 function isSleeping(tables: TablesAndFeatures): SQL {
@@ -53,7 +55,7 @@ export const RULES: Record<Action, Rules> = {
   wake: {
     eligible: isSleeping,
     asChosen: (tables, time) =>
-      sql`floor(${nextSleep(tables, millis(sql`step.started_at`))}) <= ${time}::float8`,
+      sql`floor(${nextSleep(tables, millis(sql`step.started_at`), sql`float8`)}) <= ${time}::float8`,
     apply: endSleeps,
   },
   delete: {
@@ -91,8 +93,9 @@ function makingDue(eligible: Rules["eligible"], set: (tables: TablesAndFeatures)
 
 async function endSleeps(db: Handle, tables: TablesAndFeatures, which: SQL): Promise<number> {
   const { jobs, jobSteps, now } = tables;
+  // `is true` keeps Postgres from searching the index of all pending jobs for a few ids.
   const sleepers = (columns: SQL, old: SQL): SQL => sql`
-    select ${columns} from ${jobs} as job where (${which}) and ${isSleeping(tables)} and ${old}
+    select ${columns} from ${jobs} as job where (${which}) and ${isSleeping(tables)} is true and ${old}
     for no key update`;
   await execute(db, movingSteps(tables, sleepers(sql`job.ctid as address`, HAS_OLD_STEPS)));
   return executeJson(

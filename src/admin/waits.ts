@@ -2,6 +2,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { fromJsonToShow } from "../core/json.js";
 import { millis } from "../db/params.js";
+import { exactly } from "../db/planner.js";
 import { allSteps, OLD_MESSAGES } from "../features/workflows/storage/older-formats.js";
 import type { Tables } from "../schema/tables.js";
 import type { StepDetails, StepKind, StepStatus } from "../schema/types.js";
@@ -45,7 +46,8 @@ export function waitColumns(tables: Tables): SQL {
       order by started_at, call_order`)} as steps,
     ${rowsOf(sql`
       select name, data::text, ${millis(sql`sent_at`)} as "sentAt" from (
-        select id, name, data, sent_at from ${tables.jobMessages} where job_id = job.id and child_id is null
+        select id, name, data, sent_at from ${tables.jobMessages}
+        where ${exactly(sql`job_id`, sql`job.id`)} and child_id is null
         union all select id, name, data, sent_at from (${OLD_MESSAGES}) as old
       ) as message
       order by sent_at, id`)} as inbox`;

@@ -1,20 +1,29 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Handle } from "../../src/db/handle.js";
+import type { LogWrite } from "../../src/features/workflows/storage/log-table.js";
 import type { ShopDb } from "../support/shop.js";
 
 /** Postgres compiles a statement whose estimated cost is above this, which takes many milliseconds. */
 export const JIT_ABOVE_COST = 100_000;
 
-/** How many pages of the jobs table and its indexes this transaction has touched. */
-export async function buffersSoFar(tx: Pick<ShopDb, "execute">) {
-  const { rows } = await tx.execute<{ pages: number }>(sql`
-    select sum(pg_stat_get_xact_blocks_fetched(oid))::int as pages
+/** The tables whose pages count. */
+export const TABLES = ["jobs", "job_steps", "job_messages", "job_parks"];
+
+/** The sum of one of Postgres's counters over those tables and their indexes. */
+export async function sumOf(db: Pick<ShopDb, "execute">, counter: string) {
+  const { rows } = await db.execute<{ sum: number }>(sql`
+    with counted as (select oid from pg_class where relname in ${TABLES} and pg_table_is_visible(oid))
+    select sum(${sql.identifier(counter)}(oid))::int
     from (
-      select 'jobs'::regclass::oid
-      union all select indexrelid from pg_index where indrelid = 'jobs'::regclass
+      select oid from counted
+      union all select indexrelid from pg_index where indrelid in (select oid from counted)
     ) as relation(oid)`);
-  return rows[0].pages;
+  return rows[0].sum;
 }
+
+/** How many of their pages this transaction has touched. */
+export const buffersSoFar = (tx: Pick<ShopDb, "execute">) =>
+  sumOf(tx, "pg_stat_get_xact_blocks_fetched");
 
 /** Runs the library's statements, and gives the buffers they touched and their highest estimate. */
 export function measure<T>(db: ShopDb, work: (handle: Handle) => Promise<T>) {
@@ -37,3 +46,25 @@ export function measure<T>(db: ShopDb, work: (handle: Handle) => Promise<T>) {
     return { value: await work(handle), buffers, cost };
   });
 }
+
+/** A run whose transaction has the only connection sends its statements there. */
+export const runOn = (handle: Handle, tables: object, job?: object) =>
+  ({
+    blockingTx: handle,
+    host: { tables },
+    job,
+    read: (work) => work(handle),
+  }) as never;
+
+/** The write of one finished step, or of whatever `entry` makes of it. */
+export const logWrite = (job: object, name: string, entry = {}, write = {}) =>
+  ({
+    job,
+    entries: [
+      {
+        ...{ name, try: 1, kind: "step", status: "completed", value: "1", kept: false, attempt: 1 },
+        ...{ details: {}, callOrder: 1, outcomeOrder: 2, revision: 1, finishedAt: 1, ...entry },
+      },
+    ],
+    ...{ takes: [], touches: false, progresses: true, ...write },
+  }) as LogWrite;

@@ -25,12 +25,13 @@ import { markOrphans } from "../../src/features/dependencies/review-children.js"
 import { completeAndClaimNext } from "../../src/features/fifo/claim-in-passing.js";
 import { markStrandedLines } from "../../src/features/fifo/review.js";
 import { Pruner } from "../../src/features/retention/prune.js";
-import { type Note, writeNotes } from "../../src/features/workflows/notes.js";
+import { Progress } from "../../src/features/workflows/progress.js";
+import { writeLogs } from "../../src/features/workflows/storage/log-table.js";
 import { poll } from "../../src/worker/poll.js";
 import { prune } from "../coordination/support.js";
 import { range } from "../support/queue-checks.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
-import { JIT_ABOVE_COST, measure } from "./meter.js";
+import { JIT_ABOVE_COST, logWrite, measure } from "./meter.js";
 
 const EACH = 30_000;
 
@@ -151,15 +152,20 @@ postgresTest.for(Object.entries(STATISTICS))(
     }
 
     const noting = await take("mail", 10);
-    for (const column of ["progress", "steps", "recent"] as const) {
-      const json = column === "progress" ? "1" : '"a":{}';
-      for (const some of [noting.slice(0, 1), noting]) {
-        const notes = some.map((job) => ({ job, column, json })) as unknown as Note[];
-        const { accepted } = await within(`notes of ${column}`, 30 + 25 * some.length, (handle) =>
-          writeNotes(handle, tables, notes, { alone: true }),
-        );
-        expect(accepted).toEqual(some.map(() => true));
-      }
+    for (const some of [noting.slice(0, 1), noting]) {
+      const writes = some.map((job) => logWrite(job, `of ${some.length}`, {}, { touches: true }));
+      const { accepted } = await within("first steps", 50 + 35 * some.length, (handle) =>
+        writeLogs(handle, tables, writes, { alone: true }),
+      );
+      expect(accepted).toEqual(some.map(() => true));
+
+      // Runs of one name share a statement.
+      await within("progress", 30 + 25 * some.length, (handle) => {
+        const host = { tables, database: { prepared: (work) => work(handle) } };
+        const run = (job) => ({ host, job: { ...job, spec: specs.mail }, track: (task) => task });
+        return Promise.all(some.map((job) => new Progress(run(job) as never).save(some.length)));
+      });
+      expect(await db.$count(jobs, eq(jobs.progress, some.length))).toBe(some.length);
     }
 
     await take("mail", 3, 0);
@@ -180,7 +186,8 @@ postgresTest.for(Object.entries(STATISTICS))(
         onRefused: expect.unreachable,
       });
     const before = await db.$count(jobs);
-    await within("a prune", 22_000, (handle) => pruner(handle).next());
+    // Each deleted job is looked up by the foreign keys of steps and messages too.
+    await within("a prune", 32_000, (handle) => pruner(handle).next());
     expect(before - (await db.$count(jobs))).toBe(1_000);
 
     const [first] = await within("an enqueue with keys", 100, (handle) =>
@@ -274,6 +281,6 @@ postgresTest.for(Object.entries(STATISTICS))(
     );
     await within("a cancel by id", 40, (handle) => queue.cancel(handle, five[3].id));
     await within("a cancel by order", 20, (handle) => queue.cancel(handle, eq(jobs.orderId, 42)));
-    await within("a retry by id", 60, (handle) => queue.retry(handle, five[3].id));
+    await within("a retry by id", 80, (handle) => queue.retry(handle, five[3].id));
   },
 );

@@ -1,25 +1,36 @@
-// The statements of waiting jobs, beside many sleepers, many callers with one child each, and one caller
-// with very many. The table has some 1,500 pages, so a scan of it breaks the budget of any small batch.
+// The statements of waiting jobs, beside many sleepers, many callers with one child each, one caller with
+// very many, and one job with a long log. The tables of jobs, steps and messages have 1,000 pages or more
+// each, so a scan of one breaks the budget of any small batch.
 // Up to a hundred pages of each budget are the planner's, which looks at every empty index.
 
 import { randomUUID } from "node:crypto";
-import { sql } from "drizzle-orm";
+import { createQueue, jobTables } from "drizzle-jobs";
+import { createAdmin } from "drizzle-jobs/admin";
+import { eq, sql } from "drizzle-orm";
+import { integer } from "drizzle-orm/pg-core";
 import { expect } from "vitest";
-import { jobs } from "../../examples/shop/schema.js";
+import { jobMessages, jobParks, jobSteps, jobs, orders } from "../../examples/shop/schema.js";
 import { claim } from "../../src/core/claim.js";
+import { claimByIds } from "../../src/core/claim-by-id.js";
 import { registryOf, specOf } from "../../src/core/registry.js";
 import { complete } from "../../src/core/settle.js";
 import type { Handle } from "../../src/db/handle.js";
 import { array } from "../../src/db/params.js";
 import { Pruner } from "../../src/features/retention/prune.js";
-import { readChild, readChildren, readFailures } from "../../src/features/workflows/children.js";
-import { reviewCallers, sweepCallers } from "../../src/features/workflows/family.js";
-import { look } from "../../src/features/workflows/look.js";
-import { NEVER, parkOn } from "../../src/features/workflows/parking.js";
+import { holdersAbove, refuseCircle } from "../../src/features/workflows/children/circles.js";
+import { reviewCallers } from "../../src/features/workflows/children/family.js";
+import { readChild, readChildren } from "../../src/features/workflows/children/read.js";
+import { readResults, reportResults } from "../../src/features/workflows/children/results.js";
+import { rewatchCalls, spotCheckCallers } from "../../src/features/workflows/children/watch.js";
+import { readDetails, readLog, writeLogs } from "../../src/features/workflows/storage/log-table.js";
+import { look } from "../../src/features/workflows/storage/look.js";
+import { moveOldSteps } from "../../src/features/workflows/storage/older-formats.js";
+import { NEVER, parkOn } from "../../src/features/workflows/storage/parking.js";
+import { recentParks, recentParkTerms } from "../../src/features/workflows/storage/recent-parks.js";
 import { poll } from "../../src/worker/poll.js";
 import { range } from "../support/queue-checks.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
-import { JIT_ABOVE_COST, measure } from "./meter.js";
+import { JIT_ABOVE_COST, logWrite, measure, runOn, TABLES } from "./meter.js";
 
 // The first id of each kind of job.
 const SLEEPERS = 100_000;
@@ -28,6 +39,8 @@ const ONLY_CHILDREN = 300_000;
 const BIG_CALLER = 400_000;
 const SIBLINGS = 500_000;
 const DUE = 600_000;
+const LONG_LOG = 700_000;
+const OLD_SLEEPERS = 800_000;
 
 const from = (first: number, count: number) => range(count).map((n) => first + n);
 
@@ -37,10 +50,29 @@ const many = (db: ShopDb, first: number, count: number, columns: string, values:
       select ${first} + n, '{}', ${values} from generate_series(0, ${count - 1}) as n`),
   );
 
-const PARKED = "name, run_at, steps, dj_waits, dj_parked";
-const CALLING = `'flow', '9999-01-01', '{}', '{"a":{"kind":"call"}}', '{"calls":["a"]}'`;
-const SLEEPING = `'flow', now() + interval '1 day', '{}', '{"a":{"kind":"receive"}}', '{"messages":["note"]}'`;
+const IN_ROWS = `'{"timeout":[]}', '{}'`;
+const PARKED = "name, run_at, dj_options, dj_waits, dj_parked";
+const CALLING = `'flow', '9999-01-01', ${IN_ROWS}, '{"calls":["a"]}'`;
+const SLEEPING = `'flow', now() + interval '1 day', ${IN_ROWS}, '{"messages":["note"]}'`;
 const CHILD = "name, dj_caller, dj_call";
+
+/** Adds steps to the jobs from `first` on. `values` can use `id`, and `n` for each of a job's `count`. */
+const steps = (db: ShopDb, [first, jobs, count]: number[], columns: string, values: string) =>
+  db.execute(
+    sql.raw(`insert into job_steps (job_id, attempt, ${columns})
+      select id, 1, ${values}
+      from generate_series(${first}, ${first + jobs - 1}) as id, generate_series(1, ${count}) as n`),
+  );
+const STEP = "name, kind, status, details";
+const finishedSteps = (db: ShopDb, ...which: number[]) =>
+  steps(db, which, `${STEP}, finished_at`, `'step ' || n, 'step', 'completed', '{}', now()`);
+
+const messages = (db: ShopDb, first: number, jobs: number, count: number) =>
+  db.execute(
+    sql.raw(`insert into job_messages (job_id, name, data, bytes)
+      select id, 'unread', to_jsonb(repeat('x', 150)), 150
+      from generate_series(${first}, ${first + jobs - 1}) as id, generate_series(1, ${count})`),
+  );
 
 async function fill(db: ShopDb) {
   await many(db, SLEEPERS, 20_000, PARKED, SLEEPING);
@@ -50,19 +82,53 @@ async function fill(db: ShopDb) {
   const done = `'sibling', ${BIG_CALLER}, 'a', 'completed', now() - n * interval '1 second'`;
   await many(db, SIBLINGS, 10_000, `${CHILD}, status, finished_at`, done);
   await many(db, SIBLINGS + 10_000, 10_000, CHILD, `'sibling', ${BIG_CALLER}, 'a'`);
-  await many(db, DUE, 1_200, "name", "'flow'");
+  await many(db, DUE, 2_200, "name", "'flow'");
+  await many(db, LONG_LOG, 1, PARKED, SLEEPING);
+  const oldSleep = `jsonb_build_object('nap', jsonb_build_object('kind', 'sleep', 'since', 0, 'until', 4e12))`;
+  const oldSleeper = `'old', to_timestamp(4e9), '{}', ${oldSleep}, '{}'`;
+  await many(db, OLD_SLEEPERS, 1_001, "name, run_at, steps, dj_waits, dj_parked", oldSleeper);
+
+  await finishedSteps(db, SLEEPERS, 20_000, 2);
+  await finishedSteps(db, CALLERS, 4_000, 2);
+  await finishedSteps(db, LONG_LOG, 1, 30_000);
+  const nap = `'nap', 'sleep', 'open', '{}', now() + interval '1 day'`;
+  await steps(db, [SLEEPERS, 20_000, 1], `${STEP}, until`, nap);
+  for (const [first, count, child] of [
+    [CALLERS, 4_000, `id - ${CALLERS} + ${ONLY_CHILDREN}`],
+    [BIG_CALLER, 1, `${SIBLINGS + 10_000}`],
+  ] as const) {
+    const details = `json_build_object('job', 'only', 'ids', array[array[${child}, ${child}]])`;
+    const call = `'a', 'call', 'open', ${details}, true, ${child}`;
+    await steps(db, [first, count, 1], `${STEP}, watching, watched_child_id`, call);
+  }
+  await messages(db, SLEEPERS, 20_000, 2);
+  await messages(db, LONG_LOG, 1, 900);
+  await db.execute(sql`
+    insert into job_parks (process, job_ids, expires_at)
+    select gen_random_uuid(), jsonb_build_array(${SLEEPERS} + n), now() + interval '1 hour'
+    from generate_series(0, 19999) as n`);
 }
 
-const analyse = (db: ShopDb) => db.execute(sql`analyze jobs`);
+const analyse = (db: ShopDb) => db.execute(`analyze ${TABLES}`);
 
 const STATISTICS = {
   missing: fill,
   fresh: (db: ShopDb) => fill(db).then(() => analyse(db)),
-  "taken when one caller's children were all there was": async (db: ShopDb) => {
+  "taken when one caller's children, steps and messages were all there was": async (db: ShopDb) => {
+    await many(db, BIG_CALLER, 1, PARKED, CALLING);
     await many(db, 1, 2_000, CHILD, `'sibling', ${BIG_CALLER}, 'a'`);
+    await finishedSteps(db, BIG_CALLER, 1, 2_000);
+    await messages(db, BIG_CALLER, 1, 900);
     await analyse(db);
     await db.execute(sql`delete from jobs`);
-    await db.execute(sql`vacuum (truncate off) jobs`);
+    await db.execute(`vacuum (truncate off) ${TABLES}`);
+    await fill(db);
+  },
+  "taken when one job had all the steps and messages": async (db: ShopDb) => {
+    await many(db, 1, 1, PARKED, SLEEPING);
+    await finishedSteps(db, 1, 1, 2_000);
+    await messages(db, 1, 1, 900);
+    await analyse(db);
     await fill(db);
   },
   "taken before any job had waited": async (db: ShopDb) => {
@@ -75,7 +141,7 @@ const STATISTICS = {
     await analyse(db);
     await db.execute(sql`
       update pg_class set reltuples = 100 * reltuples
-      where oid = 'jobs'::regclass or oid in (select indexrelid from pg_index where indrelid = 'jobs'::regclass)`);
+      where relname in ${TABLES} or oid in (select indexrelid from pg_index where indrelid::regclass::text in ${TABLES})`);
   },
 };
 
@@ -84,7 +150,8 @@ postgresTest.for(Object.entries(STATISTICS))(
   { timeout: 240_000 },
   async ([, prepare]) => {
     const { db, queue } = await openShop();
-    await db.execute(sql`alter table jobs set (autovacuum_enabled = off)`);
+    for (const table of TABLES)
+      await db.execute(`alter table ${table} set (autovacuum_enabled = off)`);
     await prepare(db);
     const { tables } = registryOf("test", queue).settings;
     const [flow, only, sibling] = ["flow", "only", "sibling"].map((name) =>
@@ -109,29 +176,124 @@ postgresTest.for(Object.entries(STATISTICS))(
       expect(rows).toHaveLength(size);
       return rows.map(({ id }) => ({ id, token: terms.token, result: undefined }));
     };
-    // A run whose transaction has the only connection does its reads there.
-    const runOn = (handle: Handle) => ({ blockingTx: handle, host: { tables } }) as never;
+    /** Runs of one name, which share their statements. */
+    const together = <T>(handle: Handle, ids: number[], ask: (run: never, id: number) => T) => {
+      const host = { tables, database: { withoutWaiting: (work) => work(handle) } };
+      return Promise.all(ids.map((id) => ask({ host, job: { spec: flow } } as never, id)));
+    };
 
     await within("a poll", 170, (handle) => poll(handle, tables, ["flow", "only", "sibling"]));
+    const note = queue.message("note");
+    const isAmong = (ids: number[]) => sql`id = any(${array("bigint", ids)}::bigint[])`;
+    // A worker, as far as the clearing of recent parks needs one.
+    const hostOn = (handle?: Handle) =>
+      ({
+        ...{ tables, specs: [flow], lease: 60_000, pollInterval: 1_000, follow() {} },
+        database: { withoutWaiting: (work) => work(handle) },
+        reporter: { errorsOf: () => expect.unreachable },
+        isDraining: () => false,
+      }) as never;
+
     for (const size of [1, 100]) {
-      const park = parkOn({ calls: ["a"], messages: ["note"] }, NEVER);
-      const batch = (await take(flow, size)).map((job) => ({ ...job, ...park }));
-      const { accepted } = await within(`${size} parks`, 60 + 25 * size, (handle) =>
+      const held = await take(flow, size);
+      const ids = held.map(({ id }) => id);
+      const write = async (
+        what: string,
+        each: number,
+        make: (job) => ReturnType<typeof logWrite>,
+      ) => {
+        const { accepted } = await within(`${size} ${what}`, 60 + each * size, (handle) =>
+          writeLogs(handle, tables, held.map(make), { alone: true }),
+        );
+        expect(accepted).toEqual(held.map(() => true));
+      };
+      await write("first steps", 42, (job) => logWrite(job, "first", {}, { touches: true }));
+      await write("later steps", 26, (job) => logWrite(job, "second"));
+      await write("changed steps", 22, (job) => logWrite(job, "second", { revision: 2 }));
+      await within(`a send to ${size} running jobs`, 80 + 32 * size, (handle) =>
+        note.send(handle, isAmong(ids)),
+      );
+      const sights = await within(`${size} looks`, 40 + 20 * size, (handle) =>
+        together(handle, ids, (run, id) =>
+          look(run, { id, waits: [["first", 1]], messages: ["note", "other"] }),
+        ),
+      );
+      await write("receives", 32, (job) => {
+        const takes = [sights[ids.indexOf(job.id)].messages[0].id];
+        return logWrite(job, "got", { kind: "receive" }, { takes });
+      });
+      expect(await db.$count(jobMessages, eq(jobMessages.name, "note"))).toBe(0);
+      const logs = await within(`${size} logs`, 40 + 18 * size, (handle) =>
+        together(handle, ids, readLog),
+      );
+      expect(logs.map(({ entries }) => entries.length)).toEqual(ids.map(() => 3));
+
+      const recent = recentParkTerms({ host: hostOn() } as never, true);
+      const park = parkOn({ messages: ["note"] }, NEVER, recent);
+      const batch = held.map((job) => ({ ...job, ...park }));
+      // This is two statements, since the jobs wait for a message.
+      const { accepted } = await within(`${size} parks`, 90 + 52 * size, (handle) =>
         park.write(handle, tables, batch as never, {}),
       );
       expect(accepted).toEqual(batch.map(() => true));
     }
-    const note = queue.message("note");
-    expect(await within("a send", 70, (handle) => note.send(handle, SLEEPERS))).toBe(1);
+    for (const size of [1, 100]) {
+      const park = parkOn({ calls: ["a"] }, NEVER);
+      const batch = (await take(flow, size)).map((job) => ({ ...job, ...park }));
+      const { accepted } = await within(`${size} parks on calls`, 60 + 25 * size, (handle) =>
+        park.write(handle, tables, batch as never, {}),
+      );
+      expect(accepted).toEqual(batch.map(() => true));
+    }
 
-    const question = (id: number) => ({ id, names: ["a", "b"], calls: ["a"] });
-    const open = await within("a look at a large call", 60, (handle) =>
-      look(runOn(handle), question(BIG_CALLER)),
+    const clear = (handle: Handle) => recentParks(hostOn(handle)).runOnce();
+    await within("clearing no parks", 70, clear);
+    await db.execute(sql`update job_parks set expires_at = now() where id <= 150`);
+    await within("clearing a dead process's 150 parks", 5_200, clear);
+    await within("clearing its own 101 parks", 4_800, (handle) =>
+      recentParks(hostOn(handle)).afterStop(),
     );
-    expect(open?.calls.size).toBe(0);
+    expect(await db.$count(jobParks)).toBe(20_000 - 150);
 
+    for (const [what, ids, budget] of [
+      ["a sleeper", [SLEEPERS + 500], 120],
+      ["a job with 900 messages", [LONG_LOG], 150],
+      ["1,000 sleepers", from(SLEEPERS + 1_000, 1_000), 40_000],
+    ] as const) {
+      const reached = await within(`a send to ${what}`, budget, (handle) =>
+        note.send(handle, isAmong([...ids])),
+      );
+      expect(reached).toBe(ids.length);
+    }
+    const long = await within("a look beside a long log", 60, (handle) =>
+      look(runOn(handle, tables), { id: LONG_LOG, waits: [["step 9", 1]], messages: ["unread"] }),
+    );
+    expect(long.messages).toHaveLength(1);
+    await within("reading a call's details", 40, (handle) =>
+      readDetails(handle, tables, LONG_LOG, { name: "step 9", try: 1 } as never),
+    );
+
+    const question = (id: number) => ({
+      id,
+      waits: ["a", "b"].map((name): [string, number] => [name, 1]),
+      calls: ["a"],
+    });
+    const open = await within("a look at a large call", 60, (handle) =>
+      look(runOn(handle, tables), question(BIG_CALLER)),
+    );
+    expect(open.calls.size).toBe(0);
+
+    await within("rewatching no call", 80, (handle) => rewatchCalls(handle, tables));
     const finish = async (spec: typeof flow, size: number) => {
-      const { marks } = await complete(db, tables, await take(spec, size));
+      const held = await take(spec, size);
+      const completions = held.map(({ id }) => {
+        const caller = spec === only ? id - ONLY_CHILDREN + CALLERS : BIG_CALLER;
+        return { job: { id, row: { caller: JSON.stringify([caller, "a"]) } }, result: "1" };
+      });
+      await within(`reporting ${size} results`, 80 + 25 * size, (handle) =>
+        reportResults.write(handle, tables, completions as never, true),
+      );
+      const { marks } = await complete(db, tables, held);
       return marks.map(({ id }) => id);
     };
     for (const size of [1, 1_000]) {
@@ -145,30 +307,123 @@ postgresTest.for(Object.entries(STATISTICS))(
     expect(
       await within("a review of 10 siblings", 380, (handle) => reviewCallers(handle, tables, some)),
     ).toMatchObject({ toClaim: [], postponed: false });
+    const unwatched = () => db.$count(jobSteps, sql`watching and watched_child_id is null`);
+    expect(await unwatched()).toBe(1);
+    await within("rewatching a large call", 120, (handle) => rewatchCalls(handle, tables));
+    await within("deleting 1,000 children", 31_000, (handle) =>
+      Promise.resolve(
+        handle.execute(sql`delete from jobs where ${isAmong(from(ONLY_CHILDREN + 1_001, 999))}`),
+      ),
+    );
+    expect(await unwatched()).toBe(999);
+    await within("rewatching 1,000 calls", 45_000, (handle) => rewatchCalls(handle, tables));
+    expect(await unwatched()).toBe(0);
 
     const ended = await within("a look at a call that has ended", 100, (handle) =>
-      look(runOn(handle), question(CALLERS)),
+      look(runOn(handle, tables), question(CALLERS)),
     );
-    expect(ended?.calls.size).toBe(1);
-    const opened = (first: number, last: number) => ({ kind: "call", ids: [[first, last]] });
+    expect(ended.calls.size).toBe(1);
+    // Only a queue whose jobs can be deleted by a foreign key has results to collect.
+    const orderId = integer("order_id").references(() => orders.id, { onDelete: "cascade" });
+    const cascading = registryOf("test", createQueue(jobTables({ columns: { orderId } })));
+    const collector = { id: CALLERS + 1, token: terms.token };
+    await claimByIds(db, flow, [collector.id], terms, "skip");
+    const call = logWrite(collector, "a", { kind: "call", details: { ids: [] } });
+    await within("collecting a call's results", 80, (handle) =>
+      writeLogs(handle, cascading.settings.tables, [call]),
+    );
+    expect(await db.$count(jobMessages, eq(jobMessages.jobId, collector.id))).toBe(0);
+    const opened = (first: number, last: number) =>
+      ({ name: "a", details: { ids: [[first, last]] } }) as never;
     await within("reading a child", 30, (handle) =>
-      readChild(runOn(handle), opened(ONLY_CHILDREN, ONLY_CHILDREN) as never),
+      readChild(runOn(handle, tables), opened(ONLY_CHILDREN, ONLY_CHILDREN)),
     );
     expect(
-      await within("reading a small call's failures", 30, (handle) =>
-        readFailures(handle, tables, CALLERS, "a"),
+      await within("reading a small call's children", 30, (handle) =>
+        readChildren(runOn(handle, tables), opened(ONLY_CHILDREN, ONLY_CHILDREN)),
       ),
-    ).toEqual({ json: "{}", failed: false });
-    const hundred = opened(SIBLINGS, SIBLINGS + 99) as never;
+    ).toMatchObject({ failed: false });
     await within("reading 100 children", 400, (handle) =>
-      readChildren((work) => work(handle), sibling, hundred, { [SIBLINGS]: 1 }),
+      readChildren(runOn(handle, tables), opened(SIBLINGS, SIBLINGS + 99), { [SIBLINGS]: 1 }),
+    );
+    expect(
+      await within("reading reported results", 30, (handle) =>
+        readResults(handle, tables, CALLERS, "a"),
+      ),
+    ).toEqual(new Map([[ONLY_CHILDREN, "1"]]));
+
+    // The first spot check clears the index of the callers that have been woken.
+    await spotCheckCallers(db, tables, "0+");
+    const last = BIG_CALLER - 1;
+    await within("a spot check of one caller", 110, (handle) =>
+      spotCheckCallers(handle, tables, String(last)),
+    );
+    expect(
+      await within("a spot check", 250, (handle) => spotCheckCallers(handle, tables)),
+    ).toMatchObject({ rests: true });
+    await within("a spot check of 1,000", 9_000, (handle) =>
+      spotCheckCallers(handle, tables, "0+"),
     );
 
-    const last = BIG_CALLER - 1;
-    await within("a sweep of one caller", 110, (handle) =>
-      sweepCallers(handle, tables, String(last)),
+    const [holder, waiter] = [CALLERS + 2_500, ONLY_CHILDREN + 2_500];
+    await db.update(jobs).set({ fifoKey: "held" }).where(eq(jobs.id, holder));
+    await db.update(jobs).set({ fifoKey: "next", status: "waiting" }).where(eq(jobs.id, waiter));
+    expect(
+      await within("finding the holders above a job", 40, (handle) =>
+        holdersAbove(handle, runOn(handle, tables, { id: waiter })),
+      ),
+    ).toEqual([waiter, holder]);
+    for (const size of [1, 1_000]) {
+      const keys = ["held", ...range(size - 1).map(String)];
+      await within(`a circle check of ${size} keys`, 100 + 3 * size, (handle) =>
+        refuseCircle(handle, tables, "call", [DUE], keys),
+      );
+    }
+
+    const admin = <T>(what: string, budget: number, work: (admin) => Promise<T>) =>
+      within(what, budget, (handle) => work(createAdmin(queue, handle)));
+    for (const [what, id, count] of [
+      ["a sleeper", SLEEPERS + 5_000, 2],
+      ["a caller", CALLERS + 2_600, 2],
+      ["an old sleeper", OLD_SLEEPERS, 0],
+    ] as const) {
+      const job = await admin(`getting ${what}`, 450, (admin) => admin.get(id));
+      expect(job).toMatchObject({ steps: { length: count }, waits: { length: 1 } });
+    }
+    const page = await admin("a list", 300, (admin) =>
+      admin.list({ name: "flow", status: "pending" }),
     );
-    await within("a sweep of 1,000", 9_000, (handle) => sweepCallers(handle, tables));
+    expect(page).toMatchObject({ jobs: { length: 50 } });
+    for (const [what, ids, budget] of [
+      ["a sleeper", [SLEEPERS + 5_000], 200],
+      ["an old sleeper", [OLD_SLEEPERS], 240],
+      ["1,000 sleepers", from(SLEEPERS + 6_000, 1_000), 90_000],
+      ["1,000 old sleepers", from(OLD_SLEEPERS + 1, 1_000), 120_000],
+    ] as const) {
+      // Choosing the jobs is the same for every action, so only the change itself is measured.
+      let through: Handle = db;
+      const switching = {
+        select: db.select.bind(db),
+        execute: (statement) => through.execute(statement),
+      };
+      const plan = await createAdmin(queue, switching).plan("wake", { ids: [...ids] });
+      const woken = await within(`waking ${what}`, budget, (handle) => {
+        through = handle;
+        return plan.run();
+      });
+      expect(woken).toBe(ids.length);
+    }
+
+    const [moving] = await take(flow, 1);
+    await db.execute(sql`
+      update jobs set steps = '{"old":{"finishedAt":"2020-01-01"}}', dj_inbox = '[{"name":"note","data":1,"sentAt":0}]'
+      where id = ${moving.id}`);
+    await within("moving old steps", 70, (handle) => moveOldSteps(handle, tables, moving as never));
+    const moved = await within("a look that moves old messages", 130, (handle) =>
+      look(runOn(handle, tables), { id: moving.id, waits: [], messages: ["note"] }),
+    );
+    expect(moved.messages).toMatchObject([{ data: "1" }]);
+
     const pruner = (handle: Handle) =>
       new Pruner(tables, [{ name: "sibling", status: "completed", keep: 0 }], {
         query: (work) => work(handle),
@@ -178,28 +433,31 @@ postgresTest.for(Object.entries(STATISTICS))(
     await within("a prune of kept children", 4_500, (handle) => pruner(handle).next());
     expect(await db.$count(jobs)).toBe(before);
 
-    const among = (ids: number[]) => sql`id = any(${array("bigint", ids)}::bigint[])`;
     const changes = [
-      ["a plain job", [DUE + 150], 150],
+      ["a plain job", [DUE + 1_150], 150],
       ["a sleeper", [SLEEPERS + 1], 160],
       ["a caller", [CALLERS + 2_000], 190],
-      ["1,000 plain jobs", from(DUE + 200, 1_000), 25_000],
-      ["1,000 callers", from(CALLERS + 3_000, 1_000), 55_000],
+      // A retry reads the job's own 30,000 steps twice.
+      ["a job with a long log", [LONG_LOG], 15_000],
+      ["1,000 plain jobs", from(DUE + 1_200, 1_000), 25_000],
+      ["1,000 callers", from(CALLERS + 3_000, 1_000), 70_000],
     ] as const;
     for (const [what, ids, budget] of changes) {
       for (const change of ["cancel", "retry"] as const) {
         const count = await within(`a ${change} of ${what}`, budget, (handle) =>
-          queue[change](handle, among([...ids])),
+          queue[change](handle, isAmong([...ids])),
         );
         expect(count).toBe(ids.length);
       }
     }
 
     await take(flow, 5);
-    // With one caller left, a sweep must not walk the sleepers that come before it. The first one here
+    // With one caller left, a spot check must not walk the sleepers that come before it. The first one here
     // clears the index of the others.
     await db.execute(sql`update jobs set dj_parked = null where id between ${CALLERS} and ${last}`);
-    await sweepCallers(db, tables);
-    await within("a sweep past the sleepers", 300, (handle) => sweepCallers(handle, tables));
+    await spotCheckCallers(db, tables);
+    await within("a spot check past the sleepers", 300, (handle) =>
+      spotCheckCallers(handle, tables),
+    );
   },
 );

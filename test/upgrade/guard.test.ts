@@ -147,3 +147,22 @@ postgresTest("an old app's cancel and retry reach the children of a caller in ro
   await worker.handle(child, () => {}).drain();
   expect(await statuses(db)).toEqual(Array(3).fill("completed"));
 });
+
+postgresTest("a job goes on with its first value after 0.1.0 has run a step again", async () => {
+  const { db, today } = await bothReleases();
+  const oldest = await queueOf("0.1.0");
+  const values = [];
+  const handler = (release: string) => async (job) => {
+    if (values.push(await job.step("first", () => release)) < 3) return job.snooze("1h");
+  };
+  await today.flow.enqueue(db);
+  for (const worker of [
+    today.worker(handler("today")),
+    oldest.worker(db).handle(oldest.define("flow"), handler("0.1.0")),
+    today.worker(handler("again")),
+  ]) {
+    await db.update(jobs).set({ runAt: sql`now()` });
+    await worker.drain();
+  }
+  expect(values).toEqual(["today", "0.1.0", "today"]);
+});

@@ -1,7 +1,15 @@
 // SQL about a call's children. Each has its caller's id in `dj_caller`, and the step's name in `dj_call`.
 import { type SQL, sql } from "drizzle-orm";
-import { exactly, NO_SORT } from "../../../db/planner.js";
+import { exactly, NO_SORT, seemingCheap } from "../../../db/planner.js";
 import type { Tables } from "../../../schema/tables.js";
+
+/**
+ * True of the rows whose `ctid` this query gives, with next to no estimated cost. The planner expects each job
+ * to have a two-hundredth of all steps or messages, which in a large table would start the JIT compiler.
+ */
+export function atAddresses(query: SQL): SQL {
+  return sql`ctid = any((${seemingCheap(sql`array(${query})`, sql`tid[]`, sql`addresses`)})::tid[])`;
+}
 
 /** A FROM and WHERE clause for the children of one call, named `child`. */
 export function childrenOf({ jobs }: Tables, caller: SQL, call: SQL): SQL {

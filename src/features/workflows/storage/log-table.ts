@@ -16,6 +16,7 @@ import { among, exactly } from "../../../db/planner.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { HeldJob } from "../../../worker/held-job.js";
 import { BATCH_CHARACTERS } from "../../../worker/prefetch.js";
+import { atAddresses } from "../children/conditions.js";
 import { reportsResults, resultsName } from "../children/results.js";
 import type { Entry } from "../log.js";
 import { HAS_OLD_STEPS, MOVED_TO_ROWS } from "./older-formats.js";
@@ -123,31 +124,26 @@ function rowOf(job: HeldJob, entry: Entry): object {
 function takeMessages(tables: Tables, writes: LogWrite[]): SQL[] {
   const { jobMessages } = tables;
   const ctes: SQL[] = [];
+  // `id` alone would not do: under stale statistics, Postgres may search all of the index that ends with it.
+  const deleting = (given: object[], columns: SQL, which: SQL): SQL => sql`
+    delete from ${jobMessages} where ${atAddresses(sql`
+      select message.ctid from jsonb_to_recordset(${jsonb(given)}) as given(lease text, job bigint, ${columns}),
+      lateral (
+        select ctid from ${jobMessages} where ${exactly(sql`job_id`, sql`given.job`)} and ${which} offset 0
+      ) as message
+      where ${among(sql`lease`, sql`select lease from fenced`)}`)}`;
   const taken = writes.flatMap(({ job, takes }) =>
-    takes.map((id) => ({ lease: leaseIdOf(job), id })),
+    takes.map((id) => ({ lease: leaseIdOf(job), job: job.id, id })),
   );
-  if (taken.length > 0) {
-    ctes.push(sql`taken as (
-      delete from ${jobMessages} where id = any(array(
-        select id from jsonb_to_recordset(${jsonb(taken)}) as taken(lease text, id bigint)
-        where ${among(sql`lease`, sql`select lease from fenced`)}
-      ))
-    )`);
-  }
+  if (taken.length > 0)
+    ctes.push(sql`taken as (${deleting(taken, sql`id bigint`, sql`id = given.id`)})`);
   const calls = writes.flatMap(({ job, entries }) =>
     entries
       .filter(({ status, details }) => details.ids && status === "completed")
-      .map(({ name }) => ({ lease: leaseIdOf(job), id: job.id, name: resultsName(name) })),
+      .map(({ name }) => ({ lease: leaseIdOf(job), job: job.id, name: resultsName(name) })),
   );
-  if (calls.length > 0 && reportsResults(tables)) {
-    ctes.push(sql`collected as (
-      delete from ${jobMessages} where id = any(array(
-        select unnest(array(select id from ${jobMessages} where job_id = call.id and name = call.name))
-        from jsonb_to_recordset(${jsonb(calls)}) as call(lease text, id bigint, name text)
-        where ${among(sql`lease`, sql`select lease from fenced`)}
-      ))
-    )`);
-  }
+  if (calls.length > 0 && reportsResults(tables))
+    ctes.push(sql`collected as (${deleting(calls, sql`name text`, sql`name = given.name`)})`);
   return ctes;
 }
 
@@ -199,6 +195,7 @@ interface LogRow {
 
 /** A claim has waited for every earlier write, so a read after it is complete. It gives nothing for a job that is gone. */
 export const readLog = sharedRead<number, StoredLog | undefined>(async (db, { tables }, ids) => {
+  const ofJob = sql`select ctid from ${tables.jobSteps} where ${exactly(sql`job_id`, sql`job.id`)}`;
   const rows = await execute<LogRow>(
     db,
     sql`
@@ -210,7 +207,7 @@ export const readLog = sharedRead<number, StoredLog | undefined>(async (db, { ta
           'attempt', attempt, 'details', details, 'callOrder', call_order, 'outcomeOrder', outcome_order,
           'revision', revision, 'watching', watching
         )::text as entry, value::text
-        from ${tables.jobSteps} where ${exactly(sql`job_id`, sql`job.id`)}
+        from ${tables.jobSteps} where ${atAddresses(ofJob)}
         offset 0
       ) as step on true
       where job.id = ${anyOf(ids)}`,

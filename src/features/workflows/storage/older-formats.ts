@@ -12,6 +12,7 @@ import { OLD_TOKEN } from "../../../core/token.js";
 import { execute } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
 import { anyOf, millis } from "../../../db/params.js";
+import { exactly } from "../../../db/planner.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { HeldJob } from "../../../worker/held-job.js";
 
@@ -69,7 +70,8 @@ const STEP_COLUMNS: SQL = sql`name, try, kind, status, value, error, kept, attem
 
 /** A query for all of the job's steps, wherever they are. */
 export function allSteps({ jobSteps }: Tables): SQL {
-  return sql`select ${STEP_COLUMNS} from ${jobSteps} where job_id = job.id union all ${OLD_STEPS}`;
+  return sql`select ${STEP_COLUMNS} from ${jobSteps} where ${exactly(sql`job_id`, sql`job.id`)}
+    union all ${OLD_STEPS}`;
 }
 
 /** It does nothing if the job's row is locked, or its lease is gone. */
@@ -80,6 +82,7 @@ export async function moveOldSteps(db: Handle, tables: Tables, job: HeldJob): Pr
 /**
  * Moves the steps of the jobs whose rows this query locks, and gives as `address`. A parked job loses its token,
  * with which a handler of 0.2.0 that stirs would empty `dj_waits`, and so hide the rows from the next run.
+ * Nothing keeps a worker of 0.1.0 out, so a step may be in both places. Its row was first, and stays.
  */
 export function movingSteps({ jobs, jobSteps }: Tables, locking: SQL): SQL {
   return sql`
@@ -88,6 +91,7 @@ export function movingSteps({ jobs, jobSteps }: Tables, locking: SQL): SQL {
       insert into ${jobSteps} (job_id, ${STEP_COLUMNS})
       select job.id, old.* from ${jobs} as job, lateral (${OLD_STEPS}) as old
       where job.ctid = any(array(select address from locked))
+      on conflict do nothing
     )
     update ${jobs} as job
     set dj_options = ${GUARDED_OPTIONS}, steps = null, dj_recent_steps = null, dj_waits = '{}',

@@ -7,9 +7,10 @@ import { notifyEach } from "../../../core/notify.js";
 import { sleep } from "../../../db/deadline.js";
 import { executeJson } from "../../../db/execute.js";
 import { plus, textArray } from "../../../db/params.js";
-import { among } from "../../../db/planner.js";
+import { among, NO_SORT } from "../../../db/planner.js";
 import { repeating, restFor } from "../../../worker/repeating.js";
 import type { Host, Running, Service } from "../../../worker/seams.js";
+import { atAddresses } from "../children/conditions.js";
 import { IS_PARKED, type RecentPark, wake } from "./parking.js";
 
 /** In milliseconds: the least time for which a park is remembered. */
@@ -18,9 +19,8 @@ const MIN_WINDOW = 5_000;
 const DRAIN_WAIT = 1_000;
 const BATCH = 200;
 
-// Some runtimes give no random values while they load a module.
+// It is made at the first park, since some runtimes give no random values while they load a module.
 let processId: string | undefined;
-const thisProcess = (): string => (processId ??= crypto.randomUUID());
 
 const windowOf = (host: Host): number => Math.max(host.lease, MIN_WINDOW);
 const restOf = (host: Host): number => restFor(host, windowOf(host) / 2);
@@ -30,16 +30,17 @@ const marginOf = (host: Host): number => 2 * restOf(host);
 /** Drains in one new process after another would otherwise look at an idle job once more for ever. */
 export function recentParkTerms({ host }: Running, hasProgressed: boolean): RecentPark | undefined {
   if (host.isDraining() && !hasProgressed) return undefined;
-  return { process: thisProcess(), lasts: windowOf(host) + marginOf(host) };
+  processId ??= crypto.randomUUID();
+  return { process: processId, lasts: windowOf(host) + marginOf(host) };
 }
 
 export function recentParks(host: Host): Service {
   const { tables, database } = host;
-  const isOurs = (): SQL => sql`process = ${thisProcess()}::uuid`;
+  const isOurs = (): SQL => (processId ? sql`process = ${processId}::uuid` : sql`false`);
   const names = textArray(host.specs.map(({ name }) => name));
   let woken = 0;
 
-  /** Deletes the rows that meet `done`, and wakes the jobs of those that meet `wakes` too. */
+  /** Deletes the rows that the clauses in `done` choose, and wakes the jobs of those that meet `wakes`. */
   const clear = async (done: SQL, wakes: SQL): Promise<boolean> => {
     const statement = clearing(host, done, wakes);
     const cleared = await database.withoutWaiting((db) =>
@@ -56,7 +57,9 @@ export function recentParks(host: Host): Service {
     delay: restOf(host),
     async step() {
       const outlived = sql`expires_at <= ${plus(tables.now, marginOf(host))}`;
-      const done = sql`${outlived} and (${isOurs()} or expires_at <= ${tables.now})`;
+      const done = sql`, ${NO_SORT}
+        where ${outlived} and (${isOurs()} or expires_at <= ${tables.now})
+        order by expires_at`;
       return (await clear(done, sql`not ${isOurs()}`)) ? 0 : restOf(host);
     },
   });
@@ -72,7 +75,8 @@ export function recentParks(host: Host): Service {
     async afterStop() {
       // Another worker of this process, with other names, may go on.
       const isMine = sql`(select name from ${tables.jobs} where id = (job_ids ->> 0)::bigint) = any(${names}::text[])`;
-      while (await clear(sql`${isOurs()} and ${isMine}`, sql`true`));
+      // This reads the whole table, which holds only the last lease's parks. An index would slow each park.
+      while (processId && (await clear(sql`where ${isOurs()} and ${isMine}`, sql`true`)));
     },
   };
 }
@@ -80,11 +84,11 @@ export function recentParks(host: Host): Service {
 /** A row stays until all its jobs that are still parked could be locked. */
 function clearing({ tables }: Host, done: SQL, wakes: SQL): SQL {
   const { jobs, jobParks } = tables;
+  const locking = sql`
+    select park.ctid from ${jobParks} as park ${done} limit ${BATCH}::int for update of park skip locked`;
   return sql`
     with found as materialized (
-      select id, job_ids, ${wakes} as wakes from ${jobParks} where ${done}
-      limit ${BATCH}::int
-      for update skip locked
+      select id, job_ids, ${wakes} as wakes from ${jobParks} where ${atAddresses(locking)}
     ),
     listed as materialized (
       select found.id as park, listed.id::bigint
