@@ -180,7 +180,7 @@ export function createQueue<Schema extends QueueTables, Context = unknown>(
 
     async cancel(tx, which) {
       checkHandle("cancel", tx);
-      return cancel(tx, tables, conditionOf("cancel", which));
+      return cancel(tx, tables, conditionOf("cancel", which), { sparesFollowers: true });
     },
     async retry(tx, which) {
       checkHandle("retry", tx);

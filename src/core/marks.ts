@@ -104,15 +104,21 @@ export interface ReviewPlan {
   ctes: SQL;
   /** A query for the ids that were too much work for one statement, and come again at once. */
   unfinished?: SQL;
+  /** A query for the ids that the review leaves to a statement of another kind. */
+  setAside?: SQL;
 }
 
 /**
  * Runs one review. A row that has changed since the statement began is left out of `marked`, because
  * its mark may stand for a change that this statement cannot see.
  */
-export function review(db: Handle, tables: Tables, plan: ReviewPlan): Promise<Reviewed> {
+export function review(
+  db: Handle,
+  tables: Tables,
+  plan: ReviewPlan,
+): Promise<Reviewed & { setAside?: number[] }> {
   const { jobs } = tables;
-  const { mark, ids, ctes, unfinished = sql`select id from marked where false` } = plan;
+  const { mark, ids, ctes, setAside, unfinished = sql`select id from marked where false` } = plan;
   return executeJson(
     db,
     sql`
@@ -128,7 +134,8 @@ export function review(db: Handle, tables: Tables, plan: ReviewPlan): Promise<Re
       ${ctes},
       unfinished as materialized (${unfinished})
       select json_build_object(
-        'postponed', (select count(*) from seen) > (select count(*) from done) + (select count(*) from unfinished),
+        'postponed', (select count(*) from seen) > (select count(*) from done) + (select count(*) from unfinished)
+          ${setAside && sql`+ cardinality(array(${setAside})), 'setAside', array(${setAside})`},
         'marks', array(
           select json_build_object('id', id, 'mark', mark) from changed where mark is not null
           union all

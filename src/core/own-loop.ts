@@ -5,12 +5,12 @@ import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
 import { checkKeys, duration, wholeNumber } from "../options.js";
 import type { ClaimedJob, ClaimOptions } from "../types/queue.js";
 import { createClaimer } from "./claimer.js";
-import { inspect } from "./fence.js";
+import { type FenceOptions, inspect, type LeaseState } from "./fence.js";
 import { decideRetry, isRefusal, leaseLost, resultJson } from "./outcomes.js";
 import { makeReady } from "./ready.js";
 import { findExpired, recover } from "./recover.js";
 import { reviewAll } from "./reviews.js";
-import type { Spec } from "./seams.js";
+import { afterCancelOf, type Spec } from "./seams.js";
 import { complete, fail, renew, type Write } from "./settle.js";
 import { DEFAULT_LEASE } from "./spec.js";
 import { newToken } from "./token.js";
@@ -110,16 +110,18 @@ async function settle<Item>(
   job: ClaimedJob,
   write: Write<Item>,
   item: Item,
-  orWhen: SQL = sql`false`,
+  orWhen?: SQL,
 ): Promise<void> {
   const leased = { id: job.id, token: job.lease.token };
+  const passes = async (options?: FenceOptions): Promise<boolean | undefined> =>
+    (await write(db, tables, [{ ...leased, ...item }], { onLock: "wait", ...options })).accepted[0];
+
   // A statement misses a row that was changed while it waited for the lock. The next one finds it.
+  let state: LeaseState | undefined;
   do {
-    const { accepted } = await write(db, tables, [{ ...leased, ...item }], {
-      onLock: "wait",
-      orWhen,
-    });
-    if (accepted[0]) return;
-  } while ((await inspect(db, tables, [leased]))[0] === "processing");
-  throw leaseLost(job);
+    if (await passes()) return;
+    [state] = await inspect(db, tables, [leased]);
+  } while (state === "processing");
+  if (state !== "cancelled" || !orWhen || !(await passes({ orWhen }))) throw leaseLost(job);
+  await afterCancelOf(tables).withdraw(db, tables, [job.id]);
 }

@@ -97,6 +97,8 @@ export interface Feature {
    * `name` of each job that it makes pending.
    */
   afterFailure?(db: Handle, tables: TablesAndFeatures, ids: SQL, onLock: OnLock): SQL | undefined;
+  /** One feature has this. */
+  afterCancel?: AfterCancel;
 
   /** Finished jobs that a cancel applies to as well. */
   cancellable?: SQL;
@@ -114,6 +116,21 @@ export interface Feature {
   onRetry?(tables: Tables): { where?: SQL; set?: SQL; after?(retried: SQL): SQL };
   /** True of a finished job that must not be deleted yet. */
   keeps?(tables: Tables): SQL;
+}
+
+/** The follower of a job is the one that its cancel enqueues. The conditions here name no table. */
+export interface AfterCancel {
+  /** True if some definition in this process has a follower. Jobs from other processes may have one anyway. */
+  isDefined(tables: TablesAndFeatures): boolean;
+  hasFollower(tables: TablesAndFeatures): SQL;
+  isFollower: SQL;
+  /**
+   * A statement to run with the one that cancels the jobs whose rows the query `ended` gives. It returns each
+   * follower's `id` and `name`. With "skip", it fails soon if it has to wait for a row of the app's.
+   */
+  insert(db: Handle, tables: TablesAndFeatures, ended: SQL, onLock: OnLock): SQL;
+  /** Deletes the followers of those of these jobs that this transaction has cancelled and then settled after all. */
+  withdraw(db: Handle, tables: TablesAndFeatures, ids: number[]): Promise<void>;
 }
 
 export interface Insertion {
@@ -203,6 +220,10 @@ export const END_OF_RUN: SQL = sql`locked_until = null`;
 export function mayHaveChildren(tables: TablesAndFeatures): SQL {
   const conditions = fromFeatures(tables, (feature) => feature.mayHaveChildren);
   return sql.join([sql`false`, ...conditions], sql` or `);
+}
+
+export function afterCancelOf({ features }: TablesAndFeatures): AfterCancel {
+  return features.find((feature) => feature.afterCancel)?.afterCancel as AfterCancel;
 }
 
 /** The SQL that the queue's features give for one seam. */

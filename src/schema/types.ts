@@ -148,6 +148,19 @@ export interface StoredOptions {
   onParentFailure?: OnParentFailure;
   /** The key of the schedule that made the job. */
   schedule?: string;
+  /** The definition's `onCancelled`, for a cancel in a process that lacks the definition. */
+  onCancelled?: StoredFollower;
+  /** Set if a cancel has enqueued this job: the cancelled job's `attempt` at that moment. */
+  cancelledIn?: number;
+}
+
+/** What it takes to enqueue the job of an `onFailed` or an `onCancelled` without its definition. */
+export interface StoredFollower {
+  name: string;
+  priority: number;
+  /** Its limit key. */
+  key?: string;
+  options?: StoredOptions;
 }
 
 /** When each paused limit key may run again, in milliseconds since 1970. "" is the whole name. */

@@ -23,7 +23,7 @@ export type Won<Branches> = {
 export interface Parent<Result = unknown> {
   id: number;
   name: string;
-  /** `completed`, except under `onParentFailure: "run"` and for the job of an `onFailed`. */
+  /** `completed`, except under `onParentFailure: "run"` and for the job of an `onFailed` or an `onCancelled`. */
   status: JobStatus;
   /** It has one only if it has completed. */
   result: Result;

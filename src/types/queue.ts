@@ -104,6 +104,8 @@ export interface DefineOptions<Input = unknown, Payload = unknown> {
   priority?: number | undefined;
   /** Its job is enqueued, with the same payload, when one of these fails for good. */
   onFailed?: Pick<Definition<Input>, "name" | "enqueue"> | undefined;
+  /** Its job is enqueued, with the same payload, when one of these is cancelled. */
+  onCancelled?: Pick<Definition<Input>, "name" | "enqueue"> | undefined;
   /** Without it, finished jobs are kept for ever. */
   retention?: Retention | undefined;
 }

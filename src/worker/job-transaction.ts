@@ -9,6 +9,7 @@
 import { sql } from "drizzle-orm";
 import { inspect, type LeaseState } from "../core/fence.js";
 import { leaseLost } from "../core/outcomes.js";
+import { afterCancelOf } from "../core/seams.js";
 import type { Consequences, Marked } from "../core/types.js";
 import type { Cutoff } from "../db/cutoff.js";
 import { sleep } from "../db/deadline.js";
@@ -147,7 +148,11 @@ async function passFence(
 
     const cancelled = having("cancelled");
     const orWhen = sql`job.status = 'cancelled'`;
-    if (cancelled.length > 0) consequences.push(await write(tx, cancelled, { orWhen }));
+    if (cancelled.length > 0) {
+      consequences.push(await write(tx, cancelled, { orWhen }));
+      const ids = cancelled.map(({ id }) => id);
+      await afterCancelOf(tables).withdraw(tx, tables, ids);
+    }
     left = having("processing");
     if (left.length === 0) return consequences;
     await sleep(pause);

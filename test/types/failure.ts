@@ -32,6 +32,14 @@ queue.define("g", { payload: order, onFailed: "undo" });
 // @ts-expect-error nor is a function
 queue.define("h", { payload: order, onFailed: () => {} });
 
+// The same holds for the job that follows a cancel.
+queue.define("stoppable", { payload: order, onFailed: undo, onCancelled: anything });
+queue.define<{ orderId: number }>("stoppable by type", { onCancelled: undo });
+// @ts-expect-error another payload
+queue.define("i", { payload: z.object({ userId: z.number() }), onCancelled: undo });
+// @ts-expect-error a function is not a definition
+queue.define("j", { payload: order, onCancelled: () => {} });
+
 // It changes nothing about the failed job's own types.
 expectTypeOf(await ship.waitFor(db, 1)).toBeString();
 queue.worker(db).handle(undo, async (job) => {

@@ -162,7 +162,7 @@ async function cancelChildren(running: Running, name: string): Promise<void> {
   const which = sql`id = any(array(select id ${children})) and ${waitingAtMost(LOCKED_RETRY)}`;
   while (!running.signal.aborted) {
     try {
-      await host.database.pooled((db) => cancel(db, host.tables, which));
+      await host.database.pooled((db) => cancel(db, host.tables, which, { onLock: "skip" }));
       return;
     } catch (error) {
       if (!isLockTimeout(error)) throw error;

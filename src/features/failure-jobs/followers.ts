@@ -1,0 +1,107 @@
+// A follower is the job that `onFailed` or `onCancelled` enqueues. It has the job that ended as its parent.
+import { type SQL, sql } from "drizzle-orm";
+import type { PgColumn } from "drizzle-orm/pg-core";
+import { ownSpec } from "../../core/registry.js";
+import type { Spec, TablesAndFeatures } from "../../core/seams.js";
+import { columnName } from "../../db/app-columns.js";
+import { type Handle, isTransaction } from "../../db/handle.js";
+import { type OnLock, waitingAtMost } from "../../db/locks.js";
+import { andAlso, jsonb } from "../../db/params.js";
+import { JobsError } from "../../errors.js";
+import type { StoredFollower, StoredOptions } from "../../schema/types.js";
+
+export type Option = "onFailed" | "onCancelled";
+
+declare module "../../core/seams.js" {
+  interface Spec {
+    onFailed?: StoredFollower | undefined;
+    onCancelled?: StoredFollower | undefined;
+  }
+}
+
+/** The follower's link can wait for a row that the app has locked. The statement is then run again later. */
+const PATIENCE = 20;
+/** Otherwise a retry of the follower would wait for its parent. */
+const OPTIONS: StoredOptions = { onParentFailure: "run" };
+
+/** The followers of this process's definitions, by the name that each follows. It gives nothing if none has one. */
+export function followersByName({ specs }: TablesAndFeatures, option: Option): SQL | undefined {
+  const entries = [...specs.values()].flatMap((spec) =>
+    spec[option] ? [[spec.name, spec[option]]] : [],
+  );
+  return entries.length > 0 ? sql`(select ${jsonb(Object.fromEntries(entries))})` : undefined;
+}
+
+interface Following {
+  /** A query for the rows of the jobs that have ended. The other SQL is about one of them, named `job`. */
+  ended: SQL;
+  /** A `StoredFollower` as jsonb, or NULL if the job has none. */
+  follower: SQL;
+  /** More for the follower's `dj_options`. */
+  options?: SQL;
+}
+
+/** A statement that inserts the followers, and returns each one's `id` and `name`. */
+export function insertFollowers(
+  db: Handle,
+  { jobs, now, appColumns }: TablesAndFeatures,
+  { ended, follower, options }: Following,
+  onLock: OnLock,
+): SQL {
+  const links = [...appColumns.values()]
+    .filter(canBeCopied)
+    .map((column) => sql.identifier(columnName(db, column)));
+  const copied = (prefix: SQL): SQL => andAlso(links.map((column) => sql`${prefix}${column}`));
+  const patience = onLock === "skip" && !isTransaction(db) ? waitingAtMost(PATIENCE) : sql`true`;
+  // The CASE keeps the timeout off a statement that ends no job with a follower.
+  return sql`
+    insert into ${jobs} (
+      name, priority, limit_key, created_at, run_at, depends_on, dj_options,
+      payload, dj_context, trace_context ${copied(sql``)}
+    )
+    select follower.name, follower.priority, follower.key, ${now}, ${now}, array[job.id],
+      ${jsonb(OPTIONS)} || coalesce(follower.options, '{}') ${options && sql`|| ${options}`},
+      job.payload, job.dj_context, job.trace_context ${copied(sql`job.`)}
+    from (${ended}) as job,
+    jsonb_to_record(${follower}) as follower(name text, priority int, key text, options jsonb)
+    where case when follower.name is not null then ${patience} end
+    returning id, name`;
+}
+
+/** Postgres makes some values itself, and lets no two jobs share others. */
+function canBeCopied(column: PgColumn): boolean {
+  return !isGenerated(column) && !column.isUnique;
+}
+
+function isGenerated(column: PgColumn): boolean {
+  const isSerial = /^(small|big)?serial$/.test(column.getSQLType());
+  return isSerial || Boolean(column.generated || column.generatedIdentity);
+}
+
+/** A `$defaultFn` is of no help, since SQL cannot call it. */
+function cannotBeFilled(column: PgColumn): boolean {
+  return column.isUnique && column.notNull && column.default === undefined && !isGenerated(column);
+}
+
+/** Checks the definition that an option names. */
+export function followerOption(
+  what: string,
+  { tables }: Spec,
+  definition: unknown,
+): StoredFollower | undefined {
+  if (definition === undefined) return undefined;
+  const { name, priority, hasLimitKeys, onCancelled } = ownSpec(what, tables, definition);
+  const [unique] = [...tables.appColumns].find(([, column]) => cannotBeFilled(column)) ?? [];
+  if (unique !== undefined) {
+    throw new JobsError(
+      "INVALID_LINK",
+      `${what} cannot copy the column ${unique}, which is unique and not null. Give it a default in the database, or let it be null.`,
+    );
+  }
+  return {
+    name,
+    priority,
+    ...(hasLimitKeys && { key: "" }),
+    ...(onCancelled && { options: { onCancelled } }),
+  };
+}
