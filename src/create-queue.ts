@@ -23,6 +23,7 @@ import { telemetryOf } from "./features/telemetry/index.js";
 import { unique } from "./features/unique/index.js";
 import { workflows } from "./features/workflows/index.js";
 import { createMessage } from "./features/workflows/messages.js";
+import { fromOption, noSuchStep, retryFrom } from "./features/workflows/retry-from.js";
 import { boolean, checkFunction, checkKeys, wholeNumber } from "./options.js";
 import { findTables } from "./schema/tables.js";
 import type {
@@ -35,6 +36,7 @@ import type {
   LinkOption,
   OutputOf,
   QueueTables,
+  RetryOptions,
   Stored,
   Which,
 } from "./types/queue.js";
@@ -99,7 +101,7 @@ export interface Queue<Link = Record<never, never>, Context = unknown> {
   /** Cancels the unfinished jobs that match, with their children, and resolves to their number. */
   cancel(tx: Handle, which: Which): Promise<number>;
   /** Gives the failed and cancelled jobs that match fresh attempts, and resolves to their number. */
-  retry(tx: Handle, which: Which): Promise<number>;
+  retry(tx: Handle, which: Which, options?: RetryOptions): Promise<number>;
 
   /** Completes a job from `claim`. Throws LEASE_LOST if it is no longer the caller's. */
   complete(db: Handle, job: ClaimedJob, result?: unknown): Promise<void>;
@@ -182,9 +184,15 @@ export function createQueue<Schema extends QueueTables, Context = unknown>(
       checkHandle("cancel", tx);
       return cancel(tx, tables, conditionOf("cancel", which), { sparesFollowers: true });
     },
-    async retry(tx, which) {
+    async retry(tx, which, options = {}) {
       checkHandle("retry", tx);
-      return retry(tx, tables, conditionOf("retry", which));
+      const condition = conditionOf("retry", which);
+      checkKeys("retry", options, ["from"]);
+      const from = fromOption("retry", options.from);
+      if (from === undefined) return retry(tx, tables, condition);
+      const count = await retryFrom(tx, tables, condition, from);
+      if (count === undefined) throw noSuchStep(from);
+      return count;
     },
 
     complete: async (db, job, result) => completeJob(specOf("complete", db, job), db, job, result),

@@ -10,6 +10,8 @@ import type { Handle } from "../db/handle.js";
 import { millis } from "../db/params.js";
 import { seemingCheap } from "../db/planner.js";
 import { mayTakeKeyBack } from "../features/unique/index.js";
+import { retryFrom } from "../features/workflows/retry-from.js";
+import { hasStep } from "../features/workflows/storage/forgetting.js";
 import { HAS_OLD_STEPS, movingSteps } from "../features/workflows/storage/older-formats.js";
 import { IS_PARKED, wake } from "../features/workflows/storage/parking.js";
 import type { Action } from "./types/index.js";
@@ -67,6 +69,24 @@ export const RULES: Record<Action, Rules> = {
       deleteUnneeded(db, tables, sql`(${which}) and ${deletable(tables)}`),
   },
 };
+
+/** An action, and for a retry the step that it starts from. */
+export interface Intent {
+  action: Action;
+  from?: string | undefined;
+}
+
+export function rulesOf({ action, from }: Intent): Rules {
+  if (from === undefined) return RULES[action];
+  const { eligible, obstacle } = RULES.retry;
+  return {
+    ...RULES.retry,
+    eligible: (tables) => sql`(${eligible(tables)} and ${hasStep(tables, from)})`,
+    obstacle: (tables) =>
+      sql`case when ${RETRYABLE} and not ${hasStep(tables, from)} then 'noStep' else ${obstacle?.(tables)} end`,
+    apply: async (db, tables, which) => (await retryFrom(db, tables, which, from)) ?? 0,
+  };
+}
 
 // A job with a `fifoKey` has to finish first, because its finish is what starts the next one.
 function deletable(tables: TablesAndFeatures): SQL {

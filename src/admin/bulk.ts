@@ -4,8 +4,10 @@ import { and, type SQL, sql } from "drizzle-orm";
 import { anyOf, millis } from "../db/params.js";
 import { isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
+import { fromOption, noSuchStep } from "../features/workflows/retry-from.js";
 import { checkFunction, checkKeys, invalid } from "../options.js";
-import { RULES } from "./actions.js";
+import type { RetryOptions } from "../types/queue.js";
+import { type Intent, RULES, rulesOf } from "./actions.js";
 import { isStillMeant, type Meant } from "./conditions.js";
 import type { Context } from "./context.js";
 import { DONE } from "./explain.js";
@@ -19,8 +21,7 @@ import type { Action, BulkOptions, Left, Plan, Report, Selection } from "./types
 const BATCH = 1_000;
 
 /** A change on its way. It is plain data, so that the dashboard can keep it between requests. */
-export interface Work {
-  action: Action;
+export interface Work extends Intent {
   meant: Meant;
   /** The database's clock when someone chose these jobs, in milliseconds since 1970. */
   chosenAt: number;
@@ -33,8 +34,18 @@ export interface Work {
 /** What a count has found. `more` is true if it stopped before the last job. */
 export type Counted = Pick<Plan, "count" | "maxId" | "children" | "left"> & { more: boolean };
 
-export async function plan(context: Context, action: Action, which: Selection): Promise<Plan> {
-  const { work, found } = await prepare(context, action, which);
+export async function plan(
+  context: Context,
+  action: Action,
+  which: Selection,
+  options: RetryOptions = {},
+): Promise<Plan> {
+  checkKeys("plan", options, ["from"]);
+  const from = fromOption("plan", options.from);
+  if (from !== undefined && action !== "retry")
+    throw invalid("plan: the action", '"retry" if `from` is given', action);
+  const { work, found } = await prepare(context, { action, from }, which);
+  checkStepExists(work, found.count, found.left);
   const { more: _, ...counts } = found;
   return {
     ...counts,
@@ -50,19 +61,20 @@ export async function plan(context: Context, action: Action, which: Selection): 
 /** Picks the jobs, and stops once it has `enough`. */
 export async function prepare(
   context: Context,
-  action: Action,
+  intent: Intent,
   which: Selection,
   enough: number = Number.POSITIVE_INFINITY,
 ): Promise<{ work: Work; found: Counted }> {
+  const { action } = intent;
   if (!Object.hasOwn(RULES, action)) {
     throw invalid("plan: the action", `one of ${Object.keys(RULES).join(", ")}`, action);
   }
-  const { work, filter } = await begin(context, action, which);
+  const { work, filter } = await begin(context, intent, which);
   const found: Counted = { count: 0, maxId: 0, children: 0, left: {}, more: false };
   let missing = new Set(filter.ids).size;
-  for await (const { ids, callers, left, matched, isLast } of pick(context, action, filter)) {
+  for await (const { ids, callers, left, matched, isLast } of pick(context, intent, filter)) {
     for (const id of ids) work.todo.push(id);
-    found.children += await countChildren(context, action, callers);
+    found.children += await countChildren(context, intent, callers);
     addTo(found.left, left);
     missing -= matched;
     found.more = !isLast;
@@ -79,12 +91,16 @@ export async function change(
   context: Context,
   action: Action,
   which: Selection,
-  options: BulkOptions = {},
+  options: BulkOptions & RetryOptions = {},
 ): Promise<number> {
-  checkOptions(action, options);
-  const { work, filter } = await begin(context, action, which);
+  checkOptions(action, options, action === "retry" ? ["from"] : []);
+  const from = fromOption(action, options.from);
+  const { work, filter } = await begin(context, { action, from }, which);
+  let picked = 0;
   try {
-    for await (const { ids } of pick(context, action, filter)) {
+    for await (const { ids, left } of pick(context, work, filter)) {
+      picked += ids.length;
+      addTo(work.left, left);
       work.todo = ids.reverse();
       await inBatches(context, work, options);
       if (options.signal?.aborted) break;
@@ -92,7 +108,13 @@ export async function change(
   } catch (error) {
     throw withCount(error, action, work.changed);
   }
+  if (!options.signal?.aborted) checkStepExists(work, picked, work.left);
   return work.changed;
+}
+
+/** A step that none of the matching jobs has is most likely misspelt. */
+function checkStepExists({ from }: Intent, picked: number, { noStep, keyTaken }: Left): void {
+  if (from !== undefined && picked === 0 && noStep && !keyTaken) throw noSuchStep(from);
 }
 
 /** Goes on with `work`, and gives how many more jobs it has changed. */
@@ -107,19 +129,19 @@ export async function carryOut(
   });
 }
 
-function checkOptions(action: Action, options: BulkOptions): void {
-  checkKeys(action, options, ["onProgress", "signal"]);
+function checkOptions(action: Action, options: BulkOptions, others: string[] = []): void {
+  checkKeys(action, options, ["onProgress", "signal", ...others]);
   if (options.onProgress !== undefined) checkFunction(`${action}: onProgress`, options.onProgress);
 }
 
 /** The filter leaves out the jobs that are enqueued from now on, or the change might never end. */
 async function begin(
   context: Context,
-  action: Action,
+  intent: Intent,
   which: Selection,
 ): Promise<{ work: Work; filter: Filter }> {
   const { db, tables } = context;
-  const filter = readSelection(context, action, which);
+  const filter = readSelection(context, intent.action, which);
   const { now, newest } = await readRow<{ now: number; newest: number }>(
     db,
     sql`select ${millis(tables.now)} as now, coalesce(max(id), 0) as newest from ${tables.jobs}`,
@@ -127,7 +149,7 @@ async function begin(
   const { statuses, pending, olderThan, maxId = newest } = filter;
   const meant = { statuses, pending, olderThan };
   return {
-    work: { action, meant, chosenAt: now, todo: [], changed: 0, left: {} },
+    work: { ...intent, meant, chosenAt: now, todo: [], changed: 0, left: {} },
     filter: { ...filter, maxId },
   };
 }
@@ -141,7 +163,7 @@ async function inBatches(
   while (work.todo.length > 0 && !signal?.aborted) {
     const ids = work.todo.splice(-BATCH);
     const batch = batchOf(context, work, ids);
-    const changed = await RULES[work.action]
+    const changed = await rulesOf(work)
       .apply(context.db, context.tables, batch)
       .catch((error) => {
         work.todo.push(...ids);
@@ -168,7 +190,7 @@ async function whyLeft(
   batch: SQL,
   count: number,
 ): Promise<Left> {
-  const obstacle = RULES[work.action].obstacle?.(tables);
+  const obstacle = rulesOf(work).obstacle?.(tables);
   if (!obstacle) return { movedOn: count };
   const rows = await readRows<{ reason: keyof Left | null }>(
     db,

@@ -30,6 +30,7 @@ const LEFT: Record<keyof Left, string> = {
   running: "running",
   needed: "still needed by another job or a key",
   keyTaken: "whose uniqueKey another job holds",
+  noStep: "without that step",
   locked: "locked by another transaction",
   movedOn: "changed or deleted since the count",
 };

@@ -1,5 +1,6 @@
 import { setPaused } from "../core/pause.js";
 import { ageDuration, checkKeys } from "../options.js";
+import type { RetryOptions } from "../types/queue.js";
 import { change, plan } from "./bulk.js";
 import type { Context } from "./context.js";
 import { failures } from "./failures.js";
@@ -11,7 +12,7 @@ import { send } from "./send.js";
 import { series } from "./series.js";
 import { stats } from "./stats.js";
 import { suggest } from "./suggest.js";
-import type { Admin } from "./types/index.js";
+import type { Action, Admin, Selection } from "./types/index.js";
 
 export function adminOn(context: Context): Admin {
   const { db, tables } = context;
@@ -26,7 +27,8 @@ export function adminOn(context: Context): Admin {
     get: (id) => getJob(context, id),
     schedules: (options) => schedules(context, options),
 
-    plan: (action, which) => plan(context, action, which),
+    plan: (action: Action, which: Selection, options?: RetryOptions) =>
+      plan(context, action, which, options),
     retry: (which, options) => change(context, "retry", which, options),
     cancel: (which, options) => change(context, "cancel", which, options),
     runNow: (which, options) => change(context, "runNow", which, options),

@@ -2,7 +2,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { mayHaveChildren, spreadsTo } from "../core/seams.js";
 import { array } from "../db/params.js";
-import { RULES } from "./actions.js";
+import { type Intent, rulesOf } from "./actions.js";
 import { hasCause } from "./causes.js";
 import { matches } from "./conditions.js";
 import type { Context } from "./context.js";
@@ -31,13 +31,14 @@ type Verdict = keyof Left | "child" | "caller" | null;
 
 export async function* pick(
   context: Context,
-  action: Action,
+  intent: Intent,
   filter: Filter,
 ): AsyncGenerator<Picked> {
+  const { action } = intent;
   const { db, tables } = context;
   const { error: key } = filter;
 
-  const { eligible, concerns = eligible(tables) } = RULES[action];
+  const { eligible, concerns = eligible(tables) } = rulesOf(intent);
   // Cancelling the first job of a `fifoKey` would let the next one run, so cancels go newest first.
   const [past, direction] = action === "cancel" ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
   const size = key === undefined ? CHUNK : CHUNK_WITH_ERRORS;
@@ -47,7 +48,7 @@ export async function* pick(
     const { rows } = await readRow<{ rows: [number, Verdict, Chain | null][] }>(
       db,
       sql`select array(
-        select json_build_array(job.id, ${verdictOn(context, action, filter)} ${chain})
+        select json_build_array(job.id, ${verdictOn(context, intent, filter)} ${chain})
         from ${tables.jobs} as job
         where ${matches(tables, filter)} and ${filter.ids ? sql`true` : concerns}
           ${last === undefined ? undefined : sql`and job.id ${past} ${last}::bigint`}
@@ -76,8 +77,8 @@ export async function* pick(
   }
 }
 
-function verdictOn({ tables }: Context, action: Action, filter: Filter): SQL {
-  const { eligible, obstacle } = RULES[action];
+function verdictOn({ tables }: Context, intent: Intent, filter: Filter): SQL {
+  const { eligible, obstacle } = rulesOf(intent);
   // A child goes with its caller. If it went a batch earlier, its cancel would wake that.
   // The conditions speak of `job`, so the subquery gives that name to the caller's row.
   const callerIsPicked = sql`(
@@ -89,7 +90,7 @@ function verdictOn({ tables }: Context, action: Action, filter: Filter): SQL {
     when ${mayHaveChildren(tables)} then 'caller'`;
   return sql`case
     when ${eligible(tables)} is not true then coalesce(${obstacle?.(tables) ?? sql`null`}, 'unaffected')
-    ${spreads(action) ? family : undefined}
+    ${spreads(intent.action) ? family : undefined}
   end`;
 }
 
@@ -100,7 +101,7 @@ function spreads(action: Action): action is "cancel" | "retry" {
 /** How many of these jobs' children, and of theirs, the action would reach. */
 export async function countChildren(
   { db, tables }: Context,
-  action: Action,
+  { action, from }: Intent,
   callers: number[],
 ): Promise<number> {
   if (!spreads(action) || callers.length === 0) return 0;
@@ -109,7 +110,7 @@ export async function countChildren(
     sql`
       with picked as (select id, true as calls from unnest(${array("bigint", callers)}) as picked(id))
       select count(*) from ${tables.jobs} as job
-      where ${spreadsTo(tables, action, sql`picked`)} and ${RULES[action].eligible(tables)} is true`,
+      where ${spreadsTo(tables, action, sql`picked`, from)} and ${rulesOf({ action }).eligible(tables)} is true`,
   );
   return count;
 }

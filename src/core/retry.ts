@@ -11,14 +11,18 @@ export const RETRYABLE: SQL = sql`status in ('failed', 'cancelled')`;
 
 const MAX_TRIES = 5;
 
-/** Gives the failed and cancelled jobs that match a fresh set of attempts, and their number. */
+/**
+ * Gives the failed and cancelled jobs that match a fresh set of attempts, and their number. `from` is the
+ * step to start from, which the features see to.
+ */
 export async function retry(
   db: Handle,
   tables: TablesAndFeatures,
   condition: SQL,
+  from?: string,
 ): Promise<number> {
   const run = (handle: Handle): Promise<number> =>
-    executeJson(handle, statement(tables, condition));
+    executeJson(handle, statement(tables, condition, from));
 
   // A job may clash with one that another transaction has not yet committed. That shows only as a
   // unique violation, and the next try sees it. The savepoint keeps the caller's transaction usable.
@@ -31,7 +35,7 @@ export async function retry(
   }
 }
 
-function statement(tables: TablesAndFeatures, condition: SQL): SQL {
+function statement(tables: TablesAndFeatures, condition: SQL, from: string | undefined): SQL {
   const { jobs, begun } = tables;
   const mark = markOn(tables, "retry");
   const allowed = fromFeatures(tables, (feature) => feature.onRetry?.(tables).where);
@@ -46,12 +50,14 @@ function statement(tables: TablesAndFeatures, condition: SQL): SQL {
     returning id, ${mayHaveChildren(tables)} as calls,
       case when to_review is null then name else ${REVIEW_MARKS}::text end as name`;
   const callers = sql`select id from retried where calls union all select id from spread where calls`;
-  const after = fromFeatures(tables, (feature) => feature.onRetry?.(tables).after?.(callers));
+  const after = tables.features.flatMap(
+    (feature) => feature.onRetry?.(tables).after?.(callers, from) ?? [],
+  );
   const news = sql`(select name from retried union all select name from spread) as news`;
   return sql`
     with matched as materialized (select id from ${jobs} where (${condition}) and ${RETRYABLE}),
     retried as (${retrying(sql`id = any(array(select id from matched))`)}),
-    spread as (${retrying(spreadsTo(tables, "retry", sql`retried`))})
-    ${andAlso(after.map((statement, place) => sql`${sql.identifier(`after_${place}`)} as (${statement})`))}
+    spread as (${retrying(spreadsTo(tables, "retry", sql`retried`, from))})
+    ${andAlso(after)}
     select count(*)::text as json, ${notifyEach(tables, news)} from retried`;
 }

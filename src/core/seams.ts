@@ -104,16 +104,16 @@ export interface Feature {
   cancellable?: SQL;
   /**
    * A query for the jobs that a cancel or a retry of those in the CTE `changed` spreads to. That has
-   * each job's `id`, and `calls`, which is false if it cannot have called another.
+   * each job's `id`, and `calls`, which is false if it cannot have called another. `from` is a retry's option.
    */
-  spread?(tables: Tables, change: "cancel" | "retry", changed: SQL): SQL;
+  spread?(tables: Tables, change: "cancel" | "retry", changed: SQL, from?: string): SQL;
   /** False of a job from which nothing can spread. It names no table. */
   mayHaveChildren?: SQL;
   /**
-   * For a retry of the jobs in the CTE `matched`: which of them may go, more for its SET, and a statement
-   * to run with it, given a query for the `id` of each retried job that may have children.
+   * For a retry of the jobs in the CTE `matched`: which of them may go, more for its SET, and more CTEs.
+   * Those are given a query for the `id` of each job in `retried` or `spread` that may have children.
    */
-  onRetry?(tables: Tables): { where?: SQL; set?: SQL; after?(retried: SQL): SQL };
+  onRetry?(tables: Tables): { where?: SQL; set?: SQL; after?(callers: SQL, from?: string): SQL[] };
   /** True of a finished job that must not be deleted yet. */
   keeps?(tables: Tables): SQL;
 }
@@ -239,8 +239,11 @@ export function spreadsTo(
   tables: TablesAndFeatures,
   change: "cancel" | "retry",
   changed: SQL,
+  from?: string,
 ): SQL {
-  const queries = fromFeatures(tables, (feature) => feature.spread?.(tables, change, changed));
+  const queries = fromFeatures(tables, (feature) =>
+    feature.spread?.(tables, change, changed, from),
+  );
   const all = sql.join([sql`select id from ${changed}`, ...queries], sql` union all `);
   return sql`id = any(array(${all} except select id from ${changed}))`;
 }

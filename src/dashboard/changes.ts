@@ -45,7 +45,7 @@ export async function ask(
   if (!params.has("id") && !(params.size > 0 && query.has("all"))) {
     throw new JobsError("INVALID_OPTION", "Select some jobs first.");
   }
-  const { work, found } = await prepare(context, action, filterOf(params), ENOUGH);
+  const { work, found } = await prepare(context, { action }, filterOf(params), ENOUGH);
   work.chosenAt = shownAt ?? work.chosenAt;
   const change: Change = {
     asked: String(query),

@@ -68,6 +68,8 @@ export interface StepDetails {
   gap?: number;
   /** True if the call ran by itself, inside another step or in a middleware. */
   detached?: true;
+  /** When such a call was made, by the counter of `callOrder`. Only a retry from a step goes by it. */
+  order?: number;
   /** What a step threw, if that was no object. */
   thrown?: { value?: unknown };
 }

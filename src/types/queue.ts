@@ -294,5 +294,10 @@ interface StoredRow<Input, Result> {
   result: Stored<Result> | null;
 }
 
+export interface RetryOptions {
+  /** The name of a step to forget, with all that came after it. A job that lacks it is left alone. */
+  from?: string | undefined;
+}
+
 /** A job's id, or a Drizzle condition on the jobs table. `undefined` is refused when it runs. */
 export type Which = number | SQLWrapper | undefined;

@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { jobs, orders } from "../../examples/shop/schema.js";
 import { withClient } from "../support/databases.js";
 import { eventually } from "../support/events.js";
+import { stepsOf } from "../support/queue-checks.js";
 import { postgres, postgresTest } from "../support/shop.js";
 import { useApps } from "./app.js";
 
@@ -241,3 +242,26 @@ postgresTest(
     );
   },
 );
+
+postgresTest("retry --from forgets a step, and refuses one that no job has", async () => {
+  const { db, queue, task, run } = await openApp();
+  await task.enqueueMany(db, [["a", "b"], ["a"]], { maxAttempts: 1 });
+  await queue
+    .worker(db, { logger: false })
+    .handle(task, async (job) => {
+      for (const name of job.payload as string[]) await job.step(name, () => name);
+      throw new Error("No");
+    })
+    .drain();
+
+  const misspelt = await run("retry", "1", "--from", "c");
+  expect(misspelt.code).not.toBe(0);
+  expect(misspelt.stderr).toContain('a step named "c"');
+  expect(await run("retry", "--all", "--from", "b", "--yes")).toMatchObject({
+    code: 0,
+    stdout: "Retried 1 job.\n",
+    stderr: expect.stringContaining("1 without that step"),
+  });
+  expect(await statuses(db)).toEqual(["pending", "failed"]);
+  expect(Object.keys(await stepsOf(db, 1))).toEqual(["a"]);
+});

@@ -59,6 +59,17 @@ postgresTest("an app's grants cover all but running jobs", async () => {
   expect(await queue.retry(asApp, id)).toBe(1);
 });
 
+postgresTest("an app's grants cover onCancelled, and a retry from a step", async () => {
+  const { queue, worker, asApp, asWorker } = await shopWithRoles();
+  const job = queue.define("granted", { onCancelled: queue.define("undo") });
+  const { id } = await job.enqueue(asApp);
+  await worker({}, asWorker)
+    .handle(job, ({ sleep }) => sleep("rest", "1h"))
+    .drain();
+  expect(await queue.cancel(asApp, id)).toBe(1);
+  expect(await queue.retry(asApp, id, { from: "rest" })).toBe(1);
+});
+
 postgresTest("an app's grants cover the admin API and the dashboard's changes", async () => {
   const { db, queue, worker, asApp, asWorker } = await shopWithRoles();
   const job = queue.define("granted");

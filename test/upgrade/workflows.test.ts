@@ -309,3 +309,29 @@ postgresTest("a race between helpers keeps its winner, in the next replay too", 
   expect(await resultOf("racer")).toBe("long");
   expect(ran).toEqual([]);
 });
+
+postgresTest.for(["0.1.0", "0.2.0"])("a job that %s stored is retried from a step", async (by) => {
+  const { queue, db, drain, resultOf } = await upgraded();
+  expect(await queue.retry(db, ids[`failed ${by}`], { from: "first" })).toBe(1);
+  await drain("failed");
+  expect(await resultOf(`failed ${by}`)).toEqual(["today", "today"]);
+});
+
+postgresTest("a retry from a step keeps what 0.2.0 stored before that step", async () => {
+  const { queue, db, admin, drain, resultOf, advance, ran } = await upgraded();
+  await queue.cancel(db, ids.sleeper);
+  expect(await queue.retry(db, ids.sleeper, { from: "nap" })).toBe(1);
+  expect(Object.keys(await stepsOf(db, ids.sleeper))).toEqual(["before"]);
+  await drain("sleeper");
+  await advance(LONG);
+  await drain("sleeper");
+  expect(await resultOf("sleeper")).toEqual(["0.2.0", "today"]);
+
+  const plan = await admin.plan("retry", ids.compensated, { from: "undo" });
+  expect(plan).toMatchObject({ count: 1, children: 0 });
+  expect(await plan.run()).toBe(1);
+  await drain("compensated", "child");
+  await drain("compensated", "child");
+  expect(await resultOf("compensated")).toEqual(["JOB_FAILED", "today", "bad second by today"]);
+  expect(ran.filter((work) => work === "child bad second")).toHaveLength(1);
+});

@@ -1,5 +1,6 @@
 import type { Duration } from "../../options.js";
 import type { JobStatus } from "../../schema/types.js";
+import type { RetryOptions } from "../../types/queue.js";
 import type { Failures, SchedulePage, Series, Stats, WindowOptions } from "./figures.js";
 import type { Action, Count, JobDetails, JobFilter, JobPage, PageOptions } from "./jobs.js";
 
@@ -24,7 +25,7 @@ export interface BulkOptions {
 /** How many jobs were left alone, by the reason. */
 export type Left = Partial<
   Record<
-    "missing" | "unaffected" | "running" | "needed" | "keyTaken" | "locked" | "movedOn",
+    "missing" | "unaffected" | "running" | "needed" | "keyTaken" | "noStep" | "locked" | "movedOn",
     number
   >
 >;
@@ -80,8 +81,9 @@ export interface Admin<Link = unknown> {
 
   /** Counts what an action would touch, and changes nothing until `run` is called. */
   plan(action: Action, which: Selection<Link>): Promise<Plan>;
+  plan(action: "retry", which: Selection<Link>, options?: RetryOptions): Promise<Plan>;
   /** Gives failed and cancelled jobs fresh attempts. */
-  retry(which: Selection<Link>, options?: BulkOptions): Promise<number>;
+  retry(which: Selection<Link>, options?: BulkOptions & RetryOptions): Promise<number>;
   /** Cancels unfinished jobs. */
   cancel(which: Selection<Link>, options?: BulkOptions): Promise<number>;
   /** Ends a delay, a backoff or a snooze. */

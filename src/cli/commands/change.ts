@@ -14,6 +14,7 @@ interface Flags extends FilterFlags {
   all?: true;
   yes?: true;
   dryRun?: true;
+  from?: string;
 }
 
 /** As in "This will retry 3 jobs". */
@@ -36,7 +37,7 @@ export function addChanges(program: Command): void {
       .argument("[ids...]", "the jobs' ids", jobIds)
       .option("--all", `${VERBS[action]} every job that allows it`)
       .action(async (ids: number[], flags: Flags, command: Command) => {
-        const { all, yes, dryRun, ...filters } = flags;
+        const { all, yes, dryRun, from, ...filters } = flags;
         const narrowed = ids.length > 0 || Object.keys(filters).length > 0;
         if (!all && !narrowed)
           throw misuse("Say which jobs: ids, a filter such as --name, or --all.");
@@ -44,7 +45,10 @@ export function addChanges(program: Command): void {
         await change(await openApp(command), action, flags, [...new Set(ids)]);
       });
 
-  byIdOrFilter("retry", "retry", "give failed and cancelled jobs fresh attempts");
+  byIdOrFilter("retry", "retry", "give failed and cancelled jobs fresh attempts").option(
+    "--from <step>",
+    "forget this step and all after it",
+  );
   byIdOrFilter("run-now", "runNow", "end a delay, a backoff or a snooze");
   byIdOrFilter("wake", "wake", "end the sleep that a job is in");
   byIdOrFilter("cancel", "cancel", "cancel unfinished jobs, running ones too");
@@ -58,10 +62,15 @@ export function addChanges(program: Command): void {
 
 async function change(app: App, action: Action, flags: Flags, ids: number[]): Promise<void> {
   const filter = { ...(await readFilter(app, flags)), ...(ids.length > 0 && { ids }) };
-  const plan = await app.admin.plan(action, flags.all ? "all" : filter);
+  const { from } = flags;
+  const which = flags.all ? "all" : filter;
+  const plan = await (action === "retry"
+    ? app.admin.plan(action, which, { from })
+    : app.admin.plan(action, which));
   const { count: matched, children } = plan;
   const along = children > 0 ? ` and ${counted(children, "child job")}` : "";
-  const what = `${VERBS[action]} ${counted(matched)}${along}`;
+  const start = from === undefined ? "" : ` from the step ${JSON.stringify(from)}`;
+  const what = `${VERBS[action]} ${counted(matched)}${start}${along}`;
   if (flags.dryRun) {
     const data = { matched, changed: 0, children, left: plan.left };
     return app.answer(data, () => [`This would ${what}.`, explainLeft(plan.left) ?? []].flat());

@@ -34,6 +34,7 @@ import { race } from "./race.js";
 import { receive } from "./receive.js";
 import { sleep } from "./sleep.js";
 import { step } from "./steps.js";
+import { forgetSteps } from "./storage/forgetting.js";
 import { readLog } from "./storage/log-table.js";
 import { MAY_HAVE_STEPS, moveOldSteps, REOPEN_OLD_CALLS } from "./storage/older-formats.js";
 import { recentParks } from "./storage/recent-parks.js";
@@ -150,7 +151,13 @@ export const workflows: WorkerFeature = {
   spread: descendants,
   onRetry: (tables) => ({
     set: sql`dj_parked = null, ${REOPEN_OLD_CALLS}`,
-    after: (retried) => reopenCalls(tables, retried),
+    after: (callers, from) =>
+      from === undefined
+        ? [reopenCalls(tables, callers)]
+        : [
+            ...forgetSteps(tables, sql`select id from retried`, from),
+            reopenCalls(tables, callers, sql`select address from rewound`),
+          ],
   }),
   keeps: callerNeeds,
 };

@@ -64,7 +64,8 @@ export class Log {
       this.version = Math.max(this.version, entry.details.version ?? 1);
       this.strayed ||= entry.details.gap !== undefined;
       this.hasKeptError ||= entry.kept;
-      this.#counter = Math.max(this.#counter, entry.callOrder ?? 0, entry.outcomeOrder ?? 0);
+      const calledAt = entry.callOrder ?? entry.details.order ?? 0;
+      this.#counter = Math.max(this.#counter, calledAt, entry.outcomeOrder ?? 0);
     }
     const ordered = entries
       .filter(({ callOrder }) => callOrder !== null)

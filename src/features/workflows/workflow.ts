@@ -138,6 +138,7 @@ export class Workflow {
       return;
     }
     call.entry.details.detached = true;
+    call.entry.details.order = this.log.nextOrder();
     if (!this.#enter(call)) return;
     const started = Promise.resolve().then(() => this.#start(call, false, false));
     if (byMiddleware) void this.running.track(started);

@@ -7,6 +7,7 @@ import { RETRYABLE } from "../../../core/retry.js";
 import type { Feature, Review } from "../../../core/seams.js";
 import { among, exactly, seemingCheap } from "../../../db/planner.js";
 import type { Tables } from "../../../schema/tables.js";
+import { forgottenCalls } from "../storage/forgetting.js";
 import { allSteps, MAY_HAVE_STEPS } from "../storage/older-formats.js";
 import { wake } from "../storage/parking.js";
 import { callHasEnded } from "./conditions.js";
@@ -55,18 +56,24 @@ export const reviewCallers: Review["run"] = (db, tables, ids) => {
 /**
  * A cancel passes through children that have finished, and a retry stops at any that it leaves alone.
  * That includes the children of a call whose failure is kept, since their caller has acted on it, and those
- * that lost a race.
+ * that lost a race. A retry from a step also stops at the children of the calls that it forgets.
  *
  * The planner expects every job to have a two-hundredth of the table as its children. The inner array
  * hides that number, for which Postgres would set up a hash table of megabytes on every cancel.
  */
-export const descendants: Feature["spread"] & {} = (tables, change, changed) => {
+export const descendants: Feature["spread"] & {} = (tables, change, changed, from) => {
+  const forgotten =
+    from === undefined
+      ? undefined
+      : sql`
+        select call.name from ${tables.jobs} as job, lateral (${forgottenCalls(tables, from)}) as call
+        where job.id = family.id and ${among(sql`job.id`, sql`select id from ${changed}`)}`;
   return cheaply(sql`
     with recursive family(id, calls) as (
       select id, true from unnest(array(select id from ${changed} where calls)) as first(id)
       union
       select child.id, child.calls from family,
-      unnest(array(${change === "retry" ? childrenToRetry(tables) : allChildren(tables)})) as child(id bigint, calls boolean)
+      unnest(array(${change === "retry" ? childrenToRetry(tables, forgotten) : allChildren(tables)})) as child(id bigint, calls boolean)
       where family.calls
     )
     select id from family`);
@@ -76,12 +83,13 @@ function allChildren({ jobs }: Tables): SQL {
   return sql`select (id, ${MAY_HAVE_STEPS}) from ${jobs} where ${exactly(sql`dj_caller`, sql`family.id`)}`;
 }
 
-function childrenToRetry(tables: Tables): SQL {
+function childrenToRetry(tables: Tables, except: SQL | undefined): SQL {
   return sql`
     select child.found from unnest(array(
       select step.name from ${tables.jobs} as job, lateral (${allSteps(tables)}) as step
       where job.id = family.id and step.kind in ('call', 'callMany')
         and step.status in ('open', 'failed') and not step.kept
+      ${except && sql`except (${except})`}
     )) as call(name),
     lateral (
       ${allChildren(tables)} and ${exactly(sql`dj_call`, sql`call.name`)} and ${RETRYABLE} offset 0
@@ -93,9 +101,12 @@ function cheaply(ids: SQL): SQL {
   return sql`select id from unnest((${all})) as found(id)`;
 }
 
-/** For a retry: the calls whose children are retried are open again, and so is any other unkept failure. */
-export function reopenCalls({ jobSteps }: Tables, retried: SQL): SQL {
-  return sql`
+/**
+ * A CTE for a retry: the calls whose children are retried are open again, and so is any other unkept failure.
+ * `except` gives the addresses of the steps that the statement changes otherwise, since it can do so only once.
+ */
+export function reopenCalls({ jobSteps }: Tables, retried: SQL, except?: SQL): SQL {
+  return sql`reopened as (
     update ${jobSteps} set outcome_order = null, revision = revision + 1
     where ctid = any(array(
       select step.ctid from (${retried}) as job,
@@ -104,7 +115,9 @@ export function reopenCalls({ jobSteps }: Tables, retried: SQL): SQL {
         where ${exactly(sql`job_id`, sql`job.id`)} and status = 'failed' and not kept and outcome_order is not null
         offset 0
       ) as step
-    ))`;
+      ${except && sql`except ${except}`}
+    ))
+  )`;
 }
 
 /** True of a child, named `job`, that its caller may still read. */
