@@ -97,6 +97,8 @@ export interface Feature {
    * `name` of each job that it makes pending.
    */
   afterFailure?(db: Handle, tables: TablesAndFeatures, ids: SQL, onLock: OnLock): SQL | undefined;
+  /** One feature has this. */
+  afterCancel?: AfterCancel;
 
   /** False of a job that a worker may complete only after this feature's `beforeCompletion`. */
   mayComplete?: SQL;
@@ -105,18 +107,33 @@ export interface Feature {
   cancellable?: SQL;
   /**
    * A query for the jobs that a cancel or a retry of those in the CTE `changed` spreads to. That has
-   * each job's `id`, and `calls`, which is false if it cannot have called another.
+   * each job's `id`, and `calls`, which is false if it cannot have called another. `from` is a retry's option.
    */
-  spread?(tables: Tables, change: "cancel" | "retry", changed: SQL): SQL;
+  spread?(tables: Tables, change: "cancel" | "retry", changed: SQL, from?: string): SQL;
   /** False of a job from which nothing can spread. It names no table. */
   mayHaveChildren?: SQL;
   /**
-   * For a retry of the jobs in the CTE `matched`: which of them may go, more for its SET, and a statement
-   * to run with it, given a query for the `id` of each retried job that may have children.
+   * For a retry of the jobs in the CTE `matched`: which of them may go, more for its SET, and more CTEs.
+   * Those are given a query for the `id` of each job in `retried` or `spread` that may have children.
    */
-  onRetry?(tables: Tables): { where?: SQL; set?: SQL; after?(retried: SQL): SQL };
+  onRetry?(tables: Tables): { where?: SQL; set?: SQL; after?(callers: SQL, from?: string): SQL[] };
   /** True of a finished job that must not be deleted yet. */
   keeps?(tables: Tables): SQL;
+}
+
+/** The follower of a job is the one that its cancel enqueues. The conditions here name no table. */
+export interface AfterCancel {
+  /** True if some definition in this process has a follower. Jobs from other processes may have one anyway. */
+  isDefined(tables: TablesAndFeatures): boolean;
+  hasFollower(tables: TablesAndFeatures): SQL;
+  isFollower: SQL;
+  /**
+   * A statement to run with the one that cancels the jobs whose rows the query `ended` gives. It returns each
+   * follower's `id` and `name`. With "skip", it fails soon if it has to wait for a row of the app's.
+   */
+  insert(db: Handle, tables: TablesAndFeatures, ended: SQL, onLock: OnLock): SQL;
+  /** Deletes the followers of those of these jobs that this transaction has cancelled and then settled after all. */
+  withdraw(db: Handle, tables: TablesAndFeatures, ids: number[]): Promise<void>;
 }
 
 export interface Insertion {
@@ -208,6 +225,10 @@ export function mayHaveChildren(tables: TablesAndFeatures): SQL {
   return sql.join([sql`false`, ...conditions], sql` or `);
 }
 
+export function afterCancelOf({ features }: TablesAndFeatures): AfterCancel {
+  return features.find((feature) => feature.afterCancel)?.afterCancel as AfterCancel;
+}
+
 /** The SQL that the queue's features give for one seam. */
 export function fromFeatures(
   tables: TablesAndFeatures,
@@ -221,8 +242,11 @@ export function spreadsTo(
   tables: TablesAndFeatures,
   change: "cancel" | "retry",
   changed: SQL,
+  from?: string,
 ): SQL {
-  const queries = fromFeatures(tables, (feature) => feature.spread?.(tables, change, changed));
+  const queries = fromFeatures(tables, (feature) =>
+    feature.spread?.(tables, change, changed, from),
+  );
   const all = sql.join([sql`select id from ${changed}`, ...queries], sql` union all `);
   return sql`id = any(array(${all} except select id from ${changed}))`;
 }

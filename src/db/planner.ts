@@ -112,3 +112,11 @@ export function seemingCheap(value: SQL, type: SQL, name: SQL): SQL {
     (select value from (select ${value} as value offset 0) as answer)
     limit 1`;
 }
+
+/**
+ * True of the rows whose `ctid` this query gives, with next to no estimated cost. The planner expects each job
+ * to have a two-hundredth of all steps or messages, which in a large table would start the JIT compiler.
+ */
+export function atAddresses(query: SQL): SQL {
+  return sql`ctid = any((${seemingCheap(sql`array(${query})`, sql`tid[]`, sql`addresses`)})::tid[])`;
+}

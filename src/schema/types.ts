@@ -78,6 +78,9 @@ export interface StepDetails {
   after?: number;
   /** True if the call ran by itself, inside another step or in a middleware. */
   detached?: true;
+  /** When such a call was made and ended, by the counter of `callOrder`. Only a retry from a step goes by them. */
+  order?: number;
+  ended?: number;
   /** What a step threw, if that was no object. */
   thrown?: { value?: unknown };
 }
@@ -172,6 +175,19 @@ export interface StoredOptions {
   chunksAfter?: number;
   /** True if it last restarted because of an unread message. */
   forUnread?: boolean;
+  /** The definition's `onCancelled`, for a cancel in a process that lacks the definition. */
+  onCancelled?: StoredFollower;
+  /** Set if a cancel has enqueued this job: the cancelled job's `attempt` at that moment. */
+  cancelledIn?: number;
+}
+
+/** What it takes to enqueue the job of an `onFailed` or an `onCancelled` without its definition. */
+export interface StoredFollower {
+  name: string;
+  priority: number;
+  /** Its limit key. */
+  key?: string;
+  options?: StoredOptions;
 }
 
 /** When each paused limit key may run again, in milliseconds since 1970. "" is the whole name. */

@@ -106,6 +106,8 @@ export interface DefineOptions<Input = unknown, Payload = unknown> {
   priority?: number | undefined;
   /** Its job is enqueued, with the same payload, when one of these fails for good. */
   onFailed?: Pick<Definition<Input>, "name" | "enqueue"> | undefined;
+  /** Its job is enqueued, with the same payload, when one of these is cancelled. */
+  onCancelled?: Pick<Definition<Input>, "name" | "enqueue"> | undefined;
   /** Without it, finished jobs are kept for ever. */
   retention?: Retention | undefined;
 }
@@ -299,6 +301,11 @@ export type AnyDefinition = Pick<
 interface StoredRow<Input, Result> {
   payload: Stored<Input>;
   result: Stored<Result> | null;
+}
+
+export interface RetryOptions {
+  /** The name of a step to forget, with all that came after it. A job that lacks it is left alone. */
+  from?: string | undefined;
 }
 
 /** A job's id, or a Drizzle condition on the jobs table. `undefined` is refused when it runs. */

@@ -35,8 +35,10 @@ import { receive } from "./receive.js";
 import { restart } from "./restart.js";
 import { sleep } from "./sleep.js";
 import { step } from "./steps.js";
+import { forgetSteps } from "./storage/forgetting.js";
 import { readLog } from "./storage/log-table.js";
 import { MAY_HAVE_STEPS, moveOldSteps, REOPEN_OLD_CALLS } from "./storage/older-formats.js";
+import { NEXT_GENERATION } from "./storage/parking.js";
 import { recentParks } from "./storage/recent-parks.js";
 import { stream } from "./stream.js";
 import { suspendedFor } from "./take-back.js";
@@ -156,8 +158,15 @@ export const workflows: WorkerFeature = {
   mayHaveChildren: MAY_HAVE_STEPS,
   spread: descendants,
   onRetry: (tables) => ({
-    set: sql`dj_parked = null, ${REOPEN_OLD_CALLS}`,
-    after: (retried) => reopenCalls(tables, retried),
+    set: sql`dj_parked = null, ${REOPEN_OLD_CALLS},
+      dj_options = coalesce(case when ${MAY_HAVE_STEPS} then job.dj_options || ${NEXT_GENERATION} end, job.dj_options)`,
+    after: (callers, from) =>
+      from === undefined
+        ? [reopenCalls(tables, callers)]
+        : [
+            ...forgetSteps(tables, sql`select id from retried`, from),
+            reopenCalls(tables, callers, sql`select address from rewound`),
+          ],
   }),
   keeps: callerNeeds,
 };

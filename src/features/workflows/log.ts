@@ -71,7 +71,9 @@ export class Log {
       this.version = Math.max(this.version, entry.details.version ?? 1);
       this.strayed ||= entry.details.gap !== undefined;
       this.hasKeptError ||= entry.kept;
-      this.#counter = Math.max(this.#counter, entry.callOrder ?? 0, entry.outcomeOrder ?? 0);
+      const calledAt = entry.callOrder ?? entry.details.order ?? 0;
+      const endedAt = entry.outcomeOrder ?? entry.details.ended ?? 0;
+      this.#counter = Math.max(this.#counter, calledAt, endedAt);
     }
     const ordered = entries
       .filter(({ callOrder }) => callOrder !== null)

@@ -11,12 +11,10 @@ import { exactly } from "../../db/planner.js";
 import { MINUTE } from "../../duration.js";
 import type { Restart } from "../../worker/held-job.js";
 import type { Running } from "../../worker/seams.js";
+import { NEXT_GENERATION } from "./storage/parking.js";
 
 /** A watcher may be a little behind, so chunks outlast a restart until they are this old. */
 const CHUNKS_STAY = MINUTE;
-
-/** An object to join to `dj_options` whenever a job's steps are forgotten. */
-export const NEXT_GENERATION: SQL = sql`jsonb_build_object('generation', coalesce((job.dj_options ->> 'generation')::int, 0) + 1)`;
 
 export function restart(running: Running, payload: unknown): Promise<unknown> {
   const { name, payload: schema, maxPayloadBytes } = running.job.spec;

@@ -146,6 +146,7 @@ export class Workflow {
       return;
     }
     call.entry.details.detached = true;
+    call.entry.details.order = this.log.nextOrder();
     if (!this.#enter(call)) return;
     const started = Promise.resolve().then(() => this.#start(call, false, false));
     if (byMiddleware) void this.running.track(started);
@@ -303,6 +304,7 @@ export class Workflow {
       outcomeOrder: call.detached ? null : this.replay.reserve(call),
       finishedAt: performance.now(),
     };
+    if (call.detached) entry.details.ended = this.log.nextOrder();
     if (failure) recordError(entry, failure.thrown);
     return entry;
   }

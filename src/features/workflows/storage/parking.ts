@@ -31,6 +31,9 @@ export const IS_PARKED: SQL = sql`(job.status = 'pending' and job.dj_parked is n
 /** Differs for another job with the same id, and after the job's steps have been forgotten. */
 export const LOG_IDENTITY: SQL = sql`concat(extract(epoch from job.created_at), ' ', job.dj_options ->> 'generation')`;
 
+/** An object to join to `dj_options` whenever a job's steps may be forgotten. */
+export const NEXT_GENERATION: SQL = sql`jsonb_build_object('generation', coalesce((job.dj_options ->> 'generation')::int, 0) + 1)`;
+
 /** For how many milliseconds `job_parks` is to remember that this process parked the job: see recent-parks.ts. */
 export interface RecentPark {
   process: string;
