@@ -66,6 +66,8 @@ export interface StepDetails {
   version?: number;
   /** Set if the handler made this call after awaiting something that is no step: for how many milliseconds. */
   gap?: number;
+  /** Set if outcomes with lower numbers reached the handler only after this call: the last that it had got. */
+  after?: number;
   /** True if the call ran by itself, inside another step or in a middleware. */
   detached?: true;
   /** What a step threw, if that was no object. */

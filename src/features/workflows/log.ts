@@ -37,6 +37,11 @@ export interface Entry {
   watchedChild?: number | undefined;
 }
 
+/** A call's place among the outcomes: a replay gets all those with lower numbers without having made it. */
+export function madeAt({ callOrder, details }: Entry): number {
+  return details.after === undefined ? (callOrder as number) : details.after + 1;
+}
+
 export class Log {
   /** Earlier runs' entries, and this run's. */
   readonly entries: Entry[] = [];
@@ -68,10 +73,10 @@ export class Log {
     }
     const ordered = entries
       .filter(({ callOrder }) => callOrder !== null)
-      .sort((a, b) => (b.callOrder as number) - (a.callOrder as number));
+      .sort((a, b) => madeAt(b) - madeAt(a) || (b.callOrder as number) - (a.callOrder as number));
     this.overlapped = ordered.some((earlier, place) => {
       const later = ordered[place - 1];
-      return later && (earlier.outcomeOrder ?? Infinity) > (later.callOrder as number);
+      return later && (earlier.outcomeOrder ?? Infinity) >= madeAt(later);
     });
     // Nothing can have followed from a call that lost a `job.race` before it ended.
     this.#expected = ordered.filter(({ status }) => status !== "cancelled");
@@ -122,7 +127,10 @@ export class Log {
   /** Takes the calls that are still expected out of the order, and gives them. */
   stopExpecting(): Entry[] {
     const dropped = this.#expected.filter((entry) => !this.#made.has(entry));
-    for (const entry of dropped) entry.callOrder = null;
+    for (const entry of dropped) {
+      entry.callOrder = null;
+      delete entry.details.after;
+    }
     this.#expected = [];
     return dropped;
   }

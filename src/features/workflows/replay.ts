@@ -8,7 +8,7 @@
 //    A log that binds then fails the job. Any other gives up its order from there on, answers by name,
 //    and takes on the order of this run.
 import type { Call } from "./call.js";
-import type { Entry, Log } from "./log.js";
+import { type Entry, type Log, madeAt } from "./log.js";
 
 /**
  * How many milliseconds a replay may stall, since the library cannot see an await that is no step. Twice
@@ -93,6 +93,9 @@ export class Replay {
     if (entry.callOrder !== null) this.#log.madeAgain(entry);
 
     if (entry.outcomeOrder === null) {
+      // An outcome that is on its way has its number already, so the log would put this call after it.
+      if (this.#line[this.#head] && entry.callOrder === null)
+        entry.details.after = this.latest?.entry.outcomeOrder ?? 0;
       if (hold || this.isBehind || this.#held[0]) this.#held.push(call);
       else this.#hooks.admit(call);
     } else if (entry.callOrder !== null) {
@@ -163,7 +166,7 @@ export class Replay {
     const { expected } = this.#log;
     const entry = this.#line[this.#head];
     const call = entry && this.#callOf.get(entry);
-    if (call && (!expected || (entry.outcomeOrder as number) < (expected.callOrder as number))) {
+    if (call && (!expected || (entry.outcomeOrder as number) < madeAt(expected))) {
       if (call.result) this.#handOut(call);
     } else if (expected) this.#awaitCall(expected);
     else if (this.#byName[0]) this.#reorder(this.#byName.shift() as Call);
