@@ -52,8 +52,7 @@ export class StepPromise<T> extends Promise<T> {
     });
   }
 
-  /** A call that fails unawaited must not end the process, so only a chained promise is not `quiet`. */
-  static create(uses: Uses, quiet = true): Answer {
+  static create(uses: Uses): Answer {
     let settle: [(value: unknown) => void, (error: unknown) => void];
     const promise = new StepPromise<unknown>((...functions) => {
       settle = functions;
@@ -74,10 +73,28 @@ export class StepPromise<T> extends Promise<T> {
       },
       reject(error) {
         promise.#settled(1);
-        if (quiet) promise.#plainThen(undefined, () => {});
+        // A call that fails unawaited must not end the process.
+        promise.#plainThen(undefined, () => {});
         settle[1](error);
       },
     };
+  }
+
+  /** An async stack trace goes on through a promise only if that is resolved by its own function, unwrapped. */
+  static #following<Value>(source: Promise<Value>, uses: Uses): Promise<Value> {
+    const promise = new StepPromise<Value>((resolve, reject) => {
+      const onValue = (value: Value): Value => {
+        promise.#settled(0);
+        return value;
+      };
+      const onError = (error: unknown): never => {
+        promise.#settled(1);
+        throw error;
+      };
+      source.then(onValue, onError).then(resolve, reject);
+    });
+    promise.#uses = uses;
+    return promise;
   }
 
   // biome-ignore lint/suspicious/noThenProperty: it is a promise
@@ -89,9 +106,7 @@ export class StepPromise<T> extends Promise<T> {
     uses.onUse?.();
     if (!isBuiltIn(onValue) || !isBuiltIn(onError)) {
       uses.chained = true;
-      const { promise, resolve, reject } = StepPromise.create(uses, false);
-      this.#plainThen(onValue, onError).then((value) => resolve(value), reject);
-      return promise as Promise<Value | Caught>;
+      return StepPromise.#following(this.#plainThen(onValue, onError), uses);
     }
     // A read of `constructor` just before this was the combinator's, and no `await`.
     if (uses.awaits > 0) uses.awaits--;
