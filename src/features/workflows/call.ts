@@ -19,6 +19,8 @@ export interface Operation {
   ending?(call: Call, sight: Sight): Ending | undefined;
   /** What the handler gets for the stored value. */
   read?(value: unknown, call: Call): unknown;
+  /** True while a replay is still running code that had ended when an earlier run got this outcome. */
+  isCatchingUp?(call: Call): boolean;
   /** Hears that the handler is getting the outcome, in this run or again in a replay. */
   onAnswer?(call: Call): void;
   /** Hears that the call's failure has become final. */

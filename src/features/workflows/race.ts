@@ -2,7 +2,8 @@
 // whatever decided that, and can stop the losers.
 //
 // A replay runs all the branches again, since they may have changed variables of the handler. Each gets as
-// far as the log goes. The stored winner then counts, whichever branch ends first this time.
+// far as the log goes. The stored winner then counts, whichever branch ends first this time, and the handler
+// hears of it once that branch has ended again.
 import { JobsError } from "../../errors.js";
 import { checkFunction, describe, invalid, isObject } from "../../options.js";
 import type { Call, Operation, Outcome, Scope } from "./call.js";
@@ -40,6 +41,7 @@ class Race implements Operation {
   readonly #scopes = new Map<string, Scope>();
   /** The branches that have ended, in order. */
   readonly #ended: { key: string; outcome(): Outcome }[] = [];
+  readonly #running: Set<string | undefined>;
   #isAdmitted = false;
   #losers: Call[] | undefined;
 
@@ -53,6 +55,7 @@ class Race implements Operation {
     this.name = name;
     this.#branches = branches;
     this.#jobIn = jobIn;
+    this.#running = new Set(branches.keys());
   }
 
   /** The replay cannot catch up without the calls of the branches, so they start at once. */
@@ -87,6 +90,8 @@ class Race implements Operation {
       outcome = () => ({ failure: { thrown } });
       if (lifecycle.answeredAfterEnd(call, outcome())) return;
     }
+    this.#running.delete(key);
+    replay.wake();
     // An end that follows from an outcome comes before one that merely happened while that was being stored.
     if (replay.inTurn && this.#isAdmitted && !lifecycle.isParked)
       return this.#decide(call, key, outcome);
@@ -123,8 +128,13 @@ class Race implements Operation {
     }
   }
 
+  isCatchingUp({ entry }: Call): boolean {
+    return this.#running.has(entry.details.winner);
+  }
+
   onAnswer(call: Call): void {
-    this.#stopLosers(call.entry.details.winner);
+    // A winner that has not ended this time would go on to calls that it never made.
+    this.#stopLosers(this.isCatchingUp(call) ? undefined : call.entry.details.winner);
     // A race that has failed may be run again by the job's retry, and would then need its children.
     if (call.entry.status === "completed" || call.entry.kept) this.onKept();
   }

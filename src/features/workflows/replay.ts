@@ -14,7 +14,7 @@ import { type Entry, type Log, madeAt } from "./log.js";
  * How many milliseconds a replay may stall, since the library cannot see an await that is no step. Twice
  * what that await took in the earlier run is added. A call that the log lacks is a surer sign than silence.
  */
-const PATIENCE = { byName: 500, afterNewCall: 3_000, otherwise: 10_000 };
+const PATIENCE = { byName: 500, afterNewCall: 3_000, forWinner: 3_000, otherwise: 10_000 };
 
 export interface ReplayHooks {
   /** The call may start. */
@@ -167,7 +167,7 @@ export class Replay {
     const entry = this.#line[this.#head];
     const call = entry && this.#callOf.get(entry);
     if (call && (!expected || (entry.outcomeOrder as number) < madeAt(expected))) {
-      if (call.result) this.#handOut(call);
+      if (call.result) this.#handOutInTime(call);
     } else if (expected) this.#awaitCall(expected);
     else if (this.#byName[0]) this.#reorder(this.#byName.shift() as Call);
     else this.#hooks.onIdle();
@@ -177,6 +177,13 @@ export class Replay {
     this.#turn();
     for (const call of this.#held.splice(0)) this.#hooks.admit(call);
     for (const resolve of this.#waiting.splice(0)) resolve();
+  }
+
+  /** The code that the outcome waits for may never end in this run, as when it awaits an event. */
+  #handOutInTime(call: Call): void {
+    const patience = Math.min(PATIENCE.forWinner, this.#options.maxStall);
+    if (!call.operation.isCatchingUp?.(call)) this.#handOut(call);
+    else this.#stall = setTimeout(() => this.#handOut(call), patience);
   }
 
   #handOut(call: Call): void {
