@@ -27,6 +27,13 @@ export class Failures {
     this.#calls.push(call);
   }
 
+  /** True if this is the error of one of the handler's calls. */
+  has(thrown: unknown): boolean {
+    return this.#calls.some(
+      ({ result }) => result && "thrown" in result && result.thrown === thrown,
+    );
+  }
+
   /** True if starting this call would make some failure final. */
   wouldKeep(call: Call): boolean {
     return call.failuresSeen > this.#followed;

@@ -79,7 +79,7 @@ class Race implements Operation {
 
   /** called-from.ts knows this method by its name. */
   async awaitJobBranch(call: Call, key: string, run: () => unknown): Promise<void> {
-    const { running, replay, lifecycle } = this.#workflow;
+    const { running, replay, lifecycle, failures } = this.#workflow;
     let outcome: () => Outcome;
     try {
       const value = await run();
@@ -89,6 +89,12 @@ class Race implements Operation {
     } catch (thrown) {
       outcome = () => ({ failure: { thrown } });
       if (lifecycle.answeredAfterEnd(call, outcome())) return;
+      if (!this.#losers && !failures.has(thrown) && replay.isBehind) {
+        // It may be a read that worked in the earlier run. The attempt has then failed, and not the job.
+        const hadWon = call.entry.status === "completed" && call.entry.details.winner === key;
+        if (hadWon) return lifecycle.abandon(thrown);
+        replay.setback = { thrown };
+      }
     }
     this.#running.delete(key);
     replay.wake();

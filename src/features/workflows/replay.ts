@@ -26,6 +26,8 @@ export interface ReplayHooks {
   onIdle(): void;
   /** The replay cannot catch up. `instead` is what the handler did, if that was a call. */
   onDiverged(expected: Entry, instead: Call | undefined): void;
+  /** The replay cannot catch up, and a branch of a race has thrown this. */
+  onSetback(thrown: unknown): void;
 }
 
 export interface ReplayOptions {
@@ -40,6 +42,8 @@ export class Replay {
   count = 0;
   latest: Call | undefined;
   latestAt = performance.now();
+  /** What a branch of a race has thrown outside its steps, which would explain a call that does not come. */
+  setback: { thrown: unknown } | undefined;
 
   readonly #log: Log;
   readonly #hooks: ReplayHooks;
@@ -234,7 +238,8 @@ export class Replay {
         // If it was this process that stalled, the answer to the handler's await is waiting to be read.
         setImmediate(() => {
           if (this.#paused || log.expected !== expected) return;
-          if (mustFollow) this.#hooks.onDiverged(expected, instead);
+          if (this.setback && !mayLeave) this.#hooks.onSetback(this.setback.thrown);
+          else if (mustFollow) this.#hooks.onDiverged(expected, instead);
           else this.#leave();
         });
       },

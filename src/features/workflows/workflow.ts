@@ -70,6 +70,7 @@ export class Workflow {
           for (const entry of entries) this.writer.save(this.#stamped(entry));
         },
         onIdle: () => this.lifecycle.onIdle(),
+        onSetback: (thrown) => this.lifecycle.abandon(thrown),
         // During a rolling deploy, the next attempt may find a worker with the version that wrote the log.
         onDiverged: (expected, instead) =>
           this.lifecycle.refuse(diverged(expected, instead), log.version <= version),
