@@ -12,6 +12,13 @@ import type { Workflow } from "./workflow.js";
 
 type Branch = (job: unknown) => unknown;
 
+interface End {
+  key: string;
+  outcome(): Outcome;
+  /** True if the branch ended straight after one of its calls did. */
+  inTurn: boolean;
+}
+
 /** `jobIn` gives the `job` for a branch, whose methods make their calls in that scope. */
 export function race(
   workflow: Workflow,
@@ -40,7 +47,7 @@ class Race implements Operation {
   readonly #jobIn: (scope: Scope) => unknown;
   readonly #scopes = new Map<string, Scope>();
   /** The branches that have ended, in order. */
-  readonly #ended: { key: string; outcome(): Outcome }[] = [];
+  readonly #ended: End[] = [];
   readonly #running: Set<string | undefined>;
   #isAdmitted = false;
   #losers: Call[] | undefined;
@@ -101,13 +108,14 @@ class Race implements Operation {
     // An end that follows from an outcome comes before one that merely happened while that was being stored.
     if (replay.inTurn && this.#isAdmitted && !lifecycle.isParked)
       return this.#decide(call, key, outcome);
-    this.#ended.push({ key, outcome });
+    this.#ended.push({ key, outcome, inTurn: replay.inTurn && replay.count > call.madeAfter });
     if (this.#isAdmitted && !this.#losers) this.#decideSoon(call);
   }
 
   /** A message that is on its way to another branch has been taken, so that branch gets its chance first. */
   #decideSoon(call: Call): void {
-    const { key, outcome } = this.#ended[0] as { key: string; outcome(): Outcome };
+    // A branch that a replayed outcome has ended had won the earlier run, which died before it stored that.
+    const { key, outcome } = this.#ended.find(({ inTurn }) => inTurn) ?? (this.#ended[0] as End);
     this.#workflow.lifecycle.whenIdle(() => this.#decide(call, key, outcome));
   }
 
