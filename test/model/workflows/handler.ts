@@ -1,0 +1,376 @@
+// The jobs that run generated programs, written as an app would write them.
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Job, type Message, PermanentError, type Worker } from "drizzle-jobs";
+import { eq, sql } from "drizzle-orm";
+import { z } from "zod";
+import { jobs } from "../../../examples/shop/schema.js";
+import type { Random } from "../../soak/random.js";
+import { queue, type Tx } from "../../soak/workload.js";
+import {
+  abandonsParts,
+  appetite,
+  type Node,
+  type NodeOf,
+  type Program,
+  SHARED_MESSAGES,
+} from "./program.js";
+import {
+  type Db,
+  type Event,
+  type Origin,
+  type Outcome,
+  rowsOf,
+  stamp,
+  throughOutages,
+  write,
+} from "./records.js";
+
+/** A place in a program. "after" follows the effect of a step, or the end of a branch of `job.race`. */
+export interface Point {
+  node: number;
+  phase: "before" | "after";
+}
+
+/** How a test interrupts one job. */
+export interface Hooks {
+  /** The handler has come to a step's callback, a pause, a wait or a race. Only the first two await this. */
+  at?(point: Point): Promise<void> | undefined;
+  /** The handler is at a node from which an error would end it. This may throw a `Glitch`. */
+  mayThrow?(node: number): void;
+}
+
+/** An error outside any step, which no `catch` of a program handles. */
+export class Glitch extends Error {
+  override name = "Glitch";
+}
+
+export interface Payload<Plan = unknown> {
+  program: Program;
+  /** The seed that gave the program, for the report. */
+  seed: string;
+  plan?: Plan;
+}
+
+export type ChildPayload = Origin & { place: number; fails: boolean };
+type Letter = { message: string; data: number };
+
+const sturdy = { maxAttempts: 8, backoff: 10, maxLostWorkers: 100 };
+export const programJob = queue.define("program", {
+  payload: z.custom<Payload>(),
+  result: z.string(),
+  ...sturdy,
+});
+const child = queue.define("program-child", {
+  payload: z.custom<ChildPayload>(),
+  result: z.string(),
+  ...sturdy,
+});
+const courier = queue.define<{ to: number; letters: Letter[] }>("program-courier", sturdy);
+
+const messages = new Map<string, Message<string, number, number>>();
+function messageNamed(name: string) {
+  if (!messages.has(name)) messages.set(name, queue.message(name, z.number()));
+  return messages.get(name) as Message<string, number, number>;
+}
+
+/** Sorted by length or by alphabet, these keys would come in another order. */
+export const stepValue = (id: string) => ({ zebra: id, a: { mango: 1, b: 2 } });
+export const childValue = (label: string, place: number) => `${label} gave ${place}`;
+export const branchValue = (key: string) => ({ zebra: key, a: 1 });
+export const branchKey = (place: number) => `b${place}`;
+
+export function stepError(label: string, id: string) {
+  const error = new Error(`Declined in ${id}`, { cause: new Error("No funds") });
+  return Object.assign(error, { name: "Declined", code: label });
+}
+
+/** All that a replay's error has in common with the first run's. */
+export function errorText(thrown: unknown): string {
+  const { name, code, message, cause } = thrown as Error & { code?: string; cause?: Error };
+  return JSON.stringify([name, code, message, cause?.message]);
+}
+
+/** The messages of each name count from 0. Some are there from the start, and a courier brings the rest. */
+export async function enqueueProgram(tx: Tx, payload: Payload, random: Random): Promise<number> {
+  const { id } = await programJob.enqueue(tx, payload);
+  const letters: Letter[] = [];
+  for (const message of SHARED_MESSAGES) {
+    const length = appetite(payload.program.root, message);
+    const all = Array.from({ length }, (_, data) => ({ message, data }));
+    await deliver(tx, id, all.splice(0, random.between(0, length)));
+    letters.push(...all);
+  }
+  if (letters.length > 0)
+    await courier.enqueue(tx, { to: id, letters }, { delay: random.between(0, 1_500) });
+  return id;
+}
+
+async function deliver(tx: Tx, to: number, letters: Letter[]): Promise<void> {
+  for (const { message, data } of letters)
+    await messageNamed(message).send(tx, eq(jobs.id, to), data);
+}
+
+export function handlePrograms(worker: Worker<Tx>, db: Db, hooksFor?: (job: Job) => Hooks): void {
+  worker.handle(programJob, (job) => new Run(job, db, hooksFor?.(job) ?? {}).handle());
+  worker.handle(child, ({ payload: { label, place, fails } }) => {
+    if (fails) throw new PermanentError(childValue(label, place));
+    return childValue(label, place);
+  });
+  worker.handle(courier, (job) =>
+    job.complete(async (tx) => {
+      const { to, letters } = job.payload;
+      const locked = sql`select status from ${jobs} where id = ${to} for no key update`;
+      const [{ status }] = await rowsOf<{ status: string }>(tx, locked);
+      // A cancelled job gets no message, and this one is about to be retried.
+      if (status === "cancelled") await courier.enqueue(tx, job.payload, { delay: 20 });
+      else await deliver(tx, to, letters);
+    }),
+  );
+}
+
+type ProgramJob = Job<Payload, string, Tx>;
+
+/** Where in its program a node is running. */
+interface Place {
+  job: ProgramJob;
+  /** The rounds of the loops around it, which make its name unique. */
+  rounds: string;
+  within: Origin["within"];
+  /** True if an error from here is sure to end the handler, or to come from a branch that has lost. */
+  throwsThrough: boolean;
+}
+
+/** One call of the handler. */
+class Run {
+  readonly #job: ProgramJob;
+  readonly #db: Db;
+  readonly #hooks: Hooks;
+  readonly #seen: Outcome[] = [];
+  readonly #winners = new Map<string, string>();
+  #actedOn = 0;
+
+  constructor(job: ProgramJob, db: Db, hooks: Hooks) {
+    this.#job = job;
+    this.#db = db;
+    this.#hooks = hooks;
+  }
+
+  async handle(): Promise<string> {
+    const job = this.#job;
+    const { root, completes } = job.payload.program;
+    try {
+      await this.#run(root, { job, rounds: "", within: [], throwsThrough: true });
+    } catch (thrown) {
+      // An await here would give other branches time for a call, which makes the error final.
+      const text = errorText(thrown);
+      void this.#record({ kind: "threw", seen: [...this.#seen], text, actedOn: this.#actedOn });
+      throw thrown;
+    }
+    const result = JSON.stringify(this.#seen);
+    return completes ? job.complete(() => result) : result;
+  }
+
+  #record(event: Event, step?: string, stamped = stamp()): Promise<number> {
+    return throughOutages(() => write(this.#db, this.#job.id, { ...event, ...stamped }, step));
+  }
+
+  /** It is not async, so that a combinator can get the very promise of a chained call. */
+  #run(node: Node, place: Place): Promise<unknown> {
+    try {
+      if (place.throwsThrough) this.#hooks.mayThrow?.(node.id);
+    } catch (glitch) {
+      return Promise.reject(glitch);
+    }
+    const name = `${node.id}${place.rounds}`;
+    switch (node.kind) {
+      case "step":
+        return node.tries > 1
+          ? this.#stepWithTries(node, place, name)
+          : this.#step(node, place, name);
+      case "sleep":
+        return this.#wait(node, place, name, () => place.job.sleep(name, node.ms));
+      case "receive":
+        return this.#receive(node, place, name);
+      case "children":
+        return this.#children(node, place, name);
+      case "pause":
+        return this.#pause(node, place);
+      case "sequence":
+        return this.#sequence(node, place);
+      case "try":
+        return this.#try(node, place);
+      case "all":
+      case "allSettled":
+        return (Promise[node.kind] as typeof Promise.all).call(Promise, this.#start(node, place));
+      case "race":
+      case "any":
+        return this.#nativeRace(node, place, name);
+      case "job.race":
+        return this.#jobRace(node, place, name);
+    }
+  }
+
+  /** Makes a call on `job`, and adds its outcome to what the handler has seen. */
+  #call(
+    node: Node,
+    { within }: Place,
+    label: string,
+    make: (origin: Origin) => Promise<unknown>,
+  ): Promise<unknown> {
+    const got = (value: unknown): unknown => {
+      this.#seen.push({ node: node.id, label, ok: true, text: JSON.stringify(value ?? null) });
+      return value;
+    };
+    const threw = (thrown: unknown): never => {
+      this.#seen.push({ node: node.id, label, ok: false, text: errorText(thrown) });
+      throw thrown;
+    };
+    const helper = async (answer: Promise<unknown>): Promise<unknown> => {
+      try {
+        return got(await answer);
+      } catch (thrown) {
+        return threw(thrown);
+      }
+    };
+    this.#actedOn = this.#seen.length;
+    const answer = make({ node: node.id, label, seen: [...this.#seen], within });
+    return "chained" in node && node.chained ? answer.then(got, threw) : helper(answer);
+  }
+
+  #wait(node: Node, place: Place, name: string, make: (origin: Origin) => Promise<unknown>) {
+    void this.#hooks.at?.({ node: node.id, phase: "before" });
+    return this.#call(node, place, name, make);
+  }
+
+  #step(node: NodeOf<"step">, place: Place, name: string, label = name): Promise<unknown> {
+    const { job, within, rounds } = place;
+    return this.#call(node, place, label, (origin) => {
+      const work = async (tx?: Tx): Promise<unknown> => {
+        const stamped = stamp();
+        const late = within.some(({ race, key }) => (this.#winners.get(race) ?? key) !== key);
+        const event: Event = { ...origin, kind: "step", attempt: job.attempt, late };
+        await this.#hooks.at?.({ node: node.id, phase: "before" });
+        const nth = await (tx
+          ? write(tx, job.id, { ...event, ...stamped }, name)
+          : this.#record(event, name, stamped));
+        if (tx && node.sends)
+          await deliver(tx, job.id, [{ message: echo(node.sends, rounds), data: 0 }]);
+        await this.#hooks.at?.({ node: node.id, phase: "after" });
+        if (nth < node.fails) throw stepError(label, tx ? "a transaction" : stamped.id);
+        return stepValue(stamped.id);
+      };
+      return node.transaction
+        ? job.step(name, work, { transaction: true })
+        : job.step(name, () => work());
+    });
+  }
+
+  async #stepWithTries(node: NodeOf<"step">, place: Place, name: string): Promise<unknown> {
+    for (let tries = 1; ; tries++) {
+      try {
+        return await this.#step(node, place, name, `${name}#${tries}`);
+      } catch (thrown) {
+        if (tries === node.tries) throw thrown;
+      }
+    }
+  }
+
+  #receive(node: NodeOf<"receive">, place: Place, name: string): Promise<unknown> {
+    const isShared = SHARED_MESSAGES.includes(node.message);
+    const message = messageNamed(isShared ? node.message : echo(node.message, place.rounds));
+    return this.#wait(node, place, name, () =>
+      place.job.receive(name, message, { timeout: node.timeout }),
+    );
+  }
+
+  #children(node: NodeOf<"children">, place: Place, name: string): Promise<unknown> {
+    const { job } = place;
+    const options = { delay: node.delay };
+    return this.#wait(node, place, name, (origin) => {
+      const payloads = node.fail.map((fails, place) => ({ ...origin, place, fails }));
+      return node.many
+        ? job.callMany(name, child, payloads, options)
+        : job.call(name, child, payloads[0], options);
+    });
+  }
+
+  async #pause(node: NodeOf<"pause">, { job }: Place): Promise<void> {
+    await this.#hooks.at?.({ node: node.id, phase: "before" });
+    if (node.on === "timer") await sleep(Math.random() * node.ms);
+    else if (node.on === "progress") await job.progress(node.id);
+    else await throughOutages(() => this.#db.execute(sql`select 1`));
+  }
+
+  async #sequence(node: NodeOf<"sequence">, place: Place): Promise<void> {
+    for (let round = 0; round < node.rounds; round++) {
+      const rounds = node.rounds > 1 ? `${place.rounds}.${round}` : place.rounds;
+      for (const part of node.parts) await this.#run(part, { ...place, rounds });
+    }
+  }
+
+  async #try({ parts: [body, rescue], compensates }: NodeOf<"try">, place: Place): Promise<void> {
+    try {
+      await this.#run(body, place);
+    } catch (thrown) {
+      if ((thrown as Error).name === "Glitch") throw thrown;
+      await this.#run(rescue, place);
+      if (compensates) throw thrown;
+    }
+  }
+
+  #start(node: Node & { parts: Node[] }, place: Place): Promise<unknown>[] {
+    const throwsThrough = place.throwsThrough && node.kind === "all" && !abandonsParts(node);
+    return node.parts.map((part) => this.#run(part, { ...place, throwsThrough }));
+  }
+
+  /** The step that follows has the winner in its name, as with "ship" and "refund". */
+  async #nativeRace(node: Node & { parts: Node[] }, place: Place, name: string): Promise<void> {
+    const racers = this.#start(node, place).map((racer, winner) => racer.then(() => winner));
+    const follow = (winner: unknown): Promise<unknown> =>
+      this.#step(stepAfter(node), place, `${name}>${winner}`);
+    let winner: number;
+    try {
+      winner = await (node.kind === "race" ? Promise.race(racers) : Promise.any(racers));
+    } catch (thrown) {
+      await follow(`error ${(thrown as { code?: string }).code}`);
+      // Of an AggregateError, which is new in each run, the oracle could not tell where it came from.
+      throw thrown instanceof AggregateError ? thrown.errors[0] : thrown;
+    }
+    await follow(winner);
+  }
+
+  async #jobRace(node: NodeOf<"job.race">, place: Place, name: string): Promise<void> {
+    const ended = new Set<string>();
+    const branches = node.parts.map((part, index) => {
+      const key = branchKey(index);
+      const within = [...place.within, { race: name, key }];
+      const branch = async (job: ProgramJob): Promise<object> => {
+        await this.#run(part, { ...place, job, within });
+        ended.add(key);
+        void this.#hooks.at?.({ node: node.id, phase: "after" });
+        return branchValue(key);
+      };
+      return [key, branch] as const;
+    });
+    const race = () => place.job.race(name, Object.fromEntries(branches));
+    const { winner } = (await this.#wait(node, place, name, race)) as { winner: string };
+    this.#winners.set(name, winner);
+    // The winner has set this variable after its last await, which need not have been a step.
+    if (!ended.has(winner))
+      this.#seen.push({
+        node: node.id,
+        label: name,
+        ok: false,
+        text: "that its winner had not ended",
+      });
+  }
+}
+
+/** The step that follows a native race shares its id. */
+export function stepAfter({ id }: Node): NodeOf<"step"> {
+  return { id, kind: "step", fails: 0, tries: 1, transaction: false, chained: false };
+}
+
+function echo(message: string, rounds: string): string {
+  return `${message}${rounds}`;
+}
