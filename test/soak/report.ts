@@ -70,6 +70,13 @@ export async function report(client: pg.Client, fleet: Post[], producers: Produc
     figures[invariant] = count;
     if (count !== 0) failures.push(`${count} ${invariant}`);
   }
+  for (const workload of producers.workloads) {
+    for (const [invariant, found] of Object.entries((await workload.audit?.(db)) ?? {})) {
+      figures[invariant] = found.length;
+      if (found.length > 0)
+        failures.push(`${found.length} ${invariant}: ${found.slice(0, 5).join("; ")}`);
+    }
+  }
   return { figures, failures };
 }
 

@@ -5,7 +5,7 @@ import { loadWorkloads, queue } from "./workload.js";
 
 const pool = appPool(input.driver, input.url, input.poolSize);
 const worker = queue.worker(pool.db, { lease: input.lease, logger: false });
-for (const workload of await loadWorkloads()) workload.handle(worker);
+for (const workload of await loadWorkloads()) workload.handle(worker, pool.db);
 
 let completed = 0;
 worker.on("completed", () => completed++);

@@ -28,9 +28,11 @@ export interface Workload {
   /** Enqueues up to `size` jobs, and gives their number. The soak ends the transaction. */
   produce(tx: Tx, batch: Pick<Batch, "id" | "size">, random: Random): Promise<number>;
   /** Adds its handlers, in each worker process. */
-  handle(worker: Worker<Tx>): void;
+  handle(worker: Worker<Tx>, db: NodePgDatabase): void;
   /** For each invariant, a query for its breaches. After the last job, none may give a row. */
   breaches(batches: Batch[]): Record<string, SQL>;
+  /** The same for invariants that no query can check. It describes each breach. */
+  audit?(db: NodePgDatabase): Promise<Record<string, string[]>>;
 }
 
 export function loadWorkloads(only?: string[]): Promise<Workload[]> {

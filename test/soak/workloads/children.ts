@@ -62,7 +62,8 @@ export const workload: Workload = {
     "callers with the wrong number of children": sql`
       select from jobs as caller
       cross join lateral (select count(*) from jobs where dj_caller = caller.id) as children
-      where name in ('report', 'section') and count <> case when dj_waits is null then 0
+      where name in ('report', 'section') and count <> case
+        when not exists (select from job_steps where job_id = caller.id and details -> 'ids' is not null) then 0
         when name = 'report' then 1 else jsonb_array_length(payload -> 'parts') end`,
     "parts not done as they should be": sql`
       select from jobs left join effects on job_id = jobs.id
@@ -70,6 +71,6 @@ export const workload: Workload = {
       having count(n) <> (status = 'completed')::int or status = 'failed' and payload::int >= 0`,
     "children that a cancel missed, or hit by mistake": sql`
       select from jobs as child join jobs as caller on caller.id = child.dj_caller
-      where (child.status = 'cancelled') <> (caller.status = 'cancelled')`,
+      where caller.name in ('report', 'section') and (child.status = 'cancelled') <> (caller.status = 'cancelled')`,
   }),
 };

@@ -56,11 +56,11 @@ export const workload: Workload = {
       "listeners not done exactly once": notOnce("listen"),
       "messages lost or out of order": sql`${said} except all table heard`,
       "messages doubled or never sent": sql`table heard except all ${said}`,
-      "messages left in an inbox": sql`select from jobs where name = 'listen' and dj_inbox is not null`,
+      "messages left in an inbox": sql`
+        select from jobs join job_messages on job_id = jobs.id where jobs.name = 'listen'`,
       "sleeps that ended early": sql`
-        select from jobs where name = 'listen'
-          and 1000 * extract(epoch from (steps #>> '{pause,finishedAt}')::timestamptz)
-            < (dj_waits #>> '{pause,until}')::numeric`,
+        select from jobs left join job_steps as step on job_id = jobs.id and step.name = 'pause'
+        where jobs.name = 'listen' and (step.finished_at >= step.until) is not true`,
     };
   },
 };

@@ -1,0 +1,31 @@
+// Generated workflows do what an uninterrupted run could have done. test/model/workflows has the oracle.
+import { enqueueProgram, handlePrograms } from "../../model/workflows/handler.js";
+import { judge, readCases } from "../../model/workflows/oracle.js";
+import { generate } from "../../model/workflows/program.js";
+import { RECORDS } from "../../model/workflows/records.js";
+import type { Workload } from "../workload.js";
+
+export const workload: Workload = {
+  weight: 1,
+  // The oracle says which of them may have failed.
+  mayEndUndone: ["program", "program-child"],
+  setup: RECORDS,
+
+  // One program is about as much work as ten other jobs.
+  async produce(tx, { id, size }, random) {
+    const count = Math.ceil(size / 10);
+    for (let place = 0; place < count; place++) {
+      const program = generate(random.stream(place));
+      await enqueueProgram(tx, { program, seed: `transaction ${id}` }, random);
+    }
+    return count;
+  },
+
+  handle: (worker, db) => handlePrograms(worker, db),
+  breaches: () => ({}),
+  audit: async (db) => ({
+    "breaches of the workflow guarantee": (await readCases(db)).flatMap((job) =>
+      judge(job, "at any moment"),
+    ),
+  }),
+};
