@@ -10,6 +10,8 @@ const listen = queue.define<{ pause: number; fails: boolean }>("listen", { backo
 const speak = queue.define<{ to: number; word: number }>("speak");
 
 const WORDS = 3;
+/** The class of the advisory locks that this workload takes. */
+const SPEAKERS = 1;
 
 export const workload: Workload = {
   weight: 1,
@@ -65,8 +67,9 @@ export const workload: Workload = {
   },
 };
 
-/** The send holds the job's row, so the record's numbers are in the order of the commits. */
+/** Sends that overlap have no order. The lock gives them one, which the record's numbers then follow. */
 async function say(tx, to: number, what: number) {
+  await tx.execute(sql`select pg_advisory_xact_lock(${SPEAKERS}::int, ${to}::int)`);
   await word.send(tx, eq(jobs.id, to), what);
   await tx.execute(sql`insert into said (job_id, word) values (${to}, ${what})`);
 }
