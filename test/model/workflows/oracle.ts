@@ -81,8 +81,6 @@ class Facts {
   readonly nodes: Node[];
   /** A run that has lost its job may go on for a moment, so attempts count before times do. */
   readonly executions: Recorded<"step">[];
-  /** The last error that ended the handler. */
-  readonly lastThrow: Recorded<"threw"> | undefined;
   readonly witnesses: Pick<Origin, "label" | "seen">[];
   readonly history: Outcome[];
 
@@ -92,7 +90,6 @@ class Facts {
   ) {
     this.nodes = nodesOf(job.program.root);
     this.executions = this.recorded("step").sort((a, b) => a.attempt - b.attempt || a.at - b.at);
-    this.lastThrow = this.recorded("threw").at(-1);
     this.witnesses = [...this.executions, ...job.children];
     if (job.result) this.witnesses.push({ label: "the result", seen: JSON.parse(job.result) });
     this.history = this.witnesses.reduce<Outcome[]>(
@@ -187,10 +184,8 @@ function mayRepeat(
   const threw = earlier.nth < node.fails;
   const mayHaveLost = earlier.within.length > 0;
   // A retry runs the steps that failed, and those that a failing `job.race` has cut off.
-  const isRetry = later.attempt > earlier.attempt;
+  if ((threw || mayHaveLost) && later.attempt > earlier.attempt) return true;
   const parks = facts.recorded("parked").filter(({ at }) => at > earlier.at);
-  const ends = [...facts.recorded("threw"), ...facts.recorded("cut")];
-  if ((threw || mayHaveLost) && isRetry && ends.some(({ at }) => at < later.at)) return true;
   // A job parks only when its steps are stored, so no later cut can have caught this one.
   return [...facts.cuts, ...facts.recorded("cut")].some(
     ({ process, at }) =>
@@ -303,8 +298,9 @@ function mayBeRefused({ nodes }: Facts, message: string): boolean {
 
 /** A job fails for good by an error that would come every time, or one that was acted on. */
 function mayFail(facts: Facts, message: string): boolean {
-  const { lastThrow } = facts;
-  if (!lastThrow || JSON.parse(lastThrow.text)[2] !== message) return false;
+  const lastThrow = facts.recorded("threw").findLast(({ text }) => JSON.parse(text)[2] === message);
+  // The handler does not wait for that record, so a kill may take it. The error must still be the program's.
+  if (!lastThrow) return /^Declined in |"program-child"\) failed|^A read failed/.test(message);
   const place = lastThrow.seen.findIndex(({ text }) => text === lastThrow.text);
   if (place < 0) return false;
   const node = facts.node(lastThrow.seen[place].node);

@@ -66,6 +66,9 @@ handlePrograms(worker, outside, hooksFor);
 worker.on("started", ({ id }) => parked.delete(id));
 worker.on("parked", ({ id }) => {
   parked.add(id);
+  // The engine looks again only at jobs that were parked in the last five seconds of their worker. On a busy
+  // machine a round takes longer, so the handler goes on before then, and has its job taken back.
+  setTimeout(() => parked.has(id) && held.get(id)?.(), 3_000);
   return write(outside, id, { kind: "parked", ...stamp() });
 });
 for (const end of ["completed", "failed"] as const)
