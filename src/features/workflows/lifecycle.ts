@@ -33,6 +33,7 @@ interface Parts {
   readonly root: Scope;
   readonly open: ReadonlySet<Call>;
   readonly working: ReadonlySet<object>;
+  work(task: () => Promise<void>): Promise<void>;
 }
 
 export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
@@ -157,8 +158,15 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
       next();
       this.workflow.replay.wake();
     } else if (!this.#handsBack) waits.tend();
-    else if (working.size === 0)
-      this.running.interrupt(new JobsError("STOPPED", "The worker is stopping."), HAND_BACK);
+    else if (working.size === 0) this.#storeAndHandBack();
+  }
+
+  /** As at a park, failures are stored first, or a mere stop would have their steps run again. */
+  #storeAndHandBack(): void {
+    const { workflow } = this;
+    for (const { entry } of workflow.failures.unkept) workflow.writer.saveOnce(entry);
+    if (workflow.writer.hasUnsaved) void workflow.work(() => workflow.writer.flush());
+    else this.running.interrupt(new JobsError("STOPPED", "The worker is stopping."), HAND_BACK);
   }
 
   park(outcome: Park): void {

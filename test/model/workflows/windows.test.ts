@@ -1,8 +1,10 @@
 // Moments that are too short for a random interruption to hit in every run.
+import type { Job } from "drizzle-jobs";
 import { and, eq } from "drizzle-orm";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { jobSteps, jobs } from "../../../examples/shop/schema.js";
+import { gate, nextEvents } from "../../support/events.js";
 import { openShop } from "../../support/shop.js";
 
 test("a branch wins if its message was stored just before its worker died", async () => {
@@ -34,4 +36,38 @@ test("a branch wins if its message was stored just before its worker died", asyn
   await working.drain();
 
   expect(winners).toEqual(["paid", "paid"]);
+});
+
+test("a step that fails while its job is being handed back does not run again", async () => {
+  const { db, queue, worker } = await openShop();
+  const order = queue.define("order");
+  const [running, stopping, yielded] = [gate(), gate(), gate()];
+  let charges = 0;
+  const handler = async (job: Job) => {
+    const charge = async () => {
+      charges++;
+      running.open();
+      await yielded.opened;
+      throw new Error("Declined");
+    };
+    const pack = async () => {
+      await job.step("pick", () => stopping.opened);
+      const packed = job.step("pack", () => {});
+      yielded.open();
+      await packed;
+    };
+    await Promise.allSettled([job.step("charge", charge), pack()]);
+  };
+  const first = worker().handle(order, handler);
+  const released = nextEvents(first, "released");
+  await order.enqueue(db);
+  await first.start();
+  await running.opened;
+  const stopped = first.stop();
+  stopping.open();
+  await Promise.all([stopped, released]);
+
+  const second = worker().handle(order, handler);
+  await Promise.all([nextEvents(second, "completed"), second.drain()]);
+  expect(charges).toBe(1);
 });
