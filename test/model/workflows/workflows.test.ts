@@ -73,7 +73,7 @@ postgresTest.for(seeds)(
     expect(workers.map(({ output }) => output).join("")).toBe("");
 
     // The test would say little if few jobs had come to their interruption, or to their end.
-    expect(completed).toBeGreaterThan(0.7 * payloads.length);
+    expect(completed).toBeGreaterThan(0.7 * PER_TEST);
     for (const how of ROUNDS.flat()) {
       const reached = workers.flatMap((worker) => worker.messages("reached", { how }));
       expect(reached.length, how).toBeGreaterThan(10);
