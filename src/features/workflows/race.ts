@@ -2,7 +2,8 @@
 // whatever decided that, and can stop the losers.
 //
 // A replay runs all the branches again, since they may have changed variables of the handler. Each gets as
-// far as the log goes. The stored winner then counts, whichever branch ends first this time.
+// far as the log goes. The stored winner then counts, whichever branch ends first this time, and the handler
+// hears of it once that branch has ended again.
 import { JobsError } from "../../errors.js";
 import { checkFunction, describe, invalid, isObject } from "../../options.js";
 import type { Call, Operation, Outcome, Scope } from "./call.js";
@@ -10,6 +11,13 @@ import { stepJson } from "./value.js";
 import type { Workflow } from "./workflow.js";
 
 type Branch = (job: unknown) => unknown;
+
+interface End {
+  key: string;
+  outcome(): Outcome;
+  /** True if the branch ended straight after one of its calls did. */
+  inTurn: boolean;
+}
 
 /** `jobIn` gives the `job` for a branch, whose methods make their calls in that scope. */
 export function race(
@@ -39,7 +47,8 @@ class Race implements Operation {
   readonly #jobIn: (scope: Scope) => unknown;
   readonly #scopes = new Map<string, Scope>();
   /** The branches that have ended, in order. */
-  readonly #ended: { key: string; outcome(): Outcome }[] = [];
+  readonly #ended: End[] = [];
+  readonly #running: Set<string | undefined>;
   #isAdmitted = false;
   #losers: Call[] | undefined;
 
@@ -53,6 +62,7 @@ class Race implements Operation {
     this.name = name;
     this.#branches = branches;
     this.#jobIn = jobIn;
+    this.#running = new Set(branches.keys());
   }
 
   /** The replay cannot catch up without the calls of the branches, so they start at once. */
@@ -76,7 +86,7 @@ class Race implements Operation {
 
   /** called-from.ts knows this method by its name. */
   async awaitJobBranch(call: Call, key: string, run: () => unknown): Promise<void> {
-    const { running, replay, lifecycle } = this.#workflow;
+    const { running, replay, lifecycle, failures } = this.#workflow;
     let outcome: () => Outcome;
     try {
       const value = await run();
@@ -86,17 +96,26 @@ class Race implements Operation {
     } catch (thrown) {
       outcome = () => ({ failure: { thrown } });
       if (lifecycle.answeredAfterEnd(call, outcome())) return;
+      if (!this.#losers && !failures.has(thrown) && replay.isBehind) {
+        // It may be a read that worked in the earlier run. The attempt has then failed, and not the job.
+        const hadWon = call.entry.status === "completed" && call.entry.details.winner === key;
+        if (hadWon) return lifecycle.abandon(thrown);
+        replay.setback = { thrown };
+      }
     }
+    this.#running.delete(key);
+    replay.wake();
     // An end that follows from an outcome comes before one that merely happened while that was being stored.
     if (replay.inTurn && this.#isAdmitted && !lifecycle.isParked)
       return this.#decide(call, key, outcome);
-    this.#ended.push({ key, outcome });
+    this.#ended.push({ key, outcome, inTurn: replay.inTurn && replay.count > call.madeAfter });
     if (this.#isAdmitted && !this.#losers) this.#decideSoon(call);
   }
 
   /** A message that is on its way to another branch has been taken, so that branch gets its chance first. */
   #decideSoon(call: Call): void {
-    const { key, outcome } = this.#ended[0] as { key: string; outcome(): Outcome };
+    // A branch that a replayed outcome has ended had won the earlier run, which died before it stored that.
+    const { key, outcome } = this.#ended.find(({ inTurn }) => inTurn) ?? (this.#ended[0] as End);
     this.#workflow.lifecycle.whenIdle(() => this.#decide(call, key, outcome));
   }
 
@@ -123,8 +142,13 @@ class Race implements Operation {
     }
   }
 
+  isCatchingUp({ entry }: Call): boolean {
+    return this.#running.has(entry.details.winner);
+  }
+
   onAnswer(call: Call): void {
-    this.#stopLosers(call.entry.details.winner);
+    // A winner that has not ended this time would go on to calls that it never made.
+    this.#stopLosers(this.isCatchingUp(call) ? undefined : call.entry.details.winner);
     // A race that has failed may be run again by the job's retry, and would then need its children.
     if (call.entry.status === "completed" || call.entry.kept) this.onKept();
   }

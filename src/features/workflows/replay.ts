@@ -14,7 +14,7 @@ import { type Entry, type Log, madeAt } from "./log.js";
  * How many milliseconds a replay may stall, since the library cannot see an await that is no step. Twice
  * what that await took in the earlier run is added. A call that the log lacks is a surer sign than silence.
  */
-const PATIENCE = { byName: 500, afterNewCall: 3_000, otherwise: 10_000 };
+const PATIENCE = { byName: 500, afterNewCall: 3_000, forWinner: 3_000, otherwise: 10_000 };
 
 export interface ReplayHooks {
   /** The call may start. */
@@ -26,6 +26,8 @@ export interface ReplayHooks {
   onIdle(): void;
   /** The replay cannot catch up. `instead` is what the handler did, if that was a call. */
   onDiverged(expected: Entry, instead: Call | undefined): void;
+  /** The replay cannot catch up, and a branch of a race has thrown this. */
+  onSetback(thrown: unknown): void;
 }
 
 export interface ReplayOptions {
@@ -40,6 +42,8 @@ export class Replay {
   count = 0;
   latest: Call | undefined;
   latestAt = performance.now();
+  /** What a branch of a race has thrown outside its steps, which would explain a call that does not come. */
+  setback: { thrown: unknown } | undefined;
 
   readonly #log: Log;
   readonly #hooks: ReplayHooks;
@@ -167,7 +171,7 @@ export class Replay {
     const entry = this.#line[this.#head];
     const call = entry && this.#callOf.get(entry);
     if (call && (!expected || (entry.outcomeOrder as number) < madeAt(expected))) {
-      if (call.result) this.#handOut(call);
+      if (call.result) this.#handOutInTime(call);
     } else if (expected) this.#awaitCall(expected);
     else if (this.#byName[0]) this.#reorder(this.#byName.shift() as Call);
     else this.#hooks.onIdle();
@@ -177,6 +181,13 @@ export class Replay {
     this.#turn();
     for (const call of this.#held.splice(0)) this.#hooks.admit(call);
     for (const resolve of this.#waiting.splice(0)) resolve();
+  }
+
+  /** The code that the outcome waits for may never end in this run, as when it awaits an event. */
+  #handOutInTime(call: Call): void {
+    const patience = Math.min(PATIENCE.forWinner, this.#options.maxStall);
+    if (!call.operation.isCatchingUp?.(call)) this.#handOut(call);
+    else this.#stall = setTimeout(() => this.#handOut(call), patience);
   }
 
   #handOut(call: Call): void {
@@ -227,7 +238,8 @@ export class Replay {
         // If it was this process that stalled, the answer to the handler's await is waiting to be read.
         setImmediate(() => {
           if (this.#paused || log.expected !== expected) return;
-          if (mustFollow) this.#hooks.onDiverged(expected, instead);
+          if (this.setback && !mayLeave) this.#hooks.onSetback(this.setback.thrown);
+          else if (mustFollow) this.#hooks.onDiverged(expected, instead);
           else this.#leave();
         });
       },

@@ -10,6 +10,8 @@ const listen = queue.define<{ pause: number; fails: boolean }>("listen", { backo
 const speak = queue.define<{ to: number; word: number }>("speak");
 
 const WORDS = 3;
+/** The class of the advisory locks that this workload takes. */
+const SPEAKERS = 1;
 
 export const workload: Workload = {
   weight: 1,
@@ -56,17 +58,18 @@ export const workload: Workload = {
       "listeners not done exactly once": notOnce("listen"),
       "messages lost or out of order": sql`${said} except all table heard`,
       "messages doubled or never sent": sql`table heard except all ${said}`,
-      "messages left in an inbox": sql`select from jobs where name = 'listen' and dj_inbox is not null`,
+      "messages left in an inbox": sql`
+        select from jobs join job_messages on job_id = jobs.id where jobs.name = 'listen'`,
       "sleeps that ended early": sql`
-        select from jobs where name = 'listen'
-          and 1000 * extract(epoch from (steps #>> '{pause,finishedAt}')::timestamptz)
-            < (dj_waits #>> '{pause,until}')::numeric`,
+        select from jobs left join job_steps as step on job_id = jobs.id and step.name = 'pause'
+        where jobs.name = 'listen' and (step.finished_at >= step.until) is not true`,
     };
   },
 };
 
-/** The send holds the job's row, so the record's numbers are in the order of the commits. */
+/** Sends that overlap have no order. The lock gives them one, which the record's numbers then follow. */
 async function say(tx, to: number, what: number) {
+  await tx.execute(sql`select pg_advisory_xact_lock(${SPEAKERS}::int, ${to}::int)`);
   await word.send(tx, eq(jobs.id, to), what);
   await tx.execute(sql`insert into said (job_id, word) values (${to}, ${what})`);
 }
