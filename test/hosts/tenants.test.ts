@@ -71,6 +71,29 @@ ownServerTest("a tenant reaches only the steps and messages of its own jobs", as
   });
 });
 
+ownServerTest("a tenant watches only its own jobs, also beside another's watch", async () => {
+  const { db, queue, report, requestReport, as } = await openTenants();
+  const { id } = await requestReport(db, "a");
+  await queue
+    .worker(db)
+    .handle(report, async (job) => {
+      await job.stream("page", async function* () {
+        yield "For a's eyes only";
+      });
+    })
+    .drain();
+
+  const watch = async (tx) => {
+    const events = [];
+    for await (const event of report.watch(tx, id)) events.push(event);
+    return events;
+  };
+  expect(await Promise.all([as("a", watch), errorOf(() => as("b", watch))])).toMatchObject([
+    [{ value: "For a's eyes only" }, { status: "completed" }],
+    { code: "UNKNOWN_JOB" },
+  ]);
+});
+
 ownServerTest("a uniqueKey that another tenant holds changes and tells nothing", async () => {
   const { db, report, jobs, as } = await openTenants();
   const enqueue = (tenantId, options) =>

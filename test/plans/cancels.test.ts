@@ -4,7 +4,7 @@ import { eq, sql } from "drizzle-orm";
 import { expect } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
 import { openShop, postgresTest } from "../support/shop.js";
-import { JIT_ABOVE_COST, measure } from "./meter.js";
+import { budgets } from "./meter.js";
 
 const FILL = `
   alter table jobs set (autovacuum_enabled = off);
@@ -32,10 +32,7 @@ postgresTest.for(["missing", "fresh"])("they read little with statistics %s", as
     "a cancel of a follower": [250, (tx) => queue.cancel(tx, eq(schema.jobs.id, 40_001))],
   } as const;
   for (const [what, [budget, change]] of Object.entries(changes)) {
-    const { value, buffers, cost } = await measure(db, change);
-    expect(value).toBe(1);
-    expect.soft(buffers, `buffers of ${what}`).toBeLessThan(budget);
-    expect.soft(cost, `estimated cost of ${what}`).toBeLessThan(JIT_ABOVE_COST / 2);
+    expect(await budgets(db)(what, budget, change)).toBe(1);
   }
   const { rows } = await db.execute(sql`select count(*)::int from job_steps where job_id = 1`);
   expect(rows).toEqual([{ count: 1 }]);

@@ -1,4 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
+import { expect } from "vitest";
 import type { Handle } from "../../src/db/handle.js";
 import type { LogWrite } from "../../src/features/workflows/storage/log-table.js";
 import type { ShopDb } from "../support/shop.js";
@@ -7,7 +8,7 @@ import type { ShopDb } from "../support/shop.js";
 export const JIT_ABOVE_COST = 100_000;
 
 /** The tables whose pages count. */
-export const TABLES = ["jobs", "job_steps", "job_messages", "job_parks"];
+export const TABLES = ["jobs", "job_steps", "job_messages", "job_chunks", "job_parks"];
 
 /** The sum of one of Postgres's counters over those tables and their indexes. */
 export async function sumOf(db: Pick<ShopDb, "execute">, counter: string) {
@@ -46,6 +47,16 @@ export function measure<T>(db: ShopDb, work: (handle: Handle) => Promise<T>) {
     return { value: await work(handle), buffers, cost };
   });
 }
+
+/** Gives a function that runs statements, and expects them to stay below this many buffers and to need no JIT. */
+export const budgets =
+  (db: ShopDb) =>
+  async <T>(what: string, budget: number, work: (handle: Handle) => Promise<T>) => {
+    const { value, buffers, cost } = await measure(db, work);
+    expect.soft(buffers, `buffers of ${what}`).toBeLessThan(budget);
+    expect.soft(cost, `estimated cost of ${what}`).toBeLessThan(JIT_ABOVE_COST / 2);
+    return value;
+  };
 
 /** A run whose transaction has the only connection sends its statements there. */
 export const runOn = (handle: Handle, tables: object, job?: object) =>

@@ -30,7 +30,7 @@ import { recentParks, recentParkTerms } from "../../src/features/workflows/stora
 import { poll } from "../../src/worker/poll.js";
 import { range } from "../support/queue-checks.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
-import { JIT_ABOVE_COST, logWrite, measure, runOn, TABLES } from "./meter.js";
+import { budgets, logWrite, runOn, TABLES } from "./meter.js";
 
 // The first id of each kind of job.
 const SLEEPERS = 100_000;
@@ -158,16 +158,7 @@ postgresTest.for(Object.entries(STATISTICS))(
       specOf("test", queue.define(name)),
     );
 
-    const within = async <T>(
-      what: string,
-      budget: number,
-      work: (handle: Handle) => Promise<T>,
-    ) => {
-      const { value, buffers, cost } = await measure(db, work);
-      expect.soft(buffers, `buffers of ${what}`).toBeLessThan(budget);
-      expect.soft(cost, `estimated cost of ${what}`).toBeLessThan(JIT_ABOVE_COST / 2);
-      return value;
-    };
+    const within = budgets(db);
     const terms = { token: randomUUID(), lease: 60_000 };
     const take = async (spec: typeof flow, size: number) => {
       const rows = await within(`a claim of ${size}`, 150 + 20 * size, (handle) =>
@@ -215,7 +206,7 @@ postgresTest.for(Object.entries(STATISTICS))(
       );
       const sights = await within(`${size} looks`, 40 + 20 * size, (handle) =>
         together(handle, ids, (run, id) =>
-          look(run, { id, waits: [["first", 1]], messages: ["note", "other"] }),
+          look(run, { id, waits: [["first", 1]], wants: ['["note"]', '["other"]'] }),
         ),
       );
       await write("receives", 32, (job) => {
@@ -266,7 +257,7 @@ postgresTest.for(Object.entries(STATISTICS))(
       expect(reached).toBe(ids.length);
     }
     const long = await within("a look beside a long log", 60, (handle) =>
-      look(runOn(handle, tables), { id: LONG_LOG, waits: [["step 9", 1]], messages: ["unread"] }),
+      look(runOn(handle, tables), { id: LONG_LOG, waits: [["step 9", 1]], wants: ['["unread"]'] }),
     );
     expect(long.messages).toHaveLength(1);
     await within("reading a call's details", 40, (handle) =>
@@ -420,7 +411,7 @@ postgresTest.for(Object.entries(STATISTICS))(
       where id = ${moving.id}`);
     await within("moving old steps", 70, (handle) => moveOldSteps(handle, tables, moving as never));
     const moved = await within("a look that moves old messages", 130, (handle) =>
-      look(runOn(handle, tables), { id: moving.id, waits: [], messages: ["note"] }),
+      look(runOn(handle, tables), { id: moving.id, waits: [], wants: ['["note"]'] }),
     );
     expect(moved.messages).toMatchObject([{ data: "1" }]);
 

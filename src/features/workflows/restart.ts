@@ -1,13 +1,13 @@
 // `job.restart`: the job starts from the top with no steps, so that one which lives for months replays only
 // its latest round. Its id, keys, links and unread messages stay.
-import { type SQL, sql } from "drizzle-orm";
+import { type SQL, sql, type Table } from "drizzle-orm";
 import { perJob, throughFence } from "../../core/fence.js";
 import { UNCLAIMED } from "../../core/settle.js";
 import { prepare } from "../../core/validate.js";
 import { isTransaction } from "../../db/handle.js";
 import { LOCKED_RETRY, waitingAtMost } from "../../db/locks.js";
 import { plus } from "../../db/params.js";
-import { exactly } from "../../db/planner.js";
+import { atAddresses, exactly } from "../../db/planner.js";
 import { MINUTE } from "../../duration.js";
 import type { Restart } from "../../worker/held-job.js";
 import type { Running } from "../../worker/seams.js";
@@ -44,25 +44,22 @@ const write: Restart["write"] = (db, tables, batch, options) => {
   // The app may have locked a child, or a step's row by deleting one.
   const patience = isTransaction(db) ? sql`true` : waitingAtMost(LOCKED_RETRY);
   const each = (rows: SQL): SQL =>
-    sql`any(array(select found.* from changed as job, lateral (${rows} offset 0) as found where ${patience}))`;
+    sql`select found.* from changed as job, lateral (${rows} offset 0) as found where ${patience}`;
+  const deleting = (table: Table, which: SQL): SQL =>
+    sql`delete from ${table} where ${atAddresses(each(sql`select ctid from ${table} where ${which}`))}`;
   const firstRecentChunk = sql`(
     select position from ${jobChunks} where job_id = job.id and created_at > ${plus(now, -CHUNKS_STAY)}
     order by position limit 1
   )`;
+  const isOld = sql`job_id = job.id and position < coalesce(${firstRecentChunk}, ${lastChunk} + 1)`;
   const after = [
-    sql`forgotten as (delete from ${jobSteps} where ctid = ${each(sql`select ctid from ${jobSteps} where ${ofJob(sql`job_id`)}`)})`,
-    sql`results as (
-      delete from ${jobMessages}
-      where id = ${each(sql`select id from ${jobMessages} where ${ofJob(sql`job_id`)} and child_id is not null`)}
-    )`,
-    sql`chunks as (
-      delete from ${jobChunks}
-      where ctid = ${each(sql`select ctid from ${jobChunks} where job_id = job.id and position < coalesce(${firstRecentChunk}, ${lastChunk} + 1)`)}
-    )`,
+    sql`forgotten as (${deleting(jobSteps, ofJob(sql`job_id`))})`,
+    sql`results as (${deleting(jobMessages, sql`${ofJob(sql`job_id`)} and child_id is not null`)})`,
+    sql`chunks as (${deleting(jobChunks, isOld)})`,
     // A later call under the same name must not meet these children, and retention must not keep them.
     sql`detached as (
       update ${jobs} set dj_caller = null, dj_call = null
-      where id = ${each(sql`select id from ${jobs} where ${ofJob(sql`dj_caller`)}`)}
+      where id = any(array(${each(sql`select id from ${jobs} where ${ofJob(sql`dj_caller`)}`)}))
     )`,
   ];
   return throughFence(db, tables, batch, { set, after, nowPending: sql`changed` }, options);

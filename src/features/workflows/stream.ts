@@ -4,6 +4,7 @@ import { eachHas } from "../../each-has.js";
 import type { JobsError } from "../../errors.js";
 import { checkFunction, checkKeys, describe, isObject } from "../../options.js";
 import type { StepAttempt, StepOptions } from "../../types/job.js";
+import type { Running } from "../../worker/seams.js";
 import type { Operation } from "./call.js";
 import { invalidStep } from "./refusals.js";
 import { RETRY_OPTIONS, readRetries } from "./step-retries.js";
@@ -12,7 +13,10 @@ import { ChunkWriter } from "./storage/chunks.js";
 import { stepJson } from "./value.js";
 import type { Workflow } from "./workflow.js";
 
-const writerOf = eachHas((workflow: Workflow) => new ChunkWriter(workflow));
+// Another worker may have streamed while the job was parked, so a job that is taken back gets a new writer.
+const writerOf = eachHas((workflow: Workflow) =>
+  eachHas((_: Running) => new ChunkWriter(workflow)),
+);
 
 export function stream(
   workflow: Workflow,
@@ -26,7 +30,7 @@ export function stream(
   const root = `stream(${describe(name)})`;
 
   const work = async (attempt: StepAttempt): Promise<unknown[]> => {
-    const writer = writerOf(workflow);
+    const writer = writerOf(workflow)(workflow.running);
     await writer.begin(name).catch(asFault);
     const source = await fn(attempt);
     if (!isObject(source) || !(Symbol.asyncIterator in source))

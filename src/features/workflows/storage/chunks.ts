@@ -3,8 +3,8 @@
 import { sql } from "drizzle-orm";
 import { fenced, LEASE_COLUMNS, leaseIdOf } from "../../../core/fence.js";
 import { executeJson } from "../../../db/execute.js";
-import { textArray } from "../../../db/params.js";
-import { among } from "../../../db/planner.js";
+import { array, textArray } from "../../../db/params.js";
+import { among, atAddresses, exactly, seemingCheap } from "../../../db/planner.js";
 import type { HeldJob } from "../../../worker/held-job.js";
 import { BATCH_CHARACTERS } from "../../../worker/prefetch.js";
 import type { Running } from "../../../worker/seams.js";
@@ -44,15 +44,14 @@ const storeChunks = shared<ChunkWrite, boolean>({
     }));
     // What an earlier attempt has streamed goes. What came before a restart is still on its way to watchers.
     const superseded = sql`, superseded as (
-      delete from ${jobChunks} where ctid = any(array(
+      delete from ${jobChunks} where ${atAddresses(sql`
         select old.ctid from given, lateral (
           select ctid from ${jobChunks}
           where job_id = given.id and step = given.step and position < given.position
             and position > coalesce((select (dj_options ->> 'chunksAfter')::bigint from ${jobs} where id = given.id), 0)
           offset 0
         ) as old
-        where given.value is null
-      ))
+        where given.value is null`)}
     )`;
     const leased = writes.map(({ job }) => job);
     const passed = await executeJson<string[]>(
@@ -86,30 +85,34 @@ const storeChunks = shared<ChunkWrite, boolean>({
   },
 });
 
-/** A job's last position so far, and whether this step has any chunk. */
-const readEnd = sharedRead<{ id: number; step: string }, { last: number; begun: boolean }>(
-  (db, { tables }, asks) =>
-    executeJson(
-      db,
-      sql`
-      select json_agg(json_build_object(
-        'last', greatest(
-          (select max(position) from ${tables.jobChunks} where job_id = asked.id),
-          (select (dj_options ->> 'chunksAfter')::bigint from ${tables.jobs} where id = asked.id), 0
-        ),
-        'begun', (
-          select true from ${tables.jobChunks} where job_id = asked.id and step = asked.step order by position desc limit 1
-        ) is true
-      ) order by place)::text as json
-      from rows from (json_to_recordset(${JSON.stringify(asks)}::text::json) as (id bigint, step text))
-        with ordinality as asked(id, step, place)`,
-    ),
-);
+/** A job's last position so far, and the steps that have chunks. */
+const readStreams = sharedRead<number, { last: number; steps: string[] }>((db, { tables }, ids) => {
+  const streams = sql`(
+    select json_build_object(
+      'last', greatest(
+        max(position), (select (dj_options ->> 'chunksAfter')::bigint from ${tables.jobs} where id = asked.id), 0
+      ),
+      'steps', coalesce(json_agg(step), '[]')
+    )
+    from (
+      select step, max(position) as position from ${tables.jobChunks}
+      where ${exactly(sql`job_id`, sql`asked.id`)} group by step
+    ) as stream
+  )`;
+  return executeJson(
+    db,
+    sql`
+      select json_agg((${seemingCheap(streams, sql`json`, sql`streams`)}) order by place)::text as json
+      from unnest(${array("bigint", ids)}::bigint[]) with ordinality as asked(id, place)`,
+  );
+});
 
-/** Stores the chunks of all of one job's streams. */
+/** Stores the chunks of all the streams in one run of a job. */
 export class ChunkWriter {
   readonly #workflow: Workflow;
   #position = 0;
+  /** The steps whose streams have begun, in this run or an earlier one. */
+  #begun: Promise<Set<string>> | undefined;
   #unsaved: Chunk[] = [];
   #writing: Promise<void> = Promise.resolve();
 
@@ -119,10 +122,13 @@ export class ChunkWriter {
 
   async begin(step: string): Promise<void> {
     const { running } = this.#workflow;
-    await this.flush();
-    const { last, begun } = await readEnd(running, { id: running.job.id, step });
-    this.#position = Math.max(this.#position, last);
-    if (begun) this.add(step, undefined);
+    this.#begun ??= readStreams(running, running.job.id).then(({ last, steps }) => {
+      this.#position = last;
+      return new Set(steps);
+    });
+    const begun = await this.#begun;
+    if (begun.has(step)) this.add(step, undefined);
+    begun.add(step);
   }
 
   add(step: string, json: string | undefined): void {
