@@ -10,12 +10,16 @@ import { href, idOf, type Visit } from "./visit.js";
 
 /** The messages that would end a wait which began by `time`, and has no answer on its way. */
 export function awaitedBy({ waits, inbox, waitingFor }: JobDetails, time: number): string[] {
-  const open = waits.filter(
-    ({ startedAt, endedAt, messages }) =>
-      !endedAt && startedAt.getTime() <= time && !inbox.some(({ name }) => messages.includes(name)),
-  );
   // A wait that has lost a race never ends. Only a parked job tells which ones still count.
   const parked = waitingFor.filter(({ kind }) => /^(sleep|message|children)$/.test(kind));
+  // An answer would have woken a parked job, so its messages are ones that do not match.
+  const answers = parked.length > 0 ? [] : inbox;
+  const open = waits.filter(
+    ({ startedAt, endedAt, messages }) =>
+      !endedAt &&
+      startedAt.getTime() <= time &&
+      !answers.some(({ name }) => messages.includes(name)),
+  );
   const counts = (name: string): boolean =>
     parked.length === 0 ||
     parked.some((reason) => reason.kind === "message" && reason.messages.includes(name));

@@ -37,7 +37,7 @@ const time = (name: string) => timestamp(name, { withTimezone: true });
 const identity = () => bigint("id", { mode: "number" }).primaryKey().generatedByDefaultAsIdentity();
 
 // Every column spells out its SQL name, so that Drizzle's `casing` option cannot change it.
-// A change here needs its twin in types.ts; the type tests compare the two.
+// A change here needs its twin in table-types.ts; the type tests compare the two.
 
 export const jobColumns = () => ({
   id: identity(),
@@ -77,7 +77,7 @@ export const jobColumns = () => ({
   djReadyAt: time("dj_ready_at"),
   // 0 or the job's own id, and no place in the line: see features/fifo/shortcut.ts.
   djFifoTurn: bigint("dj_fifo_turn", { mode: "number" }).notNull().default(0),
-  // A running job's latest steps, until they join `steps`: see features/workflows/spill.ts.
+  // This, `steps`, `djWaits` and `djInbox` hold what earlier releases stored: see features/workflows/storage/older-formats.ts.
   djRecentSteps: json("dj_recent_steps").$type<Steps>(),
   // The largest batch that it may run in, once one has thrown: see features/batches.
   djBatchLimit: integer("dj_batch_limit"),

@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { type ExtraConfigColumn, type IndexBuilder, index, uniqueIndex } from "drizzle-orm/pg-core";
-import type { JobColumns } from "./types.js";
+import type { JobColumns } from "./table-types.js";
 
 // Statements repeat these predicates word for word, which is how Postgres matches an index.
 

@@ -26,14 +26,9 @@ import {
   workerColumns,
 } from "./columns.js";
 import { getsIndex, jobIndexes, UNWATCHED_CALL } from "./indexes.js";
+import type { ColumnBuilders, JobColumns, JobTables, NoColumns } from "./table-types.js";
 import { markTables } from "./tables.js";
-import {
-  type ColumnBuilders,
-  JOB_STATUSES,
-  type JobColumns,
-  type JobTables,
-  type NoColumns,
-} from "./types.js";
+import { JOB_STATUSES } from "./types.js";
 
 export interface JobTablesOptions<Columns extends ColumnBuilders, Prefix extends string> {
   /** The app's own columns on `jobs`, usually foreign keys. Each gets an index. */

@@ -1,7 +1,7 @@
 // `export * from "drizzle-jobs/schema"`: the tables with no options. An app with columns of its own
 // exports its `jobs` beside that line, and JavaScript then leaves out the one from here.
 import { jobTables } from "./job-tables.js";
-import type { JobTables } from "./types.js";
+import type { JobTables } from "./table-types.js";
 
 const tables = jobTables();
 

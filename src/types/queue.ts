@@ -2,7 +2,8 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { SQLWrapper } from "drizzle-orm";
 import type { Handle } from "../db/handle.js";
 import type { Duration } from "../options.js";
-import type { CatchUp, JobColumns, OnParentFailure, Overlap } from "../schema/types.js";
+import type { JobColumns } from "../schema/table-types.js";
+import type { CatchUp, OnParentFailure, Overlap } from "../schema/types.js";
 import type { WatchEvent, WatchOptions } from "./watch.js";
 
 /** A type as it comes back from JSON: a `Date` is a string. */

@@ -1,4 +1,3 @@
-import { setTimeout as delay } from "node:timers/promises";
 import { checkSetup } from "../core/check-setup.js";
 import { errorRecord, summarize } from "../core/error-record.js";
 import type { LeaseState } from "../core/fence.js";
@@ -9,13 +8,13 @@ import type { Handle } from "../db/handle.js";
 import { WorkerDatabase } from "../db/worker-database.js";
 import type { Drained, WorkerHealth } from "../types/worker.js";
 import { ClaimScheduler } from "./claim-scheduler.js";
+import { drain } from "./drain.js";
 import { DEFERENCE, Duty } from "./duty.js";
 import type { Handled } from "./executor.js";
 import { Fetcher, type FetcherHooks } from "./fetcher.js";
 import type { Isolate } from "./fresh-context.js";
 import { type HeldJob, isHandBack, jobsOf } from "./held-job.js";
 import { Listener } from "./listener.js";
-import { type NextDue, readNextDue } from "./next-due.js";
 import { Pipeline } from "./pipeline.js";
 import { Poller } from "./poller.js";
 import { Recovery } from "./recovery.js";
@@ -29,8 +28,6 @@ import { Window } from "./window.js";
 const LAST_WRITES = 5_000;
 /** The same for its services, whose work other workers would otherwise do a little later. */
 const LAST_WORDS = 1_000;
-/** How soon a limited drain looks again for a job that is due, but is held back, as by a rate. */
-const LOOK_AGAIN = 100;
 /** Longer than a poll can take, with a wait for the pool and for the answer. */
 const LONGEST_TRY = 90_000;
 
@@ -159,21 +156,12 @@ export class StartedWorker {
     this.#drains++;
     try {
       await this.#open();
-      await this.#runServices("first");
-      let next: NextDue;
-      do {
-        await this.#runDueJobs();
-        next = await this.#host.database.pooled((db) => readNextDue(db, this.#host));
-      } while (await this.#waitFor(next));
-      await this.#runServices("last");
-      const first = Math.min(
-        ...next.names.map(({ at }) => at),
-        next.leaseEnd ?? Number.POSITIVE_INFINITY,
-      );
-      return {
-        nextDueAt:
-          first < Number.POSITIVE_INFINITY ? new Date(Math.max(Math.ceil(first), 0)) : undefined,
-      };
+      return await drain({
+        host: this.#host,
+        services: this.#services,
+        stopped: this.#stopped.signal,
+        look: (first) => this.#look(first),
+      });
     } catch (error) {
       this.#failsDrain(error);
       throw error;
@@ -185,33 +173,21 @@ export class StartedWorker {
     }
   }
 
-  /** A job may enqueue or free others, so this ends only after a full look that begins with no job running, and finds none. */
-  async #runDueJobs(): Promise<void> {
+  /** A look counts only if it begins with no job running. */
+  async #look(first: () => Promise<void>): Promise<boolean> {
     await this.#untilIdle();
-    for (let before = -1; before !== this.#claims && !this.#stopping; ) {
-      before = this.#claims;
-      await this.#runServices("between");
-      await this.#poller.pollNow();
-      await this.#untilIdle();
-      if (this.#drainFailure) throw this.#drainFailure.error;
-    }
+    if (this.#stopping) return false;
+    const before = this.#claims;
+    await first();
+    await this.#poller.pollNow();
+    await this.#untilIdle();
+    if (this.#drainFailure) throw this.#drainFailure.error;
+    return this.#claims !== before;
   }
 
   #timeIsUp(): void {
     this.#pipeline.executor.timeIsUp();
     this.#moveOn();
-  }
-
-  /** In a limited drain, waits for the next job that falls due in time. It gives false if there is none. */
-  async #waitFor({ now, names }: NextDue): Promise<boolean> {
-    const { window } = this.#host;
-    const times = names
-      .filter(({ name }) => window.admits((this.#fetcherOf.get(name) as Fetcher).spec))
-      .map(({ at }) => (at > now ? at - now : LOOK_AGAIN));
-    const wait = Math.min(...times);
-    if (!window.isLimited || wait >= window.leftToStart || this.#stopping) return false;
-    await delay(Math.ceil(wait), undefined, { signal: this.#stopped.signal }).catch(() => {});
-    return !this.#stopping;
   }
 
   health(): WorkerHealth {
@@ -244,12 +220,6 @@ export class StartedWorker {
       for (const service of this.#services) await service.open?.();
     })();
     return this.#opened;
-  }
-
-  async #runServices(stage: Service["drainStage"]): Promise<void> {
-    for (const service of this.#services) {
-      if (service.drainStage === stage && !this.#stopping) await service.runOnce();
-    }
   }
 
   #fetcherHooks(): FetcherHooks {

@@ -294,7 +294,8 @@ describe("retention", () => {
     const pages = await pagesRead(url, async (tx) => {
       expect(await prune(tx, tables, [{ name: "part", status: "completed", keep: 0 }])).toBe(200);
     });
-    expect(pages / 200).toBeLessThan(30);
+    // Each foreign key to `jobs` costs a few pages. A look at the new children would cost hundreds.
+    expect(pages / 200).toBeLessThan(40);
   });
 
   postgresTest("spares a parent whose child commits while it is looking", async () => {

@@ -81,7 +81,7 @@ ownServerTest.for([
   ],
   [
     "unlogged tables",
-    ["job_attempts", "job_steps", "job_messages", "jobs"]
+    ["job_attempts", "job_steps", "job_messages", "job_chunks", "jobs"]
       .map((table) => `alter table ${table} set unlogged;`)
       .join(""),
     [
@@ -89,6 +89,7 @@ ownServerTest.for([
       /job_attempts is unlogged/,
       /job_steps is unlogged/,
       /job_messages is unlogged/,
+      /job_chunks is unlogged/,
     ],
   ],
   [
@@ -99,6 +100,7 @@ ownServerTest.for([
       /^problem tables.*disabled on jobs,.*job_attempts/,
       /disabled on jobs,.*job_steps/,
       /disabled on jobs,.*job_messages/,
+      /disabled on jobs,.*job_chunks/,
     ],
   ],
   [
@@ -130,7 +132,7 @@ ownServerTest.for([
     "alter table job_steps drop constraint job_steps_watched_child_id_fk, add foreign key (watched_child_id) references jobs",
     /job_steps lacks its foreign key on watched_child_id, with ON DELETE SET NULL/,
   ],
-  ["alter table job_steps alter value type jsonb", /value is jsonb and not json/],
+  ["alter table job_chunks alter value type jsonb", /value is jsonb and not json/],
   ["drop index job_messages_job_idx", /^problem indexes.*job_messages_job_idx is missing/],
   ["alter table jobs drop constraint jobs_status_check", /^warning tables.*jobs_status_check/],
   ["alter table jobs alter status drop default", /^problem tables.*status has no default/],
