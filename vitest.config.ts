@@ -19,6 +19,7 @@ const MATRIX = [
   "test/deployment/rls-migration.test.ts",
   "test/hosts/workspace.test.ts",
   "test/dashboard/{browser,clicks}.test.ts",
+  "test/examples/agent-page.test.ts",
 ];
 
 /** The everyday paths of each part, with no installs, child processes or large tables. */

@@ -17,18 +17,15 @@ const QUIET = [
   "--no-first-run",
 ];
 
-/** Call it once in a `describe`. It gives the function that opens a new shop's dashboard. */
-export function useBrowser() {
+/** Call it once in a `describe`. It gives the function that opens a page for the site at `home`. */
+export function usePage() {
   let browser: Browser;
   beforeAll(async () => {
     browser = await chromium.launch({ executablePath, args: QUIET });
     return () => browser.close();
   }, 180_000);
 
-  return async function open(options: BrowserContextOptions = {}) {
-    const shop = await openDashboard();
-    const server = { handler: toNodeHandler(shop.dashboard) };
-    const home = `${await serve((...exchange) => server.handler(...exchange))}/admin/jobs`;
+  return async function newPage(home: string, options: BrowserContextOptions = {}) {
     const page = await browser.newPage(options);
     page.setDefaultTimeout(90_000);
     onTestFinished(() => page.close());
@@ -43,6 +40,17 @@ export function useBrowser() {
     );
     const press = (name: string) => page.getByRole("button", { name, exact: true }).click();
     const see = (text: string) => page.getByText(text).first().waitFor();
-    return { ...shop, server, home, page, complaints, press, see };
+    return { page, complaints, press, see };
+  };
+}
+
+/** Call it once in a `describe`. It gives the function that opens a new shop's dashboard. */
+export function useBrowser() {
+  const newPage = usePage();
+  return async function open(options: BrowserContextOptions = {}) {
+    const shop = await openDashboard();
+    const server = { handler: toNodeHandler(shop.dashboard) };
+    const home = `${await serve((...exchange) => server.handler(...exchange))}/admin/jobs`;
+    return { ...shop, server, home, ...(await newPage(home, options)) };
   };
 }
