@@ -6,9 +6,22 @@ export async function resetStatements(lab: Lab): Promise<void> {
   await lab.query("select pg_stat_statements_reset()");
 }
 
-export async function countStatements(lab: Lab): Promise<number> {
-  const [{ calls }] = await lab.query("select sum(calls) as calls from pg_stat_statements");
+/** The `settings` of a run whose statements are counted. */
+export const COUNTED = { "pg_stat_statements.track": "top" };
+
+/** All statements, or those whose text matches a regular expression. */
+export async function countStatements(lab: Lab, pattern = ""): Promise<number> {
+  const [{ calls }] = await lab.query(
+    `select sum(calls) as calls from pg_stat_statements where query ~ '${pattern}'`,
+  );
   return Number(calls);
+}
+
+export async function countBuffers(lab: Lab): Promise<number> {
+  const [{ buffers }] = await lab.query(
+    "select sum(shared_blks_hit + shared_blks_read) as buffers from pg_stat_statements",
+  );
+  return Number(buffers);
 }
 
 export async function printStatements(lab: Lab): Promise<void> {

@@ -1,11 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { now } from "../lab/numbers.js";
 import { withRun } from "../lab/run.js";
-import { countStatements, resetStatements } from "../lab/statements.js";
+import { COUNTED, countStatements, resetStatements } from "../lab/statements.js";
 import { each, type Scenario } from "./scenario.js";
 
 const names = Array.from({ length: 100 }, (_, index) => `name-${index}`);
-const settings = { "pg_stat_statements.track": "top" };
 
 export const idle: Scenario = {
   id: "idle",
@@ -13,7 +12,7 @@ export const idle: Scenario = {
   detail: "Statements that PostgreSQL counts in 10 s, from 3 s after the start.",
   units: { statements: "statements/s" },
   contenders: each(["ours"], (lab, system) =>
-    withRun(lab, system, { names, settings }, async (run) => {
+    withRun(lab, system, { names, settings: COUNTED }, async (run) => {
       const workers = await run.workers({ concurrency: 24 }, 0);
       await run.level();
       workers.begin();

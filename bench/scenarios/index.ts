@@ -4,6 +4,7 @@ import { chain } from "./chain.js";
 import { batchEach, batchOne, complete } from "./complete.js";
 import { dashboard } from "./dashboard.js";
 import { emptyJobs, emptyJobsOnNode24 } from "./drain.js";
+import { entity } from "./entity.js";
 import { fifoHeld, fifoKeys } from "./fifo.js";
 import { history } from "./history.js";
 import { idle } from "./idle.js";
@@ -19,6 +20,7 @@ import { slowHandlers } from "./slow-handlers.js";
 import { snapshot } from "./snapshot.js";
 import { steady } from "./steady.js";
 import { steps, stepWal } from "./steps.js";
+import { streams } from "./streams.js";
 import { unique } from "./unique.js";
 import { waits } from "./waits.js";
 
@@ -46,6 +48,8 @@ export const SCENARIOS: Scenario[] = [
   fifoHeld,
   stepWal,
   messages,
+  streams,
+  entity,
   plainJobs,
   bigTables,
   memory,

@@ -1,5 +1,6 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { sql } from "drizzle-orm";
+import { pacedChunks } from "./chunks.js";
 import { connect, count, poolSize } from "./database.js";
 import type { ShopQueue } from "./drizzle-jobs.js";
 import { roundTrips } from "./round-trips.js";
@@ -66,7 +67,7 @@ export function drizzleJobs(createQueue: () => ShopQueue, options: object = {}):
     },
 
     async worker(place, work, handle) {
-      const { concurrency, write, batch: size, steps, progress, hold } = work;
+      const { concurrency, write, batch: size, steps, progress, chunks, hold } = work;
       const { queue, named } = define(place);
       const db = connect(place.postgres, poolSize(work));
       const worker = queue.worker(db, {
@@ -107,6 +108,7 @@ export function drizzleJobs(createQueue: () => ShopQueue, options: object = {}):
         } else {
           worker.handle(definition, async (job) => {
             if (steps) await runSteps(steps, (name, step) => job.step(name, step));
+            if (chunks) await job.stream("answer", () => pacedChunks(chunks, job.payload.n));
             if (progress) await job.progress({ percent: 50 });
             return handle(job.payload);
           });

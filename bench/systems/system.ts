@@ -43,6 +43,8 @@ export interface Work {
   waits?: boolean;
   /** Each job reports its progress once, and waits until that is stored. */
   progress?: boolean;
+  /** Each job streams this many chunks, at `CHUNKS_A_SECOND`. */
+  chunks?: number;
   /** The Node binary to run on, if not the benchmark's own. */
   node?: string | undefined;
   /** The first job never ends, and stays taken after this process has gone. */
