@@ -5,13 +5,13 @@ import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
 import { checkKeys, duration, wholeNumber } from "../options.js";
 import type { ClaimedJob, ClaimOptions } from "../types/queue.js";
 import { createClaimer } from "./claimer.js";
-import { type FenceOptions, inspect, type LeaseState } from "./fence.js";
+import { type FenceOptions, inspect, type LeaseState, throughFence } from "./fence.js";
 import { decideRetry, isRefusal, leaseLost, resultJson } from "./outcomes.js";
 import { makeReady } from "./ready.js";
 import { findExpired, recover } from "./recover.js";
 import { reviewAll } from "./reviews.js";
 import { afterCancelOf, type Spec } from "./seams.js";
-import { complete, fail, renew, type Write } from "./settle.js";
+import { type Completion, completion, fail, renew, type Write } from "./settle.js";
 import { DEFAULT_LEASE } from "./spec.js";
 import { newToken } from "./token.js";
 import { parse } from "./validate.js";
@@ -71,6 +71,10 @@ async function standInForWorkers(spec: Spec, db: Handle): Promise<void> {
   if (error && isTransaction(db)) throw error;
   while (await makeReady(db, tables, name));
 }
+
+// Only a worker can meet a completion's further condition, which is about messages. A loop receives none.
+const complete: Write<Completion> = (db, tables, batch, options) =>
+  throughFence(db, tables, batch, { set: completion(tables, batch).set }, options);
 
 export async function completeJob(
   spec: Spec,

@@ -146,6 +146,17 @@ test("a message that a job never read stays in its table, and shows in the event
   expect(logs).toEqual(Array(2).fill(expect.stringContaining("without receiving a message")));
 });
 
+test("an app's own loop completes a job that has messages, and they stay in their table", async () => {
+  const { db, queue, flow, note } = await openFlow();
+  await note.send(db, (await flow.enqueue(db)).id, "sent");
+  await note.sendOrEnqueue(db, { job: flow, uniqueKey: "u" }, "collected");
+  for (const job of await flow.claim(db, { limit: 2 })) await queue.complete(db, job);
+  expect([await statuses(db), await db.$count(jobMessages)]).toEqual([
+    ["completed", "completed"],
+    2,
+  ]);
+});
+
 describe("sendOrEnqueue", () => {
   test("adds one job for a key, with its options, and commits with its transaction", async () => {
     const { db, flow, note } = await openFlow();
