@@ -157,6 +157,22 @@ describe("a stream", () => {
     await events.return();
   });
 
+  test("is reset after a restart that has deleted its old chunks", async () => {
+    const { db, t, flow, begin } = await openFlow();
+    const { id, worker } = await begin(async (job) => {
+      await job.stream("answer", () => chunks(job.payload ?? "one"));
+      if (job.payload) return;
+      await job.sleep("nap", "1h");
+      return job.restart("two");
+    });
+    const events = flow.watch(db, id);
+    const { cursor } = (await until(events, { value: "one" })).at(-1);
+    await t.advance("1h", worker);
+    expect(brief(await all(events))).toEqual(["RESET", "two"]);
+    expect(brief(await all(flow.watch(db, id, { after: cursor })))).toEqual(["RESET", "two"]);
+    expect(brief(await all(flow.watch(db, id)))).toEqual(["two"]);
+  });
+
   test.each([
     ["no iterable", () => "text", /async iterable/],
     ["a chunk that is no JSON", () => chunks(1, 2n), /stream\("answer"\)\[1\]/],

@@ -86,23 +86,26 @@ const storeChunks = shared<ChunkWrite, boolean>({
   },
 });
 
-/** A job's last position so far, and whether this step has any chunk. */
+/**
+ * A job's last position so far, and whether a watcher may have chunks of this step. It may have those that
+ * a restart has deleted.
+ */
 const readEnd = sharedRead<{ id: number; step: string }, { last: number; begun: boolean }>(
   (db, { tables }, asks) =>
     executeJson(
       db,
       sql`
       select json_agg(json_build_object(
-        'last', greatest(
-          (select max(position) from ${tables.jobChunks} where job_id = asked.id),
-          (select (dj_options ->> 'chunksAfter')::bigint from ${tables.jobs} where id = asked.id), 0
-        ),
-        'begun', (
+        'last', greatest((select max(position) from ${tables.jobChunks} where job_id = asked.id), restarted_after, 0),
+        'begun', restarted_after is not null or (
           select true from ${tables.jobChunks} where job_id = asked.id and step = asked.step order by position desc limit 1
         ) is true
       ) order by place)::text as json
       from rows from (json_to_recordset(${JSON.stringify(asks)}::text::json) as (id bigint, step text))
-        with ordinality as asked(id, step, place)`,
+        with ordinality as asked(id, step, place),
+      lateral (
+        select (select (dj_options ->> 'chunksAfter')::bigint from ${tables.jobs} where id = asked.id) offset 0
+      ) as job(restarted_after)`,
     ),
 );
 
