@@ -174,6 +174,19 @@ describe("a stream", () => {
   });
 
   test.each([
+    ["fails", (streaming) => streaming],
+    ["completes", (streaming) => streaming.catch(() => {})],
+  ])("that throws has all its chunks stored before its job %s", async (_, end) => {
+    const { db, flow, begin } = await openFlow();
+    async function* breaking() {
+      for (const n of range(5)) yield await new Promise((resolve) => setImmediate(resolve, n));
+      throw new PermanentError("The model has gone");
+    }
+    const { id } = await begin((job) => end(job.stream("answer", breaking)));
+    expect(brief(await all(flow.watch(db, id)))).toEqual(range(5));
+  });
+
+  test.each([
     ["no iterable", () => "text", /async iterable/],
     ["a chunk that is no JSON", () => chunks(1, 2n), /stream\("answer"\)\[1\]/],
     ["too much", () => chunks(...range(3).map(() => "x".repeat(400_000))), /maxPayloadBytes/],

@@ -16,7 +16,8 @@ const GATHER = 10;
 
 interface Workflow {
   readonly running: Running;
-  readonly lifecycle: { readonly isOver: boolean; abandon(thrown: unknown): void };
+  readonly lifecycle: { readonly isOver: boolean };
+  work(task: () => Promise<void>): Promise<void>;
 }
 
 interface Chunk {
@@ -131,7 +132,8 @@ export class ChunkWriter {
   add(step: string, json: string | undefined): void {
     if (this.#unsaved.push({ position: ++this.#position, step, json }) > 1) return;
     this.#writing = this.#writing.then(() => this.#write());
-    this.#writing.catch((error) => this.#workflow.lifecycle.abandon(error));
+    // A stream that throws, times out or loses a race waits for no write, so the job has to.
+    void this.#workflow.work(() => this.#writing);
   }
 
   flush(): Promise<void> {
