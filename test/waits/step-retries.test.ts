@@ -1,7 +1,7 @@
 import { PermanentError } from "drizzle-jobs";
 import { describe, expect, test } from "vitest";
 import { orders } from "../../examples/shop/schema.js";
-import { aborted } from "../support/events.js";
+import { aborted, eventually } from "../support/events.js";
 import { allAttempts, placeOrder, statuses, stepsOf } from "../support/queue-checks.js";
 import { postgresTest } from "../support/shop.js";
 import { openFlow } from "./support.js";
@@ -133,5 +133,24 @@ test.each([[{ maxAttempts: 0 }], [{ backoff: "soon" }], [{ timeout: "30" }]])(
     await begin((job) => job.step("a", expect.unreachable, options));
     expect(await statuses(db)).toEqual(["failed"]);
     expect((await allAttempts(db))[0].error.message).toContain(`job.step: ${Object.keys(options)}`);
+  },
+);
+
+postgresTest(
+  "a step with attempts of its own cannot park inside the app's transaction",
+  async () => {
+    const { db, begin } = await openFlow();
+    let ended = false;
+    const failing = () => Promise.reject(new Error("No"));
+    const { state } = await begin((job) =>
+      db
+        .transaction(async () => await job.step("a", failing, { maxAttempts: 2 }))
+        .finally(() => (ended = true)),
+    );
+    expect((await state()).status).toBe("failed");
+    expect((await allAttempts(db))[0].error.message).toMatch(
+      /own cannot wait inside db\.transaction/,
+    );
+    await eventually(() => expect(ended).toBe(true));
   },
 );

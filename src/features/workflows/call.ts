@@ -11,6 +11,8 @@ export interface Operation {
   name: string;
   details?: StepDetails | undefined;
   deadline?: Deadline | undefined;
+  /** True for a step that counts its own attempts. The job may park between them. */
+  isCounted?: boolean;
   /** Does the work, once the call may start. It runs in the handler's async context. */
   start?(call: Call): Promise<void>;
   /** Hears that an earlier run has made this call too. */

@@ -75,10 +75,9 @@ export function misplacedWait(
   kind: string,
   inStep: () => boolean,
 ): JobsError | undefined {
+  const what = kind === "step" ? "A step with attempts of its own" : `job.${kind}()`;
   const inside = (outer: string, advice = `, before ${outer}`): JobsError =>
-    invalidStep(
-      `job.${kind}() cannot wait inside ${outer}. Await it in the handler itself${advice}.`,
-    );
+    invalidStep(`${what} cannot wait inside ${outer}. Await it in the handler itself${advice}.`);
   if (inStep()) return inside("job.step()");
   if (running.stage === "completing" && calledFrom("awaitJobCompletion"))
     return inside("job.complete()");

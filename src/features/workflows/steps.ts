@@ -46,6 +46,7 @@ export class QueueFault {
 export class Step implements Operation {
   readonly kind = "step";
   readonly name: string;
+  readonly isCounted: boolean;
   details: Operation["details"];
 
   readonly #workflow: Workflow;
@@ -63,6 +64,7 @@ export class Step implements Operation {
   ) {
     this.#workflow = workflow;
     this.name = name;
+    this.isCounted = retries?.isCounted ?? false;
     this.#work = work;
     this.#retries = retries;
     this.#inTransaction = inTransaction;
@@ -91,7 +93,7 @@ export class Step implements Operation {
       if (wait === undefined) {
         delete details.failures;
         // The job's own retries would otherwise multiply the step's.
-        call.isFinal = this.#retries?.isCounted ?? false;
+        call.isFinal = this.isCounted;
         return workflow.finish(call, failure);
       }
       this.#noteFailure(call, failures, thrown, wait);

@@ -97,7 +97,10 @@ export class Workflow {
     const last = this.#named.get(name);
     const nth = last ? last.entry.try + 1 : 1;
     const call = new Call(operation, scope, nth, log.find(name, nth));
-    const misplaced = kind !== "step" && call.entry.outcomeOrder === null && this.#misplaced(call);
+    const misplaced =
+      call.entry.outcomeOrder === null &&
+      this.#mayPark(call, byMiddleware) &&
+      this.#misplaced(call);
     if (misplaced) return lifecycle.refuse(misplaced);
     const late = lifecycle.answerIfLate(origin, call, byMiddleware);
     if (late) return late;
@@ -164,6 +167,11 @@ export class Workflow {
   #inStep(): boolean {
     // The stack tells this from another branch of the handler that runs at the same time.
     return this.callbacks > 0 && calledFrom("awaitJobStep");
+  }
+
+  /** A step in a middleware or in another step waits for its next attempt where it is. */
+  #mayPark({ operation: { kind, isCounted = false } }: Call, byMiddleware: boolean): boolean {
+    return kind !== "step" || (isCounted && !byMiddleware && !this.#inStep());
   }
 
   #misplaced({ entry }: Call): JobsError | undefined {
