@@ -35,12 +35,20 @@ import type { Settings, WorkerTables } from "./seams.js";
 import { StartedWorker } from "./started-worker.js";
 
 const MAX_CONCURRENCY = 10_000;
-/** Ends before Docker's ten seconds, the shortest wait of the common platforms. */
 /** Below this no job could be claimed in time. It also catches seconds given as milliseconds. */
 const MIN_WINDOW = 100;
+/** Ends before Docker's ten seconds, the shortest wait of the common platforms. */
 const DEFAULT_GRACE = 8_000;
 
 type Registration = Omit<Handled, "load"> & { concurrency: number };
+
+interface Current {
+  run: StartedWorker;
+  started?: Promise<void>;
+  drains: number;
+  /** True once a drain has set a time after which the run claims nothing. */
+  isLimited?: boolean;
+}
 
 /** The public face of a worker: checks what it is given, and starts and stops runs. */
 export class QueueWorker implements Worker {
@@ -51,7 +59,7 @@ export class QueueWorker implements Worker {
   readonly #reporter: Reporter;
   readonly #registrations = new Map<string, Registration>();
   readonly #middleware: Middleware[] = [];
-  #current: { run: StartedWorker; started?: Promise<void>; drains: number } | undefined;
+  #current: Current | undefined;
   /** Earlier runs that are still stopping, which the next one waits for. */
   readonly #stopping = new Map<StartedWorker, Promise<void>>();
 
@@ -147,6 +155,12 @@ export class QueueWorker implements Worker {
 
   async start(): Promise<void> {
     const current = this.#ensureRun();
+    if (current.isLimited) {
+      throw new JobsError(
+        "INVALID_OPTION",
+        "start: this worker is in a drain({ for }). Await that first, or start another worker.",
+      );
+    }
     current.started ??= this.#afterLastStop(() => current.run.start()).catch(async (error) => {
       await this.#stop(current.run, 0);
       throw error;
@@ -166,6 +180,7 @@ export class QueueWorker implements Worker {
     }
     const current = this.#ensureRun();
     this.#reporter.excuseCaller();
+    current.isLimited ||= length !== undefined;
     current.drains++;
     try {
       return await this.#afterLastStop(() => current.run.drain(length));
@@ -191,7 +206,7 @@ export class QueueWorker implements Worker {
     return run?.health() ?? { alive: false, connected: false, running: 0 };
   }
 
-  #ensureRun(): { run: StartedWorker; started?: Promise<void>; drains: number } {
+  #ensureRun(): Current {
     if (this.#registrations.size === 0) {
       throw new JobsError("INVALID_OPTION", "This worker has no handlers. Call handle() first.");
     }

@@ -1,6 +1,7 @@
 // `drain({ for })`. Its window is real time, so these tests leave wide margins and count runs.
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { allFinished } from "../coordination/support.js";
 import { allAttempts, errorOf, range, statuses } from "../support/queue-checks.js";
 import { openFlow } from "./support.js";
 
@@ -94,4 +95,15 @@ test("a time with no unit, an unknown option and a started worker are refused", 
   expect((await errorOf(() => working.drain({ until: 1 } as never))).message).toMatch(/until/);
   await working.start();
   expect((await errorOf(() => working.drain({ for: "1s" }))).message).toMatch(/started/);
+});
+
+test("a worker cannot be started during a limited drain, whose end would stop its claims", async () => {
+  const { db, flow, worker } = await openFlow();
+  const working = worker().handle(flow, () => {});
+  const drained = working.drain({ for: "50s" });
+  expect((await errorOf(() => working.start())).message).toMatch(/drain/);
+  await drained;
+  await working.start();
+  await flow.enqueue(db);
+  await allFinished(db);
 });
