@@ -154,3 +154,15 @@ postgresTest(
     await eventually(() => expect(ended).toBe(true));
   },
 );
+
+test("an error that stands in for a step is its last one, as it would be on a worker", async () => {
+  const { t, flow } = await openFlow();
+  const statusWith = async (options) => {
+    const handler = (job) => job.step("a", () => 1, options);
+    return (await t.run(flow, handler, null, { steps: { a: new Error("No") } })).status;
+  };
+  expect([await statusWith({ maxAttempts: 3 }), await statusWith({})]).toEqual([
+    "failed",
+    "retrying",
+  ]);
+});

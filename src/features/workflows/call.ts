@@ -86,8 +86,6 @@ export class Call {
   gap: number | undefined;
   /** True while the callback of a step runs. */
   inCallback = false;
-  /** True if it has failed, and has used up attempts of its own. */
-  isFinal = false;
   /** Its start, once that has begun. */
   starting: Promise<void> | undefined;
   /** What the handler is to get, once that may be handed out. */

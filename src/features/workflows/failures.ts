@@ -64,7 +64,8 @@ export class Failures {
   /** True if no retry of the job could end differently than with this error. */
   isFinal(thrown: unknown): boolean {
     const source = this.sourceOf(thrown);
-    return source !== undefined && (source.entry.kept || source.isFinal);
+    // The job's own retries would otherwise multiply the step's.
+    return source !== undefined && (source.entry.kept || source.operation.isCounted === true);
   }
 }
 

@@ -92,8 +92,6 @@ export class Step implements Operation {
       const wait = this.#retries?.waitAfter(failures, thrown);
       if (wait === undefined) {
         delete details.failures;
-        // The job's own retries would otherwise multiply the step's.
-        call.isFinal = this.isCounted;
         return workflow.finish(call, failure);
       }
       this.#noteFailure(call, failures, thrown, wait);
