@@ -65,7 +65,6 @@ export class Execution implements Running, ExecutionView {
   inMiddleware = false;
   handlerJob: Job | undefined;
   continuation: Continuation | undefined;
-  /** When it last stored a step, by `performance.now()`. */
   progressedAt: number | undefined;
 
   readonly #slot: Slot;

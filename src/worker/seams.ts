@@ -202,6 +202,8 @@ export interface Running {
   snooze(wait: Duration): Promise<unknown>;
   /** Has this outcome stored once the handler has ended, as a snooze is. */
   restart(outcome: Promise<Restart>): Promise<unknown>;
+  /** When it last stored something that a later run need not do again, by `performance.now()`. */
+  progressedAt: number | undefined;
   /** A step has completed, and its write has reset the job's failures and losses. */
   forgetFailures(): void;
   /** Why the handler may write no more, if that is so. */

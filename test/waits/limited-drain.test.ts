@@ -88,6 +88,26 @@ test("work that began late and is cut off spends no attempt", async () => {
   expect([runs, await row(id)]).toMatchObject([1, { status: "pending", attempt: 0 }]);
 });
 
+test.each([
+  [
+    "a step's next attempt",
+    (job, fail) =>
+      job.step("a", ({ attempt }) => (attempt === 1 ? fail() : never()), { backoff: 0 }),
+  ],
+  [
+    "a step after a caught error",
+    (job, fail) => job.step("a", fail).catch(() => job.step("b", never)),
+  ],
+])("%s that began late is not taken for work that can never fit", async (_, handler) => {
+  const { db, flow, worker, row } = await openFlow();
+  const { id } = await flow.enqueue(db, null, { maxAttempts: 1 });
+  const fail = () => sleep(1_200).then(() => Promise.reject(new Error("No")));
+  await worker()
+    .handle(flow, (job) => handler(job, fail))
+    .drain({ for: "3s" });
+  expect(await row(id)).toMatchObject({ status: "pending", attempt: 0 });
+});
+
 test("a time with no unit, an unknown option and a started worker are refused", async () => {
   const { flow, worker } = await openFlow();
   const working = worker().handle(flow, () => {});

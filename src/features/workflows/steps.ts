@@ -99,12 +99,13 @@ export class Step implements Operation {
     }
   }
 
-  #noteFailure({ entry }: Call, failures: number, error: unknown, wait: number): void {
+  #noteFailure({ entry, detached }: Call, failures: number, error: unknown, wait: number): void {
     const { running, writer } = this.#workflow;
     entry.details.failures = failures;
     entry.deadline = { for: wait };
     recordError(entry, error);
     writer.save(entry);
+    if (!detached) running.progressedAt = performance.now();
     const event = eventOf(running.job);
     const text = `The step ${describe(this.name)} of ${label(event)} failed and runs again in ${formatDuration(wait)}`;
     running.host.reporter.log("warn", text, event, { error });

@@ -211,6 +211,7 @@ export class Workflow {
     if (!this.#enter(call)) return;
     for (const failed of this.failures.keepBefore(call)) {
       this.log.hasKeptError = true;
+      this.running.progressedAt = performance.now();
       this.writer.save(failed.entry);
       failed.operation.onKept?.(failed);
     }
@@ -275,10 +276,10 @@ export class Workflow {
 
   /** True if a step is not to start, because a stop or the end of a drain may cut it short. */
   shouldYield({ entry }: Call): boolean {
-    const { host, job } = this.running;
+    const { host, job, progressedAt } = this.running;
     const { window } = host;
     // The first step of a run that began early starts in any case, or a long one would wait for ever.
-    const isFirst = !this.writer.hasProgressed && window.isEarly(job.startedAt ?? 0);
+    const isFirst = progressedAt === undefined && window.isEarly(job.startedAt ?? 0);
     const lacksTime =
       window.isLimited && !isFirst && !window.fits(this.#lengths.expected(entry.name));
     if (!lacksTime && !(host.isStopping() && this.replay.count > 0)) return false;
