@@ -24,7 +24,8 @@ export interface Message<Name extends string = string, Input = unknown, Data = u
     to: Recipient<JobInput>,
     ...rest: undefined extends Input ? [data?: Input] : [data: Input]
   ) => Promise<Enqueued>;
-  /** A type only: it has no value. */
+  /** Types only: they have no value. */
+  readonly $input: Input;
   readonly $data: Data;
 }
 
@@ -37,7 +38,7 @@ export type Recipient<Input> = Omit<
   uniqueKey: Key;
 } & (undefined extends Input ? { payload?: NoInfer<Input> } : { payload: NoInfer<Input> });
 
-/** Part of a message's data. An object may leave keys out, and an array elements, at any depth. */
+/** Part of a message's data, as it was sent. An object may leave keys out, and an array elements, at any depth. */
 export type Match<Data> = Data extends Date
   ? Data
   : Data extends readonly (infer Element)[]
@@ -46,7 +47,7 @@ export type Match<Data> = Data extends Date
       ? { readonly [Key in keyof Data]?: Match<Data[Key]> }
       : Data;
 
-type AnyMessage = Pick<Message, "name" | "$data">;
+type AnyMessage = Pick<Message, "name" | "$input" | "$data">;
 
 /** What `job.receive` gives. For a list of messages, `name` tells which it is. */
 export type Received<Of extends AnyMessage> = Of extends AnyMessage
@@ -75,12 +76,12 @@ export interface Waiting {
     <Of extends AnyMessage>(
       name: Key,
       message: Of | readonly Of[],
-      options?: { timeout?: undefined; match?: Match<NoInfer<Of["$data"]>> },
+      options?: { timeout?: undefined; match?: Match<NoInfer<Of["$input"]>> },
     ): Promise<Received<Of>>;
     <Of extends AnyMessage>(
       name: Key,
       message: Of | readonly Of[],
-      options: { timeout?: Moment | undefined; match?: Match<NoInfer<Of["$data"]>> },
+      options: { timeout?: Moment | undefined; match?: Match<NoInfer<Of["$input"]>> },
     ): Promise<Received<Of> | undefined>;
   };
   /** Enqueues a child once, and gives its result. It throws JOB_FAILED or CANCELLED if there is none. */

@@ -90,6 +90,10 @@ queue.worker(db).handle(turns, async (job) => {
   expectTypeOf(await job.stream("d", dates)).toEqualTypeOf<string[]>();
   // @ts-expect-error: an array is no async iterable
   await job.stream("e", () => [1]);
+  const counted = queue.message("counted", z.object({ n: z.string().transform(Number) }));
+  await job.receive("as sent", counted, { match: { n: "1" } });
+  // @ts-expect-error: a match is compared with what was sent, and this would never fit
+  await job.receive("as read", counted, { match: { n: 1 } });
   await job.receive("f", approved, { match: { by: "Ada" } });
   // @ts-expect-error: the data has no such key
   await job.receive("g", approved, { match: { who: "Ada" } });

@@ -24,7 +24,7 @@ export function createMessage(queue: QueueSettings, name: string, given: unknown
   const check = async (data: unknown): Promise<string> =>
     (await prepare({ name, part: "data" }, schema, data, maxPayloadBytes)).json;
 
-  const message: Omit<Message, "$data"> = {
+  const message: Omit<Message, "$input" | "$data"> = {
     name,
     async send(tx, which, data) {
       const where = `send of "${name}"`;
