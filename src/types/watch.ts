@@ -15,9 +15,9 @@ export type WatchedStatus<Output = unknown> =
   | { status: "completed"; result: Output }
   | { status: "failed"; error: ErrorRecord | undefined };
 
-export type WatchEvent<Output = unknown> =
+export type WatchEvent<Output = unknown, Chunk = unknown> =
   | ({ type: "status" } & WatchedStatus<Output>)
   | { type: "progress"; value: unknown }
-  | { type: "chunk"; step: string; value: unknown; cursor: string }
+  | { type: "chunk"; step: string; value: Chunk; cursor: string }
   /** The stream has started again, so its chunks so far no longer count. */
   | { type: "reset"; step: string };

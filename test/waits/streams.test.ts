@@ -157,6 +157,35 @@ describe("a stream", () => {
     await events.return();
   });
 
+  test("is reset after a restart that has deleted its old chunks", async () => {
+    const { db, t, flow, begin } = await openFlow();
+    const { id, worker } = await begin(async (job) => {
+      await job.stream("answer", () => chunks(job.payload ?? "one"));
+      if (job.payload) return;
+      await job.sleep("nap", "1h");
+      return job.restart("two");
+    });
+    const events = flow.watch(db, id);
+    const { cursor } = (await until(events, { value: "one" })).at(-1);
+    await t.advance("1h", worker);
+    expect(brief(await all(events))).toEqual(["RESET", "two"]);
+    expect(brief(await all(flow.watch(db, id, { after: cursor })))).toEqual(["RESET", "two"]);
+    expect(brief(await all(flow.watch(db, id)))).toEqual(["two"]);
+  });
+
+  test.each([
+    ["fails", (streaming) => streaming],
+    ["completes", (streaming) => streaming.catch(() => {})],
+  ])("that throws has all its chunks stored before its job %s", async (_, end) => {
+    const { db, flow, begin } = await openFlow();
+    async function* breaking() {
+      for (const n of range(5)) yield await new Promise((resolve) => setImmediate(resolve, n));
+      throw new PermanentError("The model has gone");
+    }
+    const { id } = await begin((job) => end(job.stream("answer", breaking)));
+    expect(brief(await all(flow.watch(db, id)))).toEqual(range(5));
+  });
+
   test.each([
     ["no iterable", () => "text", /async iterable/],
     ["a chunk that is no JSON", () => chunks(1, 2n), /stream\("answer"\)\[1\]/],

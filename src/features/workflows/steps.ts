@@ -46,6 +46,7 @@ export class QueueFault {
 export class Step implements Operation {
   readonly kind = "step";
   readonly name: string;
+  readonly isCounted: boolean;
   details: Operation["details"];
 
   readonly #workflow: Workflow;
@@ -63,6 +64,7 @@ export class Step implements Operation {
   ) {
     this.#workflow = workflow;
     this.name = name;
+    this.isCounted = retries?.isCounted ?? false;
     this.#work = work;
     this.#retries = retries;
     this.#inTransaction = inTransaction;
@@ -90,8 +92,6 @@ export class Step implements Operation {
       const wait = this.#retries?.waitAfter(failures, thrown);
       if (wait === undefined) {
         delete details.failures;
-        // The job's own retries would otherwise multiply the step's.
-        call.isFinal = this.#retries?.isCounted ?? false;
         return workflow.finish(call, failure);
       }
       this.#noteFailure(call, failures, thrown, wait);
@@ -99,12 +99,13 @@ export class Step implements Operation {
     }
   }
 
-  #noteFailure({ entry }: Call, failures: number, error: unknown, wait: number): void {
+  #noteFailure({ entry, detached }: Call, failures: number, error: unknown, wait: number): void {
     const { running, writer } = this.#workflow;
     entry.details.failures = failures;
     entry.deadline = { for: wait };
     recordError(entry, error);
     writer.save(entry);
+    if (!detached) running.progressedAt = performance.now();
     const event = eventOf(running.job);
     const text = `The step ${describe(this.name)} of ${label(event)} failed and runs again in ${formatDuration(wait)}`;
     running.host.reporter.log("warn", text, event, { error });

@@ -97,7 +97,10 @@ export class Workflow {
     const last = this.#named.get(name);
     const nth = last ? last.entry.try + 1 : 1;
     const call = new Call(operation, scope, nth, log.find(name, nth));
-    const misplaced = kind !== "step" && call.entry.outcomeOrder === null && this.#misplaced(call);
+    const misplaced =
+      call.entry.outcomeOrder === null &&
+      this.#mayPark(call, byMiddleware) &&
+      this.#misplaced(call);
     if (misplaced) return lifecycle.refuse(misplaced);
     const late = lifecycle.answerIfLate(origin, call, byMiddleware);
     if (late) return late;
@@ -166,6 +169,11 @@ export class Workflow {
     return this.callbacks > 0 && calledFrom("awaitJobStep");
   }
 
+  /** A step in a middleware or in another step waits for its next attempt where it is. */
+  #mayPark({ operation: { kind, isCounted = false } }: Call, byMiddleware: boolean): boolean {
+    return kind !== "step" || (isCounted && !byMiddleware && !this.#inStep());
+  }
+
   #misplaced({ entry }: Call): JobsError | undefined {
     return misplacedWait(this.running, entry.kind, () => this.#inStep());
   }
@@ -203,6 +211,7 @@ export class Workflow {
     if (!this.#enter(call)) return;
     for (const failed of this.failures.keepBefore(call)) {
       this.log.hasKeptError = true;
+      this.running.progressedAt = performance.now();
       this.writer.save(failed.entry);
       failed.operation.onKept?.(failed);
     }
@@ -267,10 +276,10 @@ export class Workflow {
 
   /** True if a step is not to start, because a stop or the end of a drain may cut it short. */
   shouldYield({ entry }: Call): boolean {
-    const { host, job } = this.running;
+    const { host, job, progressedAt } = this.running;
     const { window } = host;
     // The first step of a run that began early starts in any case, or a long one would wait for ever.
-    const isFirst = !this.writer.hasProgressed && window.isEarly(job.startedAt ?? 0);
+    const isFirst = progressedAt === undefined && window.isEarly(job.startedAt ?? 0);
     const lacksTime =
       window.isLimited && !isFirst && !window.fits(this.#lengths.expected(entry.name));
     if (!lacksTime && !(host.isStopping() && this.replay.count > 0)) return false;

@@ -16,7 +16,8 @@ const GATHER = 10;
 
 interface Workflow {
   readonly running: Running;
-  readonly lifecycle: { readonly isOver: boolean; abandon(thrown: unknown): void };
+  readonly lifecycle: { readonly isOver: boolean };
+  work(task: () => Promise<void>): Promise<void>;
 }
 
 interface Chunk {
@@ -85,14 +86,19 @@ const storeChunks = shared<ChunkWrite, boolean>({
   },
 });
 
-/** A job's last position so far, and the steps that have chunks. */
-const readStreams = sharedRead<number, { last: number; steps: string[] }>((db, { tables }, ids) => {
-  const streams = sql`(
+/** What earlier runs of a job have streamed. */
+interface Streamed {
+  /** The last position so far, and that from before its latest restart. */
+  last: number | null;
+  beforeRestart: number | null;
+  steps: string[] | null;
+}
+
+const readStreamed = sharedRead<number, Streamed>((db, { tables }, ids) => {
+  const streamed = sql`(
     select json_build_object(
-      'last', greatest(
-        max(position), (select (dj_options ->> 'chunksAfter')::bigint from ${tables.jobs} where id = asked.id), 0
-      ),
-      'steps', coalesce(json_agg(step), '[]')
+      'last', max(position), 'steps', json_agg(step),
+      'beforeRestart', (select dj_options -> 'chunksAfter' from ${tables.jobs} where id = asked.id)
     )
     from (
       select step, max(position) as position from ${tables.jobChunks}
@@ -102,7 +108,7 @@ const readStreams = sharedRead<number, { last: number; steps: string[] }>((db, {
   return executeJson(
     db,
     sql`
-      select json_agg((${seemingCheap(streams, sql`json`, sql`streams`)}) order by place)::text as json
+      select json_agg((${seemingCheap(streamed, sql`json`, sql`streamed`)}) order by place)::text as json
       from unnest(${array("bigint", ids)}::bigint[]) with ordinality as asked(id, place)`,
   );
 });
@@ -111,8 +117,8 @@ const readStreams = sharedRead<number, { last: number; steps: string[] }>((db, {
 export class ChunkWriter {
   readonly #workflow: Workflow;
   #position = 0;
-  /** The steps whose streams have begun, in this run or an earlier one. */
-  #begun: Promise<Set<string>> | undefined;
+  #earlier: Promise<Streamed> | undefined;
+  readonly #begun = new Set<string>();
   #unsaved: Chunk[] = [];
   #writing: Promise<void> = Promise.resolve();
 
@@ -122,19 +128,20 @@ export class ChunkWriter {
 
   async begin(step: string): Promise<void> {
     const { running } = this.#workflow;
-    this.#begun ??= readStreams(running, running.job.id).then(({ last, steps }) => {
-      this.#position = last;
-      return new Set(steps);
-    });
-    const begun = await this.#begun;
-    if (begun.has(step)) this.add(step, undefined);
-    begun.add(step);
+    this.#earlier ??= readStreamed(running, running.job.id);
+    const { last, beforeRestart, steps } = await this.#earlier;
+    this.#position = Math.max(this.#position, last ?? 0, beforeRestart ?? 0);
+    // A watcher may also have chunks that a restart has deleted.
+    if (beforeRestart !== null || steps?.includes(step) || this.#begun.has(step))
+      this.add(step, undefined);
+    this.#begun.add(step);
   }
 
   add(step: string, json: string | undefined): void {
     if (this.#unsaved.push({ position: ++this.#position, step, json }) > 1) return;
     this.#writing = this.#writing.then(() => this.#write());
-    this.#writing.catch((error) => this.#workflow.lifecycle.abandon(error));
+    // A stream that throws, times out or loses a race waits for no write, so the job has to.
+    void this.#workflow.work(() => this.#writing);
   }
 
   flush(): Promise<void> {
