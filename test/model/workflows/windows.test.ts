@@ -1,11 +1,14 @@
 // Moments that are too short for a random interruption to hit in every run.
 import type { Job } from "drizzle-jobs";
 import { and, eq } from "drizzle-orm";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
 import { jobSteps, jobs } from "../../../examples/shop/schema.js";
-import { gate, nextEvents } from "../../support/events.js";
-import { openShop } from "../../support/shop.js";
+import { appPool } from "../../support/app-pool.js";
+import { eventually, gate, nextEvents } from "../../support/events.js";
+import { FaultyProxy } from "../../support/proxy.js";
+import { statuses } from "../../support/queue-checks.js";
+import { openShop, postgresTest } from "../../support/shop.js";
 
 test("a branch wins if its message was stored just before its worker died", async () => {
   const { db, queue, worker } = await openShop();
@@ -70,4 +73,33 @@ test("a step that fails while its job is being handed back does not run again", 
   const second = worker().handle(order, handler);
   await Promise.all([nextEvents(second, "completed"), second.drain()]);
   expect(charges).toBe(1);
+});
+
+postgresTest("a parked job is taken back after an outage that outlasts its lease", async () => {
+  const lease = 500;
+  const { url, db, queue, worker } = await openShop();
+  const proxy = await FaultyProxy.start(url);
+  const pool = appPool("pg", proxy.url, 5);
+  onTestFinished(() => pool.end().then(() => proxy.close()));
+  const order = queue.define("order");
+  const read = gate();
+  const working = worker({ lease }, pool.db as typeof db).handle(order, async (job) => {
+    await Promise.race([
+      job.sleep("deadline", "1d"),
+      read.opened.then(() => job.step("ship", () => {})),
+    ]);
+  });
+  const parked = nextEvents(working, "parked");
+  await order.enqueue(db);
+  await working.start();
+  await parked;
+
+  proxy.newcomers = "cut";
+  proxy.damageAll("cut");
+  read.open();
+  const cutAt = performance.now();
+  while (performance.now() - cutAt < 2 * lease) await nextEvents(working, "error");
+  proxy.newcomers = undefined;
+
+  await eventually(async () => expect(await statuses(db)).toEqual(["completed"]), 20_000);
 });

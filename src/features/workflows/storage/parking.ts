@@ -26,6 +26,9 @@ import { HAS_OLD_MESSAGES } from "./older-formats.js";
 
 export { NEVER } from "../../../schema/types.js";
 
+/** In milliseconds, between two tries to take a job back. */
+const LONGEST_PAUSE = 1_000;
+
 export const IS_PARKED: SQL = sql`(job.status = 'pending' and job.dj_parked is not null)`;
 
 /** Differs for another job with the same id, and after the job's steps have been forgotten. */
@@ -141,7 +144,7 @@ export async function unpark({ host, job }: Running): Promise<string | undefined
       ${host.isStopping() ? sql`, ${notifyEach(tables, sql`woken`)}` : undefined}
     from woken`;
 
-  const giveUpAt = performance.now() + job.lease;
+  let giveUpAt = performance.now() + job.lease;
   for (let tries = 1; performance.now() < giveUpAt; tries++) {
     try {
       const [woken] = await database.outliving((db) =>
@@ -157,8 +160,10 @@ export async function unpark({ host, job }: Running): Promise<string | undefined
     } catch (error) {
       reporter.error("wake a job whose handler went on after it was parked", error);
       if (!isOutage(error)) return undefined;
+      // Nobody else looks again at the jobs that a live worker has parked, so it has to outlast the outage.
+      if (!host.isStopping()) giveUpAt = performance.now() + LONGEST_PAUSE + job.lease;
     }
-    await sleep(retryPause(tries, 1_000, 5));
+    await sleep(retryPause(tries, LONGEST_PAUSE, 5));
   }
   return undefined;
 }
