@@ -13,15 +13,15 @@ const BURST = 100;
 
 export const entity: Scenario = {
   id: "entity",
-  title: "An entity's 100th message and its 20,000th",
+  title: "An entity's 100th message and its 100,000th",
   detail:
     "One job, which `sendOrEnqueue` feeds, restarts after every 20 messages. Each figure is the mean of the 500 messages from there on, sent one at a time, from the send until the job is parked again. A vacuum and a checkpoint precede both stretches. Less is better.",
   units: {
-    lateMs: "ms at 20,000",
+    lateMs: "ms at 100,000",
     earlyMs: "ms at 100",
-    lateBuffers: "buffers at 20,000",
+    lateBuffers: "buffers at 100,000",
     earlyBuffers: "buffers at 100",
-    lateWal: "kB of WAL at 20,000",
+    lateWal: "kB of WAL at 100,000",
     earlyWal: "kB of WAL at 100",
   },
   rounds: 1,
@@ -31,8 +31,8 @@ export const entity: Scenario = {
       const [counter, added] = [queue.define<number>("counter"), queue.message<number>("added")];
       const changes = new EventEmitter();
       const count = ROUND * lab.scaled(25);
-      // One job takes its messages one after the other, so 100,000 need over eight minutes: `--scale 5`.
-      const [early, late] = [100, ROUND * lab.scaled(1_000)];
+      // One job takes its messages one after the other, so this needs many minutes.
+      const [early, late] = [100, ROUND * lab.scaled(5_000)];
       let [key, sent, received] = ["", 0, 0];
 
       const worker = queue.worker(run.db).handle(counter, async (job) => {

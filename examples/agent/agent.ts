@@ -60,9 +60,8 @@ export function agentWorker(db: Db, model: Model) {
     if (turn?.jobId !== ended.id) return;
 
     const answer: Part[] = [];
-    for await (const event of agent.watch(db, ended.id, { signal: job.signal })) {
-      if (event.type === "chunk" && event.step.startsWith(turn.id))
-        answer.push(event.value as Part);
+    for await (const event of agent.watch<Part>(db, ended.id, { signal: job.signal })) {
+      if (event.type === "chunk" && event.step.startsWith(turn.id)) answer.push(event.value);
     }
     const status = ended.status === "failed" ? "failed" : "stopped";
     await db.update(turns).set({ status, answer }).where(eq(turns.id, turn.id));

@@ -268,12 +268,12 @@ export interface Definition<
   /** Resolves to a job's result once it completes, and rejects if it fails or is cancelled. */
   readonly waitFor: (db: Handle, id: number, options?: WaitOptions) => Promise<Output>;
 
-  /** A job's status, progress and chunks as they come. It ends with the job. */
-  readonly watch: (
+  /** A job's status, progress and chunks as they come. It ends with the job. `Chunk` is what its streams give. */
+  readonly watch: <Chunk = unknown>(
     db: Handle,
     id: number,
     options?: WatchOptions,
-  ) => AsyncIterableIterator<WatchEvent<Output>>;
+  ) => AsyncIterableIterator<WatchEvent<Output, FromJson<Chunk>>>;
 
   /** Adds a schedule, or changes the one with this key. It commits with `tx`. */
   readonly schedule: (tx: Handle, key: Key, options: ScheduleOptions<Input>) => Promise<void>;

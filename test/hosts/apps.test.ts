@@ -172,8 +172,11 @@ postgresTest("with notify and listen off, nothing is sent that Hyperdrive lacks"
 
   expect((await allJobs(db)).map(({ status }) => status)).toEqual(["completed", "completed"]);
   expect(sent.join()).toContain("set local");
-  // RDS Proxy pins a session for `set_config`.
-  expect(sent.filter((text) => /advisory|pg_notify|^listen|set_config/.test(text))).toEqual([]);
+  expect(sent.filter((text) => /advisory|pg_notify|^listen/.test(text))).toEqual([]);
+  // RDS Proxy pins a session for `set_config`. Only the write that ends the call has one.
+  expect(sent.filter((text) => /set_config/.test(text))).toEqual([
+    expect.stringContaining('insert into "job_steps"'),
+  ]);
 });
 
 postgresTest("the Next.js setup of the docs can be run again, and keeps its pool", async () => {

@@ -158,8 +158,11 @@ export class FlowModel {
         }
         note.ended = { value: null };
       }
-      note.ended ??= this.#take(job, action, note, at);
-      if (!note.ended) return;
+      if (!note.ended) {
+        note.ended = this.#take(job, action, note, at);
+        if (!note.ended) return;
+        if (!note.ended.childFailed) job.failures = 0;
+      }
       if (action.do === "call" && note.ended.childFailed && !action.catches) {
         this.#note("child fails its caller");
         return this.#fail(job, true);

@@ -15,9 +15,9 @@ test("jobTables and the stock module give the same tables, and nothing else", ()
   for (const tables of [jobTables(), { ...stock }]) {
     expect(Object.keys(tables).sort()).toEqual([
       "jobAttempts",
+      "jobChunks",
       "jobLimits",
       "jobMessages",
-      "jobChunks",
       "jobParks",
       "jobReceipts",
       "jobSchedules",
@@ -144,7 +144,7 @@ test.for([{}, ...LAYOUTS])(
     const { jobs, jobAttempts, jobLimits, jobSchedules } = whole;
     const exported = { jobs, jobAttempts, jobLimits, jobSchedules };
     const { pasted } = await pasteLineFor(exported);
-    expect(Object.keys(pasted)).toHaveLength(5);
+    expect(Object.keys(pasted)).toHaveLength(6);
 
     const mended = { ...exported, ...pasted };
     expect(() => createQueue(mended)).not.toThrow();

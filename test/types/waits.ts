@@ -109,8 +109,8 @@ await refused.sendOrEnqueue(db, { job: turns, payload: { turn: "1" }, uniqueKey:
 // @ts-expect-error: the key is missing
 await refused.sendOrEnqueue(db, { job: turns, payload: {} }, "No");
 
-for await (const event of turns.watch(db, 1, { after: null })) {
-  if (event.type === "chunk") expectTypeOf(event.cursor).toEqualTypeOf<string>();
+for await (const event of turns.watch<{ at: Date }>(db, 1, { after: null })) {
+  if (event.type === "chunk") expectTypeOf(event.value).toEqualTypeOf<{ at: string }>();
   if (event.type === "status" && event.status === "completed")
     expectTypeOf(event.result).toEqualTypeOf<string>();
 }

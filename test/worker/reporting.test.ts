@@ -33,7 +33,7 @@ test("events tell a job's story in order, once each", async () => {
     ["started", attempt(2)],
     ["retrying", { ...attempt(2), error, retryIn: 5 }],
     ["started", attempt(3)],
-    ["completed", { ...attempt(3), duration: expect.any(Number) }],
+    ["completed", { ...attempt(3), duration: expect.any(Number), unread: 0 }],
   ]);
 });
 

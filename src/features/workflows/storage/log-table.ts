@@ -22,7 +22,7 @@ import { HAS_OLD_STEPS, MOVED_TO_ROWS } from "./older-formats.js";
 import { LOG_IDENTITY } from "./parking.js";
 import { shared, sharedRead } from "./shared.js";
 
-/** How long a write waits for a step's row, which the app locks when it deletes a child. */
+/** How long a write waits for a call's row, which the app locks when it deletes a child. */
 const PATIENCE = 100;
 
 /** What one job writes at once. */
@@ -62,6 +62,7 @@ function upsert({ jobSteps, now }: Tables, writes: LogWrite[], alone = false): S
   const values = textArray(
     writes.flatMap(({ entries }) => entries.map(({ value }) => value ?? "")),
   );
+  const mayWait = writes.some(({ entries }) => entries.some(({ details }) => details.ids));
   return sql`
     insert into ${jobSteps} as step (
       job_id, name, try, kind, status, value, error, kept, attempt, details,
@@ -82,7 +83,7 @@ function upsert({ jobSteps, now }: Tables, writes: LogWrite[], alone = false): S
       lease, id, name, try, kind, status, error, kept, attempt, details, called, ended, revision,
       watching, child, started, finished, until, lasts, value
     )
-    where ${among(sql`lease`, sql`select lease from fenced`)} ${alone ? sql`and ${waitingAtMost(PATIENCE)}` : undefined}
+    where ${among(sql`lease`, sql`select lease from fenced`)} ${alone && mayWait ? sql`and ${waitingAtMost(PATIENCE)}` : undefined}
     on conflict (job_id, name, try) do update
     set status = excluded.status, error = excluded.error, kept = excluded.kept, attempt = excluded.attempt,
         details = excluded.details, call_order = excluded.call_order, outcome_order = excluded.outcome_order,
