@@ -159,6 +159,8 @@ export interface StoredOptions {
   /** How often its steps have been forgotten, and its last chunk from before the latest restart. */
   generation?: number;
   chunksAfter?: number;
+  /** The attempt of its latest restart, which counts as progress. */
+  restartedIn?: number;
   /** True if it last restarted because of an unread message. */
   forUnread?: boolean;
   /** The definition's `onCancelled`, for a cancel in a process that lacks the definition. */

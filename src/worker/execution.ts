@@ -250,8 +250,9 @@ export class Execution implements Running, ExecutionView {
     return this.stage === "parked" ? settling : this.track(settling);
   }
 
-  /** What `next` gives to the app's middleware. */
-  get outcomeSoFar(): RunOutcomeName {
+  /** What `next` gives to the app's middleware. It throws the error of a `job.complete` that the handler swallowed. */
+  outcomeSoFar(): RunOutcomeName {
+    if (this.#failure && !this.#settled) throw this.#failure.thrown;
     const { stage } = this;
     if (stage === "parked" || stage === "snoozed") return stage;
     if (stage === "restarting" || this.#instead?.kind === "restart") return "restarted";

@@ -5,7 +5,7 @@ import type { HandlerEnd, Running, WorkerFeature } from "./seams.js";
 interface Settling extends Running {
   callHandler(handler: Handler, job: Job): unknown;
   handlerEnded(end: HandlerEnd): void;
-  readonly outcomeSoFar: RunOutcomeName;
+  outcomeSoFar(): RunOutcomeName;
   /** True while the app's middleware has yet to call the handler, or has got past it. */
   inMiddleware: boolean;
 }

@@ -79,7 +79,7 @@ function around(inner: Handler, middleware: Middleware): Handler {
       if (over) return quietRejection(misuse("after it had returned"));
       const running = new Promise((resolve) => resolve(inner(job)));
       result = running;
-      call = new Call((resolve) => resolve(running.then(() => runOf(job).outcomeSoFar)));
+      call = new Call((resolve) => resolve(running.then(() => runOf(job).outcomeSoFar())));
       call.catch(() => (rejected = true));
       call.awaited = false;
       return call;

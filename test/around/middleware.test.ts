@@ -132,6 +132,20 @@ test("job.complete stands if the middleware throws, and its failure if that catc
   expect(logs.join()).toContain("threw after it was settled");
 });
 
+test("next() throws the error of a job.complete that the handler has swallowed", async () => {
+  const { db, queue, worker } = await openShop();
+  const sync = queue.define("sync", { maxAttempts: 1 });
+  await sync.enqueue(db);
+  let seen: unknown;
+  await worker()
+    .use(async (_, next) => {
+      seen = await next().catch(({ message }) => message);
+    })
+    .handle(sync, (job) => job.complete(() => fail("Declined")).catch(() => {}))
+    .drain();
+  expect([seen, await statuses(db)]).toEqual(["Declined", ["failed"]]);
+});
+
 test("it counts towards the timeout, and next() starts no handler once the job has ended", async () => {
   const { db, queue, worker } = await openShop();
   const job = queue.define<string>("job", { maxAttempts: 1 });

@@ -167,6 +167,25 @@ describe("a step that completes", () => {
   });
 });
 
+postgresTest("a restart resets the backoff after a fault of the database", async () => {
+  const { db, queue, worker } = await openFlow();
+  const counts: number[] = [];
+  const entity = queue.define<number>("entity", {
+    backoff: (count) => 60_000 * counts.push(count),
+  });
+  await entity.enqueue(db, 0);
+  await db.update(schema.jobs).set({ attempt: 20 });
+  const cut = (tx) => tx.execute("select pg_terminate_backend(pg_backend_pid())");
+  await worker()
+    .handle(entity, async (job) => {
+      if (job.payload === 1) return job.complete(cut);
+      return job.restart(await job.step("first", () => 1));
+    })
+    .drain();
+  expect(await allAttempts(db)).toMatchObject([{ outcome: "lost", attempt: 21 }]);
+  expect(counts).toEqual([1]);
+});
+
 test("a stop hands the job back between steps, past any catch", async () => {
   const { db, flow, worker, row } = await openFlow();
   const [inSecond, stopping] = [gate(), gate()];

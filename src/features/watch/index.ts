@@ -15,7 +15,8 @@ import { PAGE, type Seen } from "./read.js";
 import { readerFor } from "./reader.js";
 
 export const watching: Feature = {
-  methods: (spec) => ({ watch: (db, id, options) => watch(spec, db, id, options) }),
+  // The type of the chunks is the caller's word.
+  methods: (spec) => ({ watch: (db, id, options) => watch(spec, db, id, options) as never }),
 };
 
 function watch(

@@ -118,10 +118,11 @@ async function load(running: Running): Promise<void> {
   const { lifecycle, writer } = new Workflow(running, new Log(stored.entries));
   lifecycle.suspended = suspended as Lifecycle | undefined;
   running.continuation = lifecycle;
+  job.row.progressedIn = stored.restartedIn;
   for (const entry of stored.entries) {
     const { status, details, watching, attempt } = entry;
     if (status === "open" && details.ids && !watching) writer.save(entry);
-    if (status === "completed") job.row.progressedIn = Math.max(job.row.progressedIn ?? 1, attempt);
+    if (status === "completed") job.row.progressedIn = Math.max(job.row.progressedIn, attempt);
   }
 }
 

@@ -38,7 +38,7 @@ const write: Restart["write"] = (db, tables, batch, options) => {
   const set = sql`${UNCLAIMED}, payload = coalesce(${payload}, job.payload), progress = null,
     failures = 0, lost_workers = 0, run_at = ${now}, dj_ready_at = ${now},
     dj_options = coalesce(job.dj_options, '{}') || ${NEXT_GENERATION} || jsonb_strip_nulls(jsonb_build_object(
-      'forUnread', ${payload} is null, 'chunksAfter', ${lastChunk}
+      'forUnread', ${payload} is null, 'chunksAfter', ${lastChunk}, 'restartedIn', job.attempt
     ))`;
 
   // The app may have locked a child, or a step's row by deleting one.

@@ -187,12 +187,15 @@ export interface StoredLog {
   identity: string;
   /** True if an earlier release has stored steps that are not among the entries yet. */
   hasOldSteps: boolean;
+  /** The attempt in which its steps began. */
+  restartedIn: number;
 }
 
 interface LogRow {
   id: number;
   created: string;
   old: boolean;
+  restarted: number;
   entry: string | null;
   value: string | null;
 }
@@ -203,7 +206,8 @@ export const readLog = sharedRead<number, StoredLog | undefined>(async (db, { ta
   const rows = await execute<LogRow>(
     db,
     sql`
-      select job.id::float8, ${LOG_IDENTITY} as created, ${HAS_OLD_STEPS} as old, step.*
+      select job.id::float8, ${LOG_IDENTITY} as created, ${HAS_OLD_STEPS} as old,
+        coalesce((job.dj_options ->> 'restartedIn')::int, 1) as restarted, step.*
       from ${tables.jobs} as job
       left join lateral (
         select json_build_object(
@@ -218,8 +222,9 @@ export const readLog = sharedRead<number, StoredLog | undefined>(async (db, { ta
       where job.id = ${anyOf(ids)}`,
   );
   const logs = new Map<number, StoredLog>();
-  for (const { id, created, old, entry, value } of rows) {
-    if (!logs.has(id)) logs.set(id, { entries: [], identity: created, hasOldSteps: old });
+  for (const { id, created, old, restarted, entry, value } of rows) {
+    if (!logs.has(id))
+      logs.set(id, { entries: [], identity: created, hasOldSteps: old, restartedIn: restarted });
     if (entry === null) continue;
     const read = JSON.parse(entry);
     logs
