@@ -35,6 +35,31 @@ const brief = (events) =>
   );
 
 describe("a stream", () => {
+  postgresTest("does not start if its branch loses while it is being prepared", async () => {
+    const { db, flow, worker } = await openFlow();
+    const decided = gate();
+    const ask = vi.fn(() => chunks("late"));
+    const working = worker().handle(flow, async (job) => {
+      await job.race("first", {
+        asked: (job) => job.stream("answer", ask),
+        cached: (job) => job.step("cache", () => {}),
+      });
+      decided.open();
+      // This one is prepared after the loser, which has therefore had its chance by the end.
+      await job.stream("next", () => chunks());
+    });
+    await working.start();
+    await db.transaction(async (tx) => {
+      // A stream first reads where the job's chunks end.
+      await tx.execute(sql`lock table ${jobChunks}`);
+      await flow.enqueue(db);
+      await decided.opened;
+    });
+    await eventually(async () => expect(await statuses(db)).toEqual(["completed"]));
+
+    expect(ask).not.toHaveBeenCalled();
+  });
+
   test("reaches a watcher as it comes, resumes from a cursor, and is a step", async () => {
     const { db, t, flow, worker } = await openFlow();
     const go = gate();

@@ -28,6 +28,8 @@ export function stream(
   const work = async (attempt: StepAttempt): Promise<unknown[]> => {
     const writer = writerOf(workflow);
     await writer.begin(name).catch(asFault);
+    // Its branch may have lost meanwhile, or its run or its time may be over.
+    attempt.signal.throwIfAborted();
     const source = await fn(attempt);
     if (!isObject(source) || !(Symbol.asyncIterator in source))
       asFault(
