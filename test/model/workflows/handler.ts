@@ -1,31 +1,25 @@
-// The jobs that run generated programs, written as an app would write them.
+// The handler that runs generated programs, written as an app would write it.
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Job, type Message, PermanentError, type Worker } from "drizzle-jobs";
-import { eq, sql } from "drizzle-orm";
-import { z } from "zod";
-import { jobs } from "../../../examples/shop/schema.js";
-import type { Random } from "../../soak/random.js";
-import { queue, type Tx } from "../../soak/workload.js";
-import {
-  abandonsParts,
-  appetite,
-  type Node,
-  type NodeOf,
-  type Program,
-  SHARED_MESSAGES,
-} from "./program.js";
+import type { Job, Worker } from "drizzle-jobs";
+import { sql } from "drizzle-orm";
+import type { Tx } from "../../soak/workload.js";
+import { child, deliver, handleOtherJobs, messageNamed, type Payload, programJob } from "./jobs.js";
+import { abandonsParts, type Node, type NodeOf, SHARED_MESSAGES, stepAfter } from "./program.js";
 import {
   type Db,
   type Event,
   type Origin,
   type Outcome,
-  rowsOf,
   stamp,
   throughOutages,
   write,
 } from "./records.js";
+import { branchKey, branchValue, chunksOf, errorText, stepError, stepValue } from "./values.js";
 
-/** A place in a program. "after" follows the effect of a step, or the end of a branch of `job.race`. */
+/**
+ * A place in a program. "after" follows the effect of a step, the chunks of a stream, or the end of a branch
+ * of `job.race`. After the root comes the restart.
+ */
 export interface Point {
   node: number;
   phase: "before" | "after";
@@ -33,7 +27,7 @@ export interface Point {
 
 /** How a test interrupts one job. */
 export interface Hooks {
-  /** The handler has come to a step's callback, a pause, a wait or a race. Only the first two await this. */
+  /** The handler has come to a step's callback, a pause, a restart, a wait or a race. The last two do not await this. */
   at?(point: Point): Promise<void> | undefined;
   /** The handler is at a node from which an error would end it. This may throw a `Glitch`. */
   mayThrow?(node: number): void;
@@ -44,88 +38,9 @@ export class Glitch extends Error {
   override name = "Glitch";
 }
 
-export interface Payload<Plan = unknown> {
-  program: Program;
-  /** The seed that gave the program, for the report. */
-  seed: string;
-  plan?: Plan;
-}
-
-export type ChildPayload = Origin & { place: number; fails: boolean };
-type Letter = { message: string; data: number };
-
-const sturdy = { maxAttempts: 8, backoff: 10, maxLostWorkers: 100 };
-export const programJob = queue.define("program", {
-  payload: z.custom<Payload>(),
-  result: z.string(),
-  ...sturdy,
-});
-const child = queue.define("program-child", {
-  payload: z.custom<ChildPayload>(),
-  result: z.string(),
-  ...sturdy,
-});
-const courier = queue.define<{ to: number; letters: Letter[] }>("program-courier", sturdy);
-
-const messages = new Map<string, Message<string, number, number>>();
-function messageNamed(name: string) {
-  if (!messages.has(name)) messages.set(name, queue.message(name, z.number()));
-  return messages.get(name) as Message<string, number, number>;
-}
-
-/** Sorted by length or by alphabet, these keys would come in another order. */
-export const stepValue = (id: string) => ({ zebra: id, a: { mango: 1, b: 2 } });
-export const childValue = (label: string, place: number) => `${label} gave ${place}`;
-export const branchValue = (key: string) => ({ zebra: key, a: 1 });
-export const branchKey = (place: number) => `b${place}`;
-
-export function stepError(label: string, id: string) {
-  const error = new Error(`Declined in ${id}`, { cause: new Error("No funds") });
-  return Object.assign(error, { name: "Declined", code: label });
-}
-
-/** All that a replay's error has in common with the first run's. */
-export function errorText(thrown: unknown): string {
-  const { name, code, message, cause } = thrown as Error & { code?: string; cause?: Error };
-  return JSON.stringify([name, code, message, cause?.message]);
-}
-
-/** The messages of each name count from 0. Some are there from the start, and a courier brings the rest. */
-export async function enqueueProgram(tx: Tx, payload: Payload, random: Random): Promise<number> {
-  const { id } = await programJob.enqueue(tx, payload);
-  const letters: Letter[] = [];
-  for (const message of SHARED_MESSAGES) {
-    const length = appetite(payload.program.root, message);
-    const all = Array.from({ length }, (_, data) => ({ message, data }));
-    await deliver(tx, id, all.splice(0, random.between(0, length)));
-    letters.push(...all);
-  }
-  if (letters.length > 0)
-    await courier.enqueue(tx, { to: id, letters }, { delay: random.between(0, 1_500) });
-  return id;
-}
-
-async function deliver(tx: Tx, to: number, letters: Letter[]): Promise<void> {
-  for (const { message, data } of letters)
-    await messageNamed(message).send(tx, eq(jobs.id, to), data);
-}
-
 export function handlePrograms(worker: Worker<Tx>, db: Db, hooksFor?: (job: Job) => Hooks): void {
   worker.handle(programJob, (job) => new Run(job, db, hooksFor?.(job) ?? {}).handle());
-  worker.handle(child, ({ payload: { label, place, fails } }) => {
-    if (fails) throw new PermanentError(childValue(label, place));
-    return childValue(label, place);
-  });
-  worker.handle(courier, (job) =>
-    job.complete(async (tx) => {
-      const { to, letters } = job.payload;
-      const locked = sql`select status from ${jobs} where id = ${to} for no key update`;
-      const [{ status }] = await rowsOf<{ status: string }>(tx, locked);
-      // A cancelled job gets no message, and this one is about to be retried.
-      if (status === "cancelled") await courier.enqueue(tx, job.payload, { delay: 20 });
-      else await deliver(tx, to, letters);
-    }),
-  );
+  handleOtherJobs(worker);
 }
 
 type ProgramJob = Job<Payload, string, Tx>;
@@ -145,6 +60,7 @@ class Run {
   readonly #job: ProgramJob;
   readonly #db: Db;
   readonly #hooks: Hooks;
+  readonly #lap: number;
   readonly #seen: Outcome[] = [];
   readonly #winners = new Map<string, string>();
   #actedOn = 0;
@@ -153,18 +69,30 @@ class Run {
     this.#job = job;
     this.#db = db;
     this.#hooks = hooks;
+    this.#lap = job.payload.past?.length ?? 0;
   }
 
   async handle(): Promise<string> {
     const job = this.#job;
-    const { root, completes } = job.payload.program;
+    const { root, laps, completes } = job.payload.program;
     try {
       await this.#run(root, { job, rounds: "", within: [], throwsThrough: true });
     } catch (thrown) {
       // An await here would give other branches time for a call, which makes the error final.
-      const text = errorText(thrown);
-      void this.#record({ kind: "threw", seen: [...this.#seen], text, actedOn: this.#actedOn });
+      void this.#record({
+        kind: "threw",
+        lap: this.#lap,
+        attempt: job.attempt,
+        seen: [...this.#seen],
+        text: errorText(thrown),
+        actedOn: this.#actedOn,
+      });
       throw thrown;
+    }
+    if (this.#lap + 1 < laps) {
+      const past = [...(job.payload.past ?? []), [...this.#seen]];
+      await this.#hooks.at?.({ node: root.id, phase: "after" });
+      return job.restart({ ...job.payload, past });
     }
     const result = JSON.stringify(this.#seen);
     return completes ? job.complete(() => result) : result;
@@ -233,7 +161,7 @@ class Run {
       }
     };
     this.#actedOn = this.#seen.length;
-    const answer = make({ node: node.id, label, seen: [...this.#seen], within });
+    const answer = make({ lap: this.#lap, node: node.id, label, seen: [...this.#seen], within });
     return "chained" in node && node.chained ? answer.then(got, threw) : helper(answer);
   }
 
@@ -244,23 +172,38 @@ class Run {
 
   #step(node: NodeOf<"step">, place: Place, name: string, label = name): Promise<unknown> {
     const { job, within, rounds } = place;
+    const { chunks, retries } = node;
+    const lap = this.#lap;
     return this.#call(node, place, label, (origin) => {
-      const work = async (tx?: Tx): Promise<unknown> => {
+      /** Has the effect, and gives the execution's id with the function that ends it. */
+      const begin = async (tx?: Tx, ownAttempt?: number) => {
         const stamped = stamp();
         const late = within.some(({ race, key }) => (this.#winners.get(race) ?? key) !== key);
-        const event: Event = { ...origin, kind: "step", attempt: job.attempt, late };
+        const event: Event = { ...origin, kind: "step", attempt: job.attempt, ownAttempt, late };
         await this.#hooks.at?.({ node: node.id, phase: "before" });
         const nth = await (tx
-          ? write(tx, job.id, { ...event, ...stamped }, name)
-          : this.#record(event, name, stamped));
+          ? write(tx, job.id, { ...event, ...stamped }, `${lap}/${name}`)
+          : this.#record(event, `${lap}/${name}`, stamped));
         if (tx && node.sends)
-          await deliver(tx, job.id, [{ message: echo(node.sends, rounds), data: 0 }]);
-        await this.#hooks.at?.({ node: node.id, phase: "after" });
-        if (nth < node.fails) throw stepError(label, tx ? "a transaction" : stamped.id);
-        return stepValue(stamped.id);
+          await deliver(tx, job.id, [{ message: this.#echo(node.sends, rounds), n: 0 }]);
+        const end = async (): Promise<unknown> => {
+          await this.#hooks.at?.({ node: node.id, phase: "after" });
+          if (nth < node.fails) throw stepError(label, tx ? "a transaction" : stamped.id);
+          return stepValue(stamped.id);
+        };
+        return { id: stamped.id, end };
       };
+      const work = async (tx?: Tx, ownAttempt?: number) => (await begin(tx, ownAttempt)).end();
+      // The effect comes before the first chunk is asked for, as a request to a model does.
+      const source = async ({ attempt }: { attempt: number }) => {
+        const { id, end } = await begin(undefined, attempt);
+        return trickle(chunksOf(id, lap, chunks ?? 0), end);
+      };
+
+      if (chunks !== undefined) return job.stream(name, source, retries);
+      if (retries) return job.step(name, ({ attempt }) => work(undefined, attempt), retries);
       return node.transaction
-        ? job.step(name, work, { transaction: true })
+        ? job.step(name, (tx) => work(tx), { transaction: true })
         : job.step(name, () => work());
     });
   }
@@ -277,17 +220,26 @@ class Run {
 
   #receive(node: NodeOf<"receive">, place: Place, name: string): Promise<unknown> {
     const isShared = SHARED_MESSAGES.includes(node.message);
-    const message = messageNamed(isShared ? node.message : echo(node.message, place.rounds));
-    return this.#wait(node, place, name, () =>
-      place.job.receive(name, message, { timeout: node.timeout }),
-    );
+    const message = messageNamed(isShared ? node.message : this.#echo(node.message, place.rounds));
+    const options = { timeout: node.timeout, ...(node.match && { match: node.match }) };
+    return this.#wait(node, place, name, () => place.job.receive(name, message, options));
+  }
+
+  /** Each echo has a message of its own, so that one which a lost branch has left ends no other. */
+  #echo(message: string, rounds: string): string {
+    return `${message}${rounds}-${this.#lap}`;
   }
 
   #children(node: NodeOf<"children">, place: Place, name: string): Promise<unknown> {
     const { job } = place;
     const options = { delay: node.delay };
     return this.#wait(node, place, name, (origin) => {
-      const payloads = node.fail.map((fails, place) => ({ ...origin, place, fails }));
+      const payloads = node.fail.map((fails, place) => ({
+        ...origin,
+        caller: job.id,
+        place,
+        fails,
+      }));
       return node.many
         ? job.callMany(name, child, payloads, options)
         : job.call(name, child, payloads[0], options);
@@ -366,11 +318,11 @@ class Run {
   }
 }
 
-/** The step that follows a native race shares its id. */
-export function stepAfter({ id }: Node): NodeOf<"step"> {
-  return { id, kind: "step", fails: 0, tries: 1, transaction: false, chained: false };
-}
-
-function echo(message: string, rounds: string): string {
-  return `${message}${rounds}`;
+/** The pauses spread the chunks over several writes. */
+async function* trickle(chunks: unknown[], end: () => Promise<unknown>) {
+  for (const chunk of chunks) {
+    yield chunk;
+    await sleep(Math.random() * 15);
+  }
+  await end();
 }

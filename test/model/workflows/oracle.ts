@@ -3,18 +3,8 @@
 // Every effect carries the outcomes that its handler had seen, in order. One run has one such history, so
 // each effect must carry a beginning of the longest. The other rules compare that history with what steps,
 // children and senders really did. None of them reads the engine's log.
-import { sql } from "drizzle-orm";
-import {
-  branchKey,
-  branchValue,
-  type ChildPayload,
-  childValue,
-  errorText,
-  type Payload,
-  stepAfter,
-  stepError,
-  stepValue,
-} from "./handler.js";
+// A restart begins a new lap, which has a history of its own.
+import { type Case, type Cuts, Facts } from "./facts.js";
 import {
   ALWAYS,
   abandonsParts,
@@ -23,113 +13,38 @@ import {
   type Node,
   type NodeOf,
   nodesOf,
-  SHARED_MESSAGES,
 } from "./program.js";
-import { type Db, type Origin, type Outcome, type Recorded, rowsOf } from "./records.js";
-
-/** All that is known of one job. */
-export interface Case extends Payload {
-  id: number;
-  status: string;
-  result: string | null;
-  error: { code?: string; message: string } | null;
-  records: Recorded[];
-  children: (ChildPayload & { status: string })[];
-  /** The messages that it has not received. */
-  unread: { name: string; data: number }[];
-}
-
-/** The moments at which a process was killed or cut short. The soak's faults may strike at any moment. */
-export type Cuts = { process: number; at: number }[] | "at any moment";
-
-export async function readCases(db: Db): Promise<Case[]> {
-  const rows = await rowsOf<{ json: string }>(
-    db,
-    sql`
-      select (payload || jsonb_build_object(
-        'id', id, 'status', status, 'result', result,
-        'error', (select error from job_attempts where job_id = job.id order by id desc limit 1),
-        'records', array(
-          select data::jsonb || jsonb_build_object('nth', nth) from program_records where job_id = job.id
-        ),
-        'children', array(
-          select payload || jsonb_build_object('status', status) from jobs where dj_caller = job.id
-        ),
-        'unread', array(
-          select jsonb_build_object('name', name, 'data', data) from job_messages
-          where job_id = job.id and child_id is null
-        )
-      ))::text as json
-      from jobs as job where name = 'program' order by id`,
-  );
-  return rows.map(({ json }) => JSON.parse(json));
-}
+import type { Outcome, Recorded } from "./records.js";
+import {
+  branchKey,
+  branchValue,
+  childValue,
+  chunksOf,
+  errorText,
+  messageData,
+  stepError,
+  stepValue,
+} from "./values.js";
 
 export const isRefused = ({ status, error }: Case) =>
   status === "failed" && error?.code === "INVALID_STEP";
 
 /** Gives what is wrong with the case, if anything. */
 export function judge(job: Case, cuts: Cuts): string[] {
-  const facts = new Facts(job, cuts);
-  const forks = [...hasOneHistory(facts)];
+  const length = (job.past?.length ?? 0) + 1;
+  const laps = Array.from({ length }, (_, lap) => new Facts(job, cuts, lap));
+  const inEachLap = (rule: Rule): string[] =>
+    laps.flatMap((facts) => [...rule(facts)].map((problem) => `in lap ${facts.lap}, ${problem}`));
+  const problems = inEachLap(hasOneHistory);
   // The other rules take the history for granted.
-  const problems = forks.length > 0 ? forks : RULES.flatMap((rule) => [...rule(facts)]);
-  return [...new Set(problems)].map((problem) => `job ${job.id} (${job.seed}): ${problem}`);
-}
-
-class Facts {
-  readonly nodes: Node[];
-  /** A run that has lost its job may go on for a moment, so attempts count before times do. */
-  readonly executions: Recorded<"step">[];
-  readonly witnesses: Pick<Origin, "label" | "seen">[];
-  readonly history: Outcome[];
-
-  constructor(
-    readonly job: Case,
-    readonly cuts: Cuts,
-  ) {
-    this.nodes = nodesOf(job.program.root);
-    this.executions = this.recorded("step").sort((a, b) => a.attempt - b.attempt || a.at - b.at);
-    this.witnesses = [...this.executions, ...job.children];
-    if (job.result) this.witnesses.push({ label: "the result", seen: JSON.parse(job.result) });
-    this.history = this.witnesses.reduce<Outcome[]>(
-      (longest, { seen }) => (seen.length > longest.length ? seen : longest),
-      [],
+  if (problems.length === 0)
+    problems.push(
+      ...LAP_RULES.flatMap(inEachLap),
+      ...messagesComeOnceAndInOrder(job, laps),
+      ...cancelsAreFollowedOnce(job),
+      ...endsAsItShould(laps[length - 1]),
     );
-  }
-
-  recorded<Kind extends Recorded["kind"]>(kind: Kind): Recorded<Kind>[] {
-    const records = this.job.records.filter((record) => record.kind === kind);
-    return records.sort((a, b) => a.at - b.at) as Recorded<Kind>[];
-  }
-
-  /** The node that makes the calls with this id. */
-  node(id: number): Node {
-    const node = this.nodes.find((node) => node.id === id) as Node;
-    return isNativeRace(node) ? stepAfter(node) : node;
-  }
-
-  /** The outcomes in the history that are of one kind of node. */
-  outcomes<Kind extends Node["kind"]>(kind: Kind): [Outcome, NodeOf<Kind>][] {
-    const all = this.history.map((outcome) => [outcome, this.node(outcome.node)] as const);
-    return all.filter(([, node]) => node.kind === kind) as [Outcome, NodeOf<Kind>][];
-  }
-
-  /** True if some step up to this execution had been started in the knowledge of that call's outcome. */
-  wasActedOn(label: string, execution: Recorded<"step">): boolean {
-    return this.executions
-      .slice(0, this.executions.indexOf(execution) + 1)
-      .some(({ seen }) => seen.some((outcome) => outcome.label === label));
-  }
-
-  /** The races whose outcome the handler has acted on, and which this call's branch did not win. */
-  racesLostBy({ within }: Origin): string[] {
-    const hasLost = ({ race, key }: Origin["within"][number]): boolean =>
-      this.history.some(
-        ({ label, ok, text }) => label === race && ok && JSON.parse(text).winner !== key,
-      );
-    return within.filter(hasLost).map(({ race }) => race);
-  }
+  return [...new Set(problems)].map((problem) => `job ${job.id} (${job.seed}): ${problem}`);
 }
 
 type Rule = (facts: Facts) => Iterable<string>;
@@ -154,7 +69,9 @@ function* stepsGiveWhatTheyDid(facts: Facts) {
     else {
       const id = last?.id ?? "a transaction";
       const throws = !last || last.nth < node.fails;
-      const text = throws ? errorText(stepError(label, id)) : JSON.stringify(stepValue(id));
+      const value =
+        node.chunks === undefined ? stepValue(id) : chunksOf(id, facts.lap, node.chunks);
+      const text = throws ? errorText(stepError(label, id)) : JSON.stringify(value);
       if (outcome.text !== text) yield `the handler saw ${show(outcome)}, and not ${text}`;
     }
   }
@@ -182,6 +99,7 @@ function mayRepeat(
 ): boolean {
   if (facts.cuts === "at any moment") return true;
   const threw = earlier.nth < node.fails;
+  if (threw && node.retries && later.ownAttempt === Number(earlier.ownAttempt) + 1) return true;
   const mayHaveLost = earlier.within.length > 0;
   // A retry runs the steps that failed, and those that a failing `job.race` has cut off.
   if ((threw || mayHaveLost) && later.attempt > earlier.attempt) return true;
@@ -193,6 +111,55 @@ function mayRepeat(
       at < later.at &&
       (mayHaveLost || !parks.some((park) => park.at < at)),
   );
+}
+
+function* stepsCountTheirAttempts(facts: Facts) {
+  for (const { label, node, ownAttempt = 1, at } of facts.executions) {
+    const { retries, fails } = facts.node(node) as NodeOf<"step">;
+    if (!retries || ownAttempt === 1) continue;
+    const failure = facts.executions.find(
+      (other) => other.label === label && other.ownAttempt === ownAttempt - 1 && other.nth < fails,
+    );
+    if (ownAttempt > retries.maxAttempts) yield `${label} had too many attempts`;
+    else if (!failure)
+      yield `${label} had attempt ${ownAttempt}, though the one before did not throw`;
+    // The engine rounds a deadline to a millisecond.
+    else if ((at - failure.at) / 1_000 < retries.backoff - 1) yield `${label} did not back off`;
+  }
+  for (const [{ label, ok }, { retries }] of facts.outcomes("step")) {
+    const last = facts.executions.findLast((execution) => execution.label === label);
+    if (retries && !ok && last?.ownAttempt !== retries.maxAttempts)
+      yield `the handler saw an error of ${label}, which had attempts left`;
+  }
+}
+
+/** Otherwise the job's retries would multiply the step's. */
+function* spentStepsFailTheJob(facts: Facts) {
+  if (facts.cuts === "at any moment") return;
+  const cuts = [...facts.cuts, ...facts.recorded("cut")];
+  for (const { seen, text, attempt, process } of facts.recorded("threw")) {
+    const source = seen.find((outcome) => outcome.text === text);
+    if (!source || !(facts.node(source.node) as NodeOf<"step">).retries) continue;
+    const wentOn = facts.executions.some((execution) => execution.attempt > attempt);
+    if (wentOn && !cuts.some((cut) => cut.process === process))
+      yield `the job was retried after the last attempt of ${source.label}`;
+  }
+}
+
+function* streamsLeaveTheirChunks(facts: Facts) {
+  const { chunks, past = [] } = facts.job;
+  for (const [{ label, ok, text }, node] of facts.outcomes("step")) {
+    if (!ok || node.chunks === undefined) continue;
+    const [name] = label.split("#");
+    const rows = chunks.filter(
+      ({ step, json }) => step === name && JSON.parse(json).lap === facts.lap,
+    );
+    // A restart deletes the oldest chunks, once they are a minute old.
+    const gone = facts.lap < past.length ? Math.max(node.chunks - rows.length, 0) : 0;
+    const stored = `[${rows.map(({ json }) => json)}]`;
+    if (stored !== JSON.stringify(JSON.parse(text).slice(gone)))
+      yield `${label} gave ${text}, and its rows have ${stored}`;
+  }
 }
 
 function* nativeRacesHaveOneWinner({ executions }: Facts) {
@@ -212,7 +179,7 @@ function* losersDoNothing(facts: Facts) {
     if (execution.late || facts.racesLostBy(execution).some(isKnown))
       yield `${execution.label} started after its branch had lost`;
   }
-  for (const child of facts.job.children) {
+  for (const child of facts.children) {
     const isLeft = facts.job.status === "completed" && /pending|processing/.test(child.status);
     if (isLeft && facts.racesLostBy(child).length > 0)
       yield `a child of ${child.label} outlived its branch`;
@@ -235,26 +202,48 @@ function* losersDoNothing(facts: Facts) {
   }
 }
 
-function* messagesComeOnceAndInOrder(facts: Facts) {
-  const counts = new Map<string, number>();
-  for (const [outcome, node] of facts.outcomes("receive")) {
-    if (outcome.text === "null" && node.timeout) continue;
-    const { name, data } = JSON.parse(outcome.text) ?? {};
-    const next = counts.get(name) ?? 0;
-    if (data !== next) yield `the handler saw ${show(outcome)}, where message ${next} was next`;
-    counts.set(name, next + 1);
+/** Each `receive` gets the oldest message that fits it and that none before it has got, in any lap. */
+function* messagesComeOnceAndInOrder(job: Case, laps: Facts[]) {
+  // An abandoned `receive` may take a message after the last effect of its lap.
+  const takesUnseen = laps[0].nodes.some(abandonsParts);
+  const taken = new Set<string>();
+  const untakenBefore = (name: string, n: number): number[] =>
+    Array.from({ length: n }, (_, older) => older).filter(
+      (older) => !taken.has(`${name} ${older}`),
+    );
+
+  for (const facts of laps) {
+    for (const [outcome, { timeout, match }] of facts.outcomes("receive")) {
+      if (outcome.text === "null" && timeout) continue;
+      const { name, data } = JSON.parse(outcome.text) ?? { data: {} };
+      const fits = (n: number): boolean => !match || messageData(n).odd === match.odd;
+      const passed = untakenBefore(name, data.n).filter(fits);
+      const saw = `in lap ${facts.lap}, the handler saw ${show(outcome)}`;
+      if (!name || !fits(data.n)) yield `${saw}, which it had not asked for`;
+      else if (taken.has(`${name} ${data.n}`)) yield `${saw}, whose turn was over`;
+      else if (passed.length > 0 && !(takesUnseen && facts.lap > 0))
+        yield `${saw}, where message ${passed[0]} was next`;
+      for (const n of [...passed, data.n]) taken.add(`${name} ${n}`);
+    }
   }
-  // An abandoned `receive` may take a message after the handler's last effect.
-  if (facts.job.status !== "completed" || facts.nodes.some(abandonsParts)) return;
-  for (const message of SHARED_MESSAGES) {
-    const unread = facts.job.unread.filter(({ name }) => name === message).map(({ data }) => data);
-    if (unread.length > 0 && Math.min(...unread) !== (counts.get(message) ?? 0))
-      yield `${counts.get(message) ?? 0} of "${message}" were received, and ${unread} are left`;
+  for (const { name, n } of job.unread) {
+    if (taken.has(`${name} ${n}`))
+      yield `message ${n} of "${name}" is left, though its turn is over`;
+    if (job.status !== "completed" || takesUnseen) continue;
+    const isLeft = (older: number) => job.unread.some((it) => it.name === name && it.n === older);
+    for (const older of untakenBefore(name, n))
+      if (!isLeft(older)) yield `message ${older} of "${name}" was neither received nor left`;
   }
 }
 
+function* cancelsAreFollowedOnce({ records, followUps }: Case) {
+  const cancels = records.filter(({ kind }) => kind === "cancelled").length;
+  if (followUps.length !== cancels || followUps.some((status) => status !== "completed"))
+    yield `it was cancelled ${cancels} times, and its follow-ups are [${followUps}]`;
+}
+
 function* childrenAreAddedOnce(facts: Facts) {
-  const { children } = facts.job;
+  const { children } = facts;
   for (const { label, node } of children) {
     const { fail } = facts.node(node) as NodeOf<"children">;
     const count = children.filter((child) => child.label === label).length;
@@ -273,9 +262,10 @@ function* childrenAreAddedOnce(facts: Facts) {
 }
 
 function* endsAsItShould(facts: Facts) {
-  const { status, error } = facts.job;
-  if (status === "completed") return;
-  if (status !== "failed" || !error) yield `it is stuck as ${status}`;
+  const { status, error, program } = facts.job;
+  if (status === "completed") {
+    if (facts.lap + 1 !== program.laps) yield `it completed in lap ${facts.lap}`;
+  } else if (status !== "failed" || !error) yield `it is stuck as ${status}`;
   else if (isRefused(facts.job)) {
     if (!mayBeRefused(facts, error.message)) yield `it was refused: ${error.message}`;
   } else if (!mayFail(facts, error.message)) yield `it failed: ${error.message}`;
@@ -296,7 +286,7 @@ function mayBeRefused({ nodes }: Facts, message: string): boolean {
   return race.parts.some((part, place) => String(place) !== winner && endsOnPause(part));
 }
 
-/** A job fails for good by an error that would come every time, or one that was acted on. */
+/** A job fails for good by an error that would come every time, was a step's last, or was acted on. */
 function mayFail(facts: Facts, message: string): boolean {
   const lastThrow = facts.recorded("threw").findLast(({ text }) => JSON.parse(text)[2] === message);
   // The handler does not wait for that record, so a kill may take it. The error must still be the program's.
@@ -305,15 +295,16 @@ function mayFail(facts: Facts, message: string): boolean {
   if (place < 0) return false;
   const node = facts.node(lastThrow.seen[place].node);
   const recurs = node.kind === "children" || (node.kind === "step" && node.fails === ALWAYS);
-  return recurs || place < lastThrow.actedOn;
+  return recurs || "retries" in node || place < lastThrow.actedOn;
 }
 
-const RULES: Rule[] = [
+const LAP_RULES: Rule[] = [
   stepsGiveWhatTheyDid,
   stepsRepeatOnlyIfCut,
+  stepsCountTheirAttempts,
+  spentStepsFailTheJob,
+  streamsLeaveTheirChunks,
   nativeRacesHaveOneWinner,
   losersDoNothing,
-  messagesComeOnceAndInOrder,
   childrenAreAddedOnce,
-  endsAsItShould,
 ];

@@ -1,6 +1,7 @@
 // Which programs a test runs, and where and how each is interrupted.
 import type { Random } from "../../soak/random.js";
-import type { Payload, Point } from "./handler.js";
+import type { Point } from "./handler.js";
+import type { Payload } from "./jobs.js";
 import { generate, isNativeRace, nodesOf, type Program, withSleepAfter } from "./program.js";
 
 /** "stop" lets running steps finish, and "cut" is a stop with no grace. */
@@ -15,6 +16,7 @@ export const ROUNDS: How[][] = [["kill"], ["kill"], ["cut"], ["stop"], ["park", 
 export interface Plan extends Point {
   how: How;
   round: number;
+  lap: number;
   /** The job is interrupted when it comes to the point for this time. The second is often a replay. */
   arrival: number;
 }
@@ -29,9 +31,11 @@ function pointsOf({ root }: Program): Point[] {
 }
 
 /** Points at which the engine has to do something special, and which few programs have many of. */
-function delicatePointsOf({ root }: Program): Point[] {
+function delicatePointsOf({ root, laps }: Program): Point[] {
   return nodesOf(root).flatMap((node): Point[] => {
-    if (isNativeRace(node)) return [{ node: node.id, phase: "after" }];
+    const restarts = node === root && laps > 1;
+    if (isNativeRace(node) || restarts || "chunks" in node)
+      return [{ node: node.id, phase: "after" }];
     return node.kind === "pause" && node.ms > 200 ? [{ node: node.id, phase: "before" }] : [];
   });
 }
@@ -41,11 +45,20 @@ export function planJobs(seed: string, random: Random, count: number): Payload<P
   const ways = ROUNDS.flatMap((hows, round) => hows.map((how) => ({ how, round })));
   const planned = (seed: string, program: Program, point: Point, way: number, arrival = 1) => {
     const { how, round } = ways[way % ways.length];
+    // The last lap has no restart at which to be interrupted.
+    const laps = program.laps - Number(point.node === program.root.id);
+    const lap = random.stream(`lap ${seed} ${way}`).between(0, laps - 1);
     return {
       seed,
       program: how === "park" ? withSleepAfter(program, point.node) : program,
       // To hold a replay at a plain await for long would be to make it stall, which may be refused.
-      plan: { ...point, how, round, arrival: how === "throw" || how === "cancel" ? arrival : 1 },
+      plan: {
+        ...point,
+        how,
+        round,
+        lap,
+        arrival: how === "throw" || how === "cancel" ? arrival : 1,
+      },
     };
   };
 

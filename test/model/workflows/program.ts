@@ -13,9 +13,12 @@ type Call = { chained: boolean } & (
       transaction: boolean;
       /** A message that it sends to its own job. */
       sends?: string;
+      /** With this it is a `job.stream` of so many chunks, and an execution that throws does so after them. */
+      chunks?: number;
+      retries?: { maxAttempts: number; backoff: number };
     }
   | { kind: "sleep"; ms: number }
-  | { kind: "receive"; message: string; timeout?: number }
+  | { kind: "receive"; message: string; timeout?: number; match?: { odd: boolean } }
   | { kind: "children"; many: boolean; fail: boolean[]; delay: number }
 );
 
@@ -33,6 +36,8 @@ export type NodeOf<Kind> = Node & { kind: Kind };
 
 export interface Program {
   root: Node;
+  /** How often the root runs, with a `job.restart` between one lap and the next. */
+  laps: number;
   /** True if it ends with `job.complete`, and false if it simply returns. */
   completes: boolean;
 }
@@ -40,11 +45,15 @@ export interface Program {
 export const ALWAYS = 1_000;
 /** Nothing that waits this long ends by itself during a test. */
 export const DAY = 86_400_000;
-/** The app sends one of these for each `receive` of it that a program could make. */
-export const SHARED_MESSAGES = ["red", "blue"];
+/** The only message that is received with a `match`, for its odd or its even numbers. */
+const MATCHED = "blue";
+/** The app sends enough of these for each `receive` that a program could make. */
+export const SHARED_MESSAGES = ["red", MATCHED];
 
 export function generate(random: Random, depth = 3): Program {
-  return new Generator(random).program(depth);
+  const laps = random.oneIn(5) ? random.pick([2, 2, 3]) : 1;
+  // Smaller laps keep such a program from taking much longer than the others.
+  return { ...new Generator(random).program(laps > 1 ? depth - 1 : depth), laps };
 }
 
 class Generator {
@@ -58,7 +67,7 @@ class Generator {
     this.#hasNativeRaces = random.oneIn(2);
   }
 
-  program(depth: number): Program {
+  program(depth: number): Omit<Program, "laps"> {
     const parts = [this.#compound(depth), this.#any(depth - 2)].map((part) =>
       canFail(part) && !this.#random.oneIn(5) ? this.#try(part, 0, false) : part,
     );
@@ -88,6 +97,8 @@ class Generator {
     return this.#oneOf(
       [4, () => this.#step(0)],
       [3, () => this.#step(random.pick([1, 1, 2, ALWAYS]))],
+      [1, () => this.#withRetries(this.#step(random.pick([1, 2, 2, ALWAYS])))],
+      [2, () => this.#stream()],
       [2, () => this.#sleep(random.between(1, 120))],
       [3, () => this.#receive(random.pick(SHARED_MESSAGES), random.pick([0, 0, 60]))],
       [1, () => this.#children(0)],
@@ -121,13 +132,30 @@ class Generator {
     return this.#node({ kind: "step", fails, tries, transaction, chained: random.oneIn(3) });
   }
 
+  #withRetries(step: NodeOf<"step">): Node {
+    const random = this.#random;
+    const retries = { maxAttempts: random.between(2, 3), backoff: random.pick([5, 100]) };
+    return { ...step, transaction: false, retries };
+  }
+
+  #stream(): Node {
+    const random = this.#random;
+    const step = this.#step(random.pick([0, 0, 1, 2]));
+    const stream = { ...step, transaction: false, chunks: random.between(0, 4) };
+    return random.oneIn(3) ? this.#withRetries(stream) : stream;
+  }
+
   #sleep(ms: number): Node {
     return this.#node({ kind: "sleep", ms, chained: this.#random.oneIn(2) });
   }
 
   #receive(message: string, timeout = 0): Node {
-    const chained = this.#random.oneIn(2);
-    return this.#node({ kind: "receive", message, chained, ...(timeout > 0 && { timeout }) });
+    const random = this.#random;
+    const options = {
+      ...(timeout > 0 && { timeout }),
+      ...(message === MATCHED && !random.oneIn(3) && { match: { odd: !random.oneIn(3) } }),
+    };
+    return this.#node({ kind: "receive", message, chained: random.oneIn(2), ...options });
   }
 
   #children(delay: number): Node {
@@ -212,7 +240,7 @@ export function isNativeRace({ kind }: Node): boolean {
 }
 
 export function canFail(node: Node): boolean {
-  if (node.kind === "step") return node.fails > 0;
+  if (node.kind === "step") return node.fails >= (node.retries?.maxAttempts ?? 1);
   if (node.kind === "children") return !node.many && node.fail[0];
   if (node.kind === "try" && !node.compensates) return canFail(node.parts[1]);
   return "parts" in node && node.kind !== "allSettled" && node.parts.some(canFail);
@@ -231,9 +259,10 @@ export function endsOnPause(node: Node): boolean {
   return node.kind === "pause";
 }
 
-/** How many messages of this name the node could receive at most. */
+/** How many messages of this name are sure to be enough for the node. Only every other one fits a `match`. */
 export function appetite(node: Node, message: string): number {
-  if (!("parts" in node)) return Number(node.kind === "receive" && node.message === message);
+  if (node.kind === "receive" && node.message === message) return message === MATCHED ? 2 : 1;
+  if (!("parts" in node)) return 0;
   const once = node.parts.reduce((sum, part) => sum + appetite(part, message), 0);
   return node.kind === "sequence" ? once * node.rounds : once;
 }
@@ -246,4 +275,9 @@ export function withSleepAfter(program: Program, id: number): Program {
     return "parts" in node ? ({ ...node, parts: node.parts.map(rewrite) } as Node) : node;
   };
   return { ...program, root: rewrite(program.root) };
+}
+
+/** The step that follows a native race shares its id. */
+export function stepAfter({ id }: Node): NodeOf<"step"> {
+  return { id, kind: "step", fails: 0, tries: 1, transaction: false, chained: false };
 }

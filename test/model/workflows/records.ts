@@ -22,6 +22,8 @@ export interface Outcome {
 
 /** What a handler knew when it made a call, which is what the call's effect may depend on. */
 export interface Origin {
+  /** How many restarts came before it. */
+  lap: number;
   node: number;
   /** The call's name, and which try under that name it is. */
   label: string;
@@ -32,16 +34,21 @@ export interface Origin {
 }
 
 export type Event =
-  /** One execution of a step. It is `late` if it began when the handler knew that its branch had lost. */
-  | (Origin & { kind: "step"; attempt: number; late: boolean })
+  /**
+   * One execution of a step. It is `late` if it began when the handler knew that its branch had lost.
+   * `attempt` is the job's, and `ownAttempt` is what a step with retries of its own was told.
+   */
+  | (Origin & { kind: "step"; attempt: number; ownAttempt?: number; late: boolean })
   /** The handler threw. It had got `actedOn` outcomes when it made its last call. */
-  | { kind: "threw"; seen: Outcome[]; text: string; actedOn: number }
+  | { kind: "threw"; lap: number; attempt: number; seen: Outcome[]; text: string; actedOn: number }
   | { kind: "parked" }
+  /** A call of `queue.cancel` said that it had cancelled the job. */
+  | { kind: "cancelled" }
   /** Something that may catch the steps of the record's process in flight. */
   | { kind: "cut" };
 
 export type Stamp = { id: string; at: number; process: number };
-/** `nth` counts the earlier executions of a step. */
+/** `nth` counts the earlier executions of a step in its lap. */
 export type Recorded<Kind = Event["kind"]> = Event & Stamp & { kind: Kind; nth: number };
 
 /** The machine's monotonic clock is the same in all its processes. */

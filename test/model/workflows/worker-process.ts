@@ -5,7 +5,8 @@ import { jobs } from "../../../examples/shop/schema.js";
 import { queue } from "../../soak/workload.js";
 import { appPool } from "../../support/app-pool.js";
 import { input, tell, told } from "../../support/child.js";
-import { Glitch, type Hooks, handlePrograms, type Payload } from "./handler.js";
+import { Glitch, type Hooks, handlePrograms } from "./handler.js";
+import type { Payload } from "./jobs.js";
 import type { Plan } from "./plans.js";
 import { stamp, write } from "./records.js";
 
@@ -28,8 +29,8 @@ const parked = new Set<number>();
 let isStopping = false;
 
 function hooksFor({ id, payload }: Job): Hooks {
-  const { plan } = payload as Payload<Plan>;
-  if (!plan || plan.round !== input.round) return {};
+  const { plan, past = [] } = payload as Payload<Plan>;
+  if (!plan || plan.round !== input.round || plan.lap !== past.length) return {};
   const arrives = (): boolean => {
     arrivals.set(id, (arrivals.get(id) ?? 0) + 1);
     const isTime = arrivals.get(id) === plan.arrival;
@@ -56,10 +57,16 @@ function hooksFor({ id, payload }: Job): Hooks {
 async function cancelAndRetry(id: number): Promise<void> {
   const recorded = write(outside, id, { kind: "cut", ...stamp() });
   // The handler may be in a transaction that has locked the job, so it does not wait for the cancel.
-  void queue
-    .cancel(db, eq(jobs.id, id))
-    .then((cancelled) => cancelled > 0 && queue.retry(db, eq(jobs.id, id)));
+  void cancelTwice(id).then((cancelled) => cancelled && queue.retry(db, eq(jobs.id, id)));
   await recorded;
+}
+
+/** Of two cancels at once, as after a double click, only one may have a follow-up. */
+async function cancelTwice(id: number): Promise<boolean> {
+  const counts = await Promise.all([1, 2].map(() => queue.cancel(db, eq(jobs.id, id))));
+  const cancelled = counts.includes(1);
+  if (cancelled) await write(outside, id, { kind: "cancelled", ...stamp() });
+  return cancelled;
 }
 
 handlePrograms(worker, outside, hooksFor);

@@ -11,8 +11,9 @@ import { eventually } from "../../support/events.js";
 import { type Child, launch } from "../../support/processes.js";
 import { expireLeases, range, stepsOf } from "../../support/queue-checks.js";
 import { connect, postgresTest, type ShopDb, testDatabase } from "../../support/shop.js";
-import { enqueueProgram } from "./handler.js";
-import { isRefused, judge, readCases } from "./oracle.js";
+import { readCases } from "./facts.js";
+import { enqueueProgram } from "./jobs.js";
+import { isRefused, judge } from "./oracle.js";
 import { planJobs, ROUNDS } from "./plans.js";
 import { RECORDS, rowsOf, stamp } from "./records.js";
 
@@ -74,6 +75,8 @@ postgresTest.for(seeds)(
 
     // The test would say little if few jobs had come to their interruption, or to their end.
     expect(completed).toBeGreaterThan(0.7 * PER_TEST);
+    for (const key of ["past", "chunks", "followUps"] as const)
+      expect(cases.filter((job) => job[key]?.length).length, key).toBeGreaterThan(10);
     for (const how of ROUNDS.flat()) {
       const reached = workers.flatMap((worker) => worker.messages("reached", { how }));
       expect(reached.length, how).toBeGreaterThan(10);
@@ -93,7 +96,8 @@ async function mostHaveArrived(worker: Child, ids: number[]): Promise<void> {
 /** It gives up quietly, so that the oracle can name the jobs that are stuck. */
 async function allHaveEnded(db: ShopDb): Promise<void> {
   const unfinished = sql`
-    select count(*)::int from jobs where name = 'program' and status not in ('completed', 'failed')`;
+    select count(*)::int from jobs
+    where name in ('program', 'program-cancelled') and status not in ('completed', 'failed')`;
   const fewerThan = async (before: number): Promise<number> => {
     const [{ count }] = await rowsOf<{ count: number }>(db, unfinished);
     expect(count).toBeLessThan(before);

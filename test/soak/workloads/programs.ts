@@ -1,6 +1,8 @@
 // Generated workflows do what an uninterrupted run could have done. test/model/workflows has the oracle.
-import { enqueueProgram, handlePrograms } from "../../model/workflows/handler.js";
-import { judge, readCases } from "../../model/workflows/oracle.js";
+import { readCases } from "../../model/workflows/facts.js";
+import { handlePrograms } from "../../model/workflows/handler.js";
+import { enqueueProgram } from "../../model/workflows/jobs.js";
+import { judge } from "../../model/workflows/oracle.js";
 import { generate } from "../../model/workflows/program.js";
 import { RECORDS } from "../../model/workflows/records.js";
 import type { Workload } from "../workload.js";
