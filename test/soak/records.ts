@@ -27,6 +27,15 @@ export function notOnce(name: string, kind = "done") {
     where name = ${name} group by jobs.id having count(n) <> 1`;
 }
 
+/** The jobs of these names that do not have one `follower` if they have this status, and none otherwise. */
+export function wronglyFollowed(names: string[], status: string, follower: string) {
+  return sql`
+    select from jobs
+    left join (select depends_on[1] as id, count(*) from jobs where name = ${follower} group by 1) as followed
+      using (id)
+    where name in ${names} and coalesce(count, 0) <> (status = ${status})::int`;
+}
+
 /** The moments at which more than `most` jobs of these names with one `key` were in these statuses. */
 export function tooMany(
   names: string | string[],

@@ -2,7 +2,7 @@
 // starts twice.
 import { setTimeout as sleep } from "node:timers/promises";
 import { sql } from "drizzle-orm";
-import { notOnce, recordEffect } from "../records.js";
+import { notOnce, recordEffect, wronglyFollowed } from "../records.js";
 import { queue, type Workload } from "../workload.js";
 
 const undo = queue.define<{ fails: boolean }>("undo");
@@ -32,11 +32,7 @@ export const workload: Workload = {
 
   breaches: () => ({
     "failure jobs not done exactly once": notOnce("undo"),
-    "failures without exactly one failure job": sql`
-      select from jobs
-      left join (select depends_on[1] as id, count(*) from jobs where name = 'undo' group by 1) as undone
-        using (id)
-      where name = 'charge' and coalesce(count, 0) <> (status = 'failed')::int`,
+    "failures without exactly one failure job": wronglyFollowed(["charge"], "failed", "undo"),
     "at-most-once jobs with a wrong write or a second attempt": sql`
       select from jobs left join effects on job_id = jobs.id
       where name = 'charge' group by jobs.id
