@@ -138,6 +138,8 @@ function* spentStepsFailTheJob(facts: Facts) {
   if (facts.cuts === "at any moment") return;
   const cuts = [...facts.cuts, ...facts.recorded("cut")];
   for (const { seen, text, attempt, process } of facts.recorded("threw")) {
+    // A step also rejects when its run is interrupted, which is no error of its own.
+    if (JSON.parse(text)[0] !== "Declined") continue;
     const source = seen.find((outcome) => outcome.text === text);
     if (!source || !(facts.node(source.node) as NodeOf<"step">).retries) continue;
     const wentOn = facts.executions.some((execution) => execution.attempt > attempt);
