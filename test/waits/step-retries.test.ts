@@ -45,6 +45,21 @@ describe("a step with attempts of its own", () => {
     expect((await stepsOf(db)).plan).toMatchObject({ status: "completed", error: null });
   });
 
+  test("fails the job for good if a replay gives its last error", async () => {
+    const { db, t, begin } = await openFlow();
+    const attempts: number[] = [];
+    const work = ({ attempt }) => Promise.reject(new Error(`No ${attempts.push(attempt)}`));
+    const { worker } = await begin(async (job) => {
+      const [plan] = await Promise.allSettled([
+        job.step("plan", work, { maxAttempts: 2 }),
+        job.sleep("nap", "1h"),
+      ]);
+      if (plan.status === "rejected") throw plan.reason;
+    });
+    await t.advance("2h", worker);
+    expect([attempts, await statuses(db)]).toEqual([[1, 2], ["failed"]]);
+  });
+
   test("stops at a PermanentError", async () => {
     const { db, begin } = await openFlow();
     let runs = 0;

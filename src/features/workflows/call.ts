@@ -11,6 +11,8 @@ export interface Operation {
   name: string;
   details?: StepDetails | undefined;
   deadline?: Deadline | undefined;
+  /** True if it fails only after attempts of its own, which the job's retries must not multiply. */
+  countsAttempts?: boolean;
   /** Does the work, once the call may start. It runs in the handler's async context. */
   start?(call: Call): Promise<void>;
   /** Hears that an earlier run has made this call too. */
@@ -84,8 +86,6 @@ export class Call {
   gap: number | undefined;
   /** True while the callback of a step runs. */
   inCallback = false;
-  /** True if it has failed, and has used up attempts of its own. */
-  isFinal = false;
   /** Its start, once that has begun. */
   starting: Promise<void> | undefined;
   /** What the handler is to get, once that may be handed out. */

@@ -64,7 +64,7 @@ export class Failures {
   /** True if no retry of the job could end differently than with this error. */
   isFinal(thrown: unknown): boolean {
     const source = this.sourceOf(thrown);
-    return source !== undefined && (source.entry.kept || source.isFinal);
+    return Boolean(source?.entry.kept || source?.operation.countsAttempts);
   }
 }
 

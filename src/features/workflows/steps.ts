@@ -46,6 +46,7 @@ export class QueueFault {
 export class Step implements Operation {
   readonly kind = "step";
   readonly name: string;
+  readonly countsAttempts: boolean;
   details: Operation["details"];
 
   readonly #workflow: Workflow;
@@ -63,6 +64,7 @@ export class Step implements Operation {
   ) {
     this.#workflow = workflow;
     this.name = name;
+    this.countsAttempts = retries?.isCounted ?? false;
     this.#work = work;
     this.#retries = retries;
     this.#inTransaction = inTransaction;
@@ -90,8 +92,6 @@ export class Step implements Operation {
       const wait = this.#retries?.waitAfter(failures, thrown);
       if (wait === undefined) {
         delete details.failures;
-        // The job's own retries would otherwise multiply the step's.
-        call.isFinal = this.#retries?.isCounted ?? false;
         return workflow.finish(call, failure);
       }
       this.#noteFailure(call, failures, thrown, wait);
