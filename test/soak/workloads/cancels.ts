@@ -1,6 +1,6 @@
 // A cancelled job has one follow-up, whatever it was doing and however the cancel came to it. No other job has any.
 import { setTimeout as sleep } from "node:timers/promises";
-import { and, eq, sql } from "drizzle-orm";
+import { and, eq } from "drizzle-orm";
 import { jobs } from "../../../examples/shop/schema.js";
 import { notOnce, recordEffect, wronglyFollowed } from "../records.js";
 import { queue, type Tx, type Workload } from "../workload.js";
