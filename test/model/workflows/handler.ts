@@ -250,7 +250,11 @@ class Run {
     await this.#hooks.at?.({ node: node.id, phase: "before" });
     if (node.on === "timer") await sleep(Math.random() * node.ms);
     else if (node.on === "progress") await job.progress(node.id);
-    else await throughOutages(() => this.#db.execute(sql`select 1`));
+    else {
+      // A replay waits only three seconds for the winner of a race, and a read may queue behind records for longer.
+      const read = throughOutages(() => this.#db.execute(sql`select 1`));
+      await Promise.race([read, sleep(1_000, undefined, { ref: false })]);
+    }
   }
 
   async #sequence(node: NodeOf<"sequence">, place: Place): Promise<void> {
