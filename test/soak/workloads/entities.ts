@@ -4,9 +4,9 @@ import { z } from "zod";
 import { queue, type Workload } from "../workload.js";
 
 const posted = queue.message("posted", z.object({ batch: z.number(), place: z.number() }));
-const inbox = queue.define<{ quiet: number }>("inbox");
+const inbox = queue.define<{ quiet: number; restarts: boolean }>("inbox");
 
-/** How many messages a job takes before it restarts. */
+/** How many messages a job takes in one round. */
 const PER_ROUND = 3;
 
 export const workload: Workload = {
@@ -19,7 +19,8 @@ export const workload: Workload = {
   async produce(tx, { id: batch, size }, random) {
     // The keys move on, so that no outage is long enough to fill an inbox.
     const key = Math.floor(batch / 100) + random.between(0, 1);
-    const to = { job: inbox, payload: { quiet: random.pick([0, 20, 300]) }, uniqueKey: key };
+    const payload = { quiet: random.pick([0, 20, 300]), restarts: random.oneIn(2) };
+    const to = { job: inbox, payload, uniqueKey: key };
     let added = 0;
     for (let place = 0; place < Math.ceil(size / 3); place++) {
       const { duplicate } = await posted.sendOrEnqueue(tx, to, { batch, place });
@@ -41,7 +42,8 @@ export const workload: Workload = {
           transaction: true,
         });
       }
-      return job.restart(job.payload);
+      // Few messages come just as a job ends, so the others end with theirs unread, and the queue restarts them.
+      if (job.payload.restarts) return job.restart(job.payload);
     });
   },
 
