@@ -48,7 +48,7 @@ postgresTest(
     const db = connect(url);
     const placed = await db.query.orders.findMany({ orderBy: orders.id });
     expect(placed.map((order) => order.customer).join()).toBe("Ada,Ben,Dev,Ada,Ben,Dev");
-    expect(await db.query.jobs.findMany()).toHaveLength(16);
+    expect(await db.query.jobs.findMany()).toHaveLength(20);
   },
   180_000,
 );
