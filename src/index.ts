@@ -6,6 +6,7 @@ export type { Database, Handle } from "./db/handle.js";
 export { type ErrorCode, JobsError, PermanentError } from "./errors.js";
 export type { Duration } from "./options.js";
 export { type JobTablesOptions, jobTables } from "./schema/job-tables.js";
+export type * from "./schema/table-types.js";
 export type * from "./schema/types.js";
 export type * from "./types/batch.js";
 export type * from "./types/job.js";

@@ -194,8 +194,8 @@ describe.for(LAYOUTS)("with $name", { timeout }, (layout) => {
       const keys = await query(`
         select confdeltype as action from pg_constraint
         where confrelid = '${table}'::regclass order by conname`);
-      // The keys of attempts, messages and steps cascade, and that of a watched child is set to null.
-      expect(keys.map(({ action }) => action)).toEqual(["c", "c", "c", "n"]);
+      // The keys of attempts, chunks, messages and steps cascade, and that of a watched child is set to null.
+      expect(keys.map(({ action }) => action)).toEqual(["c", "c", "c", "c", "n"]);
     };
     await app.write(files);
     await migrate();

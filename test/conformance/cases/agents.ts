@@ -17,7 +17,7 @@ export default ((_, open) => {
       });
       return (await job.receive("approved", approval, { match: { call: ODD } })).data;
     });
-    expect(await agents.drain({ for: "10s" })).toMatchObject({ nextDueAt: null });
+    expect(await agents.drain({ for: "10s" })).toEqual({ nextDueAt: undefined });
 
     const events = [];
     for await (const event of agent.watch(db, id)) {
