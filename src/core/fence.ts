@@ -145,10 +145,14 @@ export function fenced(
     lateral (${locking(sql`claim.ids`, sql`claim.token`)}) as locked`;
 }
 
-/** In a `Change`, each job's own value as jsonb. `json` gives its text, or undefined for NULL. */
+/**
+ * In a `Change`, each job's own value as jsonb. `json` gives its text, or undefined for NULL. The values are parsed
+ * once, except `inRecheck`, which is for a subquery in the fence's condition: see "Rechecks" in db/planner.ts.
+ */
 export function perJob<Item extends LeasedJob>(
   batch: readonly Item[],
   json: (item: Item) => string | undefined,
+  { inRecheck = false } = {},
 ): SQL {
   const members: string[] = [];
   for (const item of batch) {
@@ -156,7 +160,8 @@ export function perJob<Item extends LeasedJob>(
     if (value !== undefined) members.push(`"${leaseIdOf(item)}":${value}`);
   }
   if (members.length === 0) return sql`null::jsonb`;
-  return sql`((select ${`{${members.join(",")}}`}::text::jsonb) -> ${LEASE_ID})`;
+  const values = sql`${`{${members.join(",")}}`}::text::jsonb`;
+  return sql`(${inRecheck ? values : sql`(select ${values})`} -> ${LEASE_ID})`;
 }
 
 /**

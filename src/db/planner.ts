@@ -19,6 +19,11 @@
 //   saves a second index probe.
 //
 // test/plans runs the statements under missing, fresh and stale statistics, and counts their pages.
+//
+// Rechecks. A statement that locks or updates a row which has changed since its snapshot evaluates its conditions
+// and its SET clause again. If those have a correlated subquery with an uncorrelated one inside, and only the
+// recheck gets that far, PostgreSQL 15.20 forgets the inner value before the next recheck, and the server crashes.
+// So such a value stays outside the subquery, or is a plain parameter.
 import { type SQL, sql } from "drizzle-orm";
 
 /**

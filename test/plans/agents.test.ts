@@ -97,7 +97,7 @@ postgresTest.for(Object.entries(STATISTICS))(
         const streaming = held.map(async (job) => {
           const running = { host, job, signal: new AbortController().signal };
           const lifecycle = { isOver: false, abandon: expect.unreachable };
-          const writer = new ChunkWriter({ running, lifecycle } as never);
+          const writer = new ChunkWriter({ running, lifecycle, work: (task) => task() } as never);
           await writer.begin("answer");
           writer.add("answer", '"word"');
           await writer.flush();

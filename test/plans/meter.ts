@@ -26,6 +26,17 @@ export async function sumOf(db: Pick<ShopDb, "execute">, counter: string) {
 export const buffersSoFar = (tx: Pick<ShopDb, "execute">) =>
   sumOf(tx, "pg_stat_get_xact_blocks_fetched");
 
+/** The values that a locking query computes once inside a subquery. src/db/planner.ts says why none may. */
+function* unsafeToRecheck(node, within: "nothing" | "lock" | "subquery" = "nothing") {
+  const role = node["Parent Relationship"];
+  const isValue = node["Node Type"] === "Result" && /^'.*'::/s.test(node.Output?.[0]);
+  if (role === "InitPlan" && within === "subquery" && isValue) yield node.Output[0];
+  if (role === "InitPlan" && within === "lock") within = "nothing";
+  if (role === "SubPlan" && within === "lock") within = "subquery";
+  if (node["Node Type"] === "LockRows") within = "lock";
+  for (const child of node.Plans ?? []) yield* unsafeToRecheck(child, within);
+}
+
 /** Runs the library's statements, and gives the buffers they touched and their highest estimate. */
 export function measure<T>(db: ShopDb, work: (handle: Handle) => Promise<T>) {
   return db.transaction(async (tx) => {
@@ -34,9 +45,10 @@ export function measure<T>(db: ShopDb, work: (handle: Handle) => Promise<T>) {
     const handle = {
       select: tx.select.bind(tx),
       async execute(statement: SQL) {
-        const { rows } = await tx.execute(sql`explain (format json) ${statement}`);
+        const { rows } = await tx.execute(sql`explain (verbose, format json) ${statement}`);
         const [{ Plan }] = rows[0]["QUERY PLAN"] as { Plan: { "Total Cost": number } }[];
         cost = Math.max(cost, Plan["Total Cost"]);
+        expect([...unsafeToRecheck(Plan)]).toEqual([]);
 
         const before = await buffersSoFar(tx);
         const result = await tx.execute(statement);

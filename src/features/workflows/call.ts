@@ -102,17 +102,22 @@ export class Call {
     this.operation = operation;
     this.scope = scope;
     this.isKnown = known !== undefined;
+    // Every field is there from the start. In Node 20, a spread that adds one is many times as slow.
     this.entry = known ?? {
       name,
       try: nth,
       kind,
       status: "open",
+      value: undefined,
+      error: undefined,
       kept: false,
       attempt: 0,
       details: { ...details },
       callOrder: null,
       outcomeOrder: null,
       revision: 0,
+      startedAt: undefined,
+      finishedAt: undefined,
       deadline,
     };
   }

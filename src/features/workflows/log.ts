@@ -32,7 +32,7 @@ export interface Entry {
   /** How many milliseconds a step took in an earlier run, if it completed at its first attempt. */
   took?: number | null;
   /** These two are `performance.now()`, and are set only if that happened in this run. */
-  startedAt?: number;
+  startedAt?: number | undefined;
   finishedAt?: number | undefined;
   deadline?: Deadline | undefined;
   /** For the write that stores a call with its children: the one to watch. */

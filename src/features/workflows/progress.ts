@@ -6,13 +6,11 @@ import { LOCKED_RETRY } from "../../db/locks.js";
 import type { HeldJob } from "../../worker/held-job.js";
 import { BATCH_CHARACTERS } from "../../worker/prefetch.js";
 import type { Running } from "../../worker/seams.js";
-import { shared } from "./storage/shared.js";
+import { BRIEF, shared } from "./storage/shared.js";
 import { notStorable } from "./value.js";
 
 /** A renewal or a step locks the row for a moment. Progress is not worth a longer wait. */
 const TRIES = 3;
-/** Progress of fewer characters than this is sure to be written quickly. */
-const BRIEF = 64_000;
 
 /** It gives false if the job's row was locked, or its lease is gone. */
 const storeProgress = shared<{ job: HeldJob; json: string }, boolean>({

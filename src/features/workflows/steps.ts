@@ -43,6 +43,21 @@ export class QueueFault {
   }
 }
 
+/** The signal is made on first use. An object literal's own getter would cost more than the rest of a step. */
+class Attempt implements StepAttempt {
+  readonly attempt: number;
+  readonly #cutoff: Cutoff;
+
+  constructor(attempt: number, cutoff: Cutoff) {
+    this.attempt = attempt;
+    this.#cutoff = cutoff;
+  }
+
+  get signal(): AbortSignal {
+    return this.#cutoff.signal;
+  }
+}
+
 export class Step implements Operation {
   readonly kind = "step";
   readonly name: string;
@@ -146,12 +161,7 @@ export class Step implements Operation {
     const cutoff = timeout === undefined ? call.scope.cutoff : new Cutoff();
     const unlink =
       cutoff !== call.scope.cutoff && call.scope.cutoff.onAbort((reason) => cutoff.abort(reason));
-    const attempt: StepAttempt = {
-      attempt: (call.entry.details.failures ?? 0) + 1,
-      get signal() {
-        return cutoff.signal;
-      },
-    };
+    const attempt = new Attempt((call.entry.details.failures ?? 0) + 1, cutoff);
     const run = (...tx: [tx?: unknown]): Promise<unknown> => {
       if (timeout === undefined) return this.awaitJobStep(attempt, tx);
       const message = `The step ${describe(this.name)} ran past its timeout of ${formatDuration(timeout)}.`;

@@ -22,8 +22,9 @@ export const reviewCallers: Review["run"] = (db, tables, ids) => {
     select jsonb_object_agg(caller, calls)
     from (select caller, jsonb_agg(call) as calls from ended group by caller) as grouped
   )`;
-  const isAwaited = sql`(job.dj_parked -> 'calls') ?| array(
-    select jsonb_array_elements_text(${byCaller} -> job.id::text)
+  // A subquery here would be unsafe: see "Rechecks" in db/planner.ts.
+  const isAwaited = sql`jsonb_path_exists(
+    job.dj_parked, '$.calls[*] ? (@ == $ended[*])', jsonb_build_object('ended', ${byCaller} -> job.id::text)
   )`;
   // A row may be both a finished child and a caller, and a statement can update it only once.
   const ctes = sql`

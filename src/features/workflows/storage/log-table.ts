@@ -20,7 +20,7 @@ import { reportsResults, resultsName } from "../children/results.js";
 import type { Entry } from "../log.js";
 import { HAS_OLD_STEPS, MOVED_TO_ROWS } from "./older-formats.js";
 import { LOG_IDENTITY } from "./parking.js";
-import { shared, sharedRead } from "./shared.js";
+import { BRIEF, shared, sharedRead } from "./shared.js";
 
 /** How long a write waits for a call's row, which the app locks when it deletes a child. */
 const PATIENCE = 100;
@@ -57,12 +57,17 @@ export async function writeLogs(
   return { accepted: jobs.map((job) => leases.has(leaseIdOf(job))), marks: [], toClaim: [] };
 }
 
+const mayWait = (writes: LogWrite[]): boolean =>
+  writes.some(({ entries }) => entries.some(({ details }) => details.ids));
+
+const charactersOf = (entries: Entry[]): number =>
+  entries.reduce((sum, { value }) => sum + 200 + (value?.length ?? 0), 0);
+
 function upsert({ jobSteps, now }: Tables, writes: LogWrite[], alone = false): SQL {
   const rows = writes.flatMap(({ job, entries }) => entries.map((entry) => rowOf(job, entry)));
   const values = textArray(
     writes.flatMap(({ entries }) => entries.map(({ value }) => value ?? "")),
   );
-  const mayWait = writes.some(({ entries }) => entries.some(({ details }) => details.ids));
   return sql`
     insert into ${jobSteps} as step (
       job_id, name, try, kind, status, value, error, kept, attempt, details,
@@ -83,7 +88,7 @@ function upsert({ jobSteps, now }: Tables, writes: LogWrite[], alone = false): S
       lease, id, name, try, kind, status, error, kept, attempt, details, called, ended, revision,
       watching, child, started, finished, until, lasts, value
     )
-    where ${among(sql`lease`, sql`select lease from fenced`)} ${alone && mayWait ? sql`and ${waitingAtMost(PATIENCE)}` : undefined}
+    where ${among(sql`lease`, sql`select lease from fenced`)} ${alone && mayWait(writes) ? sql`and ${waitingAtMost(PATIENCE)}` : undefined}
     on conflict (job_id, name, try) do update
     set status = excluded.status, error = excluded.error, kept = excluded.kept, attempt = excluded.attempt,
         details = excluded.details, call_order = excluded.call_order, outcome_order = excluded.outcome_order,
@@ -176,10 +181,12 @@ export const storeLog = shared<LogWrite, boolean>({
     let characters = 0;
     return ({ entries }) => {
       if (characters >= BATCH_CHARACTERS) return false;
-      for (const { value } of entries) characters += 200 + (value?.length ?? 0);
+      characters += charactersOf(entries);
       return true;
     };
   },
+  isBrief: (writes) =>
+    !mayWait(writes) && charactersOf(writes.flatMap(({ entries }) => entries)) < BRIEF,
 });
 
 export interface StoredLog {

@@ -65,21 +65,21 @@ const park: Park["write"] = async (db, tables, given, options) => {
     await throughFence(db, tables, receivers, { set }, { ...options, excludesSharers: true });
   }
 
-  const hasMessage = (
-    plan: SQL,
-  ): SQL => sql`(${plan} ? 'messages' and (${HAS_OLD_MESSAGES} or exists (
-    select from unnest(array(select jsonb_array_elements_text(${plan} -> 'messages'))) as wanted(name),
-    lateral (${firstMessage(tables, sql`job.id`, sql`wanted.name`, sql`${plan} -> 'matches' -> wanted.name`)}) as first
+  const hasMessage = sql`(plan ? 'messages' and (${HAS_OLD_MESSAGES} or exists (
+    select from unnest(array(select jsonb_array_elements_text(plan -> 'messages'))) as wanted(name),
+    lateral (${firstMessage(tables, sql`job.id`, sql`wanted.name`, sql`plan -> 'matches' -> wanted.name`)}) as first
   )))`;
   const set = sql`${UNCLAIMED}, dj_ready_at = ${now},
     (run_at, dj_parked) = (
       select case when woken then ${now} else greatest(${now}, to_timestamp((plan ->> 'until')::float8 / 1000)) end,
         case when not woken then plan - 'until' end
       from (select ${plan} as plan) as given,
-      lateral (select ${hasMessage(sql`plan`)} or ${someCallHasEnded(tables, sql`plan`)} as woken offset 0) as news
+      lateral (select ${hasMessage} or ${someCallHasEnded(tables, sql`plan`)} as woken offset 0) as news
     )`;
   // Without the first statement's lock, a job can be made due for a message, but not parked.
-  const andWhen = sql`(job.dj_parked is not null or not ${plan} ? 'messages' or ${hasMessage(plan)})`;
+  const andWhen = sql`(job.dj_parked is not null or not ${plan} ? 'messages' or (
+    select ${hasMessage} from (select ${perJob(receivers, ({ json }) => json, { inRecheck: true })} as plan offset 0) as given
+  ))`;
 
   const remembered = batch.filter(({ recent }) => recent);
   const { process, lasts } = remembered[0]?.recent ?? {};

@@ -7,6 +7,9 @@ import { isOutage } from "../../../db/query-error.js";
 import { eachHas } from "../../../each-has.js";
 import type { Host, Running } from "../../../worker/seams.js";
 
+/** A write of fewer characters than this is sure to be quick. */
+export const BRIEF = 64_000;
+
 interface Work<Ask, Answer> {
   /** Gives an answer for each, in order. */
   run(asks: Ask[], host: Host): Promise<Answer[]>;
