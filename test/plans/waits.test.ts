@@ -201,7 +201,8 @@ postgresTest.for(Object.entries(STATISTICS))(
       await write("first steps", 42, (job) => logWrite(job, "first", {}, { touches: true }));
       await write("later steps", 26, (job) => logWrite(job, "second"));
       await write("changed steps", 22, (job) => logWrite(job, "second", { revision: 2 }));
-      await within(`a send to ${size} running jobs`, 80 + 32 * size, (handle) =>
+      // While any transaction on the server is open, full pages stay full, and an update adds index entries.
+      await within(`a send to ${size} running jobs`, 80 + 48 * size, (handle) =>
         note.send(handle, isAmong(ids)),
       );
       const sights = await within(`${size} looks`, 40 + 20 * size, (handle) =>
@@ -349,8 +350,9 @@ postgresTest.for(Object.entries(STATISTICS))(
     await within("a spot check of one caller", 110, (handle) =>
       spotCheckCallers(handle, tables, String(last)),
     );
+    // Its random sample has ten more callers in some runs.
     expect(
-      await within("a spot check", 250, (handle) => spotCheckCallers(handle, tables)),
+      await within("a spot check", 400, (handle) => spotCheckCallers(handle, tables)),
     ).toMatchObject({ rests: true });
     await within("a spot check of 1,000", 9_000, (handle) =>
       spotCheckCallers(handle, tables, "0+"),

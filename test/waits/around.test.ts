@@ -134,7 +134,7 @@ postgresTest.each([
   ["stores the wait", /insert into "job_steps"/],
   ["looks at it", /as question/],
   ["takes the message", /taken as/],
-  ["reads earlier steps", /as old, step/],
+  ["reads earlier steps", /as restarted, step/],
 ])("an outage as the worker %s reaches no catch and spends no attempt", async (_, statement) => {
   const { url, db, t, flow, worker, note, row } = await openFlow();
   const proxy = await FaultyProxy.start(url);

@@ -162,6 +162,24 @@ describe("a stream", () => {
     expect([closed, brief(await all(flow.watch(db, id)))]).toEqual([1, ["a"]]);
   });
 
+  test("keeps no row of an attempt whose last chunks were still on their way", async () => {
+    const { db, begin } = await openFlow();
+    async function* words({ attempt }) {
+      yield `first ${attempt}`;
+      await new Promise(setImmediate);
+      yield `second ${attempt}`;
+      if (attempt === 1) throw new Error("Overloaded");
+    }
+    // A nested step is tried again with no write in between.
+    const { id } = await begin((job) =>
+      job.step("outer", () => job.stream("answer", words, { maxAttempts: 2, backoff: 0 })),
+    );
+    const { rows } = await db.execute(
+      `select value from job_chunks where job_id = ${id} and value is not null order by position`,
+    );
+    expect(rows.map(({ value }) => value)).toEqual(["first 2", "second 2"]);
+  });
+
   test("outlasts a restart for a watcher that is behind, but not for long", async () => {
     const { db, t, flow, begin, note } = await openFlow();
     const { id, worker } = await begin(async (job) => {

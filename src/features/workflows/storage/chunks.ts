@@ -131,6 +131,8 @@ export class ChunkWriter {
     this.#earlier ??= readStreamed(running, running.job.id);
     const { last, beforeRestart, steps } = await this.#earlier;
     this.#position = Math.max(this.#position, last ?? 0, beforeRestart ?? 0);
+    // A write cannot delete the chunks that it adds itself.
+    await this.flush();
     // A watcher may also have chunks that a restart has deleted.
     if (beforeRestart !== null || steps?.includes(step) || this.#begun.has(step))
       this.add(step, undefined);
