@@ -56,7 +56,11 @@ describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
         runs.set(job.id, (runs.get(job.id) ?? 0) + 1);
         if (status === "failed") throw new PermanentError("No");
         if (action === "Run now") return job.snooze("1h");
-        for (const name of ["first", "second", "third"]) await job.sleep(name, "1h");
+        // A stop has parked jobs replayed, so for these only a sleep that has ended counts as a run.
+        for (const nth of [1, 2, 3]) {
+          runs.set(job.id, nth);
+          await job.sleep(nth, "1h");
+        }
       });
       const addTwo = async () => {
         const event = status === "failed" ? "failed" : action === "Run now" ? "snoozed" : "parked";
