@@ -74,7 +74,7 @@ describe.for([
     await app.write({ "schema.js": TABLES });
     await expect(drain()).rejects.toThrow("row-level security is off");
     await migrate();
-    expect(await guarded()).toHaveLength(9);
+    expect(await guarded()).toHaveLength(10);
     await expect(drain()).rejects.toThrow("from the role worker");
 
     await app.write({ "schema.js": TABLES + POLICIES });
@@ -88,7 +88,7 @@ describe.for([
   ownServerTest("a push guards them with no second diff, and `doctor` agrees", async () => {
     const { app, kit, guarded } = await openApp(WITH_A_LINK);
     await kit("push");
-    expect(await guarded()).toHaveLength(9);
+    expect(await guarded()).toHaveLength(10);
     expect(await kit("push")).toContain("No changes detected");
     expect(await app.run("drizzle-jobs", ["doctor"])).toContain("0 problems, 0 warnings");
   });
@@ -99,7 +99,7 @@ describe.for([
     await query("create policy by_hand on jobs to staff using (true)");
     await kit("push");
     expect(await query("select policyname, qual from pg_policies")).toEqual(
-      Array(8).fill({ policyname: "workers", qual: version === "1.0" ? "true" : null }),
+      Array(9).fill({ policyname: "workers", qual: version === "1.0" ? "true" : null }),
     );
   });
 });
