@@ -114,7 +114,10 @@ export class WorkerDatabase {
   /** Without queueing behind the app's queries: for storing what became of jobs. */
   withoutWaiting<T>(work: Work<T>): Promise<T> {
     if (!this.#own || this.#own.unavailable || this.#driver.hasSpare?.()) return this.pooled(work);
-    return this.#own.run(work, this.#writeDeadline);
+    return this.#own.run(work, this.#writeDeadline).catch((error) => {
+      if (sqlState(error) !== TOO_MANY_CONNECTIONS) throw error;
+      return this.pooled(work);
+    });
   }
 
   /**

@@ -189,6 +189,8 @@ export class Execution implements Running, ExecutionView {
     if (this.job.endedAt !== undefined) return;
     this.job.endedAt = performance.now();
     this.job.execution = undefined;
+    // A plain job that kept it would cost a drain a tenth of its rate in garbage collection.
+    if (!this.continuation) this.handlerJob = undefined;
     if (this.#endListeners)
       for (const listener of this.#endListeners) listener(this.#ending(outcome), reason);
     this.#slot.onEnd(this, outcome);
