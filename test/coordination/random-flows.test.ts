@@ -78,8 +78,11 @@ test("random flows of keys, limits, parents and steps keep every promise, and fi
         .handle(definitions.plain, handler)
         .handle(definitions.limited, handler),
     );
-    do await Promise.all(workers.map((one) => one.drain()));
-    while ((await queue.retry(db, eq(jobs.status, "failed"))) > 0);
+    do {
+      await Promise.all(workers.map((one) => one.drain()));
+      // Drains skip the rows that others have locked, so only one that runs alone is sure to leave nothing due.
+      await workers[0].drain();
+    } while ((await queue.retry(db, eq(jobs.status, "failed"))) > 0);
 
     expect(broken).toEqual([]);
     expect(await unfinished(db)).toBe(0);
