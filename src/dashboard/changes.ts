@@ -8,9 +8,10 @@ import { readClock } from "../db/clock.js";
 import { JobsError } from "../errors.js";
 import { invalid } from "../options.js";
 import { ALL_ACTIONS } from "./actions.js";
+import { filterOf, filterParams } from "./parts/filter.js";
 import { idFor } from "./parts/format.js";
 import { redirect } from "./security.js";
-import { filterOf, filterParams, href, idOf, type Visit } from "./visit.js";
+import { href, idOf, type Visit } from "./visit.js";
 
 /** A change stops after this long and offers to go on, before a proxy can time the request out. */
 const TIME_LIMIT = 8_000;

@@ -1,7 +1,6 @@
 import type { html } from "hono/html";
 import type { Context } from "../admin/context.js";
-import type { Admin, JobFilter } from "../admin/index.js";
-import type { JobStatus } from "../schema/types.js";
+import type { Admin } from "../admin/index.js";
 
 /** Escaped HTML. Only the `html` template makes it, so text cannot pass for it. */
 export type Markup = ReturnType<typeof html>;
@@ -54,36 +53,6 @@ export function here({ query }: Visit, changes: Params = {}): string {
 
 /** Starts a parameter that filters by one of the app's columns: `link.orderId=42`. */
 export const LINK = "link.";
-
-/** The parameters that say which jobs are meant, without the blank ones that a form sends. */
-export function filterParams(query: URLSearchParams): URLSearchParams {
-  const known = (key: string): boolean =>
-    ["name", "status", "error", "id", "caller", "since", "olderThan"].includes(key) ||
-    key.startsWith(LINK);
-  return new URLSearchParams(
-    [...query].filter(([key, value]) => known(key) && value.trim() !== ""),
-  );
-}
-
-/** The values are not checked here, since the admin API does that. */
-export function filterOf(params: URLSearchParams): JobFilter {
-  const filter: JobFilter = {};
-  for (const [key, value] of params) {
-    if (key === "name" || key === "error" || key === "since" || key === "olderThan")
-      filter[key] = value;
-    else if (key === "status") filter.status = value.trim().toLowerCase() as JobStatus;
-    else if (key === "caller") filter.caller = idOf(value);
-    else if (key === "id") filter.ids = params.getAll("id").map(idOf);
-    else filter.linkText = { ...filter.linkText, [key.slice(LINK.length)]: value };
-  }
-  return filter;
-}
-
-/** The parameters of a filter that `admin.suggest` has respelt. */
-export function respelt({ name, linkText = {} }: JobFilter): Record<string, string> {
-  const links = Object.entries(linkText).map(([key, value]) => [LINK + key, value]);
-  return { ...(name !== undefined && { name }), ...Object.fromEntries(links) };
-}
 
 /** NaN for all but digits, where `Number` would read "" as 0 and "0x10" as 16. */
 export function idOf(text: string | null): number {

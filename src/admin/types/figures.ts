@@ -1,6 +1,7 @@
 import type { Duration } from "../../options.js";
 import type { CatchUp, Overlap } from "../../schema/types.js";
-import type { Count, ErrorSummary, RelatedJob, State, WaitReason, Workers } from "./jobs.js";
+import type { Count, ErrorSummary, RelatedJob, State } from "./lists.js";
+import type { WaitReason, Workers } from "./reasons.js";
 
 /** One job that stands for the others of its name and state. */
 export interface Holdup {

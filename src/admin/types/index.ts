@@ -2,10 +2,13 @@ import type { Duration } from "../../options.js";
 import type { JobStatus } from "../../schema/types.js";
 import type { RetryOptions } from "../../types/queue.js";
 import type { Failures, SchedulePage, Series, Stats, WindowOptions } from "./figures.js";
-import type { Action, Count, JobDetails, JobFilter, JobPage, PageOptions } from "./jobs.js";
+import type { Action, JobDetails } from "./jobs.js";
+import type { Count, JobFilter, JobPage, PageOptions } from "./lists.js";
 
 export type * from "./figures.js";
 export type * from "./jobs.js";
+export type * from "./lists.js";
+export type * from "./reasons.js";
 
 export interface AdminOptions {
   /** About how many jobs `stats`, `series` and `failures` read before they estimate. Default 100,000. */

@@ -1,15 +1,15 @@
 import { html } from "hono/html";
 import { DONE, explainLeft } from "../../admin/explain.js";
 import { counted, number } from "../../admin/format.js";
-import type { JobFilter, JobPage } from "../../admin/index.js";
+import type { JobPage } from "../../admin/index.js";
 import { ACTIONS } from "../actions.js";
 import { ask, backOf, type Change, receiptOf } from "../changes.js";
-import { errorLine, factList, jobList, notice } from "../parts/elements.js";
-import { ageOf, cut } from "../parts/format.js";
+import { jobList, notice } from "../parts/elements.js";
+import { described, filterOf, filterParams } from "../parts/filter.js";
 import { icon } from "../parts/icons.js";
 import { report } from "../parts/reports.js";
 import { redirect } from "../security.js";
-import { filterOf, filterParams, href, type Markup, type Page, type Visit } from "../visit.js";
+import { href, type Markup, type Page, type Visit } from "../visit.js";
 import { problem } from "./problem.js";
 
 /** Asks before a change. Back and a reload show the same question, or what came of it. */
@@ -66,24 +66,6 @@ function remarks({ found: { children, left, more }, work }: Change): Markup[] {
     explainLeft(left),
     more && "More jobs match. They can be counted after these.",
   ].flatMap((text) => (text ? html`<p>${text}</p>` : []));
-}
-
-function described(filter: JobFilter, { jobs, now }: JobPage): Markup {
-  const { ids, name, status, error, since, olderThan, caller, linkText = {} } = filter;
-  const example = jobs[0]?.error;
-  const parts: [string, unknown][] = [
-    ["Jobs", ids?.map((id) => `#${id}`).join(", ")],
-    ["Name", name],
-    ["Status", status],
-    ["Last error", error && (example ? html`such as ${errorLine(example)}` : "of one cause")],
-    ["Since", since && ageOf(String(since), now)],
-    ["Finished over", olderThan && `${olderThan} ago`],
-    ["Called by", caller && `#${caller}`],
-    ...Object.entries(linkText),
-  ];
-  return factList(
-    parts.map(([term, value]) => [term, typeof value === "string" ? cut(value, 500) : value]),
-  );
 }
 
 function preview({ jobs }: JobPage, count: number): Markup | false {

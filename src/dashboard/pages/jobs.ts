@@ -8,21 +8,12 @@ import { JobsError } from "../../errors.js";
 import { FINISHED } from "../../schema/types.js";
 import { ACTIONS, ALL_ACTIONS } from "../actions.js";
 import { choices, empty, heading, hiddenFields, label } from "../parts/elements.js";
+import { filterOf, filterParams, respelt } from "../parts/filter.js";
 import { ageOf } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { jobTable } from "../parts/job-table.js";
 import { redirect } from "../security.js";
-import {
-  filterOf,
-  filterParams,
-  here,
-  href,
-  LINK,
-  type Markup,
-  type Page,
-  respelt,
-  type Visit,
-} from "../visit.js";
+import { here, href, LINK, type Markup, type Page, type Visit } from "../visit.js";
 
 type Status = State | "pending";
 

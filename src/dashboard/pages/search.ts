@@ -5,19 +5,11 @@ import type { JobDetails, JobPage } from "../../admin/index.js";
 import { withoutHash } from "../../admin/typed.js";
 import { JobsError } from "../../errors.js";
 import { card, empty, heading } from "../parts/elements.js";
+import { filterOf, respelt } from "../parts/filter.js";
 import { cut } from "../parts/format.js";
 import { jobTable } from "../parts/job-table.js";
 import { sharedTimeline } from "../parts/timeline.js";
-import {
-  filterOf,
-  href,
-  idOf,
-  LINK,
-  type Markup,
-  type Page,
-  respelt,
-  type Visit,
-} from "../visit.js";
+import { href, idOf, LINK, type Markup, type Page, type Visit } from "../visit.js";
 
 const MAX_JOBS = 20;
 

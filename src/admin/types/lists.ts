@@ -1,0 +1,79 @@
+import type { Duration } from "../../options.js";
+import type { ErrorRecord, JobStatus } from "../../schema/types.js";
+
+/** A number of jobs. `formatCount` writes it as "1,234", "~1.2M" or "5,000+". */
+export interface Count {
+  value: number;
+  precision: "exact" | "about" | "atLeast";
+}
+
+/** A status, with `pending` split into the jobs that are `due` and those `scheduled` for later. */
+export type State = Exclude<JobStatus, "pending"> | "due" | "scheduled";
+
+/** A job has to match every part. An empty list matches no job. */
+export interface JobFilter<Link = unknown> {
+  name?: string | undefined;
+  status?: JobStatus | State | readonly (JobStatus | State)[] | undefined;
+  ids?: readonly number[] | undefined;
+  /** The app's own columns: `{ orderId: 42 }`. */
+  link?: Partial<Link> | undefined;
+  /** The same as text, from a URL or a command line: `{ orderId: "42" }`. */
+  linkText?: Record<string, string> | undefined;
+  /** The `key` of a group from `failures`. */
+  error?: string | undefined;
+  /** Jobs that finished at least this long ago. */
+  olderThan?: Duration | undefined;
+  /** Jobs that were enqueued or finished since this long ago, or this time. With `error`: that had it since. */
+  since?: Duration | Date | undefined;
+  /** The children of this job's `job.call` and `job.callMany`. */
+  caller?: number | undefined;
+  maxId?: number | undefined;
+}
+
+export interface PageOptions {
+  /** Default 50, at most 1,000. */
+  limit?: number | undefined;
+  /** The `next` of the page before. */
+  after?: string | undefined;
+  /** The `previous` of the page after. */
+  before?: string | undefined;
+}
+
+/** An error with no stack. `cause` is the innermost. */
+export interface ErrorSummary extends Pick<ErrorRecord, "name" | "message" | "code" | "status"> {
+  cause?: ErrorSummary;
+}
+
+export interface JobSummary<Link = unknown> {
+  id: number;
+  name: string;
+  status: JobStatus;
+  priority: number;
+  attempt: number;
+  createdAt: Date;
+  runAt: Date;
+  /** What a pending job that is not due waits for. */
+  scheduledBy: "delay" | "backoff" | "snooze" | "sleep" | "message" | "children" | null;
+  /** When the latest attempt was claimed. */
+  lockedAt: Date | null;
+  finishedAt: Date | null;
+  /** The app's own columns, as Postgres prints them. */
+  linkText: Record<string, string | null> & { [Key in keyof Link]-?: string | null };
+  /** The last failed attempt's error. */
+  error: ErrorSummary | null;
+}
+
+export interface JobPage<Link = unknown> {
+  now: Date;
+  jobs: JobSummary<Link>[];
+  /** Undefined on the last page. */
+  next: string | undefined;
+  /** Undefined on the first. */
+  previous: string | undefined;
+}
+
+export interface RelatedJob {
+  id: number;
+  name: string;
+  status: JobStatus;
+}
