@@ -146,8 +146,8 @@ async function begin(
     db,
     sql`select ${millis(tables.now)} as now, coalesce(max(id), 0) as newest from ${tables.jobs}`,
   );
-  const { statuses, pending, olderThan, maxId = newest } = filter;
-  const meant = { statuses, pending, olderThan };
+  const { statuses, pending, message, olderThan, maxId = newest } = filter;
+  const meant = { statuses, pending, message, olderThan };
   return {
     work: { ...intent, meant, chosenAt: now, todo: [], changed: 0, left: {} },
     filter: { ...filter, maxId },

@@ -8,6 +8,7 @@ import { isFinished, JOB_STATUSES, type JobStatus } from "../schema/types.js";
 import type { Filter } from "./filter.js";
 import { lastFailure } from "./last-error.js";
 import { namesOf } from "./names.js";
+import { pendingStates } from "./states.js";
 
 /** Each status, with the words of the partial indexes that hold it, so that Postgres uses them. */
 export const IN_STATUS: Record<JobStatus, SQL> = {
@@ -50,7 +51,7 @@ export function matches(tables: Tables, filter: Filter): SQL {
 /** The parts of the filter other than name and status. */
 export function matchesRest(tables: Tables, filter: Filter): SQL {
   const { jobs } = tables;
-  const { ids, columns, error, caller, maxId } = filter;
+  const { ids, columns, error, caller, call, maxId } = filter;
   return all(
     ids && sql`job.id = ${anyOf(ids)}`,
     ...columns.map(([name, value]) => {
@@ -60,27 +61,32 @@ export function matchesRest(tables: Tables, filter: Filter): SQL {
       return sql`job.${column} = (select ${column} from jsonb_populate_record(null::${jobs}, ${jsonb({ [name]: value })}))`;
     }),
     error === undefined ? undefined : sql`job.failures + job.lost_workers > 0`,
-    fitsClock(tables, filter),
+    fitsNow(tables, filter),
     isRecent(tables, filter),
     caller === undefined ? undefined : exactly(sql`job.dj_caller`, sql`(select ${caller}::bigint)`),
+    call === undefined ? undefined : exactly(sql`job.dj_call`, sql`(select ${call}::text)`),
     maxId === undefined ? undefined : sql`job.id <= ${maxId}::bigint`,
   );
 }
 
 /** The parts of a filter that a job can stop matching after it was picked. */
-export type Meant = Pick<Filter, "statuses" | "pending" | "olderThan">;
+export type Meant = Pick<Filter, "statuses" | "pending" | "message" | "olderThan">;
 
 /** For the statement that makes a change, which need not call its row `job`. */
 export function isStillMeant(tables: Tables, meant: Meant): SQL {
-  return all(hasStatus(meant.statuses ?? JOB_STATUSES), fitsClock(tables, meant));
+  return all(hasStatus(meant.statuses ?? JOB_STATUSES), fitsNow(tables, meant));
 }
 
-/** Whether a pending job is due, and a finished one old enough. */
-function fitsClock({ now }: Tables, { statuses, pending, olderThan }: Meant): SQL | undefined {
-  const time = pending === "due" ? sql`run_at <= ${now}` : sql`run_at > ${now}`;
+/** Whether a pending job is in the right state and wait, and a finished one is old enough. */
+function fitsNow(
+  tables: Tables,
+  { statuses, pending, message, olderThan }: Meant,
+): SQL | undefined {
+  const inState = or(...(pending ?? []).map((state) => pendingStates(tables)[state]));
   return and(
-    pending && (statuses?.length === 1 ? time : sql`(status <> 'pending' or ${time})`),
-    olderThan === undefined ? undefined : sql`finished_at <= ${plus(now, -olderThan)}`,
+    inState && (statuses?.length === 1 ? inState : sql`(status <> 'pending' or ${inState})`),
+    message === undefined ? undefined : sql`dj_parked -> 'messages' ? ${message}::text`,
+    olderThan === undefined ? undefined : sql`finished_at <= ${plus(tables.now, -olderThan)}`,
   );
 }
 

@@ -35,13 +35,12 @@ const LEFT: Record<keyof Left, string> = {
   movedOn: "changed or deleted since the count",
 };
 
-/** For a list, in which these all have the status `pending`. */
-export const SCHEDULED_BY: Record<NonNullable<JobSummary["scheduledBy"]>, string> = {
+const SCHEDULED_BY: Record<NonNullable<JobSummary["scheduledBy"]>, string> = {
   delay: "delayed",
   backoff: "backing off",
   snooze: "snoozed",
   sleep: "asleep",
-  message: "awaits a message",
+  message: "awaits",
   children: "awaits children",
 };
 
@@ -59,6 +58,12 @@ export interface Mentions<Part> {
 }
 
 type Sentence<Part> = (string | Part)[];
+
+/** What a job that is not due waits for. In a list, all such jobs have the status `pending`. */
+export function scheduledText({ scheduledBy, awaitedMessages }: JobSummary): string {
+  if (!scheduledBy) return "";
+  return `${SCHEDULED_BY[scheduledBy]} ${awaitedMessages.map(quoted).join(" or ")}`.trim();
+}
 
 export function explainLeft(left: Left): string | undefined {
   const reasons = Object.entries(left) as [keyof Left, number][];
@@ -202,7 +207,7 @@ export function troubleOf<Part>(
 /** Why a name's other jobs are not running: those that `troubleOf` leaves out. */
 export function calmHoldups<Part>(entry: NameStats, mention: Mentions<Part>): Sentence<Part>[] {
   const troubled = troubleOf(entry, mention).map(({ state }): string => state);
-  return (["due", "waiting", "scheduled"] as const)
+  return (["due", "waiting", "awaiting", "scheduled"] as const)
     .filter((state) => entry.why[state] && !troubled.includes(state))
     .map((state) => [
       mention.name,

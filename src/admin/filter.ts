@@ -9,12 +9,14 @@ import { checkKeys, describe, duration, invalid, isObject, wholeNumber } from ".
 import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
 import type { Context } from "./context.js";
 import { timeAt } from "./read.js";
-import type { JobFilter, Selection, State } from "./types/index.js";
+import { PENDING_STATES, type PendingState } from "./states.js";
+import type { JobFilter, Selection } from "./types/index.js";
 
-export interface Filter extends Pick<JobFilter, "name" | "ids" | "error" | "caller" | "maxId"> {
+export interface Filter
+  extends Pick<JobFilter, "name" | "ids" | "error" | "caller" | "call" | "message" | "maxId"> {
   statuses?: readonly JobStatus[] | undefined;
   /** Which of the pending jobs, if not all. */
-  pending?: "due" | "scheduled" | undefined;
+  pending?: readonly PendingState[] | undefined;
   /** The app's columns by SQL name, with values as Postgres reads them from JSON. */
   columns: [name: string, value: unknown][];
   olderThan?: number | undefined;
@@ -31,19 +33,27 @@ const KEYS = [
   "olderThan",
   "since",
   "caller",
+  "call",
+  "message",
   "maxId",
 ];
 
 /** What a filter's `status` can be. */
-export const STATUSES_AND_STATES = [...JOB_STATUSES, "due", "scheduled"] as const;
+export const STATUSES_AND_STATES = [...JOB_STATUSES, ...PENDING_STATES] as const;
 
 export function readFilter(context: Context, where: string, filter: JobFilter): Filter {
   checkKeys(where, filter, KEYS);
-  const { status, ids, olderThan, since, caller, maxId } = filter;
+  const { ids, olderThan, since, caller, maxId } = filter;
   if (ids !== undefined && !Array.isArray(ids)) throw invalid(`${where}: ids`, "an array", ids);
+  if (filter.call !== undefined && caller === undefined) {
+    throw new JobsError(
+      "INVALID_OPTION",
+      `${where}: call needs caller, the id of the job that made it.`,
+    );
+  }
   return {
     name: optionalText(`${where}: name`, filter.name),
-    ...(status !== undefined && readStatuses(where, [status].flat())),
+    ...readStatuses(where, filter),
     ids: ids && Array.from(ids, (id) => jobId(`${where}: each id`, id)),
     columns: [
       ...columnsOf(context, where, filter, "link"),
@@ -53,6 +63,8 @@ export function readFilter(context: Context, where: string, filter: JobFilter): 
     olderThan: olderThan === undefined ? undefined : duration(`${where}: olderThan`, olderThan),
     since: since === undefined ? undefined : readSince(context, `${where}: since`, since),
     caller: caller === undefined ? undefined : jobId(`${where}: caller`, caller),
+    call: optionalText(`${where}: call`, filter.call),
+    message: optionalText(`${where}: message`, filter.message),
     maxId: maxId === undefined ? undefined : jobId(`${where}: maxId`, maxId),
   };
 }
@@ -120,17 +132,21 @@ export function optionalText(what: string, value: unknown): string | undefined {
 
 function readStatuses(
   where: string,
-  given: (JobStatus | State)[],
+  { status, message }: JobFilter,
 ): Pick<Filter, "statuses" | "pending"> {
-  for (const status of given.filter((status) => !STATUSES_AND_STATES.includes(status))) {
-    throw invalid(`${where}: status`, `one of ${STATUSES_AND_STATES.join(", ")}`, status);
+  if (status === undefined && message === undefined) return {};
+  const given = status === undefined ? JOB_STATUSES : [status].flat();
+  for (const unknown of given.filter((one) => !STATUSES_AND_STATES.includes(one))) {
+    throw invalid(`${where}: status`, `one of ${STATUSES_AND_STATES.join(", ")}`, unknown);
   }
-  const parts = (["due", "scheduled"] as const).filter(
-    (part) => given.includes(part) || given.includes("pending"),
-  );
+  // A job that waits for a message is always `awaiting`, and that state has an index to look in.
+  const states = given
+    .flatMap((one) => (one === "pending" ? PENDING_STATES : one))
+    .filter((state) => message === undefined || state === "awaiting");
+  const parts = PENDING_STATES.filter((part) => states.includes(part));
   return {
-    statuses: JOB_STATUSES.filter((one) => (one === "pending" ? parts[0] : given.includes(one))),
-    pending: parts.length === 1 ? parts[0] : undefined,
+    statuses: JOB_STATUSES.filter((one) => (one === "pending" ? parts[0] : states.includes(one))),
+    pending: parts[0] && parts.length < PENDING_STATES.length ? parts : undefined,
   };
 }
 

@@ -6,7 +6,7 @@ import { holderOf } from "../features/fifo/line.js";
 import type { Context } from "./context.js";
 import { pendingPriorities } from "./priorities.js";
 import { readRow, readRows, rowsOf } from "./read.js";
-import type { NameStats, Workers } from "./types/index.js";
+import type { NameStats, State, Workers } from "./types/index.js";
 import { type Obstacles, obstaclesOf, waitReasons } from "./wait-reasons.js";
 import { readWorkers } from "./workers.js";
 
@@ -22,26 +22,28 @@ interface Oldest {
 }
 
 interface Found {
-  pending: { name: string; due: Oldest | null; scheduled: number | null }[];
+  pending: { name: string; due: Oldest | null }[];
   blocked: (Oldest & { name: string; count: number })[];
   allBlocked: boolean;
 }
 
-/** `waiting` has a job that waits behind another, for each name that has one. */
+/** `firsts` has the job that stands for a name and state, as the counting has found it. */
 export async function readHoldups(
   context: Context,
   names: string[],
-  waiting: Map<string, number>,
+  firsts: { name: string; state: State; first: number | null }[],
 ): Promise<Map<string, Holdups>> {
   const { db, tables } = context;
   const found = await findJobs(context, names);
   const blocked = new Map(found.blocked.map((row) => [row.name, row]));
   const workers = await readWorkers(context, names);
 
-  const chosen = found.pending.map(({ name, due, scheduled }) => ({
+  const first = new Map(firsts.map(({ name, state, first }) => [`${state} ${name}`, first]));
+  const chosen = found.pending.map(({ name, due }) => ({
     due: due?.id,
-    waiting: blocked.get(name)?.id ?? waiting.get(name),
-    scheduled,
+    waiting: blocked.get(name)?.id ?? first.get(`waiting ${name}`),
+    awaiting: first.get(`awaiting ${name}`),
+    scheduled: first.get(`scheduled ${name}`),
   }));
   const ids = chosen.flatMap((byState) => Object.values(byState).flatMap((id) => id ?? []));
   const rows = await readRows<{ id: number; obstacles: Obstacles }>(
@@ -104,15 +106,13 @@ function findJobs(context: Context, names: string[]): Promise<Found> {
     ) as job
     order by since, run_at
     limit 1`;
-  const nextScheduled = sql`
-    select id from (${firstOfEachPriority(sql`job.run_at > ${now}`, 1)}) as job order by run_at limit 1`;
 
   return readRow(
     db,
     sql`
       with ${blockedJobs(context)}
       select ${rowsOf(sql`
-        select named.name, (${oldestDue}) as due, (${nextScheduled}) as scheduled
+        select named.name, (${oldestDue}) as due
         from jsonb_array_elements_text(${jsonb(names)}) as named(name)`)} as pending,
       ${rowsOf(sql`
         select name, count(distinct id), min(id) as id, ${millis(sql`(${now} - min(created_at))`)} as wait

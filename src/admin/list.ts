@@ -15,6 +15,7 @@ import { namesOf } from "./names.js";
 import { readPage, type Stretch } from "./page.js";
 import { pendingPriorities } from "./priorities.js";
 import { type Raw, readRows, withDates } from "./read.js";
+import { pendingStates } from "./states.js";
 import type { Count, JobFilter, JobPage, JobSummary, PageOptions } from "./types/index.js";
 import { scheduledBy } from "./wait-reasons.js";
 
@@ -72,7 +73,9 @@ export function summaryColumns({ db, tables }: Context): SQL {
     ${millis(sql`job.created_at`)} as "createdAt", ${millis(sql`job.run_at`)} as "runAt",
     ${millis(sql`job.locked_at`)} as "lockedAt", ${millis(sql`job.finished_at`)} as "finishedAt",
     json_build_object(${sql.join(link, sql`, `)}) as "linkText",
-    ${scheduledBy(tables)} as "scheduledBy", ${lastError(tables)} as error`;
+    ${scheduledBy(tables)} as "scheduledBy", ${lastError(tables)} as error,
+    coalesce(case when ${IN_STATUS.pending} and ${pendingStates(tables).awaiting} then job.dj_parked -> 'messages' end, '[]')
+      as "awaitedMessages"`;
 }
 
 function pageQuery(context: Context, filter: Filter, stretch: Stretch): SQL {

@@ -11,17 +11,8 @@ import { readHoldups } from "./holdups.js";
 import { namesOf } from "./names.js";
 import { readRow, readRows, rowsOf, toDate } from "./read.js";
 import { sample } from "./sample.js";
+import { AWAITS_NEWS, PENDING_STATES, STATES } from "./states.js";
 import type { Count, NameStats, State, Stats } from "./types/index.js";
-
-export const STATES = [
-  "due",
-  "scheduled",
-  "waiting",
-  "processing",
-  "completed",
-  "failed",
-  "cancelled",
-] as const;
 
 /** An estimate from fewer sampled rows says less than the lower bound does. */
 const MIN_SAMPLED = 10;
@@ -30,7 +21,7 @@ export async function stats(context: Context): Promise<Stats> {
   const { definitions } = context.registry;
   const found = await readNames(context);
   const counted = await countGroups(context, [
-    ...groupsOf(found.pending, ["due", "scheduled"]),
+    ...groupsOf(found.pending, [...PENDING_STATES]),
     ...groupsOf(found.finished, ["completed", "failed", "cancelled"]),
   ]);
   const exact = found.allWaiting && counted.every((group) => group.precision === "exact");
@@ -53,16 +44,15 @@ export async function stats(context: Context): Promise<Stats> {
   for (const name of definitions.keys()) of(name);
   for (const name of found.paused) of(name).paused = true;
   for (const { name, state, value } of found.counts) of(name).counts[state].value = value;
-  for (const { name, state, ...count } of counted) of(name).counts[state] = count;
+  for (const { name, state, value, precision } of counted)
+    of(name).counts[state] = { value, precision };
   for (const { name, state, value, sampled } of estimates) {
     const { counts } = of(name);
     if (counts[state].precision === "exact" || sampled < MIN_SAMPLED) continue;
     counts[state] = { value: Math.max(counts[state].value, value), precision: "about" };
   }
 
-  const waiting = found.counts.filter(({ state }) => state === "waiting");
-  const firstWaiting = new Map(waiting.map(({ name, first }) => [name, first]));
-  const holdups = await readHoldups(context, [...names.keys()], firstWaiting);
+  const holdups = await readHoldups(context, [...names.keys()], [...found.counts, ...counted]);
   const all = [...names.values()]
     .map((entry) => ({ ...entry, ...holdups.get(entry.name) }) as NameStats)
     .sort((a, b) => a.name.localeCompare(b.name, "en"));
@@ -136,14 +126,15 @@ function estimate({
     db,
     sql`
       select name,
-        case when status <> 'pending' then status when run_at <= ${tables.now} then 'due' else 'scheduled' end as state,
+        case when status <> 'pending' then status when run_at <= ${tables.now} then 'due'
+          when ${AWAITS_NEWS} then 'awaiting' else 'scheduled' end as state,
         sum(weight) as value, count(*) as sampled
       from (${sample(tables.jobs, sampleSize)}) as job
       group by 1, 2`,
   );
 }
 
-function sumOf(counts: Count[]): Count {
+export function sumOf(counts: Count[]): Count {
   const precisions = counts.map((count) => count.precision);
   return {
     value: sumBy(counts, ({ value }) => value),

@@ -3,7 +3,7 @@ import { loosely } from "../admin/format.js";
 import type { JobFilter } from "../admin/index.js";
 import type { App } from "./app.js";
 import { misuse } from "./errors.js";
-import { moment, once, pairs, type Status, statuses, timeSpan } from "./input.js";
+import { jobId, moment, once, pairs, type Status, statuses, timeSpan } from "./input.js";
 
 const MAX_LISTED = 30;
 
@@ -11,6 +11,9 @@ export interface FilterFlags {
   name?: string;
   status?: Status[];
   where?: [string, string][];
+  caller?: number;
+  call?: string;
+  message?: string;
   olderThan?: number;
   since?: string | number;
 }
@@ -20,6 +23,9 @@ export function withFilter(command: Command): Command {
     .option("-n, --name <name>", "only jobs of this name", once(String))
     .option("-s, --status <statuses>", "only these statuses, such as failed,cancelled", statuses)
     .option("-w, --where <column=value>", "only jobs with this value in a column of yours", pairs)
+    .option("--caller <id>", "only the children of this job", once(jobId))
+    .option("--call <step>", "with --caller, only the children of this call", once(String))
+    .option("--message <name>", "only jobs that wait for this message", once(String))
     .option("--older-than <duration>", "only jobs that finished this long ago", once(timeSpan))
     .option(
       "--since <duration or time>",
@@ -30,10 +36,14 @@ export function withFilter(command: Command): Command {
 
 /** It has a key only for each flag that was given. */
 export async function readFilter(app: App, flags: FilterFlags): Promise<JobFilter> {
-  const { name, status, where, olderThan, since } = flags;
+  const { name, status, where, caller, call, message, olderThan, since } = flags;
   const filter: JobFilter = {};
   if (name !== undefined) filter.name = await jobName(app, name);
   if (status) filter.status = status;
+  if (caller !== undefined) filter.caller = caller;
+  if (call !== undefined) filter.call = call;
+  if (message !== undefined)
+    filter.message = pick("message", message, [...app.registry.messages.keys()]);
   // With its unit, since a small bare number is refused as an age.
   if (olderThan !== undefined) filter.olderThan = `${olderThan}ms`;
   if (since !== undefined) filter.since = since;

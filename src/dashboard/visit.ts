@@ -47,7 +47,7 @@ export function href(params: Params, base?: URLSearchParams): string {
 
 /** The link to the current page, without the parameters that make or report a change. */
 export function here({ query }: Visit, changes: Params = {}): string {
-  const passing = ["did", "of", "action", "message", "once"].map((key) => [key, undefined]);
+  const passing = ["did", "of", "action", "once"].map((key) => [key, undefined]);
   return href({ ...Object.fromEntries(passing), ...changes }, query);
 }
 

@@ -5,7 +5,7 @@ import type { Handle } from "../db/handle.js";
 import { checkKeys } from "../options.js";
 import { destination, SCOPE } from "./instruments.js";
 
-const STATES = ["due", "scheduled", "waiting", "processing", "failed"] as const;
+const STATES = ["due", "scheduled", "awaiting", "waiting", "processing", "failed"] as const;
 
 /**
  * Reports each name's depth and oldest wait whenever metrics are collected. Call it in one

@@ -34,7 +34,7 @@ test("stats count every state of every name, defined or not", async () => {
   ]);
   const counts = Object.entries(names[1].counts).map(([state, n]) => `${formatCount(n)} ${state}`);
   expect(counts.join()).toBe(
-    "1 due,1 scheduled,2 waiting,1 processing,1 completed,1 failed,1 cancelled",
+    "1 due,1 scheduled,0 awaiting,2 waiting,1 processing,1 completed,1 failed,1 cancelled",
   );
   expect(total.counts.due).toEqual({ value: 2, precision: "exact" });
   expect(Math.floor(total.oldestWait / 600_000)).toBe(6);

@@ -33,7 +33,7 @@ postgresTest("a job is enqueued, counted, found by its order and explained", asy
   expect(await json("pause", "send_receipt")).toEqual({ names: ["send-receipt"], paused: true });
 
   const stats = (await run("stats")).stdout;
-  expect(stats).toMatch(/^send-receipt +0 +1 +0 +0 +0 +0 +0 +-$/m);
+  expect(stats).toMatch(/^send-receipt +0 +1 +0 +0 +0 +0 +0 +0 +-$/m);
   expect(stats).toContain("Paused: send-receipt");
   expect((await run("list", "--where", "order_id=1")).stdout).toMatch(
     /^ID .* orderId\n 2 +send-receipt +pending +0 +in 1h (29|30)m +delayed +1\n$/,

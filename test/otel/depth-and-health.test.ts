@@ -23,7 +23,7 @@ test("gauges give each name's depth and oldest wait, and fall to zero", async ()
         .filter(({ attributes }) => attributes["messaging.destination.name"] === name)
         .map(({ attributes, value }) => [attributes["messaging.drizzle_jobs.state"] ?? "s", value]),
     );
-  const counts = { due: 2, scheduled: 1, waiting: 0, processing: 1, failed: 0 };
+  const counts = { due: 2, scheduled: 1, awaiting: 0, waiting: 0, processing: 1, failed: 0 };
   expect(await read("depth", "greet")).toEqual(counts);
   expect((await read("oldest_wait", "retired")).s / 3_600).toBeCloseTo(1, 1);
 

@@ -19,8 +19,8 @@ export interface NameStats {
   oldestWait: number | null;
   /** Jobs behind one that has failed or been cancelled, which stay there until someone acts. */
   blocked: { count: Count; oldestWait: number } | null;
-  /** Why the oldest due job, the oldest blocked or else waiting one, and the next scheduled one are not running. */
-  why: Partial<Record<"due" | "waiting" | "scheduled", Holdup>>;
+  /** Why the oldest due job, the oldest blocked or else waiting one, the oldest awaiting one and the next scheduled one are not running. */
+  why: Partial<Record<"due" | "waiting" | "awaiting" | "scheduled", Holdup>>;
   workers: Workers;
 }
 

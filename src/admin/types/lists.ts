@@ -7,8 +7,11 @@ export interface Count {
   precision: "exact" | "about" | "atLeast";
 }
 
-/** A status, with `pending` split into the jobs that are `due` and those `scheduled` for later. */
-export type State = Exclude<JobStatus, "pending"> | "due" | "scheduled";
+/**
+ * A status, with `pending` split into the jobs that are `due`, those `scheduled` for a time, and the
+ * workflows that are `awaiting` a message or their children.
+ */
+export type State = Exclude<JobStatus, "pending"> | "due" | "scheduled" | "awaiting";
 
 /** A job has to match every part. An empty list matches no job. */
 export interface JobFilter<Link = unknown> {
@@ -27,6 +30,10 @@ export interface JobFilter<Link = unknown> {
   since?: Duration | Date | undefined;
   /** The children of this job's `job.call` and `job.callMany`. */
   caller?: number | undefined;
+  /** With `caller`: only the children of the call with this step name. */
+  call?: string | undefined;
+  /** Jobs that are waiting for the message of this name. */
+  message?: string | undefined;
   maxId?: number | undefined;
 }
 
@@ -54,6 +61,8 @@ export interface JobSummary<Link = unknown> {
   runAt: Date;
   /** What a pending job that is not due waits for. */
   scheduledBy: "delay" | "backoff" | "snooze" | "sleep" | "message" | "children" | null;
+  /** The messages that it is waiting for. */
+  awaitedMessages: string[];
   /** When the latest attempt was claimed. */
   lockedAt: Date | null;
   finishedAt: Date | null;

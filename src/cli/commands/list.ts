@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { errorText, SCHEDULED_BY } from "../../admin/explain.js";
+import { errorText, scheduledText } from "../../admin/explain.js";
 import { relative } from "../../admin/format.js";
 import type { JobPage, JobSummary } from "../../admin/index.js";
 import { openApp } from "../app.js";
@@ -39,7 +39,7 @@ function lines({ jobs, now }: JobPage, appColumns: readonly string[]): string[] 
     { title: "STATUS", cell: ({ status }) => ({ text: status, style: STATUS_STYLES[status] }) },
     { title: "TRIES", right: true, cell: ({ attempt }) => String(attempt) },
     { title: "WHEN", cell: (job) => relative(timeOf(job), now) },
-    { title: "WHY", cell: ({ scheduledBy }) => (scheduledBy ? SCHEDULED_BY[scheduledBy] : "") },
+    { title: "WHY", cell: scheduledText },
     ...appColumns.map((key) => ({
       title: key,
       cell: (job: JobSummary) => job.linkText[key] ?? "",

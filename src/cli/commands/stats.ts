@@ -10,6 +10,7 @@ import { paint, printable } from "../terminal.js";
 const TITLES: [State, string][] = [
   ["due", "DUE"],
   ["scheduled", "LATER"],
+  ["awaiting", "AWAITING"],
   ["waiting", "WAITING"],
   ["processing", "RUNNING"],
   ["completed", "DONE"],

@@ -1,21 +1,19 @@
 import { html } from "hono/html";
 import { keepBadValue } from "../../admin/filter.js";
 import { counted, formatCount } from "../../admin/format.js";
-import type { Action, Count, JobFilter, JobPage, State } from "../../admin/index.js";
-import { STATES } from "../../admin/stats.js";
+import type { Action, Count, JobFilter, JobPage } from "../../admin/index.js";
+import { STATES } from "../../admin/states.js";
 import { withoutHash } from "../../admin/typed.js";
 import { JobsError } from "../../errors.js";
 import { FINISHED } from "../../schema/types.js";
 import { ACTIONS, ALL_ACTIONS } from "../actions.js";
 import { choices, empty, heading, hiddenFields, label } from "../parts/elements.js";
-import { filterOf, filterParams, respelt } from "../parts/filter.js";
-import { ageOf } from "../parts/format.js";
+import { filterOf, filterParams, respelt, type Status, statusOf } from "../parts/filter.js";
+import { ageOf, cut } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { jobTable } from "../parts/job-table.js";
 import { redirect } from "../security.js";
 import { here, href, LINK, type Markup, type Page, type Visit } from "../visit.js";
-
-type Status = State | "pending";
 
 const AGES = ["1h", "24h", "7d", "30d"];
 const FIRST_PAGE = { after: undefined, before: undefined };
@@ -23,9 +21,9 @@ const FIRST_PAGE = { after: undefined, before: undefined };
 const APPLIES_TO: Record<Action, Status[]> = {
   retry: ["failed", "cancelled"],
   runNow: ["pending", "scheduled"],
-  wake: ["pending", "scheduled"],
+  wake: ["pending", "scheduled", "waiting"],
   // A failed job that blocks its `fifoKey` is cancelled from its own page.
-  cancel: ["pending", "due", "scheduled", "waiting", "processing"],
+  cancel: ["pending", "due", "scheduled", "awaiting", "waiting", "processing"],
   delete: ["pending", ...STATES.filter((state) => state !== "processing")],
 };
 
@@ -33,7 +31,7 @@ export async function jobsPage(visit: Visit): Promise<Page | Response> {
   const { admin, query } = visit;
   const params = filterParams(query);
   const filter = filterOf(params);
-  const status = filter.status as Status | undefined;
+  const status = statusOf(params);
   const place = {
     after: query.get("after") ?? undefined,
     before: query.get("before") ?? undefined,
@@ -60,8 +58,8 @@ export async function jobsPage(visit: Visit): Promise<Page | Response> {
 
   const tabs: (Status | undefined)[] = [
     undefined,
-    ...(status === "pending" ? [status] : []),
-    ...STATES,
+    ...(status === "pending" || status === "awaiting" ? [status] : []),
+    ...STATES.filter((state) => state !== "awaiting"),
   ];
   return {
     title: "Jobs",
@@ -77,15 +75,18 @@ export async function jobsPage(visit: Visit): Promise<Page | Response> {
 }
 
 function orderOf(status: Status | undefined): string {
-  if (/^(pending|due|scheduled)$/.test(status ?? "")) return "The first to be due comes first.";
+  if (/^(pending|due|scheduled|awaiting)$/.test(status ?? ""))
+    return "The first to be due comes first.";
   const finished = FINISHED.some((one) => one === status);
   return finished ? "The last to finish comes first." : "The newest comes first.";
 }
 
 // Without `autocomplete="off"`, Back fills a form with what it last held, by position and not by meaning.
 function filterForm(visit: Visit, params: URLSearchParams, filter: JobFilter, now?: Date): Markup {
-  const field = (text: string, name: string): Markup =>
-    html`<label>${text}<input name="${name}" value="${params.get(name)}" ${name === "name" && html`list="names"`} placeholder="Any" autocapitalize="off" spellcheck="false"></label>`;
+  const field = (text: string, name: string, known: string[] = []): Markup =>
+    html`<label>${text}<input name="${name}" value="${params.get(name)}" ${known[0] && html`list="known-${name}"`} placeholder="Any" autocapitalize="off" spellcheck="false"></label>
+      ${known[0] && html`<datalist id="known-${name}">${known.map((value) => html`<option value="${value}"></option>`)}</datalist>`}`;
+  const messages = [...visit.context.registry.messages.keys()].sort();
   const age = (text: string, name: string): Markup => {
     const current = params.get(name);
     const options = [...new Set([...AGES, ...(current && now ? [current] : [])])].map(
@@ -94,17 +95,20 @@ function filterForm(visit: Visit, params: URLSearchParams, filter: JobFilter, no
     );
     return html`<label>${text}<select name="${name}"><option value="">Any time</option>${options}</select></label>`;
   };
-  const removable = (name: string, text: string): Markup =>
-    html`<a class="button" href="${here(visit, { [name]: undefined, ...FIRST_PAGE })}" title="Remove this filter">${text}${icon("cancel")}</a>`;
-  const kept = [...params].filter(([key]) => /^(status|error|caller)$/.test(key));
+  const chip = (text: Markup | string, ...names: string[]): Markup => {
+    const without = Object.fromEntries(names.map((name) => [name, undefined]));
+    return html`<span class="chip">${text}<a href="${here(visit, { ...without, ...FIRST_PAGE })}" aria-label="Remove the filter by ${names[0]}">${icon("cancel")}</a></span>`;
+  };
+  const kept = [...params].filter(([key]) => /^(status|error|caller|call)$/.test(key));
   return html`<form class="filters" autocomplete="off">
     ${hiddenFields([["view", "jobs"], ...kept])}
-    ${field("Name", "name")}${visit.columns.map((key) => field(key, LINK + key))}
+    ${field("Name", "name", visit.names)}${visit.columns.map((key) => field(key, LINK + key))}
+    ${(messages[0] || filter.message) && field("Waits for message", "message", messages)}
     ${age("Since", "since")}${age("Finished before", "olderThan")}
-    <datalist id="names">${visit.names.map((name) => html`<option value="${name}"></option>`)}</datalist>
     <button>Filter</button>
-    ${filter.error && removable("error", "One cause of error")}
-    ${params.has("caller") && removable("caller", `Children of #${filter.caller}`)}
+    ${filter.error && chip("One cause of error", "error")}
+    ${params.has("caller") && chip(html`<a href="${href({ view: "job", id: filter.caller })}">Children of #${filter.caller}</a>`, "caller", "call")}
+    ${filter.call && chip(html`Call <bdi>${cut(filter.call, 60)}</bdi>`, "call")}
     ${params.size > 0 && html`<a class="button quiet" href="${href({ view: "jobs" })}">Clear</a>`}
   </form>`;
 }
@@ -146,7 +150,7 @@ function results(visit: Visit, params: URLSearchParams, page: JobPage, count: Co
   if (visit.readOnly) {
     return html`<div class="card"><header><span>${total}</span></header>${jobTable(page, visit.columns)}</div>`;
   }
-  const status = filterOf(params).status as Status | undefined;
+  const status = statusOf(params);
   const buttons = ALL_ACTIONS.filter(
     (action) => !status || APPLIES_TO[action].includes(status),
   ).map(

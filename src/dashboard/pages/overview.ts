@@ -1,7 +1,8 @@
 import { html } from "hono/html";
 import { BEHIND, calmHoldups, isUnserved, troubleOf } from "../../admin/explain.js";
 import { counted, formatCount, span } from "../../admin/format.js";
-import type { NameStats, Series, State, Stats } from "../../admin/index.js";
+import type { Count, NameStats, Series, State, Stats } from "../../admin/index.js";
+import { sumOf } from "../../admin/stats.js";
 import { charts, sparkline } from "../parts/charts.js";
 import {
   card,
@@ -13,6 +14,7 @@ import {
   notice,
   pauseButton,
 } from "../parts/elements.js";
+import { statesUnder } from "../parts/filter.js";
 import { idFor } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { href, type Markup, type Page, type Visit } from "../visit.js";
@@ -102,26 +104,27 @@ function holdups(entry: NameStats, now: Date): Markup[] {
   return calmHoldups(entry, mention).map((text) => notice("info", "pending", html`${text}`));
 }
 
+function countOf({ counts }: Stats["total"], state: State): Count {
+  return sumOf(statesUnder(state).map((part) => counts[part]));
+}
+
 function listOf(status: State, name: string | undefined): string {
   return href({ view: "jobs", name, status });
 }
 
-function tiles(
-  { counts, oldestWait }: Stats["total"],
-  name: string | undefined,
-  isBlocked: boolean,
-): Markup {
+function tiles(shown: Stats["total"], name: string | undefined, isBlocked: boolean): Markup {
+  const { counts, oldestWait } = shown;
   const notes: Partial<Record<State, string>> = {
     due: oldestWait === null ? "none" : `oldest for ${span(oldestWait)}`,
     processing: "held by a worker",
-    scheduled: "for a time or an event",
-    waiting: isBlocked ? "some are blocked" : "behind another job",
+    scheduled: "for a later time",
+    waiting: isBlocked ? "some are blocked" : "for a job or a message",
     failed: "out of attempts",
     completed: `${formatCount(counts.cancelled)} cancelled`,
   };
   return html`<div class="card tiles">${STATES.map(
     ([state, text]) =>
-      html`<a href="${listOf(state, name)}"><span class="legend ${state}">${text}</span><b>${formatCount(counts[state])}</b><small>${notes[state]}</small></a>`,
+      html`<a href="${listOf(state, name)}"><span class="legend ${state}">${text}</span><b>${formatCount(countOf(shown, state))}</b><small>${notes[state]}</small></a>`,
   )}</div>`;
 }
 
@@ -141,12 +144,13 @@ function nameTable(visit: Visit, { names }: Stats, series: Series): Markup {
   }
   const activity = new Map(series.names.map(({ name, points }) => [name, points]));
   const rows = names.map((entry) => {
-    const { name, counts, oldestWait } = entry;
-    const cells = STATES.map(([state, text]) =>
-      counts[state].value === 0
-        ? html`<td class="number zero">${formatCount(counts[state])}</td>`
-        : html`<td class="number" data-label="${text}"><a class="count ${state}" href="${listOf(state, name)}">${formatCount(counts[state])}</a></td>`,
-    );
+    const { name, oldestWait } = entry;
+    const cells = STATES.map(([state, text]) => {
+      const count = countOf(entry, state);
+      return count.value === 0
+        ? html`<td class="number zero">${formatCount(count)}</td>`
+        : html`<td class="number" data-label="${text}"><a class="count ${state}" href="${listOf(state, name)}">${formatCount(count)}</a></td>`;
+    });
     const wait =
       oldestWait === null
         ? html`<td class="number zero">–</td>`

@@ -1,16 +1,17 @@
 // A filter of jobs, as a page's address has it and as a page describes it.
 import { html } from "hono/html";
-import type { JobFilter, JobPage } from "../../admin/index.js";
-import type { JobStatus } from "../../schema/types.js";
+import type { JobFilter, JobPage, State } from "../../admin/index.js";
 import { idOf, LINK, type Markup } from "../visit.js";
 import { errorLine, factList } from "./elements.js";
 import { ageOf, cut } from "./format.js";
 
+/** The parameters that are a part of the filter as they stand. */
+const AS_TEXT = ["name", "error", "call", "message", "since", "olderThan"] as const;
+const KNOWN: string[] = [...AS_TEXT, "status", "id", "caller"];
+
 /** The parameters that say which jobs are meant, without the blank ones that a form sends. */
 export function filterParams(query: URLSearchParams): URLSearchParams {
-  const known = (key: string): boolean =>
-    ["name", "status", "error", "id", "caller", "since", "olderThan"].includes(key) ||
-    key.startsWith(LINK);
+  const known = (key: string): boolean => KNOWN.includes(key) || key.startsWith(LINK);
   return new URLSearchParams(
     [...query].filter(([key, value]) => known(key) && value.trim() !== ""),
   );
@@ -20,14 +21,25 @@ export function filterParams(query: URLSearchParams): URLSearchParams {
 export function filterOf(params: URLSearchParams): JobFilter {
   const filter: JobFilter = {};
   for (const [key, value] of params) {
-    if (key === "name" || key === "error" || key === "since" || key === "olderThan")
-      filter[key] = value;
-    else if (key === "status") filter.status = value.trim().toLowerCase() as JobStatus;
+    const part = AS_TEXT.find((one) => one === key);
+    if (part) filter[part] = value;
+    else if (key === "status") filter.status = statesUnder(statusOf(params) as Status);
     else if (key === "caller") filter.caller = idOf(value);
     else if (key === "id") filter.ids = params.getAll("id").map(idOf);
     else filter.linkText = { ...filter.linkText, [key.slice(LINK.length)]: value };
   }
   return filter;
+}
+
+export type Status = State | "pending";
+
+export function statusOf(params: URLSearchParams): Status | undefined {
+  return params.get("status")?.trim().toLowerCase() as Status | undefined;
+}
+
+/** The dashboard shows as "Waiting" every job that waits for something other than a time or a worker. */
+export function statesUnder<Shown extends Status>(status: Shown): (Shown | "awaiting")[] {
+  return status === "waiting" ? [status, "awaiting"] : [status];
 }
 
 /** The parameters of a filter that `admin.suggest` has respelt. */
@@ -37,16 +49,29 @@ export function respelt({ name, linkText = {} }: JobFilter): Record<string, stri
 }
 
 export function described(filter: JobFilter, { jobs, now }: JobPage): Markup {
-  const { ids, name, status, error, since, olderThan, caller, linkText = {} } = filter;
+  const {
+    ids,
+    name,
+    status,
+    error,
+    since,
+    olderThan,
+    caller,
+    call,
+    message,
+    linkText = {},
+  } = filter;
   const example = jobs[0]?.error;
   const parts: [string, unknown][] = [
     ["Jobs", ids?.map((id) => `#${id}`).join(", ")],
     ["Name", name],
-    ["Status", status],
+    ["Status", status && [status].flat().join(" or ")],
     ["Last error", error && (example ? html`such as ${errorLine(example)}` : "of one cause")],
     ["Since", since && ageOf(String(since), now)],
     ["Finished over", olderThan && `${olderThan} ago`],
     ["Called by", caller && `#${caller}`],
+    ["In the call", call],
+    ["Waiting for", message],
     ...Object.entries(linkText),
   ];
   return factList(

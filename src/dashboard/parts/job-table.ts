@@ -1,8 +1,8 @@
 import { html } from "hono/html";
-import { SCHEDULED_BY } from "../../admin/explain.js";
+import { scheduledText } from "../../admin/explain.js";
 import { isInfinite, span } from "../../admin/format.js";
 import type { JobPage, JobSummary } from "../../admin/index.js";
-import type { Markup } from "../visit.js";
+import { href, type Markup } from "../visit.js";
 import { badge, errorLine, jobLink } from "./elements.js";
 import { cut, relativeTime } from "./format.js";
 
@@ -39,7 +39,10 @@ function latest(job: JobSummary, now: Date): Markup {
   if (finishedAt) return html`finished ${relativeTime(finishedAt, now)}`;
   if (status === "processing" && lockedAt) return html`started ${relativeTime(lockedAt, now)}`;
   if (scheduledBy) {
-    return html`${SCHEDULED_BY[scheduledBy]}${!isInfinite(runAt, now) && html`, due ${relativeTime(runAt, now)}`}`;
+    const [message] = job.awaitedMessages;
+    const text = html`<bdi>${cut(scheduledText(job), 80)}</bdi>`;
+    const what = message ? html`<a href="${href({ view: "jobs", message })}">${text}</a>` : text;
+    return html`${what}${!isInfinite(runAt, now) && html`, due ${relativeTime(runAt, now)}`}`;
   }
   if (status === "pending") return html`due ${relativeTime(runAt, now)}`;
   return html`added ${relativeTime(createdAt, now)}`;
