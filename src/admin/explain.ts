@@ -62,7 +62,7 @@ type Sentence<Part> = (string | Part)[];
 /** What a job that is not due waits for. In a list, all such jobs have the status `pending`. */
 export function scheduledText({ scheduledBy, awaitedMessages }: JobSummary): string {
   if (!scheduledBy) return "";
-  return `${SCHEDULED_BY[scheduledBy]} ${awaitedMessages.map(quoted).join(" or ")}`.trim();
+  return `${SCHEDULED_BY[scheduledBy]} ${awaitedMessages.map(quoted).join(", ")}`.trim();
 }
 
 export function explainLeft(left: Left): string | undefined {
@@ -86,7 +86,17 @@ export function earlierAttempts({ attempts, attemptCount }: JobDetails): string 
   return earlier > 0 ? `${counted(earlier, "earlier attempt")} went wrong too.` : undefined;
 }
 
-export function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): Sentence<Part> {
+/** Why a job is not running, or why it was cancelled. */
+export function explainJob<Part>(
+  { waitingFor, cancelledBy }: JobDetails,
+  mention: Mentions<Part>,
+): Sentence<Part>[] {
+  if (!cancelledBy) return waitingFor.map((reason) => explainWait(reason, mention));
+  const ended = cancelledBy.status === "failed" ? " failed." : " was cancelled.";
+  return [[`It was cancelled because its ${cancelledBy.role} `, mention.job(cancelledBy), ended]];
+}
+
+function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): Sentence<Part> {
   const until = (lead: string, time: Date | null): Sentence<Part> =>
     time ? [lead, mention.time(time), "."] : ["."];
   switch (reason.kind) {
@@ -97,8 +107,13 @@ export function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): 
     case "sleep":
       return ["It sleeps", ...until(", and will wake ", reason.until)];
     case "message": {
-      const messages = reason.messages.map(quoted).join(" or ");
-      return [`It waits for the message ${messages}`, ...until(", or wakes ", reason.until)];
+      const [noun, timeout] = reason.messages[1]
+        ? ["messages", ". The first timeout is "]
+        : ["message", ", which times out "];
+      return [
+        `It waits for the ${noun} ${reason.messages.map(quoted).join(", ")}`,
+        ...until(timeout, reason.until),
+      ];
     }
     case "children":
       return [`It waits for its children from ${reason.steps.map(quoted).join(" and ")}.`];
@@ -118,6 +133,8 @@ export function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): 
       const rest = `, which is ${job.status}.${isStuck ? ` ${advice}` : ""}`;
       return [`It waits ${what} `, mention.job(job), rest];
     }
+    case "blocked":
+      return ["It is blocked by ", mention.job(reason.job), `, which is ${reason.job.status}.`];
     case "worker":
       return ["It waits for a worker. ", ...explainWorkers(reason, mention)];
     default: {
@@ -165,9 +182,9 @@ function explainHoldup<Part>(
   ];
 }
 
-export function isUnserved({ why }: NameStats): boolean {
-  const [reason] = why.due?.waitingFor ?? [];
-  return reason?.kind === "worker" && reason.state === "none";
+/** True if it has due jobs and no worker, whatever else holds those jobs. */
+export function isUnserved({ oldestWait, workers }: NameStats): boolean {
+  return oldestWait !== null && workers.state === "none";
 }
 
 export interface Trouble<Part> {

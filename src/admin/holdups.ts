@@ -117,11 +117,15 @@ function findJobs(context: Context, names: string[]): Promise<Found> {
       ${rowsOf(sql`
         select name, count(distinct id), min(id) as id, ${millis(sql`(${now} - min(created_at))`)} as wait
         from blocked group by name`)} as blocked,
-      not exists (select from blocked group by line having count(*) = (select most from share)) as "allBlocked"`,
+      not exists (select from blocked group by line having count(*) = (select most from share))
+        and (select count(*) from blocked) < (select count(*) from direct) + ${sampleSize}::int as "allBlocked"`,
   );
 }
 
-/** CTEs for the `blocked` jobs. Each `line` gets the same `share`, so that a long one hides no other. */
+/**
+ * CTEs for the `blocked` jobs: those in `direct` line behind a job that has ended badly, and all that depend
+ * on those. Each `line` gets the same `share`, so that a long one hides no other.
+ */
 function blockedJobs({ tables: { jobs }, sampleSize }: Context): SQL {
   const waitsBy = (column: SQL): SQL => sql`job.status = 'waiting' and ${column} is not null`;
   const stuck = (column: SQL, blocker: SQL): SQL => sql`
@@ -144,5 +148,13 @@ function blockedJobs({ tables: { jobs }, sampleSize }: Context): SQL {
     share as materialized (
       select 2 + ${sampleSize}::int / greatest(1, (select count(*) from keys) + (select count(*) from parents)) as most
     ),
-    blocked as materialized (${behind(key, sql`keys`)} union all ${behind(parent, sql`parents`)})`;
+    direct as materialized (${behind(key, sql`keys`)} union all ${behind(parent, sql`parents`)}),
+    blocked as materialized (
+      with recursive below as (
+        select * from direct
+        union
+        select child.* from (select id as value from below) as blocker, lateral (${behind(parent, sql`(select blocker.value)`)}) as child
+      )
+      select * from below limit (select count(*) from direct) + ${sampleSize}::int
+    )`;
 }

@@ -17,7 +17,7 @@ import { pendingPriorities } from "./priorities.js";
 import { type Raw, readRows, withDates } from "./read.js";
 import { pendingStates } from "./states.js";
 import type { Count, JobFilter, JobPage, JobSummary, PageOptions } from "./types/index.js";
-import { scheduledBy } from "./wait-reasons.js";
+import { cancelledBy, scheduledBy } from "./wait-reasons.js";
 
 /** A `JobSummary` as `summaryColumns` gives it. */
 type SummaryRow = Omit<Raw<JobSummary>, "error"> & { error: Chain | null };
@@ -73,7 +73,8 @@ export function summaryColumns({ db, tables }: Context): SQL {
     ${millis(sql`job.created_at`)} as "createdAt", ${millis(sql`job.run_at`)} as "runAt",
     ${millis(sql`job.locked_at`)} as "lockedAt", ${millis(sql`job.finished_at`)} as "finishedAt",
     json_build_object(${sql.join(link, sql`, `)}) as "linkText",
-    ${scheduledBy(tables)} as "scheduledBy", ${lastError(tables)} as error,
+    ${scheduledBy(tables)} as "scheduledBy", ${cancelledBy(tables)} as "cancelledBy",
+    ${lastError(tables)} as error,
     coalesce(case when ${IN_STATUS.pending} and ${pendingStates(tables).awaiting} then job.dj_parked -> 'messages' end, '[]')
       as "awaitedMessages"`;
 }

@@ -1,4 +1,4 @@
-import { explainWait, type Mentions } from "../admin/explain.js";
+import { explainJob, type Mentions } from "../admin/explain.js";
 import { relative } from "../admin/format.js";
 import type { JobDetails } from "../admin/index.js";
 
@@ -11,6 +11,6 @@ export function mentions(name: string, now: Date): Mentions<string> {
   };
 }
 
-export function whyItWaits({ name, now, waitingFor }: JobDetails): string[] {
-  return waitingFor.map((reason) => explainWait(reason, mentions(name, now)).join(""));
+export function whyItWaits(job: JobDetails): string[] {
+  return explainJob(job, mentions(job.name, job.now)).map((sentence) => sentence.join(""));
 }

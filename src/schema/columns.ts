@@ -186,7 +186,7 @@ export const limitColumns = () => ({
   expiresAt: time("expires_at"),
   pauses: json("pauses").$type<Pauses>(),
   members: json("members").$type<Members>(),
-  // Only workers and dashboards of 0.2.0 write this, in rows whose `name` starts with a space.
+  // See features/limits/used-up.ts. Release 0.2.0 has other uses for it, in rows whose `name` starts with a space.
   record: json("record"),
 });
 

@@ -63,6 +63,8 @@ export interface JobSummary<Link = unknown> {
   scheduledBy: "delay" | "backoff" | "snooze" | "sleep" | "message" | "children" | null;
   /** The messages that it is waiting for. */
   awaitedMessages: string[];
+  /** The job whose end cancelled this one: its caller, or by `onParentFailure` a parent. */
+  cancelledBy: (RelatedJob & { role: "caller" | "parent" }) | null;
   /** When the latest attempt was claimed. */
   lockedAt: Date | null;
   finishedAt: Date | null;

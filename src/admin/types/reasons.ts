@@ -17,7 +17,7 @@ export type WaitReason =
   | { kind: "message"; messages: string[]; until: Date | null }
   | { kind: "children"; steps: string[] }
   | { kind: "paused" | "keyPaused"; until: Date | null }
-  | { kind: "parent" | "fifoKey"; job: RelatedJob }
+  | { kind: "parent" | "fifoKey" | "blocked"; job: RelatedJob }
   | {
       kind: "limit" | "keyLimit";
       limit: "concurrency" | "rate";

@@ -24,7 +24,9 @@ export const workers: Check = async (patient) => {
 
 function verdictOn({ why }: NameStats, { state }: Trouble<string>): Omit<Finding, "summary"> {
   const warning = (advice: string): Omit<Finding, "summary"> => ({ level: "warning", advice });
-  const [reason] = why[state]?.waitingFor ?? [];
+  const reasons = why[state]?.waitingFor ?? [];
+  // Beside a limit, a worker is a reason only if there is none, which is the graver of the two.
+  const reason = reasons.find(({ kind }) => kind === "worker") ?? reasons[0];
   if (state === "waiting") return warning("`drizzle-jobs show` with that job's id has its error.");
   if (reason?.kind === "paused")
     return warning("If that is no longer wanted, run `drizzle-jobs resume` with this name.");

@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { errorText, explainWait, type Mentions } from "../../admin/explain.js";
+import { errorText, explainJob, type Mentions } from "../../admin/explain.js";
 import { number } from "../../admin/format.js";
 import type { Action, ErrorSummary, JobDetails, RelatedJob } from "../../admin/index.js";
 import type { JobStatus } from "../../schema/types.js";
@@ -45,8 +45,8 @@ export function mentions(name: string, now: Date): Mentions<Markup> {
   };
 }
 
-export function whyItWaits({ name, now, waitingFor }: JobDetails): Markup[] {
-  return waitingFor.map((reason) => html`${explainWait(reason, mentions(name, now))}`);
+export function whyItWaits(job: JobDetails): Markup[] {
+  return explainJob(job, mentions(job.name, job.now)).map((sentence) => html`${sentence}`);
 }
 
 /** Leaves out the terms that have no value. */

@@ -35,7 +35,11 @@ export function ranFor({ status, lockedAt, finishedAt }: JobSummary): string | u
 }
 
 function latest(job: JobSummary, now: Date): Markup {
-  const { status, scheduledBy, runAt, lockedAt, finishedAt, createdAt } = job;
+  const { status, scheduledBy, cancelledBy, runAt, lockedAt, finishedAt, createdAt } = job;
+  if (finishedAt && cancelledBy) {
+    const link = html`<a href="${href({ view: "job", id: cancelledBy.id })}">#${cancelledBy.id}</a>`;
+    return html`ended by its ${cancelledBy.role} ${link} ${relativeTime(finishedAt, now)}`;
+  }
   if (finishedAt) return html`finished ${relativeTime(finishedAt, now)}`;
   if (status === "processing" && lockedAt) return html`started ${relativeTime(lockedAt, now)}`;
   if (scheduledBy) {

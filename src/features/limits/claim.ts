@@ -12,6 +12,7 @@ import type { Starts } from "../../schema/types.js";
 import { afterClaim, lockUnchanged } from "./group.js";
 import type { Change } from "./line.js";
 import type { LimitState } from "./usage.js";
+import type { UsedUp } from "./used-up.js";
 
 export interface Choice {
   ids: number[];
@@ -21,6 +22,7 @@ export interface Choice {
   keys: { key: string; starts: Starts }[];
   /** What this claim does to its group's line. */
   line: Change | undefined;
+  notes: UsedUp;
 }
 
 /**
@@ -83,7 +85,7 @@ export async function claimChosen(
     counted as (
       update ${jobLimits}
       set last_key = ${choice.lastKey}::text, expires_at = ${plus(startsBy, per)},
-          starts = ${group ? sql`null` : starts}
+          starts = ${group ? sql`null` : starts}, record = coalesce(record, '{}') || ${jsonb(choice.notes)}
       where ctid = (select address from unchanged)
     ) ${perKey ? countedByKey : undefined} ${countedInGroup ?? undefined}
     select started.* ${next && sql`, ${notifyEach(tables, sql`(select ${next}::text as name) as next`)} as notified`}

@@ -11,6 +11,7 @@ import type { Limits } from "./options.js";
 import { measure, spareHalf } from "./room.js";
 import { countOf, inTurns, only, share } from "./shares.js";
 import { type LimitState, type Running, readUsage } from "./usage.js";
+import { usedUp } from "./used-up.js";
 
 /** With more keys than this, each has few dead index entries of its own, and none gets a cursor. */
 const MAX_CURSORS = 1_000;
@@ -107,7 +108,8 @@ export class LimitedClaimer implements Claimer {
     const waits = contested !== undefined && chosen.includes(contested);
     const ids = waits ? [contested] : chosen;
     const line = place?.afterTurn(ids.length);
-    const choice = { ids, starts, keys: served, lastKey: served.at(-1)?.key ?? "", line };
+    const notes = usedUp(limits, state, served, ahead ? 0 : size);
+    const choice = { ids, starts, keys: served, lastKey: served.at(-1)?.key ?? "", line, notes };
     const rows = await claimChosen(db, this.#spec, state, choice, terms, waits ? "wait" : "skip");
     if (!rows) return { rows: [], more: true, contended: true };
 

@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { finalError } from "../../core/final-error.js";
+import { finalError, lastRunFailed } from "../../core/final-error.js";
 import { executeJson } from "../../db/execute.js";
 import { type Handle, isTransaction } from "../../db/handle.js";
 import { millis } from "../../db/params.js";
@@ -43,14 +43,10 @@ export async function readWatched(
   tables: Tables,
   questions: Question[],
 ): Promise<(Seen | null)[]> {
-  const { jobs, jobChunks, jobAttempts, now } = tables;
+  const { jobs, jobChunks, now } = tables;
   const isDelayed = sql`job.status = 'pending' and job.run_at > ${now}`;
   const chunksAfter = sql`coalesce((job.dj_options ->> 'chunksAfter')::bigint, 0)`;
   const next = sql`coalesce(asked.after, ${chunksAfter}) + 1`;
-  // A snooze gives its attempt's number back, so only the time tells it from the failure before.
-  const lastRunFailed = sql`(
-    select started_at = job.locked_at from ${jobAttempts} where job_id = job.id order by attempt desc limit 1
-  )`;
   const { seen, isolation } = await executeJson<{ seen: (Seen | null)[]; isolation: string }>(
     db,
     sql`
@@ -60,7 +56,7 @@ export async function readWatched(
           'until', case when ${isDelayed} and job.run_at < to_timestamp(${NEVER / 1_000}::float8) then ${millis(sql`job.run_at`)} end,
           'parked', case when ${isDelayed} then job.dj_parked end,
           'delayedBy', case when job.status = 'pending' and job.dj_parked is null and job.locked_at is not null then
-            case when ${lastRunFailed} then 'failure' when ${isDelayed} then 'snooze' end end,
+            case when ${lastRunFailed(tables)} then 'failure' when ${isDelayed} then 'snooze' end end,
           'progressHash', hash, 'progress', case when hash is distinct from asked.progress then job.progress::text end,
           'result', job.result::text, 'error', ${finalError(tables)},
           'chunksAfter', ${chunksAfter},
