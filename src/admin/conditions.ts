@@ -8,6 +8,7 @@ import { isFinished, JOB_STATUSES, type JobStatus } from "../schema/types.js";
 import type { Filter } from "./filter.js";
 import { lastFailure } from "./last-error.js";
 import { namesOf } from "./names.js";
+import { isAboutError } from "./sieve.js";
 import { pendingStates } from "./states.js";
 
 /** Each status, with the words of the partial indexes that hold it, so that Postgres uses them. */
@@ -30,7 +31,7 @@ export function isNarrow({ ids, caller, columns }: Filter): boolean {
   return ids !== undefined || caller !== undefined || columns.some(([, value]) => value !== null);
 }
 
-/** The whole filter, but for the cause of its `error`, which causes.ts tells. */
+/** The whole filter, but for what sieve.ts tests. */
 export function matches(tables: Tables, filter: Filter): SQL {
   const { name, statuses = JOB_STATUSES, olderThan, since } = filter;
   const ofName = name === undefined ? undefined : sql`job.name = ${name}::text`;
@@ -51,7 +52,7 @@ export function matches(tables: Tables, filter: Filter): SQL {
 /** The parts of the filter other than name and status. */
 export function matchesRest(tables: Tables, filter: Filter): SQL {
   const { jobs } = tables;
-  const { ids, columns, error, caller, call, maxId } = filter;
+  const { ids, columns, caller, call, maxId } = filter;
   return all(
     ids && sql`job.id = ${anyOf(ids)}`,
     ...columns.map(([name, value]) => {
@@ -60,7 +61,7 @@ export function matchesRest(tables: Tables, filter: Filter): SQL {
       // `jsonb_populate_record` converts the value to the column's type, whatever that is.
       return sql`job.${column} = (select ${column} from jsonb_populate_record(null::${jobs}, ${jsonb({ [name]: value })}))`;
     }),
-    error === undefined ? undefined : sql`job.failures + job.lost_workers > 0`,
+    isAboutError(filter) ? sql`job.failures + job.lost_workers > 0` : undefined,
     fitsNow(tables, filter),
     isRecent(tables, filter),
     caller === undefined ? undefined : exactly(sql`job.dj_caller`, sql`(select ${caller}::bigint)`),
@@ -90,11 +91,12 @@ function fitsNow(
   );
 }
 
-function isRecent(tables: Tables, { since, error, statuses }: Filter): SQL | undefined {
+function isRecent(tables: Tables, filter: Filter): SQL | undefined {
+  const { since, statuses } = filter;
   if (!since) return undefined;
   const hasFinished = statuses?.every((status) => isFinished(status));
   const finished = hasFinished ? sql`job.finished_at >= ${since}` : undefined;
-  if (error === undefined)
+  if (!isAboutError(filter))
     return finished ?? sql`coalesce(job.finished_at, job.created_at) >= ${since}`;
   return all(finished, sql`${lastFailure(tables, sql`last.finished_at`)} >= ${since}`);
 }

@@ -2,7 +2,7 @@ import { type Registry, registryOf } from "../core/registry.js";
 import type { TablesAndFeatures } from "../core/seams.js";
 import { checkHandle, type Handle } from "../db/handle.js";
 import { checkKeys, wholeNumber } from "../options.js";
-import type { AdminOptions } from "./types/index.js";
+import type { AdminOptions, ErrorSummary } from "./types/index.js";
 
 /** What every admin call works with. */
 export interface Context {
@@ -13,6 +13,8 @@ export interface Context {
   budget: number;
   /** How many rows one call may fetch by id, which costs far more than counting them. */
   sampleSize: number;
+  /** What the reader may see of an error. A filter by text looks only at that, or it would give the rest away. */
+  showError?(name: string, error: ErrorSummary): ErrorSummary;
 }
 
 export function createContext(queue: unknown, db: Handle, options: AdminOptions = {}): Context {

@@ -16,6 +16,9 @@ import type {
 /** A due job or a tick that has waited this long is worth pointing out. */
 export const BEHIND: number = MINUTE;
 
+/** A schedule keeps failing once this many attempts have failed since its last job that completed. */
+export const KEEPS_FAILING = 2;
+
 export const DONE: Record<Action, string> = {
   retry: "Retried",
   runNow: "Brought forward",
@@ -190,19 +193,19 @@ export function isUnserved({ oldestWait, workers }: NameStats): boolean {
 export interface Trouble<Part> {
   /** True if it will not pass by itself. */
   isStuck: boolean;
-  state: "due" | "waiting";
+  state: "due" | "waiting" | "failed";
   /** For how long it has gone on, in milliseconds. */
   wait: number;
   text: Sentence<Part>;
 }
 
-/** What is wrong with a name: due jobs that have waited too long, and jobs that are blocked. */
+/** What is wrong with a name: due jobs that have waited too long, blocked jobs, and schedules that keep failing. */
 export function troubleOf<Part>(
   entry: NameStats,
   mention: Mentions<Part>,
   tolerance: number = BEHIND,
 ): Trouble<Part>[] {
-  const { counts, oldestWait, blocked } = entry;
+  const { counts, oldestWait, blocked, failingSchedules } = entry;
   const trouble = (state: "due" | "waiting", wait: number, what: string): Trouble<Part> => ({
     isStuck: state === "waiting" || isUnserved(entry),
     state,
@@ -217,6 +220,21 @@ export function troubleOf<Part>(
   if (blocked) {
     const what = ` has ${formatCount(blocked.count)} blocked, for up to ${span(blocked.oldestWait)}.`;
     found.push(trouble("waiting", blocked.oldestWait, what));
+  }
+  if (failingSchedules) {
+    const { count, failures, jobId } = failingSchedules;
+    const which =
+      count > 1
+        ? `${number(count)} schedules that keep failing, up to`
+        : "a schedule that keeps failing,";
+    const job = mention.job({ id: jobId, name: entry.name });
+    const text = [
+      mention.name,
+      ` has ${which} ${number(failures)} attempts in a row. See `,
+      job,
+      ".",
+    ];
+    found.push({ isStuck: true, state: "failed", wait: 0, text });
   }
   return found;
 }
@@ -233,9 +251,15 @@ export function calmHoldups<Part>(entry: NameStats, mention: Mentions<Part>): Se
     ]);
 }
 
-/** What keeps a schedule from making jobs, or its jobs from running. Its last job's failure is apart. */
+/** The latest error of a schedule's jobs, unless one has completed since. */
+export function scheduleError({ lastJob, lastFinished }: ScheduleSummary): ErrorSummary | null {
+  const job = lastJob?.error ? lastJob : lastFinished;
+  return job && job.status !== "completed" ? job.error : null;
+}
+
+/** What keeps a schedule from making jobs, or its jobs from running or completing. */
 export function scheduleTrouble(schedule: ScheduleSummary, now: Date): string[] {
-  const { abandoned, paused, nextTickAt, skipped } = schedule;
+  const { abandoned, paused, nextTickAt, skipped, failures } = schedule;
   const late = nextTickAt ? now.getTime() - nextTickAt.getTime() : 0;
   const skips = {
     error: `Its last tick made no job: ${skipped?.error && errorText(skipped.error)}`,
@@ -243,6 +267,7 @@ export function scheduleTrouble(schedule: ScheduleSummary, now: Date): string[] 
     overlap: "Its last tick was skipped, since the job before had not finished.",
   };
   return [
+    failures >= KEEPS_FAILING && `Its last ${number(failures)} attempts have all failed.`,
     abandoned && "No running worker declares it.",
     !abandoned && late > BEHIND && `It is ${span(late)} overdue: no worker is serving it.`,
     !nextTickAt && "It has stopped, until it is saved again.",

@@ -7,20 +7,25 @@ import { groupBy, sumBy } from "./arrays.js";
 import { byCause, type Cause } from "./causes.js";
 import type { Context } from "./context.js";
 import { countGroups, groupsOf } from "./counts.js";
-import { MESSAGE_LENGTH } from "./error-words.js";
 import { optionalText } from "./filter.js";
-import { type Chain, chainOf, lastFailure, summaryOf } from "./last-error.js";
+import { CHAIN, type Chain, lastFailure, summaryOf } from "./last-error.js";
 import { historyNames } from "./names.js";
 import { readRow, rowsOf, timeAt, toDate } from "./read.js";
 import type { ErrorSummary, FailureGroup, Failures, WindowOptions } from "./types/index.js";
 
 const MAX_GROUPS = 200;
+const MAIN_WORDINGS = 3;
+/** If the jobs are too many to read them all, their counts are inexact anyway, so it reads only this part of a sample. */
+const WHEN_INEXACT = 0.25;
+/** Of the errors of about one length, it reads this many characters for each job of a sample. */
+const CHARACTERS = 500;
 /** For jobs that fail between their count and their reading. */
 const MARGIN = 100;
 
 /** The jobs of one name whose last errors are the same to the letter. */
 interface Row extends Pick<FailureGroup, "name" | "failed" | "retrying" | "recovered"> {
   chain: Chain;
+  jobs: number;
   firstAt: number;
   /** The id of the latest attempt, its time and its job. */
   latest: [number, number, number];
@@ -36,9 +41,9 @@ interface Share {
 }
 
 /**
- * Groups jobs by the cause of their last error. It reads the jobs of the latest `sampleSize` attempts,
- * and as many jobs that failed for good, so that a storm of retries cannot hide those. If those are
- * more, it reads them evenly, so that a storm of failures cannot hide an earlier cause.
+ * Groups jobs by the cause of their last error. It reads the jobs of the latest attempts,
+ * and also the jobs that failed for good, so that a storm of retries cannot hide those. If those are
+ * too many, it reads them evenly, so that a storm of failures cannot hide an earlier cause.
  */
 export async function failures(context: Context, options: WindowOptions = {}): Promise<Failures> {
   checkKeys("failures", options, ["name", "window"]);
@@ -48,17 +53,16 @@ export async function failures(context: Context, options: WindowOptions = {}): P
   const { now, names } = await historyNames(context, only);
   const since = Math.ceil(now - window);
   const counted = await countGroups(context, groupsOf(names, ["failed"]), since);
-  const sizes = deal(
-    counted.map(({ value }) => value),
-    context.sampleSize,
-  );
+  const totals = counted.map(({ value }) => value);
+  const allFit = sumBy(totals, Number) <= context.sampleSize;
+  const sizes = deal(totals, Math.ceil(context.sampleSize * (allFit ? 1 : WHEN_INEXACT)));
   const shares = counted.map(({ name, value, precision }, at): Share => {
     const more = precision !== "exact";
     const stride = Math.max(1, Math.ceil(value / (sizes[at] || 1)));
     return { name, count: more ? Math.ceil(value / 2) : value + MARGIN, stride, more };
   });
 
-  const { rows, allAttempts } = await readErrors(context, only, since, shares);
+  const { rows, isAll } = await readErrors(context, only, since, shares);
   const groups: FailureGroup[] = [];
   for (const ofName of groupBy(rows, ({ name }) => name)) {
     for (const cause of await byCause(ofName)) groups.push(sumUp(cause));
@@ -69,7 +73,7 @@ export async function failures(context: Context, options: WindowOptions = {}): P
     since: toDate(since),
     groups: groups.slice(0, MAX_GROUPS),
     complete:
-      allAttempts &&
+      isAll &&
       groups.length <= MAX_GROUPS &&
       shares.every(({ stride, more }) => stride === 1 && !more),
   };
@@ -82,6 +86,10 @@ function sumUp({ key, items }: Cause<Row>): FailureGroup {
     name,
     error: summaryOf(chain) as ErrorSummary,
     wordings: items.length,
+    mainWordings: items
+      .toSorted((a, b) => b.jobs - a.jobs || b.latest[0] - a.latest[0])
+      .slice(0, MAIN_WORDINGS)
+      .map(({ chain, jobs }) => ({ error: summaryOf(chain) as ErrorSummary, jobs })),
     failed: sumBy(items, (row) => row.failed),
     retrying: sumBy(items, (row) => row.retrying),
     recovered: sumBy(items, (row) => row.recovered),
@@ -96,20 +104,28 @@ function readErrors(
   only: string | undefined,
   start: number,
   shares: Share[],
-): Promise<{ rows: Row[]; allAttempts: boolean }> {
+): Promise<{ rows: Row[]; isAll: boolean }> {
   const { jobs, jobAttempts } = tables;
   const since = timeAt(start);
-  const failed = (direction: string): SQL => sql`
-    select id from (
-      select id, row_number() over () as n from (
-        select job.id from ${jobs} as job, ${NO_SORT}
-        where job.name = share.name and job.status = 'failed' and job.finished_at >= ${since}
-        order by job.finished_at ${sql.raw(direction)}
-        limit share.count
-      ) as job
-    ) as numbered
-    where (n - 1) % share.stride = 0`;
-  const last = sql`id, finished_at, ${chainOf(MESSAGE_LENGTH)} as chain`;
+  const hasFailed = sql`job.name = share.name and job.status = 'failed'`;
+  // The index has the times, so only the jobs that it picks are fetched from the table.
+  const failed = (direction: string, when: SQL): SQL => sql`
+    select job.id from (
+      select finished_at, count(*) from (
+        select finished_at, row_number() over () as n from (
+          select job.finished_at from ${jobs} as job, ${NO_SORT}
+          where ${hasFailed} and job.finished_at >= ${since} and ${when}
+          order by job.finished_at ${sql.raw(direction)}
+          limit share.count
+        ) as job
+      ) as numbered
+      where (n - 1) % share.stride = 0
+      group by 1
+    ) as picked,
+    lateral (
+      select job.id from ${jobs} as job where ${hasFailed} and job.finished_at = picked.finished_at limit picked.count
+    ) as job`;
+  const last = sql`id, finished_at, to_json(${CHAIN})::text as chain`;
   return readRow(
     db,
     sql`
@@ -118,23 +134,33 @@ function readErrors(
         from (select job_id, finished_at from ${jobAttempts} order by id desc limit ${sampleSize}::int) as attempt
         where finished_at >= ${since}
       ),
-      failed as materialized (
+      attempts as materialized (select count(*) < ${sampleSize}::int as all_fit from recent),
+      chosen as materialized (
+        (select id from recent
+          limit (select case when not all_fit then ${Math.ceil(sampleSize * WHEN_INEXACT)}::int end from attempts))
+        union
         select job.id
         from jsonb_to_recordset(${jsonb(shares)}) as share(name text, count int, stride int, more boolean),
-        lateral (${failed("desc")} union all ${failed("asc")} and share.more) as job
-      )
-      select ${rowsOf(sql`
-        select job.name, last.chain,
+        lateral (${failed("desc", sql`true`)} union all ${failed("asc", sql`share.more`)}) as job
+      ),
+      errors as materialized (
+        select job.name, last.chain, count(*) as jobs,
           count(*) filter (where job.status = 'failed') as failed,
           count(*) filter (where job.status in ('pending', 'processing')) as retrying,
           count(*) filter (where job.status = 'completed') as recovered,
-          ${millis(sql`min(last.finished_at)`)} as "firstAt",
-          max(array[last.id, ${millis(sql`last.finished_at`)}, job.id]) as latest
+          ${millis(sql`min(last.finished_at)`)} as first,
+          max(array[last.id, ${millis(sql`last.finished_at`)}, job.id]) as latest,
+          sum(length(last.chain)) over (partition by length(last.chain) / 1000 order by hashtext(last.chain))
+            <= ${CHARACTERS * sampleSize}::bigint as fits
         from ${jobs} as job, lateral ${lastFailure(tables, last)} as last
-        where job.id = any(array(select id from recent union select id from failed))
+        where job.id = any(array(select id from chosen))
           and job.status || '' <> 'cancelled' and last.finished_at >= ${since}
           ${only === undefined ? undefined : sql`and job.name || '' = ${only}::text`}
-        group by 1, 2`)} as rows,
-        (select count(*) from recent) < ${sampleSize}::int as "allAttempts"`,
+        group by 1, 2
+      )
+      select ${rowsOf(sql`
+        select name, chain::json, jobs, failed, retrying, recovered, first as "firstAt", latest
+        from errors where fits`)} as rows,
+        (select all_fit from attempts) and not exists (select from errors where not fits) as "isAll"`,
   );
 }

@@ -1,5 +1,6 @@
 // Checks the filters that callers give. conditions.ts turns them into SQL.
 import { type SQL, sql } from "drizzle-orm";
+import type { PgColumn } from "drizzle-orm/pg-core";
 import { columnName, toColumnJson } from "../db/app-columns.js";
 import { plus } from "../db/params.js";
 import { sqlState } from "../db/query-error.js";
@@ -10,15 +11,19 @@ import { JOB_STATUSES, type JobStatus } from "../schema/types.js";
 import type { Context } from "./context.js";
 import { timeAt } from "./read.js";
 import { PENDING_STATES, type PendingState } from "./states.js";
+import { withoutHash } from "./typed.js";
 import type { JobFilter, Selection } from "./types/index.js";
 
 export interface Filter
-  extends Pick<JobFilter, "name" | "ids" | "error" | "caller" | "call" | "message" | "maxId"> {
+  extends Pick<
+    JobFilter,
+    "name" | "ids" | "error" | "errorText" | "caller" | "call" | "message" | "maxId"
+  > {
   statuses?: readonly JobStatus[] | undefined;
   /** Which of the pending jobs, if not all. */
   pending?: readonly PendingState[] | undefined;
-  /** The app's columns by SQL name, with values as Postgres reads them from JSON. */
-  columns: [name: string, value: unknown][];
+  /** The app's columns by SQL name and by key, with values as Postgres reads them from JSON. */
+  columns: [name: string, value: unknown, key: string][];
   olderThan?: number | undefined;
   since?: SQL | undefined;
 }
@@ -30,6 +35,7 @@ const KEYS = [
   "link",
   "linkText",
   "error",
+  "errorText",
   "olderThan",
   "since",
   "caller",
@@ -45,6 +51,9 @@ export function readFilter(context: Context, where: string, filter: JobFilter): 
   checkKeys(where, filter, KEYS);
   const { ids, olderThan, since, caller, maxId } = filter;
   if (ids !== undefined && !Array.isArray(ids)) throw invalid(`${where}: ids`, "an array", ids);
+  const errorText = optionalText(`${where}: errorText`, filter.errorText);
+  // Every error contains the empty text, so a blank variable would widen a change.
+  if (errorText?.trim() === "") throw invalid(`${where}: errorText`, "some text", errorText);
   if (filter.call !== undefined && caller === undefined) {
     throw new JobsError(
       "INVALID_OPTION",
@@ -60,6 +69,7 @@ export function readFilter(context: Context, where: string, filter: JobFilter): 
       ...columnsOf(context, where, filter, "linkText"),
     ],
     error: optionalText(`${where}: error`, filter.error),
+    errorText,
     olderThan: olderThan === undefined ? undefined : duration(`${where}: olderThan`, olderThan),
     since: since === undefined ? undefined : readSince(context, `${where}: since`, since),
     caller: caller === undefined ? undefined : jobId(`${where}: caller`, caller),
@@ -102,7 +112,7 @@ export function explainBadValue(
   return (error) => {
     if (!sqlState(error)?.startsWith("22")) throw error;
     const { cause } = error as { cause: Error };
-    const place = columns.map(([name]) => name).join(" or ") || "the page's cursor";
+    const place = columns.map(([, , key]) => key).join(" or ") || "the page's cursor";
     const type = /(?:for|of) (?:type|enum) ([\w ]+)/.exec(cause.message)?.[1];
     const why = type ? `it takes values of type ${type}.` : cause.message;
     throw new JobsError("INVALID_OPTION", `${where}: a value does not fit ${place}: ${why}`, {
@@ -179,7 +189,13 @@ function columnsOf(
     if (value === undefined || (typeof value === "number" && !Number.isFinite(value))) {
       throw invalid(what, "a value or null", value);
     }
-    const json = part === "link" ? toColumnJson(column, value) : text(what, value);
-    return [columnName(db, column), json];
+    if (part === "link") return [columnName(db, column), toColumnJson(column, value), key];
+    return [columnName(db, column), columnText(column, text(what, value)), key];
   });
+}
+
+/** People write an id as "#42", which only a column of text could mean to the letter. */
+export function columnText(column: PgColumn, typed: string): string {
+  const isId = /^(?:(?:small|big)int|integer|numeric|uuid)/.test(column.getSQLType());
+  return isId ? withoutHash(typed) : typed;
 }

@@ -1,25 +1,22 @@
 import { type SQL, sql } from "drizzle-orm";
-import { MAX_INT } from "../options.js";
 import type { Tables } from "../schema/tables.js";
 import type { ErrorSummary } from "./types/index.js";
 
 /** An error, then its causes and members. */
 export type Chain = { name: string; message: string; code?: string; status?: number }[];
 
-/** The `Chain` of an attempt named `last`, with messages cut to `length`. */
-export function chainOf(length: number): SQL {
-  return sql`array(
-    select jsonb_strip_nulls(jsonb_build_object(
-      'name', coalesce(one ->> 'name', 'Error'), 'code', one ->> 'code', 'status', one -> 'status',
-      'message', coalesce(left(one ->> 'message', ${length}::int), '')
-    ))
-    from jsonb_path_query(last.error, 'strict $.** ? (@.type() == "object")') as one
-  )`;
-}
+/** The `Chain` of an attempt named `last`. */
+export const CHAIN: SQL = sql`array(
+  select jsonb_strip_nulls(jsonb_build_object(
+    'name', coalesce(one ->> 'name', 'Error'), 'code', one ->> 'code', 'status', one -> 'status',
+    'message', coalesce(one ->> 'message', '')
+  ))
+  from jsonb_path_query(last.error, 'strict $.** ? (@.type() == "object")') as one
+)`;
 
 /** The `Chain` of the last failed attempt of a row named `job`, or null. */
-export function lastError(tables: Tables, length: number = MAX_INT): SQL {
-  return lastFailure(tables, chainOf(length));
+export function lastError(tables: Tables): SQL {
+  return lastFailure(tables, CHAIN);
 }
 
 export function summaryOf(chain: Chain | null): ErrorSummary | null {

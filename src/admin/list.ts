@@ -5,16 +5,15 @@ import { NO_SORT } from "../db/planner.js";
 import { checkKeys } from "../options.js";
 import type { JobStatus } from "../schema/types.js";
 import { sumBy } from "./arrays.js";
-import { hasCause } from "./causes.js";
 import { IN_STATUS, isNarrow, matches, matchesRest } from "./conditions.js";
 import type { Context } from "./context.js";
-import { MESSAGE_LENGTH } from "./error-words.js";
 import { explainBadValue, type Filter, readFilter } from "./filter.js";
 import { type Chain, lastError, summaryOf } from "./last-error.js";
 import { namesOf } from "./names.js";
 import { readPage, type Stretch } from "./page.js";
 import { pendingPriorities } from "./priorities.js";
 import { type Raw, readRows, withDates } from "./read.js";
+import { sieveOf } from "./sieve.js";
 import { pendingStates } from "./states.js";
 import type { Count, JobFilter, JobPage, JobSummary, PageOptions } from "./types/index.js";
 import { cancelledBy, scheduledBy } from "./wait-reasons.js";
@@ -30,13 +29,12 @@ export async function list(
 ): Promise<JobPage> {
   checkKeys("list", options, ["limit", "after", "before"]);
   const filter = readFilter(context, "list", given);
-  const { error: key } = filter;
   const { rows, ...page } = await readPage<SummaryRow>(
     context,
     "list",
     options,
     (stretch) => pageQuery(context, filter, stretch),
-    key === undefined ? undefined : ({ error }) => hasCause(error, key),
+    sieveOf(context, filter),
   ).catch(explainBadValue("list", filter));
   const jobs = rows.map((row) => withDates<JobSummary>({ ...row, error: summaryOf(row.error) }));
   return { ...page, jobs };
@@ -45,18 +43,20 @@ export async function list(
 export async function count(context: Context, given: JobFilter = {}): Promise<Count> {
   const { db, tables, budget, sampleSize } = context;
   const filter = readFilter(context, "count", given);
-  const { error: key } = filter;
-  const cap = key === undefined ? budget : sampleSize;
-  const chain = key === undefined ? sql`null` : lastError(tables, MESSAGE_LENGTH);
-  const groups = await readRows<{ chain: Chain | null; count: number }>(
+  const sieve = sieveOf(context, filter);
+  const cap = sieve ? sampleSize : budget;
+  const columns = sieve
+    ? sql`job.name, ${lastError(tables)} as error`
+    : sql`null as name, null as error`;
+  const groups = await readRows<{ name: string; error: Chain | null; count: number }>(
     db,
     sql`
-      select chain, count(*) from (
-        select ${chain} as chain from ${tables.jobs} as job where ${matches(tables, filter)} limit ${cap}::int
+      select name, error, count(*) from (
+        select ${columns} from ${tables.jobs} as job where ${matches(tables, filter)} limit ${cap}::int
       ) as job
-      group by chain`,
+      group by name, error`,
   ).catch(explainBadValue("count", filter));
-  const matching = groups.filter(({ chain }) => key === undefined || hasCause(chain, key));
+  const matching = sieve ? groups.filter(sieve) : groups;
   return {
     value: sumBy(matching, ({ count }) => count),
     precision: sumBy(groups, ({ count }) => count) < cap ? "exact" : "atLeast",
@@ -85,28 +85,38 @@ function pageQuery(context: Context, filter: Filter, stretch: Stretch): SQL {
   const { jobs } = tables;
   const status = filter.statuses?.length === 1 ? filter.statuses[0] : undefined;
   const { time, order, beyond } = orderFor(status, stretch);
-  const first = (condition: SQL, hint?: SQL): SQL => sql`
+  const first = (condition: SQL, hint?: SQL, by: SQL = order): SQL => sql`
     select job.id, job.run_at, job.finished_at from ${jobs} as job ${hint}
     where ${condition} and ${stretch.cursor ? beyond : sql`true`}
-    order by ${order}
+    order by ${by}
     limit ${limit}::int`;
 
-  let candidates = first(matches(tables, filter));
-  if (status && status !== "processing" && status !== "waiting" && !isNarrow(filter)) {
-    // The index has this order only within one name, and for pending jobs within one priority.
-    // So a page is taken from each of those, and the first rows of them all make the answer.
+  // An index has a status in order only within one name, and pending jobs within one priority.
+  // So a page is taken from each of those, and the first rows of them all make the answer.
+  const fromEachName = (status: JobStatus): SQL => {
     const names =
       filter.name === undefined
         ? namesOf(tables, status === "pending" ? "pending" : "finished")
         : sql`(select ${filter.name}::text as name offset 0)`;
     const ofName = sql`${IN_STATUS[status]} and job.name = named.name`;
-    const walk = (condition: SQL): SQL => first(condition, sql`, ${NO_SORT}`);
-    const wanted = sql`${ofName} and ${matchesRest(tables, filter)}`;
-    candidates =
-      status === "pending"
-        ? sql`select job.* from ${names} as named, lateral (${pendingPriorities(jobs, ofName)}) as level,
-            lateral (${walk(sql`${wanted} and job.priority = level.priority`)}) as job`
-        : sql`select job.* from ${names} as named, lateral (${walk(wanted)}) as job`;
+    // A list of several statuses goes by id, and `+ 0` keeps the planner off the primary key.
+    const by = filter.statuses?.[1] ? sql`0 + ${order}` : order;
+    const walk = (condition: SQL): SQL => first(condition, sql`, ${NO_SORT}`, by);
+    const wanted = sql`${ofName} and ${matchesRest(tables, { ...filter, statuses: [status] })}`;
+    return status === "pending"
+      ? sql`select job.* from ${names} as named, lateral (${pendingPriorities(jobs, ofName)}) as level,
+          lateral (${walk(sql`${wanted} and job.priority = level.priority`)}) as job`
+      : sql`select job.* from ${names} as named, lateral (${walk(wanted)}) as job`;
+  };
+
+  let candidates = first(matches(tables, filter));
+  if (!isNarrow(filter) && status && status !== "processing" && status !== "waiting") {
+    candidates = fromEachName(status);
+  } else if (!isNarrow(filter) && filter.pending?.includes("due") === false) {
+    // Beside other statuses, only a walk through the whole table would find the few jobs that are not due.
+    const statuses = filter.statuses?.filter((one) => one !== "pending");
+    const others = first(matches(tables, { ...filter, statuses, pending: undefined }));
+    candidates = sql`(${others}) union all (${fromEachName("pending")})`;
   }
 
   return sql`

@@ -3,13 +3,12 @@ import { type SQL, sql } from "drizzle-orm";
 import { mayHaveChildren, spreadsTo } from "../core/seams.js";
 import { array } from "../db/params.js";
 import { type Intent, rulesOf } from "./actions.js";
-import { hasCause } from "./causes.js";
 import { matches } from "./conditions.js";
 import type { Context } from "./context.js";
-import { MESSAGE_LENGTH } from "./error-words.js";
 import { explainBadValue, type Filter } from "./filter.js";
 import { type Chain, lastError } from "./last-error.js";
 import { readRow } from "./read.js";
+import { isAboutError, sieveOf } from "./sieve.js";
 import type { Action, Left } from "./types/index.js";
 
 /** Rows in one statement. Fewer come with their errors. */
@@ -36,19 +35,19 @@ export async function* pick(
 ): AsyncGenerator<Picked> {
   const { action } = intent;
   const { db, tables } = context;
-  const { error: key } = filter;
+  const sieve = sieveOf(context, filter);
 
   const { eligible, concerns = eligible(tables) } = rulesOf(intent);
   // Cancelling the first job of a `fifoKey` would let the next one run, so cancels go newest first.
   const [past, direction] = action === "cancel" ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
-  const size = key === undefined ? CHUNK : CHUNK_WITH_ERRORS;
-  const chain = key === undefined ? undefined : sql`, ${lastError(tables, MESSAGE_LENGTH)}`;
+  const size = sieve ? CHUNK_WITH_ERRORS : CHUNK;
+  const toSift = sieve && sql`, job.name, ${lastError(tables)}`;
 
   for (let last: number | undefined; ; ) {
-    const { rows } = await readRow<{ rows: [number, Verdict, Chain | null][] }>(
+    const { rows } = await readRow<{ rows: [number, Verdict, string, Chain | null][] }>(
       db,
       sql`select array(
-        select json_build_array(job.id, ${verdictOn(context, intent, filter)} ${chain})
+        select json_build_array(job.id, ${verdictOn(context, intent, filter)} ${toSift})
         from ${tables.jobs} as job
         where ${matches(tables, filter)} and ${filter.ids ? sql`true` : concerns}
           ${last === undefined ? undefined : sql`and job.id ${past} ${last}::bigint`}
@@ -64,8 +63,8 @@ export async function* pick(
       matched: 0,
       isLast: rows.length < size,
     };
-    for (const [id, verdict, chain] of rows) {
-      if (key !== undefined && !hasCause(chain, key)) continue;
+    for (const [id, verdict, name, error] of rows) {
+      if (sieve && !sieve({ name, error })) continue;
       picked.matched++;
       if (verdict === "caller") picked.callers.push(id);
       if (verdict === null || verdict === "caller") picked.ids.push(id);
@@ -86,7 +85,7 @@ function verdictOn({ tables }: Context, intent: Intent, filter: Filter): SQL {
     where job.id = caller.id and ${matches(tables, filter)} and ${eligible(tables)}
   )`;
   const family = sql`
-    ${filter.error === undefined ? sql`when job.dj_caller is not null and ${callerIsPicked} then 'child'` : undefined}
+    ${isAboutError(filter) ? undefined : sql`when job.dj_caller is not null and ${callerIsPicked} then 'child'`}
     when ${mayHaveChildren(tables)} then 'caller'`;
   return sql`case
     when ${eligible(tables)} is not true then coalesce(${obstacle?.(tables) ?? sql`null`}, 'unaffected')

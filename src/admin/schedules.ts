@@ -4,20 +4,22 @@ import { notPaused } from "../core/pause.js";
 import { millis, plus } from "../db/params.js";
 import { ABANDONED_AFTER } from "../features/cron/store.js";
 import { checkKeys } from "../options.js";
-import type { SkippedTick } from "../schema/types.js";
+import { FINISHED, type SkippedTick } from "../schema/types.js";
 import type { Context } from "./context.js";
 import { explainBadValue, optionalText } from "./filter.js";
 import { type Chain, lastError, summaryOf } from "./last-error.js";
 import { readPage, type Stretch } from "./page.js";
 import { type Raw, toDate, withDates } from "./read.js";
+import { scheduleRuns } from "./schedule-runs.js";
 import type { Admin, RelatedJob, SchedulePage, ScheduleSummary } from "./types/index.js";
 
-type PlainFields = Omit<ScheduleSummary, "lastJob" | "skipped">;
+type PlainFields = Omit<ScheduleSummary, "lastJob" | "lastFinished" | "skipped">;
 
 interface Row extends Raw<PlainFields> {
   payload: string;
   /** `heldLastTick` is true if it was unfinished at a later tick. */
   lastJob: (RelatedJob & { error: Chain | null; heldLastTick: boolean }) | null;
+  lastFinished: (RelatedJob & { error: Chain | null; finishedAt: number }) | null;
   skipped: SkippedTick | null;
 }
 
@@ -34,10 +36,20 @@ export async function schedules(
   return { ...page, schedules: rows.map(toSchedule) };
 }
 
-function pageQuery({ tables }: Context, name: string | undefined, stretch: Stretch): SQL {
+function pageQuery(context: Context, name: string | undefined, stretch: Stretch): SQL {
+  const { tables } = context;
   const { limit, cursor, backwards } = stretch;
   const [past, direction] = backwards ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
+  const aboutJob = sql`'id', id, 'name', name, 'status', status, 'error', ${lastError(tables)}`;
   return sql`
+    with page as materialized (
+      select * from ${tables.jobSchedules}
+      where ${name === undefined ? sql`true` : sql`name = ${name}::text`}
+        and ${cursor ? sql`(name, key) ${past} (${cursor[0]}::text, ${cursor[1]}::text)` : sql`true`}
+      order by name ${direction}, key ${direction}
+      limit ${limit}::int
+    ),
+    runs as materialized (${scheduleRuns(context, sql`select distinct name from page`)})
     select name, key, cron, time_zone as "timeZone", catch_up as "catchUp", overlap, payload::text,
       ${millis(sql`next_tick_at`)} as "nextTickAt", ${millis(sql`last_tick_at`)} as "lastTickAt",
       case when declared_at is null then 'database' else 'code' end as source,
@@ -45,24 +57,33 @@ function pageQuery({ tables }: Context, name: string | undefined, stretch: Stret
       not ${notPaused(tables, sql`schedule.name`)} as paused,
       skipped, (
         select json_build_object(
-          'id', id, 'name', name, 'status', status, 'error', ${lastError(tables)},
+          ${aboutJob},
           'heldLastTick', tick_at < schedule.last_tick_at and (finished_at < schedule.last_tick_at) is not true
         )
         from ${tables.jobs} as job where id = schedule.last_job_id
       ) as "lastJob",
+      coalesce(runs.failures, 0) as failures, (
+        select json_build_object(${aboutJob}, 'finishedAt', ${millis(sql`finished_at`)})
+        from ${tables.jobs} as job
+        where id in (runs.finished, schedule.last_job_id) and '' || status in ${[...FINISHED]}
+        order by finished_at desc
+        limit 1
+      ) as "lastFinished",
       array[name, key] as cursor
-    from ${tables.jobSchedules} as schedule
-    where ${name === undefined ? sql`true` : sql`name = ${name}::text`}
-      and ${cursor ? sql`(name, key) ${past} (${cursor[0]}::text, ${cursor[1]}::text)` : sql`true`}
-    order by name ${direction}, key ${direction}
-    limit ${limit}::int`;
+    from page as schedule left join runs using (name, key)
+    order by name ${direction}, key ${direction}`;
 }
 
-function toSchedule({ lastJob, skipped, ...fields }: Row): ScheduleSummary {
+function toSchedule({ lastJob, lastFinished, skipped, ...fields }: Row): ScheduleSummary {
   const schedule: ScheduleSummary = {
     ...withDates<PlainFields>(fields),
     payload: fromJsonToShow(fields.payload),
     lastJob: null,
+    lastFinished: lastFinished && {
+      ...lastFinished,
+      error: summaryOf(lastFinished.error),
+      finishedAt: toDate(lastFinished.finishedAt),
+    },
     skipped: skipped && {
       at: toDate(skipped.at),
       reason: skipped.error ? "error" : "missed",

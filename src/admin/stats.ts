@@ -11,6 +11,7 @@ import { readHoldups } from "./holdups.js";
 import { namesOf } from "./names.js";
 import { readRow, readRows, rowsOf, toDate } from "./read.js";
 import { sample } from "./sample.js";
+import { failingSchedules } from "./schedule-runs.js";
 import { AWAITS_NEWS, PENDING_STATES, STATES } from "./states.js";
 import type { Count, NameStats, State, Stats } from "./types/index.js";
 
@@ -53,8 +54,16 @@ export async function stats(context: Context): Promise<Stats> {
   }
 
   const holdups = await readHoldups(context, [...names.keys()], [...found.counts, ...counted]);
+  const failing = await failingSchedules(context);
   const all = [...names.values()]
-    .map((entry) => ({ ...entry, ...holdups.get(entry.name) }) as NameStats)
+    .map(
+      (entry) =>
+        ({
+          ...entry,
+          ...holdups.get(entry.name),
+          failingSchedules: failing.get(entry.name) ?? null,
+        }) as NameStats,
+    )
     .sort((a, b) => a.name.localeCompare(b.name, "en"));
   const waits = all.flatMap(({ oldestWait }) => oldestWait ?? []);
   return {

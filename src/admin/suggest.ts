@@ -4,7 +4,7 @@ import type { PgColumn } from "drizzle-orm/pg-core";
 import { columnName } from "../db/app-columns.js";
 import { JobsError } from "../errors.js";
 import type { Context } from "./context.js";
-import { keepBadValue, readFilter } from "./filter.js";
+import { columnText, keepBadValue, readFilter } from "./filter.js";
 import { loosely } from "./format.js";
 import { list } from "./list.js";
 import { namesOf } from "./names.js";
@@ -35,8 +35,10 @@ async function knownName({ db, tables, registry }: Context, text: string): Promi
   return exact ?? known.find((name) => loosely(name) === loosely(text)) ?? text;
 }
 
-async function knownValue(context: Context, key: string, text: string): Promise<string> {
+async function knownValue(context: Context, key: string, typed: string): Promise<string> {
   const { db, tables, budget } = context;
+  const column = tables.appColumns.get(key) as PgColumn;
+  const text = columnText(column, typed);
   const bare = withoutHash(text);
   for (const value of new Set([text, text.trim(), bare, bare.toLowerCase(), bare.toUpperCase()])) {
     const page = await list(context, { linkText: { [key]: value } }, { limit: 1 }).catch(
@@ -46,7 +48,6 @@ async function knownValue(context: Context, key: string, text: string): Promise<
   }
 
   // No index finds other mixes of case, so it looks only among the latest jobs.
-  const column = tables.appColumns.get(key) as PgColumn;
   if (bare.toLowerCase() === bare.toUpperCase() || !/text|char/.test(column.getSQLType()))
     return text;
   const [found] = await readRows<{ value: string }>(

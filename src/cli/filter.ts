@@ -14,6 +14,7 @@ export interface FilterFlags {
   caller?: number;
   call?: string;
   message?: string;
+  error?: string;
   olderThan?: number;
   since?: string | number;
 }
@@ -26,6 +27,7 @@ export function withFilter(command: Command): Command {
     .option("--caller <id>", "only the children of this job", once(jobId))
     .option("--call <step>", "with --caller, only the children of this call", once(String))
     .option("--message <name>", "only jobs that wait for this message", once(String))
+    .option("--error <text>", "only jobs whose last error contains this text", once(String))
     .option("--older-than <duration>", "only jobs that finished this long ago", once(timeSpan))
     .option(
       "--since <duration or time>",
@@ -36,7 +38,7 @@ export function withFilter(command: Command): Command {
 
 /** It has a key only for each flag that was given. */
 export async function readFilter(app: App, flags: FilterFlags): Promise<JobFilter> {
-  const { name, status, where, caller, call, message, olderThan, since } = flags;
+  const { name, status, where, caller, call, message, error, olderThan, since } = flags;
   const filter: JobFilter = {};
   if (name !== undefined) filter.name = await jobName(app, name);
   if (status) filter.status = status;
@@ -44,6 +46,7 @@ export async function readFilter(app: App, flags: FilterFlags): Promise<JobFilte
   if (call !== undefined) filter.call = call;
   if (message !== undefined)
     filter.message = pick("message", message, [...app.registry.messages.keys()]);
+  if (error !== undefined) filter.errorText = error;
   // With its unit, since a small bare number is refused as an age.
   if (olderThan !== undefined) filter.olderThan = `${olderThan}ms`;
   if (since !== undefined) filter.since = since;

@@ -47,10 +47,9 @@ export function createDashboard<Link>(
     return route({
       request,
       query: new URL(request.url).searchParams,
-      admin: redact ? redacted(admin, redact, request) : admin,
+      ...(redact ? redacted(context, redact, request) : { admin, context }),
       columns,
       names: [...definitions.keys()].sort(),
-      context,
       readOnly: (typeof readOnly === "function" ? await readOnly(request) : readOnly) !== false,
     });
   };

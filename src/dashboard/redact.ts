@@ -1,4 +1,6 @@
+import type { Context } from "../admin/context.js";
 import type { Admin, Call, JobDetails, JobSummary, WaitReason } from "../admin/index.js";
+import { adminOn } from "../admin/methods.js";
 import { isObject } from "../options.js";
 import type { ErrorRecord } from "../schema/types.js";
 import type { DashboardOptions, Shown } from "./types.js";
@@ -7,10 +9,10 @@ const CHILD_FAILED = /Job \d+ \("(.+?)"\) failed/g;
 
 /** The admin API with `redact` applied to every answer, so that no page can forget to apply it. */
 export function redacted(
-  admin: Admin,
+  unredacted: Context,
   hook: NonNullable<DashboardOptions["redact"]>,
   request: Request,
-): Admin {
+): { admin: Admin; context: Context } {
   const value = (name: string, field: Shown["field"], data: unknown): unknown =>
     data === null || data === undefined ? data : hook(data, { name, field, request });
   const text = <Text extends string | null>(name: string, field: Shown["field"], data: Text) =>
@@ -82,7 +84,9 @@ export function redacted(
     waitingFor: reasons(name, job.waitingFor),
   });
 
-  return {
+  const context: Context = { ...unredacted, showError: error };
+  const admin = adminOn(context);
+  const shown: Admin = {
     ...admin,
     async stats() {
       const stats = await admin.stats();
@@ -102,7 +106,10 @@ export function redacted(
     },
     async failures(options) {
       const found = await admin.failures(options);
-      const groups = found.groups.map((one) => withError(one.name, one));
+      const groups = found.groups.map((one) => ({
+        ...withError(one.name, one),
+        mainWordings: one.mainWordings.map((wording) => withError(one.name, wording)),
+      }));
       return { ...found, groups };
     },
     async schedules(options) {
@@ -112,11 +119,13 @@ export function redacted(
         key: text(one.name, "key", one.key),
         payload: value(one.name, "payload", one.payload),
         lastJob: one.lastJob && withError(one.name, one.lastJob),
+        lastFinished: one.lastFinished && withError(one.name, one.lastFinished),
         skipped: one.skipped && withError(one.name, one.skipped),
       }));
       return { ...page, schedules };
     },
   };
+  return { admin: shown, context };
 }
 
 function textOf(value: unknown): string {

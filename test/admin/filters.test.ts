@@ -1,5 +1,9 @@
-import { PermanentError } from "drizzle-jobs";
+import { createQueue, jobTables, PermanentError } from "drizzle-jobs";
+import { createDashboard } from "drizzle-jobs/dashboard";
+import { sql } from "drizzle-orm";
+import { text } from "drizzle-orm/pg-core";
 import { expect, test } from "vitest";
+import { orders } from "../../examples/shop/schema.js";
 import { linkIn, openDashboard } from "../dashboard/support.js";
 
 const idsIn = (page) => [...page.matchAll(/Select job (\d+)/g)].map(([, id]) => Number(id));
@@ -59,3 +63,99 @@ test("a filter can name one of a job's calls, and its chip leads to the caller",
   expect(linkIn(page, 'class="chip"><a href')).toBe(`?view=job&id=${id}`);
   expect(await read(`?view=confirm&action=retry&all=on&${filter}`)).toContain("Retry 1 job?");
 });
+
+test("a group shows its main wordings, and a filter by text picks out one of them", async () => {
+  const { db, admin, greet, failNext, read, submit, statuses } = await openDashboard();
+  const failedTo = (host, status) => `Failed to fetch https://${host}.example/14045 (${status})`;
+  const errors = [
+    failedTo("a", 404),
+    failedTo("b", 404),
+    failedTo("b", 404),
+    failedTo("a", 429),
+    failedTo("a", 500),
+  ];
+  await greet.enqueueMany(db, errors);
+  for (const message of errors) await failNext(greet, message);
+
+  const { groups } = await admin.failures();
+  expect(groups.map(({ failed }) => failed)).toEqual([3, 1, 1]);
+  expect(groups[0].mainWordings).toMatchObject([
+    { jobs: 2, error: { message: errors[1] } },
+    { jobs: 1, error: { message: errors[0] } },
+  ]);
+  expect(idsIn(await read(linkIn(await read("?view=failures"), "<li><a href")))).toEqual([3, 2]);
+
+  const count = async (errorText) => (await admin.count({ errorText })).value;
+  const texts = [
+    "404",
+    "(429)",
+    " FAILED  to fetch",
+    "PermanentError: Failed",
+    "b.example",
+    ".*",
+    "%",
+  ];
+  expect(await Promise.all(texts.map(count))).toEqual([3, 1, 5, 5, 2, 0, 0]);
+  await expect(admin.retry({ errorText: " " })).rejects.toThrow("errorText must be some text");
+  await submit(await read("?view=confirm&action=retry&all=on&errorText=429"));
+  expect(await statuses()).toEqual(["failed", "failed", "failed", "pending", "failed"]);
+});
+
+test("neither the wordings nor a filter by text give away what redact hides", async () => {
+  const { db, greet, failNext, read } = await openDashboard({
+    redact: (value, { field }) =>
+      field === "error" ? value.message.replace(/\S+@\S+/, "[mail]") : value,
+  });
+  await greet.enqueueMany(db, [1, 2]);
+  for (const user of ["s3cret", "other"]) await failNext(greet, `No user ${user}@acme.example`);
+
+  expect(await read("?view=failures")).toMatch(/^(?!.*s3cret).*2 wordings/s);
+  expect(idsIn(await read("?view=jobs&errorText=no+user"))).toEqual([2, 1]);
+  expect(await read("?view=jobs&errorText=s3cret")).toContain("No job matches");
+  const question = await read("?view=confirm&action=retry&all=on&errorText=s3cret");
+  expect(question).toContain("No job would change");
+});
+
+test("a search takes a label before a value with spaces, and a filter an id with its #", async () => {
+  const { db, admin, read } = await openDashboard();
+  await db.execute(sql`alter table jobs add column customer text`);
+  await db.execute(
+    sql`insert into jobs (name, payload, customer) values ('greet', '1', 'Acme Corp')`,
+  );
+  const queue = createQueue(jobTables({ columns: { customer: text("customer") } }));
+  const dashboard = createDashboard(queue, db, { authorize: () => true });
+  for (const q of ["customer Acme Corp", 'Customer: "acme corp"', "Acme Corp"]) {
+    const url = `https://shop.example/?${new URLSearchParams({ view: "search", q })}`;
+    expect(await (await dashboard(new Request(url))).text(), q).toContain(
+      "Jobs with customer Acme Corp",
+    );
+  }
+
+  expect(await read("?view=jobs&link.orderId=%235555")).toContain("No job matches");
+  await expect(admin.list({ linkText: { orderId: "five" } })).rejects.toThrow("fit orderId");
+});
+
+test.for([true, false])(
+  "an order's search shows the one child of many that failed (linked: %s)",
+  async (isLinked) => {
+    const { db, queue, worker, read } = await openDashboard();
+    const [{ id: orderId }] = await db
+      .insert(orders)
+      .values({ customer: "Ada", totalCents: 1 })
+      .returning();
+    const link = () => ({ orderId });
+    const [whole, part] = [
+      queue.define("whole", { link }),
+      queue.define("part", isLinked ? { link } : {}),
+    ];
+    await whole.enqueue(db);
+    await worker()
+      .handle(whole, (job) => job.callMany("parts", part, [...Array(50).keys()]))
+      .handle(
+        part,
+        ({ payload }) => payload === 3 && Promise.reject(new PermanentError("No stock")),
+      )
+      .drain();
+    expect(await read(`?view=search&q=order+${orderId}`)).toMatch(/1 job failed.*No stock/s);
+  },
+);

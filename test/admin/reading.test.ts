@@ -195,18 +195,18 @@ test("a job says why it is waiting", async () => {
   ]);
 });
 
-test("failures group by error whatever the ids in it, and a group is a filter", async () => {
+test("failures group by error whatever the addresses in it, and a group is a filter", async () => {
   const { db, queue, admin, greet } = await openAdmin();
   await greet.enqueueMany(db, [1, 2, 3, 4]);
   const claimed = await greet.claim(db, { limit: 4 });
-  await queue.fail(db, claimed[0], new PermanentError("No user u_81f3 in shop 7"));
-  await queue.fail(db, claimed[1], new PermanentError("No user u_c2 in shop 12"));
+  await queue.fail(db, claimed[0], new PermanentError("No user ada@acme.example"));
+  await queue.fail(db, claimed[1], new PermanentError("No user bo@globex.example"));
   await queue.fail(db, claimed[2], new Error("Timed out"));
 
   const { groups, complete } = await admin.failures();
   expect(complete).toBe(true);
   expect(groups).toMatchObject([
-    { name: "greet", failed: 2, lastJobId: 2, error: { message: "No user u_c2 in shop 12" } },
+    { name: "greet", failed: 2, lastJobId: 2, error: { message: "No user bo@globex.example" } },
     { failed: 0, retrying: 1, error: { name: "Error", message: "Timed out" } },
   ]);
   expect(ids(await admin.list({ error: groups[0].key }))).toEqual([2, 1]);
@@ -230,19 +230,19 @@ const addFailures = (db, name, count, message, age) =>
 test("a group's filter has just the jobs that it counts in its window", async () => {
   const { db, queue, admin } = await openAdmin();
   await addFailures(db, "greet", 40, "No user %s", "20 days");
-  await addFailures(db, "greet", 10, "No user %s", "1 minute");
+  await addFailures(db, "greet", 30, "No user %s", "1 minute");
   await addFailures(db, "greet", 1_200, "Timed out", "10 seconds");
 
   const { groups, since } = await admin.failures({ window: "1h" });
-  expect(groups.map(({ failed }) => failed)).toEqual([1_200, 10]);
+  expect(groups.map(({ failed }) => failed)).toEqual([1_200, 30]);
   const filter = { name: "greet", status: "failed", error: groups[1].key, since };
-  expect((await admin.list(filter)).jobs).toHaveLength(10);
-  expect((await admin.count(filter)).value).toBe(10);
+  expect((await admin.list(filter)).jobs).toHaveLength(30);
+  expect((await admin.count(filter)).value).toBe(30);
   const frugal = createAdmin(queue, db, { budget: 1_000 });
   const short = await frugal.list(filter);
   expect(short.jobs).toEqual([]);
-  expect((await frugal.list(filter, { after: short.next })).jobs).toHaveLength(10);
-  expect(await admin.retry(filter)).toBe(10);
+  expect((await frugal.list(filter, { after: short.next })).jobs).toHaveLength(30);
+  expect(await admin.retry(filter)).toBe(30);
 });
 
 test.for([100_000, 5_000, 1_000])(
@@ -260,6 +260,15 @@ test.for([100_000, 5_000, 1_000])(
       expect(groups[1]).toMatchObject({ failed: 600, error: { message: "The key has expired" } });
   },
 );
+
+test("of very many long errors it reads only some, which hide no short one", async () => {
+  const { db, queue } = await openAdmin();
+  await addFailures(db, "greet", 1, "The key has expired", "2 hours");
+  await addFailures(db, "greet", 90, `${"<p>Bad gateway</p>".repeat(80)} Ray %s`, "1 hour");
+  const { groups, complete } = await createAdmin(queue, db, { budget: 1_000 }).failures();
+  expect([complete, groups.length]).toEqual([false, 2]);
+  expect(groups[0].failed).toBeLessThan(40);
+});
 
 test("a series puts each job and error in its stretch of time", async () => {
   const { db, admin } = await openAdmin();

@@ -21,6 +21,8 @@ export interface NameStats {
   blocked: { count: Count; oldestWait: number } | null;
   /** Why the oldest due job, the oldest blocked or else waiting one, the oldest awaiting one and the next scheduled one are not running. */
   why: Partial<Record<"due" | "waiting" | "awaiting" | "scheduled", Holdup>>;
+  /** How many of its schedules keep failing, with the `failures` and the latest failing job of the worst. */
+  failingSchedules: { count: number; failures: number; jobId: number } | null;
   workers: Workers;
 }
 
@@ -45,6 +47,8 @@ export interface FailureGroup {
   error: ErrorSummary;
   /** How many different errors it stands for. */
   wordings: number;
+  /** The three of those that the most jobs have. */
+  mainWordings: { error: ErrorSummary; jobs: number }[];
   /** How many of the jobs have failed for good, will be tried again, and have since completed. */
   failed: number;
   retrying: number;
@@ -105,6 +109,10 @@ export interface ScheduleSummary {
   paused: boolean;
   /** Null before its first job, and once that has been deleted. */
   lastJob: (RelatedJob & { error: ErrorSummary | null }) | null;
+  /** The latest of its jobs to finish, which is an earlier one while `lastJob` is unfinished. */
+  lastFinished: (RelatedJob & { error: ErrorSummary | null; finishedAt: Date }) | null;
+  /** How many attempts have failed since its last job that completed. */
+  failures: number;
   /** Its latest tick, if that made no job. `overlap` means that the job before was unfinished. */
   skipped: { at: Date; reason: "error" | "missed" | "overlap"; error: ErrorSummary | null } | null;
 }

@@ -24,9 +24,11 @@ export interface JobFilter<Link = unknown> {
   linkText?: Record<string, string> | undefined;
   /** The `key` of a group from `failures`. */
   error?: string | undefined;
+  /** Text that the last error contains, in any letter case. */
+  errorText?: string | undefined;
   /** Jobs that finished at least this long ago. */
   olderThan?: Duration | undefined;
-  /** Jobs that were enqueued or finished since this long ago, or this time. With `error`: that had it since. */
+  /** Jobs that were enqueued or finished since this long ago, or this time. With `error` or `errorText`: that had it since. */
   since?: Duration | Date | undefined;
   /** The children of this job's `job.call` and `job.callMany`. */
   caller?: number | undefined;

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { errorText, scheduleTrouble } from "../../admin/explain.js";
+import { errorText, scheduleError, scheduleTrouble } from "../../admin/explain.js";
 import { relative, zoned } from "../../admin/format.js";
 import type { SchedulePage, ScheduleSummary } from "../../admin/index.js";
 import { openApp } from "../app.js";
@@ -24,19 +24,21 @@ export function addSchedules(program: Command): void {
 function lines({ schedules, now }: SchedulePage): string[] {
   if (schedules.length === 0)
     return ["There is no schedule. One from `define` shows once a worker handles it."];
-  const columns = ["NAME", "KEY", "CRON", "NEXT", "LAST TICK", "LAST JOB"].map((title) => ({
-    title,
-  }));
+  const columns = ["NAME", "KEY", "CRON", "NEXT", "LAST TICK", "LAST JOB", "LAST FINISHED"].map(
+    (title) => ({
+      title,
+    }),
+  );
   const rows = schedules.map(
-    ({ name, key, cron, timeZone, nextTickAt, lastTickAt, lastJob }): Cell[] => [
+    ({ name, key, cron, timeZone, nextTickAt, lastTickAt, lastJob, lastFinished }): Cell[] => [
       name,
       key,
       cron,
       nextTickAt ? zoned(nextTickAt, timeZone) : "never",
       lastTickAt ? relative(lastTickAt, now) : "-",
-      lastJob
-        ? { text: `${lastJob.id} ${lastJob.status}`, style: STATUS_STYLES[lastJob.status] }
-        : "-",
+      ...[lastJob, lastFinished].map((job) =>
+        job ? { text: `${job.id} ${job.status}`, style: STATUS_STYLES[job.status] } : "-",
+      ),
     ],
   );
   const remarks = schedules.flatMap((schedule) => remarksOn(schedule, now));
@@ -44,8 +46,8 @@ function lines({ schedules, now }: SchedulePage): string[] {
 }
 
 function remarksOn(schedule: ScheduleSummary, now: Date): string[] {
-  const { name, key, lastJob } = schedule;
-  const error = lastJob?.status !== "completed" && lastJob?.error;
+  const { name, key } = schedule;
+  const error = scheduleError(schedule);
   const texts = [
     ...scheduleTrouble(schedule, now),
     ...(error ? [`Its last job went wrong: ${errorText(error)}`] : []),

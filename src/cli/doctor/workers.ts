@@ -24,10 +24,10 @@ export const workers: Check = async (patient) => {
 
 function verdictOn({ why }: NameStats, { state }: Trouble<string>): Omit<Finding, "summary"> {
   const warning = (advice: string): Omit<Finding, "summary"> => ({ level: "warning", advice });
+  if (state !== "due") return warning("`drizzle-jobs show` with that job's id has its error.");
   const reasons = why[state]?.waitingFor ?? [];
   // Beside a limit, a worker is a reason only if there is none, which is the graver of the two.
   const reason = reasons.find(({ kind }) => kind === "worker") ?? reasons[0];
-  if (state === "waiting") return warning("`drizzle-jobs show` with that job's id has its error.");
   if (reason?.kind === "paused")
     return warning("If that is no longer wanted, run `drizzle-jobs resume` with this name.");
   if (reason?.kind === "keyPaused") return warning("If that is no longer wanted, resume the key.");

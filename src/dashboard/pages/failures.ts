@@ -1,20 +1,34 @@
 import { html } from "hono/html";
-import { number } from "../../admin/format.js";
+import { errorText } from "../../admin/explain.js";
+import { counted, number } from "../../admin/format.js";
 import type { Failures } from "../../admin/index.js";
-import { choices, confirmLink, empty, errorLine, heading, nameLink } from "../parts/elements.js";
-import { idFor, relativeTime } from "../parts/format.js";
+import {
+  choices,
+  confirmLink,
+  empty,
+  errorLine,
+  heading,
+  hiddenFields,
+  nameLink,
+} from "../parts/elements.js";
+import { cut, idFor, relativeTime } from "../parts/format.js";
 import { href, type Markup, type Page, type Visit } from "../visit.js";
 
 const WINDOWS = ["1h", "24h", "7d", "30d"];
+const MAX_TEXT = 300;
 
 export async function failuresPage(visit: Visit): Promise<Page> {
   const window = WINDOWS.find((one) => one === visit.query.get("window")) ?? "24h";
   const failures = await visit.admin.failures({ window });
   const windows = choices(visit, "window", window, WINDOWS);
+  const byText = html`<form class="filters" autocomplete="off">
+    ${hiddenFields(Object.entries({ view: "jobs", status: "failed", since: window }))}
+    <input name="errorText" required placeholder="Error contains" aria-label="Error contains" autocapitalize="off" spellcheck="false"><button>Find</button>
+  </form>`;
   return {
     title: "Failures",
     section: "failures",
-    body: html`${heading("Failures", "Jobs by the cause of their last error, whatever the ids, hosts and values in it.", windows)}
+    body: html`${heading("Failures", "Jobs by the cause of their last error. Where in doubt, errors are kept apart.", [byText, windows])}
       <div class="card">${failureTable(visit, failures, window)}</div>`,
   };
 }
@@ -37,10 +51,22 @@ export function failureTable(
       group[part] === 0
         ? html`<td class="number zero">0</td>`
         : html`<td class="number" data-label="${part}"><a class="count ${part}" href="${href({ view: "jobs", ...filter, status })}">${number(group[part])}${!complete && "+"}</a></td>`;
+    const wordings = group.mainWordings.map(({ error, jobs }) => {
+      const text = errorText(error);
+      // A filter matches only whole numbers, so the cut must not leave a part of one.
+      const start = cut(text, MAX_TEXT).replace(/[\d\uFFFD]*…$/, "");
+      const target = href({
+        view: "jobs",
+        ...filter,
+        errorText: start,
+      });
+      return html`<li><a href="${target}">${counted(jobs)}</a><bdi>${cut(text, MAX_TEXT)}</bdi></li>`;
+    });
     return html`<tr id="${idFor("cause", group.name + group.key)}">
       <th scope="row" class="wide">
         <a class="error-title" href="${href({ view: "job", id: group.lastJobId })}">${errorLine(group.error)}</a>
-        <p class="muted">${nameLink(group.name)} · first ${relativeTime(group.firstAt, now)}${group.wordings > 1 && ` · the latest of ${number(group.wordings)} wordings`}</p>
+        <p class="muted">${nameLink(group.name)} · first ${relativeTime(group.firstAt, now)}${group.wordings > 1 && ` · the latest of ${number(group.wordings)} wordings. The main ones:`}</p>
+        ${group.wordings > 1 && html`<ul class="wordings">${wordings}</ul>`}
       </th>
       ${count("failed", "failed")}${count("retrying", "pending")}${count("recovered", "completed")}
       <td class="number muted" data-label="Last seen">${relativeTime(group.lastAt, now)}</td>

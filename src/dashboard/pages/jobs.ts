@@ -103,6 +103,7 @@ function filterForm(visit: Visit, params: URLSearchParams, filter: JobFilter, no
   return html`<form class="filters" autocomplete="off">
     ${hiddenFields([["view", "jobs"], ...kept])}
     ${field("Name", "name", visit.names)}${visit.columns.map((key) => field(key, LINK + key))}
+    ${field("Error contains", "errorText")}
     ${(messages[0] || filter.message) && field("Waits for message", "message", messages)}
     ${age("Since", "since")}${age("Finished before", "olderThan")}
     <button>Filter</button>

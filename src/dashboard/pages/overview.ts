@@ -129,10 +129,10 @@ function tiles(shown: Stats["total"], name: string | undefined, isBlocked: boole
 }
 
 function tags(entry: NameStats): Markup {
-  const { paused, defined, blocked, why } = entry;
+  const { paused, defined, blocked, failingSchedules, why } = entry;
   const isLimited = why.due?.waitingFor.some(({ kind }) => kind === "limit" || kind === "keyLimit");
   const warn = (text: string): Markup => html` <span class="badge warn">${text}</span>`;
-  return html`${blocked && warn("Blocked")}${isUnserved(entry) && warn("No worker")}${isLimited && html` <span class="badge">At its limit</span>`}${paused && html` <span class="badge paused">${icon("pause")}Paused</span>`}${
+  return html`${blocked && warn("Blocked")}${failingSchedules && warn("Schedule fails")}${isUnserved(entry) && warn("No worker")}${isLimited && html` <span class="badge">At its limit</span>`}${paused && html` <span class="badge paused">${icon("pause")}Paused</span>`}${
     !defined &&
     html` <span class="badge" title="This app's queue has no definition of this name">Not defined</span>`
   }`;

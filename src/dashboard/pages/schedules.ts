@@ -1,7 +1,7 @@
 import { html } from "hono/html";
-import { scheduleTrouble } from "../../admin/explain.js";
+import { scheduleError, scheduleTrouble } from "../../admin/explain.js";
 import { zoned } from "../../admin/format.js";
-import type { ScheduleSummary } from "../../admin/index.js";
+import type { RelatedJob, ScheduleSummary } from "../../admin/index.js";
 import { badge, empty, errorLine, heading, nameLink } from "../parts/elements.js";
 import { cut, idFor, relativeTime } from "../parts/format.js";
 import { here, href, idOf, type Markup, type Page, type Visit } from "../visit.js";
@@ -21,7 +21,7 @@ export async function schedulesPage(visit: Visit): Promise<Page> {
 
   const rows = schedules.map((schedule) => row(schedule, now));
   const table = html`<table>
-    <thead><tr><th>Job</th><th>Runs at</th><th>Next run</th><th>Last job</th><th>Set in</th></tr></thead>
+    <thead><tr><th>Job</th><th>Runs at</th><th>Next run</th><th>Last outcome</th><th>Set in</th></tr></thead>
     <tbody>${rows}</tbody>
   </table>`;
   const hint = html`Give a definition <code>schedule: "0 3 * * *"</code>. It shows up here once a worker handles it.`;
@@ -40,7 +40,8 @@ export async function schedulesPage(visit: Visit): Promise<Page> {
 }
 
 function row(schedule: ScheduleSummary, now: Date): Markup {
-  const { name, key, payload, cron, timeZone, nextTickAt, lastJob, source } = schedule;
+  const { name, key, payload, cron, timeZone, nextTickAt, source } = schedule;
+  const error = scheduleError(schedule);
   const next =
     nextTickAt && !schedule.abandoned
       ? html`${relativeTime(nextTickAt, now)}<p class="muted">${zoned(nextTickAt, timeZone)}</p>`
@@ -49,18 +50,26 @@ function row(schedule: ScheduleSummary, now: Date): Markup {
     <th scope="row" class="wide">${nameLink(name)} <bdi class="id">${cut(key, 60)}</bdi>
       ${payload !== null && html`<p class="muted"><code>${cut(JSON.stringify(payload) ?? "", 120)}</code></p>`}
       ${scheduleTrouble(schedule, now).map((text) => html`<p class="trouble"><bdi>${cut(text, 400)}</bdi></p>`)}
-      ${lastJob?.error && lastJob.status !== "completed" && html`<p class="error-line">${errorLine(lastJob.error)}</p>`}
+      ${error && html`<p class="error-line">${errorLine(error)}</p>`}
     </th>
     <td><code class="cron">${cron}</code> <span class="muted">${timeZone}</span></td>
     <td data-label="Next run">${next}</td>
-    <td data-label="Last job">${lastRun(schedule, now)}</td>
+    <td data-label="Last outcome">${lastRun(schedule, now)}</td>
     <td class="muted" data-label="Set in">${source}</td>
   </tr>`;
 }
 
-function lastRun({ lastJob, lastTickAt }: ScheduleSummary, now: Date): Markup | string {
+function lastRun(
+  { lastJob, lastFinished, lastTickAt }: ScheduleSummary,
+  now: Date,
+): Markup | string {
   if (!lastTickAt) return "none yet";
-  const tick = html`<p class="muted">last tick ${relativeTime(lastTickAt, now)}</p>`;
-  if (!lastJob) return html`not on record${tick}`;
-  return html`<a href="${href({ view: "job", id: lastJob.id })}">${badge(lastJob.status)} #${lastJob.id}</a>${tick}`;
+  const link = ({ id }: RelatedJob, text: Markup | string): Markup =>
+    html`<a href="${href({ view: "job", id })}">${text} #${id}</a>`;
+  const outcome = lastFinished
+    ? html`${link(lastFinished, badge(lastFinished.status))} <span class="muted">${relativeTime(lastFinished.finishedAt, now)}</span>`
+    : "none on record";
+  const other =
+    lastJob && lastJob.id !== lastFinished?.id && html` · ${link(lastJob, lastJob.status)}`;
+  return html`${outcome}<p class="muted">last tick ${relativeTime(lastTickAt, now)}${other}</p>`;
 }

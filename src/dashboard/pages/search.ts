@@ -1,8 +1,9 @@
 import { html } from "hono/html";
 import { keepBadValue } from "../../admin/filter.js";
-import { loosely } from "../../admin/format.js";
+import { counted, loosely } from "../../admin/format.js";
 import type { JobDetails, JobPage } from "../../admin/index.js";
 import { withoutHash } from "../../admin/typed.js";
+import type { JobSummary } from "../../admin/types/lists.js";
 import { JobsError } from "../../errors.js";
 import { card, empty, heading } from "../parts/elements.js";
 import { filterOf, respelt } from "../parts/filter.js";
@@ -12,6 +13,7 @@ import { sharedTimeline } from "../parts/timeline.js";
 import { href, idOf, LINK, type Markup, type Page, type Visit } from "../visit.js";
 
 const MAX_JOBS = 20;
+const MAX_LABEL = 80;
 
 /** A filter's parameter, and a value for it. */
 type Reading = [param: string, value: string];
@@ -22,9 +24,12 @@ export async function searchPage(visit: Visit): Promise<Page> {
   const sections = new Map<string, Markup>();
   for (const reading of readingsOf(text, columns)) {
     const found = await find(visit, reading);
-    if (found && !sections.has(titleOf(found.reading))) {
-      sections.set(titleOf(found.reading), await section(visit, found.reading, found.page));
-    }
+    if (!found || sections.has(titleOf(found.reading))) continue;
+    const failures = await hiddenFailures(visit, found.reading, found.page);
+    sections.set(
+      titleOf(found.reading),
+      html`${failures}${await section(visit, found.reading, found.page)}`,
+    );
   }
 
   const searched = ["job id", ...columns].join(", ");
@@ -43,12 +48,19 @@ function readingsOf(text: string, columns: string[]): Reading[] {
     const id = withoutHash(value);
     return Number.isNaN(idOf(id)) ? [] : [["id", id]];
   };
-  const [, word = "", value = ""] =
-    /^([\p{L}_ -]{1,80}?)(?:[\s:=#]+|(?=\d))(\S+)$/u.exec(text) ?? [];
-  const means = (key: string): boolean => stem(key) === stem(word);
+  // The label and the value can both have spaces in them, so it tries every place between the two.
+  const gaps = text.slice(0, MAX_LABEL).matchAll(/[\s:=#]+|(?<=\p{L})(?=\d)/gu);
+  const labelled = [...gaps].flatMap(({ 0: gap, index }) => {
+    const word = text.slice(0, index);
+    const value = text.slice(index + gap.length).replace(/^["'“](.+)["'”]$/, "$1");
+    const means = (key: string): boolean => stem(key) === stem(word);
+    return [
+      ...columns.filter(means).map((key): Reading => [LINK + key, value]),
+      ...(means("job") || loosely(word) === "id" ? asId(value) : []),
+    ];
+  });
   return [
-    ...columns.filter(means).map((key): Reading => [LINK + key, value]),
-    ...(means("job") || loosely(word) === "id" ? asId(value) : []),
+    ...labelled,
     ...columns.map((key): Reading => [LINK + key, text]),
     ...asId(text),
     ["name", text],
@@ -57,7 +69,7 @@ function readingsOf(text: string, columns: string[]): Reading[] {
 
 /** "orderId", "Order", "order no" and "orders" are alike. */
 function stem(word: string): string {
-  return loosely(word).replace(/(?<=.)(id|no|number|s)$/, "");
+  return loosely(word).replace(/(?<=.)(id|no|number|name|s)$/, "");
 }
 
 async function find(
@@ -78,6 +90,31 @@ function titleOf([param, value]: Reading): string {
   return param === "name"
     ? `Jobs named ${value}`
     : `Jobs with ${param.slice(LINK.length)} ${value}`;
+}
+
+/** The failed jobs that a search for one of the app's rows would not show: earlier ones, and the children of its jobs. */
+async function hiddenFailures(
+  { admin, columns }: Visit,
+  reading: Reading,
+  page: JobPage,
+): Promise<Markup | false> {
+  if (!reading[0].startsWith(LINK)) return false;
+  const failed = new Map<number, JobSummary>();
+  for (const filter of [
+    filterOf(new URLSearchParams([reading])),
+    ...page.jobs.map(({ id }) => ({ caller: id })),
+  ]) {
+    const { jobs } = await admin.list({ ...filter, status: "failed" }, { limit: MAX_JOBS + 1 });
+    for (const job of jobs) failed.set(job.id, job);
+  }
+  if ([...failed.keys()].every((id) => page.jobs.some((job) => job.id === id))) return false;
+  const jobs = [...failed.values()].slice(0, MAX_JOBS);
+  const count = failed.size > MAX_JOBS ? `Over ${counted(MAX_JOBS)}` : counted(failed.size);
+  return card(
+    `${count} failed`,
+    jobTable({ ...page, jobs }, columns),
+    `${titleOf(reading)}, and their children`,
+  );
 }
 
 async function section(visit: Visit, reading: Reading, page: JobPage): Promise<Markup> {

@@ -6,7 +6,7 @@ import { errorLine, factList } from "./elements.js";
 import { ageOf, cut } from "./format.js";
 
 /** The parameters that are a part of the filter as they stand. */
-const AS_TEXT = ["name", "error", "call", "message", "since", "olderThan"] as const;
+const AS_TEXT = ["name", "error", "errorText", "call", "message", "since", "olderThan"] as const;
 const KNOWN: string[] = [...AS_TEXT, "status", "id", "caller"];
 
 /** The parameters that say which jobs are meant, without the blank ones that a form sends. */
@@ -54,6 +54,7 @@ export function described(filter: JobFilter, { jobs, now }: JobPage): Markup {
     name,
     status,
     error,
+    errorText,
     since,
     olderThan,
     caller,
@@ -67,6 +68,7 @@ export function described(filter: JobFilter, { jobs, now }: JobPage): Markup {
     ["Name", name],
     ["Status", status && [status].flat().join(" or ")],
     ["Last error", error && (example ? html`such as ${errorLine(example)}` : "of one cause")],
+    ["Error contains", errorText],
     ["Since", since && ageOf(String(since), now)],
     ["Finished over", olderThan && `${olderThan} ago`],
     ["Called by", caller && `#${caller}`],
