@@ -9,22 +9,31 @@ import { JobsError } from "../errors.js";
 import type { Tables } from "../schema/tables.js";
 import { readSetup, workerTables } from "./setup/catalog.js";
 import { exposedTables } from "./setup/exposure.js";
+import { cannotGiveWay } from "./setup/giving-way.js";
 import { missingGrants } from "./setup/grants.js";
 import { brokenKeys } from "./setup/keys.js";
 import type { Problem } from "./setup/problem.js";
 import { hiddenRows } from "./setup/row-security.js";
 
-/** Fails with MISSING_MIGRATION, or with UNSAFE_SETUP and each problem's mend. Two statements. */
-export async function checkSetup(db: Handle, tables: Tables): Promise<void> {
+/**
+ * Fails with MISSING_MIGRATION, or with UNSAFE_SETUP and each problem's mend. Otherwise it gives the
+ * warnings for the log. It takes two statements.
+ */
+export async function checkSetup(db: Handle, tables: Tables): Promise<string[]> {
   const setup = await readSetup(db, tables);
   const shutOut = [...missingGrants(setup), ...hiddenRows(setup)];
   // A role that is shut out would only get Postgres's "permission denied" here, with no mend.
   if (shutOut.length === 0) await checkColumns(db, tables);
 
   const problems = [...exposedTables(setup), ...shutOut, ...brokenKeys(setup)];
-  if (problems.length === 0) return;
+  if (problems.length === 0) return cannotGiveWay(setup).map(asWarning);
   const lines = ["The worker did not start, because of how the database is set up."];
   throw new JobsError("UNSAFE_SETUP", [...lines, ...problems.flatMap(linesOf)].join("\n"));
+}
+
+// The log ends each line with a full stop of its own.
+function asWarning({ summary, advice, fix }: Problem): string {
+  return `${summary} ${advice}${fix ? ` Run \`${fix}\`.` : ""}`.slice(0, -1);
 }
 
 function linesOf({ summary, advice, fix }: Problem): string[] {

@@ -17,10 +17,17 @@ export function noAnswer(ms: number): JobsError {
   );
 }
 
-/** Rejects after `ms`. A connection that drops packets gives no error of its own for minutes. */
-export function withDeadline<T>(work: Promise<T>, ms: number): Promise<T> {
+/**
+ * Rejects after `ms`, with the cause if one is known by then. A connection that drops packets gives no
+ * error of its own for minutes.
+ */
+export function withDeadline<T>(
+  work: Promise<T>,
+  ms: number,
+  knownCause?: () => Error | undefined,
+): Promise<T> {
   return new Promise((resolve, reject) => {
-    const expire = (): void => reject(noAnswer(ms));
+    const expire = (): void => reject(knownCause?.() ?? noAnswer(ms));
     // If it was this process that stalled, the answer is waiting: let it be read first.
     const timer = setTimeout(() => setImmediate(expire), ms);
     work.then(resolve, reject).finally(() => clearTimeout(timer));

@@ -1,10 +1,14 @@
 import { type SQL, sql } from "drizzle-orm";
 import { execute } from "./execute.js";
 import type { Query } from "./handle.js";
+import { asLoginRole } from "./login-role.js";
 import { anyOf } from "./params.js";
+import { isOutage } from "./query-error.js";
 
 /** Well under the second after which Postgres looks for a deadlock itself. */
 const LOOK_EVERY = 150;
+/** A transaction is looked at once it is half of that old, and the look and the cancel take time too. */
+export const DEADLOCK_NOTICED_WITHIN: number = 2 * LOOK_EVERY;
 
 /**
  * Makes a job's transaction the one that loses a deadlock.
@@ -16,14 +20,16 @@ const LOOK_EVERY = 150;
  */
 export class DeadlockWatch {
   readonly #aside: Query;
+  readonly #onError: (error: unknown) => void;
   /** By the pid of each transaction's backend. */
   readonly #watched = new Map<number, { since: number; onGiveWay(): void }>();
   #timer: ReturnType<typeof setInterval> | undefined;
   #looking = false;
 
   /** `aside` has to reach Postgres on another connection than the transactions'. */
-  constructor(aside: Query) {
+  constructor(aside: Query, onError: (error: unknown) => void) {
     this.#aside = aside;
+    this.#onError = onError;
   }
 
   /** Returns the undo. */
@@ -43,9 +49,9 @@ export class DeadlockWatch {
     const pids = [...this.#watched].filter(([, { since }]) => since < old).map(([pid]) => pid);
     if (pids.length === 0 || this.#looking) return;
     this.#looking = true;
-    // If this fails, Postgres still ends the deadlock, in its own way.
+    // If this fails, Postgres still ends the deadlock, in its own way. Others report an outage.
     void this.#breakCircle(pids)
-      .catch(() => {})
+      .catch((error) => isOutage(error) || this.#onError(error))
       .finally(() => {
         this.#looking = false;
       });
@@ -58,7 +64,7 @@ export class DeadlockWatch {
       entry.onGiveWay();
       // It asks again, since cancelling one transaction may have freed the others.
       const cancel = sql`select pg_cancel_backend(pid) from (${inCircle([pid])}) as stuck`;
-      await this.#aside((db) => execute(db, cancel));
+      await this.#aside((db) => execute(db, asLoginRole(cancel)));
     }
   }
 }

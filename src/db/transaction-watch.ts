@@ -3,6 +3,7 @@ import type { DeadlockWatch } from "./deadlock-watch.js";
 import type { Driver } from "./drivers/driver.js";
 import { execute } from "./execute.js";
 import type { Handle, Query } from "./handle.js";
+import { asLoginRole } from "./login-role.js";
 import { isOutage } from "./query-error.js";
 
 /** The `application_name` of a job's transaction on postgres.js, which its limit follows. */
@@ -30,7 +31,7 @@ const WHO = "select pg_backend_pid() as pid, extract(epoch from now())::text as 
  * may take as long as it needs. Postgres ends the transaction if the worker's pings stop. If
  * their answers stop, the worker asks on the side whether the transaction is still there.
  *
- * It uses neither `set_config`, which pins a session of RDS Proxy, nor advisory locks, which Hyperdrive lacks.
+ * The transaction itself uses neither `set_config`, which pins a session of RDS Proxy, nor advisory locks, which Hyperdrive lacks.
  */
 export class TransactionWatch {
   /** True once its statement is being cancelled, to end a deadlock. */
@@ -120,8 +121,8 @@ export class TransactionWatch {
     const { aside } = this.#options;
     this.#state = "asking";
     if (this.#driver.sendsInTwoSteps)
-      await aside((db) => execute(db, endAbandoned())).catch(() => {});
-    // Postgres hides a backend's transaction from other roles, and if `track_activities` is off.
+      await aside((db) => execute(db, asLoginRole(endAbandoned()))).catch(() => {});
+    // Postgres hides a backend's transaction from other login roles, and if `track_activities` is off.
     const { pid, began } = this.#backend as Backend;
     const isGone = sql`
       select not exists (
@@ -129,7 +130,8 @@ export class TransactionWatch {
         where pid = ${pid}::int
           and (extract(epoch from xact_start)::text = ${began}::text or coalesce(state, 'disabled') = 'disabled')
       ) as gone`;
-    const [row] = await aside((db) => execute<{ gone: boolean }>(db, isGone)).catch(() => []);
+    const ask = (db: Handle): Promise<{ gone: boolean }[]> => execute(db, asLoginRole(isGone));
+    const [row] = await aside(ask).catch(() => []);
     if (this.#state === "asking") this.#state = row?.gone ? "gone" : "waiting";
   }
 }

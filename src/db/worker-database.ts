@@ -1,4 +1,5 @@
 import { sql } from "drizzle-orm";
+import type { JobsError } from "../errors.js";
 import type { Cutoff } from "./cutoff.js";
 import { withDeadline } from "./deadline.js";
 import { DeadlockWatch } from "./deadlock-watch.js";
@@ -7,6 +8,7 @@ import type { ConnectionEvents, Driver } from "./drivers/driver.js";
 import { execute } from "./execute.js";
 import { clientOf, type Handle, type Internals, onClient, primaryOf } from "./handle.js";
 import { OwnConnection } from "./own-connection.js";
+import { PoolShare } from "./pool-share.js";
 import { databaseError, mayConcernOneRow, sqlState, TOO_MANY_CONNECTIONS } from "./query-error.js";
 import { type Body, type Ending, type TransactionOptions, transaction } from "./transaction.js";
 
@@ -17,34 +19,44 @@ const POOLER_LOOKS = 3;
 
 const UNHEARD: ConnectionEvents = { onNotify() {}, onClose() {} };
 
+export interface DatabaseEvents extends ConnectionEvents {
+  /** `task` finishes the sentence "The worker could not …". */
+  onError(task: string, error: unknown): void;
+}
+
 /** The ways a worker reaches Postgres, each with a deadline, on any driver. */
 export class WorkerDatabase {
+  /** Set while the app's pool is known to be used up. A statement that times out then fails with this cause. */
+  starvation: JobsError | undefined;
+
   readonly #db: Internals;
   readonly #driver: Driver;
   readonly #own: OwnConnection | undefined;
   /** Stands in for a pool that caches plans. It is a second one so that renewals never wait for it. */
   readonly #unprepared: OwnConnection | undefined;
+  readonly #share: PoolShare;
   readonly #events: ConnectionEvents;
   readonly #deadline: number;
   readonly #shortDeadline: number;
   readonly #writeDeadline: number;
   readonly #unwatch: (() => void) | undefined;
-  readonly #deadlocks = new DeadlockWatch((work) => this.onOwnConnection(work));
+  readonly #deadlocks: DeadlockWatch;
   /** The own connection as last opened, and the same with prepared statements if it can have them. */
   #prepared: { own: Handle; handle: Handle } | undefined;
   #listening: Promise<() => Promise<void>> | undefined;
 
-  constructor(
-    db: Handle,
-    lease: number,
-    events: ConnectionEvents & { onPoolError(error: unknown): void },
-  ) {
+  constructor(db: Handle, lease: number, events: DatabaseEvents) {
     this.#db = primaryOf(db);
     this.#driver = detectDriver(this.#db.$client);
     const { connect, watch, cachesPlans } = this.#driver;
     this.#own = connect && new OwnConnection(this.#db, connect, events);
     if (connect && cachesPlans) this.#unprepared = new OwnConnection(this.#db, connect, UNHEARD);
-    this.#unwatch = watch?.(events.onPoolError);
+    this.#share = PoolShare.of(this.#db.$client, this.#driver.poolSize);
+    this.#unwatch = watch?.((error) => events.onError("keep a pooled connection", error));
+    this.#deadlocks = new DeadlockWatch(
+      (work) => this.onOwnConnection(work),
+      (error) => events.onError("look for a deadlock with the app, and give way", error),
+    );
     this.#events = events;
     // An answer that takes longer than a lease is of no use. The floor allows for large batches.
     this.#deadline = Math.min(Math.max(lease, 5_000), 30_000);
@@ -71,20 +83,39 @@ export class WorkerDatabase {
     return Boolean(this.#driver.embedded);
   }
 
+  get poolSize(): number | undefined {
+    return this.#driver.poolSize;
+  }
+
+  /** False if the pool is known to have a free connection, or if nothing of the worker's is using it. */
+  poolMayBeFull(handlersAreRunning: boolean): boolean {
+    const isInUse = handlersAreRunning || this.#share.waitingStatements > 0;
+    return isInUse && !this.#driver.hasSpare?.();
+  }
+
+  /** Resolves once the app's pool has had a free connection, however long that takes. */
+  async testPool(): Promise<void> {
+    const checkout = this.#driver.checkout?.();
+    if (checkout) (await this.#share.waitFor(checkout)).release({ destroy: false });
+    else await ping(this.#db);
+  }
+
+  /** Rejects unless the database answers outside the app's pool. */
+  async testOwnConnection(): Promise<void> {
+    await this.#own?.run(ping, this.#shortDeadline);
+  }
+
+  async growPool(): Promise<boolean> {
+    return (await this.#driver.grow?.(() => this.#share.waitingStatements)) ?? false;
+  }
+
   /** Through the app's pool. When that is used up, claims wait, which is as it should be. */
   readonly pooled = async <T>(work: Work<T>, deadline: number = this.#deadline): Promise<T> => {
     const driver = this.#driver;
     if (driver.embedded) return work(this.#db);
     if (driver.single && this.#own) return this.#own.run(work, deadline);
-    if (this.#unprepared) {
-      try {
-        return await this.#unprepared.run(work, deadline);
-      } catch (error) {
-        // Only after a refusal at login is it certain that nothing of `work` has run.
-        if (sqlState(error) !== TOO_MANY_CONNECTIONS) throw error;
-      }
-    }
-    return this.#checkedOut(work, deadline);
+    const throughPool = (): Promise<T> => this.#checkedOut(work, deadline);
+    return this.#unprepared?.run(work, deadline).catch(ifRefused(throughPool)) ?? throughPool();
   };
 
   /** For work that may come after `close`. Like all the rest, it keeps off an app's only client. */
@@ -94,11 +125,11 @@ export class WorkerDatabase {
 
   async #checkedOut<T>(work: Work<T>, deadline: number): Promise<T> {
     const checkout = this.#driver.checkout?.();
-    if (!checkout) return withDeadline(work(this.#db), deadline);
+    if (!checkout) return this.#waitForPool(work(this.#db), deadline);
 
     let destroy = true;
     try {
-      const { client } = await withDeadline(checkout, deadline);
+      const { client } = await this.#waitForPool(checkout, deadline);
       const result = await withDeadline(work(onClient(this.#db, client)), deadline);
       destroy = false;
       return result;
@@ -111,13 +142,14 @@ export class WorkerDatabase {
     }
   }
 
+  #waitForPool<T>(answer: Promise<T>, deadline: number): Promise<T> {
+    return withDeadline(this.#share.waitFor(answer), deadline, () => this.starvation);
+  }
+
   /** Without queueing behind the app's queries: for storing what became of jobs. */
   withoutWaiting<T>(work: Work<T>): Promise<T> {
     if (!this.#own || this.#own.unavailable || this.#driver.hasSpare?.()) return this.pooled(work);
-    return this.#own.run(work, this.#writeDeadline).catch((error) => {
-      if (sqlState(error) !== TOO_MANY_CONNECTIONS) throw error;
-      return this.pooled(work);
-    });
+    return this.#own.run(work, this.#writeDeadline).catch(ifRefused(() => this.pooled(work)));
   }
 
   /**
@@ -157,7 +189,7 @@ export class WorkerDatabase {
       aside: (work) => this.onOwnConnection(work),
       deadlocks: this.#deadlocks,
     };
-    return transaction(this.#db, this.#driver, options, fn);
+    return this.#share.withRoom(cutoff, () => transaction(this.#db, this.#driver, options, fn));
   }
 
   /** Saying LISTEN again changes nothing, so it also serves to test the connection. */
@@ -202,6 +234,15 @@ export class WorkerDatabase {
     // The app may have closed the database already.
     await this.#listening?.then((unlisten) => unlisten()).catch(() => {});
   }
+}
+
+function ping(handle: Handle): Promise<unknown> {
+  return execute(handle, sql`select 1`);
+}
+
+/** Only after a refusal at login is it certain that nothing of the work has run, so that it may go another way. */
+function ifRefused<T>(otherWay: () => Promise<T>): (error: unknown) => Promise<T> {
+  return (error) => (sqlState(error) === TOO_MANY_CONNECTIONS ? otherWay() : Promise.reject(error));
 }
 
 async function backendOf(handle: Handle): Promise<{ handle: Handle; backend: number | undefined }> {

@@ -153,7 +153,7 @@ async function work(
     database: new WorkerDatabase(db, lease, {
       onNotify: ignore,
       onClose: ignore,
-      onPoolError: ignore,
+      onError: ignore,
     }),
     reporter: new Reporter(consoleLogger),
     follow: ignore,

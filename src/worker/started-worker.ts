@@ -17,6 +17,7 @@ import { type HeldJob, isHandBack, jobsOf } from "./held-job.js";
 import { Listener } from "./listener.js";
 import { Pipeline } from "./pipeline.js";
 import { Poller } from "./poller.js";
+import { PoolWatch } from "./pool-watch.js";
 import { Recovery } from "./recovery.js";
 import { Reviewer } from "./reviewer.js";
 import type { Host, Service, Settings } from "./seams.js";
@@ -50,6 +51,7 @@ export class StartedWorker {
   readonly #listener: Listener;
   readonly #duty: Duty;
   readonly #stalls: Stalls;
+  readonly #poolWatch: PoolWatch;
   readonly #reviewer: Reviewer;
   readonly #services: Service[];
   readonly #waiters = new Waiters();
@@ -70,7 +72,7 @@ export class StartedWorker {
     const database = new WorkerDatabase(db, options.lease, {
       onNotify: (topic) => this.#notified(topic),
       onClose: () => this.#listener.connectionClosed(),
-      onPoolError: (error) => options.reporter.error("keep a pooled connection", error),
+      onError: (task, error) => options.reporter.error(task, error),
     });
     const specs = handled.map(({ spec }) => spec);
     const host: Host = {
@@ -110,6 +112,7 @@ export class StartedWorker {
       (ms) => leases.stalled(ms),
     );
 
+    this.#poolWatch = new PoolWatch(host, () => this.#pipeline.executor.running);
     this.#poller = new Poller(host, this.#scheduler, {
       onMarks: (ranges) => this.#reviewer.search(ranges),
       deference: () => (this.#duty.elsewhere ? DEFERENCE : 0),
@@ -196,11 +199,12 @@ export class StartedWorker {
     const failure =
       this.#poller.failure ?? this.#scheduler.all.find(({ failure }) => failure)?.failure;
     const error = failure?.error ?? this.#pipeline.writer.writeError;
+    const problem = this.#poolWatch.problem ?? error;
     return {
       alive: !this.#ended && (polling || this.#stopping !== undefined),
-      connected: !this.#stopping && polling && !error,
+      connected: !this.#stopping && polling && !error && !this.#host.database.starvation,
       running: this.#pipeline.executor.running,
-      ...(error ? { problem: summarize(errorRecord(error)) } : {}),
+      ...(problem ? { problem: summarize(errorRecord(problem)) } : {}),
     };
   }
 
@@ -213,10 +217,11 @@ export class StartedWorker {
   }
 
   #open(): Promise<void> {
-    const { database, tables } = this.#host;
+    const { database, tables, reporter } = this.#host;
     this.#opened ??= (async () => {
       for (const service of this.#services) await service.check?.();
-      await database.pooled((db) => checkSetup(db, tables));
+      const warnings = await database.pooled((db) => checkSetup(db, tables));
+      for (const warning of warnings) reporter.log("warn", warning, {});
       for (const service of this.#services) await service.open?.();
     })();
     return this.#opened;
@@ -358,6 +363,7 @@ export class StartedWorker {
 
     pipeline.stop();
     this.#listener.stop();
+    this.#poolWatch.stop();
     reporter.finish();
     await database.close();
     this.#ended = true;

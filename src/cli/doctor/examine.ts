@@ -6,7 +6,7 @@ import { database } from "./database.js";
 import { migrations } from "./migrations.js";
 import { notifications } from "./notifications.js";
 import { sequences } from "./sequences.js";
-import { grants, indexes, rowSecurity } from "./start-checks.js";
+import { givingWay, grants, indexes, rowSecurity } from "./start-checks.js";
 import { tables } from "./tables.js";
 import { transactions } from "./transactions.js";
 import { workers } from "./workers.js";
@@ -25,6 +25,7 @@ const CHECKS: [name: string, check: Check, ...needs: Need[]][] = [
   ["database", database],
   ["migrations", migrations, "select"],
   ["grants", grants, "tables"],
+  ["giving-way", givingWay],
   ["row-security", rowSecurity, "tables"],
   ["indexes", indexes, "tables"],
   ["tables", tables, "tables"],

@@ -25,7 +25,7 @@ export const notifications: Check = async ({ db, tables }) => {
     onNotify = resolve;
   });
   const ignore = (): void => {};
-  const events = { onNotify, onClose: ignore, onPoolError: ignore };
+  const events = { onNotify, onClose: ignore, onError: ignore };
   const database = new WorkerDatabase(db, DEFAULT_LEASE, events);
   try {
     if (!database.canListen) {

@@ -1,5 +1,6 @@
-// What `start` and `drain` refuse, from the code that refuses it.
+// What `start` and `drain` refuse or warn of, from the code that does so.
 import { exposedTables } from "../../core/setup/exposure.js";
+import { cannotGiveWay } from "../../core/setup/giving-way.js";
 import { missingGrants } from "../../core/setup/grants.js";
 import { brokenIndexes, brokenKeys } from "../../core/setup/keys.js";
 import { hiddenRows } from "../../core/setup/row-security.js";
@@ -7,6 +8,9 @@ import { asProblems, type Check, orElseOk } from "./check.js";
 
 export const grants: Check = async ({ setup }) =>
   orElseOk(asProblems(missingGrants(setup)), `The role ${setup.role} has a worker's grants.`);
+
+export const givingWay: Check = async ({ setup }) =>
+  orElseOk(asProblems(cannotGiveWay(setup)), "A job's transaction can give way to the app's.");
 
 export const rowSecurity: Check = async ({ setup }) =>
   orElseOk(

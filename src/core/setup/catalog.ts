@@ -12,8 +12,20 @@ export type Command = "select" | "insert" | "update" | "delete";
 export interface Setup {
   /** The role that the statement ran as. */
   role: string;
+  session: Session;
   /** Those of the queue's tables that exist. */
   tables: TableSetup[];
+}
+
+/** What decides whether a worker can cancel its own statements. */
+export interface Session {
+  /** The role that logged in, if Postgres tells, and `session_user`. Only `SET SESSION AUTHORIZATION` parts them. */
+  loginRole: string | null;
+  user: string;
+  /** The functions and views that it takes, and that the role may not use. */
+  lacks: string[];
+  /** Milliseconds. */
+  deadlockTimeout: number;
 }
 
 export interface TableSetup {
@@ -104,12 +116,14 @@ export function workerTables(tables: Tables): PgTable[] {
 
 export async function readSetup(db: Handle, tables: Tables): Promise<Setup> {
   const oids = allTables(tables).map((table, place) => sql`(${place}::int, ${findTable(table)})`);
-  const { role, found } = await executeJson<{ role: string; found: Record<number, TableSetup> }>(
+  type Row = Omit<Setup, "tables"> & { found: Record<number, TableSetup> };
+  const { role, session, found } = await executeJson<Row>(
     db,
     sql`
       with outsider as materialized (${OUTSIDE_ROLES})
       select json_build_object(
         'role', quote_ident(current_user),
+        'session', ${SESSION},
         'found', coalesce(json_object_agg(wanted.place, ${TABLE}), '{}')
       )::text as json
       from (values ${sql.join(oids, sql`, `)}) as wanted(place, oid)
@@ -117,6 +131,7 @@ export async function readSetup(db: Handle, tables: Tables): Promise<Setup> {
   );
   return {
     role,
+    session,
     tables: ROLES.flatMap((key, place) =>
       found[place] ? { ...found[place], declared: tables[key], needs: WORKER_NEEDS[key] } : [],
     ),
@@ -138,6 +153,19 @@ function findTable(table: PgTable): SQL {
   const searchPath = sql`regexp_split_to_array(replace(current_setting('search_path'), '"', ''), ', *')`;
   return sql`coalesce(to_regclass(quote_ident(${name}::text))::oid, ${inSchemas(searchPath)})`;
 }
+
+// It calls the functions behind pg_stat_activity and pg_settings, since those views may be revoked.
+const SESSION: SQL = sql`json_build_object(
+  'loginRole', (select usesysid::regrole::text from pg_stat_get_activity(pg_backend_pid())),
+  'user', quote_ident(session_user),
+  'lacks', array(
+    select name from unnest(array['pg_cancel_backend(integer)', 'pg_blocking_pids(integer)']) as name
+    where not has_function_privilege(name, 'execute')
+    union all
+    select 'pg_locks' where not has_table_privilege('pg_catalog.pg_locks', 'select')
+  ),
+  'deadlockTimeout', (1000 * extract(epoch from current_setting('deadlock_timeout')::interval))::int
+)`;
 
 // The roles as which the data APIs of Supabase and Neon run a stranger's request, each with every
 // role that it can act as. Postgres's privilege functions take "public" for the grants to all.

@@ -2,6 +2,7 @@ import type { Driver } from "./driver.js";
 
 export interface BunSql {
   options: {
+    max: number;
     sslMode: number;
     tls?: unknown;
     /** The settings sent at login, such as `search_path`: names and values, each ended by a NUL. */
@@ -21,6 +22,7 @@ export function bunSql(app: BunSql): Driver {
   return {
     notifies: Boolean(app.listen),
     cachesPlans: true,
+    poolSize: app.options.max,
 
     async connect(events, signal) {
       const client = oneConnectionLike(app, (error) =>

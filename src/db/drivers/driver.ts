@@ -49,6 +49,10 @@ export interface Driver {
   embedded?: boolean;
   /** True if the app's `db` is a single connection, which may be inside a transaction. */
   single?: boolean;
+  /** The most connections that the app's pool opens, if it has a pool. */
+  poolSize?: number | undefined;
+  /** Adds a connection to a pool whose holders all wait for another: see pg-growth.ts. */
+  grow?(ownWaiters: () => number): Promise<boolean>;
   /** Takes a connection for a statement or a transaction. */
   checkout?(): Promise<Checkout>;
   /** True if `checkout` would not have to queue. */

@@ -5,6 +5,8 @@ export interface DrizzlePool {
   end(): Promise<void>;
 }
 
+const DEFAULT_POOL_SIZE = 10;
+
 /** Drizzle 1.0's own driver, `drizzle-orm/postgres`. It drops notifications, so workers poll. */
 export function drizzlePostgres(app: DrizzlePool): Driver {
   // This is how `drizzle-orm/postgres/pglite` sets up its pool. It refuses a second one.
@@ -13,6 +15,8 @@ export function drizzlePostgres(app: DrizzlePool): Driver {
 
   const Pool = app.constructor as new (config: object) => DrizzlePool;
   return {
+    poolSize: max ?? DEFAULT_POOL_SIZE,
+
     async connect(_events, signal) {
       // Its own reconnecting would hold a renewal back for up to half a minute.
       const client = new Pool({ ...app.cfg, max: 1, reconnect: false });

@@ -1,11 +1,13 @@
 import type { EventEmitter } from "node:events";
 import type { Checkout, ConnectionEvents, Driver } from "./driver.js";
+import { growIfStuck } from "./pg-growth.js";
 import { preparing } from "./pg-prepared.js";
 import { combining } from "./pg-transaction.js";
 
 export interface Client extends EventEmitter {
   connectionParameters: object;
   enableChannelBinding?: boolean;
+  readyForQuery?: boolean;
   connection?: { stream?: { destroy?(): void } };
   connect(): Promise<unknown>;
   end(): Promise<void>;
@@ -14,6 +16,7 @@ export interface Client extends EventEmitter {
 export interface Pool extends EventEmitter {
   Client: new (options: object) => Client;
   options: { max: number; onConnect?(client: Client): unknown };
+  _clients: Client[];
   totalCount: number;
   idleCount: number;
   waitingCount: number;
@@ -29,6 +32,8 @@ export function pgPool(pool: Pool): Driver {
     notifies: true,
     preparing,
     combining,
+    poolSize: pool.options.max,
+    grow: (ownWaiters) => growIfStuck(pool, ownWaiters),
 
     async connect(events, signal) {
       const client = await open(new pool.Client(pool.options), events, signal);

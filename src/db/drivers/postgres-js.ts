@@ -1,7 +1,7 @@
 import type { ConnectionEvents, Driver } from "./driver.js";
 
 export interface PostgresJs {
-  options: object;
+  options: { max: number };
   unsafe(query: string, ...rest: unknown[]): unknown;
   listen(channel: string, onNotify: (payload: string) => void): Promise<Listening>;
   end(options: { timeout: number }): Promise<void>;
@@ -18,6 +18,7 @@ export function postgresJs(app: PostgresJs): Driver {
   return {
     notifies: true,
     sendsInTwoSteps: true,
+    poolSize: app.options.max,
 
     async connect(events, signal) {
       const found = await import(/* webpackIgnore: true */ /* @vite-ignore */ PACKAGE).catch(
