@@ -86,9 +86,9 @@ export interface Feature {
 
   /**
    * The mark that each change leaves on the job, or NULL. A row has one mark, so the first feature that
-   * gives one wins. `giveUp` is a cancel or a final failure.
+   * gives one wins. `giveUp` is a cancel or a final failure, and `backOff` a failure that is retried.
    */
-  marks?: Partial<Record<"complete" | "giveUp" | "retry", SQL>>;
+  marks?: Partial<Record<"complete" | "giveUp" | "backOff" | "retry", SQL>>;
   /** Follows up the marks of one kind on these jobs. */
   reviews?: Partial<Record<Mark, Review>>;
 

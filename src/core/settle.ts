@@ -51,6 +51,8 @@ export interface Failure {
   error: ErrorRecord;
   /** Milliseconds until the next attempt, or null to fail for good. */
   retryIn: number | null;
+  /** True to lift the limit that `Release` has set on the size of its batches. */
+  rejoinsBatches?: boolean;
 }
 
 export const fail: Write<Failure> = async (db, tables, batch, options) => {
@@ -82,11 +84,13 @@ function failure(
   const delay = sql`${perJob(batch, ({ retryIn }) => retryIn?.toString())}::float8`;
   const how = sql`(${perJob(batch, ({ how }) => `"${how}"`)} #>> '{}')`;
   const error = perJob(batch, ({ error }) => JSON.stringify(asciiJson(error)));
+  const rejoins = perJob(batch, ({ rejoinsBatches }) => (rejoinsBatches ? "true" : undefined));
   const forGood = batch.some(({ retryIn }) => retryIn === null);
   const { ctes, pending } = afterFailures(db, tables, sql`changed`, forGood, onLockedLink);
   return {
     set: sql`${retryOrGiveUp(tables, sql`${delay} is null`)},
       failures = job.failures + (${how} <> 'lost')::int,
+      dj_batch_limit = case when ${rejoins} is null then job.dj_batch_limit end,
       run_at = coalesce(${plus(now, delay)}, job.run_at)`,
     after: [
       sql`recorded as (
@@ -117,7 +121,7 @@ export function retryOrGiveUp(tables: TablesAndFeatures, forGood: SQL): SQL {
   return sql`
     status = case when ${forGood} then 'failed' else 'pending' end,
     finished_at = case when ${forGood} then ${tables.now} end,
-    to_review = case when ${forGood} then ${markOn(tables, "giveUp")} end,
+    to_review = case when ${forGood} then ${markOn(tables, "giveUp")} else ${markOn(tables, "backOff")} end,
     ${END_OF_RUN}`;
 }
 

@@ -53,6 +53,8 @@ export interface ClaimedRow extends Position {
   payload: string | null;
   /** Neighbours with the same value share one slot. Without it, a job has a slot to itself. */
   batch?: number;
+  /** True if its batch is of jobs that have run in one before. */
+  cameBack?: boolean;
 }
 
 export interface Marked {

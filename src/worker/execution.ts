@@ -24,6 +24,7 @@ import { jobTransaction } from "./job-transaction.js";
 import { label } from "./reporter.js";
 import type {
   Continuation,
+  Excuse,
   HandlerEnd,
   Host,
   Middleware,
@@ -60,7 +61,7 @@ export class Execution implements Running, ExecutionView {
   blockingTx: Handle | undefined;
   queueFault: { error: unknown } | undefined;
   verdict: Failed | undefined;
-  excuse: Outcome | undefined;
+  excuse: Excuse | undefined;
   unwind: (() => void) | undefined;
   inMiddleware = false;
   handlerJob: Job | undefined;
@@ -178,7 +179,8 @@ export class Execution implements Running, ExecutionView {
     if (verdict) return verdict;
     if (queueFault) return failedWith(job, { thrown: queueFault.error, how: "lost" });
     const permanent = this.#permanentErrors?.has(thrown) ?? false;
-    if (excuse && !permanent) return excuse;
+    const excused = permanent ? undefined : excuse?.(job, thrown, how);
+    if (excused) return excused;
     const failed = failedWith(job, { thrown, how, permanent });
     const step = this.continuation?.stepOf(thrown, how === "timed_out");
     if (step !== undefined) failed.error.step = step;

@@ -155,6 +155,13 @@ export interface Continuation {
   cutShort(): boolean;
 }
 
+/** Gives what to store in place of a throw or a timeout, if something other than this job may be to blame. */
+export type Excuse = (
+  job: HeldJob,
+  thrown: unknown,
+  how: "threw" | "timed_out",
+) => Outcome | undefined;
+
 /** A handler's run for one job, as features see it. */
 export interface Running {
   readonly host: Host;
@@ -169,8 +176,7 @@ export interface Running {
   queueFault: { error: unknown } | undefined;
   /** A failure that is this job's own, and stands whatever the handler goes on to do. */
   verdict: Failed | undefined;
-  /** Stored in place of a throw or a timeout, for which another job may be to blame. */
-  excuse: Outcome | undefined;
+  excuse: Excuse | undefined;
   /** How far the run has come. It is `over` once the handler has returned or been interrupted. */
   readonly stage: "running" | "completing" | "snoozed" | "restarting" | "parked" | "over";
   /** Resolves once the work that is tracked now has ended, if there is any. */

@@ -8,19 +8,13 @@ import type { Batch, BatchHandler, BatchJob, FailedJob } from "../../types/batch
 import type { Job } from "../../types/job.js";
 import { completeTogether } from "../../worker/completion.js";
 import { quietRejection } from "../../worker/handler-job.js";
-import { failedWith, HAND_BACK, type Outcome } from "../../worker/held-job.js";
+import { failedWith } from "../../worker/held-job.js";
 import { jobTransaction } from "../../worker/job-transaction.js";
-import type { Running } from "../../worker/seams.js";
+import type { RunEnding, Running } from "../../worker/seams.js";
+import { type Blame, comeBack } from "./blame.js";
 import { smallerThan } from "./grouping.js";
 
 const FAILED = Object.freeze({}) as FailedJob;
-
-/** What a throw or a timeout does to each of these runs. A job that is alone has no excuse. */
-export function excuseFor({ length }: Running[]): Outcome | undefined {
-  return length > 1
-    ? { kind: "release", snooze: null, batchLimit: smallerThan(length) }
-    : undefined;
-}
 
 /** One call of a batch's handler. */
 export class Call {
@@ -32,15 +26,21 @@ export class Call {
   /** How far `batch.complete` has come. From `storing` on, no job can be failed any more. */
   #stage: "open" | "completing" | "storing" | "over" = "open";
   #completion: Promise<unknown> | undefined;
+  /** True once the log has this call's fault, or needs none. */
   #logged = false;
+  readonly #isInOutage: () => boolean;
 
-  constructor(runs: Running[], jobs: Job[]) {
+  /** `key` is what `by` gives for these jobs. */
+  constructor(runs: Running[], jobs: Job[], blame: Blame, key: string | undefined) {
     this.#runs = runs;
+    this.#isInOutage = () => blame.outageOf(key) !== undefined;
     this.#jobs = runs.map((run, place) => this.#member(run, jobs[place] as Job));
     this.#given = [...this.#jobs];
-    const excuse = excuseFor(runs);
+    const call = { size: runs.length, key };
+    const excuse: Running["excuse"] = (job, thrown, how) => blame.outcomeOf(job, call, thrown, how);
     let left = runs.length;
-    const onEnd = (_: unknown, reason?: JobsError): void => {
+    const onEnd = (ending: RunEnding, reason?: JobsError): void => {
+      if (ending === "completed") blame.noteCompletion(key);
       if (--left > 0 || !reason) return;
       if (reason.code === "TIMED_OUT") this.#logFault(reason);
       this.#cutoff.abort(reason);
@@ -121,12 +121,8 @@ export class Call {
     };
     const onRollback = async (error: unknown): Promise<never> => {
       if (await this.#lostAJob(error)) {
-        // Nothing is wrong with the others, so they come back as they were.
         undoVerdicts();
-        for (const run of runs) {
-          run.excuse = HAND_BACK;
-          run.queueFault = undefined;
-        }
+        this.#handBackTheRest();
       }
       throw error;
     };
@@ -142,6 +138,21 @@ export class Call {
       if (this.#stage !== "over") this.#stage = "open";
     });
     return this.#completion;
+  }
+
+  /**
+   * Nothing is wrong with the other jobs, so they come back together. If that has happened to them before,
+   * they come back in parts. Otherwise a stream of cancels could keep a slow batch from ever committing.
+   */
+  #handBackTheRest(): void {
+    const { length } = this.#runs;
+    const cameBack = this.#runs.some(({ job }) => job.row.cameBack);
+    const outcome = comeBack(cameBack ? smallerThan(length) : length);
+    this.#logged = true;
+    for (const run of this.#runs) {
+      run.excuse = () => outcome;
+      run.queueFault = undefined;
+    }
   }
 
   /** A callback can throw these errors too, and would then be handed back for ever. */
@@ -173,12 +184,14 @@ export class Call {
     throw length === 1 ? (this.#runs[0] as Running).permanent(error) : error;
   }
 
-  /** The jobs' own records will not have this error, unless one of them meets it again alone. */
+  /** The jobs' own records may never have this error. */
   #logFault(error: unknown): void {
-    const { excuse } = this.#runs[0] as Running;
-    if (!excuse || excuse === HAND_BACK || this.#logged || this.#cutoff.aborted) return;
+    if (this.#runs.length === 1 || this.#logged || this.#cutoff.aborted) return;
     this.#logged = true;
-    this.#log("warn", "failed, and they come back in smaller ones", error);
+    const next = this.#isInOutage()
+      ? "like many single jobs before it, so this counts as an outage"
+      : "and they come back in smaller ones";
+    this.#log("warn", `failed, ${next}`, error);
   }
 
   #log(level: "warn" | "error", what: string, error: unknown): void {

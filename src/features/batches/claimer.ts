@@ -11,6 +11,12 @@ const WINDOW = { batches: 50, least: 1_000, most: 10_000 };
 /** A look that finds no batch ready is followed by a rest this many times as long, up to 250 ms. */
 const REST = 4;
 
+/**
+ * One claim takes no more batches that came back than this. Their own parts then come first in the next
+ * claim, so a few jobs soon run alone, and show an outage before it has split the whole backlog.
+ */
+const MAX_PARTS = 8;
+
 /** Claims whole batches through the name's own claimer. Its sizes count batches. */
 export class BatchClaimer implements Claimer {
   readonly limited: boolean;
@@ -84,11 +90,12 @@ export class BatchClaimer implements Claimer {
 
 function inBatches(rows: Map<number, ClaimedRow>, chosen: Group[]): ClaimedRow[] {
   const sorted: ClaimedRow[] = [];
-  for (const [batch, { ids }] of chosen.entries()) {
+  for (const [batch, { ids, cameBack }] of chosen.entries()) {
     for (const id of ids) {
       const row = rows.get(id);
       if (!row) continue;
       row.batch = batch;
+      row.cameBack = cameBack;
       sorted.push(row);
     }
   }
@@ -97,10 +104,11 @@ function inBatches(rows: Map<number, ClaimedRow>, chosen: Group[]): ClaimedRow[]
 
 /** The first few groups that one claim can take: `slots` of them, with `jobs` in all. */
 function firstOf(groups: Group[], slots: number, jobs: number): Group[] {
-  let [count, bytes] = [0, 0];
+  let [count, bytes, parts] = [0, 0, 0];
   const tooMuch = groups.findIndex((batch, place) => {
     count += batch.ids.length;
     bytes += batch.bytes;
+    if (batch.cameBack && ++parts > MAX_PARTS) return true;
     return place === slots || (place > 0 && (count > jobs || bytes > MAX_BATCH_BYTES));
   });
   return tooMuch < 0 ? groups : groups.slice(0, tooMuch);

@@ -24,7 +24,7 @@ export interface Group {
   bytes: number;
   /** True if it can take no more jobs. */
   full: boolean;
-  /** True if its jobs have run before, in a batch that threw or crashed. They wait no more. */
+  /** True if its jobs have run before, in a batch that threw, crashed or lost a job. They wait no more. */
   cameBack: boolean;
   /** The longest wait among its jobs. */
   waited: number;

@@ -12,6 +12,7 @@ import { JobsError } from "../../errors.js";
 import { checkFunction, timerDuration, wholeNumber } from "../../options.js";
 import type { BatchHandler, BatchOptions } from "../../types/batch.js";
 import type { SharedHandlerKind, WorkerFeature } from "../../worker/seams.js";
+import { Blame } from "./blame.js";
 import { BatchClaimer } from "./claimer.js";
 import type { Batching } from "./grouping.js";
 import { shareHandler } from "./join.js";
@@ -34,9 +35,10 @@ export const handleBatch: SharedHandlerKind = {
       wait: timerDuration(`${where}: wait`, wait, 0),
       keyOf: by && ((payload) => keyOption(`${where}: what \`by\` returns`, by(payload))),
     };
+    const blame = new Blame();
     return {
       claimer: (inner, host) => new BatchClaimer(inner, host, spec, batching),
-      share: (runs) => shareHandler(runs, handler, batching.keyOf),
+      share: (runs) => shareHandler(runs, handler, batching.keyOf, blame),
     };
   },
 };

@@ -3,8 +3,9 @@ import type { BatchHandler } from "../../types/batch.js";
 import type { Handler, Job } from "../../types/job.js";
 import { HAND_BACK } from "../../worker/held-job.js";
 import type { Running } from "../../worker/seams.js";
-import { Call, excuseFor } from "./call.js";
-import type { Batching } from "./grouping.js";
+import { type Blame, comeBack } from "./blame.js";
+import { Call } from "./call.js";
+import { type Batching, smallerThan } from "./grouping.js";
 
 const STRAYED = new JobsError("STOPPED", "The job belongs in another batch.");
 
@@ -16,6 +17,7 @@ export function shareHandler(
   runs: Running[],
   handler: BatchHandler,
   keyOf: Batching["keyOf"],
+  blame: Blame,
 ): Handler[] {
   const jobs: (Job | undefined)[] = [];
   const keys: (string | undefined)[] = [];
@@ -30,12 +32,12 @@ export function shareHandler(
     for (const run of runs.filter((_, place) => keys[place] !== key))
       run.interrupt(STRAYED, HAND_BACK);
     const members = jobs.filter((_, place) => isIn(runs[place] as Running)) as Job[];
-    return new Call(runs.filter(isIn), members).awaitJobHandler(handler);
+    return new Call(runs.filter(isIn), members, blame, key).awaitJobHandler(handler);
   });
   results.catch(() => {}); // every run may have ended by then
   const arrive = (): void => void (--absent === 0 && allHere());
 
-  const excuse = excuseFor(runs);
+  const excuse = runs.length > 1 ? () => comeBack(smallerThan(runs.length)) : undefined;
   return runs.map((run, place) => {
     run.onEnd(() => jobs[place] ?? arrive());
     return (job) => {
