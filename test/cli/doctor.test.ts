@@ -25,7 +25,7 @@ postgresTest("a healthy queue passes", async () => {
   await task.enqueue(db);
   const { code, stdout } = await run("doctor", "--tolerance", "1h");
   expect(code).toBe(0);
-  expect(stdout).toMatch(/^(✓ .*\n){11}\n0 problems, 0 warnings\.\n$/);
+  expect(stdout).toMatch(/^(✓ .*\n){12}\n0 problems, 0 warnings\.\n$/);
 });
 
 postgresTest("missing migrations: no tables, or no column of the app's", async () => {

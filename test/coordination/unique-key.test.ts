@@ -220,7 +220,60 @@ describe("debounce", () => {
       duplicate: false,
     });
     await expireLeases(db);
-    expect(await claimedPayloads(index, db)).toEqual([1, 2]);
+    expect(await claimedPayloads(index, db)).toEqual([1]);
+  });
+
+  describe("applies the last payload last", () => {
+    async function withFirstRunning(options = {}) {
+      const { db, queue } = await openShop();
+      const index = queue.define("index", { backoff: "1h", ...options });
+      const edit = (n, uniqueKey = "a") => index.enqueue(db, n, { uniqueKey, debounce: 0 });
+      await edit(1);
+      const [first] = await index.claim(db);
+      const fail = (job) => queue.fail(db, job, new Error("503"));
+      return { db, queue, index, edit, first, fail };
+    }
+
+    test("a newer job waits for a running one of its key, and for no other", async () => {
+      const { db, queue, index, edit, first } = await withFirstRunning();
+      await edit(2);
+      await edit("other key", "b");
+      const otherName = queue.define("other");
+      await otherName.enqueue(db, "other name", { uniqueKey: "a", debounce: 0 });
+      expect(await claimedPayloads(index, db)).toEqual(["other key"]);
+      expect(await claimedPayloads(otherName, db)).toEqual(["other name"]);
+      await queue.complete(db, first);
+      expect(await claimedPayloads(index, db)).toEqual([2]);
+    });
+
+    test.for(["before", "after"])("a call %s a failure cancels the retry", async (when) => {
+      const { db, index, edit, first, fail } = await withFirstRunning();
+      if (when === "before") await edit(2).then(() => index.claim(db));
+      await fail(first);
+      if (when === "after") await index.claim(db).then(() => edit(2));
+      expect(await claimedPayloads(index, db)).toEqual([2]);
+      expect(await jobRow(db, first.id)).toMatchObject({ status: "cancelled", failures: 1 });
+    });
+
+    test("with no newer call, a failed job keeps its retries", async () => {
+      const { db, index, first, fail } = await withFirstRunning({ backoff: 0 });
+      await fail(first);
+      expect(await claimedPayloads(index, db)).toEqual([1]);
+    });
+
+    test("queue.retry skips a job once a newer one is to run, or has completed", async () => {
+      const { db, queue, index, edit, first, fail } = await withFirstRunning({ maxAttempts: 1 });
+      await fail(first);
+      expect(await queue.retry(db, first.id)).toBe(1);
+      await fail((await index.claim(db))[0]);
+
+      await edit(2);
+      expect(await queue.retry(db, first.id)).toBe(0);
+      const [second] = await index.claim(db);
+      expect(await queue.retry(db, first.id)).toBe(0);
+      await queue.complete(db, second);
+      expect(await queue.retry(db, first.id)).toBe(0);
+    });
   });
 
   test("with a fifoKey, the new job waits for the old one's retries", async () => {
@@ -243,10 +296,13 @@ describe("debounce", () => {
     const index = queue.define("index");
     await index.enqueue(db, "first", { uniqueKey: "a", debounce: 0 });
     const claimer = await begin(url);
-    expect(await claimedPayloads(index, claimer.tx)).toEqual(["first"]);
+    const [first] = await index.claim(claimer.tx);
+    expect(first.payload).toBe("first");
     const last = index.enqueue(db, "last", { uniqueKey: "a", debounce: 0 });
     await someoneWaitsForLock(db);
     await claimer.commit();
+    await last;
+    await queue.complete(db, first);
     expect(await index.claim(db)).toMatchObject([{ id: (await last).id, payload: "last" }]);
   });
 

@@ -70,7 +70,7 @@ describe("statement", () => {
     ]);
     expect(answers.map(({ rows }) => rows[0].duplicate)).toEqual([false, true, false, false, true]);
     expect(answers[1].rows[0].id).toBe(1);
-    expect(await statuses(db)).toEqual(["pending", "waiting", "pending"]);
+    expect(await statuses(db)).toEqual(["pending", "waiting", "waiting"]);
 
     const ran = [];
     await worker({ concurrency: 1 }, http)

@@ -10,12 +10,13 @@
 // - review.ts: in every other case a mark is left, as core/marks.ts explains, and its review frees
 //   the first job if the key has no holder. A unique index stops two reviews from each choosing one.
 //
-// It has three marks:
+// It has four marks:
 //
 // - `line`: this job has just joined its line.
 // - `key`: its line has changed in another way, by a cancel, a final failure, a retry, or a completion
 //   that could not pass the key on. It is reviewed as `line` is, but apart, so that a pile of new jobs
 //   delays no line that is moving.
+// - `debounce`: the same as `line`, for the lines that debounced.ts makes.
 // - `next`: a review found this job first in its line, but not yet free. It is never reviewed, and
 //   only turns shortcut.ts off until the job gets the key.
 
@@ -27,6 +28,7 @@ import { boolean } from "../../options.js";
 import { sweeping } from "../../worker/repeating.js";
 import type { WorkerFeature } from "../../worker/seams.js";
 import { completeAndClaimNext } from "./claim-in-passing.js";
+import { isNewestOfLine, joinOwnLines, MARK_AFTER_FAILURE, reviewDebounced } from "./debounced.js";
 import { completeAndPassKeys } from "./pass-key.js";
 import { markStrandedLines, reviewLines } from "./review.js";
 
@@ -49,6 +51,7 @@ export const fifo: WorkerFeature = {
   },
 
   insert(insertion, next) {
+    joinOwnLines(insertion);
     markEachLineOnce(insertion.jobs);
     return next(insertion);
   },
@@ -80,14 +83,17 @@ export const fifo: WorkerFeature = {
     complete: LINE_CHANGED,
     giveUp: LINE_CHANGED,
     retry: LINE_CHANGED,
+    backOff: MARK_AFTER_FAILURE,
   },
   reviews: {
     key: { run: reviewLines("key") },
     // Passing the key clears an old job's mark anyway, so the newest are reviewed first.
     line: { run: reviewLines("line"), newestFirst: true },
+    debounce: { run: reviewDebounced },
   },
   services: (host) => [sweeping(host, markStrandedLines)],
 
+  onRetry: (tables) => ({ where: isNewestOfLine(tables) }),
   cancellable: BLOCKS_LINE,
   keeps: () => BLOCKS_LINE,
 };

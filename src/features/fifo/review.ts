@@ -16,7 +16,7 @@ import { firstInLine, holderOf } from "./line.js";
  * - `locked` has those that it could lock, and `done` the marks of lines that need no more work.
  * - `changed` frees the free jobs, gives the others at the front the mark `next`, and clears the rest.
  */
-export function reviewLines(mark: "key" | "line"): Review["run"] {
+export function reviewLines(mark: "key" | "line" | "debounce"): Review["run"] {
   return async (db, tables, ids) => {
     const { jobs } = tables;
     const free = among(sql`job.id`, sql`select id from locked where free`);

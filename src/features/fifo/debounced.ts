@@ -1,0 +1,91 @@
+// The last payload of a `debounce` has to be the last one applied. A debounced job gives up its `uniqueKey`
+// as it starts, so a later call makes a second job, which the first could outlast or follow with a retry.
+// So the jobs of one debounced key form a line, as if the app had given them a `fifoKey`.
+//
+// In such a line a newer job makes an older one needless. An older job that is waiting for a retry is
+// therefore cancelled, or a bad payload would hold up its own correction for hours. The mark `debounce`
+// finds those: a job gets it as it joins its line, and whenever it fails an attempt.
+import { type SQL, sql } from "drizzle-orm";
+import { cancel } from "../../core/cancel.js";
+import type { Insertion, Review } from "../../core/seams.js";
+import { executeJson } from "../../db/execute.js";
+import { anyOf } from "../../db/params.js";
+import { among } from "../../db/planner.js";
+import { isLockTimeout } from "../../db/query-error.js";
+import type { Tables } from "../../schema/tables.js";
+import { firstInLine, holderOf } from "./line.js";
+import { reviewLines } from "./review.js";
+
+/** False of a debounced job whose line is the app's own, in which no job stands in for another. It names no table. */
+const HAS_OWN_LINE: SQL = sql`(debounced and starts_with(fifo_key, 'debounce "'))`;
+
+export const MARK_AFTER_FAILURE: SQL = sql`case when ${HAS_OWN_LINE} then 'debounce' end`;
+
+export function joinOwnLines({ spec, jobs }: Insertion): void {
+  for (const { row } of jobs) {
+    if (!row.debounced || row.fifo_key !== undefined) continue;
+    row.fifo_key = `debounce ${JSON.stringify(spec.name)} ${row.unique_key}`;
+    row.status = "waiting";
+    row.to_review = "debounce";
+  }
+}
+
+export const reviewDebounced: Review["run"] = async (db, tables, ids) => {
+  const { jobs } = tables;
+  const awaitsRetry = sql`status || '' = 'pending' and failures > 0`;
+  const superseded = await executeJson<number[]>(
+    db,
+    sql`
+      select to_json(array(
+        select holder.id
+        from (select distinct fifo_key as key from ${jobs} where id = ${anyOf(ids)}) as line,
+        lateral (
+          select id from ${jobs} where id = (${holderOf(jobs, sql`line.key`)}) and ${awaitsRetry} offset 0
+        ) as holder,
+        lateral (${firstInLine(jobs, sql`line.key`)}) as newer
+        where newer.id > holder.id
+      ))::text as json`,
+  );
+  if (superseded.length > 0) {
+    // A locked job is left to its retry. The order holds either way.
+    const unlocked = sql`id = any(array(
+      select id from ${jobs} where id = ${anyOf(superseded)} and ${awaitsRetry} for no key update skip locked
+    ))`;
+    await cancel(db, tables, unlocked, { onLock: "skip" }).catch((error) => {
+      if (!isLockTimeout(error)) throw error;
+    });
+  }
+  const reviewed = await reviewLines("debounce")(db, tables, ids);
+  // The cancel has marked those jobs, and the review of that mark frees the newer ones.
+  for (const id of superseded) reviewed.marks.push({ id, mark: "key" });
+  return reviewed;
+};
+
+/**
+ * For a retry of the jobs in the CTE `matched`: false of one whose line has a newer job that has completed or
+ * is still to run. The completed ones take one pass over what the name has completed since the oldest failure.
+ */
+export function isNewestOfLine({ jobs }: Tables): SQL {
+  const inOwnLines = sql`${jobs} where id = any(array(select id from matched)) and ${HAS_OWN_LINE}`;
+  const newestByKey = sql`
+    select jsonb_object_agg(key, id) from (
+      select key, max(id) as id from (
+        select completed.*
+        from (select name, min(finished_at) as since from ${inOwnLines} group by name) as failed,
+        lateral (
+          select fifo_key as key, id from ${jobs}
+          where name = failed.name and status = 'completed' and finished_at >= failed.since
+          offset 0
+        ) as completed
+        where ${among(sql`completed.key`, sql`select fifo_key from ${inOwnLines}`)}
+        union all
+        select line.key, greatest(
+          (${holderOf(jobs, sql`line.key`)}), (select id from (${firstInLine(jobs, sql`line.key`)}) as first)
+        )
+        from (select fifo_key as key from ${inOwnLines}) as line
+      ) as newer
+      group by key
+    ) as newest`;
+  return sql`case when ${HAS_OWN_LINE}
+    then coalesce(((${newestByKey}) ->> job.fifo_key)::bigint, 0) < job.id else true end`;
+}
