@@ -74,7 +74,7 @@ export function prepare(
       throw restated(subject, error);
     }
     yield* dropStripped(draft);
-    return { json: serialize(subject, draft.value, maxBytes), read: () => output };
+    return { json: serialize(subject, draft.input[0], maxBytes), read: () => output };
   };
   // Parsed again, because a transform may have changed the copy that the schema got.
   const prepared = (output: unknown): MaybePromise<Prepared> =>

@@ -37,6 +37,42 @@ class Secret {
   }
 }
 
+/** As Effect's Redacted: a label shows, and the value does not. */
+class Redacted {
+  label = "redacted";
+  #value;
+  constructor(value) {
+    this.#value = value;
+  }
+  get value() {
+    return this.#value;
+  }
+  toJSON() {
+    return "<redacted>";
+  }
+}
+
+/** As Effect's Option. */
+class None {
+  toJSON() {
+    return { _tag: "None" };
+  }
+}
+class Some {
+  constructor(value) {
+    this.value = value;
+  }
+  toJSON() {
+    return { _tag: "Some", value: this.value };
+  }
+}
+const option = (schema) =>
+  schema.optional().transform((value) => (value === undefined ? new None() : new Some(value)));
+
+class Ring {
+  self = this;
+}
+
 // biome-ignore format: a table
 const STEADY = [
   ["a Zod default", z.object({ id: zId }), {}, { id: uuid }],
@@ -72,6 +108,12 @@ const STEADY = [
   ["a union", z.union([z.object({ hash: z.number() }), zUser]), user, { id: 1 }],
   ["a key whose presence counts", z.any().transform((x) => Object.keys(x).length), user, user],
   ["a transform in place", z.any().transform((x) => Object.assign(x, { id: x.id + 1 })), user, user],
+  ["a Date by default, where any value will do", z.object({ at: z.any().default(new Date(0)) }), {}, {}],
+  ["a key beside an absent Option", z.object({ id: z.number(), a: option(z.string()) }), user, { id: 1 }],
+  ["a key beside an Option", z.object({ id: option(z.number()) }), user, { id: 1 }],
+  ["a key inside an Option", z.object({ a: option(zUser), b: option(zUser) }), { a: user }, { a: { id: 1 } }],
+  ["keys beside Options in a list", z.array(z.object({ id: option(z.number()) })), [user, user], [{ id: 1 }, { id: 1 }]],
+  ["a key beside a class with a cycle", z.object({ id: z.number().transform(() => new Ring()), ref: zId }), user, { id: 1, ref: uuid }],
   ["a key named __proto__", zUser, JSON.parse('{"id":1,"__proto__":{"hash":"secret"}}'), { id: 1 }],
 ];
 
@@ -92,6 +134,10 @@ test.for([
   ["on no payload", z.void().transform(() => randomUUID()), undefined, null],
   ["that redacts its input", z.object({ a: z.any() }).transform(({ a }) => new Secret(a)), { a: user }, { a: user }],
   ["that hides its input", z.any().transform((x) => new Box(x)), user, user],
+  ["that hides one field", z.object({ a: z.any().transform((x) => new Redacted(x)) }), { a: user, b: 1 }, { a: user }],
+  ["that checks its input and hides it", z.custom((x) => x.id > 0).transform((x) => ({ id: x.id, all: new Box(x) })), user, user],
+  ["that hides one field under another's name", z.object({ a: z.any(), b: z.any() }).transform(({ b }) => ({ a: new Box(b) })), { a: 1, b: user }, { a: 1, b: user }],
+  ["that hides a list's last item", z.array(z.any()).transform((all) => [new Box(all[1])]), [user, user], [user, user]],
 ])("a transform whose outputs cannot be compared, %s, loses nothing", async ([, schema, given, stored]) => {
   expect(JSON.parse((await store(schema, given)).json)).toEqual(stored);
 });
@@ -107,10 +153,22 @@ test.for([
     ),
   }),
   z.object({ a: z.date().default(() => new Date()) }),
+  z.object({ a: z.any().default(() => new Secret(randomUUID())) }),
 ])("a generated default that cannot be stored is refused (%#)", async (schema) => {
   const error = await errorOf(() => store(schema, {}));
   expect(error.code).toBe("INVALID_PAYLOAD");
   expect(error.message).toMatch(/payload\.a has a default/);
+});
+
+test.for([
+  ["private", (value) => new Redacted(value), (wrapper) => wrapper.value],
+  ["public", (value) => new Secret(value), (wrapper) => wrapper.content],
+  ["closed-over", (value) => ({ get: () => value, toJSON: () => "***" }), (it) => it.get()],
+])("a default in a wrapper that redacts its %s value arrives whole", async ([, wrap, unwrap]) => {
+  const schema = z.object({ token: z.string().transform(wrap).prefault("hunter2"), id: zId });
+  const { json } = await store(schema, {});
+  expect(unwrap((await parse(subject, schema, json)).token)).toBe("hunter2");
+  expect(JSON.parse(json)).toEqual({ id: uuid });
 });
 
 test("a schema runs once if it adds and strips nothing, and a few times however long the payload", async () => {

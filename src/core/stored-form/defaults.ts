@@ -1,18 +1,18 @@
 // Writes into a draft the defaults that its schema filled in. See draft.ts for the method.
 
 import { isObject } from "../../options.js";
-import { NotJson, toJson } from "../json.js";
-import { type Draft, editEach, put, setAll, setEach } from "./draft.js";
+import { isPlain, NotJson, toJson } from "../json.js";
+import { type Draft, type Edit, editEach, put, setAll } from "./draft.js";
 import type { Runs } from "./runs.js";
-import { byKey, differAt, type Gap, onlyInOutput, type Path, valueAt } from "./shapes.js";
+import { byKey, differAt, type Gap, onlyInOutput, valueAt } from "./shapes.js";
+import { isData } from "./snapshot.js";
 
 /** A Date this near to the clock was made by this run of the schema. */
 const JUST_NOW = 5_000;
 
 /** A key that only the output has may be a default. It may also be the work of a transform. */
 export function* addDefaults(draft: Draft): Runs<void> {
-  const added = onlyInOutput(draft.input, draft.expected).filter(({ value }) => isStorable(value));
-  yield* fill(draft, added);
+  yield* fill(draft, onlyInOutput(draft.input, draft.output));
 }
 
 function* fill(draft: Draft, added: Gap[]): Runs<void> {
@@ -27,24 +27,20 @@ function* fill(draft: Draft, added: Gap[]): Runs<void> {
   const all = defaults.flat();
   if (all.length > 0 && !(yield* draft.keepIfSame(setEach(all), all))) {
     for (const group of defaults) {
-      if (yield* isUnknownKey(draft, group)) derived.push(group);
+      // A strict object refuses even `undefined` for a key that it does not have.
+      if ((yield* draft.run(setAll(group, () => undefined))) === undefined) derived.push(group);
       else yield* fillKey(draft, group);
     }
   }
   yield* fillRenamed(draft, derived);
 }
 
-/** A strict object refuses even `undefined` for a key that it does not have. */
-function* isUnknownKey(draft: Draft, group: Gap[]): Runs<boolean> {
-  return (yield* draft.run(setAll(group, undefined))) === undefined;
-}
-
 function* fillKey(draft: Draft, group: Gap[]): Runs<void> {
   if (yield* draft.keepIfSame(setEach(group), group)) return;
 
   // An object may hold both defaults that can be stored and transformed values that cannot.
-  const areObjects = group.every(({ value }) => isObject(value) && !Array.isArray(value));
-  if (areObjects && (yield* draft.keepIfSame(setAll(group, {})))) {
+  const areObjects = group.every(({ value }) => isObject(value) && isPlain(value));
+  if (areObjects && (yield* draft.keepIfSame(setAll(group, () => ({}))))) {
     return yield* fill(
       draft,
       group.flatMap(({ path, value }) => onlyInOutput({}, value, path)),
@@ -71,8 +67,8 @@ function* refuseIfGenerated(draft: Draft, { path }: Gap): Runs<void> {
   if (!isNow && !(differAt(path, draft.expected, second) && differAt(path, second, third))) return;
 
   const error = new NotJson(
-    "has a default that is made anew each time, and that cannot be stored, because the schema " +
-      "would change or refuse it when it is read. Pass a value, or use a schema that takes its " +
+    "has a default that is made anew each time, and that cannot be stored, because it is " +
+      "not plain data, or the schema would change or refuse it when it is read. Pass a value, or use a schema that takes its " +
       "own output as JSON, such as z.coerce.date() for a Date",
   );
   error.path.push(...path.slice(1));
@@ -84,11 +80,14 @@ function* refuseIfGenerated(draft: Draft, { path }: Gap): Runs<void> {
  * and did not find. One is tried if its name is alike, or if the value differs from run to run.
  */
 function* fillRenamed(draft: Draft, groups: Gap[][]): Runs<void> {
+  if (groups.length === 0) return;
+  const { keysAt, output } = yield* draft.watch();
   for (const group of groups) {
     const { path } = group[0] as Gap;
-    const { missed, output } = yield* findMissed(draft, path.slice(0, -1));
+    const parent = path.slice(0, -1);
     const isUnsteady = differAt(path, output, draft.expected);
-    for (const key of missed) {
+    for (const key of keysAt(parent)) {
+      if (typeof key !== "string" || key in Object(valueAt(draft.input, parent))) continue;
       if (!(isUnsteady || letters(key) === letters(path.at(-1))) || !draft.mayTry()) continue;
       const renamed = group.map(({ path, value }) => ({ path: path.with(-1, key), value }));
       if (yield* draft.keepIfSame(setEach(renamed), group)) break;
@@ -96,40 +95,15 @@ function* fillRenamed(draft: Draft, groups: Gap[][]): Runs<void> {
   }
 }
 
-/** Runs the schema to see which keys it looks for in vain in the object at `path`. */
-function* findMissed(draft: Draft, path: Path): Runs<{ missed: Set<string>; output: unknown }> {
-  const missed = new Set<string>();
-  const note = (target: object, key: string | symbol): void => {
-    if (typeof key === "string" && !(key in target)) missed.add(key);
-  };
-  const watcher: ProxyHandler<object> = {
-    has(target, key) {
-      note(target, key);
-      return Reflect.has(target, key);
-    },
-    get(target, key) {
-      note(target, key);
-      return Reflect.get(target, key);
-    },
-  };
-  const output = yield* draft.run(
-    editEach([{ path, value: undefined }], (parent, key) => {
-      put(parent, key, new Proxy(parent[key] as object, watcher));
-    }),
-  );
-  return { missed, output };
-}
-
 /** `request_id` and `requestId` have the same. */
 function letters(key: unknown): string {
   return String(key).toLowerCase().replace(/[_-]/g, "");
 }
 
-function isStorable(value: unknown): boolean {
-  try {
-    toJson(value, Number.POSITIVE_INFINITY);
-    return true;
-  } catch {
-    return false;
-  }
+/** The edit fails for a value that has its own idea of JSON, such as a wrapper that redacts. */
+function setEach(places: Gap[]): Edit {
+  return editEach(places, (parent, key, { value }) => {
+    if (!isData(value)) throw new NotJson("is not plain data");
+    put(parent, key, JSON.parse(toJson(value, Number.POSITIVE_INFINITY)));
+  });
 }

@@ -9,9 +9,10 @@
 
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { isObject } from "../../options.js";
-import { isPlain } from "../json.js";
+import { keysOf } from "../json.js";
 import type { Runs } from "./runs.js";
 import { type Container, differAt, differences, type Gap, type Path, valueAt } from "./shapes.js";
+import { snapshot } from "./snapshot.js";
 
 /** Changes a copy of the input, which sits in an array so that it too has a parent and a key. */
 export type Edit = (holder: unknown[]) => void;
@@ -20,6 +21,7 @@ export type Edit = (holder: unknown[]) => void;
 const MAX_TRIES = 100;
 /** A value that no schema expects. One that takes it, to no effect, does not use that key. */
 const NONSENSE = Symbol("nonsense");
+const TRAPS = ["get", "has", "getOwnPropertyDescriptor"] as const;
 
 export class Draft {
   readonly #schema: StandardSchemaV1;
@@ -29,36 +31,48 @@ export class Draft {
   readonly input: unknown[];
   /** The output for the input as it was given, in a holder too. */
   readonly output: unknown[];
-  /** The same as JSON, so that it can be compared. Undefined if it has no such form. */
+  /** A snapshot of that output. */
   readonly expected: unknown;
-  /** True if the output holds what cannot be looked into, such as a function. */
-  hidesData = false;
 
   constructor(schema: StandardSchemaV1, json: string, output: unknown) {
     this.#schema = schema;
     this.#json = `[${json}]`;
     this.input = JSON.parse(this.#json);
     this.output = [output];
-    this.expected = this.#comparable(output);
+    this.expected = snapshot(this.output);
   }
 
-  get value(): unknown {
-    return this.input[0];
-  }
-
-  /** The comparable output for the draft with `edit` made, or undefined if the schema refuses it. */
+  /** A snapshot of the output for the draft with `edit` made, or undefined if the schema refuses it. */
   *run(edit?: Edit): Runs<unknown> {
-    if (this.expected === undefined) return undefined;
     try {
       const holder = JSON.parse(this.#json);
       edit?.(holder);
       const { validate } = this.#schema["~standard"];
       let result = yield validate(holder[0]);
       if (result.issues && holder[0] === null) result = yield validate(undefined);
-      return result.issues ? undefined : this.#comparable(result.value);
+      return result.issues ? undefined : snapshot([result.value]);
     } catch {
       return undefined; // a transform met a value that it did not expect
     }
+  }
+
+  /** Runs the schema to see which keys it looks for in each object, whether they are there or not. */
+  *watch(): Runs<{ output: unknown; keysAt(path: Path): Set<unknown> }> {
+    const asked = new Map<string, Set<unknown>>();
+    const watched = (value: unknown, path: Path): unknown => {
+      if (!isObject(value)) return value;
+      for (const key of keysOf(value)) value[key] = watched(value[key], [...path, key]);
+      const keys = new Set<unknown>();
+      asked.set(JSON.stringify(path), keys);
+      // To list an object's keys is not to read them, so a test for a key counts only if it fails.
+      const trap = (name: (typeof TRAPS)[number]) => (_: object, key: PropertyKey) => {
+        if (name === "get" || !(key in value)) keys.add(key);
+        return Reflect[name](value, key);
+      };
+      return new Proxy(value, Object.fromEntries(TRAPS.map((name) => [name, trap(name)])));
+    };
+    const output = yield* this.run((holder) => watched(holder, []));
+    return { output, keysAt: (path) => asked.get(JSON.stringify(path)) ?? new Set() };
   }
 
   /** Counts a try at one key, and says whether there may be one. */
@@ -77,7 +91,7 @@ export class Draft {
 
   /** The output with nonsense at these places, unless the schema refuses it or passes it on. */
   *runWithNonsense(places: Gap[]): Runs<unknown> {
-    const output = yield* this.run(setAll(places, NONSENSE));
+    const output = yield* this.run(setAll(places, () => NONSENSE));
     return JSON.stringify(output)?.includes(NONSENSE.toString()) ? undefined : output;
   }
 
@@ -91,34 +105,6 @@ export class Draft {
     const unsteady = new Set(differences((yield* this.run()) ?? this.expected, this.expected));
     return changed.every((place) => unsteady.has(place));
   }
-
-  #comparable(output: unknown): unknown {
-    const look = (value: unknown, asJson: unknown): unknown => {
-      if (typeof asJson === "bigint" || typeof asJson === "symbol") return asJson.toString();
-      if (value instanceof Map || value instanceof Set) return [...value];
-      this.hidesData ||= mayHideData(value);
-      return asJson;
-    };
-    function replacer(this: Container, key: string, asJson: unknown): unknown {
-      return look(this[key], asJson);
-    }
-    try {
-      return JSON.parse(JSON.stringify([output], replacer));
-    } catch {
-      return undefined; // a cycle
-    }
-  }
-}
-
-/** True for a function, and for an instance with private fields or objects that its `toJSON` may omit. */
-function mayHideData(value: unknown): boolean {
-  if (typeof value === "function") return true;
-  if (!isObject(value) || Array.isArray(value) || isPlain(value as object)) return false;
-  if (value instanceof Date || value instanceof URL) return false;
-  const fields = Object.values(value);
-  const holdsData = (field: unknown): boolean =>
-    isObject(field) && isPlain(field) && Object.keys(field).length > 0;
-  return fields.length === 0 || ("toJSON" in value && fields.some(holdsData));
 }
 
 /** Calls `change` with the object that holds each place, and its key there. */
@@ -135,22 +121,11 @@ export function editEach(
   };
 }
 
-export function setEach(places: Gap[]): Edit {
-  return editEach(places, (parent, key, { value }) =>
-    put(parent, key, isObject(value) ? structuredClone(value) : value),
-  );
-}
-
-export function setAll(places: Gap[], value: unknown): Edit {
-  return setEach(places.map(({ path }) => ({ path, value })));
+export function setAll(places: Gap[], make: () => unknown): Edit {
+  return editEach(places, (parent, key) => put(parent, key, make()));
 }
 
 /** Not an assignment, which for a key named `__proto__` would set the prototype. */
 export function put(parent: Container, key: PropertyKey, value: unknown): void {
-  Object.defineProperty(parent, key, {
-    value,
-    writable: true,
-    enumerable: true,
-    configurable: true,
-  });
+  Object.defineProperties(parent, Object.getOwnPropertyDescriptors({ [key]: value }));
 }

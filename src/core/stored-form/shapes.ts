@@ -47,19 +47,24 @@ export function onlyInOutput(input: unknown, output: unknown, path: Path = []): 
 }
 
 /** The input's keys that the output lacks, and all the keys beneath them. Parents come first. */
-export function onlyInInput(input: unknown, output: unknown, path: Path = []): Gap[] {
-  if (!isObject(input)) return [];
+export function onlyInInput(
+  input: unknown,
+  output: unknown,
+  enters: (output: unknown, path: Path) => boolean = () => true,
+  path: Path = [],
+): Gap[] {
+  if (!isObject(input) || !enters(output, path)) return [];
   return keysOf(input).flatMap((key) => {
     const gap = { path: [...path, key], value: input[key] };
     const kept = own(output, key);
-    const beneath = onlyInInput(gap.value, kept, gap.path);
+    const beneath = onlyInInput(gap.value, kept, enters, gap.path);
     return kept === undefined && typeof key === "string" ? [gap, ...beneath] : beneath;
   });
 }
 
-/** The places where two JSON values differ, each as `JSON.stringify` of its path. */
+/** The places where two snapshots differ, each as `JSON.stringify` of its path. */
 export function differences(one: unknown, other: unknown, path: Path = []): string[] {
-  if (one === other) return [];
+  if (one === other || Object.is(one, other)) return [];
   if (!isObject(one) || !isObject(other) || Array.isArray(one) !== Array.isArray(other)) {
     return [JSON.stringify(path)];
   }

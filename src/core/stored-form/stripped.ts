@@ -1,41 +1,36 @@
 // Takes out of a draft the keys that its schema strips. See draft.ts for the method.
 
-import { type Draft, type Edit, editEach, put } from "./draft.js";
+import { isObject } from "../../options.js";
+import { type Draft, type Edit, editEach } from "./draft.js";
 import type { Runs } from "./runs.js";
-import { byKey, differAt, type Gap, onlyInInput } from "./shapes.js";
+import { byKey, differAt, type Gap, onlyInInput, type Path } from "./shapes.js";
+import { hasOpaque } from "./snapshot.js";
 
 /** A key that the output lacks may be stripped. It may also be renamed, and then it has to stay. */
 export function* dropStripped(draft: Draft): Runs<void> {
-  const lacking = onlyInInput(draft.input, draft.expected);
-  // A function or a private field may hold on to the input, to read it later.
-  if (lacking.length === 0 || draft.hidesData) return;
+  if (onlyInInput(draft.input, draft.expected).length === 0) return;
+  const { keysAt, output } = yield* draft.watch();
+  const isRead = ({ path }: Gap): boolean => !output || keysAt(path.slice(0, -1)).has(path.at(-1));
 
-  const read = yield* findRead(draft, lacking);
-  const unread = lacking.filter((place) => !read.has(place));
+  // A function or a private field may hold any part of the input unseen. An object is known not to
+  // be held only if the output has it rebuilt, with opaque values under its declared keys alone.
+  const hidesData = hasOpaque(draft.expected);
+  const isRebuilt = (kept: unknown, path: Path): boolean =>
+    Array.isArray(kept) ||
+    (isObject(kept) &&
+      Object.entries(kept).every(([key, part]) => keysAt(path).has(key) || !hasOpaque(part)));
+  const lacking = onlyInInput(draft.input, draft.expected, hidesData ? isRebuilt : undefined);
+
+  const unread = lacking.filter((place) => !isRead(place));
   if (unread.length > 0) yield* draft.keepIfSame(removeEach(unread));
+  if (hidesData) return;
 
   // Reading is not using: a schema may copy the whole object before it strips it.
-  for (const group of byKey([...read])) {
+  for (const group of byKey(lacking.filter(isRead))) {
     if (!draft.mayTry()) return;
     const isUsed = differAt([], yield* draft.runWithNonsense(group), draft.expected);
     if (!isUsed) yield* draft.keepIfSame(removeEach(group));
   }
-}
-
-/** Runs the schema with a getter at each place, to see which of them it reads. */
-function* findRead(draft: Draft, places: Gap[]): Runs<Set<Gap>> {
-  const read = new Set<Gap>();
-  const watch = editEach(places, (parent, key, place) => {
-    const value = parent[key];
-    Object.defineProperty(parent, key, {
-      get() {
-        read.add(place);
-        return value;
-      },
-      set: (changed) => put(parent, key, changed),
-    });
-  });
-  return (yield* draft.run(watch)) === undefined ? new Set(places) : read;
 }
 
 function removeEach(places: Gap[]): Edit {
