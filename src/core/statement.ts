@@ -1,6 +1,7 @@
 // `definition.statement`: an enqueue that is built now and sent later, in a `db.batch`. A Drizzle query
 // runs when it is awaited, so no promise can carry one, and all of this has to happen at once.
 import { type SQL, sql } from "drizzle-orm";
+import { send } from "../db/execute.js";
 import { checkHandle, type Handle, primaryOf } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import type { EnqueueOptions } from "../types/queue.js";
@@ -36,7 +37,7 @@ export function statement(
   });
   if (!built) throw cannotWait(where, "a telemetry hook that does not insert at once", inserted);
   inserted.catch(() => {});
-  return primaryOf(db).execute(built);
+  return send(primaryOf(db), built);
 }
 
 function cannotWait(where: string, what: string, pending: Promise<unknown>): JobsError {

@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { sleep } from "./deadline.js";
-import { type Handle, isTransaction } from "./handle.js";
+import { driverOf } from "./drivers/detect.js";
+import { clientOf, type Handle, isTransaction, primaryOf } from "./handle.js";
 import { DEADLOCK, databaseError, IN_FAILED_TRANSACTION, sqlState } from "./query-error.js";
 
 const SERIALIZATION_FAILURE = "40001";
@@ -17,7 +18,7 @@ export async function execute<Row>(handle: Handle, statement: SQL): Promise<Row[
   let conflicted: unknown;
   for (let tries = 1; ; tries++) {
     try {
-      const result = await handle.execute(statement);
+      const result = await send(handle, statement);
       return Array.isArray(result) ? result : (result as { rows: Row[] }).rows;
     } catch (error) {
       const state = sqlState(error);
@@ -30,6 +31,12 @@ export async function execute<Row>(handle: Handle, statement: SQL): Promise<Row[
       await sleep(Math.random() * tries * 2);
     }
   }
+}
+
+/** Drizzle's query for a statement, which runs once it is awaited, in the way that is safe on the driver. */
+export function send(handle: Handle, statement: SQL): PromiseLike<unknown> {
+  const db = primaryOf(handle);
+  return driverOf(clientOf(db)).send?.(db, statement) ?? handle.execute(statement);
 }
 
 /** Runs a statement that answers with one row, whose `json` column is JSON as text. */

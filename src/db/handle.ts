@@ -48,7 +48,7 @@ export function primaryOf(db: Handle): Internals {
 
 /** The driver's connection or pool under a handle. */
 export function clientOf(db: Handle): unknown {
-  return ((db as Internals).session as { client?: unknown }).client;
+  return ((db as Internals).session as { client?: unknown } | undefined)?.client;
 }
 
 /** The app's `db`, with its schema, casing and logger, on one particular driver connection. */

@@ -8,7 +8,13 @@ import { type App, fixture, installApp, type Major } from "./install.js";
 import { SETUPS, type Setup } from "./setups.js";
 
 /** What a file in cases/ exports as its default. It declares the tests that fit `setup`. */
-export type Cases = (setup: Setup, open: (options?: { max?: number }) => Promise<Opened>) => void;
+export type Cases = (setup: Setup, open: (options?: OpenOptions) => Promise<Opened>) => void;
+
+interface OpenOptions {
+  max?: number;
+  /** Gives another way to the database, such as a pooler. */
+  via?(url: string): Promise<string>;
+}
 
 type Opened = Awaited<ReturnType<typeof openApp>>;
 type Store = Awaited<ReturnType<typeof createStore>>;
@@ -43,7 +49,7 @@ export function describeSetup(setup: Setup, installed: () => App) {
     });
     afterAll(() => store?.remove());
     for (const cases of Object.values(files)) {
-      cases(setup, (options) => openApp(installed(), setup, store, options?.max));
+      cases(setup, (options) => openApp(installed(), setup, store, options));
     }
   });
 }
@@ -76,10 +82,14 @@ async function createStore(app: App, setup: Setup) {
 }
 
 /** A new `db` on empty tables, with a new queue. A test fails if its workers report an error. */
-async function openApp(app: App, setup: Setup, store: Store, max = 4) {
+async function openApp(app: App, setup: Setup, store: Store, { max = 4, via }: OpenOptions = {}) {
   const modules = app[setup.modules ?? "modules"];
   const { library, orm, schema, withReplicas, createAdmin, createDashboard } = modules;
-  const { db, close } = await setup.open(modules, { ...store, max });
+  const { db, close } = await setup.open(modules, {
+    ...store,
+    max,
+    ...(via && { url: await via(store.url) }),
+  });
   let closing: Promise<unknown> | undefined;
   const closeOnce = () => (closing ??= close());
   onTestFinished(async () => void (await closeOnce()));

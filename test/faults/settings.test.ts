@@ -47,9 +47,7 @@ describe.for(POOLED_DRIVERS)("on %s, the results are the same", (driver) => {
   pgbouncerTest("behind PgBouncer in transaction mode", async () => {
     const pgbouncer = await startPgbouncer(await ownServer());
     onTestFinished(() => pgbouncer.remove());
-    // With or without a queue, postgres.js hangs when it pipelines through PgBouncer 1.18.
-    const url = driver === "postgres.js" ? `${pgbouncer.url}?max_pipeline=1` : pgbouncer.url;
-    await expectUsualResults({ driver, url });
+    await expectUsualResults({ driver, url: pgbouncer.url });
     expect(pgbouncer.warnings()).toEqual([]);
   });
 

@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, rmSync, writeFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
-import { freePort, type PostgresServer, serverFolder, serverUser } from "./postgres-server.js";
+import { freePort, serverFolder, serverUser } from "./postgres-server.js";
 
 /** PgBouncer's program: on the PATH, or where Debian puts it. */
 export function pgbouncerProgram() {
@@ -11,14 +11,14 @@ export function pgbouncerProgram() {
 }
 
 /** Starts PgBouncer on loopback, with three connections to `server` for all of its clients. */
-export async function startPgbouncer(server: PostgresServer, mode = "transaction") {
+export async function startPgbouncer(server: { port: number }, mode = "transaction") {
   const program = pgbouncerProgram();
   if (!program) throw new Error("PgBouncer is not installed.");
   const folder = serverFolder();
   const port = await freePort();
   const config = [
     "[databases]",
-    `postgres = host=127.0.0.1 port=${server.port} user=postgres`,
+    `* = host=127.0.0.1 port=${server.port} user=postgres`,
     "[pgbouncer]",
     "listen_addr = 127.0.0.1",
     `listen_port = ${port}`,

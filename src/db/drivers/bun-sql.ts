@@ -1,8 +1,12 @@
+import { type SQL, sql } from "drizzle-orm";
+import { isObject } from "../../options.js";
+import type { Internals } from "../handle.js";
 import type { Driver } from "./driver.js";
 
 export interface BunSql {
   options: {
     max: number;
+    prepare?: boolean;
     sslMode: number;
     tls?: unknown;
     /** The settings sent at login, such as `search_path`: names and values, each ended by a NUL. */
@@ -24,6 +28,9 @@ export function bunSql(app: BunSql): Driver {
     cachesPlans: true,
     poolSize: app.options.max,
 
+    send: (db, statement) =>
+      db.execute(app.options.prepare === false ? statement : unprepared(db, statement)),
+
     async connect(events, signal) {
       const client = oneConnectionLike(app, (error) =>
         events.onClose(error ?? new Error("The connection closed.")),
@@ -44,6 +51,36 @@ export function bunSql(app: BunSql): Driver {
       await client.unsafe("select");
     },
   };
+}
+
+/**
+ * By default Bun prepares every statement that has a parameter, under a name. Behind a pooler that name
+ * belongs to another client. Elsewhere Postgres keeps the plan that it made for a nearly empty table, and
+ * scans the full one with it. No option turns that off for one statement, so the values become literals.
+ */
+function unprepared(db: Internals, statement: SQL): SQL {
+  const dialect = Object.create(db.dialect as object, {
+    escapeParam: {
+      value: (_place: number, value: unknown) => (hasLiteral(value) ? literal(value) : ""),
+    },
+  });
+  const { sql: text, params } = dialect.sqlToQuery(statement) as { sql: string; params: unknown[] };
+  // Only the column's type tells Bun how to write an array or an object in a condition of the app's.
+  return params.every(hasLiteral) ? sql.raw(text) : statement;
+}
+
+function hasLiteral(value: unknown): boolean {
+  return !isObject(value) || value instanceof Date || value instanceof Uint8Array;
+}
+
+/** A literal of no type, which Postgres reads as it would a parameter, whatever its settings. */
+function literal(value: unknown): string {
+  if (value === null || value === undefined) return "null";
+  if (value instanceof Date) return literal(value.toISOString());
+  if (value instanceof Uint8Array) return literal(`\\x${Buffer.from(value).toString("hex")}`);
+  // A NUL would end the statement's text. As an escape it is refused, as it is in a parameter.
+  const escaped = String(value).replace(/['\\]/g, "$&$&").replaceAll("\0", "\\000");
+  return `(E'${escaped}')`;
 }
 
 /**

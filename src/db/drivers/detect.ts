@@ -17,3 +17,13 @@ export function detectDriver(client: unknown): Driver {
   if (has("waitReady", "listen")) return pglite(client as PGlite);
   return {};
 }
+
+const known = new WeakMap<object, Driver>();
+
+/** The same for each statement, where making the driver anew would show. */
+export function driverOf(client: unknown): Driver {
+  if (Object(client) !== client) return {};
+  const driver = known.get(client as object) ?? detectDriver(client);
+  known.set(client as object, driver);
+  return driver;
+}

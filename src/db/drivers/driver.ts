@@ -1,3 +1,6 @@
+import type { SQL } from "drizzle-orm";
+import type { Internals } from "../handle.js";
+
 export interface ConnectionEvents {
   onNotify(payload: string): void;
   onClose(error: unknown): void;
@@ -21,8 +24,10 @@ export interface Combining {
   commitWith(write: string): Promise<unknown>;
 }
 
-/** What a worker needs beyond Drizzle. An HTTP driver has none of it, and still works. */
+/** What the queue needs beyond Drizzle. An HTTP driver has none of it, and still works. */
 export interface Driver {
+  /** Stands in for `db.execute`, on a driver whose usual way to send a statement is not safe. */
+  send?(db: Internals, statement: SQL): PromiseLike<unknown>;
   /**
    * Opens a connection outside the app's pool, with the app's settings, and gives what Drizzle's
    * session takes as a client. Aborting `signal` drops it at once, whatever state it is in.

@@ -1,8 +1,15 @@
+import { onClient } from "../handle.js";
 import type { ConnectionEvents, Driver } from "./driver.js";
+
+type Unsafe = (query: string, values: unknown[], options?: object) => PromiseLike<unknown>;
 
 export interface PostgresJs {
   options: { max: number };
-  unsafe(query: string, ...rest: unknown[]): unknown;
+  unsafe: Unsafe;
+  /** Only version 4 has it. */
+  batch?: unknown;
+  typed(value: unknown, type: number): unknown;
+  reserve(): Promise<{ unsafe: Unsafe; release(): void }>;
   listen(channel: string, onNotify: (payload: string) => void): Promise<Listening>;
   end(options: { timeout: number }): Promise<void>;
 }
@@ -14,11 +21,16 @@ interface Listening {
 // Not a literal, so that a bundler does not look for it in an app that uses another driver.
 const PACKAGE: string = "postgres";
 
+/** The OID of the type. */
+const BOOLEAN = 16;
+
 export function postgresJs(app: PostgresJs): Driver {
+  const alone = { options: app.options, unsafe: unpipelined(app) };
   return {
     notifies: true,
     sendsInTwoSteps: true,
     poolSize: app.options.max,
+    send: (db, statement) => onClient(db, alone).execute(statement),
 
     async connect(events, signal) {
       const found = await import(/* webpackIgnore: true */ /* @vite-ignore */ PACKAGE).catch(
@@ -46,19 +58,53 @@ export function postgresJs(app: PostgresJs): Driver {
 }
 
 /**
+ * When its pool is busy, postgres.js sends a query before the last one has its answer. A pooler in
+ * transaction mode passes the server on at the first answer, and the queries behind it hang for ever.
+ */
+function unpipelined(app: PostgresJs): Unsafe {
+  // Version 3 crashes on a reserved connection that has closed, but it sends nothing behind a query
+  // that has a parameter.
+  const withParameter: Unsafe = (query, values, options) =>
+    app.unsafe(query, values.length > 0 ? values : [app.typed(true, BOOLEAN)], options);
+  if (!app.batch) return withParameter;
+
+  // An app with one connection may run BEGIN by hand, which the end of a reservation would roll back.
+  if (app.options.max === 1) return oneAtATime(withParameter);
+
+  return async (query, values, options) => {
+    const connection = await app.reserve();
+    try {
+      return await connection.unsafe(query, values, options);
+    } finally {
+      connection.release();
+    }
+  };
+}
+
+function oneAtATime(unsafe: Unsafe): Unsafe {
+  let last: Promise<unknown> = Promise.resolve();
+  return (...query) => {
+    const result = last.then(() => unsafe(...query));
+    last = result.catch(() => {});
+    return result;
+  };
+}
+
+/**
  * A bundle has no package to import, and a client does not lead to its constructor. There the
  * app's pool stands in, and LISTEN goes to the connection that postgres.js keeps for it.
  */
 function throughApp(app: PostgresJs, events: ConnectionEvents, signal: AbortSignal): object {
+  const unsafe = unpipelined(app);
   let listening: Promise<Listening> | undefined;
   signal.addEventListener("abort", () => listening?.then((it) => it.unlisten()).catch(() => {}));
 
   return {
     borrowed: true,
     options: app.options,
-    unsafe(query: string, ...rest: unknown[]): unknown {
+    unsafe(query: string, values: unknown[], options?: object): unknown {
       const [, channel] = /^listen "(.+)"$/.exec(query) ?? [];
-      if (!channel) return app.unsafe(query, ...rest);
+      if (!channel) return unsafe(query, values, options);
       listening ??= app.listen(channel, events.onNotify);
       return listening.then(() => []);
     },

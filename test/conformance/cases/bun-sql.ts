@@ -12,6 +12,21 @@ const HISTORY = 20_000;
 const ask = (url: string, query: string) =>
   withClient(url, async (client) => (await client.query(query)).rows);
 
+const addHistory = (url: string) =>
+  ask(
+    url,
+    `insert into jobs (name, payload, status, finished_at)
+      select 'old', '1', 'completed', now() from generate_series(1, ${HISTORY})`,
+  );
+
+/** A backend reports what it has read when it ends. */
+async function rowsScanned(url: string) {
+  await eventually(async () => expect(await ask(url, OTHERS)).toEqual([]));
+  const scanned =
+    "select seq_tup_read::int as rows from pg_stat_user_tables where relname = 'jobs'";
+  return (await ask(url, scanned))[0].rows;
+}
+
 export default ((setup, open) => {
   if (setup !== BUN_SQL) return;
 
@@ -53,22 +68,45 @@ export default ((setup, open) => {
       // Postgres settles on a plan at a statement's sixth run.
       for (let round = 0; round < 8; round++) await runBothKinds();
 
-      await ask(
-        url,
-        `insert into jobs (name, payload, status, finished_at)
-      select 'old', '1', 'completed', now() from generate_series(1, ${HISTORY})`,
-      );
+      await addHistory(url);
       await runBothKinds();
 
-      // A backend reports what it has read when it ends.
       await warm.stop();
       await close();
-      await eventually(async () => expect(await ask(url, OTHERS)).toEqual([]));
-      const scanned =
-        "select seq_tup_read::int as rows from pg_stat_user_tables where relname = 'jobs'";
-      expect((await ask(url, scanned))[0].rows).toBeLessThan(HISTORY);
+      expect(await rowsScanned(url)).toBeLessThan(HISTORY);
     },
   );
+
+  test("an app that warmed up on a small table scans no large one", async () => {
+    const { db, url, close, queue } = await open({ max: 1 });
+    const job = queue.define("keyed");
+    const enqueueAndCancel = async (round: number) => {
+      const { id } = await job.enqueue(db, round, { uniqueKey: `key ${round}` });
+      await db.transaction((tx) => queue.cancel(tx, id));
+    };
+    await enqueueAndCancel(0);
+    await ask(url, "analyze jobs; select pg_stat_reset()");
+    for (let round = 1; round < 9; round++) await enqueueAndCancel(round);
+    await addHistory(url);
+    await enqueueAndCancel(9);
+    await close();
+    expect(await rowsScanned(url)).toBeLessThan(HISTORY);
+  });
+
+  test.for(["on", "off"])("text stays text with standard_conforming_strings %s", async (value) => {
+    const connection = { standard_conforming_strings: value };
+    const { db, orm, schema, queue } = await openWith((url) => url, { connection });
+    const job = queue.define("quoted");
+    const texts = ["'", "\\", "\\'); select 1; --", "$1 $& $$", "\\x27 \\047", "é 😀 \n"];
+    for (const text of texts) await job.enqueue(db, text, { uniqueKey: text });
+    expect((await job.claim(db, { limit: 10 })).map(({ payload }) => payload)).toEqual(texts);
+
+    const withKey = (text) => orm.eq(schema.jobs.uniqueKey, text);
+    await expect(queue.cancel(db, withKey("\0'"))).rejects.toMatchObject({
+      cause: { code: "22021" },
+    });
+    for (const text of texts) expect(await queue.cancel(db, withKey(text))).toBe(1);
+  });
 
   test("the worker's three connections have the settings of the app's", async () => {
     const connection = { application_name: "the shop" };
