@@ -2,6 +2,14 @@ import { expect, onTestFinished, test } from "vitest";
 import { pgbouncerProgram, startPgbouncer } from "../../support/pgbouncer.js";
 import type { Cases } from "../suite.js";
 
+/** What a driver needs for the app's own transactions, with or without a queue. */
+const NEEDS = {
+  // It prepares its COMMIT, and rolls back in silence if another server gets that.
+  "postgres.js 3": "?prepare=false",
+  // It cannot log in otherwise.
+  "drizzle-orm/postgres": "?pooler=true",
+};
+
 async function throughPgbouncer(given: string) {
   const url = new URL(given);
   const pgbouncer = await startPgbouncer({ port: Number(url.port) });
@@ -14,9 +22,7 @@ export default ((setup, open) => {
   // PgBouncer logs in as the test server's own user.
   const pgbouncerTest = test.skipIf(!pgbouncerProgram() || process.env.TEST_DATABASE_URL);
 
-  // postgres.js 3 prepares its own COMMIT, and rolls back in silence if another server gets it.
-  const options = setup.modules === "withPostgresJs3" ? "?prepare=false" : "";
-  const via = async (url: string) => (await throughPgbouncer(url)) + options;
+  const via = async (url: string) => (await throughPgbouncer(url)) + (NEEDS[setup.name] ?? "");
 
   pgbouncerTest.for([1, 4])(
     "a burst on a pool of %i with the driver's defaults passes a pooler in transaction mode",
