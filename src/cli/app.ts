@@ -68,21 +68,25 @@ function findConfig(given: string | undefined): string {
   throw misuse(`This folder has no ${FILES[0]}. Pass --config, or write one:`, ...EXAMPLE);
 }
 
-async function loadConfig(file: string): Promise<Config> {
+/** The default export of a config file. */
+export async function importConfig(file: string): Promise<unknown> {
   // Read .env, as drizzle-kit does. Variables that are already set win.
   if (existsSync(".env")) process.loadEnvFile();
 
   const path = resolve(file);
   const { createJiti } = await import("jiti");
   const jiti = createJiti(path, { tsconfigPaths: true, jsx: { runtime: "automatic" } });
-  const config = await jiti.import(path, { default: true }).catch((thrown) => {
+  return jiti.import(path, { default: true }).catch((thrown) => {
     const error = errorRecord(thrown);
     const [first, ...rest] = summarize(error).trim().split("\n");
     const place = error.stack?.split("\n").find((line) => /^ +at (?!.*node[_:])/.test(line));
     const details = [...rest, place ?? ""].map((line) => line.trim()).filter(Boolean);
     throw new CliError(`Could not load ${file}: ${first}`, FAILED, details);
   });
+}
 
+async function loadConfig(file: string): Promise<Config> {
+  const config = await importConfig(file);
   if (!isObject(config) || !config.queue || !config.db) {
     throw misuse(`The default export of ${file} needs a \`queue\` and a \`db\`:`, ...EXAMPLE);
   }

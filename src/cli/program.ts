@@ -12,6 +12,7 @@ import { addShow } from "./commands/show.js";
 import { addStats } from "./commands/stats.js";
 import { addWork } from "./commands/work.js";
 import { addDoctor } from "./doctor/index.js";
+import { addMigrate } from "./migrate/index.js";
 import { printable } from "./terminal.js";
 
 const EPILOGUE = `
@@ -42,7 +43,7 @@ export function createProgram(): Command {
   const groups = {
     "Look:": [addStats, addList, addShow, addSchedules, addDashboard, addDoctor],
     "Change:": [addEnqueue, addSend, addChanges, addPause],
-    "Run:": [addWork],
+    "Run:": [addWork, addMigrate],
   };
   for (const [heading, adders] of Object.entries(groups)) {
     program.commandsGroup(heading);

@@ -99,7 +99,7 @@ export function databaseError(error: unknown): JobsError {
       "MISSING_MIGRATION",
       `The database is behind your schema: ${cause.message}. Check that your schema file exports ` +
         "every table from jobTables(), then run `npx drizzle-kit generate` and " +
-        "`npx drizzle-kit migrate` (or `npx drizzle-kit push`).",
+        "`npx drizzle-jobs migrate` (or `npx drizzle-kit push`).",
       { cause },
     );
   }

@@ -103,7 +103,7 @@ function checkTables(schema: Record<string, unknown>): Mark {
       "MISSING_TABLE",
       `createQueue: your schema does not export ${missing.join(", ")}. Add this line to it, see ` +
         "that createQueue gets every table, then run `npx drizzle-kit generate` and " +
-        `\`npx drizzle-kit migrate\`.\n    ${exportLine(missing, layout)}`,
+        `\`npx drizzle-jobs migrate\`.\n    ${exportLine(missing, layout)}`,
     );
   }
 

@@ -30,7 +30,7 @@ postgresTest("a healthy queue passes", async () => {
 
 postgresTest("missing migrations: no tables, or no column of the app's", async () => {
   const empty = await doctor(await appOn(await testDatabase({ empty: true })));
-  expect(empty).toMatchObject({ code: 1, fixes: matching(/drizzle-kit migrate/) });
+  expect(empty).toMatchObject({ code: 1, fixes: matching(/drizzle-jobs migrate/) });
   expect(empty.lines).toEqual(
     matching(/^problem migrations.*"jobs"/, ...Array(7).fill(/^skipped/)),
   );

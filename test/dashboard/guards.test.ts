@@ -186,5 +186,5 @@ test("when something breaks, the page says what it safely can", async () => {
     expect(await page(`?view=jobs&${query}`), query).toMatch(/^400/);
   }
   await db.execute(sql`drop table job_limits`);
-  expect(await page("")).toMatch(/^503.*drizzle-kit migrate/s);
+  expect(await page("")).toMatch(/^503.*drizzle-jobs migrate/s);
 });

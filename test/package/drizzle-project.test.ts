@@ -81,7 +81,7 @@ describe("the README's quick start", { timeout }, () => {
     await app.run("tsc", ["--init"]);
     await app.run("tsc", ["--noEmit", "--types", "node"]);
 
-    await expect(app.run("tsx", ["checkout.ts"])).rejects.toThrow("npx drizzle-kit migrate");
+    await expect(app.run("tsx", ["checkout.ts"])).rejects.toThrow("npx drizzle-jobs migrate");
     await migrate();
     await expectNoDiff();
     await app.run("tsx", ["checkout.ts"]);

@@ -9,7 +9,7 @@ import { errorOf, statuses } from "../support/queue-checks.js";
 import { openShop } from "../support/shop.js";
 import { applySchema, migrationOf } from "./apply.js";
 
-const COMMANDS = /drizzle-kit generate.*drizzle-kit migrate/;
+const COMMANDS = /drizzle-kit generate.*drizzle-jobs migrate/;
 
 test("jobTables and the stock module give the same tables, and nothing else", () => {
   for (const tables of [jobTables(), { ...stock }]) {

@@ -2,8 +2,11 @@ import { getTableColumns, sql } from "drizzle-orm";
 import { allTables } from "../../core/setup/catalog.js";
 import { MIGRATE } from "../../core/setup/problem.js";
 import { execute } from "../../db/execute.js";
+import type { Handle } from "../../db/handle.js";
 import { sqlState } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
+import { BUILD_PREFIX } from "../migrate/catalog.js";
+import { PROGRESS_SUFFIX } from "../migrate/journal.js";
 import { type Check, type Finding, orElseOk } from "./check.js";
 
 const INSUFFICIENT_PRIVILEGE = "42501";
@@ -26,5 +29,25 @@ export const migrations: Check = async ({ db, tables }) => {
     advice: "Check that your schema file exports every table from jobTables(), then migrate.",
     fix: MIGRATE,
   };
-  return orElseOk(missing.length > 0 ? [behind] : [], "Every table and column is there.");
+  const findings = [...(missing.length > 0 ? [behind] : []), ...(await unfinished(db))];
+  return orElseOk(findings, "Every table and column is there.");
 };
+
+/** `migrate` removes its scratch table and renames its new indexes before it ends. */
+async function unfinished(db: Handle): Promise<Finding[]> {
+  const traces = await execute(
+    db,
+    sql`
+      select 1 from pg_class
+      where relkind = 'i' and starts_with(relname, ${BUILD_PREFIX}::text)
+        or relkind = 'r' and right(relname, ${PROGRESS_SUFFIX.length}::int) = ${PROGRESS_SUFFIX}::text
+      limit 1`,
+  );
+  return traces.map(() => ({
+    level: "problem",
+    summary: "A migration is under way, or was interrupted.",
+    advice:
+      "Run the command again. It waits for any other run, and goes on where that one stopped.",
+    fix: "npx drizzle-jobs migrate",
+  }));
+}

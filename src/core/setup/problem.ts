@@ -7,7 +7,7 @@ export interface Problem {
   fix?: string;
 }
 
-export const MIGRATE = "npx drizzle-kit generate && npx drizzle-kit migrate";
+export const MIGRATE = "npx drizzle-kit generate && npx drizzle-jobs migrate";
 
 /** "a", "a and b", "a, b and c", with repeats left out. */
 export function listed(items: string[]): string {

@@ -80,7 +80,7 @@ export default ((setup, open) => {
     const job = queue.define("any");
     const missing = {
       code: "MISSING_MIGRATION",
-      message: expect.stringMatching(/absent_jobs.*drizzle-kit migrate/),
+      message: expect.stringMatching(/absent_jobs.*drizzle-jobs migrate/),
     };
     await expect(job.enqueue(db)).rejects.toMatchObject(missing);
     const worker = queue.worker(db).handle(job, () => {});
