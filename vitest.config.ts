@@ -17,6 +17,7 @@ const MATRIX = [
   "test/conformance/*.test.ts",
   "test/package/*.test.ts",
   "test/deployment/rls-migration.test.ts",
+  "test/upgrade/migrate-kits.test.ts",
   "test/hosts/workspace.test.ts",
   "test/dashboard/{browser,clicks}.test.ts",
   "test/examples/agent-page.test.ts",

@@ -1,53 +1,12 @@
 // A database as a release left it, and the way from there to today's schema.
 import { readFile } from "node:fs/promises";
-import { join, relative } from "node:path";
-import { expect, onTestFinished } from "vitest";
-import { migrationsFolder, withClient } from "../support/databases.js";
-import { Project, root } from "../support/packed.js";
+import { onTestFinished } from "vitest";
+import { withClient } from "../support/databases.js";
+import { Project } from "../support/packed.js";
 import { testDatabase } from "../support/shop.js";
-import type { Version } from "./releases.js";
+import { migratingApp } from "./app.js";
 
 const DAY = 86_400_000;
-
-/** How many of the shop's migrations each release had. */
-const MIGRATIONS: Record<Version, number> = { "0.1.0": 1, "0.2.0": 6 };
-
-/** An app in this folder, which migrates the database at `url` with drizzle-kit. */
-export async function migratingApp(app: Project, url: string) {
-  // drizzle-kit takes `out` as relative to where it runs, which is the checkout.
-  const out = relative(root, join(app.folder, "drizzle"));
-  const schema = "./examples/shop/schema.ts";
-  await app.write({
-    "config.json": JSON.stringify({ dialect: "postgresql", schema, out, dbCredentials: { url } }),
-  });
-  const kit = (command: string) =>
-    new Project(root).run("drizzle-kit", [command, "--config", join(app.folder, "config.json")]);
-  // drizzle-kit exits with 0 after most errors, and after a prompt that nobody answers.
-  const migrate = async () =>
-    expect(await kit("migrate")).toContain("migrations applied successfully");
-
-  return {
-    async migrateTo(version: Version) {
-      const read = (name: string) => readFile(join(migrationsFolder, name), "utf8");
-      const journal = JSON.parse(await read("meta/_journal.json"));
-      // drizzle-kit skips a migration that is dated before the last one applied, and clocks differ.
-      journal.entries = journal.entries
-        .slice(0, MIGRATIONS[version])
-        .map((entry) => ({ ...entry, when: entry.idx + 1 }));
-      await app.write({ "drizzle/meta/_journal.json": JSON.stringify(journal) });
-      for (const { tag } of journal.entries) {
-        for (const name of [`${tag}.sql`, `meta/${tag.slice(0, 4)}_snapshot.json`])
-          await app.write({ [`drizzle/${name}`]: await read(name) });
-      }
-      await migrate();
-    },
-    async upgrade() {
-      expect(await kit("generate")).toContain("Your SQL migration file");
-      await migrate();
-      expect(await kit("generate")).toContain("No schema changes");
-    },
-  };
-}
 
 /** An app whose one migration is that of 0.1.0, with the fixture's rows. */
 export async function oldApp() {
@@ -96,5 +55,28 @@ export function storedRows(url: string) {
       limits: await all("job_limits order by name, key"),
       schedules: await all("job_schedules order by name, key"),
     };
+  });
+}
+
+/** All that migrations define in a database, as sorted lines, for comparing two. */
+export function definitions(url: string) {
+  return withClient(url, async (client) => {
+    const { rows } = await client.query(`
+      with mine as (
+        select * from pg_class where relnamespace::regnamespace::text !~ '^(pg_|information_schema)'
+      )
+      select concat_ws(' ', oid::regclass, relkind, relrowsecurity) as line from mine where relname !~ '_seq$'
+      union all
+      select concat_ws(' ', pg_get_indexdef(indexrelid), indisvalid) from pg_index join mine on oid = indexrelid
+      union all
+      select concat_ws(' ', conrelid::regclass, conname, pg_get_constraintdef(it.oid))
+      from pg_constraint as it join mine on mine.oid = conrelid
+      union all
+      select concat_ws(' ', table_schema, table_name, column_name, udt_name, is_nullable, column_default)
+      from information_schema.columns where table_schema !~ '^(pg_|information_schema)'
+      union all
+      select concat_ws(' ', schemaname, tablename, policyname, roles, qual) from pg_policies
+      order by 1`);
+    return rows.map(({ line }) => line as string);
   });
 }

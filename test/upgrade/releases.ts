@@ -1,6 +1,6 @@
 // The earlier releases, built from this repository's history.
 import { execFileSync } from "node:child_process";
-import { mkdtempSync, symlinkSync } from "node:fs";
+import { mkdtempSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { buildSync } from "esbuild";
@@ -13,32 +13,41 @@ export type Version = keyof typeof COMMITS;
 const built = new Map<Version, string>();
 
 /** Gives the URL of a module with the release's `createQueue`, and the shop's tables of that time as `schema`. */
-export function buildRelease(version: Version): string {
-  if (!built.has(version)) built.set(version, build(COMMITS[version]));
+export function buildRelease(version: Version, parentFolder?: string): string {
+  if (!built.has(version)) {
+    built.set(version, build(COMMITS[version], parentFolder ?? inject("sharedFolder")));
+  }
   return built.get(version);
 }
 
-function build(commit: string): string {
-  const folder = mkdtempSync(join(inject("sharedFolder"), `${commit}-`));
+function build(commit: string, parentFolder: string): string {
+  const folder = mkdtempSync(join(parentFolder, `${commit}-`));
   const sources = ["package.json", "tsconfig.json", "src", "examples/shop/schema.ts"];
   const input = execFileSync("git", ["archive", commit, ...sources], { cwd: root, maxBuffer: 1e8 });
   execFileSync("tar", ["-xf", "-"], { cwd: folder, input });
   symlinkSync(join(root, "node_modules"), join(folder, "node_modules"));
 
   // The release's own build would check its types and compile it twice, which takes far longer.
-  const outfile = join(folder, "release.mjs");
-  const contents = `export * from "./src/index.ts"; export * as schema from "./examples/shop/schema.ts";`;
-  buildSync({
-    stdin: { contents, resolveDir: folder },
-    absWorkingDir: folder,
-    alias: { "drizzle-jobs": "./src/index.ts" },
-    bundle: true,
-    packages: "external",
-    platform: "node",
-    format: "esm",
-    outfile,
-  });
-  return pathToFileURL(outfile).href;
+  const bundle = (name: string, contents: string) =>
+    buildSync({
+      stdin: { contents, resolveDir: folder },
+      absWorkingDir: folder,
+      alias: { "drizzle-jobs": "./src/index.ts" },
+      bundle: true,
+      packages: "external",
+      platform: "node",
+      format: "esm",
+      outfile: join(folder, name),
+    });
+  const library = 'export * from "./src/index.ts";';
+  bundle("library.mjs", library);
+  bundle("release.mjs", `${library} export * as schema from "./examples/shop/schema.ts";`);
+  return pathToFileURL(join(folder, "release.mjs")).href;
+}
+
+/** The text of a module with only the release's own exports, which loads on any version of Drizzle. */
+export function libraryOf(version: Version): string {
+  return readFileSync(new URL("library.mjs", buildRelease(version)), "utf8");
 }
 
 /** A queue of that release, in this process. */
