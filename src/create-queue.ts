@@ -184,11 +184,12 @@ export function createQueue<Schema extends QueueTables, Context = unknown>(
 
     async cancel(tx, which) {
       checkHandle("cancel", tx);
-      return cancel(tx, tables, conditionOf("cancel", which), { sparesFollowers: true });
+      const condition = conditionOf("cancel", which, tables, "cancel");
+      return cancel(tx, tables, condition, { sparesFollowers: true });
     },
     async retry(tx, which, options = {}) {
       checkHandle("retry", tx);
-      const condition = conditionOf("retry", which);
+      const condition = conditionOf("retry", which, tables, "retry");
       checkKeys("retry", options, ["from"]);
       const from = fromOption("retry", options.from);
       if (from === undefined) return retry(tx, tables, condition);

@@ -29,7 +29,7 @@ export function createMessage(queue: QueueSettings, name: string, given: unknown
     async send(tx, which, data) {
       const where = `send of "${name}"`;
       checkHandle(where, tx);
-      const condition = conditionOf(where, which);
+      const condition = conditionOf(where, which, tables, "send");
       return (await send(tx, tables, condition, { where, name, json: await check(data) })).count;
     },
     async sendOrEnqueue(tx, to, data) {
