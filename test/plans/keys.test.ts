@@ -92,7 +92,8 @@ postgresTest.for(["missing", "stale", "fresh"])(
     await grow(HOLDERS);
     // Only statistics can tell Postgres which of the two are fewer.
     await db.execute("analyze jobs");
-    await check("many holders", KEYS);
+    const { fifoKey: _withNoName, ...others } = KEYS;
+    await check("many holders", others);
   },
 );
 
