@@ -31,6 +31,7 @@ const PAGES = {
   overview: "",
   failures: "?view=failures",
   list: "?view=jobs&status=failed",
+  waiting: "?view=jobs&status=waiting",
   job: "?view=job&id=100",
   caller: "?view=job&id=1",
 };
@@ -45,6 +46,7 @@ export const dashboard: Scenario = {
     overview: "ms for the overview",
     failures: "ms for failures",
     list: "ms for a list",
+    waiting: "ms for the waiting jobs",
     job: "ms for a job",
     caller: "ms for one with 100,000 children",
   },

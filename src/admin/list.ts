@@ -99,7 +99,7 @@ function pageQuery(context: Context, filter: Filter, stretch: Stretch): SQL {
         ? namesOf(tables, status === "pending" ? "pending" : "finished")
         : sql`(select ${filter.name}::text as name offset 0)`;
     const ofName = sql`${IN_STATUS[status]} and job.name = named.name`;
-    // A list of several statuses goes by id, and `+ 0` keeps the planner off the primary key.
+    // A list of several statuses goes by id, and `0 +` keeps the planner off the primary key.
     const by = filter.statuses?.[1] ? sql`0 + ${order}` : order;
     const walk = (condition: SQL): SQL => first(condition, sql`, ${NO_SORT}`, by);
     const wanted = sql`${ofName} and ${matchesRest(tables, { ...filter, statuses: [status] })}`;

@@ -8,6 +8,9 @@ import { KEEPS_FAILING } from "./explain.js";
 import { readRows } from "./read.js";
 import type { NameStats } from "./types/index.js";
 
+const COLUMNS: SQL = sql`job.id, job.name, job.dj_options ->> 'schedule' as key, job.status, job.tick_at,
+  job.finished_at, job.failures + job.lost_workers as failures`;
+
 /**
  * A query for the schedules of these `names` that have jobs. Each row has a `name` and a `key`, the `failures`
  * since the last job that completed, and the ids of the latest job that is `failing` and that has `finished`.
@@ -57,9 +60,7 @@ export function scheduleRuns(
     group by name, key`;
 }
 
-const COLUMNS: SQL = sql`job.id, job.name, job.dj_options ->> 'schedule' as key, job.status, job.tick_at,
-  job.finished_at, job.failures + job.lost_workers as failures`;
-
+/** By name, for the names that have any. */
 export async function failingSchedules(
   context: Context,
 ): Promise<Map<string, NameStats["failingSchedules"]>> {

@@ -1,9 +1,8 @@
 import { html } from "hono/html";
 import { keepBadValue } from "../../admin/filter.js";
 import { counted, loosely } from "../../admin/format.js";
-import type { JobDetails, JobPage } from "../../admin/index.js";
+import type { JobDetails, JobPage, JobSummary } from "../../admin/index.js";
 import { withoutHash } from "../../admin/typed.js";
-import type { JobSummary } from "../../admin/types/lists.js";
 import { JobsError } from "../../errors.js";
 import { card, empty, heading } from "../parts/elements.js";
 import { filterOf, respelt } from "../parts/filter.js";
