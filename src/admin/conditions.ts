@@ -31,6 +31,20 @@ export function isNarrow({ ids, caller, columns }: Filter): boolean {
   return ids !== undefined || caller !== undefined || columns.some(([, value]) => value !== null);
 }
 
+/**
+ * Filters that together match the same jobs. Pending jobs that are not due get one of their own, since
+ * beside other statuses the planner would walk the whole table for them.
+ */
+export function partsOf(filter: Filter): Filter[] {
+  const others = filter.statuses?.filter((status) => status !== "pending") ?? [];
+  if (isNarrow(filter) || others.length === 0 || (filter.pending?.includes("due") ?? true))
+    return [filter];
+  return [
+    { ...filter, statuses: others, pending: undefined },
+    { ...filter, statuses: ["pending"] },
+  ];
+}
+
 /** The whole filter, but for what sieve.ts tests. */
 export function matches(tables: Tables, filter: Filter): SQL {
   const { name, statuses = JOB_STATUSES, olderThan, since } = filter;

@@ -3,9 +3,9 @@ import { columnName } from "../db/app-columns.js";
 import { millis } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
 import { checkKeys } from "../options.js";
-import type { JobStatus } from "../schema/types.js";
+import { isFinished, type JobStatus } from "../schema/types.js";
 import { sumBy } from "./arrays.js";
-import { IN_STATUS, isNarrow, matches, matchesRest } from "./conditions.js";
+import { IN_STATUS, isNarrow, matches, matchesRest, partsOf } from "./conditions.js";
 import type { Context } from "./context.js";
 import { explainBadValue, type Filter, readFilter } from "./filter.js";
 import { type Chain, lastError, summaryOf } from "./last-error.js";
@@ -48,11 +48,14 @@ export async function count(context: Context, given: JobFilter = {}): Promise<Co
   const columns = sieve
     ? sql`job.name, ${lastError(tables)} as error`
     : sql`null as name, null as error`;
+  const parts = partsOf(filter).map(
+    (part) => sql`select ${columns} from ${tables.jobs} as job where ${matches(tables, part)}`,
+  );
   const groups = await readRows<{ name: string; error: Chain | null; count: number }>(
     db,
     sql`
       select name, error, count(*) from (
-        select ${columns} from ${tables.jobs} as job where ${matches(tables, filter)} limit ${cap}::int
+        ${sql.join(parts, sql` union all `)} limit ${cap}::int
       ) as job
       group by name, error`,
   ).catch(explainBadValue("count", filter));
@@ -91,33 +94,31 @@ function pageQuery(context: Context, filter: Filter, stretch: Stretch): SQL {
     order by ${by}
     limit ${limit}::int`;
 
-  // An index has a status in order only within one name, and pending jobs within one priority.
-  // So a page is taken from each of those, and the first rows of them all make the answer.
-  const fromEachName = (status: JobStatus): SQL => {
+  const candidatesOf = (part: Filter): SQL => {
+    const [only, another] = part.statuses ?? [];
+    const isOrdered = only === "pending" || (status !== undefined && isFinished(status));
+    if (!only || another || !isOrdered || isNarrow(part)) return first(matches(tables, part));
+
+    // The index has its order only within one name, and for pending jobs within one priority.
+    // So a page is taken from each of those, and the first rows of them all make the answer.
     const names =
-      filter.name === undefined
-        ? namesOf(tables, status === "pending" ? "pending" : "finished")
-        : sql`(select ${filter.name}::text as name offset 0)`;
-    const ofName = sql`${IN_STATUS[status]} and job.name = named.name`;
+      part.name === undefined
+        ? namesOf(tables, only === "pending" ? "pending" : "finished")
+        : sql`(select ${part.name}::text as name offset 0)`;
+    const ofName = sql`${IN_STATUS[only]} and job.name = named.name`;
     // A list of several statuses goes by id, and `0 +` keeps the planner off the primary key.
-    const by = filter.statuses?.[1] ? sql`0 + ${order}` : order;
+    const by = status ? order : sql`0 + ${order}`;
     const walk = (condition: SQL): SQL => first(condition, sql`, ${NO_SORT}`, by);
-    const wanted = sql`${ofName} and ${matchesRest(tables, { ...filter, statuses: [status] })}`;
-    return status === "pending"
+    const wanted = sql`${ofName} and ${matchesRest(tables, part)}`;
+    return only === "pending"
       ? sql`select job.* from ${names} as named, lateral (${pendingPriorities(jobs, ofName)}) as level,
           lateral (${walk(sql`${wanted} and job.priority = level.priority`)}) as job`
       : sql`select job.* from ${names} as named, lateral (${walk(wanted)}) as job`;
   };
-
-  let candidates = first(matches(tables, filter));
-  if (!isNarrow(filter) && status && status !== "processing" && status !== "waiting") {
-    candidates = fromEachName(status);
-  } else if (!isNarrow(filter) && filter.pending?.includes("due") === false) {
-    // Beside other statuses, only a walk through the whole table would find the few jobs that are not due.
-    const statuses = filter.statuses?.filter((one) => one !== "pending");
-    const others = first(matches(tables, { ...filter, statuses, pending: undefined }));
-    candidates = sql`(${others}) union all (${fromEachName("pending")})`;
-  }
+  const candidates = sql.join(
+    partsOf(filter).map((part) => sql`(${candidatesOf(part)})`),
+    sql` union all `,
+  );
 
   return sql`
     select ${summaryColumns(context)}, json_build_array(${time}, job.id) as cursor

@@ -32,6 +32,10 @@ test("jobs that wait for a message are counted apart from scheduled ones, and li
   expect(await found({ message: "manager" })).toEqual([1, 2]);
   expect(await found({ message: "manager", status: "scheduled" })).toEqual([]);
   expect(idsIn(await read("?view=jobs&status=waiting"))).toEqual([5, 2, 1]);
+  const both = { status: ["waiting", "awaiting"] };
+  const { next } = await admin.list(both, { limit: 2 });
+  expect((await admin.list(both, { after: next })).jobs).toMatchObject([{ id: 1 }]);
+  expect((await admin.count(both)).value).toBe(3);
   expect(await read("")).toMatch(/>Waiting<\/span><b>3</);
 
   // A job that has moved on to its next wait is no longer one of those that were counted.

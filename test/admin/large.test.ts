@@ -54,6 +54,7 @@ async function buffersAt(size: number, stale: boolean) {
     "waiting job": () => admin.get((size * 7) / 5),
     all: () => secondPage({}),
     "rare name": () => secondPage({ name: "rare", status: ["pending", "completed", "failed"] }),
+    "waiting or awaiting": () => secondPage({ status: ["waiting", "awaiting"] }),
     order: () => secondPage({ link: { orderId: 1 } }),
     "completed of an order": () => secondPage({ link: { orderId: 1 }, status: "completed" }),
     ...Object.fromEntries(
@@ -79,7 +80,7 @@ postgresTest.for(["fresh", "from before the backlog"])(
     const stale = age !== "fresh";
     const [small, large] = [await buffersAt(15_000, stale), await buffersAt(90_000, stale)];
     // No index has the waiting jobs in id order, so only statistics can spare that list a sort.
-    if (stale) delete small.waiting;
+    for (const name of stale ? ["waiting", "waiting or awaiting"] : []) delete small[name];
     const grown = Object.keys(small).filter((name) => large[name] > 1.5 * small[name] + 50);
     expect(grown.map((name) => `${name}: ${small[name]} to ${large[name]}`)).toEqual([]);
   },

@@ -53,7 +53,11 @@ export async function jobsPage(visit: Visit): Promise<Page | Response> {
       html` Did you mean <a href="${other}"><bdi>${differs.map(([, value]) => value).join(", ")}</bdi></a>?`;
     list = html`<div class="card">${nothing(found, params.size > 0 || isPaged(visit), offer)}</div>${pager(visit, found instanceof JobsError ? {} : found)}`;
   } else {
-    list = html`${results(visit, params, found, await admin.count(filter))}${pager(visit, found)}`;
+    const isWhole = !found.next && !isPaged(visit);
+    const count: Count = isWhole
+      ? { value: found.jobs.length, precision: "exact" }
+      : await admin.count(filter);
+    list = html`${results(visit, params, found, count)}${pager(visit, found)}`;
   }
 
   const tabs: (Status | undefined)[] = [
