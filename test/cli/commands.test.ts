@@ -195,10 +195,12 @@ postgresTest("a workflow is worked by name, woken, sent a message and shown", as
   expect((await run("wake", "1")).stdout).toBe("Woke 1 job.\n");
   await work();
 
-  const [bad, unhandled] = await Promise.all([
+  const [awaiting, bad, unhandled] = await Promise.all([
+    run("list", "--message", "Approval"),
     run("send", "1", "approval", '{"by": 1}'),
     run("work", "--name", "limited"),
   ]);
+  expect(awaiting.stdout).toMatch(/^ *1 +refund .*awaits "approval"\n$/m);
   expect(bad).toMatchObject({ code: 2, stderr: expect.stringContaining("data.by") });
   expect(unhandled).toMatchObject({
     code: 2,
@@ -238,8 +240,9 @@ postgresTest(
     await db.execute(sql`update job_schedules set next_tick_at = '2020-01-01'`);
     await run("work", "--drain");
     expect((await run("schedules")).stdout).toMatch(
-      /^task +nightly +0 3 \* \* \* +\S+ 03:00 Europe\/Berlin .* 3 failed\n\n.*went wrong: As asked/m,
+      /^task +nightly +0 3 \* \* \* +\S+ 03:00 Europe\/Berlin .* 3 failed +3 failed\n\n.*went wrong: As asked/m,
     );
+    expect(await listed("--error", "as asked")).toEqual([3]);
   },
 );
 
