@@ -51,6 +51,12 @@ export interface StepDetails {
   stream?: true;
   /** How many of a step's own attempts have failed, while it has more. */
   failures?: number;
+  /** The first and the latest of its own attempts that failed and were followed by another. */
+  tries?: StoredTry[];
+  /** When its latest attempt began, if it has `tries`. */
+  triedAt?: number;
+  /** The `job.race` and the branch in which the call was made. */
+  race?: { name: string; branch: string };
   /** The name of a call's children, and their ids as runs of consecutive numbers. */
   job?: string;
   ids?: [first: number, last: number][];
@@ -71,6 +77,14 @@ export interface StepDetails {
   ended?: number;
   /** What a step threw, if that was no object. */
   thrown?: { value?: unknown };
+}
+
+/** Times are milliseconds, by the clock of the worker. */
+export interface StoredTry {
+  attempt: number;
+  at: number;
+  took: number;
+  error: ErrorRecord;
 }
 
 export interface FinishedStep {
@@ -110,6 +124,8 @@ export interface Parked {
   messages?: string[];
   /** For a message that is wanted only with certain data: JSON, one of which it has to contain. */
   matches?: Record<string, unknown[]>;
+  /** The steps that wait for those messages. A `receive` that has lost a `Promise.race` is not among them. */
+  receives?: string[];
   calls?: string[];
   /** True if a step is waiting for its next attempt. */
   retrying?: true;

@@ -44,7 +44,7 @@ test.each([
   const { id } = await flow.enqueue(db);
   await working.drain();
   expect(logs).toEqual([expect.stringContaining("after it was settled")]);
-  expect((await row(id)).djParked).toEqual({ messages: ["note"] });
+  expect((await row(id)).djParked).toMatchObject({ messages: ["note"] });
   expect(runs).toBe(1);
 });
 

@@ -133,7 +133,7 @@ describe("work that is in no step", () => {
       });
       const { id } = await flow.enqueue(db);
       await working.drain();
-      expect((await row(id)).djParked).toEqual({ messages: ["note"] });
+      expect((await row(id)).djParked).toMatchObject({ messages: ["note"] });
 
       work.open();
       await eventually(async () => expect((await row(id)).djParked).toBeNull());

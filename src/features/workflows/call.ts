@@ -53,10 +53,13 @@ export class Scope {
   lost = false;
   /** Its calls that the handler has no answer to yet. */
   readonly calls = new Set<Call>();
+  /** The race that it is a branch of. */
+  race: StepDetails["race"];
   readonly #branches: Scope[] = [];
 
-  branch(): Scope {
+  branch(race: StepDetails["race"]): Scope {
     const branch = new Scope();
+    branch.race = race;
     this.#branches.push(branch);
     this.cutoff.onAbort((reason) => branch.cutoff.abort(reason));
     return branch;
@@ -112,7 +115,7 @@ export class Call {
       error: undefined,
       kept: false,
       attempt: 0,
-      details: { ...details },
+      details: scope.race ? { ...details, race: scope.race } : { ...details },
       callOrder: null,
       outcomeOrder: null,
       revision: 0,

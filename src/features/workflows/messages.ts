@@ -15,6 +15,8 @@ interface Kind {
   name: string;
   schema: Spec["payload"];
   tables: TablesAndFeatures;
+  /** Gives the JSON to store for this data, if it fits the schema. */
+  check(data: unknown): Promise<string>;
 }
 
 export function createMessage(queue: QueueSettings, name: string, given: unknown): Message {
@@ -43,7 +45,7 @@ export function createMessage(queue: QueueSettings, name: string, given: unknown
       });
     },
   };
-  const kind: Kind = { name, schema, tables };
+  const kind: Kind = { name, schema, tables, check };
   return Object.defineProperty(message, KIND, { value: kind }) as Message;
 }
 

@@ -78,7 +78,7 @@ class Race implements Operation {
 
   #runBranches(call: Call): void {
     for (const [key, branch] of this.#branches) {
-      const scope = call.scope.branch();
+      const scope = call.scope.branch({ name: this.name, branch: key });
       this.#scopes.set(key, scope);
       void this.awaitJobBranch(call, key, () => branch(this.#jobIn(scope)));
     }

@@ -40,8 +40,10 @@ export function receive(
     details,
     deadline: timeout === undefined ? undefined : deadline("job.receive: timeout", timeout),
     ending(call, sight) {
-      // What counts is when it was sent, and not how soon a worker gets to it.
       const until = sight.deadlines.get(name) ?? Infinity;
+      const answer = sight.answers.get(name);
+      if (answer) return { at: until, outcome: () => ({ json: answer }) };
+      // What counts is when it was sent, and not how soon a worker gets to it.
       const message = sight.messages.find((sent) => wants.includes(sent.want));
       if (!message || Math.floor(message.sentAt) > until) return timeIsUp(call, sight);
       const json = `{"name":${JSON.stringify(message.name)},"data":${message.data}}`;

@@ -32,7 +32,7 @@ const MAX_BYTES = 4 * 2 ** 20;
 /** How often `sendOrEnqueue` finds a holder of the key that it then cannot reach, before it gives up. */
 const MAX_TRIES = 20;
 
-const UNFINISHED: SQL = sql`status || '' in ('pending', 'processing', 'waiting')`;
+export const UNFINISHED: SQL = sql`status || '' in ('pending', 'processing', 'waiting')`;
 
 export interface Outgoing {
   /** The call, for errors. */

@@ -1,11 +1,16 @@
+import { errorRecord } from "../../core/error-record.js";
 import { backoffAfter } from "../../core/outcomes.js";
 import type { Spec } from "../../core/seams.js";
 import { backoffOption } from "../../core/spec.js";
 import { isPermanent } from "../../errors.js";
 import { timerDuration, wholeNumber } from "../../options.js";
+import type { StepDetails } from "../../schema/types.js";
 import type { StepOptions } from "../../types/job.js";
 
 export const RETRY_OPTIONS = ["maxAttempts", "backoff", "timeout"] as const;
+
+/** Every write of a step repeats its tries, so only this many are kept, and without their stacks. */
+const MAX_TRIES = 10;
 
 /** A step's own options, checked. */
 export interface Retries {
@@ -31,4 +36,16 @@ export function readRetries(where: string, options: StepOptions, spec: Spec): Re
         ? undefined
         : backoffAfter(policy, failures, thrown).wait,
   };
+}
+
+/** Keeps a failed attempt of `took` milliseconds for the job's trace. No replay reads it. */
+export function recordTry(details: StepDetails, took: number, thrown: unknown): void {
+  const error = JSON.parse(
+    JSON.stringify(errorRecord(thrown), (key, value) => (key === "stack" ? undefined : value)),
+  );
+  const tries = [...(details.tries ?? [])];
+  // The first stays, because its start is the step's, and ties these times to the database's clock.
+  if (tries.length >= MAX_TRIES) tries.splice(1, 1);
+  tries.push({ attempt: details.failures ?? 1, at: Date.now() - took, took, error });
+  details.tries = tries;
 }

@@ -11,10 +11,13 @@ import { label } from "../../worker/reporter.js";
 import type { Call, Ending, Operation, Outcome } from "./call.js";
 import { recordError } from "./failures.js";
 import { timeIsUp } from "./sleep.js";
-import { RETRY_OPTIONS, type Retries, readRetries } from "./step-retries.js";
+import { RETRY_OPTIONS, type Retries, readRetries, recordTry } from "./step-retries.js";
 import type { Sight } from "./storage/look.js";
 import { stepJson } from "./value.js";
 import type { Workflow } from "./workflow.js";
+
+/** After this many milliseconds a step is stored as open, so that the job's trace shows where it is. */
+const SLOW = 1_000;
 
 /** Does a step's work once. `tx` is there for a transactional step. */
 export type Work = (attempt: StepAttempt, tx: [tx?: unknown]) => unknown;
@@ -119,6 +122,7 @@ export class Step implements Operation {
     entry.details.failures = failures;
     entry.deadline = { for: wait };
     recordError(entry, error);
+    recordTry(entry.details, Math.round(performance.now() - (entry.startedAt as number)), error);
     writer.save(entry);
     if (!detached) running.progressedAt = performance.now();
     const event = eventOf(running.job);
@@ -170,6 +174,7 @@ export class Step implements Operation {
       return cutoff.race(this.awaitJobStep(attempt, tx)).finally(() => clearTimeout(timer));
     };
     call.entry.startedAt = performance.now();
+    if (call.entry.details.tries) call.entry.details.triedAt = Date.now();
     try {
       await (this.#inTransaction
         ? this.#runInTransaction(call, cutoff, run, freeNested)
@@ -192,14 +197,25 @@ export class Step implements Operation {
   async #runPlainly(call: Call, run: () => Promise<unknown>): Promise<void> {
     const workflow = this.#workflow;
     let returned: unknown;
+    const slow = setTimeout(() => this.#storeAsOpen(call), SLOW);
     call.inCallback = true;
     try {
       returned = await run();
     } finally {
+      clearTimeout(slow);
       call.inCallback = false;
     }
     if (call.scope.lost || workflow.lifecycle.answeredAfterEnd(call, {})) return;
     await workflow.finish(call, this.#outcomeOf(returned)).catch(asFault);
+  }
+
+  /** This is not for a transactional step, whose commit a later write of the open entry would undo. */
+  #storeAsOpen({ entry, scope, detached }: Call): void {
+    const workflow = this.#workflow;
+    const { writer, lifecycle, running } = workflow;
+    if (detached || scope.lost || !lifecycle.isRunning || running.blockingTx) return;
+    writer.save(entry);
+    void workflow.work(() => writer.flush());
   }
 
   /** The entry is written in the step's own transaction, and counts only once that has committed. */

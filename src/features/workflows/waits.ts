@@ -211,12 +211,13 @@ const NOTHING: Sight = {
   deadlines: new Map(),
   nextDeadline: NEVER,
   messages: [],
+  answers: new Map(),
   calls: new Map(),
 };
 
 function wakesOn(waits: Call[]): Parked {
-  const receives = waits.flatMap(({ operation: { details } }) =>
-    details?.messages ? details : [],
+  const receives = waits.flatMap(({ operation: { name, details } }) =>
+    details?.messages ? { ...details, name } : [],
   );
   const messages = [...new Set(receives.flatMap(({ messages = [] }) => messages))];
   const matches = messages.flatMap((name) => {
@@ -227,7 +228,7 @@ function wakesOn(waits: Call[]): Parked {
   });
   const calls = waits.flatMap(({ entry }) => (entry.details.job === undefined ? [] : entry.name));
   return {
-    ...(messages.length > 0 && { messages }),
+    ...(messages.length > 0 && { messages, receives: receives.map(({ name }) => name) }),
     ...(matches.length > 0 && { matches: Object.fromEntries(matches) }),
     ...(calls.length > 0 && { calls }),
     ...(waits.some(({ entry }) => entry.kind === "step") && { retrying: true }),

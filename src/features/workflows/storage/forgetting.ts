@@ -72,7 +72,9 @@ export function forgetSteps(tables: Tables, retried: SQL, from: string): SQL[] {
     sql`undecided as (
       update ${jobSteps}
       set status = 'open', value = null, error = null, kept = false, outcome_order = null, finished_at = null,
-        details = json_strip_nulls(json_build_object('version', details -> 'version', 'gap', details -> 'gap'))
+        details = json_strip_nulls(json_build_object(
+          'version', details -> 'version', 'gap', details -> 'gap', 'race', details -> 'race'
+        ))
       where ${rowsThat(sql`not forgotten`)}
     )`,
     sql`detached as (

@@ -18,6 +18,8 @@ export interface Sight {
   nextDeadline: number;
   /** The first message for each `Want`, the oldest first. `data` is JSON. */
   messages: { want: string; id: number; name: string; data: string; sentAt: number }[];
+  /** The JSON of the outcome that a `receive` has been given directly: see answer.ts. */
+  answers: Map<string, string>;
   /** For each call that has ended, when it did. That is read only if the job has other waits. */
   calls: Map<string, number>;
 }
@@ -33,7 +35,7 @@ interface Question extends Pick<Parked, "calls"> {
 }
 
 interface Seen extends Pick<Sight, "now" | "messages"> {
-  deadlines: [string, number][];
+  deadlines: [name: string, until: number, answer: string | null][];
   calls: string[];
   hasOldMessages: boolean | null;
 }
@@ -59,7 +61,8 @@ export const look = sharedRead<Question, Sight>(async (db, { tables }, questions
       // While messages have yet to be moved, no wait may time out or take a later one. The park then finds them.
       now: hasOldMessages ? Math.min(now, ...deadlines.map(([, at]) => at - 1)) : now,
       messages: hasOldMessages ? [] : messages,
-      deadlines: new Map(deadlines),
+      answers: new Map(deadlines.flatMap(([name, , answer]) => (answer ? [[name, answer]] : []))),
+      deadlines: new Map(deadlines.map(([name, until]) => [name, until])),
       nextDeadline: deadlines.reduce(
         (next, [, at]) => (at > now ? Math.min(next, at) : next),
         NEVER,
@@ -79,10 +82,10 @@ function lookAt(tables: Tables, questions: Question[]): SQL {
     select json_build_object(
       'now', ${millis(tables.now)},
       'deadlines', array(
-        select json_build_array(step.name, round(${millis(sql`step.until`)}))
+        select json_build_array(step.name, round(${millis(sql`step.until`)}), step.answer)
         from unnest(array(select jsonb_array_elements(asked -> 'waits'))) as wanted(wait),
         lateral (
-          select name, until from ${tables.jobSteps}
+          select name, until, case when status = 'open' then value::text end as answer from ${tables.jobSteps}
           where job_id = ${id} and name = wait ->> 0 and try = (wait ->> 1)::int and until is not null
           offset 0
         ) as step

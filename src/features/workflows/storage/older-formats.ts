@@ -24,11 +24,20 @@ export const IS_IN_ROWS: SQL = sql`((jsonb_typeof(dj_options -> 'timeout') = 'ar
 const GUARDED_OPTIONS: SQL = sql`case when ${IS_IN_ROWS} then job.dj_options
   else coalesce(job.dj_options, '{}') || jsonb_build_object('timeout', jsonb_path_query_array(coalesce(job.dj_options, '{}'), '$.timeout')) end`;
 
-/** For a SET clause. An app of 0.2.0 spreads a cancel to the children of a job only if it has `dj_waits`. */
-export const MOVED_TO_ROWS: SQL = sql`dj_options = ${GUARDED_OPTIONS}, dj_waits = coalesce(job.dj_waits, '{}')`;
-
 /** False of a job that has no steps or children in any format. It names no table. */
 export const MAY_HAVE_STEPS: SQL = sql`(dj_waits is not null or steps is not null)`;
+
+/**
+ * When the job's work began: with its latest attempt, or for a workflow with the run that stored its first step.
+ * Earlier releases did not note that, so their workflows count from their enqueue.
+ */
+export const STARTED_AT: SQL = sql`case when ${MAY_HAVE_STEPS}
+  then coalesce((job.dj_options ->> 'startedAt')::float8, ${millis(sql`job.created_at`)})
+  else ${millis(sql`job.locked_at`)} end`;
+
+/** For a SET clause. An app of 0.2.0 spreads a cancel to the children of a job only if it has `dj_waits`. */
+export const MOVED_TO_ROWS: SQL = sql`dj_waits = coalesce(job.dj_waits, '{}'),
+  dj_options = ${GUARDED_OPTIONS} || jsonb_build_object('startedAt', floor(${STARTED_AT}))`;
 
 export const HAS_OLD_STEPS: SQL = sql`(job.steps is not null)`;
 export const HAS_OLD_MESSAGES: SQL = sql`(job.dj_inbox is not null)`;

@@ -31,6 +31,9 @@ const LONGEST_PAUSE = 1_000;
 
 export const IS_PARKED: SQL = sql`(job.status = 'pending' and job.dj_parked is not null)`;
 
+/** A key of `dj_options`, set if a wait was answered while the job ran. Its next park then makes it due. */
+export const ANSWERED: SQL = sql`'answered'`;
+
 /** Differs for another job with the same id, and after the job's steps have been forgotten. */
 export const LOG_IDENTITY: SQL = sql`concat(extract(epoch from job.created_at), ' ', job.dj_options ->> 'generation')`;
 
@@ -65,11 +68,11 @@ const park: Park["write"] = async (db, tables, given, options) => {
     await throughFence(db, tables, receivers, { set }, { ...options, excludesSharers: true });
   }
 
-  const hasMessage = sql`(plan ? 'messages' and (${HAS_OLD_MESSAGES} or exists (
+  const hasMessage = sql`(plan ? 'messages' and (${HAS_OLD_MESSAGES} or (job.dj_options ? ${ANSWERED}) is true or exists (
     select from unnest(array(select jsonb_array_elements_text(plan -> 'messages'))) as wanted(name),
     lateral (${firstMessage(tables, sql`job.id`, sql`wanted.name`, sql`plan -> 'matches' -> wanted.name`)}) as first
   )))`;
-  const set = sql`${UNCLAIMED}, dj_ready_at = ${now},
+  const set = sql`${UNCLAIMED}, dj_ready_at = ${now}, dj_options = job.dj_options - ${ANSWERED},
     (run_at, dj_parked) = (
       select case when woken then ${now} else greatest(${now}, to_timestamp((plan ->> 'until')::float8 / 1000)) end,
         case when not woken then plan - 'until' end
