@@ -19,7 +19,7 @@ const MATRIX = [
   "test/deployment/rls-migration.test.ts",
   "test/upgrade/migrate-kits.test.ts",
   "test/hosts/workspace.test.ts",
-  "test/dashboard/{browser,clicks}.test.ts",
+  "test/dashboard/{browser,clicks,hono}.test.ts",
   "test/examples/agent-page.test.ts",
 ];
 

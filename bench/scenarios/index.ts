@@ -21,6 +21,7 @@ import { snapshot } from "./snapshot.js";
 import { steady } from "./steady.js";
 import { steps, stepWal } from "./steps.js";
 import { streams } from "./streams.js";
+import { trace } from "./trace.js";
 import { unique } from "./unique.js";
 import { waits } from "./waits.js";
 
@@ -56,5 +57,6 @@ export const SCENARIOS: Scenario[] = [
   steady,
   history,
   dashboard,
+  trace,
   idle,
 ];

@@ -16,6 +16,7 @@ import {
   shipOrder,
 } from "./back-office.js";
 import { inventHistory } from "./history.js";
+import { handleReturns, takeBack } from "./returns.js";
 
 console.log("Stocking the shop…");
 const { db, close } = await openDatabase();
@@ -30,7 +31,9 @@ await countStock.enqueue(
   Array.from({ length: 400 }, (_, shelf) => `B-${shelf}`),
 );
 await refund.enqueue(db, { orderId: 42 });
+await takeBack.enqueue(db, { orderId: 42 });
 const worker = backOfficeWorker(db);
+handleReturns(worker);
 await worker.start();
 
 const dashboard = createDashboard(queue, db, {

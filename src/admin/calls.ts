@@ -7,6 +7,7 @@ import { allSteps, MAY_HAVE_STEPS } from "../features/workflows/storage/older-fo
 import type { JobStatus } from "../schema/types.js";
 import { sumBy } from "./arrays.js";
 import type { Context } from "./context.js";
+import { type Chain, lastError, summaryOf } from "./last-error.js";
 import { readRows, rowsOf } from "./read.js";
 import type { Call, RelatedJob } from "./types/index.js";
 
@@ -26,12 +27,12 @@ const STATUSES: JobStatus[] = [
   "completed",
 ];
 
-type CallRow = Pick<Call, "step" | "name" | "total"> & { caller: number };
+export type CallRow = Pick<Call, "step" | "name" | "total"> & { caller: number };
 
 interface Tally {
   status: JobStatus;
   count: number;
-  jobs: (RelatedJob & { mayCall: boolean })[];
+  jobs: (RelatedJob & { mayCall: boolean; error: Chain | null })[];
 }
 
 /** The calls of each of these jobs. */
@@ -43,6 +44,12 @@ export async function readCalls(
   const most = CALLS[level];
   if (most === undefined || callers.length === 0) return new Map();
   const rows = await findCalls(context, callers, most);
+  const found = await withChildren(context, rows, level);
+  return new Map(callers.map((id) => [id, found.filter((_, at) => rows[at]?.caller === id)]));
+}
+
+/** Counts and samples the children of each call. */
+export async function withChildren(context: Context, rows: CallRow[], level = 0): Promise<Call[]> {
   const all = sumBy(rows, ({ total }) => total);
   const cap = 1 + (all <= context.budget ? all : Math.floor(context.budget / rows.length));
   const tallies = rows.length > 0 ? await tally(context, rows, cap) : [];
@@ -55,8 +62,7 @@ export async function readCalls(
     level + 1,
   );
 
-  const calls = new Map<number, Call[]>(callers.map((id) => [id, []]));
-  for (const [at, { caller, ...call }] of rows.entries()) {
+  return rows.map(({ caller, ...call }, at) => {
     const counts = (tallies[at]?.byStatus ?? [])
       .filter(({ count }) => count > 0)
       .map(({ status, count }) => [
@@ -65,11 +71,12 @@ export async function readCalls(
       ]);
     const jobs = (shown[at] ?? []).map(({ mayCall, ...job }) => ({
       ...job,
+      error: summaryOf(job.error),
       calls: mayCall ? (below.get(job.id) ?? null) : [],
     }));
-    calls.get(caller)?.push({ ...call, counts: Object.fromEntries(counts), jobs });
-  }
-  return calls;
+    const filter = { caller, call: call.step };
+    return { ...call, counts: Object.fromEntries(counts), jobs, filter };
+  });
 }
 
 function findCalls({ db, tables }: Context, callers: number[], most: number): Promise<CallRow[]> {
@@ -106,9 +113,11 @@ function tally(
         select wanted.status,
           (select count(*) from (select ${children} limit ${cap}::int) as counted) as count,
           ${rowsOf(sql`
-            select * from (
-              select id, name, status, ${MAY_HAVE_STEPS} as "mayCall" ${children} limit ${JOBS}::int
-            ) as few
+            select id, name, status, "mayCall", case when status = 'failed' then ${lastError(tables)} end as error
+            from (
+              select id, name, status, failures, lost_workers, ${MAY_HAVE_STEPS} as "mayCall" ${children}
+              limit ${JOBS}::int
+            ) as job
             order by id`)} as jobs
         from jsonb_array_elements_text(${jsonb(STATUSES)}) as wanted(status)`)} as "byStatus"
       from rows from (jsonb_to_recordset(${jsonb(calls)}) as (caller bigint, step text))

@@ -4,12 +4,12 @@ import { counted, formatCount, number, span } from "./format.js";
 import type {
   Action,
   ErrorSummary,
-  JobDetails,
   JobSummary,
   Left,
   NameStats,
   RelatedJob,
   ScheduleSummary,
+  Trace,
   WaitReason,
 } from "./types/index.js";
 
@@ -83,15 +83,9 @@ export function errorText({ message, code, status, cause }: ErrorSummary): strin
   return `${own.replace(/^(Failed query):.*/s, "$1")}: ${errorText(cause)}`;
 }
 
-/** For a job that has more failed attempts than it lists. */
-export function earlierAttempts({ attempts, attemptCount }: JobDetails): string | undefined {
-  const earlier = attemptCount - attempts.length;
-  return earlier > 0 ? `${counted(earlier, "earlier attempt")} went wrong too.` : undefined;
-}
-
 /** Why a job is not running, or why it was cancelled. */
 export function explainJob<Part>(
-  { waitingFor, cancelledBy }: JobDetails,
+  { waitingFor, cancelledBy }: Trace,
   mention: Mentions<Part>,
 ): Sentence<Part>[] {
   if (!cancelledBy) return waitingFor.map((reason) => explainWait(reason, mention));

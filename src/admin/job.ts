@@ -1,4 +1,4 @@
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { fromJsonToShow } from "../core/json.js";
 import { specOf } from "../core/registry.js";
 import { millis } from "../db/params.js";
@@ -10,56 +10,78 @@ import type { Context } from "./context.js";
 import { jobId } from "./filter.js";
 import { type Chain, summaryOf } from "./last-error.js";
 import { summaryColumns } from "./list.js";
-import { type Raw, readRows, rowsOf, withDates } from "./read.js";
-import type { FailedAttempt, JobDetails } from "./types/index.js";
+import { type Raw, readRows, rowsOf, toDate, withDates } from "./read.js";
+import { readTrace, type TraceRow, traceOf } from "./trace.js";
+import type { FailedAttempt, JobDetails, Trace, TraceOptions } from "./types/index.js";
 import { type Obstacles, obstaclesOf, parentsOf, waitReasons } from "./wait-reasons.js";
-import { readWaits, type StoredWaits, waitColumns } from "./waits.js";
+import { everyStep, inboxOf, readWaits, type StoredStep } from "./waits.js";
 import { readWorkers } from "./workers.js";
 
 /** Of attempts, of parents and of children. */
 const MAX_RELATED = 100;
 
-type PlainFields = Omit<
-  JobDetails,
-  keyof StoredWaits | "waits" | "error" | "calls" | "attempts" | "waitingFor"
->;
+/** What `get` and `trace` both give. */
+type Job = Omit<JobDetails, "steps" | "waits" | "calls">;
+type PlainFields = Omit<Job, "inbox" | "error" | "attempts" | "waitingFor">;
 
-interface JobRow extends Raw<PlainFields>, StoredWaits {
+interface JobRow<Log> extends Raw<PlainFields> {
   /** These are JSON, so that a number that JavaScript would round can be shown exactly. */
   payload: string;
   result: string | null;
   progress: string | null;
+  inbox: { name: string; data: string; sentAt: number }[];
   error: Chain | null;
   attempts: Raw<FailedAttempt>[];
   obstacles: Obstacles;
+  log: Log;
 }
 
 export async function getJob(context: Context, id: number): Promise<JobDetails | undefined> {
-  const [row] = await readJob(context, jobId("get: the id", id));
+  const steps = everyStep(context.tables);
+  const [row] = await readJob<StoredStep[]>(context, jobId("get: the id", id), steps);
   if (!row) return undefined;
+  const calls = await readCalls(context, row.log.some(({ details }) => details.job) ? [id] : []);
+  return { ...(await jobOf(context, row)), ...readWaits(row.log), calls: calls.get(id) ?? [] };
+}
+
+export async function getTrace(
+  context: Context,
+  id: number,
+  options: TraceOptions = {},
+): Promise<Trace | undefined> {
+  const steps = traceOf(context.tables, options);
+  const [row] = await readJob<TraceRow>(context, jobId("trace: the id", id), steps);
+  if (!row) return undefined;
+  const job = await jobOf(context, row);
+  return { ...job, ...(await readTrace(context, job, row.log)) };
+}
+
+async function jobOf(context: Context, row: JobRow<unknown>): Promise<Job> {
   const definition = context.registry.definitions.get(row.name);
   const spec = definition && specOf("get", definition);
-  const calls = await readCalls(context, row.steps.some(({ details }) => details.job) ? [id] : []);
   const isWaiting = row.status === "pending" || row.status === "waiting";
   const workers = isWaiting && (await readWorkers(context, [row.name])).get(row.name);
 
-  const { steps, inbox, error, attempts, obstacles, ...fields } = row;
+  const { log: _, inbox, error, attempts, obstacles, ...fields } = row;
   return {
     ...withDates<PlainFields>(fields),
-    ...readWaits({ steps, inbox }),
     maxAttempts: row.maxAttempts ?? spec?.maxAttempts ?? null,
     payload: fromJsonToShow(row.payload),
     result: fromJsonToShow(row.result),
     progress: fromJsonToShow(row.progress),
+    inbox: inbox.map(({ name, data, sentAt }) => ({
+      name,
+      data: fromJsonToShow(data),
+      sentAt: toDate(sentAt),
+    })),
     error: summaryOf(error),
     attempts: attempts.toReversed().map(withDates<FailedAttempt>),
-    calls: calls.get(id) ?? [],
     waitingFor: workers ? waitReasons(context, obstacles, workers) : [],
   };
 }
 
 /** One statement, so that its parts are of the same moment. */
-function readJob(context: Context, id: number): Promise<JobRow[]> {
+function readJob<Log>(context: Context, id: number, log: SQL): Promise<JobRow<Log>[]> {
   const { db, tables } = context;
   const { jobs, jobAttempts, now } = tables;
   const can = Object.entries(RULES).map(
@@ -77,7 +99,7 @@ function readJob(context: Context, id: number): Promise<JobRow[]> {
       )
       select ${summaryColumns(context)}, ${millis(now)} as now,
         job.payload::text, job.result::text, job.progress::text,
-        ${waitColumns(tables)},
+        ${log} as log, ${inboxOf(tables)} as inbox,
         job.max_attempts as "maxAttempts",
         job.failures, job.lost_workers as "lostWorkers",
         ${millis(sql`job.locked_until`)} as "lockedUntil", ${millis(sql`job.tick_at`)} as "tickAt",

@@ -2,6 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { columnName } from "../db/app-columns.js";
 import { millis } from "../db/params.js";
 import { NO_SORT } from "../db/planner.js";
+import { STARTED_AT } from "../features/workflows/storage/older-formats.js";
 import { checkKeys } from "../options.js";
 import { isFinished, type JobStatus } from "../schema/types.js";
 import { sumBy } from "./arrays.js";
@@ -74,7 +75,8 @@ export function summaryColumns({ db, tables }: Context): SQL {
   return sql`
     job.id, job.name, job.status, job.priority, job.attempt,
     ${millis(sql`job.created_at`)} as "createdAt", ${millis(sql`job.run_at`)} as "runAt",
-    ${millis(sql`job.locked_at`)} as "lockedAt", ${millis(sql`job.finished_at`)} as "finishedAt",
+    ${millis(sql`job.locked_at`)} as "lockedAt", ${STARTED_AT} as "startedAt",
+    ${millis(sql`job.finished_at`)} as "finishedAt",
     json_build_object(${sql.join(link, sql`, `)}) as "linkText",
     ${scheduledBy(tables)} as "scheduledBy", ${cancelledBy(tables)} as "cancelledBy",
     ${lastError(tables)} as error,

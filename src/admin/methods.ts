@@ -5,7 +5,7 @@ import { change, plan } from "./bulk.js";
 import type { Context } from "./context.js";
 import { failures } from "./failures.js";
 import { text } from "./filter.js";
-import { getJob } from "./job.js";
+import { getJob, getTrace } from "./job.js";
 import { count, list } from "./list.js";
 import { schedules } from "./schedules.js";
 import { send } from "./send.js";
@@ -25,6 +25,7 @@ export function adminOn(context: Context): Admin {
     count: (filter) => count(context, filter),
     suggest: (filter) => suggest(context, filter),
     get: (id) => getJob(context, id),
+    trace: (id, options) => getTrace(context, id, options),
     schedules: (options) => schedules(context, options),
 
     plan: (action: Action, which: Selection, options?: RetryOptions) =>
@@ -41,7 +42,7 @@ export function adminOn(context: Context): Admin {
       return change(context, "delete", filter, { onProgress, signal });
     },
 
-    send: (id, message, data) => send(context, id, message, data),
+    send: (id, message, data, options) => send(context, id, message, data, options),
 
     pause: async (name) => setPaused(db, tables, text("pause: the name", name), true),
     resume: async (name) => setPaused(db, tables, text("resume: the name", name), false),

@@ -1,22 +1,40 @@
 import type { StandardJSONSchemaV1 } from "@standard-schema/spec";
+import { keyOption } from "../core/keys.js";
 import { JobsError } from "../errors.js";
+import { answer } from "../features/workflows/answer.js";
 import { kindOf } from "../features/workflows/messages.js";
-import { describe } from "../options.js";
+import { checkKeys, describe } from "../options.js";
 import type { Context } from "./context.js";
 import { jobId } from "./filter.js";
+import type { SendOptions } from "./types/index.js";
 
 export async function send(
-  { db, registry }: Context,
-  id: number,
+  { db, registry, tables }: Context,
+  given: number,
   name: string,
   data: unknown,
+  options: SendOptions = {},
 ): Promise<boolean> {
+  checkKeys("send", options, ["wait"]);
+  const id = jobId("send: the id", given);
   const message = registry.messages.get(name);
-  if (message) return (await message.send(db, jobId("send: the id", id), data)) > 0;
-  const known = [...registry.messages.keys()].join(", ") || "none";
+  if (!message) {
+    const known = [...registry.messages.keys()].join(", ") || "none";
+    throw new JobsError(
+      "INVALID_OPTION",
+      `send: this queue has no message ${describe(name)}. Its messages are: ${known}.`,
+    );
+  }
+  if (!("wait" in options)) return (await message.send(db, id, data)) > 0;
+
+  // A span whose wait has ended has none, and its message must not go to whichever wait is next.
+  const wait = keyOption("send: wait", options.wait);
+  const json = await kindOf(tables, message).check(data);
+  const outcome = await answer(db, tables, { id, wait }, { name, json });
+  if (outcome !== "unwanted") return outcome === "sent";
   throw new JobsError(
     "INVALID_OPTION",
-    `send: this queue has no message ${describe(name)}. Its messages are: ${known}.`,
+    `That wait does not ask for ${describe(name)}, or the data does not contain its match.`,
   );
 }
 

@@ -1,6 +1,6 @@
 import { explainJob, type Mentions } from "../admin/explain.js";
 import { relative } from "../admin/format.js";
-import type { JobDetails } from "../admin/index.js";
+import type { Trace } from "../admin/index.js";
 
 /** How the sentences of admin/explain.ts mention things in a terminal. */
 export function mentions(name: string, now: Date): Mentions<string> {
@@ -11,6 +11,6 @@ export function mentions(name: string, now: Date): Mentions<string> {
   };
 }
 
-export function whyItWaits(job: JobDetails): string[] {
+export function whyItWaits(job: Trace): string[] {
   return explainJob(job, mentions(job.name, job.now)).map((sentence) => sentence.join(""));
 }

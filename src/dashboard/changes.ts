@@ -3,6 +3,7 @@
 
 import { type Counted, carryOut, prepare, type Work, withCount } from "../admin/bulk.js";
 import type { Action } from "../admin/index.js";
+import { getTrace } from "../admin/job.js";
 import { KEPT_FOR, type Receipt, readReceipt, saveReceipt, takeTurn } from "../admin/receipts.js";
 import { readClock } from "../db/clock.js";
 import { JobsError } from "../errors.js";
@@ -25,6 +26,8 @@ export interface Change {
   asked: string;
   found: Counted;
   examples: number[];
+  /** The step that a retry starts from, as `redact` shows its name. */
+  from?: string | undefined;
   work: Work;
   /** Why its last turn stopped, if the database failed. */
   error?: string | undefined;
@@ -36,25 +39,40 @@ export interface Sending {
 }
 
 /** Counts the jobs that the query means, and keeps them under `token`. */
-export async function ask(
-  { context, query }: Visit,
-  token: string,
-  shownAt?: number,
-): Promise<void> {
+export async function ask(visit: Visit, token: string, shownAt?: number): Promise<void> {
+  const { context, query } = visit;
   const action = actionOf(query);
   const params = filterParams(query);
   if (!params.has("id") && !(params.size > 0 && query.has("all"))) {
     throw new JobsError("INVALID_OPTION", "Select some jobs first.");
   }
-  const { work, found } = await prepare(context, { action }, filterOf(params), ENOUGH);
+  const step = action === "retry" && query.has("from") ? await stepToRetry(visit) : undefined;
+  const { work, found } = await prepare(
+    context,
+    { action, from: step?.name },
+    filterOf(params),
+    ENOUGH,
+  );
   work.chosenAt = shownAt ?? work.chosenAt;
   const change: Change = {
     asked: String(query),
     found,
     examples: work.todo.slice(-EXAMPLES),
+    from: step?.shown,
     work,
   };
   await saveReceipt(context, token, change);
+}
+
+/** The address has the step's number, and the question then shows its name. */
+async function stepToRetry(visit: Visit): Promise<{ name: string; shown: string }> {
+  const { admin, context, query } = visit;
+  const [id, first] = [idOf(query.get("id")), idOf(query.get("from"))];
+  const [step] = (await getTrace(context, id, { first, last: first }))?.spans ?? [];
+  const [shown] = (await admin.trace(id, { first, last: first }))?.spans ?? [];
+  if (step && shown && +step.startedAt === +shown.startedAt)
+    return { name: step.name, shown: shown.name };
+  throw new JobsError("INVALID_OPTION", "The job no longer has that step. Look at the job again.");
 }
 
 /** Carries out a POST. It reads no body, so a body parser in front of it does no harm. */

@@ -1,9 +1,10 @@
 import type { Context } from "../admin/context.js";
-import type { Admin, Call, JobDetails, JobSummary, WaitReason } from "../admin/index.js";
+import type { Call, JobSummary, Span, Trace, WaitReason } from "../admin/index.js";
 import { adminOn } from "../admin/methods.js";
 import { isObject } from "../options.js";
 import type { ErrorRecord } from "../schema/types.js";
 import type { DashboardOptions, Shown } from "./types.js";
+import type { Visit } from "./visit.js";
 
 const CHILD_FAILED = /Job \d+ \("(.+?)"\) failed/g;
 
@@ -12,7 +13,7 @@ export function redacted(
   unredacted: Context,
   hook: NonNullable<DashboardOptions["redact"]>,
   request: Request,
-): { admin: Admin; context: Context } {
+): Pick<Visit, "admin" | "context"> {
   const value = (name: string, field: Shown["field"], data: unknown): unknown =>
     data === null || data === undefined ? data : hook(data, { name, field, request });
   const text = <Text extends string | null>(name: string, field: Shown["field"], data: Text) =>
@@ -22,7 +23,8 @@ export function redacted(
     const children = [...String(data.message).matchAll(CHILD_FAILED)].map(
       ([, child]) => child as string,
     );
-    return [...children.reverse(), name].reduce(errorFor, data);
+    const shown = [...children.reverse(), name].reduce(errorFor, data);
+    return shown.step === undefined ? shown : { ...shown, step: text(name, "key", shown.step) };
   };
   const errorFor = (data: ErrorRecord, name: string): ErrorRecord => {
     const shown = value(name, "error", data);
@@ -38,16 +40,6 @@ export function redacted(
         ? { ...reason, steps: reason.steps.map((step) => text(name, "key", step)) }
         : reason,
     );
-  const calls = (name: string, all: Call[]): Call[] =>
-    all.map((call) => ({
-      ...call,
-      step: text(name, "key", call.step),
-      jobs: call.jobs.map((job) => ({ ...job, calls: job.calls && calls(job.name, job.calls) })),
-    }));
-  const message = <Sent extends { data: unknown }>(name: string, sent: Sent): Sent => ({
-    ...sent,
-    data: value(name, "message", sent.data),
-  });
   const withError = <Has extends { error: ErrorRecord | null }>(name: string, has: Has): Has => ({
     ...has,
     error: has.error && error(name, has.error),
@@ -59,7 +51,38 @@ export function redacted(
       Object.entries(job.linkText).map(([key, data]) => [key, text(job.name, "link", data)]),
     ),
   });
-  const details = ({ name, ...job }: JobDetails): JobDetails => ({
+  const call = (name: string, one: Call): Call => {
+    const step = text(name, "key", one.step);
+    const jobs = one.jobs.map((job) => ({
+      ...withError(job.name, job),
+      calls: job.calls?.map((own) => call(job.name, own)) ?? null,
+    }));
+    return { ...one, step, jobs, filter: step === one.step ? one.filter : undefined };
+  };
+  const span = (name: string, one: Span): Span => {
+    const { kind, race, children } = one;
+    // A call's value and error are its child's, so the hook gets them under that name first.
+    const child = kind === "call" ? children?.name : undefined;
+    const own = child === undefined ? one : withError(child, one);
+    return {
+      ...withError(name, own),
+      name: text(name, "key", one.name),
+      value:
+        kind === "receive"
+          ? value(name, "message", one.value)
+          : value(
+              name,
+              "step",
+              child === undefined ? one.value : value(child, "result", one.value),
+            ),
+      match: value(name, "message", one.match),
+      tries: one.tries.map((tried) => withError(name, tried)),
+      race: race && { name: text(name, "key", race.name), branch: text(name, "key", race.branch) },
+      winner: text(name, "key", one.winner),
+      children: children && call(name, children),
+    };
+  };
+  const details = ({ name, ...job }: Trace): Trace => ({
     ...summary({ name, ...job }),
     payload: value(name, "payload", job.payload),
     result: value(name, "result", job.result),
@@ -68,25 +91,14 @@ export function redacted(
     fifoKey: text(name, "key", job.fifoKey),
     limitKey: text(name, "key", job.limitKey),
     attempts: job.attempts.map((attempt) => withError(name, attempt)),
-    steps: job.steps.map((step) => ({
-      ...step,
-      name: text(name, "key", step.name),
-      // A wait's value repeats its message, or its child's result or error, which have fields of their own.
-      value: step.kind === "step" ? value(name, "step", step.value) : undefined,
-    })),
-    waits: job.waits.map((wait) => ({
-      ...wait,
-      step: text(name, "key", wait.step),
-      received: wait.received && message(name, wait.received),
-    })),
-    inbox: job.inbox.map((sent) => message(name, sent)),
-    calls: calls(name, job.calls),
+    spans: job.spans.map((one) => span(name, one)),
+    inbox: job.inbox.map((sent) => ({ ...sent, data: value(name, "message", sent.data) })),
     waitingFor: reasons(name, job.waitingFor),
   });
 
   const context: Context = { ...unredacted, showError: error };
   const admin = adminOn(context);
-  const shown: Admin = {
+  const shown: Visit["admin"] = {
     ...admin,
     async stats() {
       const stats = await admin.stats();
@@ -100,9 +112,13 @@ export function redacted(
       const page = await admin.list(filter, options);
       return { ...page, jobs: page.jobs.map(summary) };
     },
-    async get(id) {
-      const job = await admin.get(id);
-      return job && details(job);
+    async trace(id, options) {
+      const stored = await admin.trace(id, options);
+      if (!stored) return undefined;
+      const job = details(stored);
+      // A search must not tell what a hidden name contains.
+      const find = options?.find?.toLowerCase() ?? "";
+      return { ...job, spans: job.spans.filter(({ name }) => name.toLowerCase().includes(find)) };
     },
     async failures(options) {
       const found = await admin.failures(options);

@@ -1,29 +1,40 @@
 // Sends a message from a job's page: once, and only to the wait that the page has shown.
 import { createHash } from "node:crypto";
-import type { JobDetails } from "../admin/index.js";
+import { html } from "hono/html";
+import type { Span, Trace } from "../admin/index.js";
 import { saveReceipt, takeTurn } from "../admin/receipts.js";
+import { shapeOf } from "../admin/send.js";
 import { readJson } from "../admin/typed.js";
 import { JobsError } from "../errors.js";
-import { readOnce, type Sending } from "./changes.js";
+import { newOnce, readOnce, type Sending } from "./changes.js";
+import { relativeTime } from "./parts/format.js";
+import { icon } from "./parts/icons.js";
 import { redirect } from "./security.js";
-import { href, idOf, type Visit } from "./visit.js";
+import { href, idOf, type Markup, type Visit } from "./visit.js";
 
-/** The messages that would end a wait which began by `time`, and has no answer on its way. */
-export function awaitedBy({ waits, inbox, waitingFor }: JobDetails, time: number): string[] {
-  // A wait that has lost a race never ends. Only a parked job tells which ones still count.
-  const parked = waitingFor.filter(({ kind }) => /^(sleep|message|children)$/.test(kind));
-  // An answer would have woken a parked job, so its messages are ones that do not match.
-  const answers = parked.length > 0 ? [] : inbox;
-  const open = waits.filter(
-    ({ startedAt, endedAt, messages }) =>
-      !endedAt &&
-      startedAt.getTime() <= time &&
-      !answers.some(({ name }) => messages.includes(name)),
-  );
-  const counts = (name: string): boolean =>
-    parked.length === 0 ||
-    parked.some((reason) => reason.kind === "message" && reason.messages.includes(name));
-  return [...new Set(open.flatMap(({ messages }) => messages))].filter(counts);
+/** It is multipart, which most body parsers leave alone. `typed` is the data of a message that was refused. */
+export function sendForm(visit: Visit, { id, now }: Trace, span: Span, typed?: string): Markup {
+  const { name, messages, match, until } = span;
+  const wait = span.wait as string;
+  const once = newOnce(now);
+  const target = (message: string): string =>
+    href({ view: "job", id, action: "send", wait, as: message, once });
+  const shapes = messages.flatMap((message) => {
+    const shape = shapeOf(visit.context, message);
+    return shape
+      ? html`, ${messages.length > 1 && html`for <bdi>${message}</bdi> `}<code>${shape}</code>`
+      : [];
+  });
+  const matchJson = JSON.stringify(match);
+  const text = visit.query.get("wait") === wait && typed !== undefined ? typed : matchJson;
+  return html`<form class="send" id="send-${wait}" method="post" enctype="multipart/form-data" action="${target(messages[0] as string)}" autocomplete="off">
+    <p>To the wait <code><bdi>${name}</bdi></code>${matchJson && html`, which takes only data that contains <code><bdi>${matchJson}</bdi></code>`}.${until && html` It times out ${relativeTime(until, now)}.`}</p>
+    <label><span>Its data as JSON${shapes.length > 0 ? shapes : ", if it has any"}</span><textarea id="data-${wait}" name="data" spellcheck="false" autocapitalize="off">${text}</textarea></label>
+    <div class="tools">${messages.map(
+      (message) =>
+        html`<button class="primary" formaction="${target(message)}">${icon("send")}Send <bdi>${message}</bdi></button>`,
+    )}</div>
+  </form>`;
 }
 
 /** A refusal does not use the token up. */
@@ -31,18 +42,16 @@ export async function sendOnce(visit: Visit, typed: string): Promise<Response> {
   const { admin, context, query } = visit;
   const data = typed.trim() === "" ? undefined : readJson("The data", typed, refusal);
   const once = await readOnce(visit);
-  // Other data from the same page is no repeat.
-  const token = `${once.token}-${createHash("sha256").update(typed).digest("hex").slice(0, 8)}`;
   const id = idOf(query.get("id"));
-  const message = query.get("message") ?? "";
+  const message = query.get("as") ?? "";
+  // Another message or other data from the same page is no repeat.
+  const hash = createHash("sha256").update(`${message} ${typed}`).digest("hex");
+  const token = `${once.token}-${hash.slice(0, 8)}`;
 
   await saveReceipt(context, token, { message } satisfies Sending);
   await takeTurn<Sending>(context, token, 0, async (sending) => {
-    const job = await admin.get(id);
-    if (!job || !awaitedBy(job, once.shownAt).includes(message)) {
-      throw refusal("That wait has ended since the page showed it.");
-    }
-    sending.reached = await admin.send(id, message, data);
+    sending.reached = await admin.send(id, message, data, { wait: query.get("wait") ?? "" });
+    if (!sending.reached) throw refusal("That wait has ended since the page showed it.");
   });
   return redirect(href({ view: "job", id, did: token }));
 }

@@ -5,8 +5,9 @@ export interface Shown {
   /** The job's name. */
   name: string;
   /**
-   * `step` is a step's value, `message` the data of one sent to the job, `error` an object with at least a `name` and a `message`, and `link`
-   * one of the app's own columns. `key` is a job's or a schedule's key, or a step's name.
+   * `step` is a step's value or a stream's chunks, `message` the data of one sent to the job or a wait's `match`,
+   * `error` an object with at least a `name` and a `message`, and `link` one of the app's own columns.
+   * `key` is a job's or a schedule's key, or the name of a step or of a race's branch.
    */
   field: "payload" | "result" | "progress" | "step" | "message" | "error" | "key" | "link";
   request: Request;

@@ -9,7 +9,8 @@ export type Markup = ReturnType<typeof html>;
 export interface Visit {
   request: Request;
   query: URLSearchParams;
-  admin: Admin;
+  /** It has no `get`, which reads every step of a job. */
+  admin: Omit<Admin, "get">;
   /** For making changes. What a page shows comes from `admin`, which redacts. */
   context: Context;
   /** The app's own columns that can be searched. */
@@ -47,7 +48,7 @@ export function href(params: Params, base?: URLSearchParams): string {
 
 /** The link to the current page, without the parameters that make or report a change. */
 export function here({ query }: Visit, changes: Params = {}): string {
-  const passing = ["did", "of", "action", "once"].map((key) => [key, undefined]);
+  const passing = ["did", "of", "action", "wait", "as", "once"].map((key) => [key, undefined]);
   return href({ ...Object.fromEntries(passing), ...changes }, query);
 }
 

@@ -206,12 +206,15 @@ postgresTest("a workflow is worked by name, woken, sent a message and shown", as
     code: 2,
     stderr: expect.stringContaining("It handles: task, refund"),
   });
-  expect(await json("send", "#1", "Approval", '{"by": "ops"}')).toEqual({
+  expect((await run("send", "1", "approval", '{"by": "ops"}', "--wait", "aks")).stderr).toContain(
+    'no open wait "aks", so nothing was sent. Open now: "ask".',
+  );
+  expect(await json("send", "#1", "Approval", '{"by": "ops"}', "--wait", "ask")).toEqual({
     id: 1,
     message: "approval",
   });
   await work();
-  expect((await run("show", "1")).stdout).toContain('ask: for approval, got approval {"by":"ops"}');
+  expect((await run("show", "1")).stdout).toMatch(/ask \(got "approval"\)\s+{"by":"ops"}/);
   expect(await statuses(db)).toEqual(["completed", "pending"]);
 });
 

@@ -104,7 +104,7 @@ describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
   });
 
   test("a job's page keeps an open step and typed data, and shows progress first on a phone", async () => {
-    const { db, queue, admin, greet, worker, page, home, see } = await open({
+    const { db, queue, admin, greet, worker, page, home } = await open({
       viewport: { width: 360, height: 640 },
     });
     const [hint, go] = [queue.message("hint"), queue.message("go")];
@@ -125,13 +125,11 @@ describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
 
     const data = page.locator("form", { hasText: "Send go" }).getByRole("textbox");
     await data.fill('"half-typed');
-    await page.getByText("Its value").click();
+    await page.getByText("first", { exact: true }).click();
     await admin.send(id, "hint");
     await working.drain();
-    await see("Step second finished");
-    expect(await page.locator(".timeline details[open]").allTextContents()).toEqual([
-      'Its value"one"',
-    ]);
+    await page.getByText("second", { exact: true }).waitFor();
+    expect(await page.locator(".trace details[open] pre").allTextContents()).toEqual(['"one"']);
     expect(await data.inputValue()).toBe('"half-typed');
   });
 

@@ -184,7 +184,7 @@ describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
       headers: { origin: new URL(home).origin },
     });
     expect(await repeat.text()).toContain("Sent &quot;approval&quot;.");
-    await see("Received approval");
+    await see('got "approval"');
 
     const steps = Object.values(await stepsOf(db, id)).filter(
       ({ status }) => status === "completed",

@@ -94,7 +94,7 @@ test("read-only shows no action and refuses every write", async () => {
   for (const query of ["?action=cancel&name=mail", "?action=pause&name=mail"]) {
     expect((await shop.ask(query, SAME_ORIGIN)).status).toBe(403);
   }
-  expect(await shop.statuses()).toEqual(["completed", "failed", "waiting"]);
+  expect(await shop.statuses()).toEqual(["completed", "failed", "waiting", "completed", "failed"]);
 });
 
 test("read-only can depend on the request, and only `false` allows a change", async () => {

@@ -111,7 +111,8 @@ test("a job's page says how many attempts it leaves out", async () => {
 test.for([
   [0.25, 0.25],
   [40, 0.4],
-  [1, 0.01],
+  [1, 1],
+  ["1%", 0.01],
   ["12.5%", 0.125],
   ["3 of 4", 0.75],
   [{ done: 1, total: 8, file: "a.csv" }, 0.125],

@@ -74,8 +74,20 @@ export async function fillWith(
       if (job.id === id) {
         await job.receive(`${text} 2`, message);
         await job.callMany(`${text} 3`, definition, []);
+        async function* chunks({ attempt }) {
+          if (attempt === 1) throw new Error(text);
+          yield text;
+        }
+        await job.stream(`${text} 4`, chunks, { maxAttempts: 2, backoff: 0 });
+        await job.race(`${text} 5`, {
+          [text]: (job) => job.step(`${text} 6`, () => text),
+          late: (job) => job.receive(`${text} 7`, message, { match: { [text]: text } }),
+        });
+        await job.call(`${text} 8`, definition, "child");
+        await job.call(`${text} 9`, definition, text).catch(() => {});
         return text;
       }
+      if (job.payload === "child") return text;
       const cause = new AggregateError([new Error(text)], text);
       throw Object.assign(new PermanentError(text, { cause }), { name: text, code: text });
     })

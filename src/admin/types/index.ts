@@ -4,11 +4,13 @@ import type { RetryOptions } from "../../types/queue.js";
 import type { Failures, SchedulePage, Series, Stats, WindowOptions } from "./figures.js";
 import type { Action, JobDetails } from "./jobs.js";
 import type { Count, JobFilter, JobPage, PageOptions } from "./lists.js";
+import type { Trace, TraceOptions } from "./trace.js";
 
 export type * from "./figures.js";
 export type * from "./jobs.js";
 export type * from "./lists.js";
 export type * from "./reasons.js";
+export type * from "./trace.js";
 
 export interface AdminOptions {
   /** About how many jobs `stats`, `series` and `failures` read before they estimate. Default 100,000. */
@@ -62,6 +64,11 @@ export interface PruneOptions extends BulkOptions {
   status?: JobStatus | readonly JobStatus[];
 }
 
+export interface SendOptions {
+  /** The `wait` of a span, or the name of a `job.receive`. The message goes to that wait, or nowhere. */
+  wait?: string;
+}
+
 /** `Link` is the app's own columns on the jobs table. Changes resolve to the number of jobs changed. */
 export interface Admin<Link = unknown> {
   /** The keys of the app's own columns. */
@@ -80,6 +87,8 @@ export interface Admin<Link = unknown> {
   /** For a filter that finds nothing: the same with a `name` or `linkText` that differs only in spelling. */
   suggest(filter: JobFilter<Link>): Promise<JobFilter<Link> | undefined>;
   get(id: number): Promise<JobDetails<Link> | undefined>;
+  /** A job with its steps, waits, races and calls in time. Unlike `get`, it reads a bounded number of them. */
+  trace(id: number, options?: TraceOptions): Promise<Trace<Link> | undefined>;
   schedules(options?: PageOptions & { name?: string | undefined }): Promise<SchedulePage>;
 
   /** Counts what an action would touch, and changes nothing until `run` is called. */
@@ -98,8 +107,8 @@ export interface Admin<Link = unknown> {
   /** Deletes the jobs that finished at least `olderThan` ago. */
   prune(options: PruneOptions): Promise<number>;
 
-  /** Sends one of the queue's messages, checked by its schema. False if the job has finished or is gone. */
-  send(id: number, message: string, data?: unknown): Promise<boolean>;
+  /** Sends one of the queue's messages, checked by its schema. False if the job has finished or is gone, or `wait` is not open. */
+  send(id: number, message: string, data?: unknown, options?: SendOptions): Promise<boolean>;
 
   /** Stops every worker from claiming this name. */
   pause(name: string): Promise<void>;

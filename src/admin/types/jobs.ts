@@ -1,5 +1,5 @@
 import type { AttemptOutcome, ErrorRecord, JobStatus, StepKind } from "../../schema/types.js";
-import type { Count, JobSummary, RelatedJob } from "./lists.js";
+import type { Count, ErrorSummary, JobFilter, JobSummary, RelatedJob } from "./lists.js";
 import type { WaitReason } from "./reasons.js";
 
 export interface FailedAttempt {
@@ -37,7 +37,9 @@ export interface Call {
   total: number;
   counts: Partial<Record<JobStatus, Count>>;
   /** Up to ten, the failed ones first. `calls` is null for a child whose own were not read. */
-  jobs: (RelatedJob & { calls: Call[] | null })[];
+  jobs: (RelatedJob & { error: ErrorSummary | null; calls: Call[] | null })[];
+  /** Lists all of them. The dashboard has none for a step whose name it hides. */
+  filter?: Pick<JobFilter, "caller" | "call"> | undefined;
 }
 
 export type Action = "retry" | "cancel" | "runNow" | "wake" | "delete";

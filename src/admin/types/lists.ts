@@ -69,6 +69,8 @@ export interface JobSummary<Link = unknown> {
   cancelledBy: (RelatedJob & { role: "caller" | "parent" }) | null;
   /** When the latest attempt was claimed. */
   lockedAt: Date | null;
+  /** The same, but for a workflow when its first run was. */
+  startedAt: Date | null;
   finishedAt: Date | null;
   /** The app's own columns, as Postgres prints them. */
   linkText: Record<string, string | null> & { [Key in keyof Link]-?: string | null };

@@ -91,7 +91,7 @@ async function change(app: App, action: Action, flags: Flags, ids: number[]): Pr
   if (why === undefined) return;
   const [only] = ids;
   if (only === undefined) return note(why);
-  const job = ids.length === 1 && (await app.admin.get(only));
+  const job = ids.length === 1 && (await app.admin.trace(only));
   if (job === undefined) throw noSuchJob(only);
   if (!job) throw new CliError(why);
   throw new CliError([`Job ${only} is ${job.status}.`, ...whyItWaits(job), why].join(" "));

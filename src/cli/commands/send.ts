@@ -14,22 +14,34 @@ export function addSend(program: Command): void {
     .argument("<message>", "the message's name")
     .argument("[data]", `JSON, such as '{"approved": true}', or - to read stdin`)
     .option("-f, --file <file>", "read the data from a file", once(String))
+    .option(
+      "--wait <step>",
+      "give it to this job.receive, or fail if that is not open",
+      once(String),
+    )
     .action(
       async (
         id: number,
         given: string,
         text: string | undefined,
-        flags: { file?: string },
+        flags: { file?: string; wait?: string },
         command: Command,
       ) => {
         const [data] = await readPayloads(text, flags, "");
         const app = await openApp(command);
         const message = pick("message", given, [...app.registry.messages.keys()]);
-        if (!(await app.admin.send(id, message, data))) {
-          const job = await app.admin.get(id);
-          throw job
-            ? new CliError(`Job ${id} is ${job.status}, so nothing was sent.`)
-            : noSuchJob(id);
+        const { wait } = flags;
+        if (!(await app.admin.send(id, message, data, wait === undefined ? {} : { wait }))) {
+          const job = await app.admin.trace(id);
+          if (!job) throw noSuchJob(id);
+          if (job.finishedAt || wait === undefined)
+            throw new CliError(`Job ${id} is ${job.status}, so nothing was sent.`);
+          const open = job.spans
+            .filter((span) => span.wait)
+            .map(({ name }) => JSON.stringify(name));
+          throw new CliError(
+            `Job ${id} has no open wait ${JSON.stringify(wait)}, so nothing was sent. Open now: ${open.join(", ") || "none"}.`,
+          );
         }
         app.answer({ id, message }, () => [printable(`Sent ${message} to job ${id}.`)]);
       },

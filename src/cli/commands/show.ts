@@ -1,17 +1,13 @@
 import type { Command } from "commander";
-import { earlierAttempts } from "../../admin/explain.js";
-import { formatCount, number, OUTCOMES, relative, utc } from "../../admin/format.js";
-import type {
-  Call,
-  FailedAttempt,
-  JobDetails,
-  ReachedWait,
-  RelatedJob,
-} from "../../admin/index.js";
+import { errorText } from "../../admin/explain.js";
+import { number, OUTCOMES, relative, span, utc } from "../../admin/format.js";
+import type { Call, FailedAttempt, RelatedJob, Trace, TraceOptions } from "../../admin/index.js";
+import { leftOut, lengthOf, type Row, rowsOfTrace, tallyOf } from "../../admin/trace-rows.js";
+import { MAX_INT } from "../../options.js";
 import type { ErrorRecord } from "../../schema/types.js";
 import { openApp } from "../app.js";
 import { noSuchJob } from "../errors.js";
-import { jobId } from "../input.js";
+import { integer, jobId, once } from "../input.js";
 import { whyItWaits } from "../mentions.js";
 import { STATUS_STYLES } from "../status-styles.js";
 import { paint, printable, toJson } from "../terminal.js";
@@ -19,43 +15,36 @@ import { paint, printable, toJson } from "../terminal.js";
 export function addShow(program: Command): void {
   program
     .command("show")
-    .description("print one job in full, and why it waits")
+    .description("print one job with its trace, and why it waits")
     .argument("<id>", "the job's id", jobId)
-    .action(async (id: number, _flags, command: Command) => {
+    .option("--first <n>", "the number of the first step to show", once(integer(1, MAX_INT)))
+    .option("--last <n>", "the number of the last step to show", once(integer(1, MAX_INT)))
+    .option("--find <text>", "only the steps whose names contain this", once(String))
+    .option("--failed", "only the steps that failed or were retried")
+    .action(async (id: number, part: TraceOptions, command: Command) => {
       const app = await openApp(command);
-      const job = await app.admin.get(id);
-      if (!job) throw noSuchJob(id);
-      app.answer(job, () => lines(job));
+      const isWhole = Object.keys(part).length === 0;
+      const trace = await app.admin.trace(id, part);
+      if (!trace) throw noSuchJob(id);
+      // A script gets every step, unless it has asked for a part.
+      const isForScript = isWhole && app.json;
+      app.answer(isForScript ? await app.admin.get(id) : trace, () => lines(trace, isWhole));
     });
 }
 
-function lines(job: JobDetails): string[] {
-  const { now, attempts, steps } = job;
+function lines(job: Trace, isWhole: boolean): string[] {
+  const { now, attempts } = job;
   const json = (value: unknown) => ((value ?? null) === null ? [] : toJson(value).split("\n"));
-  const earlier = earlierAttempts(job);
   const sections = {
     "Why it waits": whyItWaits(job).map(printable),
     Payload: toJson(job.payload).split("\n"),
     Result: json(job.result),
     Progress: json(job.progress),
-    Steps: steps
-      .filter(({ kind }) => kind === "step")
-      .map(({ name, value }) =>
-        printable(value === undefined ? name : `${name}: ${JSON.stringify(value)}`),
-      ),
-    Waits: job.waits
-      .filter(({ children }) => !children)
-      .map((wait) => printable(waitLine(wait, now))),
-    [job.finishedAt ? "Messages never received" : "Messages not yet received"]: job.inbox.map(
-      ({ name, data }) => printable(`${name}: ${JSON.stringify(data)}`),
-    ),
-    Children: callLines(job.calls),
+    Trace: job.stepCount + job.inbox.length > 0 ? traceLines(job, isWhole) : [],
     "Depends on": related(job.parents, job.parentCount),
     "Needed by": related(job.children, job.childCount),
-    "Failed attempts": [
-      ...(earlier ? [earlier] : []),
-      ...attempts.flatMap((one) => attemptLines(one, now, one === attempts.at(-1))),
-    ],
+    "Failed attempts": attempts.flatMap((one) => attemptLines(one, now, one === attempts.at(-1))),
+    "Left out": leftOut(job),
   };
   const title = paint("bold", `Job ${job.id}  ${printable(job.name)}`);
   return [
@@ -67,7 +56,7 @@ function lines(job: JobDetails): string[] {
   ];
 }
 
-function facts(job: JobDetails): string[] {
+function facts(job: Trace): string[] {
   const at = (time: Date | null): string | null => time && moment(time, job.now);
   const allowed = job.maxAttempts === null ? "" : ` of ${job.maxAttempts} allowed`;
   const all = Object.entries({
@@ -75,7 +64,7 @@ function facts(job: JobDetails): string[] {
     "Called by": job.caller && mention(job.caller),
     Tick: at(job.tickAt),
     Due: at(job.runAt),
-    Started: at(job.lockedAt),
+    Started: at(job.startedAt),
     "Lease ends": at(job.lockedUntil),
     Finished: at(job.finishedAt),
     Attempts: `${job.attempt}, with ${job.failures} failed${allowed}`,
@@ -89,33 +78,47 @@ function facts(job: JobDetails): string[] {
   return all.map(([label, text]) => `  ${paint("dim", label.padEnd(width))}  ${printable(text)}`);
 }
 
-function waitLine(
-  { step, kind, until, messages, received, endedAt, woken, lostRace }: ReachedWait,
-  now: Date,
-): string {
-  const what = kind === "sleep" ? "a sleep" : `for ${messages.join(" or ")}`;
-  if (!endedAt) return `${step}: ${what}${until ? `, until ${moment(until, now)}` : ""}`;
-  if (lostRace) return `${step}: ${what}, lost its race ${relative(endedAt, now)}`;
-  const end = received
-    ? `got ${received.name} ${JSON.stringify(received.data)}`
-    : woken
-      ? "ended by hand"
-      : "whose time ran out";
-  return `${step}: ${what}, ${end} ${relative(endedAt, now)}`;
+/** Each row has its number, the time since the enqueue, and its length. */
+function traceLines(trace: Trace, isWhole: boolean): string[] {
+  const rows = rowsOfTrace(trace, isWhole);
+  if (rows.length === 0) return ["No step matches."];
+  const width = String(trace.stepCount).length;
+  return rows.flatMap((row) => {
+    const { kind, title, note, tone, startedAt, span: step } = row;
+    const place = String(step?.number ?? "").padStart(width);
+    const since = `+${span(+startedAt - +trace.createdAt)}`.padStart(8);
+    const times = `${place} ${since} ${lengthOf(row).padStart(7)}  `;
+    const branch = step?.race ? `${step.race.name}/${step.race.branch}: ` : "";
+    const words = printable(`${branch}${title}${note && ` (${note})`}`);
+    const head = `${paint("dim", times)}${paint(STATUS_STYLES[tone], kind.padEnd(8))}  ${words}`;
+    return [
+      head,
+      ...detailLines(row).map((line) => " ".repeat(times.length + 12) + printable(line)),
+    ];
+  });
 }
 
-function callLines(calls: Call[]): string[] {
-  return calls.flatMap(({ step, name, total, counts, jobs }) => {
-    const tallies = Object.entries(counts).map(
-      ([status, count]) => `${formatCount(count)} ${status}`,
-    );
-    const below = jobs.flatMap((job) => [
-      printable(mention(job)),
-      ...callLines(job.calls ?? []).map((line) => `  ${line}`),
-    ]);
-    const head = printable(`${step}: ${number(total)} × ${name} (${tallies.join(", ")})`);
-    return [head, ...below.map((line) => `  ${line}`)];
-  });
+function detailLines({ value, error, fold, span: step }: Row): string[] {
+  const alone = (first: number, last: number): string => `see --first ${first} --last ${last}`;
+  return [
+    fold && alone(fold.first, fold.last),
+    step?.isLarge && `a large value: ${alone(step.number, step.number)}`,
+    step?.match !== undefined && `match: ${JSON.stringify(step.match)}`,
+    ...(step?.tries ?? []).map((one) => `attempt ${one.attempt}: ${errorText(one.error)}`),
+    error && (!step || step.error) && `${error.name}: ${errorText(error)}`,
+    value !== undefined && value !== null && JSON.stringify(value),
+    ...(step?.children ? childLines(step.children) : []),
+  ].filter((line) => typeof line === "string");
+}
+
+function childLines({ jobs }: Call): string[] {
+  return jobs.flatMap((job) => [
+    `${mention(job)}${job.error ? `: ${errorText(job.error)}` : ""}`,
+    ...(job.calls ?? []).flatMap((call) => [
+      `  ${call.step}: ${number(call.total)} × ${call.name}: ${tallyOf(call)}`,
+      ...childLines(call).map((line) => `    ${line}`),
+    ]),
+  ]);
 }
 
 function mention({ id, name, status }: RelatedJob): string {

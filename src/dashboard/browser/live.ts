@@ -20,7 +20,7 @@ export function keepLive(button: HTMLElement): void {
   let problem: Problem | undefined;
 
   const isInUse = (): boolean =>
-    document.querySelector(".read, main textarea:focus") !== null ||
+    document.querySelector(".read, main :is(textarea, input):focus") !== null ||
     getSelection()?.isCollapsed === false ||
     performance.now() - aimedAt < EVERY;
   const state = (): keyof typeof STATES => {

@@ -4,6 +4,7 @@ import { all, closest, one } from "./dom.js";
 import { keepLive } from "./live.js";
 import { setUpSelection } from "./selection.js";
 import { showLocalTimes } from "./times.js";
+import { setUpTrace } from "./trace.js";
 
 const THEME = "drizzle-jobs.theme";
 const root = document.documentElement;
@@ -29,6 +30,7 @@ addEventListener("DOMContentLoaded", () => {
   showLocalTimes(document);
   all(".plot svg").forEach(setUpChart);
   all<HTMLFormElement>("#selection").forEach(setUpSelection);
+  all("#trace").forEach(setUpTrace);
   all("#live").forEach(keepLive);
   one("#theme").addEventListener("click", switchTheme);
 

@@ -6,11 +6,15 @@ import { ACTIONS } from "../actions.js";
 import { ask, backOf, type Change, receiptOf } from "../changes.js";
 import { jobList, notice } from "../parts/elements.js";
 import { described, filterOf, filterParams } from "../parts/filter.js";
+import { cut } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
 import { report } from "../parts/reports.js";
 import { redirect } from "../security.js";
 import { href, type Markup, type Page, type Visit } from "../visit.js";
 import { problem } from "./problem.js";
+
+const FROM_A_STEP =
+  "That step and all after it are forgotten, and run again with all their effects. This cannot be undone.";
 
 /** Asks before a change. Back and a reload show the same question, or what came of it. */
 export async function confirmPage(visit: Visit): Promise<Page | Response> {
@@ -29,7 +33,8 @@ export async function confirmPage(visit: Visit): Promise<Page | Response> {
   const { label, effect } = ACTIONS[action];
   const asked = new URLSearchParams(change.asked);
   const jobs = counted(todo.length, turn > 0 ? "more job" : "job");
-  const words = action === "runNow" ? `Run ${jobs} now` : `${label} ${jobs}`;
+  const from = change.from === undefined ? "" : ` from ${JSON.stringify(cut(change.from, 40))}`;
+  const words = action === "runNow" ? `Run ${jobs} now` : `${label} ${jobs}${from}`;
   const isOpen = todo.length > 0 && !underWay;
   const closed = turn > 0 ? "This has been done" : "No job would change";
   const title = isOpen ? `${words}?` : underWay ? "This has been started" : closed;
@@ -46,7 +51,7 @@ export async function confirmPage(visit: Visit): Promise<Page | Response> {
       <h1>${title}</h1>
       ${underWay && notice("warn", "alert", "Its result is not known yet. If a reload does not bring it, it was cut off part-way: look at the jobs.")}
       ${change.error ? notice("warn", "alert", change.error) : turn > 0 && report(change)}
-      ${isOpen && html`<p class="muted">${effect}</p>`}
+      ${isOpen && html`<p class="muted">${from ? FROM_A_STEP : effect}</p>`}
       ${turn === 0 && remarks(change)}
       ${described(filterOf(filterParams(asked)), examples)}
       ${turn === 0 && preview(examples, change.found.count)}

@@ -1,15 +1,14 @@
 import { html } from "hono/html";
-import { isInfinite, number } from "../../admin/format.js";
-import type { JobDetails, RelatedJob } from "../../admin/index.js";
-import { shapeOf } from "../../admin/send.js";
+import { counted, isInfinite, number } from "../../admin/format.js";
+import type { RelatedJob, Span, Trace } from "../../admin/index.js";
 import { JobsError } from "../../errors.js";
 import { ACTIONS, ALL_ACTIONS } from "../actions.js";
 import { newOnce } from "../changes.js";
-import { callTree } from "../parts/call-tree.js";
 import {
   badge,
   card,
   confirmLink,
+  errorLine,
   factList,
   heading,
   jobLink,
@@ -19,48 +18,54 @@ import {
   notice,
   whyItWaits,
 } from "../parts/elements.js";
-import { absoluteTime, idFor, relativeTime } from "../parts/format.js";
+import { absoluteTime, relativeTime } from "../parts/format.js";
 import { icon } from "../parts/icons.js";
+import { ranFor } from "../parts/job-table.js";
 import { progressCard } from "../parts/progress.js";
-import { timeline } from "../parts/timeline.js";
-import { awaitedBy, sendOnce } from "../sending.js";
+import { traceCard, traceOptions } from "../parts/trace.js";
+import { sendForm, sendOnce } from "../sending.js";
 import { here, href, idOf, LINK, type Markup, type Page, type Visit } from "../visit.js";
 import { problem } from "./problem.js";
+
+/** With more open waits than this, each has its form in its own row of the trace. */
+const FORMS_ON_TOP = 3;
 
 /** `typed` is the data of a message that was refused. */
 export async function jobPage(visit: Visit, typed?: string): Promise<Page> {
   const id = idOf(visit.query.get("id"));
-  const job = Number.isNaN(id) ? undefined : await visit.admin.get(id);
+  const job = Number.isNaN(id) ? undefined : await visit.admin.trace(id, traceOptions(visit.query));
   if (!job) {
     return problem(404, "There is no such job", "It may have been deleted, or not have committed.");
   }
 
   const has = (value: unknown): boolean => value !== null && value !== undefined;
-  const progress = has(job.progress) && progressCard(job.progress, job.status === "completed");
+  const progress = has(job.progress) && progressCard(job.progress);
   const isOver = job.finishedAt !== null;
   const overdue = job.status === "processing" && (job.lockedUntil ?? job.now) <= job.now;
-  const made = job.waits.filter(({ children }) => children).length;
-  const calls =
-    made > job.calls.length ? `the last ${job.calls.length} of ${number(made)} calls` : "";
+  const took = ranFor(job);
+  const open = visit.readOnly ? [] : job.spans.filter(({ wait }) => wait !== null);
+  const form = (span: Span): Markup => sendForm(visit, job, span, typed);
+  const isOnTop = open.length <= FORMS_ON_TOP;
   return {
     title: `${job.name} #${id}`,
     section: "jobs",
     live: !isOver,
     body: html`${heading(
       html`<bdi>${job.name}</bdi> <span class="id">#${id}</span> ${badge(job.status)}`,
-      html`Enqueued ${relativeTime(job.createdAt, job.now)}${job.caller && html` by ${jobLink(job.caller)}`}`,
+      html`Enqueued ${relativeTime(job.createdAt, job.now)}${job.caller && html` by ${jobLink(job.caller)}`}${took && ` · ran for ${took}`}`,
       !visit.readOnly && actions(visit, job),
     )}
     <div class="notices">
       ${whyItWaits(job).map((reason) => notice("info", "pending", reason))}
+      ${job.status === "failed" && failure(job)}
       ${overdue && notice("warn", "alert", "Its lease has run out. The next worker that handles this name will put it back in line.")}
+      ${isOver && job.inbox.length > 0 && notice("warn", "inbox", `It never read ${counted(job.inbox.length, "message")}.`)}
     </div>
     ${!isOver && progress}
+    ${isOnTop && open.length > 0 && card("Send a message", html`${open.map(form)}`)}
+    ${traceCard(visit, job, (span) => !isOnTop && open.includes(span) && form(span))}
     <div class="columns">
       <div>
-        ${!visit.readOnly && !isOver && sendForms(visit, job, typed)}
-        ${job.calls.length > 0 && card("Children", html`<div class="tree">${callTree(id, job.calls)}</div>`, calls)}
-        ${card("Timeline", timeline(job))}
         ${card("Payload", json(job.payload))}${has(job.result) && card("Result", json(job.result))}${isOver && progress}
       </div>
       <div>
@@ -71,9 +76,26 @@ export async function jobPage(visit: Visit, typed?: string): Promise<Page> {
   };
 }
 
+/** In a long trace, the row that has the error may be far down. */
+function failure({ error, attempts, spans }: Trace): Markup {
+  const step = spans.findLast(({ name }) => name === attempts.at(-1)?.error.step);
+  const where = step && html` in <a href="#step-${step.number}"><bdi>${step.name}</bdi></a>`;
+  return notice(
+    "warn",
+    "failed",
+    html`Failed for good${where}${error && html`: ${errorLine(error)}`}`,
+  );
+}
+
 /** If the message is refused, the page comes back with the reason, and with what was typed. */
 export async function sendFromPage(visit: Visit): Promise<Page | Response> {
-  const typed = String((await visit.request.formData()).get("data") ?? "");
+  const form = await visit.request.formData().catch(() => undefined);
+  const typed = form?.get("data");
+  if (typeof typed !== "string") {
+    const advice =
+      "Nothing was sent. If the app parses forms, mount the dashboard in front of that.";
+    return problem(400, "The form did not reach the dashboard", advice);
+  }
   return sendOnce(visit, typed).catch(async (error) => {
     if (!(error instanceof JobsError) || error.code === "DATABASE_ERROR") throw error;
     const refusal = notice("warn", "alert", `Nothing was sent. ${error.message}`);
@@ -81,26 +103,10 @@ export async function sendFromPage(visit: Visit): Promise<Page | Response> {
   });
 }
 
-// As multipart, which the body parsers that apps put in front of every route leave alone.
-function sendForms(visit: Visit, job: JobDetails, typed: string | undefined): Markup[] {
-  const { id, now } = job;
-  return awaitedBy(job, now.getTime()).map((message) => {
-    const shape = shapeOf(visit.context, message);
-    const target = href({ view: "job", id, action: "send", message, once: newOnce(now) });
-    return card(
-      `Send "${message}"`,
-      html`<form class="send" id="${idFor("send", message)}" method="post" enctype="multipart/form-data" action="${target}" autocomplete="off">
-        <label><span>Its data as JSON${shape ? html`: <code>${shape}</code>` : ", if it has any"}</span><textarea name="data" spellcheck="false" autocapitalize="off">${visit.query.get("message") === message && typed}</textarea></label>
-        <button class="primary">${icon("send")}Send <bdi>${message}</bdi></button>
-      </form>`,
-    );
-  });
-}
-
 /** What cannot be undone, or reaches other jobs, asks first. */
-function actions(visit: Visit, { id, can, calls, now }: JobDetails): Markup[] {
+function actions(visit: Visit, { id, can, callCount, now }: Trace): Markup[] {
   return ALL_ACTIONS.filter((action) => can[action]).map((action) => {
-    if (action === "cancel" || action === "delete" || (action === "retry" && calls.length > 0)) {
+    if (action === "cancel" || action === "delete" || (action === "retry" && callCount > 0)) {
       return confirmLink(visit, action, { id: String(id) });
     }
     const target = href({ action, id, once: newOnce(now), back: here(visit) });
@@ -108,7 +114,7 @@ function actions(visit: Visit, { id, can, calls, now }: JobDetails): Markup[] {
   });
 }
 
-function facts({ columns }: Visit, job: JobDetails): Markup {
+function facts({ columns }: Visit, job: Trace): Markup {
   const time = (date: Date | null): Markup | null => date && absoluteTime(date, job.now);
   const links = Object.entries(job.linkText).map(([key, value]) => [
     key,

@@ -1,7 +1,7 @@
 import { html } from "hono/html";
 import { keepBadValue } from "../../admin/filter.js";
 import { counted, loosely } from "../../admin/format.js";
-import type { JobDetails, JobPage, JobSummary } from "../../admin/index.js";
+import type { JobPage, JobSummary, Trace } from "../../admin/index.js";
 import { withoutHash } from "../../admin/typed.js";
 import { JobsError } from "../../errors.js";
 import { card, empty, heading } from "../parts/elements.js";
@@ -123,9 +123,9 @@ async function section(visit: Visit, reading: Reading, page: JobPage): Promise<M
   if (!param.startsWith(LINK)) return card(titleOf(reading), jobTable(page, visit.columns), all);
 
   // One at a time, so that a search takes one of the app's connections and not twenty.
-  const jobs: JobDetails[] = [];
+  const jobs: Trace[] = [];
   for (const { id } of page.jobs.toReversed()) {
-    const job = await visit.admin.get(id);
+    const job = await visit.admin.trace(id);
     if (job) jobs.push(job);
   }
   return card(titleOf(reading), sharedTimeline(jobs, page.now), all);

@@ -1,7 +1,7 @@
 import { html } from "hono/html";
 import { errorText, explainJob, type Mentions } from "../../admin/explain.js";
 import { number } from "../../admin/format.js";
-import type { Action, ErrorSummary, JobDetails, RelatedJob } from "../../admin/index.js";
+import type { Action, ErrorSummary, RelatedJob, Trace } from "../../admin/index.js";
 import type { JobStatus } from "../../schema/types.js";
 import { ACTIONS } from "../actions.js";
 import { here, href, type Markup, type Visit } from "../visit.js";
@@ -45,7 +45,7 @@ export function mentions(name: string, now: Date): Mentions<Markup> {
   };
 }
 
-export function whyItWaits(job: JobDetails): Markup[] {
+export function whyItWaits(job: Trace): Markup[] {
   return explainJob(job, mentions(job.name, job.now)).map((sentence) => html`${sentence}`);
 }
 

@@ -28,10 +28,10 @@ export function jobTable({ jobs, now }: JobPage, columns: string[], selectable =
   </table></div>`;
 }
 
-/** How long the attempt that ended the job took. */
-export function ranFor({ status, lockedAt, finishedAt }: JobSummary): string | undefined {
-  if (!lockedAt || !finishedAt || status === "cancelled") return undefined;
-  return span(finishedAt.getTime() - lockedAt.getTime());
+/** How long the attempt that ended the job took, or a whole workflow. */
+export function ranFor({ status, startedAt, finishedAt }: JobSummary): string | undefined {
+  if (!startedAt || !finishedAt || status === "cancelled") return undefined;
+  return span(finishedAt.getTime() - startedAt.getTime());
 }
 
 function latest(job: JobSummary, now: Date): Markup {

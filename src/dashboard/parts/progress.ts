@@ -6,9 +6,8 @@ import { card, json } from "./elements.js";
 const DONE = ["done", "current", "completed", "processed", "loaded", "sent", "step", "page"];
 const TOTAL = ["total", "of", "max", "steps", "pages"];
 
-export function progressCard(progress: unknown, hasCompleted: boolean): Markup {
-  // A 1 is all of it at the end, and more likely one percent on the way.
-  const share = progress === 1 && hasCompleted ? 1 : shareOf(progress);
+export function progressCard(progress: unknown): Markup {
+  const share = shareOf(progress);
   if (share === undefined) return card("Progress", json(progress));
   return card(
     "Progress",
@@ -24,7 +23,7 @@ export function shareOf(value: unknown): number | undefined {
 }
 
 function read(value: unknown): number {
-  if (typeof value === "number") return value < 1 ? value : value / 100;
+  if (typeof value === "number") return value <= 1 ? value : value / 100;
   if (typeof value === "string") {
     const [, done, total = 100] = /^\s*([\d.]+)\s*(?:%|(?:\/|of)\s*([\d.]+))\s*$/.exec(value) ?? [];
     return Number(done) / Number(total);

@@ -11,9 +11,8 @@ export async function lastChange(visit: Visit): Promise<Markup | undefined> {
   if (!receipt) return undefined;
   const { content } = receipt;
   if ("work" in content) return report(content);
-  if (content.reached) return notice("good", "completed", `Sent "${content.message}".`);
-  return content.reached === false
-    ? notice("info", "alert", "Nothing was sent: the job had finished.")
+  return content.reached
+    ? notice("good", "completed", `Sent "${content.message}".`)
     : notice("warn", "alert", "The message may not have been sent. See whether it shows below.");
 }
 
