@@ -71,7 +71,7 @@ function findConfig(given: string | undefined): string {
 /** The default export of a config file. */
 export async function importConfig(file: string): Promise<unknown> {
   // Read .env, as drizzle-kit does. Variables that are already set win.
-  if (existsSync(".env")) process.loadEnvFile();
+  await import("dotenv/config");
 
   const path = resolve(file);
   const { createJiti } = await import("jiti");

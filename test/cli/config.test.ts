@@ -80,7 +80,7 @@ postgresTest.for([
   const { json, run } = await folderWith({
     "package.json": JSON.stringify({ type }),
     "tsconfig.json": '{ /* comment */ "compilerOptions": { "paths": { "@/*": ["./src/*"] } } }',
-    ".env": `DATABASE_URL="${await testDatabase()}"`,
+    ".env": `A=1\n   \nDATABASE_URL="${await testDatabase()}"`,
     "src/schema.ts": 'export * from "drizzle-jobs/schema";',
     "src/jobs.ts": `
       import { createQueue } from "drizzle-jobs";

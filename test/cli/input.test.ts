@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { span } from "../../src/admin/format.js";
 import { pick } from "../../src/cli/filter.js";
 import { instant, integer, jobIds, pairs, statuses, timeSpan } from "../../src/cli/input.js";
-import { parseLines, parsePayload } from "../../src/cli/payloads.js";
+import { parsePayload, readLines } from "../../src/cli/payloads.js";
 import { table } from "../../src/cli/table.js";
 
 const MINUTE = 60_000;
@@ -62,9 +62,15 @@ test("a name is matched loosely only if one name fits", () => {
   expect(() => pick("name", "SYNC", ["sync", "Sync"])).toThrow("could be any");
 });
 
-test("payloads are read whole or not at all", () => {
-  expect(parseLines('1\r\n\r\n"two"\n')).toEqual([1, "two"]);
-  expect(() => parseLines("1\n\n{secret")).toThrow(/^Line 3 is not valid JSON[^s]*$/);
+test("payloads are read whole or not at all", async () => {
+  const parseLines = async (given) => {
+    const payloads = [];
+    for await (const line of readLines({ given, maxPayloadBytes: 100 }))
+      payloads.push(line.payload);
+    return payloads;
+  };
+  expect(await parseLines('1\r\n\r\n"two"\n')).toEqual([1, "two"]);
+  await expect(parseLines("1\n\n{secret")).rejects.toThrow(/^Line 3 is not valid JSON[^s]*$/);
   expect(() => parsePayload("It", '{"id": 12345678901234567890}')).toThrow(
     'at "id" that would lose',
   );

@@ -1,11 +1,11 @@
 import { type Command, Option } from "commander";
-import { counted } from "../../admin/format.js";
 import { MAX_INT } from "../../options.js";
 import type { Definition, Enqueued, EnqueueOptions } from "../../types/queue.js";
 import { openApp } from "../app.js";
+import { enqueueLines } from "../enqueue-lines.js";
 import { pick } from "../filter.js";
 import { instant, integer, once, timeSpan } from "../input.js";
-import { readPayloads } from "../payloads.js";
+import { readLines, readPayload } from "../payloads.js";
 import { printable } from "../terminal.js";
 
 interface Flags extends EnqueueOptions {
@@ -34,23 +34,17 @@ export function addEnqueue(program: Command): void {
     .option("--fifo-key <key>", "run it after earlier jobs with this key", once(String))
     .action(async (given: string, text: string | undefined, flags: Flags, command: Command) => {
       const { file, lines, ...options } = flags;
-      const payloads = await readPayloads(
-        text,
-        flags,
-        "For one payload on each line, add --lines.",
-      );
       const app = await openApp(command);
       const { definitions } = app.registry;
       const name = pick("job definition", given, [...definitions.keys()]);
       const definition = definitions.get(name) as Definition;
 
-      if (lines) {
-        const jobs = await definition.enqueueMany(app.db, payloads, options);
-        app.answer(jobs, () => [printable(`Enqueued ${counted(jobs.length, `${name} job`)}.`)]);
-      } else {
-        const job = await definition.enqueue(app.db, payloads[0], options);
-        app.answer(job, () => [printable(describe(name, job))]);
-      }
+      const input = { given: text, file, maxPayloadBytes: app.registry.settings.maxPayloadBytes };
+      if (lines) return enqueueLines(app, definition, readLines(input), options);
+
+      const payload = await readPayload(input, "For one payload on each line, add --lines.");
+      const job = await definition.enqueue(app.db, payload, options);
+      app.answer(job, () => [printable(describe(name, job))]);
     });
 }
 

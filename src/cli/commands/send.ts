@@ -3,7 +3,7 @@ import { openApp } from "../app.js";
 import { CliError, noSuchJob } from "../errors.js";
 import { pick } from "../filter.js";
 import { jobId, once } from "../input.js";
-import { readPayloads } from "../payloads.js";
+import { readPayload } from "../payloads.js";
 import { printable } from "../terminal.js";
 
 export function addSend(program: Command): void {
@@ -27,8 +27,9 @@ export function addSend(program: Command): void {
         flags: { file?: string; wait?: string },
         command: Command,
       ) => {
-        const [data] = await readPayloads(text, flags, "");
         const app = await openApp(command);
+        const { maxPayloadBytes } = app.registry.settings;
+        const data = await readPayload({ given: text, file: flags.file, maxPayloadBytes }, "");
         const message = pick("message", given, [...app.registry.messages.keys()]);
         const { wait } = flags;
         if (!(await app.admin.send(id, message, data, wait === undefined ? {} : { wait }))) {
