@@ -28,7 +28,7 @@ export interface HandlerOptions {
 }
 
 export interface StopOptions {
-  /** How long running jobs get to finish before they are handed back. Default 8 seconds. */
+  /** How long running jobs get to finish before they are handed back. Default 4 seconds. */
   grace?: Duration | undefined;
 }
 

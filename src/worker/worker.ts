@@ -2,6 +2,7 @@ import { ownSpec } from "../core/registry.js";
 import { DEFAULT_LEASE, MIN_LEASE } from "../core/spec.js";
 import { withDeadline } from "../db/deadline.js";
 import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
+import { checkQueryCache } from "../db/query-cache.js";
 import { JobsError } from "../errors.js";
 import {
   boolean,
@@ -33,13 +34,17 @@ import { newLoad } from "./prefetch.js";
 import { EVENT_NAMES, Reporter } from "./reporter.js";
 import type { Settings, WorkerTables } from "./seams.js";
 import { StartedWorker } from "./started-worker.js";
+import { traced, untraced } from "./untraced.js";
 
 const MAX_CONCURRENCY = 10_000;
 /** Below this no job could be claimed in time. It also catches seconds given as milliseconds. */
 const MIN_WINDOW = 100;
-/** Ends before Docker's ten seconds, the shortest wait of the common platforms. */
-const DEFAULT_GRACE = 8_000;
+/** Leaves a second to hand jobs back before `tsx watch` kills the process, which it does after five. */
+const DEFAULT_GRACE = 4_000;
+/** How long a drain that has run its jobs waits for async listeners. */
+const LISTENERS_GRACE = 8_000;
 
+type Listener = (event: never) => unknown;
 type Registration = Omit<Handled, "load"> & { concurrency: number };
 
 interface Current {
@@ -59,6 +64,8 @@ export class QueueWorker implements Worker {
   readonly #reporter: Reporter;
   readonly #registrations = new Map<string, Registration>();
   readonly #middleware: Middleware[] = [];
+  /** For each listener, the function that calls it with tracing on. */
+  readonly #traced = new WeakMap<Listener, Listener>();
   #current: Current | undefined;
   /** Earlier runs that are still stopping, which the next one waits for. */
   readonly #stopping = new Map<StartedWorker, Promise<void>>();
@@ -140,16 +147,18 @@ export class QueueWorker implements Worker {
     throw new JobsError("INVALID_OPTION", `${where}: ${what} before start() or drain().`);
   }
 
-  on(name: keyof WorkerEvents, listener: (event: never) => unknown): this {
+  on(name: keyof WorkerEvents, listener: Listener): this {
     if (!EVENT_NAMES.includes(name))
       throw invalid("on: the event", `one of ${EVENT_NAMES.join(", ")}`, name);
     checkFunction("on: the listener", listener);
-    this.#reporter.on(name, listener);
+    if (!this.#traced.has(listener))
+      this.#traced.set(listener, (event) => traced(() => listener(event)));
+    this.#reporter.on(name, this.#traced.get(listener) as Listener);
     return this;
   }
 
-  off(name: keyof WorkerEvents, listener: (event: never) => unknown): this {
-    this.#reporter.off(name, listener);
+  off(name: keyof WorkerEvents, listener: Listener): this {
+    this.#reporter.off(name, this.#traced.get(listener) ?? listener);
     return this;
   }
 
@@ -187,8 +196,8 @@ export class QueueWorker implements Worker {
     } finally {
       // No job is running by now, unless `stop` is already seeing to it. The grace is for listeners.
       const alone = --current.drains === 0 && !current.started && this.#current === current;
-      if (alone) await this.#stop(current.run, DEFAULT_GRACE);
-      else await withDeadline(this.#reporter.listenersDone(), DEFAULT_GRACE).catch(() => {});
+      if (alone) await this.#stop(current.run, LISTENERS_GRACE);
+      else await withDeadline(this.#reporter.listenersDone(), LISTENERS_GRACE).catch(() => {});
     }
   }
 
@@ -210,28 +219,32 @@ export class QueueWorker implements Worker {
     if (this.#registrations.size === 0) {
       throw new JobsError("INVALID_OPTION", "This worker has no handlers. Call handle() first.");
     }
-    const isolate = this.#isolate;
+    checkQueryCache(this.#db);
     const newRun = (): StartedWorker =>
       new StartedWorker({
         ...this.#settings,
         db: this.#db,
         tables: this.#tables,
         reporter: this.#reporter,
-        isolate,
+        isolate: (work) => this.#isolate(() => traced(work)),
         handled: [...this.#registrations.values()].map(({ spec, handler, concurrency }) => ({
           spec,
           handler: within(this.#middleware, handler),
           load: newLoad(concurrency),
         })),
       });
-    this.#current ??= { run: isolate(newRun), drains: 0 };
+    this.#current ??= { run: this.#inBackground(newRun), drains: 0 };
     return this.#current;
   }
 
   // Otherwise two runs would overlap, and together exceed the concurrency.
   async #afterLastStop<T>(action: () => Promise<T>): Promise<T> {
     await Promise.all(this.#stopping.values());
-    return this.#isolate(action);
+    return this.#inBackground(action);
+  }
+
+  #inBackground<T>(work: () => T): T {
+    return this.#isolate(() => untraced(work));
   }
 
   #stop(run: StartedWorker, grace: number): Promise<void> {

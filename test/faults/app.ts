@@ -1,5 +1,5 @@
 // The app under test, as both the tests and their worker processes see it.
-import { createQueue, jobTables } from "drizzle-jobs";
+import { createQueue, jobTables, skipJobTables } from "drizzle-jobs";
 import { Cache } from "drizzle-orm/cache/core";
 import { integer, withReplicas } from "drizzle-orm/pg-core";
 import { z } from "zod";
@@ -29,7 +29,7 @@ const NAMES = [
 export type JobName = (typeof NAMES)[number];
 
 /** Caches every read and never forgets one, the worst that a cache can do to a queue. */
-class StaleCache extends Cache {
+export class StaleCache extends Cache {
   readonly #answers = new Map<string, unknown[]>();
   strategy = () => "all" as const;
   get = async (key: string) => this.#answers.get(key);
@@ -38,7 +38,10 @@ class StaleCache extends Cache {
 }
 
 export function openApp({ url, driver = "pg", poolSize = 4, ...options }: AppOptions) {
-  const config = { casing: options.casing, cache: options.cache ? new StaleCache() : undefined };
+  const config = {
+    casing: options.casing,
+    cache: options.cache ? skipJobTables(new StaleCache(), shop) : undefined,
+  };
   const pool = appPool(driver, url, poolSize, config);
   const replica = options.replicaUrl
     ? appPool(driver, options.replicaUrl, poolSize, config)

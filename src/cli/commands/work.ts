@@ -24,7 +24,7 @@ export function addWork(program: Command): void {
     .description("run the config's worker until SIGTERM or Ctrl-C")
     .option("-n, --name <names...>", "only jobs of these names")
     .option("--drain", "run what is due, then exit")
-    .option("--grace <duration>", "time for running jobs when it stops (default: 8s)", timeSpan)
+    .option("--grace <duration>", "time for running jobs when it stops (default: 4s)", timeSpan)
     .option("--verbose", "log each job that completes")
     .option("--health-port <port>", "answer probes at /live and /ready", port)
     .option("--health-host <address>", "the address for probes", host, LOOPBACK)

@@ -5,21 +5,24 @@ import { jsonb, millis } from "../../db/params.js";
 import type { Telemetry } from "../../types/telemetry.js";
 import { eventOf } from "../../worker/held-job.js";
 import type { WorkerFeature } from "../../worker/seams.js";
+import { traced } from "../../worker/untraced.js";
 
 type TracedRow = ClaimedRow & { trace: string | null; waited: number };
 
 export function telemetryOf(hooks: Telemetry): WorkerFeature {
+  // A worker enqueues too, as for a schedule's tick, and that job's trace begins there.
+  const enqueue: Telemetry["enqueue"] = (jobs, insert) => traced(() => hooks.enqueue(jobs, insert));
   return {
     insert: (insertion, next) =>
-      hooks.enqueue({ name: insertion.spec.name, count: insertion.jobs.length }, (trace) => {
+      enqueue({ name: insertion.spec.name, count: insertion.jobs.length }, (trace) => {
         if (trace) for (const { row } of insertion.jobs) row.trace_context = trace;
         return next(insertion);
       }),
     insertFrom: {
       wrap: (insertion, next) =>
-        hooks.enqueue({ name: insertion.spec.name }, (trace) => {
-          const traced = trace && { trace_context: jsonb(trace) };
-          return next({ ...insertion, values: { ...insertion.values, ...traced } });
+        enqueue({ name: insertion.spec.name }, (trace) => {
+          const context = trace && { trace_context: jsonb(trace) };
+          return next({ ...insertion, values: { ...insertion.values, ...context } });
         }),
     },
 
