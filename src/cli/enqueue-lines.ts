@@ -46,7 +46,7 @@ export async function enqueueLines(
     const addAll = async (tx: Handle): Promise<void> => {
       await add(tx, first.lines);
       for await (const batch of batches) {
-        show(`Adding ${jobs(count)} so far.`);
+        show(`${jobs(count)} so far.`);
         await add(tx, batch.lines);
       }
     };

@@ -25,7 +25,6 @@ export function bunSql(app: BunSql): Driver {
   const subscriptions = new WeakMap<BunSql, Promise<unknown>>();
   return {
     notifies: Boolean(app.listen),
-    cachesPlans: true,
     poolSize: app.options.max,
 
     send: (db, statement) =>

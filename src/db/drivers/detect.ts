@@ -1,6 +1,7 @@
 import { type BunSql, bunSql } from "./bun-sql.js";
 import type { Driver } from "./driver.js";
 import { type DrizzlePool, drizzlePostgres } from "./drizzle-postgres.js";
+import { type Embedded, guardedCheckout } from "./one-connection.js";
 import { type Client, type Pool, pgClient, pgPool } from "./pg.js";
 import { type PGlite, pglite } from "./pglite.js";
 import { type PostgresJs, postgresJs } from "./postgres-js.js";
@@ -14,7 +15,9 @@ export function detectDriver(client: unknown): Driver {
   if (has("unsafe", "listen", "options", "subscribe")) return postgresJs(client as PostgresJs);
   if (has("unsafe", "beginDistributed", "options")) return bunSql(client as BunSql);
   if (has("cfg", "acquire", "behindPooler")) return drizzlePostgres(client as DrizzlePool);
-  if (has("waitReady", "listen")) return pglite(client as PGlite);
+  if (has("waitReady", "listen")) {
+    return { ...pglite(client as PGlite), checkout: () => guardedCheckout(client as Embedded) };
+  }
   return {};
 }
 

@@ -108,7 +108,7 @@ export default ((setup, open) => {
     for (const text of texts) expect(await queue.cancel(db, withKey(text))).toBe(1);
   });
 
-  test("the worker's three connections have the settings of the app's", async () => {
+  test("the worker's two connections have the settings of the app's", async () => {
     const connection = { application_name: "the shop" };
     const { db, url, queue, worker } = await openWith((url) => url, { connection });
     await worker({}, db)
@@ -116,7 +116,7 @@ export default ((setup, open) => {
       .start();
     await db.$client.unsafe("select");
     const names = (await ask(url, OTHERS)).map((row) => row.application_name);
-    expect(names).toEqual(Array(4).fill("the shop"));
+    expect(names).toEqual(Array(3).fill("the shop"));
   });
 
   test("a worker uses the app's pool when Postgres has no room for its own connections", async () => {
@@ -141,7 +141,7 @@ export default ((setup, open) => {
   test.for(["disable", "prefer", "require", "verify-ca", "verify-full"])(
     "the worker's connections keep sslmode=%s",
     async (mode) => {
-      const { db, queue, worker, errors } = await openWith((url) => `${url}?sslmode=${mode}`);
+      const { db, url, queue, worker, errors } = await openWith((url) => `${url}?sslmode=${mode}`);
       const SQL = db.$client.constructor;
       const made = [];
       function Watched(...given) {
@@ -151,9 +151,14 @@ export default ((setup, open) => {
       }
       Object.defineProperty(db.$client, "constructor", { value: Watched });
 
-      // The test's server may have no TLS, and then the drain fails.
-      const secure = worker({}, db).handle(queue.define("secure"), () => {});
-      await secure.drain().catch(() => {});
+      // The test's server may have no TLS. So that the worker gets as far as its own connection,
+      // the pool's queries go another way.
+      const plain = new SQL(url);
+      onTestFinished(() => plain.close({ timeout: 0 }));
+      const session = Object.create(db.session, { client: { value: plain } });
+      const secure = worker({}, Object.create(db, { session: { value: session } }));
+      await secure.handle(queue.define("secure"), () => {}).start();
+      await secure.stop();
       expect(new Set(made)).toEqual(new Set([db.$client.options.sslMode]));
       errors.length = 0;
     },

@@ -24,6 +24,16 @@ export default ((setup, open) => {
     return { ...(await stored()), stored };
   }
 
+  if (setup.embedded) {
+    test("a query on db inside job.complete fails, and says to use tx", async () => {
+      const { credits, errors } = await run((job, credit, { db }) =>
+        job.complete(() => credit(db)),
+      );
+      expect(credits).toBe(0);
+      expect(JSON.stringify(errors)).toMatch(/Use `tx`|INSIDE its own transaction/);
+    });
+  }
+
   if (!setup.transactions) {
     test("job.complete says that the driver has no transactions", async () => {
       const { credits, errors } = await run((job, credit) => job.complete(credit));

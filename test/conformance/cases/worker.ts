@@ -62,7 +62,13 @@ export default ((setup, open) => {
 
   test("with replicas, everything goes to the primary", async () => {
     const { db, queue, worker, withReplicas, rows } = await open();
-    const replica = new Proxy({}, { get: () => expect.unreachable("The replica was used") });
+    const replica = new Proxy(
+      {},
+      {
+        get: (_, key) =>
+          key === "$cache" ? undefined : expect.unreachable("The replica was used"),
+      },
+    );
     const split = withReplicas(db, [replica]);
     const job = queue.define("replicated");
     await job.enqueueMany(split, [1, 2]);
