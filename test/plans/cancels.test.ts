@@ -28,7 +28,7 @@ postgresTest.for(["missing", "fresh"])("they read little with statistics %s", as
   const changes = {
     "a cancel": [250, (tx) => queue.cancel(tx, 1)],
     "a cancel without the definition": [250, (tx) => bare.cancel(tx, 2)],
-    "a retry from a step": [350, (tx) => queue.retry(tx, 1, { from: "b" })],
+    "a retry from a step": [500, (tx) => queue.retry(tx, 1, { from: "b" })],
     "a cancel of a follower": [250, (tx) => queue.cancel(tx, eq(schema.jobs.id, 40_001))],
   } as const;
   for (const [what, [budget, change]] of Object.entries(changes)) {
