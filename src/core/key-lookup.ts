@@ -68,13 +68,10 @@ function ofNames(named: Set<string>, names: SQL): SQL | undefined {
 /** The columns of `jobs` in a condition, among the other words of any SQL that was written by hand. */
 function columnsIn(tables: Tables, chunk: unknown): string[] {
   if (is(chunk, SQL)) return chunk.queryChunks.flatMap((part) => columnsIn(tables, part));
-  if (is(chunk, StringChunk))
-    return (
-      chunk.value
-        .join(" ")
-        .replace(/'[^']*'/g, "")
-        .match(/\w+/g) ?? []
-    );
+  if (is(chunk, StringChunk)) {
+    const text = String(chunk.value); // an array of strings before Drizzle 1.0
+    return text.replace(/'[^']*'/g, "").match(/\w+/g) ?? [];
+  }
   return is(chunk, Column) && isOnJobs(tables, chunk) ? [chunk.name] : [];
 }
 
