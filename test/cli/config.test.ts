@@ -69,7 +69,7 @@ test("on PGlite, a job is enqueued, worked and examined", async () => {
   });
   await json("enqueue", "greet");
   expect(await json("work", "--drain")).toMatchObject({ completed: 1 });
-  expect(await json("doctor")).toMatchObject({ findings: Array(11).fill({ level: "ok" }) });
+  expect(await json("doctor")).toMatchObject({ findings: Array(12).fill({ level: "ok" }) });
 });
 
 postgresTest.for([
@@ -95,7 +95,7 @@ postgresTest.for([
   });
   expect(await json("enqueue", "greet")).toEqual({ id: 1, duplicate: false });
   const { findings } = await json("doctor");
-  expect(findings.map(({ level }) => level)).toEqual(Array(11).fill("ok"));
+  expect(findings.map(({ level }) => level)).toEqual(Array(12).fill("ok"));
   expect(await run("work")).toEqual(failure(2, /needs a `worker`/));
 });
 
