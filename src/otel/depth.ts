@@ -3,6 +3,7 @@ import { createAdmin } from "../admin/index.js";
 import type { Queue } from "../create-queue.js";
 import type { Handle } from "../db/handle.js";
 import { checkKeys } from "../options.js";
+import { untraced } from "../worker/untraced.js";
 import { destination, SCOPE } from "./instruments.js";
 
 const STATES = ["due", "scheduled", "awaiting", "waiting", "processing", "failed"] as const;
@@ -31,7 +32,9 @@ export function observeDepth<Link>(
   // The SDK repeats a series' last value, so a name that has gone must be reported as empty.
   const seen = new Set<string>();
   const observe: BatchObservableCallback = async (result) => {
-    const current = new Map((await admin.stats()).names.map((entry) => [entry.name, entry]));
+    const current = new Map(
+      (await untraced(() => admin.stats())).names.map((entry) => [entry.name, entry]),
+    );
     for (const name of current.keys()) seen.add(name);
     for (const name of seen) {
       const entry = current.get(name);
