@@ -106,7 +106,7 @@ export async function packed() {
     await symlink(join(root, "node_modules"), join(copy.folder, "node_modules"), "junction");
     await copy.run("npm", ["pack", "--pack-destination", destination]);
     const [name] = await readdir(destination);
-    await rename(join(destination, name), tarball); // atomic, since two test files may race
+    await rename(join(destination, name as string), tarball); // atomic, since two test files may race
     return tarball;
   } finally {
     await Promise.all([copy.remove(), rm(destination, { recursive: true })]);

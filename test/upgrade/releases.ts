@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { buildSync } from "esbuild";
 import { inject } from "vitest";
+import type {} from "../support/global-setup.js"; // It declares what `inject` gives.
 import { root } from "../support/packed.js";
 
 const COMMITS = { "0.1.0": "be557f4", "0.2.0": "ce6906d" };
@@ -17,7 +18,7 @@ export function buildRelease(version: Version, parentFolder?: string): string {
   if (!built.has(version)) {
     built.set(version, build(COMMITS[version], parentFolder ?? inject("sharedFolder")));
   }
-  return built.get(version);
+  return built.get(version) as string;
 }
 
 function build(commit: string, parentFolder: string): string {
