@@ -22,17 +22,16 @@ export const trace: Scenario = {
       const steps = lab.scaled(50_000);
       await queue
         .worker(run.db)
-        .handle(flow, async (job) => {
-          for (let n = 1; n < steps; n++) {
-            const work = async (): Promise<string> => {
-              if (n % 1_000 === 0) throw new Error(`Row ${n} is malformed`);
-              return "x".repeat(200);
-            };
-            await job.step(`row-${n}`, work).catch(() => {});
-          }
-          await job.receive("end", done);
-        })
+        .handle(flow, (job) => job.receive("end", done))
         .drain();
+      // A worker would take minutes to store them one by one.
+      await run.db.execute(`
+        insert into job_steps (job_id, name, kind, status, attempt, call_order, details, started_at, finished_at, value, error)
+        select ${id}, 'row-' || n, 'step', case when failed then 'failed' else 'completed' end, 1, n - ${steps}, '{}',
+          at, at + interval '5ms', case when not failed then to_json(repeat('x', 200)) end,
+          case when failed then json_build_object('name', 'Error', 'message', 'Row ' || n || ' is malformed') end
+        from generate_series(1, ${steps - 1}) as n,
+          lateral (select n % 1000 = 0, now() - (${steps} - n) * interval '10ms') as step(failed, at)`);
       await run.level();
 
       const handler = createDashboard(queue, run.db, { authorize: () => true });

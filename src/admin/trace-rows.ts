@@ -107,7 +107,8 @@ function howOf(span: Span, now: Date): string {
   const attempt = (tries.at(-1)?.attempt ?? 0) + 1;
   const when = until && relative(until, now);
   if (state === "lost") return "lost the race";
-  if (state === "abandoned") return "no longer awaited";
+  if (state === "abandoned")
+    return kind === "step" || kind === "stream" ? "did not finish" : "no longer awaited";
   if (kind === "race") return winner === null ? "undecided" : `won by ${JSON.stringify(winner)}`;
   if (kind === "sleep") {
     if (span.woken) return "ended by hand";

@@ -12,6 +12,9 @@ import { icon } from "./parts/icons.js";
 import { redirect } from "./security.js";
 import { href, idOf, type Markup, type Visit } from "./visit.js";
 
+const ENDED =
+  "That wait has ended since the page showed it, or another has, and no worker has run the job since.";
+
 /** It is multipart, which most body parsers leave alone. `typed` is the data of a message that was refused. */
 export function sendForm(visit: Visit, { id, now }: Trace, span: Span, typed?: string): Markup {
   const { name, messages, match, until } = span;
@@ -51,7 +54,7 @@ export async function sendOnce(visit: Visit, typed: string): Promise<Response> {
   await saveReceipt(context, token, { message } satisfies Sending);
   await takeTurn<Sending>(context, token, 0, async (sending) => {
     sending.reached = await admin.send(id, message, data, { wait: query.get("wait") ?? "" });
-    if (!sending.reached) throw refusal("That wait has ended since the page showed it.");
+    if (!sending.reached) throw refusal(ENDED);
   });
   return redirect(href({ view: "job", id, did: token }));
 }

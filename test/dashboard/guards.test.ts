@@ -1,6 +1,7 @@
 import { createDashboard } from "drizzle-jobs/dashboard";
 import { sql } from "drizzle-orm";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { z } from "zod";
 import { newOnce } from "../../src/dashboard/changes.js";
 import { fillWith, openDashboard, SAME_ORIGIN } from "./support.js";
 
@@ -139,15 +140,19 @@ test("redact covers every value on every page", async () => {
   expect([...fields].sort()).toEqual(all.map((field) => `mail ${field}`));
 });
 
-test("a child's hidden error does not show through its caller's", async () => {
+test("a child's hidden error or result does not show through its caller's", async () => {
   const { db, queue, greet, worker, read } = await openDashboard({
     redact: (value, { name }) => (name === "charge" ? "[hidden]" : value),
   });
-  const charge = queue.define("charge", { maxAttempts: 1 });
+  const charge = queue.define("charge", { maxAttempts: 1, result: z.string() });
   await greet.enqueue(db, null, { maxAttempts: 1 });
   await worker()
-    .handle(greet, (job) => job.call("pay", charge))
-    .handle(charge, () => Promise.reject(new Error("card s3cret")))
+    .handle(greet, async (job) => {
+      await job.call("check", charge, "works");
+      await job.callMany("others", charge, ["works", null]);
+      await job.race("race", { paid: (job) => job.call("pay", charge) });
+    })
+    .handle(charge, (job) => (job.payload ? "s3cret" : Promise.reject(new Error("card s3cret"))))
     .drain();
   for (const query of ["?view=job&id=1", "?view=jobs", "?view=failures"]) {
     expect(await read(query), query).toMatch(/^(?!.*s3cret).*\[hidden\]/s);

@@ -382,7 +382,16 @@ postgresTest.for(Object.entries(STATISTICS))(
     ] as const) {
       const job = await admin(`getting ${what}`, 450, (admin) => admin.get(id));
       expect(job).toMatchObject({ steps: { length: count }, waits: { length: 1 } });
+      const trace = await admin(`tracing ${what}`, 450, (admin) => admin.trace(id));
+      expect(trace.spans.length).toBeGreaterThan(0);
     }
+    const asker = SLEEPERS + 5_001;
+    await steps(db, [asker, 1, 1], STEP, `'ask', 'receive', 'open', '{"messages":["note"]}'`);
+    expect(
+      await admin("an answer to one wait", 150, (admin) =>
+        admin.send(asker, "note", null, { wait: "ask" }),
+      ),
+    ).toBe(true);
     const page = await admin("a list", 300, (admin) =>
       admin.list({ name: "flow", status: "pending" }),
     );

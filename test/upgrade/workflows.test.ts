@@ -153,6 +153,14 @@ postgresTest("an admin wakes an old sleeper", async () => {
   expect(ran).toEqual(["sleeper after"]);
 });
 
+postgresTest("an admin answers an old wait, by what its trace shows", async () => {
+  const { admin, drain, resultOf } = await upgraded();
+  const [{ wait }] = (await admin.trace(ids.patient)).spans;
+  expect(await admin.send(ids.patient, "note", "today", { wait })).toBe(true);
+  await drain("patient");
+  expect(await resultOf("patient")).toEqual({ name: "note", data: "today" });
+});
+
 postgresTest.for(["as they were sent", "that go backwards"])(
   "unread messages come in order and before newer ones, with times %s",
   async (times) => {

@@ -78,7 +78,9 @@ export async function jobPage(visit: Visit, typed?: string): Promise<Page> {
 
 /** In a long trace, the row that has the error may be far down. */
 function failure({ error, attempts, spans }: Trace): Markup {
-  const step = spans.findLast(({ name }) => name === attempts.at(-1)?.error.step);
+  const step = spans.findLast(
+    ({ name, state }) => state !== "completed" && name === attempts.at(-1)?.error.step,
+  );
   const where = step && html` in <a href="#step-${step.number}"><bdi>${step.name}</bdi></a>`;
   return notice(
     "warn",
