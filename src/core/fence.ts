@@ -7,6 +7,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
+import { failUnless } from "../db/last-write.js";
 import { lockClause, type OnLock } from "../db/locks.js";
 import { andAlso, array, textArray } from "../db/params.js";
 import type { Tables } from "../schema/tables.js";
@@ -23,6 +24,8 @@ export interface FenceOptions {
   andWhen?: SQL;
   /** True to pass over a job that others have locked FOR KEY SHARE, and to make later ones wait. */
   excludesSharers?: boolean;
+  /** Has the statement fail unless every job passes, for a write that travels with its COMMIT. */
+  mustPass?: true;
 }
 
 export interface Change {
@@ -65,7 +68,11 @@ export async function throughFence(
   // The short form. For one job, planning the JSON summary below costs more than the update.
   const [only] = leased;
   if (only && leased.length === 1 && before.length + after.length === 0 && !nowPending) {
-    const rows = await execute<Marked>(db, changeOne(tables, only, set, options));
+    const change = changeOne(tables, only, set, options);
+    const checked = sql`
+      with changed as (${change})
+      select changed.*, ${failUnless(sql`changed.id is not null`)} from (select) as once left join changed on true`;
+    const rows = await execute<Marked>(db, options.mustPass ? checked : change);
     return { accepted: [rows.length > 0], marks: rows.filter(({ mark }) => mark), toClaim: [] };
   }
 
@@ -88,7 +95,8 @@ export async function throughFence(
         ),
         ${rows && sql`'rows', array(select to_json(${rows}) from ${rows}),`}
         'toClaim', ${nowPending ? sql`array(select distinct name from ${nowPending})` : sql`'[]'::json`}
-      )::text as json ${nowPending && sql`, ${notifyEach(tables, nowPending)}`}`,
+      )::text as json ${nowPending && sql`, ${notifyEach(tables, nowPending)}`}
+        ${options.mustPass && sql`, ${failUnless(sql`(select count(*) from changed) = ${leased.length}::int`)}`}`,
   );
   // Nearly always every job passes, and then the statement does not list them.
   const passed = changed && new Set(changed);

@@ -124,7 +124,7 @@ export function review(
     sql`
       with seen as materialized (
         select ctid as address from ${jobs}
-        where id = ${anyOf(ids)} and '' || to_review = ${mark}::text
+        where id = ${anyOf(ids)} and coalesce(to_review, '') = ${mark}::text
       ),
       marked as materialized (
         select job.* from ${jobs} as job

@@ -21,8 +21,7 @@ export class OwnConnection {
   #turn: Promise<unknown> = Promise.resolve();
   #closed = false;
   #queued = 0;
-  #heard = false;
-  #livedAt = 0;
+  #heardAt = Number.NEGATIVE_INFINITY;
 
   constructor(db: Internals, connect: Required<Driver>["connect"], events: ConnectionEvents) {
     this.#db = db;
@@ -30,9 +29,9 @@ export class OwnConnection {
     this.#events = events;
   }
 
-  /** True if it has had a notification, has nothing to do, and has just shown that it lives. */
-  get isReady(): boolean {
-    return this.#heard && this.#queued === 0 && performance.now() - this.#livedAt < JUST_NOW;
+  /** True if it has nothing to do, and has just shown that it lives by bringing a notification. */
+  get hasJustHeard(): boolean {
+    return this.#queued === 0 && performance.now() - this.#heardAt < JUST_NOW;
   }
 
   /** Runs `work` when its turn comes. The deadline counts from then. */
@@ -60,7 +59,6 @@ export class OwnConnection {
       connected = true;
       const result = await withDeadline(work(ready), deadline);
       this.unavailable = false;
-      this.#livedAt = performance.now();
       return result;
     } catch (error) {
       this.unavailable ||= fresh; // some drivers connect only at the first query
@@ -76,8 +74,7 @@ export class OwnConnection {
     const life = new AbortController();
     const events: ConnectionEvents = {
       onNotify: (payload) => {
-        this.#heard = true;
-        this.#livedAt = performance.now();
+        this.#heardAt = performance.now();
         this.#events.onNotify(payload);
       },
       onClose: (error) => this.#drop(life, error),
@@ -90,7 +87,7 @@ export class OwnConnection {
     if (life.signal.aborted) return;
     life.abort();
     this.#current = undefined;
-    this.#heard = false;
+    this.#heardAt = Number.NEGATIVE_INFINITY;
     this.#events.onClose(error);
   }
 }

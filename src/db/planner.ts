@@ -34,7 +34,8 @@ export const NO_SORT: SQL = sql`generate_series(1, (select 1)) as no_sort`;
 
 /**
  * Equality, spelt as a range. If statistics say that most rows share one value, `=` makes the
- * planner scan the table in the hope of an early match, and the rarer values pay for that.
+ * planner scan the table in the hope of an early match, and the rarer values pay for that. In a join, `=` lets
+ * it hash the whole table, which looks cheap if the plan is made while the table is small.
  */
 export function exactly(column: SQL, value: SQL): SQL {
   return sql`${column} between ${value} and ${value}`;

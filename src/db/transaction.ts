@@ -3,6 +3,7 @@ import { Cutoff } from "./cutoff.js";
 import { noAnswer, sleep } from "./deadline.js";
 import type { Checkout, Driver } from "./drivers/driver.js";
 import { type Handle, type Internals, onClient } from "./handle.js";
+import type { LastWrite } from "./last-write.js";
 import { DEADLOCK, databaseError, isOutage, sqlState } from "./query-error.js";
 import { seal, type Transactional, unlessEnded } from "./seal.js";
 import { TransactionWatch, type WatchOptions } from "./transaction-watch.js";
@@ -19,9 +20,7 @@ export interface TransactionOptions extends WatchOptions {
   deadline: number;
 }
 
-/** Ends the transaction with a write, on drivers that can: see `Combining`. */
-export type LastWrite = (write: string) => Promise<unknown>;
-
+/** `commitWith` is there on the drivers that can do it. */
 export type Body<T> = (tx: Handle, commitWith: LastWrite | undefined) => Promise<T>;
 
 /** A transaction's value, or its error and what is to blame for it. */
@@ -100,23 +99,24 @@ async function tryTransaction<T>(
     ended.abort(ENDED);
   };
 
+  const commitWith: LastWrite = (write) => {
+    ended.throwIfAborted();
+    cutoff.throwIfAborted();
+    watch.stopPinging();
+    // With a `rollback`, it counts as a transaction, in which a failed statement is not sent again.
+    const last = Object.assign(onClient(db, combined?.committing), { rollback: true });
+    return write(last).catch((error) => (combined?.isOpen() ? undefined : Promise.reject(error)));
+  };
+
   // Kept here because a driver whose ROLLBACK fails reports that instead.
   let failure: { error: unknown; cut?: boolean } | undefined;
   const body = async (tx: Handle): Promise<T> => {
     seal(tx, db, ended);
-    const commitWith: LastWrite | undefined =
-      combined &&
-      ((write) => {
-        ended.throwIfAborted();
-        cutoff.throwIfAborted();
-        watch.stopPinging();
-        return combined.commitWith(write);
-      });
     try {
       if (!driver.embedded) await watch.start(tx, combined?.opened);
       ended.throwIfAborted();
       cutoff.throwIfAborted();
-      return await cutoff.race(fn(tx, commitWith));
+      return await cutoff.race(fn(tx, combined?.committing ? commitWith : undefined));
     } catch (error) {
       failure = { error };
       // Drizzle 1.0 hides a failed ROLLBACK, so the connection is asked. If the driver is about to

@@ -1,4 +1,5 @@
 import { sql } from "drizzle-orm";
+import { eachHas } from "../each-has.js";
 import type { JobsError } from "../errors.js";
 import type { Cutoff } from "./cutoff.js";
 import { withDeadline } from "./deadline.js";
@@ -41,8 +42,10 @@ export class WorkerDatabase {
   readonly #writeDeadline: number;
   readonly #unwatch: (() => void) | undefined;
   readonly #deadlocks: DeadlockWatch;
-  /** The own connection as last opened, and the same with prepared statements if it can have them. */
-  #prepared: { own: Handle; handle: Handle } | undefined;
+  /** The app's `db` on a connection, with prepared statements. */
+  readonly #preparingOn = eachHas((client: object) =>
+    onClient(this.#db, this.#driver.preparing?.(client)),
+  );
   #listening: Promise<() => Promise<void>> | undefined;
 
   constructor(db: Handle, lease: number, events: DatabaseEvents) {
@@ -72,10 +75,6 @@ export class WorkerDatabase {
 
   get canListen(): boolean {
     return Boolean(this.#driver.notifies || this.#driver.listen);
-  }
-
-  get canPrepare(): boolean {
-    return Boolean(this.#driver.preparing);
   }
 
   /** True if the database has one connection, so that every query waits for an open transaction. */
@@ -153,19 +152,21 @@ export class WorkerDatabase {
   }
 
   /**
-   * For a brief statement that comes again and again: runs it prepared, on the worker's own
-   * connection. It gives undefined if that cannot be done at once, and the caller goes another way.
+   * Has `work` prepare its statements, on the drivers that can. That is for statements which come again and
+   * again, and which test/plans runs with kept plans.
    */
-  prepared<T>(work: Work<T>): Promise<T> | undefined {
-    const { preparing, hasSpare } = this.#driver;
-    if (!preparing || !this.#own?.isReady || !hasSpare?.()) return undefined;
-    return this.#own.run(async (own) => {
-      if (this.#prepared?.own !== own) {
-        const client = await preparing(clientOf(own));
-        this.#prepared = { own, handle: client ? onClient(this.#db, client) : own };
-      }
-      return work(this.#prepared.handle);
-    }, this.#writeDeadline);
+  prepared<T>(work: Work<T>): Work<T> {
+    if (!this.#driver.preparing) return work;
+    return (db) => work(this.#preparingOn(clientOf(db) as object));
+  }
+
+  /**
+   * For a brief statement that answers a notification. The connection that brought it is awake and has the
+   * statement's plan, whereas the pool may have closed its idle ones.
+   */
+  promptly<T>(work: Work<T>): Promise<T> {
+    const isFree = this.#own?.hasJustHeard && this.#driver.hasSpare?.();
+    return isFree ? (this.#own as OwnConnection).run(work, this.#writeDeadline) : this.pooled(work);
   }
 
   /** On the worker's own connection, giving up early enough to try again within the lease. */

@@ -82,8 +82,10 @@ export function completeTogether(
         toClaim: prepared.toClaim.concat(written?.toClaim ?? []),
       };
     };
-    const isPlain = !special && isAlone && !needsPreparing(tables, completions.jobs);
-    const writes = [{ jobs: completions.jobs, write, isPlain }, fenced(tables, failures, fail)];
+    const { jobs } = completions;
+    const isOneStatement = !needsPreparing(tables, jobs);
+    const isPlain = isOneStatement && isAlone && !special;
+    const writes = [{ jobs, write, isOneStatement, isPlain }, fenced(tables, failures, fail)];
     return { value, writes: writes.filter(({ jobs }) => jobs.length > 0) };
   });
   for (const run of runs) run.settleBy(committing, () => replaced.get(run.job));

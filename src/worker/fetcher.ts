@@ -79,8 +79,8 @@ export class Fetcher {
       if (this.unready) await this.#makeAllReady();
       // Only a plain claim of a few jobs is sure to be brief, as it has to be on the worker's own connection.
       const brief = !plan.ahead && this.#plain && this.contested === undefined;
-      const claim = (db: Handle): Promise<void> => this.#claim(db, plan);
-      await ((brief && database.prepared(claim)) || database.pooled(claim));
+      const claim = database.prepared((db) => this.#claim(db, plan));
+      await (brief ? database.promptly(claim) : database.pooled(claim));
       this.failure = undefined;
     } catch (error) {
       this.mayHaveDue = true;

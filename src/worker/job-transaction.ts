@@ -15,8 +15,9 @@ import type { Cutoff } from "../db/cutoff.js";
 import { sleep } from "../db/deadline.js";
 import { execute } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
+import type { LastWrite } from "../db/last-write.js";
 import { IN_FAILED_TRANSACTION, sqlState } from "../db/query-error.js";
-import type { Ending, LastWrite } from "../db/transaction.js";
+import type { Ending } from "../db/transaction.js";
 import { JobsError } from "../errors.js";
 import { eventOf, type HeldJob } from "./held-job.js";
 import { plainCompletion } from "./plain-completion.js";
@@ -87,7 +88,7 @@ async function tryOnce<T>(
       const { value, writes } = await prepare(await fn(tx));
       try {
         for (const write of writes) {
-          const passed = await passPlainly(host, tx, write, commitWith);
+          const passed = await passAtOnce(host, tx, write, writes.length === 1 && commitWith);
           consequences.push(...(passed ? [passed] : await passFence(host, tx, write, outside)));
         }
       } catch (error) {
@@ -105,17 +106,15 @@ async function tryOnce<T>(
 }
 
 /** The usual case, with the COMMIT if the driver can. It gives nothing if the fence has to look closer. */
-async function passPlainly(
+async function passAtOnce(
   host: Host,
   tx: Handle,
-  { jobs: [job], isPlain }: FencedWrite,
-  commitWith: LastWrite | undefined,
+  { jobs, write, isOneStatement, isPlain }: FencedWrite,
+  commitWith: LastWrite | false | undefined,
 ): Promise<Partial<Consequences> | undefined> {
-  if (!job || !isPlain) return undefined;
-  const text = plainCompletion(host, job);
-  const row = (commitWith ? await commitWith(text) : (await execute(tx, sql.raw(text)))[0]) as
-    | Marked
-    | undefined;
+  if (commitWith && isOneStatement) return commitWith((db) => write(db, jobs, { mustPass: true }));
+  if (!isPlain) return undefined;
+  const [row] = await execute<Marked>(tx, sql.raw(plainCompletion(host, jobs[0] as HeldJob)));
   return row && { marks: row.mark ? [row] : [] };
 }
 

@@ -1,12 +1,10 @@
 import { JobsError } from "../errors.js";
-import { announce } from "./announce.js";
 import { Loop } from "./loop.js";
 import type { Host } from "./seams.js";
 
 /** How often the connection is tested. One that silently drops packets gives no other sign. */
 const HEARTBEAT = 10_000;
 const RECONNECT_PAUSE = 50;
-const GREETING = " hello";
 
 /** Keeps the worker's LISTEN alive. Notifications are only hints: polling finds every job too. */
 export class Listener {
@@ -51,13 +49,6 @@ export class Listener {
     void this.#loop.stop();
   }
 
-  // The own connection prepares statements only once it has had a notification. A worker that starts
-  // on a backlog may get none, so it sends itself one.
-  async #greet(): Promise<void> {
-    const { database, tables } = this.#host;
-    if (tables.notify && database.canPrepare) await announce(this.#host, GREETING).catch(() => {});
-  }
-
   async #step(): Promise<number | undefined> {
     const { database, tables, lease, pollInterval, listen } = this.#host;
     // Behind a transaction pooler, LISTEN would stay on a session that other clients get: the
@@ -66,10 +57,7 @@ export class Listener {
     if (this.#behindPooler) return undefined;
 
     await database.listen(tables.channel);
-    if (!this.listening) {
-      this.#onListening();
-      void this.#greet();
-    }
+    if (!this.listening) this.#onListening();
     this.listening = true;
     return Math.min(HEARTBEAT, Math.max(lease / 3, Math.min(pollInterval, 1_000)));
   }

@@ -238,7 +238,8 @@ export class OutcomeWriter {
     const completes = given[0]?.outcome?.kind === "complete";
     const batch = completes && needsPreparing(tables, given) ? await this.#prepare(given) : given;
     if (batch.length === 0) return;
-    const written = await database.withoutWaiting((db) => this.#write(db, batch, plainly));
+    const write = database.prepared((db) => this.#write(db, batch, plainly));
+    const written = await database.withoutWaiting(write);
     const missed: HeldJob[] = [];
     batch.forEach((job, place) => {
       if (written.accepted[place]) this.#hooks.onDone(job, stateAfter(job.outcome as Outcome));
@@ -262,8 +263,8 @@ export class OutcomeWriter {
   async #prepare(batch: HeldJob[]): Promise<HeldJob[]> {
     const { database, tables } = this.#host;
     const completions = new Map(batch.map((job) => [job, job.outcome as Completion]));
-    const prepared = await database.withoutWaiting((db) =>
-      prepareCompletions(db, tables, completions, true),
+    const prepared = await database.withoutWaiting(
+      database.prepared((db) => prepareCompletions(db, tables, completions, true)),
     );
     for (const [job, outcome] of prepared.replaced) {
       job.outcome = outcome;

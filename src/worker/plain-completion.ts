@@ -12,8 +12,8 @@ const GAP: SQL = sql.raw("\0");
 const texts = new WeakMap<Host, { now: SQL; parts: string[] }>();
 
 /**
- * The statement that completes one job with no result, as text with no parameters. pg can send that
- * with a COMMIT, and postgres.js in one round trip, not two. Only the id and the token differ from job
+ * The statement that completes one job with no result, as text with no parameters. postgres.js sends
+ * that in one round trip, not two. Only the id and the token differ from job
  * to job, and the worker got neither from the app.
  */
 export function plainCompletion(host: Host, { id, token }: LeasedJob): string {

@@ -88,7 +88,8 @@ export class Reviewer implements Service {
 
   async #round(): Promise<Round> {
     this.#rounds++;
-    const round = await this.#reviews.round(this.#host.database.pooled);
+    const { database } = this.#host;
+    const round = await this.#reviews.round((work) => database.pooled(database.prepared(work)));
     this.#rounds--;
     round.errors.forEach(this.#report);
     this.#host.follow({ toClaim: round.toClaim });

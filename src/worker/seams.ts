@@ -231,6 +231,8 @@ export interface FencedWrite {
   jobs: HeldJob[];
   /** Makes the change to some of those jobs. */
   write(db: Handle, jobs: HeldJob[], options: FenceOptions): Promise<Written>;
+  /** True if `write` sends one statement, which heeds `mustPass`. */
+  isOneStatement?: boolean;
   /** True if it only completes one job, with no result. */
   isPlain?: boolean;
 }

@@ -12,7 +12,7 @@ import { checkUnread } from "../../src/features/workflows/unread.js";
 import { readNextDue } from "../../src/worker/next-due.js";
 import { range } from "../support/queue-checks.js";
 import { openShop, postgresTest } from "../support/shop.js";
-import { budgets, runOn, TABLES } from "./meter.js";
+import { budgets, databaseOn, keepPlans, runOn, TABLES } from "./meter.js";
 
 /** The first 200 jobs are due. The last one has a long stream. */
 const JOBS = 20_000;
@@ -37,15 +37,17 @@ const STATISTICS = {
     insert into jobs (id, name, payload) overriding system value values (0, 'old', '{}');
     insert into job_chunks (job_id, position, step) select 0, n, 'answer' from generate_series(1, 2000) as n;
     analyze; delete from jobs; ${FILL}`,
+  "and plans from when the tables were empty": FILL,
 };
 
 postgresTest.for(Object.entries(STATISTICS))(
   "they read little with statistics %s",
   { timeout: 120_000 },
-  async ([, fill]) => {
+  async ([statistics, fill]) => {
     const { db, queue } = await openShop();
     for (const table of TABLES)
       await db.execute(`alter table ${table} set (autovacuum_enabled = off)`);
+    if (statistics.includes("plans")) await keepPlans(db);
     await db.execute(fill);
     const { tables } = registryOf("test", queue).settings;
     const flow = queue.define("flow");
@@ -93,7 +95,7 @@ postgresTest.for(Object.entries(STATISTICS))(
 
       const before = await db.$count(jobChunks);
       await within(`${size} streams that start again`, 100 + 80 * size, (handle) => {
-        const host = { tables, database: { withoutWaiting: (work) => work(handle) } };
+        const host = { tables, database: databaseOn(handle) };
         const streaming = held.map(async (job) => {
           const running = { host, job, signal: new AbortController().signal };
           const lifecycle = { isOver: false, abandon: expect.unreachable };

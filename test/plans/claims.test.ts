@@ -47,7 +47,7 @@ postgresTest("a claim that was prepared on an empty table stays cheap when it fi
 
   await withClient(url, async (client) => {
     const plain = drizzle(client);
-    const prepared = onClient(plain as unknown as Internals, await preparing(client));
+    const prepared = onClient(plain as unknown as Internals, preparing(client));
     const take = () => claim(prepared, spec, 5, terms);
     expect(await take()).toHaveLength(1);
     await db.execute(backlog(40_000));
@@ -56,7 +56,9 @@ postgresTest("a claim that was prepared on an empty table stays cheap when it fi
     const before = await buffersSoFar(plain);
     expect(await take()).toHaveLength(5);
     expect((await buffersSoFar(plain)) - before).toBeLessThan(100);
-    const { rows } = await client.query("select generic_plans::int from pg_prepared_statements");
+    const { rows } = await client.query(
+      "select generic_plans::int from pg_prepared_statements where statement like '%claimed%'",
+    );
     expect(rows).toEqual([{ generic_plans: 2 }]);
   });
 });

@@ -1,6 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
-import { expect } from "vitest";
-import type { Handle } from "../../src/db/handle.js";
+import { drizzle } from "drizzle-orm/node-postgres";
+import pg from "pg";
+import { expect, onTestFinished } from "vitest";
+import { preparing } from "../../src/db/drivers/pg-prepared.js";
+import { type Handle, onClient } from "../../src/db/handle.js";
 import type { LogWrite } from "../../src/features/workflows/storage/log-table.js";
 import type { ShopDb } from "../support/shop.js";
 
@@ -37,21 +40,72 @@ function* unsafeToRecheck(node, within: "nothing" | "lock" | "subquery" = "nothi
   for (const child of node.Plans ?? []) yield* unsafeToRecheck(child, within);
 }
 
+/** By its text, each statement that this file has measured so far. */
+const measured = new Map<string, SQL>();
+const neverPrepared = new WeakSet<object>();
+const keepers = new WeakMap<ShopDb, { plain: ShopDb; prepared: Handle }>();
+
+/**
+ * Prepares those statements as a worker would, while the tables are nearly empty and known to be so. `measure` then
+ * runs them with these plans. So this has to come after a test that has measured the same statements.
+ */
+export async function keepPlans(db: ShopDb) {
+  expect(measured.size).toBeGreaterThan(0);
+  await db.execute("insert into jobs (name, payload) values ('first', '{}')");
+  await db.execute(`analyze ${TABLES}; delete from jobs`);
+  const client = new pg.Client(db.$client.options).on("error", () => {});
+  await client.connect();
+  onTestFinished(() => client.end());
+  const plain = drizzle(client);
+  const prepared = onClient(plain, preparing(client));
+  for (const statement of measured.values()) {
+    // A slow first run would be planned again, and some statements refuse to run on no rows.
+    for (const _ of [1, 2]) {
+      await client.query("begin");
+      await prepared.execute(statement).then(undefined, () => {});
+      await client.query("rollback");
+    }
+  }
+  await client.query("select setval('jobs_id_seq', 1, false)");
+  keepers.set(db, { plain, prepared });
+}
+
+/** Marks work whose statements no worker prepares. */
+export function unprepared<Work extends object>(work: Work) {
+  neverPrepared.add(work);
+  return work;
+}
+
+/** Stands in for a worker's ways to the database. */
+export const databaseOn = (handle: Handle) => ({
+  prepared: (work) => work,
+  withoutWaiting: (work) => work(handle),
+});
+
 /** Runs the library's statements, and gives the buffers they touched and their highest estimate. */
 export function measure<T>(db: ShopDb, work: (handle: Handle) => Promise<T>) {
-  return db.transaction(async (tx) => {
+  const keeper = neverPrepared.has(work) ? undefined : keepers.get(db);
+  return (keeper?.plain ?? db).transaction(async (tx) => {
     let cost = 0;
     let buffers = 0;
     const handle = {
       select: tx.select.bind(tx),
       async execute(statement: SQL) {
-        const { rows } = await tx.execute(sql`explain (verbose, format json) ${statement}`);
-        const [{ Plan }] = rows[0]["QUERY PLAN"] as { Plan: { "Total Cost": number } }[];
-        cost = Math.max(cost, Plan["Total Cost"]);
-        expect([...unsafeToRecheck(Plan)]).toEqual([]);
+        const { sql: text, params } = tx.dialect.sqlToQuery(statement);
+        // A bulk insert would leave the tables large, even if it is rolled back.
+        if (!/^\s*(with .*)?insert into "jobs".*unnest/s.test(text)) measured.set(text, statement);
+        if (!keeper) {
+          const { rows } = await tx.session.client.query(
+            `explain (verbose, format json) ${text}`,
+            params,
+          );
+          const [{ Plan }] = rows[0]["QUERY PLAN"] as { Plan: { "Total Cost": number } }[];
+          cost = Math.max(cost, Plan["Total Cost"]);
+          expect([...unsafeToRecheck(Plan)]).toEqual([]);
+        }
 
         const before = await buffersSoFar(tx);
-        const result = await tx.execute(statement);
+        const result = await (keeper?.prepared ?? tx).execute(statement);
         buffers += (await buffersSoFar(tx)) - before;
         return result;
       },

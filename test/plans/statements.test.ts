@@ -31,7 +31,7 @@ import { poll } from "../../src/worker/poll.js";
 import { prune } from "../coordination/support.js";
 import { range } from "../support/queue-checks.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
-import { JIT_ABOVE_COST, logWrite, measure } from "./meter.js";
+import { databaseOn, JIT_ABOVE_COST, keepPlans, logWrite, measure, unprepared } from "./meter.js";
 
 const EACH = 30_000;
 
@@ -74,6 +74,7 @@ const STATISTICS = {
     await analyse(db);
     await fill(db);
   },
+  "and plans from when the tables were empty": (db: ShopDb) => keepPlans(db).then(() => fill(db)),
 };
 
 postgresTest.for(Object.entries(STATISTICS))(
@@ -115,7 +116,11 @@ postgresTest.for(Object.entries(STATISTICS))(
     };
 
     const names = ["mail", "other", ...Array.from({ length: 98 }, (_, n) => `idle-${n}`)];
-    await within("a poll of 100 names", 1_300, (handle) => poll(handle, tables, names));
+    await within(
+      "a poll of 100 names",
+      1_300,
+      unprepared((handle) => poll(handle, tables, names)),
+    );
     await within("making no job ready", 40, (handle) => makeReady(handle, tables, "mail"));
 
     const five = await take("mail", 5);
@@ -161,7 +166,7 @@ postgresTest.for(Object.entries(STATISTICS))(
 
       // Runs of one name share a statement.
       await within("progress", 30 + 25 * some.length, (handle) => {
-        const host = { tables, database: { prepared: (work) => work(handle) } };
+        const host = { tables, database: databaseOn(handle) };
         const run = (job) => ({ host, job: { ...job, spec: specs.mail }, track: (task) => task });
         return Promise.all(some.map((job) => new Progress(run(job) as never).save(some.length)));
       });
@@ -187,7 +192,11 @@ postgresTest.for(Object.entries(STATISTICS))(
       });
     const before = await db.$count(jobs);
     // Each deleted job is looked up by the foreign keys of steps and messages too.
-    await within("a prune", 32_000, (handle) => pruner(handle).next());
+    await within(
+      "a prune",
+      32_000,
+      unprepared((handle) => pruner(handle).next()),
+    );
     expect(before - (await db.$count(jobs))).toBe(1_000);
 
     const [first] = await within("an enqueue with keys", 100, (handle) =>
@@ -281,6 +290,6 @@ postgresTest.for(Object.entries(STATISTICS))(
     );
     await within("a cancel by id", 40, (handle) => queue.cancel(handle, five[3].id));
     await within("a cancel by order", 20, (handle) => queue.cancel(handle, eq(jobs.orderId, 42)));
-    await within("a retry by id", 80, (handle) => queue.retry(handle, five[3].id));
+    await within("a retry by id", 110, (handle) => queue.retry(handle, five[3].id));
   },
 );

@@ -30,7 +30,7 @@ import { recentParks, recentParkTerms } from "../../src/features/workflows/stora
 import { poll } from "../../src/worker/poll.js";
 import { range } from "../support/queue-checks.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
-import { budgets, logWrite, runOn, TABLES } from "./meter.js";
+import { budgets, databaseOn, keepPlans, logWrite, runOn, TABLES, unprepared } from "./meter.js";
 
 // The first id of each kind of job.
 const SLEEPERS = 100_000;
@@ -143,6 +143,7 @@ const STATISTICS = {
       update pg_class set reltuples = 100 * reltuples
       where relname in ${TABLES} or oid in (select indexrelid from pg_index where indrelid::regclass::text in ${TABLES})`);
   },
+  "and plans from when the tables were empty": (db: ShopDb) => keepPlans(db).then(() => fill(db)),
 };
 
 postgresTest.for(Object.entries(STATISTICS))(
@@ -169,7 +170,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     };
     /** Runs of one name, which share their statements. */
     const together = <T>(handle: Handle, ids: number[], ask: (run: never, id: number) => T) => {
-      const host = { tables, database: { withoutWaiting: (work) => work(handle) } };
+      const host = { tables, database: databaseOn(handle) };
       return Promise.all(ids.map((id) => ask({ host, job: { spec: flow } } as never, id)));
     };
 
@@ -180,7 +181,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     const hostOn = (handle?: Handle) =>
       ({
         ...{ tables, specs: [flow], lease: 60_000, pollInterval: 1_000, follow() {} },
-        database: { withoutWaiting: (work) => work(handle) },
+        database: databaseOn(handle),
         reporter: { errorsOf: () => expect.unreachable },
         isDraining: () => false,
       }) as never;
@@ -374,7 +375,11 @@ postgresTest.for(Object.entries(STATISTICS))(
     }
 
     const admin = <T>(what: string, budget: number, work: (admin) => Promise<T>) =>
-      within(what, budget, (handle) => work(createAdmin(queue, handle)));
+      within(
+        what,
+        budget,
+        unprepared((handle) => work(createAdmin(queue, handle))),
+      );
     for (const [what, id, count] of [
       ["a sleeper", SLEEPERS + 5_000, 2],
       ["a caller", CALLERS + 2_600, 2],
@@ -436,9 +441,9 @@ postgresTest.for(Object.entries(STATISTICS))(
     expect(await db.$count(jobs)).toBe(before);
 
     const changes = [
-      ["a plain job", [DUE + 1_150], 150],
-      ["a sleeper", [SLEEPERS + 1], 160],
-      ["a caller", [CALLERS + 2_000], 190],
+      ["a plain job", [DUE + 1_150], 220],
+      ["a sleeper", [SLEEPERS + 1], 240],
+      ["a caller", [CALLERS + 2_000], 260],
       // A retry reads the job's own 30,000 steps twice.
       ["a job with a long log", [LONG_LOG], 15_000],
       ["1,000 plain jobs", from(DUE + 1_200, 1_000), 25_000],

@@ -1,4 +1,4 @@
-// On pg, `job.complete` of a job with no result sends its completion in one text with the COMMIT.
+// On pg, a job's transaction sends its last write in one round trip with the COMMIT.
 import { createQueue, jobTables } from "drizzle-jobs";
 import { sql } from "drizzle-orm";
 import { drizzle } from "drizzle-orm/node-postgres";

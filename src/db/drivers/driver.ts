@@ -17,11 +17,10 @@ export interface Combining {
   client: unknown;
   /** The rows of the statement that went with BEGIN. */
   opened: unknown[];
-  /**
-   * Runs `write`, which ends in a RETURNING list. If that gives a row, it commits and resolves to
-   * the row. If not, the transaction goes on as it was.
-   */
-  commitWith(write: string): Promise<unknown>;
+  /** A client whose one statement is followed by the COMMIT, in the same round trip: see db/last-write.ts. */
+  committing: unknown;
+  /** True after that statement has failed, if the transaction can go on as it was before. */
+  isOpen(): boolean;
 }
 
 /** What the queue needs beyond Drizzle. An HTTP driver has none of it, and still works. */
@@ -42,8 +41,8 @@ export interface Driver {
    * nearly empty table, and scans the full one with it. Connections from `connect` prepare nothing.
    */
   cachesPlans?: boolean;
-  /** Gives a client that runs prepared statements on such a connection, if that is safe. */
-  preparing?(client: unknown): Promise<unknown>;
+  /** Gives a client that prepares its statements, for such a connection or one from `checkout`. */
+  preparing?(client: unknown): unknown;
   /** Wraps a checked-out connection, and sends `opening` with its BEGIN. */
   combining?(client: unknown, opening: string): Combining;
   /** True if it can leave a backend in mid-statement, where no timeout of Postgres applies. */

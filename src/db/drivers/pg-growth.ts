@@ -1,8 +1,18 @@
 // Handlers can deadlock on a pool with no help from the library: ten of them each open a transaction of
 // their own, and then each asks for a second connection. No timeout frees those connections, so the whole
 // app would hang until it is restarted. One more connection ends that, and pg's pool can be given one.
+import type { EventEmitter } from "node:events";
 import { sleep } from "../deadline.js";
-import type { Pool } from "./pg.js";
+
+export interface GrowingPool extends EventEmitter {
+  options: { max: number };
+  _clients: { readyForQuery?: boolean }[];
+  totalCount: number;
+  waitingCount: number;
+  connect(
+    done: (error: Error | undefined, client: { release(destroy: boolean): void }) => void,
+  ): void;
+}
 
 /** How long no connection may come back before the pool counts as stuck, in milliseconds. */
 const STANDSTILL = 500;
@@ -12,7 +22,7 @@ const STANDSTILL = 500;
  * closes that connection like any other once it is idle. `ownWaiters` gives the number of waiters
  * that are the worker's own statements, which can do without.
  */
-export async function growIfStuck(pool: Pool, ownWaiters: () => number): Promise<boolean> {
+export async function growIfStuck(pool: GrowingPool, ownWaiters: () => number): Promise<boolean> {
   let released = false;
   const onRelease = (): void => {
     released = true;

@@ -1,42 +1,106 @@
-// Parsing and planning are most of a small claim. Preparing it brings a new job to its handler about
-// 1.4 times as soon, and jobs that report progress run 1.3 times as fast. That is done on the worker's
-// own connection, and never on one of the app's.
+// Parsing and planning are most of the time of a small statement, so a worker has Postgres keep the plans of
+// those that it repeats. Only its own statements are prepared, and nothing depends on their being there:
+// one that `DISCARD ALL` or a migration has spoilt is prepared again.
+import { createHash } from "node:crypto";
+import { eachHas } from "../../each-has.js";
+import { sqlState } from "../query-error.js";
+import { type Result, runScript, type ScriptClient, type ScriptStatement } from "./pg-script.js";
 
-interface Session {
-  /** The backend's pid as the server gave it at login. A pooler makes one up. */
-  processID: number;
-  query(
-    config: string | { text: string },
-    values?: unknown[],
-  ): Promise<{ rows: { pid: number }[] }>;
-}
-
-// A cached plan outlives the table size that it was made for. With these, a plan made for an
-// empty table is the one that a full table needs.
-const SETTINGS = [
-  "plan_cache_mode = force_generic_plan",
-  "enable_seqscan = off",
-  "enable_bitmapscan = off",
-  "jit = off",
-];
+// A kept plan outlives the table size that it was made for. With these settings, a plan made for an empty
+// table is the one that a full table needs. They end with the transaction, so the app never sees them.
+const PLAN_SETTINGS = `select set_config('plan_cache_mode', 'force_generic_plan', true),
+  set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`;
 
 /**
- * A client that prepares each statement once. Call it only for a connection that has received a
- * notification: with the pid, that shows that no pooler lends its session to anyone else.
+ * A statement that took this many milliseconds is planned afresh the next time. That costs little beside
+ * such a run, and a plan that no longer suits the table does its harm only once.
  */
-export async function preparing(client: unknown): Promise<unknown> {
-  const session = client as Session;
-  const { rows } = await session.query("select pg_backend_pid() as pid");
-  if (rows[0]?.pid !== session.processID) return undefined;
-  await session.query(SETTINGS.map((setting) => `set ${setting}`).join("; "));
+const SLOW = 25;
+/** Each plan takes memory in the server, so the process prepares no more texts than this. */
+const MAX_TEXTS = 500;
+/** The SQLSTATE classes of a statement that is gone, or whose types a migration has changed. */
+const SPOILT = /^(26|0A|42)/;
 
-  const names = new Map<string, string>();
-  return {
-    query(config: { text: string }, values: unknown[]) {
-      const name = names.get(config.text) ?? `drizzle_jobs_${names.size}`;
-      names.set(config.text, name);
-      const named = { ...config, name };
-      return session.query(named, values);
-    },
+/** A name follows from its text, so that two copies of this library agree on a connection that they share. */
+const names = new Map<string, string>();
+
+function nameOf(text: string): string | undefined {
+  if (!names.has(text) && names.size < MAX_TEXTS)
+    names.set(text, `drizzle_jobs_${createHash("sha256").update(text).digest("hex").slice(0, 32)}`);
+  return names.get(text);
+}
+
+export interface PgClient extends ScriptClient {
+  /** The backend's pid as the server gave it at login. A pooler makes one up. */
+  processID: number;
+}
+
+/** The statements that one connection has prepared. */
+class Session {
+  readonly #client: PgClient;
+  readonly #kept = new Set<string>();
+  /** False behind a pooler, whose next transaction may have another backend. Undefined until that is known. */
+  #isDirect: boolean | undefined;
+
+  constructor(client: PgClient) {
+    this.#client = client;
+  }
+
+  noteBackend(pid: number | undefined): void {
+    this.#isDirect = pid === this.#client.processID;
+  }
+
+  /** For Drizzle, outside any transaction. */
+  async query(config: { text: string }, values: unknown[]): Promise<unknown> {
+    if (this.#isDirect === undefined) {
+      const { rows } = (await this.#client.query({
+        text: "select pg_backend_pid() as pid",
+      })) as Result;
+      this.noteBackend((rows[0] as { pid: number }).pid);
+    }
+    const isPlain = values.every((value) => value === null || typeof value !== "object");
+    if (!this.#isDirect || !isPlain) return this.#client.query(config, values);
+    const statement = { text: config.text, values };
+    return this.run(statement).catch((error) =>
+      isSpoilt(error) ? this.run(statement) : Promise.reject(error),
+    );
+  }
+
+  /** Runs one statement, prepared if that is safe, in the same round trip as those around it. */
+  async run(
+    statement: ScriptStatement,
+    before: ScriptStatement[] = [],
+    after: ScriptStatement[] = [],
+  ): Promise<Result> {
+    const own = this.#isDirect
+      ? [{ text: PLAN_SETTINGS }, statement].map(this.#named)
+      : [statement];
+    const label = after.reduce((texts, { text }) => `${texts}; ${text}`, statement.text);
+    const startedAt = performance.now();
+    try {
+      const results = await runScript(this.#client, label, [...before, ...own, ...after]);
+      for (const { name } of own) if (name) this.#kept.add(name);
+      if (performance.now() - startedAt > SLOW) this.#kept.delete(own.at(-1)?.name ?? "");
+      return results[before.length + own.length - 1] as Result;
+    } catch (error) {
+      if (isSpoilt(error)) this.#kept.clear();
+      throw error;
+    }
+  }
+
+  readonly #named = (statement: ScriptStatement): ScriptStatement => {
+    const name = nameOf(statement.text);
+    return name ? { ...statement, name, isKept: this.#kept.has(name) } : statement;
   };
+}
+
+export const sessionOf: (client: PgClient) => Session = eachHas((client) => new Session(client));
+
+export function isSpoilt(error: unknown): boolean {
+  return SPOILT.test(sqlState(error) ?? "");
+}
+
+/** A client for Drizzle that prepares what it runs on this connection. */
+export function preparing(client: unknown): unknown {
+  return (client as PgClient).connection ? sessionOf(client as PgClient) : client;
 }

@@ -1,70 +1,67 @@
-// A job's transaction is mostly round trips. pg sends a text that has no parameters as it is, however
-// many statements it holds. So ours travel with Drizzle's BEGIN and COMMIT, which turns five round
-// trips into three. With the database 2 ms away, that runs 1.4 times as many jobs.
-import { databaseError } from "../query-error.js";
+// A job's transaction is mostly round trips. The queue's own statements therefore travel with Drizzle's BEGIN
+// and COMMIT, which turns five round trips into three.
+import { MISSED } from "../last-write.js";
 import type { Combining } from "./driver.js";
+import { isSpoilt, type PgClient, sessionOf } from "./pg-prepared.js";
+import type { Result } from "./pg-script.js";
 
-interface Client {
-  query(config: { text?: string }, ...rest: unknown[]): Promise<unknown>;
-}
+type Query = (config: { text: string }, values?: unknown[]) => Promise<unknown>;
 
-type Results = { rows: unknown[] }[];
+const SAVEPOINT = [{ text: "savepoint drizzle_jobs" }];
+const COMMIT = [{ text: "commit" }];
 
-// Only an error keeps the COMMIT behind it from running, and plain SQL has no RAISE. So if the write
-// gives no row, this text is cast to a number. The server logs it.
-const NO_ROW = "drizzle-jobs found the job locked or gone, and looks again";
-
-/** For one transaction on this connection. `opening` has no parameters, and ends in a SELECT. */
+/** For one transaction on this connection. `opening` has no parameters, and ends in a SELECT of the backend's `pid`. */
 export function combining(connection: unknown, opening: string): Combining {
-  const client = oneAtATime(connection as Client);
+  const client = connection as PgClient;
+  const inTurn = oneAtATime();
+  const send: Query = (config, values) => inTurn(async () => client.query(config, values));
   let state: "new" | "open" | "committing" = "new";
 
-  async function begin(begin: string | undefined): Promise<unknown> {
+  // pg sends a text that has no parameters as it is, however many statements it holds.
+  async function begin(begin: string): Promise<unknown> {
     state = "open";
-    const results = (await client.query({ text: `${begin}; ${opening}` })) as Results;
+    const results = (await send({ text: `${begin}; ${opening}` })) as Result[];
     combined.opened = results.at(-1)?.rows ?? [];
+    sessionOf(client).noteBackend((combined.opened[0] as { pid: number } | undefined)?.pid);
     return results[0];
   }
 
-  const query: Client["query"] = (config, ...rest) => {
-    if (state === "open" || config.text === "rollback") return client.query(config, ...rest);
+  const query: Query = (config, values) => {
+    if (state === "open" || config.text === "rollback") return send(config, values);
     if (state === "new") return begin(config.text);
     if (config.text === "commit") return Promise.resolve({ rows: [] });
     // It would run after the COMMIT, outside the fence.
     return Promise.reject(new Error("This job's transaction has ended."));
   };
 
-  async function commitWith(write: string): Promise<unknown> {
+  const queryAndCommit: Query = async ({ text }, values = []) => {
     state = "committing";
-    const text = `savepoint drizzle_jobs; with written as (${write})
-      select written.*, (case when written is null then '${NO_ROW}' end)::int as failed
-      from (select) as once left join written on true; commit`;
     try {
-      return ((await client.query({ text })) as Results)[1]?.rows[0];
+      return await inTurn(() => sessionOf(client).run({ text, values }, SAVEPOINT, COMMIT));
     } catch (error) {
-      if (!(error as Error).message.includes(NO_ROW)) throw error;
+      if (!(error as Error).message.includes(MISSED) && !isSpoilt(error)) throw error;
+      // If it was the COMMIT that failed, the savepoint is gone, and the first error is the cause.
+      await send({ text: "rollback to savepoint drizzle_jobs" }).catch(() => Promise.reject(error));
       state = "open";
-      await client.query({ text: "rollback to savepoint drizzle_jobs" });
-      return undefined;
+      throw error;
     }
-  }
+  };
 
   const combined: Combining = {
     client: { query },
+    committing: client.connection && { query: queryAndCommit },
+    isOpen: () => state === "open",
     opened: [],
-    commitWith: (write) => commitWith(write).catch((error) => Promise.reject(databaseError(error))),
   };
   return combined;
 }
 
 /** The transaction's pings come whatever else is under way, and pg 9 will keep no queue of its own. */
-function oneAtATime(client: Client): Client {
+function oneAtATime(): <T>(send: () => Promise<T>) => Promise<T> {
   let last: Promise<unknown> = Promise.resolve();
-  return {
-    query(...args) {
-      const send = (): Promise<unknown> => client.query(...args);
-      last = last.then(send, send);
-      return last;
-    },
+  return (send) => {
+    const answer = last.then(send, send);
+    last = answer;
+    return answer;
   };
 }

@@ -1,25 +1,21 @@
 import type { EventEmitter } from "node:events";
 import type { Checkout, ConnectionEvents, Driver } from "./driver.js";
-import { growIfStuck } from "./pg-growth.js";
+import { type GrowingPool, growIfStuck } from "./pg-growth.js";
 import { preparing } from "./pg-prepared.js";
 import { combining } from "./pg-transaction.js";
 
 export interface Client extends EventEmitter {
   connectionParameters: object;
   enableChannelBinding?: boolean;
-  readyForQuery?: boolean;
   connection?: { stream?: { destroy?(): void } };
   connect(): Promise<unknown>;
   end(): Promise<void>;
 }
 
-export interface Pool extends EventEmitter {
+export interface Pool extends GrowingPool {
   Client: new (options: object) => Client;
   options: { max: number; onConnect?(client: Client): unknown };
-  _clients: Client[];
-  totalCount: number;
   idleCount: number;
-  waitingCount: number;
   connect(done: (error: Error | undefined, client: Pooled) => void): void;
 }
 
@@ -82,6 +78,7 @@ export function pgClient(appClient: Client): Driver {
   return {
     notifies: true,
     single: true,
+    preparing,
     combining,
     connect,
     async checkout() {

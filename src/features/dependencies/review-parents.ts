@@ -10,6 +10,7 @@ import { isInTransaction } from "../../core/settle.js";
 import { inHalves } from "../../db/halves.js";
 import type { Handle } from "../../db/handle.js";
 import type { OnLock } from "../../db/locks.js";
+import { exactly } from "../../db/planner.js";
 import { isLockTimeout } from "../../db/query-error.js";
 
 /** One statement takes on no further child once it has this many parents to read. */
@@ -120,7 +121,7 @@ function reviewOnce(
       from unnest(array(select to_jsonb(changes) from changes)) as packed,
         jsonb_to_record(packed)
           as change(id bigint, reviewed boolean, watched boolean, blocker bigint, mark text, free boolean, doomed boolean)
-      where job.id = change.id
+      where ${exactly(sql`job.id`, sql`change.id`)}
       returning job.id, job.name, case when change.reviewed then job.to_review end as mark, change.free as freed
     ),
     ${onLockedLink && sql`followers as (${insert(db, tables, ended, onLockedLink)}),`}

@@ -66,23 +66,26 @@ export const reviewDebounced: Review["run"] = async (db, tables, ids) => {
  * is still to run. The completed ones take one pass over what the name has completed since the oldest failure.
  */
 export function isNewestOfLine({ jobs }: Tables): SQL {
-  const inOwnLines = sql`${jobs} where id = any(array(select id from matched)) and ${HAS_OWN_LINE}`;
   const newestByKey = sql`
+    with own as materialized (
+      select name, fifo_key as key, finished_at from ${jobs}
+      where id = any(array(select id from matched)) and ${HAS_OWN_LINE}
+    )
     select jsonb_object_agg(key, id) from (
       select key, max(id) as id from (
         select completed.*
-        from (select name, min(finished_at) as since from ${inOwnLines} group by name) as failed,
+        from (select name, min(finished_at) as since from own group by name) as failed,
         lateral (
           select fifo_key as key, id from ${jobs}
           where name = failed.name and status = 'completed' and finished_at >= failed.since
           offset 0
         ) as completed
-        where ${among(sql`completed.key`, sql`select fifo_key from ${inOwnLines}`)}
+        where ${among(sql`completed.key`, sql`select key from own`)}
         union all
         select line.key, greatest(
           (${holderOf(jobs, sql`line.key`)}), (select id from (${firstInLine(jobs, sql`line.key`)}) as first)
         )
-        from (select fifo_key as key from ${inOwnLines}) as line
+        from own as line
       ) as newer
       group by key
     ) as newest`;

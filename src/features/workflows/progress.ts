@@ -6,7 +6,7 @@ import { LOCKED_RETRY } from "../../db/locks.js";
 import type { HeldJob } from "../../worker/held-job.js";
 import { BATCH_CHARACTERS } from "../../worker/prefetch.js";
 import type { Running } from "../../worker/seams.js";
-import { BRIEF, shared } from "./storage/shared.js";
+import { shared } from "./storage/shared.js";
 import { notStorable } from "./value.js";
 
 /** A renewal or a step locks the row for a moment. Progress is not worth a longer wait. */
@@ -34,7 +34,6 @@ const storeProgress = shared<{ job: HeldJob; json: string }, boolean>({
       return true;
     };
   },
-  isBrief: (asks) => asks.reduce((sum, { json }) => sum + json.length, 0) < BRIEF,
 });
 
 /** One run's `job.progress`. It never fails the job. */

@@ -10,6 +10,7 @@ import {
 } from "../../../core/fence.js";
 import { execute, executeJson } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
+import { failUnless } from "../../../db/last-write.js";
 import { waitingAtMost } from "../../../db/locks.js";
 import { andAlso, anyOf, asciiJson, jsonb, millis, plus, textArray } from "../../../db/params.js";
 import { among, atAddresses, exactly } from "../../../db/planner.js";
@@ -20,7 +21,7 @@ import { reportsResults, resultsName } from "../children/results.js";
 import type { Entry } from "../log.js";
 import { HAS_OLD_STEPS, MOVED_TO_ROWS } from "./older-formats.js";
 import { LOG_IDENTITY } from "./parking.js";
-import { BRIEF, shared, sharedRead } from "./shared.js";
+import { shared, sharedRead } from "./shared.js";
 
 /** How long a write waits for a call's row, which the app locks when it deletes a child. */
 const PATIENCE = 100;
@@ -51,7 +52,8 @@ export async function writeLogs(
       with fenced as materialized (${fenced(tables, jobs, options, LEASE_COLUMNS)}),
       stored as (${upsert(tables, writes, options.alone)})
       ${andAlso([...takeMessages(tables, writes), ...touchJobs(tables, writes)])}
-      select to_json(array(select lease from fenced))::text as json`,
+      select to_json(array(select lease from fenced))::text as json
+        ${options.mustPass && sql`, ${failUnless(sql`(select count(*) from fenced) = ${jobs.length}::int`)}`}`,
   );
   const leases = new Set(passed);
   return { accepted: jobs.map((job) => leases.has(leaseIdOf(job))), marks: [], toClaim: [] };
@@ -185,8 +187,6 @@ export const storeLog = shared<LogWrite, boolean>({
       return true;
     };
   },
-  isBrief: (writes) =>
-    !mayWait(writes) && charactersOf(writes.flatMap(({ entries }) => entries)) < BRIEF,
 });
 
 export interface StoredLog {

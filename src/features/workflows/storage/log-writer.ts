@@ -93,6 +93,7 @@ export class LogWriter {
     return {
       jobs: [job],
       write: (db, _jobs, options) => writeLogs(db, host.tables, [this.writeFor(entry)], options),
+      isOneStatement: true,
     };
   }
 

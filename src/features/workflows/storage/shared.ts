@@ -7,9 +7,6 @@ import { isOutage } from "../../../db/query-error.js";
 import { eachHas } from "../../../each-has.js";
 import type { Host, Running } from "../../../worker/seams.js";
 
-/** A write of fewer characters than this is sure to be quick. */
-export const BRIEF = 64_000;
-
 interface Work<Ask, Answer> {
   /** Gives an answer for each, in order. */
   run(asks: Ask[], host: Host): Promise<Answer[]>;
@@ -22,8 +19,6 @@ interface Work<Ask, Answer> {
 export interface Statement<Ask, Answer> extends Omit<Work<Ask, Answer>, "run"> {
   /** `alone` is outside any transaction. */
   run(db: Handle, host: Host, asks: Ask[], alone: boolean): Promise<Answer[]>;
-  /** True if the statement is sure to be quick, and may run prepared. */
-  isBrief?(asks: Ask[]): boolean;
 }
 
 /** How a run asks for its part. */
@@ -46,9 +41,7 @@ export function shared<Ask, Answer>(statement: Statement<Ask, Answer>): Asking<A
     run(asks, host) {
       const { database } = host;
       const work = (db: Handle): Promise<Answer[]> => statement.run(db, host, asks, true);
-      return (
-        (statement.isBrief?.(asks) && database.prepared(work)) || database.withoutWaiting(work)
-      );
+      return database.withoutWaiting(database.prepared(work));
     },
   });
   return (running, ask) =>

@@ -1,0 +1,71 @@
+// pg sends one statement with parameters at a time, and waits for its answer. Postgres's protocol takes any
+// number of them before one Sync message, and skips the rest after an error. This file sends such a script
+// through `submit`, which is pg's hook for queries that write their own messages.
+
+/** The part of a pg client that a script needs. The native client has no `connection`. */
+export interface ScriptClient {
+  connection?: Connection;
+  query(query: object, values?: unknown[]): unknown;
+}
+
+interface Connection {
+  stream: { cork?(): void; uncork?(): void };
+  close(message: { type: "S"; name: string }): void;
+  parse(message: { name: string; text: string }): void;
+  bind(message: { statement: string; values: (string | null)[] }): void;
+  describe(message: { type: "P" }): void;
+  execute(message: object): void;
+  sync(): void;
+}
+
+export interface ScriptStatement {
+  text: string;
+  /** Text, numbers, booleans or null. */
+  values?: unknown[];
+  /** The name under which the server keeps it. With `isKept`, it has done so before. */
+  name?: string;
+  isKept?: boolean;
+}
+
+export interface Result {
+  rows: unknown[];
+}
+
+type Callback = (error: Error | null, results: Result | Result[]) => void;
+type QueryClass = new (config: { text: string; callback: Callback }) => object;
+
+/**
+ * Runs the statements in one round trip, and gives the result of each. Outside a transaction they
+ * commit together. `label` is the text that a tracer of pg's queries sees.
+ */
+export function runScript(
+  client: ScriptClient,
+  label: string,
+  statements: ScriptStatement[],
+): Promise<Result[]> {
+  const { Query } = client.constructor as unknown as { Query: QueryClass };
+  return new Promise((resolve, reject) => {
+    const callback: Callback = (error, results) =>
+      error ? reject(error) : resolve([results].flat());
+    const submit = (connection: Connection): void => write(connection, statements);
+    client.query(Object.assign(new Query({ text: label, callback }), { submit }));
+  });
+}
+
+function write(connection: Connection, statements: ScriptStatement[]): void {
+  connection.stream.cork?.();
+  for (const { text, values = [], name = "", isKept } of statements) {
+    // To close a name that the server does not have is no error, but to prepare one that it has would be.
+    if (name && !isKept) connection.close({ type: "S", name });
+    if (!isKept) connection.parse({ name, text });
+    connection.bind({ statement: name, values: values.map(asText) });
+    connection.describe({ type: "P" });
+    connection.execute({});
+  }
+  connection.sync();
+  connection.stream.uncork?.();
+}
+
+function asText(value: unknown): string | null {
+  return value === null ? null : String(value);
+}
