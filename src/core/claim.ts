@@ -2,6 +2,7 @@
 // It commits at once, so nothing stays locked while a handler runs. From then on the job belongs
 // to whoever knows the lease's token, which fence.ts checks.
 import { type SQL, sql } from "drizzle-orm";
+import { builtOnce, type Input } from "../db/built-once.js";
 import { execute } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { andAlso, plus } from "../db/params.js";
@@ -10,26 +11,29 @@ import { claimedColumns, inStartOrder } from "./claimed-row.js";
 import { startingPoints } from "./cursor.js";
 import { notPaused } from "./pause.js";
 import { fromFeatures, type Spec } from "./seams.js";
-import type { ClaimedRow, Position, Terms } from "./types.js";
+import type { ClaimedRow, GivenTerms, Position, Terms } from "./types.js";
+
+interface Request {
+  tables: Spec["tables"];
+  spec: Spec;
+  size: number;
+  terms: Terms;
+  resume: Position[] | undefined;
+}
 
 /**
  * Takes up to `size` due jobs. SKIP LOCKED gives workers that claim at once different rows, and
  * has none of them wait. It reads one priority at a time, highest first, because only then does
  * the index scan end at the first job that is not due. db/planner.ts explains the other spellings.
  */
-export async function claim(
-  db: Handle,
-  spec: Spec,
-  size: number,
-  terms: Terms,
-  resume?: Position[],
-): Promise<ClaimedRow[]> {
-  const { jobs, now } = spec.tables;
+const statement = builtOnce<Request>(({ jobs, now }, input) => {
+  const spec = input.fixed("spec");
+  const [size, terms] = [input.at("size"), termsOf(input.at("terms"))];
   const name = sql`(select ${spec.name}::text)`;
-  const statement = sql`
+  return sql`
     with claimed as materialized (
       select next.address
-      from (${startingPoints(jobs, name, resume)}) as start,
+      from (${startingPoints(jobs, name, input.at("resume"))}) as start,
       lateral (
         select job.ctid as address
         from ${jobs} as job, ${NO_SORT}
@@ -47,14 +51,43 @@ export async function claim(
       limit ${size}::int
     )
     ${startAttempts(spec, terms, BY_ADDRESS)}`;
-  return inStartOrder(await execute(db, statement));
+});
+
+export async function claim(
+  db: Handle,
+  spec: Spec,
+  size: number,
+  terms: Terms,
+  resume?: Position[],
+): Promise<ClaimedRow[]> {
+  return inStartOrder(
+    await execute(db, statement({ tables: spec.tables, spec, size, terms, resume })),
+  );
+}
+
+/** Which of the terms a worker gives decides the statement's text, and their values are its parameters. */
+export function termsOf(terms: Input<Terms>): GivenTerms {
+  const worker = terms.map(({ worker }) => worker as NonNullable<Terms["worker"]>);
+  const ifGiven = (key: "payloadCap" | "avoidLosses"): Input<number> | undefined =>
+    worker.decide((given) => Boolean(given[key])) ? (worker.at(key) as Input<number>) : undefined;
+  return {
+    token: terms.at("token"),
+    lease: terms.at("lease"),
+    worker: worker.decide(Boolean)
+      ? {
+          ahead: worker.at("ahead"),
+          payloadCap: ifGiven("payloadCap"),
+          avoidLosses: ifGiven("avoidLosses"),
+        }
+      : undefined,
+  };
 }
 
 /** Finds the locked rows again. One that has changed since the statement began is left pending. */
 export const BY_ADDRESS: SQL = sql`job.ctid = any(array(select address from claimed))`;
 
 /** The second half of every claim: leases the jobs that the CTE `claimed` has locked. */
-export function startAttempts(spec: Spec, terms: Terms, which: SQL, alsoSet: SQL[] = []): SQL {
+export function startAttempts(spec: Spec, terms: GivenTerms, which: SQL, alsoSet: SQL[] = []): SQL {
   const { jobs, now } = spec.tables;
   const ofFeatures = fromFeatures(spec.tables, (feature) => feature.onClaim?.(spec)?.set);
   return sql`
@@ -71,12 +104,12 @@ export function startAttempts(spec: Spec, terms: Terms, which: SQL, alsoSet: SQL
 }
 
 /** False of a job that the worker could not run beside what it has: see worker/suspects.ts. */
-export function mayRunHere({ worker }: Terms): SQL {
+export function mayRunHere({ worker }: GivenTerms): SQL {
   return worker?.avoidLosses ? sql`job.lost_workers < ${worker.avoidLosses}::int` : sql`true`;
 }
 
 // A job with a loss counts as claimed ahead until the worker reports its start, so that a crash
 // before then cannot fail it.
-function startIsUnconfirmed({ worker }: Terms): SQL {
+function startIsUnconfirmed({ worker }: GivenTerms): SQL {
   return worker ? sql`${worker.ahead}::boolean or job.lost_workers > 0` : sql`false`;
 }

@@ -1,14 +1,15 @@
 // What a claim returns. db/execute.ts says why the names are single words and the types so few.
 import { type SQL, sql } from "drizzle-orm";
+import type { Given } from "../db/built-once.js";
 import { andAlso } from "../db/params.js";
 import { fromFeatures, type Spec } from "./seams.js";
-import type { ClaimedRow, Position, Terms } from "./types.js";
+import type { ClaimedRow, GivenTerms, Position } from "./types.js";
 
 /** A payload that takes less room than this is not worth measuring, even if it is compressed. */
 const SMALL = 128;
 
 /** The columns of `ClaimedRow`. A job with steps has its `timeout` in an array, and the path reads both forms. */
-export function claimedColumns(spec: Spec, terms: Terms): SQL {
+export function claimedColumns(spec: Spec, terms: GivenTerms): SQL {
   return sql`
     job.id::float8 as id, job.priority, extract(epoch from job.run_at)::text as at,
     extract(epoch from nullif(job.created_at, job.run_at))::text as created,
@@ -19,7 +20,7 @@ export function claimedColumns(spec: Spec, terms: Terms): SQL {
 }
 
 // The stored size is known without reading the value, but compression can make it far too small.
-function payloadUnder(cap: number | undefined): SQL {
+function payloadUnder(cap: Given<number> | undefined): SQL {
   if (cap === undefined) return sql`job.payload::text`;
   return sql`
     case when pg_column_size(job.payload) < ${SMALL}::int

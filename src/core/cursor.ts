@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
+import { decided, type Given, mapped } from "../db/built-once.js";
 import { jsonb } from "../db/params.js";
 import { byClaimOrder } from "./claimed-row.js";
 import { readyPriorities } from "./ready.js";
@@ -62,8 +63,13 @@ export class Cursor {
 }
 
 /** Where a claim starts to read, as rows of `priority`, `run_at` and `id`. */
-export function startingPoints(jobs: PgTable, name: SQL, resume: Position[] | undefined): SQL {
-  return resume ? fromPositions(jsonb(asJson(resume))) : fromHeads(readyPriorities(jobs, name));
+export function startingPoints(
+  jobs: PgTable,
+  name: SQL,
+  resume: Given<Position[] | undefined>,
+): SQL {
+  if (!decided(resume, Boolean)) return fromHeads(readyPriorities(jobs, name));
+  return fromPositions(jsonb(mapped(resume as Given<Position[]>, asJson)));
 }
 
 export function fromHeads(priorities: SQL): SQL {

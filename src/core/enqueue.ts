@@ -2,7 +2,7 @@ import { checkHandle, type Handle } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import type { Enqueued, EnqueueOptions } from "../types/queue.js";
 import { rowFromOptions } from "./enqueue-options.js";
-import { insert } from "./insert.js";
+import { insert, NO_CLAUSES } from "./insert.js";
 import { Linker } from "./link.js";
 import type { Insert, Insertion, Spec } from "./seams.js";
 import type { Clauses, JobRow, NewJob } from "./types.js";
@@ -72,7 +72,7 @@ export async function insertJobs(
   db: Handle,
   inputs: readonly unknown[],
   rowOf: (index: number) => JobRow,
-  { single, clauses = { ctes: [], conditions: [] }, send = insert }: InsertOptions = {},
+  { single, clauses = NO_CLAUSES, send = insert }: InsertOptions = {},
 ): Promise<Enqueued[]> {
   if (inputs.length === 0) return [];
   const jobs = new NewJobs(spec, db);

@@ -4,7 +4,8 @@
 // Recovery clears the token, a new claim replaces it, and a cancel changes the status, so a writer
 // that is late changes nothing. A worker skips a locked row too, and `inspect` tells the cases apart.
 // The deadline is not checked: a lease that has run out works until somebody recovers the job.
-import { type SQL, sql } from "drizzle-orm";
+import { type SQL, type SQLWrapper, sql } from "drizzle-orm";
+import { decided, type Given, type Input, mapped } from "../db/built-once.js";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { failUnless } from "../db/last-write.js";
@@ -57,56 +58,83 @@ const ADDRESS: SQL = sql`job.ctid as address`;
 export const LEASE_COLUMNS: SQL = sql`job.id, ${LEASE_ID} as lease`;
 
 /** Makes one change to all the jobs that these leases still hold. */
-export async function throughFence(
+export function throughFence(
   db: Handle,
   tables: Tables,
   leased: readonly LeasedJob[],
-  { set, where, before = [], after = [], nowPending, rows }: Change,
-  given: FenceOptions = {},
+  change: Change,
+  options: FenceOptions = {},
 ): Promise<Written> {
+  return runFenced(db, fencedChange(tables, leased, change, options), leased);
+}
+
+/** The statement of `throughFence`. */
+export function fencedChange(
+  tables: Tables,
+  leased: Given<readonly LeasedJob[]>,
+  { set, where, before = [], after = [], nowPending, rows }: Change,
+  given: FenceOptions,
+): SQL {
   const options = where && !given.orWhen ? { ...given, andWhen: where } : given;
+  const count = mapped(leased, ({ length }) => length);
   // The short form. For one job, planning the JSON summary below costs more than the update.
-  const [only] = leased;
-  if (only && leased.length === 1 && before.length + after.length === 0 && !nowPending) {
-    const change = changeOne(tables, only, set, options);
-    const checked = sql`
+  if (before.length + after.length === 0 && !nowPending && decided(count, (n) => n === 1)) {
+    const only = mapped(leased, ([job]) => job as LeasedJob);
+    const job = { id: mapped(only, ({ id }) => id), token: mapped(only, ({ token }) => token) };
+    const change = changeOne(tables, job, set, options);
+    if (!options.mustPass) return change;
+    return sql`
       with changed as (${change})
       select changed.*, ${failUnless(sql`changed.id is not null`)} from (select) as once left join changed on true`;
-    const rows = await execute<Marked>(db, options.mustPass ? checked : change);
-    return { accepted: [rows.length > 0], marks: rows.filter(({ mark }) => mark), toClaim: [] };
   }
 
-  const { changed, ...consequences } = await executeJson<
-    Consequences & { changed: string[] | null }
-  >(
-    db,
-    sql`
-      with fenced as materialized (${fenced(tables, leased, options)}) ${andAlso(before)},
-      changed as (
-        update ${tables.jobs} as job set ${set}
-        where job.ctid = any(array(select address from fenced))
-        returning job.id, job.lease_token, job.name, job.status, job.attempt, job.locked_at, job.run_at, job.to_review
-      ) ${andAlso(after)}
-      select json_build_object(
-        'changed', case when (select count(*) from changed) < ${leased.length}::int
-          then array(select ${LEASE_ID} from changed as job) end,
-        'marks', array(
-          select json_build_object('id', id, 'mark', to_review) from changed where to_review is not null
-        ),
-        ${rows && sql`'rows', array(select to_json(${rows}) from ${rows}),`}
-        'toClaim', ${nowPending ? sql`array(select distinct name from ${nowPending})` : sql`'[]'::json`}
-      )::text as json ${nowPending && sql`, ${notifyEach(tables, nowPending)}`}
-        ${options.mustPass && sql`, ${failUnless(sql`(select count(*) from changed) = ${leased.length}::int`)}`}`,
+  const allPassed = sql`(select count(*) from changed) = ${count}::int`;
+  return sql`
+    with fenced as materialized (${fenced(tables, leased, options)}) ${andAlso(before)},
+    changed as (
+      update ${tables.jobs} as job set ${set}
+      where job.ctid = any(array(select address from fenced))
+      returning job.id, job.lease_token, job.name, job.status, job.attempt, job.locked_at, job.run_at, job.to_review
+    ) ${andAlso(after)}
+    select json_build_object(
+      'changed', case when not ${allPassed} then array(select ${LEASE_ID} from changed as job) end,
+      'marks', array(
+        select json_build_object('id', id, 'mark', to_review) from changed where to_review is not null
+      ),
+      ${rows && sql`'rows', array(select to_json(${rows}) from ${rows}),`}
+      'toClaim', ${nowPending ? sql`array(select distinct name from ${nowPending})` : sql`'[]'::json`}
+    )::text as json ${nowPending && sql`, ${notifyEach(tables, nowPending)}`}
+      ${options.mustPass && sql`, ${failUnless(allPassed)}`}`;
+}
+
+/** Runs such a statement, in either of its forms. */
+export async function runFenced(
+  db: Handle,
+  statement: SQLWrapper,
+  leased: readonly LeasedJob[],
+): Promise<Written> {
+  const [row] = await execute<Marked | { json: string }>(db, statement);
+  if (!row || !("json" in row))
+    return { accepted: [row !== undefined], marks: row?.mark ? [row] : [], toClaim: [] };
+  const { changed, ...consequences }: Consequences & { changed: string[] | null } = JSON.parse(
+    row.json,
   );
   // Nearly always every job passes, and then the statement does not list them.
   const passed = changed && new Set(changed);
   return { ...consequences, accepted: leased.map((job) => !passed || passed.has(leaseIdOf(job))) };
 }
 
+/** For a statement that is built once. Every option is part of its text. */
+export function optionsOf(input: Input<FenceOptions | undefined>): FenceOptions {
+  const options = input.map((given) => given ?? {});
+  const keys = ["onLock", "orWhen", "andWhen", "excludesSharers", "mustPass"] as const;
+  return Object.fromEntries(keys.map((key) => [key, options.fixed(key)]));
+}
+
 /** A statement that changes one job, and returns it as `Marked` if the lease still held. */
 export function changeOne(
   tables: Tables,
-  { id, token }: { id: number | SQL; token: string | SQL },
+  { id, token }: { id: Given<number> | SQL; token: Given<string> | SQL },
   set: SQL,
   options: FenceOptions = {},
 ): SQL {
@@ -136,21 +164,32 @@ function fence(
 /** A query that locks the jobs which these leases still hold, for a write that does not change their rows. */
 export function fenced(
   tables: Tables,
-  leased: readonly LeasedJob[],
+  leased: Given<readonly LeasedJob[]>,
   options: FenceOptions,
   columns: SQL = ADDRESS,
 ): SQL {
   // The jobs of one claim share a token, so one index scan finds them all.
-  const claims = new Map<string, number[]>();
-  for (const { id, token } of leased) claims.get(token)?.push(id) ?? claims.set(token, [id]);
-  const idLists = Array.from(claims.values(), (ids) => `{${ids.join(",")}}`);
+  const claims = mapped(leased, byToken);
+  const tokens = mapped(claims, (claims) => [...claims.keys()]);
+  const idLists = mapped(claims, (claims) =>
+    Array.from(claims.values(), (ids) => `{${ids.join(",")}}`),
+  );
   const locking = (ids: SQL, token: SQL): SQL =>
     fence(tables, sql`any((select ${ids}::bigint[])::bigint[])`, token, options, columns);
-  if (claims.size === 1) return locking(sql`${idLists[0]}::text`, sql`${leased[0]?.token}::uuid`);
+  if (decided(claims, ({ size }) => size === 1)) {
+    const first = ([only]: string[]): string | undefined => only;
+    return locking(sql`${mapped(idLists, first)}::text`, sql`${mapped(tokens, first)}::uuid`);
+  }
   return sql`
     select locked.*
-    from unnest(${array("uuid", [...claims.keys()])}, ${textArray(idLists)}) as claim(token, ids),
+    from unnest(${array("uuid", tokens)}, ${textArray(idLists)}) as claim(token, ids),
     lateral (${locking(sql`claim.ids`, sql`claim.token`)}) as locked`;
+}
+
+function byToken(leased: readonly LeasedJob[]): Map<string, number[]> {
+  const claims = new Map<string, number[]>();
+  for (const { id, token } of leased) claims.get(token)?.push(id) ?? claims.set(token, [id]);
+  return claims;
 }
 
 /**
@@ -158,17 +197,20 @@ export function fenced(
  * once, except `inRecheck`, which is for a subquery in the fence's condition: see "Rechecks" in db/planner.ts.
  */
 export function perJob<Item extends LeasedJob>(
-  batch: readonly Item[],
+  batch: Given<readonly Item[]>,
   json: (item: Item) => string | undefined,
   { inRecheck = false } = {},
 ): SQL {
-  const members: string[] = [];
-  for (const item of batch) {
-    const value = json(item);
-    if (value !== undefined) members.push(`"${leaseIdOf(item)}":${value}`);
-  }
-  if (members.length === 0) return sql`null::jsonb`;
-  const values = sql`${`{${members.join(",")}}`}::text::jsonb`;
+  const members = mapped(batch, (items) => {
+    const members: string[] = [];
+    for (const item of items) {
+      const value = json(item);
+      if (value !== undefined) members.push(`"${leaseIdOf(item)}":${value}`);
+    }
+    return members;
+  });
+  if (decided(members, ({ length }) => length === 0)) return sql`null::jsonb`;
+  const values = sql`${mapped(members, (members) => `{${members.join(",")}}`)}::text::jsonb`;
   return sql`(${inRecheck ? values : sql`(select ${values})`} -> ${LEASE_ID})`;
 }
 

@@ -3,10 +3,11 @@
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import type { PgColumn, PgTable } from "drizzle-orm/pg-core";
 import { asParameter } from "../db/app-columns.js";
+import type { Input } from "../db/built-once.js";
 import { jsonb, plus, textArray } from "../db/params.js";
 import { REAL_CLOCK, type Tables } from "../schema/tables.js";
 import type { LinkedColumns } from "./link.js";
-import type { Insertion } from "./seams.js";
+import type { Insertion, Spec } from "./seams.js";
 import type { NewJob } from "./types.js";
 
 export interface Rows {
@@ -18,27 +19,34 @@ export interface Rows {
   row(): SQL;
 }
 
-export function rowsOf({ spec, jobs, clauses }: Insertion, linked: LinkedColumns): Rows {
-  const { tables } = spec;
-  const values: Rows["values"] = { name: sql`${spec.name}::text` };
+/** The values that every job of an enqueue has. */
+function commonValues({ name, tables }: Spec): Rows["values"] {
+  const values: Rows["values"] = { name: sql`${name}::text` };
   // The columns' own defaults serve, unless a test has moved the clock.
   if (tables.begun !== REAL_CLOCK.begun) values.created_at = values.run_at = tables.begun;
-  for (const [name, { fallback }] of linked) if (fallback) values[name] = fallback;
-
-  return jobs.length === 1
-    ? oneRow(tables, values, jobs[0] as NewJob, linked)
-    : manyRows(tables, values, jobs, linked, clauses.sortBy);
+  return values;
 }
 
 // `given` is slow to plan, so it is there only for a value that cannot be a parameter.
-function oneRow(tables: Tables, values: Rows["values"], job: NewJob, linked: LinkedColumns): Rows {
-  const rows: Rows = { values, row: () => jsonb(job.row) };
-  values.payload = sql`${job.payload}::text::jsonb`;
-  for (const [key, value] of Object.entries(job.row)) {
+export function oneRow(spec: Spec, job: Input<NewJob>, linked: Input<LinkedColumns>): Rows {
+  const { tables } = spec;
+  const [row, values] = [job.at("row"), commonValues(spec)];
+  const rows: Rows = { values, row: () => jsonb(row) };
+  for (const name of decidedList(linked.map((columns) => [...columns.keys()]))) {
+    const isLeftOut = row.decide((row) => row[name] === undefined);
+    const fallback = isLeftOut && linked.decide((columns) => columns.get(name)?.fallback);
+    if (fallback) values[name] = fallback;
+  }
+
+  values.payload = sql`${job.at("payload")}::text::jsonb`;
+  const keys = row.map((row) => Object.keys(row).filter((key) => row[key] !== undefined));
+  for (const key of decidedList(keys)) {
+    const value = row.at(key);
     if (key.startsWith("+")) {
-      values[key.slice(1)] = plus(tables.now, value as number);
-    } else if (value !== undefined) {
-      const parameter = asParameter(linked.get(key)?.column ?? ownColumn(tables, key), value);
+      values[key.slice(1)] = plus(tables.now, value as Input<number>);
+    } else {
+      const column = linked.decide((columns) => columns.get(key)?.column) ?? ownColumn(tables, key);
+      const parameter = asParameter(column, value);
       if (!parameter) rows.from ??= given(tables, rows.row());
       values[key] = parameter ?? sql`given.${sql.identifier(key)}`;
     }
@@ -46,13 +54,17 @@ function oneRow(tables: Tables, values: Rows["values"], job: NewJob, linked: Lin
   return rows;
 }
 
-function manyRows(
-  tables: Tables,
-  values: Rows["values"],
-  jobs: NewJob[],
-  linked: LinkedColumns,
-  sortBy: string | undefined,
-): Rows {
+/** Arrays with the same names count as one answer. No column's name can hold a NUL. */
+function decidedList(names: Input<string[]>): string[] {
+  return names
+    .decide((names) => names.join("\0"))
+    .split("\0")
+    .filter(Boolean);
+}
+
+export function manyRows({ spec, jobs, clauses }: Insertion, linked: LinkedColumns): Rows {
+  const [{ tables }, { sortBy }, values] = [spec, clauses, commonValues(spec)];
+  for (const [name, { fallback }] of linked) if (fallback) values[name] = fallback;
   const keys = new Set<string>();
   for (const { row } of jobs) for (const key in row) keys.add(key);
   const texts = keys.size > 0 ? jobs.map(({ row }) => JSON.stringify(row)) : [];

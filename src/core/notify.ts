@@ -34,12 +34,15 @@ export function notifyOfTopics(tables: Tables, topics: SQL): SQL {
  * For the RETURNING clause of new jobs: their name if one is pending, and their marks. It reads no
  * column, since a role that only enqueues may select none but `id`.
  */
-export function notifyOfNew({ name, tables }: Spec, jobs: NewJob[]): SQL {
+export function notifyOfMany({ name, tables }: Spec, jobs: NewJob[]): SQL {
   const anyPending = jobs.some(({ row }) => !row.status);
-  if (jobs.length === 1) return notifyShared(tables, anyPending ? name : REVIEW_MARKS);
   const anyMarked = jobs.some(({ row }) => row.to_review);
   const topics = [...(anyPending ? [name] : []), ...(anyMarked ? [REVIEW_MARKS] : [])];
   return notifyOfTopics(tables, sql`select unnest(${textArray(topics)})`);
+}
+
+export function notifyOfOne({ name, tables }: Spec, isPending: boolean): SQL {
+  return notifyShared(tables, isPending ? name : REVIEW_MARKS);
 }
 
 /** A select-list item that notifies once for each `name` among `rows`, a FROM clause. */

@@ -100,6 +100,9 @@ export interface Feature {
   /** One feature has this. */
   afterCancel?: AfterCancel;
 
+  /** The waiting jobs that a completion can free by itself: see successors.ts. */
+  successors?: Successors;
+
   /** False of a job that a worker may complete only after this feature's `beforeCompletion`. */
   mayComplete?: SQL;
 
@@ -119,6 +122,22 @@ export interface Feature {
   onRetry?(tables: Tables): { where?: SQL; set?: SQL; after?(callers: SQL, from?: string): SQL[] };
   /** True of a finished job that must not be deleted yet. */
   keeps?(tables: Tables): SQL;
+}
+
+export interface Successors {
+  /** False of a claimed job that can have none of this kind. */
+  applies(row: ClaimedRow): boolean;
+  /** The most completions that one statement should take. */
+  jobsPerWrite?: number;
+  search(tables: TablesAndFeatures): {
+    /** CTEs that read `fenced`. The one named `locked` has locked the successors, and has their `SUCCESSOR_COLUMNS`. */
+    ctes: SQL[];
+    locked: SQL;
+    /** More for the SET clause that frees them. It has to be harmless on a successor of another kind. */
+    set: SQL;
+    /** A completed job's mark, less this feature's if the job has freed its successor. */
+    mark(usual: SQL): SQL;
+  };
 }
 
 /** The follower of a job is the one that its cancel enqueues. The conditions here name no table. */

@@ -2,6 +2,7 @@
 // of any size, and serves workers, `job.complete` and an app's own loop alike.
 
 import { type SQL, sql } from "drizzle-orm";
+import { builtOnce, type Given } from "../db/built-once.js";
 import { sleep } from "../db/deadline.js";
 import { executeJson } from "../db/execute.js";
 import { type Handle, isTransaction } from "../db/handle.js";
@@ -9,7 +10,16 @@ import { LOCKED_RETRY, type OnLock } from "../db/locks.js";
 import { asciiJson, fromAsciiJson, plus } from "../db/params.js";
 import { isLockTimeout } from "../db/query-error.js";
 import type { AttemptOutcome, ErrorRecord } from "../schema/types.js";
-import { type Change, type FenceOptions, perJob, throughFence, type Written } from "./fence.js";
+import {
+  type Change,
+  type FenceOptions,
+  fencedChange,
+  optionsOf,
+  perJob,
+  runFenced,
+  throughFence,
+  type Written,
+} from "./fence.js";
 import { markOn } from "./marks.js";
 import { END_OF_RUN, fromFeatures, type TablesAndFeatures } from "./seams.js";
 import type { LeasedJob } from "./types.js";
@@ -27,11 +37,20 @@ export interface Completion {
 }
 
 export const complete: Write<Completion> = (db, tables, batch, options) =>
-  throughFence(db, tables, batch, completion(tables, batch), options);
+  runFenced(db, completing({ tables, batch, options }), batch);
+
+const completing = builtOnce<{
+  tables: TablesAndFeatures;
+  batch: readonly (LeasedJob & Completion)[];
+  options: FenceOptions | undefined;
+}>((tables, input) => {
+  const batch = input.at("batch");
+  return fencedChange(tables, batch, completion(tables, batch), optionsOf(input.at("options")));
+});
 
 export function completion(
   tables: TablesAndFeatures,
-  batch: readonly (LeasedJob & Completion)[],
+  batch: Given<readonly (LeasedJob & Completion)[]>,
   mark: SQL = markOn(tables, "complete"),
 ): Change {
   const [where] = fromFeatures(tables, (feature) => feature.mayComplete);

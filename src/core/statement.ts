@@ -1,6 +1,6 @@
 // `definition.statement`: an enqueue that is built now and sent later, in a `db.batch`. A Drizzle query
 // runs when it is awaited, so no promise can carry one, and all of this has to happen at once.
-import { type SQL, sql } from "drizzle-orm";
+import { type SQLWrapper, sql } from "drizzle-orm";
 import { send } from "../db/execute.js";
 import { checkHandle, type Handle, primaryOf } from "../db/handle.js";
 import { JobsError } from "../errors.js";
@@ -25,7 +25,7 @@ export function statement(
   if (prepared instanceof Promise) throw cannotWait(where, "an async schema", prepared);
   jobs.add(prepared, row);
 
-  let built: SQL | undefined;
+  let built: SQLWrapper | undefined;
   const clauses: Clauses = {
     ctes: [],
     conditions: [],

@@ -1,5 +1,6 @@
 // The plain data that the core's statements take and give.
 import type { SQL } from "drizzle-orm";
+import type { Given } from "../db/built-once.js";
 import type { Mark } from "../schema/types.js";
 
 /** One claim of one job. Every write about that attempt has to show the token. */
@@ -33,6 +34,19 @@ export interface Terms {
     /** Jobs that have lost this many workers are passed over. */
     avoidLosses: number | undefined;
   };
+}
+
+/** The same for a statement that may be built once. */
+export interface GivenTerms {
+  token: Given<string>;
+  lease: Given<number>;
+  worker?:
+    | {
+        ahead: Given<boolean>;
+        payloadCap: Given<number> | undefined;
+        avoidLosses: Given<number> | undefined;
+      }
+    | undefined;
 }
 
 /** What a claim returns for each job. Features add columns of their own. */
@@ -92,8 +106,8 @@ export interface NewJob {
 /** What features add to the INSERT of new jobs. */
 export interface Clauses {
   ctes: SQL[];
-  /** A job is inserted only if all of these hold. `row` is its `JobRow` as jsonb. */
-  conditions: ((row: SQL) => SQL)[];
+  /** A job is inserted only if all of these hold. `row` is its `JobRow` as jsonb, and `values` has its columns. */
+  conditions: ((row: SQL, values: Record<string, SQL>) => SQL)[];
   /** A column to insert the rows by. Their ids still follow the order in which they were given. */
   sortBy?: string;
   onConflict?: (columns: string[]) => SQL;

@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
 import { eachHas } from "../each-has.js";
+import type { Input } from "./built-once.js";
 import { arrayShape } from "./column-json.js";
 import { type Handle, primaryOf } from "./handle.js";
 
@@ -52,14 +53,18 @@ const TEXT_TYPE = /^(text|varchar(\(\d+\))?)$/;
 const OTHER_PLAIN_TYPE = /^(uuid|boolean|integer|(small|big)int|timestamp with time zone)$/;
 
 /** A value from `toColumnJson` as a parameter of its own, if its column has one of the usual types. */
-export function asParameter(column: PgColumn, value: unknown): SQL | undefined {
+export function asParameter(column: PgColumn, value: Input<unknown>): SQL | undefined {
   if (arrayShape(column).dimensions > 0) return undefined;
   const type = column.getSQLType();
-  if (type === "jsonb") return sql`${value === null ? null : JSON.stringify(value)}::text::jsonb`;
-  if (typeof value !== "string" && value !== true && !Number.isSafeInteger(value)) return undefined;
+  if (type === "jsonb")
+    return sql`${value.map((json) => (json === null ? null : JSON.stringify(json)))}::text::jsonb`;
+  if (!value.decide((it) => typeof it === "string" || it === true || Number.isSafeInteger(it)))
+    return undefined;
   // With no cast, as Drizzle sends it, since a migration may have made the column a uuid or an enum.
-  if (TEXT_TYPE.test(type)) return sql`${String(value)}`;
-  return OTHER_PLAIN_TYPE.test(type) ? sql`${String(value)}::text::${sql.raw(type)}` : undefined;
+  if (TEXT_TYPE.test(type)) return sql`${value.map(String)}`;
+  return OTHER_PLAIN_TYPE.test(type)
+    ? sql`${value.map(String)}::text::${sql.raw(type)}`
+    : undefined;
 }
 
 // In a JSON array, Postgres would take an element that is an array for one more dimension.

@@ -1,4 +1,4 @@
-import { type SQL, sql } from "drizzle-orm";
+import { type SQL, type SQLWrapper, sql } from "drizzle-orm";
 import { sleep } from "./deadline.js";
 import { driverOf } from "./drivers/detect.js";
 import { clientOf, type Handle, isTransaction, primaryOf } from "./handle.js";
@@ -14,7 +14,7 @@ const MAX_TRIES = 50;
  * It uses `execute`, not the query builder, which `withReplicas` and the query cache would
  * treat as a read.
  */
-export async function execute<Row>(handle: Handle, statement: SQL): Promise<Row[]> {
+export async function execute<Row>(handle: Handle, statement: SQLWrapper): Promise<Row[]> {
   let conflicted: unknown;
   for (let tries = 1; ; tries++) {
     try {
@@ -34,13 +34,13 @@ export async function execute<Row>(handle: Handle, statement: SQL): Promise<Row[
 }
 
 /** Drizzle's query for a statement, which runs once it is awaited, in the way that is safe on the driver. */
-export function send(handle: Handle, statement: SQL): PromiseLike<unknown> {
+export function send(handle: Handle, statement: SQLWrapper): PromiseLike<unknown> {
   const db = primaryOf(handle);
-  return driverOf(clientOf(db)).send?.(db, statement) ?? handle.execute(statement);
+  return driverOf(clientOf(db)).send?.(db, statement.getSQL()) ?? handle.execute(statement);
 }
 
 /** Runs a statement that answers with one row, whose `json` column is JSON as text. */
-export async function executeJson<Value>(handle: Handle, statement: SQL): Promise<Value> {
+export async function executeJson<Value>(handle: Handle, statement: SQLWrapper): Promise<Value> {
   const [row] = await execute<{ json: string }>(handle, statement);
   return JSON.parse((row as { json: string }).json);
 }

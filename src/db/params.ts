@@ -1,30 +1,34 @@
 // Each batch travels as one text parameter: the statement's text never changes, no parameter
 // limit applies, and no driver gets to apply its own encoding.
 import { type Name, type SQL, StringChunk, sql } from "drizzle-orm";
+import { type Given, mapped } from "./built-once.js";
 
 export function jsonb(value: unknown): SQL {
-  return sql`${JSON.stringify(value)}::text::jsonb`;
+  return sql`${mapped(value, (value) => JSON.stringify(value))}::text::jsonb`;
 }
+
+type Plain = readonly (number | string)[];
 
 /**
  * An array of values that need no quoting. The subquery hides its length from the planner, which
  * would otherwise read a whole table in order to join a thousand ids to it.
  */
-export function array(type: "bigint" | "uuid", values: readonly (number | string)[]): SQL {
-  return sql`(select ${`{${values.join(",")}}`}::text::${sql.raw(type)}[])`;
+export function array(type: "bigint" | "uuid", values: Given<Plain>): SQL {
+  return sql`(select ${mapped(values, (values) => `{${values.join(",")}}`)}::text::${sql.raw(type)}[])`;
 }
 
 /** For `id = …`. */
-export function anyOf(ids: readonly (number | string)[]): SQL {
+export function anyOf(ids: Given<Plain>): SQL {
   return sql`any(${array("bigint", ids)}::bigint[])`;
 }
 
 /** A `text[]` of strings with no line break, such as JSON or job names. "" becomes NULL. */
-export function textArray(values: readonly string[]): SQL {
-  return sql`(select string_to_array(${values.join("\n")}::text, chr(10), ''))`;
+export function textArray(values: Given<readonly string[]>): SQL {
+  const lines = mapped(values, (values) => values.join("\n"));
+  return sql`(select string_to_array(${lines}::text, chr(10), ''))`;
 }
 
-export function plus(time: SQL, ms: number | SQL): SQL {
+export function plus(time: SQL, ms: Given<number> | SQL): SQL {
   return sql`${time} + ${ms}::float8 * interval '1 millisecond'`;
 }
 

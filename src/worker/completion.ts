@@ -1,18 +1,16 @@
-import type { TablesAndFeatures } from "../core/seams.js";
+import type { Successors, TablesAndFeatures } from "../core/seams.js";
 import { type Completion, complete, type Failure, fail, type Write } from "../core/settle.js";
+import { completeAndFree } from "../core/successors.js";
 import type { LeasedJob } from "../core/types.js";
 import type { Handle } from "../db/handle.js";
 import type { HeldJob, Outcome } from "./held-job.js";
-import type { FencedWrite, Host, Prepared, Running, WorkerFeature } from "./seams.js";
+import type { FencedWrite, Host, Prepared, Running } from "./seams.js";
 
-/** The completion of a feature that has more to do for one of these jobs, if there is one. */
-export function specialCompletion(
-  tables: Host["tables"],
-  jobs: HeldJob[],
-): WorkerFeature["completion"] {
-  return tables.features.find(
-    ({ completion }) => completion && jobs.some(({ row }) => completion.applies(row)),
-  )?.completion;
+/** The kinds of successor that some of these jobs may have. */
+export function successorKinds({ features }: Host["tables"], jobs: HeldJob[]): Successors[] {
+  return features.flatMap(({ successors }) =>
+    successors && jobs.some(({ row }) => successors.applies(row)) ? [successors] : [],
+  );
 }
 
 export function needsPreparing(tables: Host["tables"], jobs: HeldJob[]): boolean {
@@ -64,8 +62,10 @@ export function completeTogether(
       else results.set(run.job, { result: result instanceof Promise ? await result : result });
     }
 
-    const special = specialCompletion(tables, [...results.keys()]);
-    const completions = fenced(tables, results, special?.write ?? complete);
+    const kinds = successorKinds(tables, [...results.keys()]);
+    const freeing: Write<Completion> = (db, _tables, batch, options) =>
+      completeAndFree(db, { tables, batch, kinds, options });
+    const completions = fenced(tables, results, kinds.length > 0 ? freeing : complete);
     const isAlone = runs.length === 1 && !runs[0]?.job.spec.result;
     replaced.clear();
     const write: FencedWrite["write"] = async (db, jobs, options) => {
@@ -84,7 +84,7 @@ export function completeTogether(
     };
     const { jobs } = completions;
     const isOneStatement = !needsPreparing(tables, jobs);
-    const isPlain = isOneStatement && isAlone && !special;
+    const isPlain = isOneStatement && isAlone && kinds.length === 0;
     const writes = [{ jobs, write, isOneStatement, isPlain }, fenced(tables, failures, fail)];
     return { value, writes: writes.filter(({ jobs }) => jobs.length > 0) };
   });

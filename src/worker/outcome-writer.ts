@@ -1,13 +1,14 @@
 import { inspect, type LeaseState, type Written } from "../core/fence.js";
 import type { Spec } from "../core/seams.js";
 import { type Completion, complete, fail, release } from "../core/settle.js";
+import { completeAndFree } from "../core/successors.js";
 import { retryPause } from "../db/deadline.js";
 import { inHalves } from "../db/halves.js";
 import type { Handle } from "../db/handle.js";
 import { LOCKED_RETRY } from "../db/locks.js";
 import { isDataError, isLockTimeout, isOutage } from "../db/query-error.js";
 import { JobsError } from "../errors.js";
-import { needsPreparing, prepareCompletions, specialCompletion } from "./completion.js";
+import { needsPreparing, prepareCompletions, successorKinds } from "./completion.js";
 import type { Fetcher } from "./fetcher.js";
 import {
   failedWith,
@@ -21,7 +22,7 @@ import { Loop } from "./loop.js";
 import { BATCH_CHARACTERS, MAX_BATCH } from "./prefetch.js";
 import type { Host } from "./seams.js";
 
-/** A feature's completion is slow enough to run a second beside it, once this many outcomes wait. */
+/** A completion that frees successors is slow enough to run a second beside it, once this many outcomes wait. */
 const SECOND_WRITE_FROM = 250;
 /** A write that takes this many milliseconds is no longer waited for, up to this many writes. */
 const SLOW_WRITE = 1_000;
@@ -174,7 +175,7 @@ export class OutcomeWriter {
   #writesAtOnce(): number {
     if (this.#unwritten.size <= SECOND_WRITE_FROM) return 1;
     const [oldest] = this.#unwritten;
-    return specialCompletion(this.#host.tables, [oldest as HeldJob]) ? 2 : 1;
+    return successorKinds(this.#host.tables, [oldest as HeldJob]).length > 0 ? 2 : 1;
   }
 
   async #writeBatch(batch: HeldJob[]): Promise<void> {
@@ -222,7 +223,7 @@ export class OutcomeWriter {
         continue;
       }
       if (batch.length === 0)
-        most = specialCompletion(this.#host.tables, [job])?.jobsPerWrite ?? most;
+        most = successorKinds(this.#host.tables, [job]).at(-1)?.jobsPerWrite ?? most;
       else if (outcome.kind !== batch[0]?.outcome?.kind) continue;
       else if (oneName && job.spec !== batch[0].spec) continue;
       batch.push(job);
@@ -286,13 +287,14 @@ export class OutcomeWriter {
     if (outcome?.kind === "park" || outcome?.kind === "restart")
       return outcome.write(db, tables, rows);
 
-    const special = plainly ? undefined : specialCompletion(tables, batch);
-    if (!special) return complete(db, tables, rows);
-    const plan = { size: batch.length, ahead: true };
-    const { write, writeAndClaim } = special;
-    const fetcher = writeAndClaim && this.#hooks.fetcherFor(spec);
-    if (!fetcher) return write(db, tables, rows);
-    return fetcher.claimBy(plan, (terms) => writeAndClaim(db, spec, rows, terms));
+    const kinds = plainly ? [] : successorKinds(tables, batch);
+    if (kinds.length === 0) return complete(db, tables, rows);
+    const request = { tables, batch: rows, kinds };
+    const fetcher = this.#hooks.fetcherFor(spec);
+    if (!fetcher) return completeAndFree(db, request);
+    return fetcher.claimBy({ size: batch.length, ahead: true }, (terms) =>
+      completeAndFree(db, { ...request, claim: { spec, terms } }),
+    );
   }
 
   /** Falls back on ever plainer writes, so that the job's history has the cause if it can. */
@@ -307,9 +309,10 @@ export class OutcomeWriter {
     // The app has locked some other row that the write needs, such as one that an `onFailed` job links to.
     if (outcome.kind !== "release" && isLockTimeout(error)) return this.#tryLater(job);
     if (isDataError(error)) {
-      // What was refused may be another job's row, which a feature changes along with this one.
-      const special = outcome.kind === "complete" && specialCompletion(this.#host.tables, [job]);
-      if (special && (await stores())) return;
+      // What was refused may be the row of a successor, which changes along with this one.
+      const frees =
+        outcome.kind === "complete" && successorKinds(this.#host.tables, [job]).length > 0;
+      if (frees && (await stores())) return;
       job.outcome = couldNotStore(job, error);
       if (await stores()) return;
       job.outcome = outcome;

@@ -3,8 +3,8 @@
 import type { SQL } from "drizzle-orm";
 import type { FenceOptions, Written } from "../core/fence.js";
 import type { Claimer, Feature, Spec, TablesAndFeatures } from "../core/seams.js";
-import type { Completion, Write } from "../core/settle.js";
-import type { ClaimedRow, Consequences, LeasedJob, Terms } from "../core/types.js";
+import type { Completion } from "../core/settle.js";
+import type { ClaimedRow, Consequences } from "../core/types.js";
 import type { MaybePromise } from "../core/validate.js";
 import type { Handle, Query } from "../db/handle.js";
 import type { WorkerDatabase } from "../db/worker-database.js";
@@ -25,14 +25,6 @@ export interface WorkerFeature extends Feature {
   /** Methods of the handler's `job`, and plain values for it from the claim's row. */
   jobMethods?: Record<string, (running: Running, ...args: never[]) => unknown>;
   jobValues?: Record<string, (row: ClaimedRow, spec: Spec) => unknown>;
-  /** Completes the batches in which it `applies` to some job, in place of the core's statement. */
-  completion?: {
-    applies(row: ClaimedRow): boolean;
-    write: Write<Completion>;
-    /** The same, and it may claim a job of this name in place of each. It is used for quick jobs. */
-    writeAndClaim?: CompleteAndClaim;
-    jobsPerWrite?: number;
-  };
   /** Statements that come before the completion of some jobs. */
   beforeCompletion?: BeforeCompletion[];
   /** A query for times at which a worker of this name has something to do, besides running a job. */
@@ -69,13 +61,6 @@ export interface SharedHandler {
   /** Gives each of a slot's runs a handler of its own, which waits for the shared one. */
   share(runs: Running[]): Handler[];
 }
-
-export type CompleteAndClaim = (
-  db: Handle,
-  spec: Spec,
-  batch: readonly (LeasedJob & Completion)[],
-  terms: Terms,
-) => Promise<Written & { rows: ClaimedRow[] }>;
 
 /** A worker's options, checked and with defaults filled in. Times are milliseconds. */
 export interface Settings {

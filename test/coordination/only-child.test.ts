@@ -2,10 +2,10 @@
 import { expect, test } from "vitest";
 import { registryOf } from "../../src/core/registry.js";
 import { reviewAll } from "../../src/core/reviews.js";
-import { completeAndFreeChild } from "../../src/features/dependencies/free-child.js";
 import { rows } from "../harm/support.js";
 import { allJobs, range, statuses } from "../support/queue-checks.js";
 import { openShop, postgresTest } from "../support/shop.js";
+import { completeAndFreeChild } from "./successors.js";
 import { begin, jobRow, someoneWaitsForLock } from "./support.js";
 
 /** Job 1 is running, and job 2 watches it. */
@@ -26,8 +26,8 @@ async function family(childOptions = {}, parentOptions = {}) {
   return { ...shop, parent, child, addChild, review, complete };
 }
 
-const FREED = { accepted: [true], marks: [], toClaim: ["child"] };
-const MARKED = { accepted: [true], marks: [{ id: 1, mark: "children" }], toClaim: [] };
+const FREED = { accepted: [true], marks: [], toClaim: ["child"], rows: [] };
+const MARKED = { accepted: [true], marks: [{ id: 1, mark: "children" }], toClaim: [], rows: [] };
 
 test("an only child is pending at once, with its priority", async () => {
   const { db, child, complete } = await family({ priority: 5 });
@@ -149,5 +149,27 @@ postgresTest(
     expect(ran).toEqual(Array(8).fill(range(10)));
     expect((await allJobs(db)).filter((job) => job.toReview)).toEqual([]);
     expect(logs).toEqual([]);
+  },
+);
+
+postgresTest(
+  "quick links of a chain are claimed by their parents' completions, beside lines",
+  async () => {
+    const { db, queue, worker } = await openShop();
+    const link = queue.define("link");
+    let parent = await link.enqueue(db, 0);
+    for (let n = 1; n < 100; n++) parent = await link.enqueue(db, n, { dependsOn: [parent.id] });
+    await link.enqueueMany(db, Array(100).fill(-1), { fifoKey: "line" });
+
+    const ran = [];
+    await worker()
+      .handle(link, (job) => void ran.push(job.payload))
+      .drain();
+    expect(ran.filter((n) => n >= 0)).toEqual(Array.from({ length: 100 }, (_, n) => n));
+    expect(ran).toHaveLength(200);
+    const { rows } = await db.execute(`
+    select from jobs as child join jobs as parent on parent.id = child.depends_on[1]
+    where child.locked_at = parent.finished_at`);
+    expect(rows.length).toBeGreaterThan(0);
   },
 );

@@ -5,11 +5,10 @@ import { eq, sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { jobs } from "../../examples/shop/schema.js";
 import { specOf } from "../../src/core/registry.js";
-import { completeAndClaimNext } from "../../src/features/fifo/claim-in-passing.js";
-import { completeAndPassKeys } from "../../src/features/fifo/pass-key.js";
 import { eventually, gate, nextEvents } from "../support/events.js";
 import { allJobs, expireLeases, range, statuses } from "../support/queue-checks.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
+import { completeAndClaimNext, completeAndPassKeys } from "./successors.js";
 import { allFinished, begin, launchWorkers, someoneWaitsForLock, unfinished } from "./support.js";
 
 const terms = () => ({ token: randomUUID(), lease: 60_000 });

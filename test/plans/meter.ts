@@ -91,7 +91,7 @@ export function measure<T>(db: ShopDb, work: (handle: Handle) => Promise<T>) {
     const handle = {
       select: tx.select.bind(tx),
       async execute(statement: SQL) {
-        const { sql: text, params } = tx.dialect.sqlToQuery(statement);
+        const { sql: text, params } = tx.dialect.sqlToQuery(statement.getSQL());
         // A bulk insert would leave the tables large, even if it is rolled back.
         if (!/^\s*(with .*)?insert into "jobs".*unnest/s.test(text)) measured.set(text, statement);
         if (!keeper) {

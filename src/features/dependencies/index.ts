@@ -7,14 +7,13 @@
 // - `parents`, on a child: find a parent to watch, or else let the child through.
 // - `children`, on an awaited parent that has finished: give its watchers the mark `parents`.
 //
-// free-child.ts is a shortcut past both, for chains.
+// only-child.ts is a shortcut past both, for chains.
 
 import { sql } from "drizzle-orm";
 import { checkNeeds } from "../../core/combinations.js";
 import { storeOption } from "../../core/enqueue-options.js";
 import { failIf } from "../../core/row-checks.js";
 import type { Insert, Insertion } from "../../core/seams.js";
-import type { ClaimedRow } from "../../core/types.js";
 import { executeJson } from "../../db/execute.js";
 import { array } from "../../db/params.js";
 import { among } from "../../db/planner.js";
@@ -25,7 +24,7 @@ import { JOB_STATUSES } from "../../schema/types.js";
 import type { Enqueued } from "../../types/queue.js";
 import { sweeping } from "../../worker/repeating.js";
 import type { WorkerFeature } from "../../worker/seams.js";
-import { completeAndFreeChild } from "./free-child.js";
+import { onlyChild } from "./only-child.js";
 import { parents } from "./parents.js";
 import { markOrphans, reviewChildren } from "./review-children.js";
 import { reviewParents } from "./review-parents.js";
@@ -54,10 +53,7 @@ export const dependencies: WorkerFeature = {
   insert: insertIfParentsExist,
 
   onClaim: () => ({ returning: sql`nullif(job.awaited, false) as awaited` }),
-  completion: {
-    applies: (row) => (row as ClaimedRow & { awaited: true | null }).awaited === true,
-    write: completeAndFreeChild,
-  },
+  successors: onlyChild,
 
   marks: {
     complete: sql`case when awaited then 'children' end`,

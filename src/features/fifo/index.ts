@@ -5,8 +5,7 @@
 // failed with `blockOnFailure`. The rest are `waiting`, where no claim looks. A key gets its next
 // holder in one of two ways:
 //
-// - pass-key.ts: the statement that completes a holder makes the next job pending.
-//   claim-in-passing.ts is the same statement, and claims that job as well.
+// - next-in-line.ts: the statement that completes a holder makes the next job pending, or claims it.
 // - review.ts: in every other case a mark is left, as core/marks.ts explains, and its review frees
 //   the first job if the key has no holder. A unique index stops two reviews from each choosing one.
 //
@@ -23,13 +22,12 @@
 import { type SQL, sql } from "drizzle-orm";
 import { checkNeeds } from "../../core/combinations.js";
 import { keyOption } from "../../core/keys.js";
-import type { ClaimedRow, NewJob } from "../../core/types.js";
+import type { NewJob } from "../../core/types.js";
 import { boolean } from "../../options.js";
 import { sweeping } from "../../worker/repeating.js";
 import type { WorkerFeature } from "../../worker/seams.js";
-import { completeAndClaimNext } from "./claim-in-passing.js";
 import { isNewestOfLine, joinOwnLines, MARK_AFTER_FAILURE, reviewDebounced } from "./debounced.js";
-import { completeAndPassKeys } from "./pass-key.js";
+import { nextInLine } from "./next-in-line.js";
 import { markStrandedLines, reviewLines } from "./review.js";
 
 const LINE_CHANGED: SQL = sql`case when fifo_key is not null then 'key' end`;
@@ -69,15 +67,9 @@ export const fifo: WorkerFeature = {
     },
   },
 
-  // `keyed` selects the completion below. It is NULL for other jobs, which costs nothing to read.
+  // `keyed` tells the worker that the job may have a successor. It is NULL for other jobs, which costs nothing to read.
   onClaim: () => ({ returning: sql`nullif(job.fifo_key is not null, false) as keyed` }),
-  completion: {
-    applies: (row) => (row as ClaimedRow & { keyed: true | null }).keyed === true,
-    write: completeAndPassKeys,
-    writeAndClaim: completeAndClaimNext,
-    // A key's next job waits for this write, so several small ones keep more lines moving.
-    jobsPerWrite: 500,
-  },
+  successors: nextInLine,
 
   marks: {
     complete: LINE_CHANGED,

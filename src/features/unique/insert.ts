@@ -1,8 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
+import { NO_CLAUSES } from "../../core/insert.js";
 import type { Insert, InsertFrom, Insertion, SelectInsertion, Spec } from "../../core/seams.js";
 import type { Clauses, NewJob } from "../../core/types.js";
 import { list, plus, textArray } from "../../db/params.js";
 import { among } from "../../db/planner.js";
+import { eachHas } from "../../each-has.js";
 import { JobsError } from "../../errors.js";
 import { HOLDS_UNIQUE_KEY } from "../../schema/indexes.js";
 import type { Enqueued } from "../../types/queue.js";
@@ -22,9 +24,8 @@ export async function insertUnique(insertion: Insertion, next: Insert): Promise<
 
   // Most single keys are new. The statement below takes twice as long as this one, mostly to plan.
   if (hasOnlyKey(insertion)) {
-    const onConflict = (): SQL => sql`${ON_CONFLICT} do nothing`;
-    const conditions = [() => hasNoHolder(spec, keyOf(jobs[0] as NewJob))];
-    const added = await next({ ...insertion, clauses: { ...clauses, conditions, onConflict } });
+    const only = clauses === NO_CLAUSES ? ifKeyIsNew(spec) : { ...clauses, ...ifKeyIsNew(spec) };
+    const added = await next({ ...insertion, clauses: only });
     if (added.length > 0) return added;
   }
 
@@ -143,11 +144,18 @@ function hasOnlyKey({ jobs, clauses, unsent }: Insertion): boolean {
  * COMMITTED, it would fail if a worker had so much as renewed the holder's lease. This leaves out a
  * finished job that throttles, which no worker holds, since that OR is slow to plan.
  */
-function hasNoHolder({ name, tables }: Spec, key: string | undefined): SQL {
-  return sql`not exists (
-    select from ${tables.jobs} where finished_at is null and name = ${name}::text and unique_key = ${key}::text
-  )`;
-}
+const ifKeyIsNew = eachHas(
+  ({ name, tables }: Spec): Clauses => ({
+    ctes: [],
+    conditions: [
+      (_row, values) => sql`not exists (
+        select from ${tables.jobs}
+        where finished_at is null and name = ${name}::text and unique_key = ${values.unique_key}::text
+      )`,
+    ],
+    onConflict: () => sql`${ON_CONFLICT} do nothing`,
+  }),
+);
 
 function keyOf({ row }: NewJob): string | undefined {
   return row.unique_key as string | undefined;

@@ -6,8 +6,10 @@ import {
   fenced,
   LEASE_COLUMNS,
   leaseIdOf,
+  optionsOf,
   type Written,
 } from "../../../core/fence.js";
+import { builtOnce, type Input } from "../../../db/built-once.js";
 import { execute, executeJson } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
 import { failUnless } from "../../../db/last-write.js";
@@ -38,26 +40,38 @@ export interface LogWrite {
   progresses: boolean;
 }
 
-/** Locks the jobs by the fence, and writes the entries of those that pass. `alone` is outside any transaction. */
+/** `alone` is outside any transaction. */
+type LogOptions = FenceOptions & { alone?: boolean };
+
+/** Locks the jobs by the fence, and writes the entries of those that pass. */
 export async function writeLogs(
   db: Handle,
   tables: Tables,
   writes: LogWrite[],
-  options: FenceOptions & { alone?: boolean } = {},
+  options: LogOptions = {},
 ): Promise<Written> {
-  const jobs = writes.map(({ job }) => job);
-  const passed = await executeJson<string[]>(
-    db,
-    sql`
-      with fenced as materialized (${fenced(tables, jobs, options, LEASE_COLUMNS)}),
-      stored as (${upsert(tables, writes, options.alone)})
-      ${andAlso([...takeMessages(tables, writes), ...touchJobs(tables, writes)])}
-      select to_json(array(select lease from fenced))::text as json
-        ${options.mustPass && sql`, ${failUnless(sql`(select count(*) from fenced) = ${jobs.length}::int`)}`}`,
-  );
-  const leases = new Set(passed);
-  return { accepted: jobs.map((job) => leases.has(leaseIdOf(job))), marks: [], toClaim: [] };
+  const leases = new Set(await executeJson<string[]>(db, writing({ tables, writes, options })));
+  return { accepted: writes.map(({ job }) => leases.has(leaseIdOf(job))), marks: [], toClaim: [] };
 }
+
+const writing = builtOnce<{ tables: Tables; writes: LogWrite[]; options: LogOptions }>(
+  (tables, input) => {
+    const writes = input.at("writes");
+    const jobs = writes.map((writes) => writes.map(({ job }) => job));
+    const options = optionsOf(input.at("options"));
+    const isImpatient = input.decide(
+      ({ writes, options }) => Boolean(options.alone) && mayWait(writes),
+    );
+    return sql`
+    with fenced as materialized (${fenced(tables, jobs, options, LEASE_COLUMNS)}),
+    stored as (${upsert(tables, writes, isImpatient)})
+    ${andAlso([...takeMessages(tables, writes), ...touchJobs(tables, writes)])}
+    select to_json(array(select lease from fenced))::text as json
+      ${options.mustPass && sql`, ${failUnless(sql`(select count(*) from fenced) = ${jobs.at("length")}::int`)}`}`;
+  },
+);
+
+const isSome = (items: unknown[]): boolean => items.length > 0;
 
 const mayWait = (writes: LogWrite[]): boolean =>
   writes.some(({ entries }) => entries.some(({ details }) => details.ids));
@@ -65,10 +79,12 @@ const mayWait = (writes: LogWrite[]): boolean =>
 const charactersOf = (entries: Entry[]): number =>
   entries.reduce((sum, { value }) => sum + 200 + (value?.length ?? 0), 0);
 
-function upsert({ jobSteps, now }: Tables, writes: LogWrite[], alone = false): SQL {
-  const rows = writes.flatMap(({ job, entries }) => entries.map((entry) => rowOf(job, entry)));
+function upsert({ jobSteps, now }: Tables, input: Input<LogWrite[]>, isImpatient: boolean): SQL {
+  const rows = input.map((writes) =>
+    JSON.stringify(writes.flatMap(({ job, entries }) => entries.map((entry) => rowOf(job, entry)))),
+  );
   const values = textArray(
-    writes.flatMap(({ entries }) => entries.map(({ value }) => value ?? "")),
+    input.map((writes) => writes.flatMap(({ entries }) => entries.map(({ value }) => value ?? ""))),
   );
   return sql`
     insert into ${jobSteps} as step (
@@ -80,7 +96,7 @@ function upsert({ jobSteps, now }: Tables, writes: LogWrite[], alone = false): S
       ${plus(now, sql`coalesce(started, 0)`)}, ${plus(now, sql`finished`)},
       coalesce(to_timestamp(until / 1000), date_trunc('milliseconds', ${plus(now, sql`lasts`)}))
     from rows from (
-      json_to_recordset(${JSON.stringify(rows)}::text::json) as (
+      json_to_recordset(${rows}::text::json) as (
         lease text, id bigint, name text, try int, kind text, status text, error text, kept boolean,
         attempt int, details text, called int, ended int, revision int, watching boolean, child bigint,
         started float8, finished float8, until float8, lasts float8
@@ -90,7 +106,7 @@ function upsert({ jobSteps, now }: Tables, writes: LogWrite[], alone = false): S
       lease, id, name, try, kind, status, error, kept, attempt, details, called, ended, revision,
       watching, child, started, finished, until, lasts, value
     )
-    where ${among(sql`lease`, sql`select lease from fenced`)} ${alone && mayWait(writes) ? sql`and ${waitingAtMost(PATIENCE)}` : undefined}
+    where ${among(sql`lease`, sql`select lease from fenced`)} ${isImpatient ? sql`and ${waitingAtMost(PATIENCE)}` : undefined}
     on conflict (job_id, name, try) do update
     set status = excluded.status, error = excluded.error, kept = excluded.kept, attempt = excluded.attempt,
         details = excluded.details, call_order = excluded.call_order, outcome_order = excluded.outcome_order,
@@ -132,45 +148,50 @@ function rowOf(job: HeldJob, entry: Entry): object {
   };
 }
 
-function takeMessages(tables: Tables, writes: LogWrite[]): SQL[] {
+function takeMessages(tables: Tables, input: Input<LogWrite[]>): SQL[] {
   const { jobMessages } = tables;
   const ctes: SQL[] = [];
   // `id` alone would not do: under stale statistics, Postgres may search all of the index that ends with it.
-  const deleting = (given: object[], columns: SQL, which: SQL): SQL => sql`
+  const deleting = (given: Input<object[]>, columns: SQL, which: SQL): SQL => sql`
     delete from ${jobMessages} where ${atAddresses(sql`
       select message.ctid from jsonb_to_recordset(${jsonb(given)}) as given(lease text, job bigint, ${columns}),
       lateral (
         select ctid from ${jobMessages} where ${exactly(sql`job_id`, sql`given.job`)} and ${which} offset 0
       ) as message
       where ${among(sql`lease`, sql`select lease from fenced`)}`)}`;
-  const taken = writes.flatMap(({ job, takes }) =>
-    takes.map((id) => ({ lease: leaseIdOf(job), job: job.id, id })),
+  const taken = input.map((writes): object[] =>
+    writes.flatMap(({ job, takes }) =>
+      takes.map((id) => ({ lease: leaseIdOf(job), job: job.id, id })),
+    ),
   );
-  if (taken.length > 0)
+  if (taken.decide(isSome))
     ctes.push(sql`taken as (${deleting(taken, sql`id bigint`, sql`id = given.id`)})`);
-  const calls = writes.flatMap(({ job, entries }) =>
-    entries
-      .filter(({ status, details }) => details.ids && status === "completed")
-      .map(({ name }) => ({ lease: leaseIdOf(job), job: job.id, name: resultsName(name) })),
+  const calls = input.map((writes): object[] =>
+    writes.flatMap(({ job, entries }) =>
+      entries
+        .filter(({ status, details }) => details.ids && status === "completed")
+        .map(({ name }) => ({ lease: leaseIdOf(job), job: job.id, name: resultsName(name) })),
+    ),
   );
-  if (calls.length > 0 && reportsResults(tables))
+  if (reportsResults(tables) && calls.decide(isSome))
     ctes.push(sql`collected as (${deleting(calls, sql`name text`, sql`name = given.name`)})`);
   return ctes;
 }
 
 /** A step that completes shows that the job can go on, so its earlier failures no longer count against it. */
-function touchJobs({ jobs }: Tables, writes: LogWrite[]): SQL[] {
-  const touched = writes.filter(({ touches }) => touches);
-  if (touched.length === 0) return [];
+function touchJobs({ jobs }: Tables, input: Input<LogWrite[]>): SQL[] {
+  const touched = input.map((writes) => writes.filter(({ touches }) => touches));
+  if (!touched.decide(isSome)) return [];
   const idsOf = (some: LogWrite[]): number[] => some.map(({ job }) => job.id);
-  const resets = sql`job.id = ${anyOf(idsOf(touched.filter(({ progresses }) => progresses)))}`;
+  const progressed = touched.map((writes) => writes.filter(({ progresses }) => progresses));
+  const resets = sql`job.id = ${anyOf(progressed.map(idsOf))}`;
   return [
     sql`touched as (
       update ${jobs} as job
       set ${MOVED_TO_ROWS},
           failures = case when ${resets} then 0 else job.failures end,
           lost_workers = case when ${resets} then 0 else job.lost_workers end
-      where job.id = any(array(select id from fenced where id = ${anyOf(idsOf(touched))}))
+      where job.id = any(array(select id from fenced where id = ${anyOf(touched.map(idsOf))}))
     )`,
   ];
 }
@@ -207,27 +228,28 @@ interface LogRow {
   value: string | null;
 }
 
+const reading = builtOnce<{ tables: Tables; ids: number[] }>((tables, input) => {
+  const ofJob = sql`select ctid from ${tables.jobSteps} where ${exactly(sql`job_id`, sql`job.id`)}`;
+  return sql`
+    select job.id::float8, ${LOG_IDENTITY} as created, ${HAS_OLD_STEPS} as old,
+      coalesce((job.dj_options ->> 'restartedIn')::int, 1) as restarted, step.*
+    from ${tables.jobs} as job
+    left join lateral (
+      select json_build_object(
+        'name', name, 'try', try, 'kind', kind, 'status', status, 'error', error, 'kept', kept,
+        'attempt', attempt, 'details', details, 'callOrder', call_order, 'outcomeOrder', outcome_order,
+        'revision', revision, 'watching', watching,
+        'took', case when kind = 'step' and status = 'completed' and until is null then ${millis(sql`finished_at - started_at`)} end
+      )::text as entry, value::text
+      from ${tables.jobSteps} where ${atAddresses(ofJob)}
+      offset 0
+    ) as step on true
+    where job.id = ${anyOf(input.at("ids"))}`;
+});
+
 /** A claim has waited for every earlier write, so a read after it is complete. It gives nothing for a job that is gone. */
 export const readLog = sharedRead<number, StoredLog | undefined>(async (db, { tables }, ids) => {
-  const ofJob = sql`select ctid from ${tables.jobSteps} where ${exactly(sql`job_id`, sql`job.id`)}`;
-  const rows = await execute<LogRow>(
-    db,
-    sql`
-      select job.id::float8, ${LOG_IDENTITY} as created, ${HAS_OLD_STEPS} as old,
-        coalesce((job.dj_options ->> 'restartedIn')::int, 1) as restarted, step.*
-      from ${tables.jobs} as job
-      left join lateral (
-        select json_build_object(
-          'name', name, 'try', try, 'kind', kind, 'status', status, 'error', error, 'kept', kept,
-          'attempt', attempt, 'details', details, 'callOrder', call_order, 'outcomeOrder', outcome_order,
-          'revision', revision, 'watching', watching,
-          'took', case when kind = 'step' and status = 'completed' and until is null then ${millis(sql`finished_at - started_at`)} end
-        )::text as entry, value::text
-        from ${tables.jobSteps} where ${atAddresses(ofJob)}
-        offset 0
-      ) as step on true
-      where job.id = ${anyOf(ids)}`,
-  );
+  const rows = await execute<LogRow>(db, reading({ tables, ids }));
   const logs = new Map<number, StoredLog>();
   for (const { id, created, old, restarted, entry, value } of rows) {
     if (!logs.has(id))

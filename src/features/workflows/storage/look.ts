@@ -1,5 +1,6 @@
 // The read that tells a running job how its waits stand.
 import { type SQL, sql } from "drizzle-orm";
+import { builtOnce } from "../../../db/built-once.js";
 import { execute, executeJson } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
 import { millis, textArray } from "../../../db/params.js";
@@ -42,7 +43,7 @@ interface Seen extends Pick<Sight, "now" | "messages"> {
 
 export const look = sharedRead<Question, Sight>(async (db, { tables }, questions) => {
   const read = async (): Promise<Seen[]> =>
-    (await execute<{ json: string }>(db, lookAt(tables, questions))).map(({ json }) =>
+    (await execute<{ json: string }>(db, lookAt({ tables, questions }))).map(({ json }) =>
       JSON.parse(json),
     );
   let rows = await read();
@@ -73,8 +74,10 @@ export const look = sharedRead<Question, Sight>(async (db, { tables }, questions
   return sights;
 });
 
-function lookAt(tables: Tables, questions: Question[]): SQL {
-  const asked = textArray(questions.map((question) => JSON.stringify(question)));
+const lookAt = builtOnce<{ tables: Tables; questions: Question[] }>((tables, input) => {
+  const asked = textArray(
+    input.map(({ questions }) => questions.map((one) => JSON.stringify(one))),
+  );
   const id = sql`(asked ->> 'id')::bigint`;
   const namesIn = (key: string): SQL =>
     sql`unnest(array(select jsonb_array_elements_text(asked -> ${key}::text))) as wanted(name)`;
@@ -101,7 +104,7 @@ function lookAt(tables: Tables, questions: Question[]): SQL {
     )::text as json
     from unnest(${asked}::jsonb[]) with ordinality as question(asked, place)
     order by place`;
-}
+});
 
 function endsOfCalls(
   db: Handle,
