@@ -1,4 +1,5 @@
 import { checkHandle, type Handle } from "../db/handle.js";
+import { keepOutOfCache } from "../db/query-cache.js";
 import { JobsError } from "../errors.js";
 import type { Enqueued, EnqueueOptions } from "../types/queue.js";
 import { rowFromOptions } from "./enqueue-options.js";
@@ -96,6 +97,7 @@ export class NewJobs {
   constructor(spec: Spec, db: Handle) {
     this.#spec = spec;
     this.#db = db;
+    keepOutOfCache(db, spec.tables);
     this.#linker = new Linker(spec, db);
     this.#fillers = spec.tables.features.flatMap((feature) => feature.payloadColumns?.(spec) ?? []);
   }

@@ -63,8 +63,7 @@ export class TransactionWatch {
     const tag = this.#driver.sendsInTwoSteps
       ? `; set local application_name = '${TAG}${limit}'`
       : "";
-    const plans = this.#driver.cachesPlans ? "; set local plan_cache_mode = force_custom_plan" : "";
-    return `set local idle_in_transaction_session_timeout = ${limit}${tag}${plans}`;
+    return `set local idle_in_transaction_session_timeout = ${limit}${tag}`;
   }
 
   get #limit(): number {

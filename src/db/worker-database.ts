@@ -18,8 +18,6 @@ type Work<T> = (handle: Handle) => Promise<T>;
 /** A busy pooler can happen to keep two clients apart for a moment. */
 const POOLER_LOOKS = 3;
 
-const UNHEARD: ConnectionEvents = { onNotify() {}, onClose() {} };
-
 export interface DatabaseEvents extends ConnectionEvents {
   /** `task` finishes the sentence "The worker could not …". */
   onError(task: string, error: unknown): void;
@@ -33,8 +31,6 @@ export class WorkerDatabase {
   readonly #db: Internals;
   readonly #driver: Driver;
   readonly #own: OwnConnection | undefined;
-  /** Stands in for a pool that caches plans. It is a second one so that renewals never wait for it. */
-  readonly #unprepared: OwnConnection | undefined;
   readonly #share: PoolShare;
   readonly #events: ConnectionEvents;
   readonly #deadline: number;
@@ -51,9 +47,8 @@ export class WorkerDatabase {
   constructor(db: Handle, lease: number, events: DatabaseEvents) {
     this.#db = primaryOf(db);
     this.#driver = detectDriver(this.#db.$client);
-    const { connect, watch, cachesPlans } = this.#driver;
+    const { connect, watch } = this.#driver;
     this.#own = connect && new OwnConnection(this.#db, connect, events);
-    if (connect && cachesPlans) this.#unprepared = new OwnConnection(this.#db, connect, UNHEARD);
     this.#share = PoolShare.of(this.#db.$client, this.#driver.poolSize);
     this.#unwatch = watch?.((error) => events.onError("keep a pooled connection", error));
     this.#deadlocks = new DeadlockWatch(
@@ -113,8 +108,7 @@ export class WorkerDatabase {
     const driver = this.#driver;
     if (driver.embedded) return work(this.#db);
     if (driver.single && this.#own) return this.#own.run(work, deadline);
-    const throughPool = (): Promise<T> => this.#checkedOut(work, deadline);
-    return this.#unprepared?.run(work, deadline).catch(ifRefused(throughPool)) ?? throughPool();
+    return this.#checkedOut(work, deadline);
   };
 
   /** For work that may come after `close`. Like all the rest, it keeps off an app's only client. */
@@ -148,7 +142,11 @@ export class WorkerDatabase {
   /** Without queueing behind the app's queries: for storing what became of jobs. */
   withoutWaiting<T>(work: Work<T>): Promise<T> {
     if (!this.#own || this.#own.unavailable || this.#driver.hasSpare?.()) return this.pooled(work);
-    return this.#own.run(work, this.#writeDeadline).catch(ifRefused(() => this.pooled(work)));
+    return this.#own.run(work, this.#writeDeadline).catch((error) => {
+      // Only after a refusal at login is it certain that nothing of `work` has run.
+      if (sqlState(error) !== TOO_MANY_CONNECTIONS) throw error;
+      return this.pooled(work);
+    });
   }
 
   /**
@@ -230,7 +228,6 @@ export class WorkerDatabase {
 
   async close(): Promise<void> {
     this.#own?.close();
-    this.#unprepared?.close();
     this.#unwatch?.();
     // The app may have closed the database already.
     await this.#listening?.then((unlisten) => unlisten()).catch(() => {});
@@ -239,11 +236,6 @@ export class WorkerDatabase {
 
 function ping(handle: Handle): Promise<unknown> {
   return execute(handle, sql`select 1`);
-}
-
-/** Only after a refusal at login is it certain that nothing of the work has run, so that it may go another way. */
-function ifRefused<T>(otherWay: () => Promise<T>): (error: unknown) => Promise<T> {
-  return (error) => (sqlState(error) === TOO_MANY_CONNECTIONS ? otherWay() : Promise.reject(error));
 }
 
 async function backendOf(handle: Handle): Promise<{ handle: Handle; backend: number | undefined }> {

@@ -2,7 +2,7 @@ import { ownSpec } from "../core/registry.js";
 import { DEFAULT_LEASE, MIN_LEASE } from "../core/spec.js";
 import { withDeadline } from "../db/deadline.js";
 import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
-import { checkQueryCache } from "../db/query-cache.js";
+import { keepOutOfCache } from "../db/query-cache.js";
 import { JobsError } from "../errors.js";
 import {
   boolean,
@@ -219,7 +219,7 @@ export class QueueWorker implements Worker {
     if (this.#registrations.size === 0) {
       throw new JobsError("INVALID_OPTION", "This worker has no handlers. Call handle() first.");
     }
-    checkQueryCache(this.#db);
+    keepOutOfCache(this.#db, this.#tables);
     const newRun = (): StartedWorker =>
       new StartedWorker({
         ...this.#settings,

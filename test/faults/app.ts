@@ -1,5 +1,5 @@
 // The app under test, as both the tests and their worker processes see it.
-import { createQueue, jobTables, skipJobTables } from "drizzle-jobs";
+import { createQueue, jobTables } from "drizzle-jobs";
 import { Cache } from "drizzle-orm/cache/core";
 import { integer, withReplicas } from "drizzle-orm/pg-core";
 import { z } from "zod";
@@ -40,7 +40,7 @@ export class StaleCache extends Cache {
 export function openApp({ url, driver = "pg", poolSize = 4, ...options }: AppOptions) {
   const config = {
     casing: options.casing,
-    cache: options.cache ? skipJobTables(new StaleCache(), shop) : undefined,
+    cache: options.cache ? new StaleCache() : undefined,
   };
   const pool = appPool(driver, url, poolSize, config);
   const replica = options.replicaUrl

@@ -10,28 +10,21 @@ import { openShop, postgresTest } from "../support/shop.js";
 
 const { jobs, orders } = schema;
 
-postgresTest(
-  "a worker refuses a db that caches every select, and an enqueue does not",
-  async () => {
+postgresTest.for(["an enqueue", "a worker", "a worker with replicas"])(
+  "after %s on a db that caches every select, its selects of jobs are fresh",
+  async (user) => {
     const { db, queue, worker } = await openShop();
     const cached = drizzle({ client: db.$client, cache: new StaleCache() });
+    const statuses = () => cached.select({ status: schema.jobs.status }).from(schema.jobs);
     const job = queue.define("job");
-    await job.enqueue(cached);
+    expect(await statuses()).toEqual([]);
 
-    for (const unsafe of [cached, withReplicas(db, [cached])]) {
-      await expect(
-        worker({}, unsafe)
-          .handle(job, () => {})
-          .drain(),
-      ).rejects.toMatchObject({
-        code: "UNSAFE_SETUP",
-        message: expect.stringContaining("skipJobTables"),
-      });
-    }
-    const cache = Object.assign(new StaleCache(), { strategy: () => "explicit" });
-    await worker({}, drizzle({ client: db.$client, cache }))
+    await (user === "an enqueue" ? cached : db).transaction((tx) => job.enqueue(tx));
+    const on = { "a worker": cached, "a worker with replicas": withReplicas(db, [cached]) }[user];
+    await worker({}, on)
       .handle(job, () => {})
       .drain();
+    expect(await statuses()).toEqual([{ status: "completed" }]);
   },
 );
 

@@ -36,11 +36,6 @@ export interface Driver {
   notifies?: boolean;
   /** Stands in for LISTEN on such a connection. Like it, it can be repeated, and tests the connection. */
   subscribe?(client: unknown, channel: string, onNotify: (payload: string) => void): Promise<void>;
-  /**
-   * True if the app's pool prepares every statement. Postgres then keeps a plan that it made for a
-   * nearly empty table, and scans the full one with it. Connections from `connect` prepare nothing.
-   */
-  cachesPlans?: boolean;
   /** Gives a client that prepares its statements, for such a connection or one from `checkout`. */
   preparing?(client: unknown): unknown;
   /** Wraps a checked-out connection, and sends `opening` with its BEGIN. */
