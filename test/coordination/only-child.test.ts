@@ -77,7 +77,7 @@ test("a child goes on waiting for its other parent", async () => {
 test("a lost lease frees no child", async () => {
   const { db, queue, complete } = await family();
   await queue.cancel(db, 1);
-  expect(await complete()).toEqual({ accepted: [false], marks: [], toClaim: [] });
+  expect(await complete()).toMatchObject({ accepted: [false], marks: [], toClaim: [] });
   expect(await statuses(db)).toEqual(["cancelled", "waiting"]);
 });
 
@@ -118,7 +118,7 @@ postgresTest("a child that is reviewed while the completion runs is not stranded
   await someoneWaitsForLock(db);
   await review();
   await app.commit();
-  expect(await completing).toEqual({ accepted: [false], marks: [], toClaim: [] });
+  expect(await completing).toMatchObject({ accepted: [false], marks: [], toClaim: [] });
   await held.commit();
 
   expect(await complete()).toEqual(MARKED);

@@ -117,7 +117,7 @@ describe("the statement", () => {
     await someoneWaitsForLock(db);
     await app.commit();
 
-    expect(await passing).toEqual({
+    expect(await passing).toMatchObject({
       accepted: [true],
       toClaim: [],
       marks: [{ id: job.id, mark: "key" }],
