@@ -20,7 +20,7 @@ async function measure(lab: Lab, scenario: Scenario, contenders: Contender[], ro
       const metrics = await leastDisturbed(() => run(lab));
       runs[id] = [...(runs[id] ?? []), metrics];
       const text = describe(scenario, (metric) => metrics[metric] ?? Number.NaN);
-      console.error(`  ${elapsed()}  ${round + 1}/${rounds}  ${label.padEnd(27)} ${text}`);
+      console.error(`  ${elapsed()}  ${round + 1}/${rounds}  ${label.padEnd(39)} ${text}`);
     }
   }
   return runs;
@@ -43,7 +43,7 @@ async function runScenario(lab: Lab, scenario: Scenario, flags: Flags): Promise<
 
   const { figures, summary } = toRow(scenario, result);
   for (const { label, median } of figures) {
-    console.log(`  median  ${label.padEnd(27)} ${describe(scenario, median)}`);
+    console.log(`  median  ${label.padEnd(39)} ${describe(scenario, median)}`);
   }
   for (const line of summary) console.log(`  ${line}`);
 }

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Work } from "../systems/system.js";
+import { NAME } from "./fixtures.js";
 import { now } from "./numbers.js";
 import type { Run } from "./run.js";
 import type { Tally } from "./worker-main.js";
@@ -8,6 +9,11 @@ export interface DrainOptions extends Work {
   /** The jobs to run are numbered from 0 to one below this. */
   jobs: number;
   processes?: number;
+  /**
+   * The jobs are not enqueued yet. The workers begin first, and the time includes enqueuing each job
+   * by a call of its own.
+   */
+  live?: boolean;
   /** Seconds after which the run ends, and is rated by what it had completed. */
   cap?: number | undefined;
 }
@@ -20,18 +26,34 @@ export interface Drained extends Tally {
   metrics: { rate: number; capped: number };
 }
 
-/** Times workers from the word to begin until the last completion is stored. */
+/** How many loops enqueue in a live drain. */
+const STARTERS = 20;
+
+async function enqueueEach(run: Run, jobs: number): Promise<void> {
+  const shared = run.payloads(jobs).values();
+  async function loop(): Promise<void> {
+    for (const payload of shared) await run.client.add(NAME, payload);
+  }
+  await Promise.all(Array.from({ length: STARTERS }, loop));
+}
+
+/** Times workers from the word to begin, or the first enqueue, until the last completion is stored. */
 export async function drain(run: Run, options: DrainOptions): Promise<Drained> {
-  const { jobs, processes, cap = 60, ...work } = options;
+  const { jobs, processes, live, cap = 60, ...work } = options;
   const { client } = run;
-  const before = await client.remaining();
+  const before = (await client.remaining()) + (live ? jobs : 0);
   const held = await client.active();
   const workers = await run.workers(work, jobs, processes);
   await run.level();
   const walBefore = await run.lab.walBytes();
 
+  if (live) {
+    workers.begin();
+    await sleep(500);
+  }
   const start = now();
-  workers.begin();
+  if (live) await enqueueEach(run, jobs);
+  else workers.begin();
   // The store is left alone until every handler has started. A query sees the moment at which it
   // began, so the time that it takes to answer is not counted.
   let done = await workers.reach(jobs, cap);

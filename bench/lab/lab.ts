@@ -10,6 +10,8 @@ import { type RedisServer, startRedis } from "./redis-server.js";
 const SETTINGS = {
   fsync: "on",
   shared_buffers: "512MB",
+  // Sixteen worker processes each have a pool of ten and a connection of their own.
+  max_connections: 300,
   // Each run starts from its own vacuum and checkpoint, and none falls into a run by chance.
   autovacuum: "off",
   max_wal_size: "16GB",
@@ -65,8 +67,8 @@ export class Lab {
   }
 
   /** Makes `name` a copy of the shop, with the fixture's jobs if one is given. */
-  async copy(name: string, fixture?: Fixture, migrations?: string): Promise<void> {
-    const template = await (fixture ? this.#withJobs(fixture) : this.#shop(migrations));
+  async copy(name: string, fixture?: Fixture): Promise<void> {
+    const template = await (fixture ? this.#withJobs(fixture) : this.#shop());
     await this.query(`create database ${name} template ${template} strategy file_copy`);
   }
 
@@ -89,13 +91,13 @@ export class Lab {
     ].join(", ");
   }
 
-  #shop(migrations?: string): Promise<string> {
-    const name = migrations ? "earlier_shop" : "shop";
+  #shop(): Promise<string> {
+    const name = "shop";
     return this.#once(name, async () => {
       await this.query("create extension if not exists pg_stat_statements");
       await this.query(`create database ${name}`);
       await withClient(this.postgres.url(name), (client) =>
-        migrate(drizzle(client), { migrationsFolder: migrations ?? migrationsFolder }),
+        migrate(drizzle(client), { migrationsFolder }),
       );
       await this.query(
         `insert into orders (customer, total_cents)

@@ -6,6 +6,7 @@ import type { Client, Kind, Payload, Place, Work } from "../systems/system.js";
 import { type Fixture, NAME, ORDERS } from "./fixtures.js";
 import type { Lab } from "./lab.js";
 import { startProfile } from "./profile.js";
+import { type Relay, startRelay } from "./relay.js";
 import { printStatements, resetStatements } from "./statements.js";
 import { Workers } from "./workers.js";
 
@@ -32,14 +33,16 @@ export async function withRun<T>(
 ): Promise<T> {
   const profiled = lab.options.profiles !== undefined && isOurs(system);
   const loaded = await SYSTEMS[system].load();
-  await lab.copy(DATABASE, fixture, loaded.migrations);
+  await lab.copy(DATABASE, fixture);
   if (setup) await lab.query(setup, DATABASE);
   const all = { ...(profiled && { "pg_stat_statements.track": "top" }), ...settings };
   for (const [name, value] of Object.entries(all)) {
     await lab.query(`alter database ${DATABASE} set ${name} = '${value}'`);
   }
 
-  const place = { postgres: lab.postgres.url(DATABASE), redisPort: lab.redis.port, names, kind };
+  const server = await loaded.server?.();
+  const postgres = lab.postgres.url(DATABASE);
+  const place = { postgres, redisPort: lab.redis.port, server: server?.ports, names, kind };
   const db = connect(place.postgres, CONNECTIONS);
   let run: Run | undefined;
   try {
@@ -50,6 +53,7 @@ export async function withRun<T>(
     return result;
   } finally {
     await run?.close();
+    await server?.stop();
     await disconnect(db);
     // A plain drop waits for connections that are still closing. Cutting one crashes a peer's pool.
     const drop = `drop database ${DATABASE}`;
@@ -60,6 +64,7 @@ export async function withRun<T>(
 
 export class Run {
   readonly #workers: Workers[] = [];
+  #relay: Relay | undefined;
 
   constructor(
     readonly lab: Lab,
@@ -93,9 +98,16 @@ export class Run {
     await resetStatements(this.lab);
   }
 
+  /** Delays all traffic of the workers that start from now on, and gives the measured delay. */
+  async delayWorkers(milliseconds: number): Promise<number> {
+    this.#relay = await startRelay(this.place, milliseconds);
+    return this.#relay.delay;
+  }
+
   /** Starts worker processes, which wait for `begin`. */
   async workers(work: Work, expected: number, processes = 1): Promise<Workers> {
-    const { system, place } = this;
+    const { system } = this;
+    const place = this.#relay?.place ?? this.place;
     const workers = new Workers(
       Array.from({ length: processes }, (_, index) => {
         return { system, place, work, expected, profile: this.#profile(`worker${index + 1}`) };
@@ -123,6 +135,7 @@ export class Run {
 
   async close(): Promise<void> {
     await Promise.all(this.#workers.map((workers) => workers.kill()));
+    await this.#relay?.stop();
     await this.client.close?.();
   }
 

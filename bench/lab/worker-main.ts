@@ -20,6 +20,8 @@ export interface Tally {
   ran: number[];
   /** Milliseconds from enqueue to start, for jobs that carry their time. */
   waits: number[];
+  /** When each handler started and ended, under a limit that is reached. */
+  spans: [start: number, end: number][];
   peakBytes: number;
 }
 
@@ -30,11 +32,19 @@ const { system, place, work, expected, profile }: Assignment = JSON.parse(proces
 const send = (message: Message) => process.send?.(message);
 const ran: number[] = [];
 const waits: number[] = [];
+const spans: Tally["spans"] = [];
+
+async function recordedSleep(): Promise<void> {
+  const start = now();
+  await sleep(work.sleep);
+  spans.push([start, now()]);
+}
 
 const handle: Handle = ({ n, sentAt }) => {
   if (sentAt !== undefined) waits.push(now() - sentAt);
   if (ran.push(n) === expected) send(ran.length);
   if (work.hold) return new Promise(() => {});
+  if (place.kind === "scarce") return recordedSleep();
   return work.sleep ? sleep(work.sleep) : undefined;
 };
 
@@ -59,4 +69,4 @@ void begin();
 
 await once(process, "message");
 await stopProfile?.();
-send({ ran, waits, peakBytes });
+send({ ran, waits, spans, peakBytes });

@@ -58,6 +58,7 @@ export class Workers {
     return {
       ran,
       waits: tallies.flatMap((tally) => tally.waits),
+      spans: tallies.flatMap((tally) => tally.spans),
       peakBytes: Math.max(...tallies.map((tally) => tally.peakBytes)),
     };
   }

@@ -2,9 +2,9 @@ import { format } from "../lab/numbers.js";
 import type { Figure, Row } from "./results.js";
 
 const MARGIN = 28;
-const PANEL = 480;
+const PANEL = 560;
 const GAP = 36;
-const LABELS = 170;
+const LABELS = 250;
 const BARS = 240;
 const BAR_STEP = 23;
 const LINE = 17;

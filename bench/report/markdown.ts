@@ -19,7 +19,9 @@ function table({ scenario, figures }: Row): string[] {
     label,
     `${median("capped") > 0 ? "(capped) " : ""}${format(value)}`,
     ...(ranged ? [range.map(format).join("–")] : []),
-    ...others.map(([metric]) => format(median(metric))),
+    ...others.map(([metric]) =>
+      Number.isNaN(median(metric)) ? "not measured" : format(median(metric)),
+    ),
   ];
   return [["", ...titles], ["---", ...titles.map(() => "---:")], ...figures.map(cells)].map(
     tableRow,

@@ -2,7 +2,7 @@ import { type DrainOptions, drain } from "../lab/drain.js";
 import type { Lab } from "../lab/lab.js";
 import { type RunOptions, withRun } from "../lab/run.js";
 import type { SystemId } from "../systems/index.js";
-import { each, JOBS_A_SECOND, type Scenario, versus } from "./scenario.js";
+import { DRIVERS, each, JOBS_A_SECOND, ofDrivers, type Scenario, versus } from "./scenario.js";
 
 const TUNED: SystemId[] = ["graphile-tuned", "pg-boss-tuned"];
 
@@ -21,10 +21,14 @@ export const emptyJobs: Scenario = {
   detail: "Concurrency 24. Peers on defaults and the one-row loop get 20,000 jobs and 4 s.",
   units: JOBS_A_SECOND,
   contenders: [
-    ...each(["ours", "ours-linked", ...TUNED, "bullmq"], drainEmpty(100_000, {})),
+    ...each(["ours", ...DRIVERS, ...TUNED, "bullmq"], drainEmpty(100_000, {})),
     ...each(["graphile", "one-row", "pg-boss"], drainEmpty(20_000, {}, { cap: 4 })),
   ],
-  summary: (median) => [...versus(median, ...TUNED), ...versus(median, "bullmq")],
+  summary: (median) => [
+    ...versus(median, ...TUNED),
+    ...versus(median, "bullmq"),
+    ...ofDrivers(median),
+  ],
 };
 
 export const emptyJobsOnNode24: Scenario = {

@@ -3,7 +3,7 @@ import { type Run, withRun } from "../lab/run.js";
 import type { SystemId } from "../systems/index.js";
 import { each, JOBS_A_SECOND, type Metrics, type Scenario, versus } from "./scenario.js";
 
-const PEERS: SystemId[] = ["graphile", "graphile-tuned", "pg-boss-tuned"];
+const PEERS: SystemId[] = ["graphile-tuned", "pg-boss-tuned"];
 const KEYS = 1000;
 const ROUNDS = 20;
 const CAP = 6;

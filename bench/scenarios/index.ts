@@ -3,6 +3,7 @@ import { bulkEnqueue } from "./bulk-enqueue.js";
 import { chain } from "./chain.js";
 import { batchEach, batchOne, complete } from "./complete.js";
 import { dashboard } from "./dashboard.js";
+import { delayChain, delayComplete, delaySteps } from "./delay.js";
 import { emptyJobs, emptyJobsOnNode24 } from "./drain.js";
 import { entity } from "./entity.js";
 import { fifoHeld, fifoKeys } from "./fifo.js";
@@ -14,12 +15,13 @@ import { memory } from "./memory.js";
 import { messages } from "./messages.js";
 import { orderTransactions, slowCommits } from "./orders.js";
 import { plainJobs } from "./plain-jobs.js";
+import { processes } from "./processes.js";
 import { progress } from "./progress.js";
 import type { Scenario } from "./scenario.js";
 import { slowHandlers } from "./slow-handlers.js";
 import { snapshot } from "./snapshot.js";
 import { steady } from "./steady.js";
-import { steps, stepWal } from "./steps.js";
+import { longWorkflow, steps, stepWal } from "./steps.js";
 import { streams } from "./streams.js";
 import { trace } from "./trace.js";
 import { unique } from "./unique.js";
@@ -32,10 +34,14 @@ export const SCENARIOS: Scenario[] = [
   batchOne,
   steps,
   waits,
+  longWorkflow,
   progress,
   limits,
   tenants,
   chain,
+  delayComplete,
+  delaySteps,
+  delayChain,
   emptyJobs,
   emptyJobsOnNode24,
   snapshot,
@@ -51,6 +57,7 @@ export const SCENARIOS: Scenario[] = [
   messages,
   streams,
   entity,
+  processes,
   plainJobs,
   bigTables,
   memory,

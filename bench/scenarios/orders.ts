@@ -3,19 +3,21 @@ import { NAME } from "../lab/fixtures.js";
 import type { Lab } from "../lab/lab.js";
 import { enqueueRate, repeat } from "../lab/repeat.js";
 import { type Run, type RunOptions, withRun } from "../lab/run.js";
+import type { AppDatabase } from "../systems/database.js";
 import type { SystemId } from "../systems/index.js";
-import { each, ratio, type Scenario, versus } from "./scenario.js";
+import { DRIVERS, each, ofDrivers, ratio, type Scenario, versus } from "./scenario.js";
 
-// pg-boss sends no NOTIFY on its defaults, and one for each job when tuned.
-const PEERS: SystemId[] = ["graphile", "pg-boss", "pg-boss-tuned"];
+// pg-boss enqueues fastest on its defaults, on which it sends no NOTIFY.
+const PEERS: SystemId[] = ["graphile", "pg-boss"];
 
 /** Places orders from every connection for a time. */
 function placeOrders(
-  { db, client }: { db: Run["db"]; client: Pick<Run["client"], "addIn"> },
+  { db, client }: { db: Run["db"]; client: Pick<Run["client"], "addIn" | "db"> },
   milliseconds: number,
 ) {
+  const app: AppDatabase = client.db ?? db;
   return repeat(milliseconds, () =>
-    db.transaction(async (tx) => {
+    app.transaction(async (tx) => {
       const cart = { customer: "customer", totalCents: 1999 };
       const rows = await tx.insert(orders).values(cart).returning({ id: orders.id });
       for (const { id } of rows) await client.addIn?.(tx, NAME, { n: id, orderId: id });
@@ -44,12 +46,13 @@ export const orderTransactions: Scenario = {
   units: { rate: "orders/s" },
   rounds: 7,
   contenders: [
-    ...each(["ours", "ours-linked", ...PEERS], measureOrders({})),
+    ...each(["ours", ...DRIVERS, ...PEERS], measureOrders({})),
     { id: "no-job", system: "one-row", label: "No job at all", run: ceiling },
   ],
   summary: (median) => [
     ...versus(median, ...PEERS),
     ...ratio(median("ours") / median("no-job"), "the rate with no job"),
+    ...ofDrivers(median),
   ],
 };
 

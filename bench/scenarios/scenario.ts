@@ -58,3 +58,12 @@ export function versus(median: Median, ...peers: SystemId[]): string[] {
   const [best] = measured.sort((a, b) => median(b) - median(a));
   return best ? ratio(median("ours") / median(best), SYSTEMS[best].label) : [];
 }
+
+/** drizzle-jobs as apps run it, with a linked column and a payload schema, on each driver. */
+export const DRIVERS: SystemId[] = ["ours-validated", "ours-postgres-js"];
+
+/** The figure on postgres.js as a multiple of that on pg. */
+export function ofDrivers(median: Median, metric = "rate"): string[] {
+  const share = median("ours-postgres-js", metric) / median("ours-validated", metric);
+  return ratio(share, `pg's ${metric}, on postgres.js`);
+}

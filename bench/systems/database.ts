@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { drizzle } from "drizzle-orm/node-postgres";
+import type { PgDatabase, PgQueryResultHKT } from "drizzle-orm/pg-core";
 import type { Work } from "./system.js";
 
 /** Drizzle on a pool of `max` connections. Ten is pg's default. */
@@ -13,6 +14,17 @@ export function poolSize({ concurrency, write }: Work): number {
 }
 
 export type Database = ReturnType<typeof connect>;
+
+/** Drizzle on any driver. */
+export type AppDatabase = PgDatabase<PgQueryResultHKT>;
+
+/** Opens a pool of `max` connections. */
+export type Driver = (url: string, max: number) => { db: AppDatabase; close(): Promise<void> };
+
+export const pg: Driver = (url, max) => {
+  const db = connect(url, max);
+  return { db, close: () => disconnect(db) };
+};
 
 export async function disconnect(db: Database): Promise<void> {
   // Dropping the database cuts connections that are still closing.

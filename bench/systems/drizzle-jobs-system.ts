@@ -1,7 +1,7 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { sql } from "drizzle-orm";
 import { pacedChunks } from "./chunks.js";
-import { connect, count, poolSize } from "./database.js";
+import { count, type Driver, pg, poolSize } from "./database.js";
 import type { ShopQueue } from "./drizzle-jobs.js";
 import { roundTrips } from "./round-trips.js";
 import { runSteps } from "./steps.js";
@@ -9,6 +9,7 @@ import {
   type Kind,
   type Payload,
   type Place,
+  SCARCE_SLOTS,
   type System,
   TENANT_SLOTS,
   UNREACHED,
@@ -17,6 +18,7 @@ import { writeOrders } from "./write.js";
 
 const LIMITS: Partial<Record<Kind, object>> = {
   limited: { limit: { concurrency: UNREACHED, rate: { max: UNREACHED, per: "1s" } } },
+  scarce: { limit: { concurrency: SCARCE_SLOTS } },
   tenants: { keyLimit: { key: ({ tenant }: Payload) => tenant, concurrency: TENANT_SLOTS } },
 };
 
@@ -25,8 +27,12 @@ const NUMBER: StandardSchemaV1<number> = {
   "~standard": { version: 1, vendor: "bench", validate: (value) => ({ value: value as number }) },
 };
 
-/** Any build of drizzle-jobs as a system. Every definition gets `options`. */
-export function drizzleJobs(createQueue: () => ShopQueue, options: object = {}): System {
+/** drizzle-jobs as a system. Every definition gets `options`. */
+export function drizzleJobs(
+  createQueue: () => ShopQueue,
+  options: object = {},
+  driver: Driver = pg,
+): System {
   function define({ names, kind }: Place) {
     const queue = createQueue();
     const all = { ...options, ...LIMITS[kind] };
@@ -40,9 +46,12 @@ export function drizzleJobs(createQueue: () => ShopQueue, options: object = {}):
   }
 
   return {
-    async client(place, db) {
+    async client(place, observer) {
       const { named } = define(place);
+      const { db, close } = driver(place.postgres, observer.$client.options.max);
       return {
+        db,
+        close,
         add: (name, payload, uniqueKey) =>
           named(name).enqueue(db, payload, uniqueKey ? { uniqueKey } : undefined),
         addIn: (tx, name, payload) => named(name).enqueue(tx, payload),
@@ -54,22 +63,17 @@ export function drizzleJobs(createQueue: () => ShopQueue, options: object = {}):
             dependsOn = [(await named(name).enqueue(db, payload, { dependsOn })).id];
           }
         },
-        active: () => count(db, sql`jobs where status = 'processing'`),
-        remaining: () => count(db, sql`jobs where status <> 'completed' and name <> 'child'`),
-        async checkpoints() {
-          // The earlier build has no table of steps.
-          const hasTable = await count(db, sql`pg_tables where tablename = 'job_steps'`);
-          const rows = sql`job_steps where status = 'completed'`;
-          return count(db, hasTable ? rows : sql`jobs, jsonb_object_keys(steps)`);
-        },
-        progressed: () => count(db, sql`jobs where progress is not null`),
+        active: () => count(observer, sql`jobs where status = 'processing'`),
+        remaining: () => count(observer, sql`jobs where status <> 'completed' and name <> 'child'`),
+        checkpoints: () => count(observer, sql`job_steps where status = 'completed'`),
+        progressed: () => count(observer, sql`jobs where progress is not null`),
       };
     },
 
     async worker(place, work, handle) {
       const { concurrency, write, batch: size, steps, progress, chunks, hold } = work;
       const { queue, named } = define(place);
-      const db = connect(place.postgres, poolSize(work));
+      const { db } = driver(place.postgres, poolSize(work));
       const worker = queue.worker(db, {
         ...(!size && { concurrency }),
         ...(hold && { lease: "1h" }),

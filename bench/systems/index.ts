@@ -1,4 +1,3 @@
-import { EARLIER, loadEarlier } from "./earlier.js";
 import type { System } from "./system.js";
 
 const ours = () => import("./drizzle-jobs.js");
@@ -16,7 +15,10 @@ export const SYSTEMS = {
     label: "drizzle-jobs (linked, zod)",
     load: async () => (await ours()).validated(),
   },
-  "ours-earlier": { label: `drizzle-jobs at ${EARLIER}`, load: loadEarlier },
+  "ours-postgres-js": {
+    label: "drizzle-jobs (linked, zod, postgres.js)",
+    load: async () => (await ours()).validated((await import("./postgres-js.js")).postgresJs),
+  },
   graphile: { label: "graphile-worker (defaults)", load: async () => (await graphile()).defaults },
   "graphile-tuned": {
     label: "graphile-worker (tuned)",
@@ -31,7 +33,7 @@ export const SYSTEMS = {
   dbos: { label: "DBOS Transact", load: () => dbos(100) },
   "dbos-1000": { label: "DBOS Transact (1,000 at once)", load: () => dbos(1000) },
   "openworkflow-100": { label: "OpenWorkflow (100 slots)", load: () => workflows(100) },
-  "openworkflow-400": { label: "OpenWorkflow (400 slots)", load: () => workflows(400) },
+  restate: { label: "Restate", load: async () => (await import("./restate.js")).restate },
   "no-job": { label: "Drizzle with no job", load: async () => (await import("./no-job.js")).noJob },
   "one-row": { label: "One-row loop", load: async () => (await import("./one-row.js")).oneRow },
 } satisfies Record<string, { label: string; load(): Promise<System> }>;

@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
 import { drizzle } from "drizzle-orm/pg-proxy";
 import { type ConstructorOptions, fromDrizzle, type Job, PgBoss } from "pg-boss";
-import { count, poolSize } from "./database.js";
+import { count, type Database, poolSize } from "./database.js";
 import {
   type Handle,
   type Kind,
@@ -11,6 +11,9 @@ import {
   type Work,
 } from "./system.js";
 import { writeOrders } from "./write.js";
+
+/** The peers always enqueue on pg. */
+type PgTransaction = Parameters<Parameters<Database["transaction"]>[0]>[0];
 
 /** How many fetch loops each name gets, and how many jobs each takes at once. */
 type Batching = (work: Work) => { loops: number; batchSize: number };
@@ -52,7 +55,8 @@ function pgBoss(batching?: Batching): System {
       for (const name of names) await boss.createQueue(name, { policy, notify });
       return {
         add: (name, payload, singletonKey) => boss.send(name, payload, { singletonKey }),
-        addIn: (tx, name, payload) => boss.send(name, payload, { db: fromDrizzle(tx, sql) }),
+        addIn: (tx, name, payload) =>
+          boss.send(name, payload, { db: fromDrizzle(tx as PgTransaction, sql) }),
         addMany: (name, payloads, keyOf) =>
           boss.insert(
             name,

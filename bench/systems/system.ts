@@ -1,4 +1,4 @@
-import type { Database } from "./database.js";
+import type { AppDatabase, Database } from "./database.js";
 
 export interface Payload {
   /** The job's number within its run, from 0. */
@@ -14,16 +14,34 @@ export interface Payload {
 /**
  * What a system must know of its jobs before it takes any. "limited" jobs are under a concurrency
  * limit and a rate of `UNREACHED`, and each of the "tenants" may run `TENANT_SLOTS` jobs at once.
+ * Of "scarce" jobs, all workers together may run `SCARCE_SLOTS` at once.
  */
-export type Kind = "plain" | "fifo" | "unique" | "limited" | "tenants";
+export type Kind = "plain" | "fifo" | "unique" | "limited" | "scarce" | "tenants";
 
 export const UNREACHED = 1_000_000;
 export const TENANT_SLOTS = 2;
+export const SCARCE_SLOTS = 20;
+
+/** The loopback ports of a system with a server of its own, which calls its worker. */
+export interface ServerPorts {
+  ingress: number;
+  admin: number;
+  /** Where the worker listens. */
+  worker: number;
+  /** Where the server calls it: the same port, or a relay's. */
+  toWorker: number;
+}
+
+export interface OwnServer {
+  ports: ServerPorts;
+  stop(): Promise<void>;
+}
 
 /** Where a run's jobs live, and what kind they are. */
 export interface Place {
   postgres: string;
   redisPort: number;
+  server: ServerPorts | undefined;
   names: string[];
   kind: Kind;
 }
@@ -60,9 +78,11 @@ export interface Steps {
 }
 
 export type Handle = (payload: Payload) => Promise<void> | undefined;
-export type Transaction = Parameters<Parameters<Database["transaction"]>[0]>[0];
+export type Transaction = Parameters<Parameters<AppDatabase["transaction"]>[0]>[0];
 
 export interface Client {
+  /** The app's database, for a system that chooses the app's driver. */
+  db?: AppDatabase;
   add(name: string, payload: Payload, uniqueKey?: string): Promise<unknown>;
   addMany(
     name: string,
@@ -85,8 +105,8 @@ export interface Client {
 }
 
 export interface System {
-  /** The folder of the shop's migrations, if not the present ones. */
-  migrations?: string;
+  /** Starts a new server for one run, for a system that keeps its jobs in its own. */
+  server?(): Promise<OwnServer>;
   /** Creates what the system needs in the store, and connects as an app that enqueues. */
   client(place: Place, db: Database): Promise<Client>;
   /** Does all that can be done before the clock starts, and gives the call that begins work. */
