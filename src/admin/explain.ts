@@ -35,7 +35,7 @@ const LEFT: Record<keyof Left, string> = {
   keyTaken: "whose uniqueKey another job holds",
   noStep: "without that step",
   locked: "locked by another transaction",
-  movedOn: "changed or deleted since the count",
+  movedOn: "changed or deleted since the count, or replaced by a newer debounced job",
 };
 
 const SCHEDULED_BY: Record<NonNullable<JobSummary["scheduledBy"]>, string> = {

@@ -27,11 +27,11 @@ export interface DatabaseEvents extends ConnectionEvents {
 export class WorkerDatabase {
   /** Set while the app's pool is known to be used up. A statement that times out then fails with this cause. */
   starvation: JobsError | undefined;
+  readonly share: PoolShare;
 
   readonly #db: Internals;
   readonly #driver: Driver;
   readonly #own: OwnConnection | undefined;
-  readonly #share: PoolShare;
   readonly #events: ConnectionEvents;
   readonly #deadline: number;
   readonly #shortDeadline: number;
@@ -49,7 +49,7 @@ export class WorkerDatabase {
     this.#driver = detectDriver(this.#db.$client);
     const { connect, watch } = this.#driver;
     this.#own = connect && new OwnConnection(this.#db, connect, events);
-    this.#share = PoolShare.of(this.#db.$client, this.#driver.poolSize);
+    this.share = PoolShare.of(this.#db.$client, this.#driver.poolSize);
     this.#unwatch = watch?.((error) => events.onError("keep a pooled connection", error));
     this.#deadlocks = new DeadlockWatch(
       (work) => this.onOwnConnection(work),
@@ -83,14 +83,14 @@ export class WorkerDatabase {
 
   /** False if the pool is known to have a free connection, or if nothing of the worker's is using it. */
   poolMayBeFull(handlersAreRunning: boolean): boolean {
-    const isInUse = handlersAreRunning || this.#share.waitingStatements > 0;
+    const isInUse = handlersAreRunning || this.share.waitingStatements > 0;
     return isInUse && !this.#driver.hasSpare?.();
   }
 
   /** Resolves once the app's pool has had a free connection, however long that takes. */
   async testPool(): Promise<void> {
     const checkout = this.#driver.checkout?.();
-    if (checkout) (await this.#share.waitFor(checkout)).release({ destroy: false });
+    if (checkout) (await this.share.waitFor(checkout)).release({ destroy: false });
     else await ping(this.#db);
   }
 
@@ -100,7 +100,7 @@ export class WorkerDatabase {
   }
 
   async growPool(): Promise<boolean> {
-    return (await this.#driver.grow?.(() => this.#share.waitingStatements)) ?? false;
+    return (await this.#driver.grow?.(() => this.share.waitingStatements)) ?? false;
   }
 
   /** Through the app's pool. When that is used up, claims wait, which is as it should be. */
@@ -136,7 +136,7 @@ export class WorkerDatabase {
   }
 
   #waitForPool<T>(answer: Promise<T>, deadline: number): Promise<T> {
-    return withDeadline(this.#share.waitFor(answer), deadline, () => this.starvation);
+    return withDeadline(this.share.waitFor(answer), deadline, () => this.starvation);
   }
 
   /** Without queueing behind the app's queries: for storing what became of jobs. */
@@ -188,7 +188,7 @@ export class WorkerDatabase {
       aside: (work) => this.onOwnConnection(work),
       deadlocks: this.#deadlocks,
     };
-    return this.#share.withRoom(cutoff, () => transaction(this.#db, this.#driver, options, fn));
+    return transaction(this.#db, this.#driver, options, fn);
   }
 
   /** Saying LISTEN again changes nothing, so it also serves to test the connection. */

@@ -18,6 +18,7 @@ import type { Handle } from "../db/handle.js";
 import type { LastWrite } from "../db/last-write.js";
 import { IN_FAILED_TRANSACTION, sqlState } from "../db/query-error.js";
 import type { Ending } from "../db/transaction.js";
+import { eachHas } from "../each-has.js";
 import { JobsError } from "../errors.js";
 import { eventOf, type HeldJob } from "./held-job.js";
 import { plainCompletion } from "./plain-completion.js";
@@ -30,28 +31,41 @@ class RowLocked extends Error {
   override message = "Another transaction kept the job's row locked.";
 }
 
-/** Aborting `cutoff` rolls it back. It aborts that itself when it finds a lease gone. */
+/** How many transactions of a run are in their callbacks. */
+const callbacksOf = eachHas((_run: Running) => ({ open: 0 }));
+
+/**
+ * Aborting `cutoff` rolls it back. It aborts that itself when it finds a lease gone. `isNested` says that the
+ * caller is inside a step, whose own transaction may be waiting for this one.
+ */
 export async function jobTransaction<T>(
   runs: Running[],
   cutoff: Cutoff,
   fn: (tx: Handle) => unknown,
   prepare: PrepareWrites<T>,
+  isNested = false,
 ): Promise<T> {
   const { host } = runs[0] as Running;
-  const blocking = async (tx: Handle): Promise<unknown> => {
-    for (const run of runs) run.blockingTx = tx;
+  const { embedded } = host.database;
+  const callbacks = callbacksOf(runs[0] as Running);
+  const isInsideAnother = isNested && callbacks.open > 0;
+  const callback = async (tx: Handle): Promise<unknown> => {
+    callbacks.open++;
+    if (embedded) for (const run of runs) run.blockingTx = tx;
     try {
       return await fn(tx);
     } finally {
-      for (const run of runs) run.blockingTx = undefined;
+      callbacks.open--;
+      if (embedded) for (const run of runs) run.blockingTx = undefined;
     }
   };
-  const callback = host.database.embedded ? blocking : fn;
   const jobs = runs.map((run) => run.job);
 
   for (;;) {
     for (const run of runs) run.queueFault = undefined;
-    const ending = await tryOnce(host, jobs, cutoff, callback, prepare);
+    const run = (): Promise<Ending<T>> => tryOnce(host, jobs, cutoff, callback, prepare);
+    // The outer transaction has this one's place already, and would wait for ever if this one queued.
+    const ending = await (isInsideAnother ? run() : host.database.share.withRoom(cutoff, run));
     if ("value" in ending) return ending.value;
     const { error, blame } = ending;
     if (blame !== "callback") for (const run of runs) run.queueFault = { error };

@@ -255,6 +255,16 @@ describe("debounce", () => {
       expect(await jobRow(db, first.id)).toMatchObject({ status: "cancelled", failures: 1 });
     });
 
+    test("a job that another depends on keeps its retries, and goes first", async () => {
+      const { db, queue, index, edit, first, fail } = await withFirstRunning({ backoff: 0 });
+      const child = queue.define("child");
+      await child.enqueue(db, null, { dependsOn: [first.id] });
+      await edit(2);
+      await child.claim(db);
+      await fail(first);
+      expect(await claimedPayloads(index, db)).toEqual([1]);
+    });
+
     test("with no newer call, a failed job keeps its retries", async () => {
       const { db, index, first, fail } = await withFirstRunning({ backoff: 0 });
       await fail(first);

@@ -67,6 +67,27 @@ describe.for(POOLED_DRIVERS)("on %s", (driver) => {
     },
   );
 
+  postgresTest("a step's transaction inside another does not queue behind it", async () => {
+    const { url, db, queue, worker } = await openShop();
+    const job = queue.define("job");
+    await job.enqueueMany(db, range(12));
+    const allHoldOne = meetingOf(DEFAULT_SIZE - 1);
+    const options = { transaction: true };
+    await worker({}, poolOn(driver, url).db)
+      .handle(job, (job) =>
+        job.step(
+          "outer",
+          async () => {
+            await allHoldOne();
+            await job.step("inner", () => 1, options);
+          },
+          options,
+        ),
+      )
+      .drain();
+    expect(await states(db)).toEqual(Array(12).fill(AT_FIRST_TRY));
+  });
+
   postgresTest("a job that is cancelled while it waits for room takes none", async () => {
     const { url, db, queue, worker } = await openShop();
     const app = poolOn(driver, url, 2).db;

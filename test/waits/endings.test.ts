@@ -10,7 +10,7 @@ import * as schema from "../../examples/shop/schema.js";
 import { aborted, eventually, gate, nextEvents } from "../support/events.js";
 import { launch } from "../support/processes.js";
 import { allAttempts, placeOrder, range, statuses, stepsOf } from "../support/queue-checks.js";
-import { pgliteShop, postgresTest } from "../support/shop.js";
+import { openShop, pgliteShop, postgresTest } from "../support/shop.js";
 import { openFlow } from "./support.js";
 
 const never = () => new Promise(() => {});
@@ -272,4 +272,23 @@ describe("a job that is parked while its handler reads", () => {
     expect((await row(id)).result).toBe("went on");
     expect(await db.$count(schema.jobParks)).toBe(0);
   });
+});
+
+test("a slow step that is left running does not interrupt a handler that has completed its job", async () => {
+  const { db, queue, worker } = await openShop();
+  const flow = queue.define("flow");
+  await flow.enqueue(db);
+  let reason: unknown = "not read";
+  await worker()
+    .handle(flow, async (job) => {
+      const slow = gate();
+      await Promise.race([job.step("slow", () => slow.opened), job.step("fast", () => 1)]);
+      await job.complete(() => {});
+      // A step is stored as open after a second, and no event tells of a write that is left out.
+      await sleep(1_300);
+      reason = job.signal.reason;
+      slow.open();
+    })
+    .drain();
+  expect(reason).toBeUndefined();
 });

@@ -5,6 +5,7 @@ import { drizzle } from "drizzle-orm/node-postgres";
 import { pgSchema } from "drizzle-orm/pg-core";
 import pg from "pg";
 import { expect, onTestFinished, vi } from "vitest";
+import { z } from "zod";
 import * as schema from "../../examples/shop/schema.js";
 import { begin, setClock, someoneWaitsForLock } from "../coordination/support.js";
 import { AT_FIRST_TRY, rows, states } from "../harm/support.js";
@@ -50,12 +51,26 @@ const atCommit = (db, body: string) =>
        for each row execute function app_rule()`,
   );
 
-postgresTest.for(["Pool", "Client"])("on a %s, one write takes three round trips", async (kind) => {
-  const { url, db, run, outcome } = await oneJob();
+const TRANSACTIONS = {
+  "job.complete": (worker, job) => worker.handle(job, (job) => job.complete(placeOrder)),
+  "job.complete with a result": (worker, job) =>
+    worker.handle(job, (job) => job.complete(placeOrder)),
+  "a step": (worker, job) =>
+    worker.handle(job, (job) => job.step("order", placeOrder, { transaction: true })),
+  "batch.complete": (worker, job) => worker.handleBatch(job, (batch) => batch.complete(placeOrder)),
+};
+
+postgresTest.for([
+  ...Object.keys(TRANSACTIONS).map((what) => [what, "Pool"]),
+  ["job.complete", "Client"],
+])("%s on a %s takes three round trips for one write", async ([what, kind]) => {
+  const { url, db, queue, worker } = await openShop();
+  const job = queue.define("job", what.includes("result") ? { result: z.number() } : {});
+  await job.enqueue(db);
   const query = vi.spyOn(pg.Client.prototype, "query");
   onTestFinished(() => query.mockRestore());
   await withClient(url, (client) =>
-    run(placeOrder, kind === "Pool" ? db : drizzle(client, { schema })),
+    TRANSACTIONS[what](worker({}, kind === "Pool" ? db : drizzle(client, { schema })), job).drain(),
   );
 
   const texts = query.mock.calls.map(([config]) => (config as { text?: string }).text ?? "");
@@ -66,10 +81,11 @@ postgresTest.for(["Pool", "Client"])("on a %s, one write takes three round trips
   expect(sent.slice(0, 3)).toEqual([
     expect.stringMatching(/^begin/),
     expect.stringMatching(/^insert into "orders"/),
-    expect.stringMatching(/'completed'.*commit$/s),
+    expect.stringMatching(/lease_token.*commit$/s),
   ]);
   expect(sent).not.toContain("commit");
-  expect(await outcome()).toEqual(COMPLETED);
+  expect(await states(db)).toEqual([AT_FIRST_TRY]);
+  expect(await db.$count(orders)).toBe(1);
 });
 
 postgresTest("a deferred constraint that fails at the COMMIT fails the attempt", async () => {

@@ -4,7 +4,13 @@
 import { createHash } from "node:crypto";
 import { eachHas } from "../../each-has.js";
 import { sqlState } from "../query-error.js";
-import { type Result, runScript, type ScriptClient, type ScriptStatement } from "./pg-script.js";
+import {
+  type QueryConfig,
+  type Result,
+  runScript,
+  type ScriptClient,
+  type ScriptStatement,
+} from "./pg-script.js";
 
 // A kept plan outlives the table size that it was made for. With these settings, a plan made for an empty
 // table is the one that a full table needs. They end with the transaction, so the app never sees them.
@@ -51,7 +57,7 @@ class Session {
   }
 
   /** For Drizzle, outside any transaction. */
-  async query(config: { text: string }, values: unknown[]): Promise<unknown> {
+  async query(config: QueryConfig, values: unknown[]): Promise<unknown> {
     if (this.#isDirect === undefined) {
       const { rows } = (await this.#client.query({
         text: "select pg_backend_pid() as pid",
@@ -60,25 +66,30 @@ class Session {
     }
     const isPlain = values.every((value) => value === null || typeof value !== "object");
     if (!this.#isDirect || !isPlain) return this.#client.query(config, values);
-    const statement = { text: config.text, values };
-    return this.run(statement).catch((error) =>
-      isSpoilt(error) ? this.run(statement) : Promise.reject(error),
+    return this.run(config, values).catch((error) =>
+      isSpoilt(error) ? this.run(config, values) : Promise.reject(error),
     );
   }
 
   /** Runs one statement, prepared if that is safe, in the same round trip as those around it. */
   async run(
-    statement: ScriptStatement,
+    { text, types }: QueryConfig,
+    values: unknown[],
     before: ScriptStatement[] = [],
     after: ScriptStatement[] = [],
   ): Promise<Result> {
+    const statement: ScriptStatement = { text, values };
     const own = this.#isDirect
       ? [{ text: PLAN_SETTINGS }, statement].map(this.#named)
       : [statement];
-    const label = after.reduce((texts, { text }) => `${texts}; ${text}`, statement.text);
+    const label = after.reduce((texts, next) => `${texts}; ${next.text}`, text);
     const startedAt = performance.now();
     try {
-      const results = await runScript(this.#client, label, [...before, ...own, ...after]);
+      const results = await runScript(this.#client, { text: label, types }, [
+        ...before,
+        ...own,
+        ...after,
+      ]);
       for (const { name } of own) if (name) this.#kept.add(name);
       if (performance.now() - startedAt > SLOW) this.#kept.delete(own.at(-1)?.name ?? "");
       return results[before.length + own.length - 1] as Result;

@@ -31,16 +31,22 @@ export interface Result {
   rows: unknown[];
 }
 
+/** What Drizzle gives pg for a query. Its `types` take the place of the pool's own parsers. */
+export interface QueryConfig {
+  text: string;
+  types?: unknown;
+}
+
 type Callback = (error: Error | null, results: Result | Result[]) => void;
-type QueryClass = new (config: { text: string; callback: Callback }) => object;
+type QueryClass = new (config: QueryConfig & { callback: Callback }) => object;
 
 /**
  * Runs the statements in one round trip, and gives the result of each. Outside a transaction they
- * commit together. `label` is the text that a tracer of pg's queries sees.
+ * commit together. The text of `config` is only for a tracer of pg's queries.
  */
 export function runScript(
   client: ScriptClient,
-  label: string,
+  config: QueryConfig,
   statements: ScriptStatement[],
 ): Promise<Result[]> {
   const { Query } = client.constructor as unknown as { Query: QueryClass };
@@ -48,7 +54,7 @@ export function runScript(
     const callback: Callback = (error, results) =>
       error ? reject(error) : resolve([results].flat());
     const submit = (connection: Connection): void => write(connection, statements);
-    client.query(Object.assign(new Query({ text: label, callback }), { submit }));
+    client.query(Object.assign(new Query({ ...config, callback }), { submit }));
   });
 }
 

@@ -34,10 +34,10 @@ export function combining(connection: unknown, opening: string): Combining {
     return Promise.reject(new Error("This job's transaction has ended."));
   };
 
-  const queryAndCommit: Query = async ({ text }, values = []) => {
+  const queryAndCommit: Query = async (config, values = []) => {
     state = "committing";
     try {
-      return await inTurn(() => sessionOf(client).run({ text, values }, SAVEPOINT, COMMIT));
+      return await inTurn(() => sessionOf(client).run(config, values, SAVEPOINT, COMMIT));
     } catch (error) {
       if (!(error as Error).message.includes(MISSED) && !isSpoilt(error)) throw error;
       // If it was the COMMIT that failed, the savepoint is gone, and the first error is the cause.

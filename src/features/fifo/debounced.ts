@@ -32,7 +32,8 @@ export function joinOwnLines({ spec, jobs }: Insertion): void {
 
 export const reviewDebounced: Review["run"] = async (db, tables, ids) => {
   const { jobs } = tables;
-  const awaitsRetry = sql`status || '' = 'pending' and failures > 0`;
+  // A job that others depend on keeps its attempts, since its cancel would leave them waiting.
+  const awaitsRetry = sql`status || '' = 'pending' and failures > 0 and not awaited`;
   const superseded = await executeJson<number[]>(
     db,
     sql`

@@ -8,8 +8,10 @@ import type { StepAttempt, StepOptions } from "../../types/job.js";
 import { eventOf } from "../../worker/held-job.js";
 import { jobTransaction } from "../../worker/job-transaction.js";
 import { label } from "../../worker/reporter.js";
+import type { PrepareWrites } from "../../worker/seams.js";
 import type { Call, Ending, Operation, Outcome } from "./call.js";
 import { recordError } from "./failures.js";
+import type { Entry } from "./log.js";
 import { timeIsUp } from "./sleep.js";
 import { RETRY_OPTIONS, type Retries, readRetries, recordTry } from "./step-retries.js";
 import type { Sight } from "./storage/look.js";
@@ -213,7 +215,8 @@ export class Step implements Operation {
   #storeAsOpen({ entry, scope, detached }: Call): void {
     const workflow = this.#workflow;
     const { writer, lifecycle, running } = workflow;
-    if (detached || scope.lost || !lifecycle.isRunning || running.blockingTx) return;
+    const mayWrite = lifecycle.isRunning && running.stage === "running" && !running.blockingTx;
+    if (detached || scope.lost || !mayWrite) return;
     writer.save(entry);
     void workflow.work(() => writer.flush());
   }
@@ -233,13 +236,15 @@ export class Step implements Operation {
       freeNested();
       return run(tx);
     };
-    const { entry, outcome } = await jobTransaction([running], cutoff, callback, (returned) => {
+    const prepare: PrepareWrites<{ entry: Entry; outcome: Outcome }> = (returned) => {
       cutoff.throwIfAborted();
       const outcome = this.#outcomeOf(returned);
       call.entry.revision++;
       const entry = workflow.conclude(call, outcome);
       return { value: { entry, outcome }, writes: [writer.inTransaction(entry)] };
-    }).catch((error) => {
+    };
+    const committing = jobTransaction([running], cutoff, callback, prepare, call.detached);
+    const { entry, outcome } = await committing.catch((error) => {
       replay.withdraw(call);
       if (call.scope.lost) throw error;
       // Cutting a transaction off drops its connection, which is no fault of the database's.

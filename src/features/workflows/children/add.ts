@@ -159,6 +159,7 @@ function add(calls: NewChildren[], transaction: Running["transaction"]): Promise
       const passed = theirs.filter((_, place) => written.accepted[place]).map(({ job }) => job);
       return { ...written, accepted: callers.map((job) => passed.includes(job)), toClaim: [name] };
     };
-    return { value: added, writes: [{ jobs: [...new Set(writes.map(({ job }) => job))], write }] };
+    const callers = [...new Set(writes.map(({ job }) => job))];
+    return { value: added, writes: [{ jobs: callers, write, isOneStatement: true }] };
   });
 }
