@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { errorText, explainWait } from "../../src/admin/explain.js";
+import { errorText, explainJob } from "../../src/admin/explain.js";
 import { relative, span } from "../../src/admin/format.js";
 
 test.for([
@@ -56,7 +56,11 @@ test.for([
   ],
 ])("the wait reason %o is a sentence", ([reason, text]) => {
   const mentions = { name: "ship", job: ({ id }) => `#${id}`, time: () => "soon" };
-  expect(explainWait(reason, mentions).join("")).toBe(text);
+  expect(
+    explainJob({ waitingFor: [reason] }, mentions)
+      .flat()
+      .join(""),
+  ).toBe(text);
 });
 
 test("an error's line has what tells it from others", () => {

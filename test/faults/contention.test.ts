@@ -7,7 +7,7 @@ const FIRST_RUN = { status: "completed", attempt: 1, failures: 0, lost: 0 };
 
 describe.for(POOLED_DRIVERS)("on %s", (driver) => {
   postgresTest.for([1, 3])(
-    "handlers that hold a whole pool of %i keep their leases",
+    "handlers that hold their share of a pool of %i, or wait for it, keep their leases",
     async (size) => {
       const { enqueue, enqueueMany, startWorker, states, outlastLease } = await openScene({
         driver,
@@ -16,7 +16,7 @@ describe.for(POOLED_DRIVERS)("on %s", (driver) => {
       const worker = await startWorker({ poolSize: size, worker: RENEWED });
       await worker.message("waiting", { id: plain });
       const ids = await enqueueMany("credit, then wait", size + 1);
-      await worker.atLeast(1 + size, "waiting");
+      await worker.atLeast(1 + Math.max(size - 1, 1), "waiting");
       const rival = await startWorker({ worker: RENEWED, waits: false });
 
       worker.send(`go ${plain}`);

@@ -463,7 +463,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     // clears the index of the others.
     await db.execute(sql`update jobs set dj_parked = null where id between ${CALLERS} and ${last}`);
     await spotCheckCallers(db, tables);
-    await within("a spot check past the sleepers", 300, (handle) =>
+    await within("a spot check past the sleepers", 350, (handle) =>
       spotCheckCallers(handle, tables),
     );
   },

@@ -14,8 +14,8 @@ import {
 
 // A kept plan outlives the table size that it was made for. With these settings, a plan made for an empty
 // table is the one that a full table needs. They end with the transaction, so the app never sees them.
-const PLAN_SETTINGS = `select set_config('plan_cache_mode', 'force_generic_plan', true),
-  set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`;
+const PLAN_SETTINGS = `select where concat(set_config('plan_cache_mode', 'force_generic_plan', true),
+  set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)) = ''`;
 
 /**
  * A statement that took this many milliseconds is planned afresh the next time. That costs little beside
@@ -35,6 +35,8 @@ function nameOf(text: string): string | undefined {
     names.set(text, `drizzle_jobs_${createHash("sha256").update(text).digest("hex").slice(0, 32)}`);
   return names.get(text);
 }
+
+const SETTINGS_NAME = nameOf(PLAN_SETTINGS) as string;
 
 export interface PgClient extends ScriptClient {
   /** The backend's pid as the server gave it at login. A pooler makes one up. */
@@ -78,31 +80,30 @@ class Session {
     before: ScriptStatement[] = [],
     after: ScriptStatement[] = [],
   ): Promise<Result> {
-    const statement: ScriptStatement = { text, values };
-    const own = this.#isDirect
-      ? [{ text: PLAN_SETTINGS }, statement].map(this.#named)
-      : [statement];
-    const label = after.reduce((texts, next) => `${texts}; ${next.text}`, text);
+    const name = this.#isDirect ? nameOf(text) : undefined;
+    const settings = name ? [this.#statement(PLAN_SETTINGS, SETTINGS_NAME)] : [];
+    const statement = { ...this.#statement(text, name), values, givesRows: true };
+    const config = { text: after.reduce((texts, next) => `${texts}; ${next.text}`, text), types };
     const startedAt = performance.now();
     try {
-      const results = await runScript(this.#client, { text: label, types }, [
+      const result = await runScript(this.#client, config, [
         ...before,
-        ...own,
+        ...settings,
+        statement,
         ...after,
       ]);
-      for (const { name } of own) if (name) this.#kept.add(name);
-      if (performance.now() - startedAt > SLOW) this.#kept.delete(own.at(-1)?.name ?? "");
-      return results[before.length + own.length - 1] as Result;
+      if (name) this.#kept.add(SETTINGS_NAME).add(name);
+      if (name && performance.now() - startedAt > SLOW) this.#kept.delete(name);
+      return result;
     } catch (error) {
       if (isSpoilt(error)) this.#kept.clear();
       throw error;
     }
   }
 
-  readonly #named = (statement: ScriptStatement): ScriptStatement => {
-    const name = nameOf(statement.text);
-    return name ? { ...statement, name, isKept: this.#kept.has(name) } : statement;
-  };
+  #statement(text: string, name = ""): ScriptStatement {
+    return { text, name, isKept: this.#kept.has(name) };
+  }
 }
 
 export const sessionOf: (client: PgClient) => Session = eachHas((client) => new Session(client));

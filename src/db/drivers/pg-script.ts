@@ -25,6 +25,8 @@ export interface ScriptStatement {
   /** The name under which the server keeps it. With `isKept`, it has done so before. */
   name?: string;
   isKept?: boolean;
+  /** Only one statement of a script may give rows. */
+  givesRows?: boolean;
 }
 
 export interface Result {
@@ -41,18 +43,19 @@ type Callback = (error: Error | null, results: Result | Result[]) => void;
 type QueryClass = new (config: QueryConfig & { callback: Callback }) => object;
 
 /**
- * Runs the statements in one round trip, and gives the result of each. Outside a transaction they
+ * Runs the statements in one round trip, and gives the result of the one that has rows. Outside a transaction they
  * commit together. The text of `config` is only for a tracer of pg's queries.
  */
 export function runScript(
   client: ScriptClient,
   config: QueryConfig,
   statements: ScriptStatement[],
-): Promise<Result[]> {
+): Promise<Result> {
   const { Query } = client.constructor as unknown as { Query: QueryClass };
+  const place = statements.findIndex(({ givesRows }) => givesRows);
   return new Promise((resolve, reject) => {
     const callback: Callback = (error, results) =>
-      error ? reject(error) : resolve([results].flat());
+      error ? reject(error) : resolve([results].flat()[place] as Result);
     const submit = (connection: Connection): void => write(connection, statements);
     client.query(Object.assign(new Query({ ...config, callback }), { submit }));
   });
@@ -60,12 +63,12 @@ export function runScript(
 
 function write(connection: Connection, statements: ScriptStatement[]): void {
   connection.stream.cork?.();
-  for (const { text, values = [], name = "", isKept } of statements) {
+  for (const { text, values = [], name = "", isKept, givesRows } of statements) {
     // To close a name that the server does not have is no error, but to prepare one that it has would be.
     if (name && !isKept) connection.close({ type: "S", name });
     if (!isKept) connection.parse({ name, text });
     connection.bind({ statement: name, values: values.map(asText) });
-    connection.describe({ type: "P" });
+    if (givesRows) connection.describe({ type: "P" });
     connection.execute({});
   }
   connection.sync();
