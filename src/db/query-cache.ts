@@ -1,5 +1,6 @@
 // Drizzle 0.45 can cache every select, and drops an answer only when its query builder writes to the table.
 // The queue writes with raw SQL, and from other processes, so the app's selects of `jobs` would be stale.
+import { types } from "node:util";
 import { getTableName } from "drizzle-orm";
 import { eachHas } from "../each-has.js";
 import { checkFunction } from "../options.js";
@@ -33,7 +34,9 @@ interface Cached {
 
 /** Does the same to a `db` or `tx` that caches every select unasked. */
 export function keepOutOfCache(db: Handle, tables: Tables): void {
-  for (const { session } of [primaryOf(db) as Cached, ...((db as Cached).$replicas ?? [])]) {
+  // A lazy replica behind a Proxy would connect at the first look, and the queue never uses a replica.
+  const replicas = ((db as Cached).$replicas ?? []).filter((replica) => !types.isProxy(replica));
+  for (const { session } of [primaryOf(db) as Cached, ...replicas]) {
     if (session?.cache?.strategy?.() === "all") skip(session.cache as QueryCache, tables);
   }
 }
