@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { orders } from "../../examples/shop/schema.js";
+import { onJobUpdate, untilCount } from "../harm/support.js";
 import { aborted, gate } from "../support/events.js";
 import {
   allAttempts,
@@ -11,7 +12,7 @@ import {
   statuses,
   stepsOf,
 } from "../support/queue-checks.js";
-import { postgresTest } from "../support/shop.js";
+import { openShop, postgresTest } from "../support/shop.js";
 import { openFlow } from "./support.js";
 
 const never = () => new Promise(() => {});
@@ -234,3 +235,29 @@ test("receives in one Promise.all get their messages in order", async () => {
     .drain();
   for (const { id } of added) expect((await row(id)).result).toBe("01234");
 });
+
+postgresTest(
+  "a cut connection does not save a loser's child from a handler that returns at once",
+  async () => {
+    const { db, queue, worker } = await openShop();
+    // The first cancel ends its own connection. A sequence is not rolled back with it.
+    await db.execute("create sequence cancels");
+    await onJobUpdate(
+      db,
+      "new.status = 'cancelled'",
+      "if nextval('cancels') = 1 then perform pg_terminate_backend(pg_backend_pid()); end if",
+    );
+    const [flow, child] = [queue.define("flow"), queue.define("child")];
+    await flow.enqueue(db);
+    await worker()
+      .handle(flow, async (job) => {
+        await job.race("first", {
+          loser: (job) => job.call("child", child, null),
+          winner: (job) => job.sleep("nap", 50),
+        });
+      })
+      .start();
+    await untilCount(db, "status = 'completed'", 1);
+    expect(await statuses(db)).toEqual(["completed", "cancelled"]);
+  },
+);

@@ -165,13 +165,14 @@ class Race implements Operation {
         Object.assign(entry, { status: "cancelled", finishedAt: performance.now() });
         workflow.writer.save(entry);
       };
-      if (!operation.cancel) close();
-      else
-        void workflow.work(async () => {
-          await starting;
-          await operation.cancel?.(loser);
-          close();
-        });
+      const cancel = async (): Promise<void> => {
+        await starting;
+        await operation.cancel?.(loser);
+        close();
+      };
+      // The job's outcome waits for tracked work, even beyond the grace of a handler that has returned.
+      if (operation.cancel) void workflow.work(() => workflow.running.track(cancel()));
+      else close();
     }
   }
 }

@@ -155,19 +155,22 @@ function onRefused(workflow: Workflow, call: Call, thrown: unknown): Promise<voi
   return workflow.finish(call, { failure: { thrown } });
 }
 
-/** Like every statement of a worker, it gives way if the app has locked one of the rows. */
+/**
+ * Like every statement of a worker, it gives way if the app has locked one of the rows. It outlasts an outage
+ * and the handler too, since no replay would come to cancel these children once the job has completed.
+ */
 async function cancelChildren(running: Running, name: string): Promise<void> {
   const { job, host } = running;
   const children = childrenOf(host.tables, sql`${job.id}::bigint`, sql`${name}::text`);
   const which = sql`id = any(array(select id ${children})) and ${waitingAtMost(LOCKED_RETRY)}`;
-  while (!running.signal.aborted) {
+  for (;;) {
     try {
       await host.database.pooled((db) => cancel(db, host.tables, which, { onLock: "skip" }));
       return;
     } catch (error) {
-      if (!isLockTimeout(error)) throw error;
+      const mayPass = isLockTimeout(error) || isOutage(error);
+      if (!mayPass || job.endedAt !== undefined || host.isStopping()) throw error;
     }
     await sleep(LOCKED_RETRY);
   }
-  running.signal.throwIfAborted();
 }
