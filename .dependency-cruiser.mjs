@@ -6,6 +6,7 @@ const LAYERS = [
   ["schema/"],
   ["db/"],
   ["types/"],
+  ["payloads/", "setup/"],
   ["core/"],
   ["worker/"],
   ["features/"],

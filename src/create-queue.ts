@@ -1,12 +1,12 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { cancel } from "./core/cancel.js";
-import { createDefinition } from "./core/definition.js";
+import { createDefinition } from "./core/define/definition.js";
+import { Registry } from "./core/define/registry.js";
+import { createSpec, type SpecOptions } from "./core/define/spec.js";
+import { cancel } from "./core/manage/cancel.js";
+import { retry } from "./core/manage/retry.js";
+import { conditionOf } from "./core/manage/which.js";
 import { completeJob, extendJob, failJob } from "./core/own-loop.js";
-import { Registry } from "./core/registry.js";
-import { retry } from "./core/retry.js";
 import type { Spec } from "./core/seams.js";
-import { createSpec, type SpecOptions } from "./core/spec.js";
-import { conditionOf } from "./core/which.js";
 import { checkHandle, type Database, type Handle } from "./db/handle.js";
 import { batches } from "./features/batches/index.js";
 import { contextFrom } from "./features/context/index.js";
@@ -23,7 +23,7 @@ import { telemetryOf } from "./features/telemetry/index.js";
 import { unique } from "./features/unique/index.js";
 import { watching } from "./features/watch/index.js";
 import { workflows } from "./features/workflows/index.js";
-import { createMessage } from "./features/workflows/messages.js";
+import { createMessage } from "./features/workflows/messages/messages.js";
 import { fromOption, noSuchStep, retryFrom } from "./features/workflows/retry-from.js";
 import { boolean, checkFunction, checkKeys, wholeNumber } from "./options.js";
 import { findTables } from "./schema/tables.js";
@@ -44,7 +44,7 @@ import type {
 import type { Telemetry } from "./types/telemetry.js";
 import type { Message } from "./types/waits.js";
 import type { Worker, WorkerOptions } from "./types/worker.js";
-import { freshContext } from "./worker/fresh-context.js";
+import { freshContext } from "./worker/running/fresh-context.js";
 import { QueueWorker } from "./worker/worker.js";
 
 export interface QueueOptions<Context = unknown> {

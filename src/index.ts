@@ -1,11 +1,11 @@
 // An app that emits declarations has to be able to name every type that ours are made of.
 export type { StandardSchemaV1 } from "@standard-schema/spec";
-export { unchecked } from "./core/unchecked.js";
 export { createQueue, type Queue, type QueueOptions } from "./create-queue.js";
 export type { Database, Handle } from "./db/handle.js";
 export { type QueryCache, skipJobTables } from "./db/query-cache.js";
 export { type ErrorCode, JobsError, PermanentError } from "./errors.js";
 export type { Duration } from "./options.js";
+export { unchecked } from "./payloads/unchecked.js";
 export { type JobTablesOptions, jobTables } from "./schema/job-tables.js";
 export type * from "./schema/table-types.js";
 export type * from "./schema/types.js";

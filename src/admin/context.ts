@@ -1,4 +1,4 @@
-import { type Registry, registryOf } from "../core/registry.js";
+import { type Registry, registryOf } from "../core/define/registry.js";
 import type { TablesAndFeatures } from "../core/seams.js";
 import { checkHandle, type Handle } from "../db/handle.js";
 import { checkKeys, wholeNumber } from "../options.js";

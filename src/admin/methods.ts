@@ -1,17 +1,17 @@
-import { setPaused } from "../core/pause.js";
+import { setPaused } from "../core/manage/pause.js";
 import { ageDuration, checkKeys } from "../options.js";
 import type { RetryOptions } from "../types/queue.js";
-import { change, plan } from "./bulk.js";
+import { change, plan } from "./changes/bulk.js";
+import { send } from "./changes/send.js";
 import type { Context } from "./context.js";
-import { failures } from "./failures.js";
-import { text } from "./filter.js";
-import { getJob, getTrace } from "./job.js";
-import { count, list } from "./list.js";
-import { schedules } from "./schedules.js";
-import { send } from "./send.js";
-import { series } from "./series.js";
-import { stats } from "./stats.js";
-import { suggest } from "./suggest.js";
+import { failures } from "./failures/failures.js";
+import { series } from "./figures/series.js";
+import { stats } from "./figures/stats.js";
+import { text } from "./filters/filter.js";
+import { suggest } from "./filters/suggest.js";
+import { getJob, getTrace } from "./jobs/job.js";
+import { count, list } from "./jobs/list.js";
+import { schedules } from "./schedules/schedules.js";
 import type { Action, Admin, Selection } from "./types/index.js";
 
 export function adminOn(context: Context): Admin {

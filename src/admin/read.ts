@@ -3,7 +3,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { seemingCheap } from "../db/planner.js";
+import { seemingCheap } from "../db/sql/planner.js";
 
 /** Runs a query and gives its rows. */
 export function readRows<Row>(db: Handle, query: SQL): Promise<Row[]> {

@@ -1,7 +1,7 @@
 // `enqueue --lines`: adds all of a file's jobs or none, and holds only a batch of them at a time.
 import { counted } from "../admin/format.js";
-import { NewJobs } from "../core/enqueue.js";
-import { ownSpec } from "../core/registry.js";
+import { ownSpec } from "../core/define/registry.js";
+import { NewJobs } from "../core/enqueue/enqueue.js";
 import type { Handle } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import type { Definition, EnqueueOptions } from "../types/queue.js";

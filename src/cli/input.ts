@@ -1,7 +1,7 @@
 // Arguments as people type them. What could mean two things is refused.
 
 import { InvalidArgumentError } from "commander";
-import { STATUSES_AND_STATES } from "../admin/filter.js";
+import { STATUSES_AND_STATES } from "../admin/filters/filter.js";
 import { loosely } from "../admin/format.js";
 import { durationAdvice, parseDuration } from "../duration.js";
 import type { JobStatus } from "../schema/types.js";

@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { CommanderError } from "commander";
-import { errorRecord, summarize } from "../core/error-record.js";
+import { errorRecord, summarize } from "../core/settle/error-record.js";
 import { JobsError } from "../errors.js";
 import { CliError, FAILED, MISUSED } from "./errors.js";
 import { createProgram } from "./program.js";

@@ -1,6 +1,6 @@
 // Input is read piece by piece, so that a file of any size is taken or refused in little memory.
 import { createReadStream } from "node:fs";
-import { readJson } from "../admin/typed.js";
+import { readJson } from "../admin/filters/typed.js";
 import { type CliError, misuse } from "./errors.js";
 
 const LINES_RULE = "With --lines, each line is one whole payload, with no array around them.";

@@ -1,5 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
-import { textArray } from "../db/params.js";
+import { textArray } from "../db/sql/params.js";
 import type { Tables } from "../schema/tables.js";
 import type { Spec } from "./seams.js";
 import type { NewJob } from "./types.js";

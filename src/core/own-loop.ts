@@ -3,18 +3,18 @@
 import { type SQL, sql } from "drizzle-orm";
 import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
 import { checkKeys, duration, wholeNumber } from "../options.js";
+import { parse } from "../payloads/validate.js";
 import type { ClaimedJob, ClaimOptions } from "../types/queue.js";
-import { createClaimer } from "./claimer.js";
-import { type FenceOptions, inspect, type LeaseState, throughFence } from "./fence.js";
-import { decideRetry, isRefusal, leaseLost, resultJson } from "./outcomes.js";
-import { makeReady } from "./ready.js";
+import { createClaimer } from "./claim/claimer.js";
+import { makeReady } from "./claim/ready.js";
+import { newToken } from "./claim/token.js";
+import { DEFAULT_LEASE } from "./define/spec.js";
 import { findExpired, recover } from "./recover.js";
-import { reviewAll } from "./reviews.js";
+import { reviewAll } from "./review/reviews.js";
 import { afterCancelOf, type Spec } from "./seams.js";
-import { type Completion, completion, fail, renew, type Write } from "./settle.js";
-import { DEFAULT_LEASE } from "./spec.js";
-import { newToken } from "./token.js";
-import { parse } from "./validate.js";
+import { type FenceOptions, inspect, type LeaseState, throughFence } from "./settle/fence.js";
+import { decideRetry, isRefusal, leaseLost, resultJson } from "./settle/outcomes.js";
+import { type Completion, completion, fail, renew, type Write } from "./settle/settle.js";
 
 const MAX_LIMIT = 100_000;
 const MAX_LOST_RACES = 10;

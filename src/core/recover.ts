@@ -3,17 +3,17 @@ import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
 import { inHalves } from "../db/halves.js";
 import type { Handle } from "../db/handle.js";
-import type { OnLock } from "../db/locks.js";
-import { andAlso, anyOf, jsonb, textArray } from "../db/params.js";
-import { NO_SORT } from "../db/planner.js";
 import { isLockTimeout } from "../db/query-error.js";
+import type { OnLock } from "../db/sql/locks.js";
+import { andAlso, anyOf, jsonb, textArray } from "../db/sql/params.js";
+import { NO_SORT } from "../db/sql/planner.js";
 import type { Tables } from "../schema/tables.js";
 import type { ErrorRecord, Mark } from "../schema/types.js";
 import { notifyEach } from "./notify.js";
 import type { Spec, TablesAndFeatures } from "./seams.js";
-import { afterFailures, isInTransaction, retryOrGiveUp } from "./settle.js";
+import { afterFailures, isInTransaction, retryOrGiveUp } from "./settle/settle.js";
 
-/** A job that has lost this many workers may be what kills them: see worker/suspects.ts. */
+/** A job that has lost this many workers may be what kills them: see worker/claiming/suspects.ts. */
 export const SUSPECT_AFTER = 2;
 
 export const RECOVERY_BATCH = 1_000;

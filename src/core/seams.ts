@@ -6,7 +6,7 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { type SQL, sql } from "drizzle-orm";
 import type { Handle } from "../db/handle.js";
-import type { OnLock } from "../db/locks.js";
+import type { OnLock } from "../db/sql/locks.js";
 import type { Duration } from "../options.js";
 import type { Tables } from "../schema/tables.js";
 import type { Mark } from "../schema/types.js";

@@ -1,6 +1,6 @@
 // The plain data that the core's statements take and give.
 import type { SQL } from "drizzle-orm";
-import type { Given } from "../db/built-once.js";
+import type { Given } from "../db/sql/built-once.js";
 import type { Mark } from "../schema/types.js";
 
 /** One claim of one job. Every write about that attempt has to show the token. */

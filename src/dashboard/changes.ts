@@ -1,11 +1,17 @@
 // Every change but a pause has a receipt, named by a token in the address. Its jobs are picked when it is
 // counted. A request that comes again, by a double click, Back or a reload, gets the first one's result.
 
-import { type Counted, carryOut, prepare, type Work, withCount } from "../admin/bulk.js";
+import { type Counted, carryOut, prepare, type Work, withCount } from "../admin/changes/bulk.js";
+import {
+  KEPT_FOR,
+  type Receipt,
+  readReceipt,
+  saveReceipt,
+  takeTurn,
+} from "../admin/changes/receipts.js";
 import type { Action } from "../admin/index.js";
-import { getTrace } from "../admin/job.js";
-import { KEPT_FOR, type Receipt, readReceipt, saveReceipt, takeTurn } from "../admin/receipts.js";
-import { readClock } from "../db/clock.js";
+import { getTrace } from "../admin/jobs/job.js";
+import { readClock } from "../db/sql/clock.js";
 import { JobsError } from "../errors.js";
 import { invalid } from "../options.js";
 import { ALL_ACTIONS } from "./actions.js";

@@ -1,6 +1,6 @@
 import { createContext } from "../admin/context.js";
 import { adminOn } from "../admin/methods.js";
-import { registryOf } from "../core/registry.js";
+import { registryOf } from "../core/define/registry.js";
 import type { Queue } from "../create-queue.js";
 import type { Handle } from "../db/handle.js";
 import { JobsError } from "../errors.js";

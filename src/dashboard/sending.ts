@@ -1,10 +1,10 @@
 // Sends a message from a job's page: once, and only to the wait that the page has shown.
 import { createHash } from "node:crypto";
 import { html } from "hono/html";
+import { saveReceipt, takeTurn } from "../admin/changes/receipts.js";
+import { shapeOf } from "../admin/changes/send.js";
+import { readJson } from "../admin/filters/typed.js";
 import type { Span, Trace } from "../admin/index.js";
-import { saveReceipt, takeTurn } from "../admin/receipts.js";
-import { shapeOf } from "../admin/send.js";
-import { readJson } from "../admin/typed.js";
 import { JobsError } from "../errors.js";
 import { newOnce, readOnce, type Sending } from "./changes.js";
 import { relativeTime } from "./parts/format.js";

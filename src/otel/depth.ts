@@ -3,7 +3,7 @@ import { createAdmin } from "../admin/index.js";
 import type { Queue } from "../create-queue.js";
 import type { Handle } from "../db/handle.js";
 import { checkKeys } from "../options.js";
-import { untraced } from "../worker/untraced.js";
+import { untraced } from "../worker/reporting/untraced.js";
 import { destination, SCOPE } from "./instruments.js";
 
 const STATES = ["due", "scheduled", "awaiting", "waiting", "processing", "failed"] as const;

@@ -10,7 +10,7 @@ import {
   type TracerProvider,
   trace,
 } from "@opentelemetry/api";
-import { errorRecord } from "../core/error-record.js";
+import { errorRecord } from "../core/settle/error-record.js";
 import { boolean, checkKeys } from "../options.js";
 import type { ErrorRecord } from "../schema/types.js";
 import type { Telemetry, TraceContext } from "../types/telemetry.js";

@@ -10,11 +10,11 @@ export const HOLDS_UNIQUE_KEY: SQL = sql`unique_key is not null and (finished_at
 /** The one job that a `fifoKey` lets through. */
 export const HOLDS_FIFO_KEY: SQL = sql`fifo_key is not null and (status in ('pending', 'processing') or (status = 'failed' and block_on_failure))`;
 
-// db/planner.ts says why `status` is spelt oddly from here on.
+// db/sql/planner.ts says why `status` is spelt oddly from here on.
 export const LIMITED_PENDING: SQL = sql`limit_key is not null and status || '' = 'pending'`;
 export const LIMITED_RUNNING: SQL = sql`limit_key is not null and status || '' = 'processing'`;
 
-// A job is ready if it was due when it was made, or has been seen to be due: see core/ready.ts.
+// A job is ready if it was due when it was made, or has been seen to be due: see core/claim/ready.ts.
 const READY: SQL = sql`'' || status = 'pending' and run_at <= coalesce(dj_ready_at, created_at)`;
 export const READY_WITH_PRIORITY: SQL = sql`priority <> 0 and ${READY}`;
 export const READY_WITH_LIMIT_KEY: SQL = sql`limit_key is not null and ${READY}`;

@@ -170,7 +170,7 @@ export interface StoredOptions {
   onParentFailure?: OnParentFailure;
   /** The key of the schedule that made the job. */
   schedule?: string;
-  /** How far its messages hold up its completion: see features/workflows/unread.ts. */
+  /** How far its messages hold up its completion: see features/workflows/messages/unread.ts. */
   mail?: string;
   /** How often its steps have been forgotten, and its last chunk from before the latest restart. */
   generation?: number;

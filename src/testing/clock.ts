@@ -1,10 +1,10 @@
 import { sql } from "drizzle-orm";
+import { type Registry, specOf } from "../core/define/registry.js";
 import { notifyEach } from "../core/notify.js";
-import { type Registry, specOf } from "../core/registry.js";
-import { readClock } from "../db/clock.js";
 import { execute, executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
-import { jsonb, millis, plus, textArray } from "../db/params.js";
+import { readClock } from "../db/sql/clock.js";
+import { jsonb, millis, plus, textArray } from "../db/sql/params.js";
 import { CHECK_SCHEDULES } from "../features/cron/store.js";
 import { GROUPS } from "../features/limits/group.js";
 import { type Duration, duration, invalid } from "../options.js";

@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { ownSpec, registryOf } from "../core/registry.js";
+import { ownSpec, registryOf } from "../core/define/registry.js";
 import type { Spec } from "../core/seams.js";
 import type { Queue } from "../create-queue.js";
 import { execute } from "../db/execute.js";

@@ -1,7 +1,7 @@
-import type { LeaseState } from "../core/fence.js";
-import { decideRetry, type FailedAttempt } from "../core/outcomes.js";
 import type { Spec } from "../core/seams.js";
-import type { Completion, Failure, Release, Write } from "../core/settle.js";
+import type { LeaseState } from "../core/settle/fence.js";
+import { decideRetry, type FailedAttempt } from "../core/settle/outcomes.js";
+import type { Completion, Failure, Release, Write } from "../core/settle/settle.js";
 import type { ClaimedRow, LeasedJob } from "../core/types.js";
 import type { JobsError } from "../errors.js";
 import type { JobEvent } from "../types/worker.js";

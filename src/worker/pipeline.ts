@@ -1,8 +1,6 @@
-import type { LeaseState } from "../core/fence.js";
-import { leaseLost } from "../core/outcomes.js";
+import type { LeaseState } from "../core/settle/fence.js";
+import { leaseLost } from "../core/settle/outcomes.js";
 import { JobsError } from "../errors.js";
-import { Executor, type Handled } from "./executor.js";
-import type { Isolate } from "./fresh-context.js";
 import {
   eventOf,
   failedWith,
@@ -13,10 +11,12 @@ import {
   stateAfter,
   type Task,
 } from "./held-job.js";
-import { Leases } from "./leases.js";
-import { type OutcomeHooks, OutcomeWriter } from "./outcome-writer.js";
-import { reportEnd } from "./report-end.js";
+import { reportEnd } from "./reporting/report-end.js";
+import { Executor, type Handled } from "./running/executor.js";
+import type { Isolate } from "./running/fresh-context.js";
+import { Leases } from "./running/leases.js";
 import type { Host } from "./seams.js";
+import { type OutcomeHooks, OutcomeWriter } from "./settling/outcome-writer.js";
 
 export interface PipelineHooks extends Pick<OutcomeHooks, "fetcherFor"> {
   isolate: Isolate;

@@ -1,19 +1,19 @@
 // What a feature can add to a worker, and what it gets to work with. See core/seams.ts first.
 
 import type { SQL } from "drizzle-orm";
-import type { FenceOptions, Written } from "../core/fence.js";
 import type { Claimer, Feature, Spec, TablesAndFeatures } from "../core/seams.js";
-import type { Completion } from "../core/settle.js";
+import type { FenceOptions, Written } from "../core/settle/fence.js";
+import type { Completion } from "../core/settle/settle.js";
 import type { ClaimedRow, Consequences } from "../core/types.js";
-import type { MaybePromise } from "../core/validate.js";
+import type { WorkerDatabase } from "../db/connections/worker-database.js";
 import type { Handle, Query } from "../db/handle.js";
-import type { WorkerDatabase } from "../db/worker-database.js";
 import type { JobsError } from "../errors.js";
 import type { Duration } from "../options.js";
+import type { MaybePromise } from "../payloads/validate.js";
 import type { Handler, Job } from "../types/job.js";
+import type { Window } from "./draining/window.js";
 import type { Failed, HeldJob, Outcome, Park, Restart } from "./held-job.js";
-import type { Reporter } from "./reporter.js";
-import type { Window } from "./window.js";
+import type { Reporter } from "./reporting/reporter.js";
 
 export interface WorkerFeature extends Feature {
   /** Background work. */

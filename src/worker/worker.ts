@@ -1,5 +1,5 @@
-import { ownSpec } from "../core/registry.js";
-import { DEFAULT_LEASE, MIN_LEASE } from "../core/spec.js";
+import { ownSpec } from "../core/define/registry.js";
+import { DEFAULT_LEASE, MIN_LEASE } from "../core/define/spec.js";
 import { withDeadline } from "../db/deadline.js";
 import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
 import { keepOutOfCache } from "../db/query-cache.js";
@@ -26,15 +26,15 @@ import type {
   WorkerHealth,
   WorkerOptions,
 } from "../types/worker.js";
-import type { Handled } from "./executor.js";
-import type { Isolate } from "./fresh-context.js";
-import { consoleLogger } from "./log.js";
-import { within } from "./middleware.js";
-import { newLoad } from "./prefetch.js";
-import { EVENT_NAMES, Reporter } from "./reporter.js";
+import { newLoad } from "./claiming/prefetch.js";
+import { consoleLogger } from "./reporting/log.js";
+import { EVENT_NAMES, Reporter } from "./reporting/reporter.js";
+import { traced, untraced } from "./reporting/untraced.js";
+import type { Handled } from "./running/executor.js";
+import type { Isolate } from "./running/fresh-context.js";
+import { within } from "./running/middleware.js";
 import type { Settings, WorkerTables } from "./seams.js";
 import { StartedWorker } from "./started-worker.js";
-import { traced, untraced } from "./untraced.js";
 
 const MAX_CONCURRENCY = 10_000;
 /** Below this no job could be claimed in time. It also catches seconds given as milliseconds. */

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { errorText, explainJob } from "../../src/admin/explain.js";
+import { errorText, explainJob } from "../../src/admin/diagnosis/explain.js";
 import { relative, span } from "../../src/admin/format.js";
 
 test.for([

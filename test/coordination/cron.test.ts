@@ -4,7 +4,7 @@ import { drizzle } from "drizzle-orm/node-postgres";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import * as schema from "../../examples/shop/schema.js";
-import { specOf } from "../../src/core/registry.js";
+import { specOf } from "../../src/core/define/registry.js";
 import { fire } from "../../src/features/cron/fire.js";
 import { findDueSchedules } from "../../src/features/cron/ticks.js";
 import { eventually, nextEvents } from "../support/events.js";

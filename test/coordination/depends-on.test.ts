@@ -3,7 +3,7 @@ import { eq, sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { jobs, orders } from "../../examples/shop/schema.js";
-import { specOf } from "../../src/core/registry.js";
+import { specOf } from "../../src/core/define/registry.js";
 import { nextEvents } from "../support/events.js";
 import { allJobs, errorOf, placeOrder, range, statuses } from "../support/queue-checks.js";
 import { openShop, postgresTest } from "../support/shop.js";

@@ -1,7 +1,7 @@
 // The statement that completes a parent frees its only child. In any doubt it leaves a mark instead.
 import { expect, test } from "vitest";
-import { registryOf } from "../../src/core/registry.js";
-import { reviewAll } from "../../src/core/reviews.js";
+import { registryOf } from "../../src/core/define/registry.js";
+import { reviewAll } from "../../src/core/review/reviews.js";
 import { rows } from "../harm/support.js";
 import { allJobs, range, statuses } from "../support/queue-checks.js";
 import { openShop, postgresTest } from "../support/shop.js";

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { eq, sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { jobs } from "../../examples/shop/schema.js";
-import { specOf } from "../../src/core/registry.js";
+import { specOf } from "../../src/core/define/registry.js";
 import { eventually, gate, nextEvents } from "../support/events.js";
 import { allJobs, expireLeases, range, statuses } from "../support/queue-checks.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";

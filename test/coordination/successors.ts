@@ -1,4 +1,4 @@
-import { completeAndFree } from "../../src/core/successors.js";
+import { completeAndFree } from "../../src/core/settle/successors.js";
 import { onlyChild } from "../../src/features/dependencies/only-child.js";
 import { nextInLine } from "../../src/features/fifo/next-in-line.js";
 

@@ -4,7 +4,7 @@ import { drizzle } from "drizzle-orm/node-postgres";
 import pg from "pg";
 import { expect, onTestFinished } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
-import { registryOf } from "../../src/core/registry.js";
+import { registryOf } from "../../src/core/define/registry.js";
 import { Pruner } from "../../src/features/retention/prune.js";
 import { eventually } from "../support/events.js";
 import { launch } from "../support/processes.js";

@@ -2,9 +2,9 @@
 import { sql } from "drizzle-orm";
 import { expect } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
-import { claim } from "../../src/core/claim.js";
-import { specOf } from "../../src/core/registry.js";
-import { poll } from "../../src/worker/poll.js";
+import { claim } from "../../src/core/claim/claim.js";
+import { specOf } from "../../src/core/define/registry.js";
+import { poll } from "../../src/worker/polling/poll.js";
 import { aborted, eventually, nextEvents } from "../support/events.js";
 import { connect, openShop, postgresTest } from "../support/shop.js";
 

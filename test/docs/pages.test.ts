@@ -4,7 +4,7 @@ import { createQueue, jobTables } from "drizzle-jobs";
 import { getTableColumns, sql } from "drizzle-orm";
 import { expect, test } from "vitest";
 import { jobs, orders } from "../../examples/shop/schema.js";
-import { EVENT_NAMES } from "../../src/worker/reporter.js";
+import { EVENT_NAMES } from "../../src/worker/reporting/reporter.js";
 import { openShop } from "../support/shop.js";
 import { codeBlocks, readPage } from "./markdown.js";
 

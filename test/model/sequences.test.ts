@@ -3,8 +3,8 @@ import { and, eq, sql } from "drizzle-orm";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
-import { registryOf } from "../../src/core/registry.js";
-import { release } from "../../src/core/settle.js";
+import { registryOf } from "../../src/core/define/registry.js";
+import { release } from "../../src/core/settle/settle.js";
 import { openShop } from "../support/shop.js";
 import { type Claim, MAX_ATTEMPTS, MAX_LOST_WORKERS, Model } from "./model.js";
 

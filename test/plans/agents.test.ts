@@ -2,14 +2,14 @@
 import { randomUUID } from "node:crypto";
 import { expect } from "vitest";
 import { jobChunks } from "../../examples/shop/schema.js";
-import { claim } from "../../src/core/claim.js";
-import { registryOf, specOf } from "../../src/core/registry.js";
+import { claim } from "../../src/core/claim/claim.js";
+import { registryOf, specOf } from "../../src/core/define/registry.js";
 import { readWatched } from "../../src/features/watch/read.js";
+import { checkUnread } from "../../src/features/workflows/messages/unread.js";
 import { restartWith } from "../../src/features/workflows/restart.js";
 import { ChunkWriter } from "../../src/features/workflows/storage/chunks.js";
 import { look } from "../../src/features/workflows/storage/look.js";
-import { checkUnread } from "../../src/features/workflows/unread.js";
-import { readNextDue } from "../../src/worker/next-due.js";
+import { readNextDue } from "../../src/worker/draining/next-due.js";
 import { range } from "../support/queue-checks.js";
 import { openShop, postgresTest } from "../support/shop.js";
 import { budgets, databaseOn, keepPlans, runOn, TABLES } from "./meter.js";

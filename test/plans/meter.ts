@@ -29,7 +29,7 @@ export async function sumOf(db: Pick<ShopDb, "execute">, counter: string) {
 export const buffersSoFar = (tx: Pick<ShopDb, "execute">) =>
   sumOf(tx, "pg_stat_get_xact_blocks_fetched");
 
-/** The values that a locking query computes once inside a subquery. src/db/planner.ts says why none may. */
+/** The values that a locking query computes once inside a subquery. src/db/sql/planner.ts says why none may. */
 function* unsafeToRecheck(node, within: "nothing" | "lock" | "subquery" = "nothing") {
   const role = node["Parent Relationship"];
   const isValue = node["Node Type"] === "Result" && /^'.*'::/s.test(node.Output?.[0]);

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Cursor, MAX_PRIORITIES } from "../../src/core/cursor.js";
+import { Cursor, MAX_PRIORITIES } from "../../src/core/claim/cursor.js";
 
 const RECENT = 1_000;
 const at = (positions, previous?) => Cursor.at({ positions, recent: () => RECENT }, previous);

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { headIsCostly, nextPollAt } from "../../src/worker/poll-timing.js";
+import { headIsCostly, nextPollAt } from "../../src/worker/polling/poll-timing.js";
 
 const IDLE = {
   interval: 1_000,

@@ -6,7 +6,7 @@ import {
   noteClaim,
   noteRun,
   planClaims,
-} from "../../src/worker/prefetch.js";
+} from "../../src/worker/claiming/prefetch.js";
 
 const load = (values = {}, concurrency = 10) => ({ ...newLoad(concurrency), ...values });
 const quick = (values = {}) => load({ runTime: 0.01, allowance: MAX_BATCH, ...values });

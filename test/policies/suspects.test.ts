@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { isSuspect, leaseAfter, lossesToAvoid } from "../../src/worker/suspects.js";
+import { isSuspect, leaseAfter, lossesToAvoid } from "../../src/worker/claiming/suspects.js";
 
 /** Whether a job with these losses may start beside suspects with those. */
 function mayStart(losses: number, beside: number[], maxLostWorkers = 5) {

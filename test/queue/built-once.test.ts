@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
 import { PgDialect } from "drizzle-orm/pg-core";
 import { expect, test } from "vitest";
-import { builtOnce } from "../../src/db/built-once.js";
+import { builtOnce } from "../../src/db/sql/built-once.js";
 
 const render = (statement) => {
   const { sql: text, params } = new PgDialect().sqlToQuery(statement.getSQL());

@@ -11,7 +11,7 @@ const FENCE = /job\.lease_token = (\$\{token\}) and \(job\.status \|\| '' = 'pro
  * A process with `env` imports "drizzle-jobs" from it.
  */
 export function libraryWithoutFence() {
-  const source = readFileSync(join(ROOT, "src/core/fence.ts"), "utf8");
+  const source = readFileSync(join(ROOT, "src/core/settle/fence.ts"), "utf8");
   if (!FENCE.test(source)) throw new Error("The fence has changed. Update FENCE to match it.");
 
   const copy = mkdtempSync(join(tmpdir(), "drizzle-jobs-"));
@@ -20,7 +20,10 @@ export function libraryWithoutFence() {
   }
   symlinkSync(join(ROOT, "node_modules"), join(copy, "node_modules"));
   // The token stays in the statement, since the text for `job.complete` has a gap for it.
-  writeFileSync(join(copy, "src/core/fence.ts"), source.replace(FENCE, "$1 is not null and (true"));
+  writeFileSync(
+    join(copy, "src/core/settle/fence.ts"),
+    source.replace(FENCE, "$1 is not null and (true"),
+  );
   return {
     env: { TSX_TSCONFIG_PATH: join(copy, "tsconfig.json") },
     remove: () => rmSync(copy, { recursive: true }),

@@ -7,7 +7,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
 import * as schema from "../../examples/shop/schema.js";
 import { parsePayload } from "../../src/cli/payloads.js";
-import { fromJson, fromJsonToShow } from "../../src/core/json.js";
+import { fromJson, fromJsonToShow } from "../../src/payloads/json.js";
 import { allAttempts, allJobs, errorOf, refusalOf, statuses } from "../support/queue-checks.js";
 import { openShop } from "../support/shop.js";
 

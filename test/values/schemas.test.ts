@@ -5,7 +5,7 @@ import * as v from "valibot";
 import { expect, test, vi } from "vitest";
 import { z } from "zod";
 import { jobSchedules } from "../../examples/shop/schema.js";
-import { parse, prepare } from "../../src/core/validate.js";
+import { parse, prepare } from "../../src/payloads/validate.js";
 import { setClock } from "../coordination/support.js";
 import { allJobs, errorOf, range } from "../support/queue-checks.js";
 import { openShop } from "../support/shop.js";

@@ -1,8 +1,8 @@
 import { eq, isNotNull, sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { jobs } from "../../examples/shop/schema.js";
-import { registryOf } from "../../src/core/registry.js";
-import { reviewAll } from "../../src/core/reviews.js";
+import { registryOf } from "../../src/core/define/registry.js";
+import { reviewAll } from "../../src/core/review/reviews.js";
 import {
   allFinished,
   begin as openTransaction,

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { DONE, explainLeft } from "../../admin/explain.js";
+import { addTo } from "../../admin/changes/pick.js";
+import { DONE, explainLeft } from "../../admin/diagnosis/explain.js";
 import { counted, number } from "../../admin/format.js";
 import type { Action, Plan } from "../../admin/index.js";
-import { addTo } from "../../admin/pick.js";
 import { type App, openApp } from "../app.js";
 import { CliError, INTERRUPTED, misuse, noSuchJob } from "../errors.js";
 import { type FilterFlags, readFilter, withFilter } from "../filter.js";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { errorText, scheduledText } from "../../admin/explain.js";
+import { errorText, scheduledText } from "../../admin/diagnosis/explain.js";
 import { relative } from "../../admin/format.js";
 import type { JobPage, JobSummary } from "../../admin/index.js";
 import { openApp } from "../app.js";

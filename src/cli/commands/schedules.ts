@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { errorText, scheduleError, scheduleTrouble } from "../../admin/explain.js";
+import { errorText, scheduleError, scheduleTrouble } from "../../admin/diagnosis/explain.js";
 import { relative, zoned } from "../../admin/format.js";
 import type { SchedulePage, ScheduleSummary } from "../../admin/index.js";
 import { openApp } from "../app.js";

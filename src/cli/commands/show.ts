@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { errorText } from "../../admin/explain.js";
+import { errorText } from "../../admin/diagnosis/explain.js";
 import { number, OUTCOMES, relative, span, utc } from "../../admin/format.js";
 import type { Call, FailedAttempt, RelatedJob, Trace, TraceOptions } from "../../admin/index.js";
-import { leftOut, lengthOf, type Row, rowsOfTrace, tallyOf } from "../../admin/trace-rows.js";
+import { leftOut, lengthOf, type Row, rowsOfTrace, tallyOf } from "../../admin/jobs/trace-rows.js";
 import { MAX_INT } from "../../options.js";
 import type { ErrorRecord } from "../../schema/types.js";
 import { openApp } from "../app.js";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { calmHoldups, troubleOf } from "../../admin/explain.js";
+import { calmHoldups, troubleOf } from "../../admin/diagnosis/explain.js";
 import { formatCount, span } from "../../admin/format.js";
 import type { NameStats, State, Stats } from "../../admin/index.js";
 import { openApp } from "../app.js";

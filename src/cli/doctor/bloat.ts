@@ -1,8 +1,8 @@
 import { type SQL, sql } from "drizzle-orm";
 import { counted } from "../../admin/format.js";
 import { readRows } from "../../admin/read.js";
-import { listed } from "../../core/setup/problem.js";
-import { anyOf } from "../../db/params.js";
+import { anyOf } from "../../db/sql/params.js";
+import { listed } from "../../setup/problem.js";
 import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
 
 const MANY_DEAD_ROWS = 50_000;

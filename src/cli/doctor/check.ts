@@ -1,10 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import type { Admin } from "../../admin/index.js";
-import type { Setup } from "../../core/setup/catalog.js";
-import type { Problem } from "../../core/setup/problem.js";
 import type { Handle } from "../../db/handle.js";
 import type { Tables } from "../../schema/tables.js";
+import type { Setup } from "../../setup/catalog.js";
+import type { Problem } from "../../setup/problem.js";
 
 export interface Patient {
   db: Handle;

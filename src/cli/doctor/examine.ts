@@ -1,5 +1,5 @@
-import { allTables, readSetup } from "../../core/setup/catalog.js";
-import { seesEveryRow } from "../../core/setup/row-security.js";
+import { allTables, readSetup } from "../../setup/catalog.js";
+import { seesEveryRow } from "../../setup/row-security.js";
 import { bloat } from "./bloat.js";
 import type { Check, Finding, Patient } from "./check.js";
 import { database } from "./database.js";

@@ -1,10 +1,10 @@
 import { getTableColumns, sql } from "drizzle-orm";
-import { allTables } from "../../core/setup/catalog.js";
-import { MIGRATE } from "../../core/setup/problem.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { sqlState } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
+import { allTables } from "../../setup/catalog.js";
+import { MIGRATE } from "../../setup/problem.js";
 import { BUILD_PREFIX } from "../migrate/catalog.js";
 import { PROGRESS_SUFFIX } from "../migrate/journal.js";
 import { type Check, type Finding, orElseOk } from "./check.js";

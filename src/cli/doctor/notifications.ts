@@ -1,8 +1,8 @@
 import { sql } from "drizzle-orm";
-import { DEFAULT_LEASE } from "../../core/spec.js";
+import { DEFAULT_LEASE } from "../../core/define/spec.js";
+import { WorkerDatabase } from "../../db/connections/worker-database.js";
 import { withDeadline } from "../../db/deadline.js";
 import { execute } from "../../db/execute.js";
-import { WorkerDatabase } from "../../db/worker-database.js";
 import type { Check, Finding } from "./check.js";
 import { isStandby } from "./database.js";
 

@@ -1,8 +1,8 @@
 // Logical replication and most copying tools carry rows over, but not where a sequence stands.
 import { sql } from "drizzle-orm";
 import { readRows } from "../../admin/read.js";
-import type { Id, TableSetup } from "../../core/setup/catalog.js";
-import { catchUpSequence } from "../../core/setup/keys.js";
+import type { Id, TableSetup } from "../../setup/catalog.js";
+import { catchUpSequence } from "../../setup/keys.js";
 import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
 
 type Sequence = NonNullable<Id["sequence"]>;

@@ -1,9 +1,9 @@
 // What `start` and `drain` refuse or warn of, from the code that does so.
-import { exposedTables } from "../../core/setup/exposure.js";
-import { cannotGiveWay } from "../../core/setup/giving-way.js";
-import { missingGrants } from "../../core/setup/grants.js";
-import { brokenIndexes, brokenKeys } from "../../core/setup/keys.js";
-import { hiddenRows } from "../../core/setup/row-security.js";
+import { exposedTables } from "../../setup/exposure.js";
+import { cannotGiveWay } from "../../setup/giving-way.js";
+import { missingGrants } from "../../setup/grants.js";
+import { brokenIndexes, brokenKeys } from "../../setup/keys.js";
+import { hiddenRows } from "../../setup/row-security.js";
 import { asProblems, type Check, orElseOk } from "./check.js";
 
 export const grants: Check = async ({ setup }) =>

@@ -2,10 +2,10 @@
 import { sql } from "drizzle-orm";
 import { getTableConfig, type PgColumn } from "drizzle-orm/pg-core";
 import { readRows } from "../../admin/read.js";
-import { ownColumns } from "../../core/check-setup.js";
-import type { TableSetup } from "../../core/setup/catalog.js";
-import { listed } from "../../core/setup/problem.js";
-import { columnName } from "../../db/app-columns.js";
+import { columnName } from "../../db/columns/app-columns.js";
+import type { TableSetup } from "../../setup/catalog.js";
+import { ownColumns } from "../../setup/check-setup.js";
+import { listed } from "../../setup/problem.js";
 import { type Check, type Finding, oidOf, orElseOk, type Patient } from "./check.js";
 
 type TableCheck = (patient: Patient, table: TableSetup) => Promise<Finding[]>;

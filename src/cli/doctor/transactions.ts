@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
 import { counted, span } from "../../admin/format.js";
 import { readRows } from "../../admin/read.js";
-import { millis } from "../../db/params.js";
+import { millis } from "../../db/sql/params.js";
 import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
 
 const HARM = "Vacuum cannot remove what jobs have left since, so claims slow down.";

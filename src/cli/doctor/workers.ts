@@ -1,9 +1,9 @@
 import { sql } from "drizzle-orm";
-import { type Trouble, troubleOf } from "../../admin/explain.js";
+import { type Trouble, troubleOf } from "../../admin/diagnosis/explain.js";
 import { counted, span } from "../../admin/format.js";
 import type { NameStats } from "../../admin/index.js";
 import { readRows } from "../../admin/read.js";
-import { plus } from "../../db/params.js";
+import { plus } from "../../db/sql/params.js";
 import { mentions } from "../mentions.js";
 import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
 

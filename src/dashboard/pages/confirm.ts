@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { DONE, explainLeft } from "../../admin/explain.js";
+import { DONE, explainLeft } from "../../admin/diagnosis/explain.js";
 import { counted, number } from "../../admin/format.js";
 import type { JobPage } from "../../admin/index.js";
 import { ACTIONS } from "../actions.js";

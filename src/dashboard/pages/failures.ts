@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { errorText } from "../../admin/explain.js";
+import { errorText } from "../../admin/diagnosis/explain.js";
 import { counted, number } from "../../admin/format.js";
 import type { Failures } from "../../admin/index.js";
 import {

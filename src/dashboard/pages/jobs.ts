@@ -1,9 +1,9 @@
 import { html } from "hono/html";
-import { keepBadValue } from "../../admin/filter.js";
+import { keepBadValue } from "../../admin/filters/filter.js";
+import { STATES } from "../../admin/filters/states.js";
+import { withoutHash } from "../../admin/filters/typed.js";
 import { counted, formatCount } from "../../admin/format.js";
 import type { Action, Count, JobFilter, JobPage } from "../../admin/index.js";
-import { STATES } from "../../admin/states.js";
-import { withoutHash } from "../../admin/typed.js";
 import { JobsError } from "../../errors.js";
 import { FINISHED } from "../../schema/types.js";
 import { ACTIONS, ALL_ACTIONS } from "../actions.js";

@@ -1,8 +1,8 @@
 import { html } from "hono/html";
-import { BEHIND, calmHoldups, isUnserved, troubleOf } from "../../admin/explain.js";
+import { BEHIND, calmHoldups, isUnserved, troubleOf } from "../../admin/diagnosis/explain.js";
+import { sumOf } from "../../admin/figures/stats.js";
 import { counted, formatCount, span } from "../../admin/format.js";
 import type { Count, NameStats, Series, State, Stats } from "../../admin/index.js";
-import { sumOf } from "../../admin/stats.js";
 import { charts, sparkline } from "../parts/charts.js";
 import {
   card,

@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { scheduleError, scheduleTrouble } from "../../admin/explain.js";
+import { scheduleError, scheduleTrouble } from "../../admin/diagnosis/explain.js";
 import { zoned } from "../../admin/format.js";
 import type { RelatedJob, ScheduleSummary } from "../../admin/index.js";
 import { badge, empty, errorLine, heading, nameLink } from "../parts/elements.js";

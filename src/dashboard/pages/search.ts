@@ -1,8 +1,8 @@
 import { html } from "hono/html";
-import { keepBadValue } from "../../admin/filter.js";
+import { keepBadValue } from "../../admin/filters/filter.js";
+import { withoutHash } from "../../admin/filters/typed.js";
 import { counted, loosely } from "../../admin/format.js";
 import type { JobPage, JobSummary, Trace } from "../../admin/index.js";
-import { withoutHash } from "../../admin/typed.js";
 import { JobsError } from "../../errors.js";
 import { card, empty, heading } from "../parts/elements.js";
 import { filterOf, respelt } from "../parts/filter.js";

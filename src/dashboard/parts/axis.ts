@@ -1,7 +1,7 @@
 // The time axis of a trace. On an even one, a wait of a week would leave no room for steps of a second.
 // So a stretch in which nothing works is shortened, if it is longer than all the work together.
 import { span } from "../../admin/format.js";
-import type { Row } from "../../admin/trace-rows.js";
+import type { Row } from "../../admin/jobs/trace-rows.js";
 
 /** In milliseconds. */
 const SHORTEST_CUT = 1_000;

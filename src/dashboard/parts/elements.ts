@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { errorText, explainJob, type Mentions } from "../../admin/explain.js";
+import { errorText, explainJob, type Mentions } from "../../admin/diagnosis/explain.js";
 import { number } from "../../admin/format.js";
 import type { Action, ErrorSummary, RelatedJob, Trace } from "../../admin/index.js";
 import type { JobStatus } from "../../schema/types.js";
@@ -34,7 +34,7 @@ export function errorLine(error: ErrorSummary): Markup {
   return html`<b><bdi>${error.name}</bdi></b> <bdi>${cut(text, 300)}</bdi>`;
 }
 
-/** How the sentences of admin/explain.ts mention things on a page. */
+/** How the sentences of admin/diagnosis/explain.ts mention things on a page. */
 export function mentions(name: string, now: Date): Mentions<Markup> {
   const sibling = (id: number): Markup =>
     html`<a class="job-link" href="${href({ view: "job", id })}">#${id}</a>`;

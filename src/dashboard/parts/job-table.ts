@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { scheduledText } from "../../admin/explain.js";
+import { scheduledText } from "../../admin/diagnosis/explain.js";
 import { isInfinite, span } from "../../admin/format.js";
 import type { JobPage, JobSummary } from "../../admin/index.js";
 import { href, type Markup } from "../visit.js";

@@ -1,7 +1,8 @@
 // What a change has done. It comes from the receipt, so a crafted link cannot put words on the page.
-import { DONE, explainLeft } from "../../admin/explain.js";
+
+import { addTo } from "../../admin/changes/pick.js";
+import { DONE, explainLeft } from "../../admin/diagnosis/explain.js";
 import { counted } from "../../admin/format.js";
-import { addTo } from "../../admin/pick.js";
 import { type Change, receiptOf } from "../changes.js";
 import type { Markup, Visit } from "../visit.js";
 import { notice } from "./elements.js";

@@ -2,7 +2,7 @@
 import { html } from "hono/html";
 import { isInfinite, number } from "../../admin/format.js";
 import type { Call, Span, Trace } from "../../admin/index.js";
-import { lengthOf, type Row, tallyOf } from "../../admin/trace-rows.js";
+import { lengthOf, type Row, tallyOf } from "../../admin/jobs/trace-rows.js";
 import type { ErrorRecord } from "../../schema/types.js";
 import { href, type Markup, type Visit } from "../visit.js";
 import { badge, errorLine, factList, jobLink, json } from "./elements.js";

@@ -1,6 +1,6 @@
 import { html } from "hono/html";
 import type { Trace } from "../../admin/index.js";
-import { lengthOf, rowsOfTrace } from "../../admin/trace-rows.js";
+import { lengthOf, rowsOfTrace } from "../../admin/jobs/trace-rows.js";
 import type { JobStatus } from "../../schema/types.js";
 import type { Markup } from "../visit.js";
 import { errorLine, jobLink, whyItWaits } from "./elements.js";

@@ -3,8 +3,8 @@
 import { html } from "hono/html";
 import { counted, number } from "../../admin/format.js";
 import type { Span, Trace, TraceOptions } from "../../admin/index.js";
-import { MAX_SPANS } from "../../admin/trace.js";
-import { leftOut, lengthOf, type Row, rangeOf, rowsOfTrace } from "../../admin/trace-rows.js";
+import { MAX_SPANS } from "../../admin/jobs/trace.js";
+import { leftOut, lengthOf, type Row, rangeOf, rowsOfTrace } from "../../admin/jobs/trace-rows.js";
 import { href, idOf, type Markup, type Visit } from "../visit.js";
 import { type Axis, axisOf, workOf } from "./axis.js";
 import { card, errorLine, hiddenFields } from "./elements.js";

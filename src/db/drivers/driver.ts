@@ -17,7 +17,7 @@ export interface Combining {
   client: unknown;
   /** The rows of the statement that went with BEGIN. */
   opened: unknown[];
-  /** A client whose one statement is followed by the COMMIT, in the same round trip: see db/last-write.ts. */
+  /** A client whose one statement is followed by the COMMIT, in the same round trip: see db/transactions/last-write.ts. */
   committing: unknown;
   /** True after that statement has failed, if the transaction can go on as it was before. */
   isOpen(): boolean;

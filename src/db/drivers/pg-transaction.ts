@@ -1,6 +1,6 @@
 // A job's transaction is mostly round trips. The queue's own statements therefore travel with Drizzle's BEGIN
 // and COMMIT, which turns five round trips into three.
-import { MISSED } from "../last-write.js";
+import { MISSED } from "../transactions/last-write.js";
 import type { Combining } from "./driver.js";
 import { isSpoilt, type PgClient, sessionOf } from "./pg-prepared.js";
 import type { Result } from "./pg-script.js";

@@ -1,16 +1,16 @@
-import { inspect } from "../../core/fence.js";
 import type { Spec } from "../../core/seams.js";
-import { Cutoff } from "../../db/cutoff.js";
+import { inspect } from "../../core/settle/fence.js";
 import type { Handle } from "../../db/handle.js";
+import { Cutoff } from "../../db/transactions/cutoff.js";
 import { JobsError } from "../../errors.js";
 import { checkFunction } from "../../options.js";
 import type { Batch, BatchHandler, BatchJob, FailedJob } from "../../types/batch.js";
 import type { Job } from "../../types/job.js";
-import { completeTogether } from "../../worker/completion.js";
-import { quietRejection } from "../../worker/handler-job.js";
 import { failedWith } from "../../worker/held-job.js";
-import { jobTransaction } from "../../worker/job-transaction.js";
+import { quietRejection } from "../../worker/running/handler-job.js";
 import type { RunEnding, Running } from "../../worker/seams.js";
+import { completeTogether } from "../../worker/settling/completion.js";
+import { jobTransaction } from "../../worker/settling/job-transaction.js";
 import { type Blame, comeBack } from "./blame.js";
 import { smallerThan } from "./grouping.js";
 

@@ -4,10 +4,10 @@ import { type SQL, sql } from "drizzle-orm";
 import { SUSPECT_AFTER } from "../../core/recover.js";
 import type { Spec } from "../../core/seams.js";
 import type { Position } from "../../core/types.js";
-import { parse } from "../../core/validate.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { anyOf } from "../../db/params.js";
+import { anyOf } from "../../db/sql/params.js";
+import { parse } from "../../payloads/validate.js";
 import { type Batching, type Candidate, MAX_BATCH_BYTES } from "./grouping.js";
 
 /** Neither of Postgres's methods compresses by more than this. */

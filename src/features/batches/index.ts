@@ -6,8 +6,8 @@
 // lease, timeout, events and telemetry, and join.ts joins those runs to the one call of the handler.
 
 import { sql } from "drizzle-orm";
-import { keyOption } from "../../core/keys.js";
-import { startsOnce } from "../../core/spec.js";
+import { startsOnce } from "../../core/define/spec.js";
+import { keyOption } from "../../core/enqueue/keys.js";
 import { JobsError } from "../../errors.js";
 import { checkFunction, timerDuration, wholeNumber } from "../../options.js";
 import type { BatchHandler, BatchOptions } from "../../types/batch.js";

@@ -1,9 +1,9 @@
 // The queue's `context`: a value that travels from each enqueue to its handler, beside the payload.
 import { sql } from "drizzle-orm";
-import { reasonOf, toJson } from "../../core/json.js";
 import type { Spec } from "../../core/seams.js";
 import type { ClaimedRow } from "../../core/types.js";
 import { JobsError } from "../../errors.js";
+import { reasonOf, toJson } from "../../payloads/json.js";
 import type { WorkerFeature } from "../../worker/seams.js";
 
 /** It is stored with every job, and no bound on a claim's size counts it. */

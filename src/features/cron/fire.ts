@@ -1,20 +1,20 @@
 import { type SQL, sql } from "drizzle-orm";
-import { insertJobs } from "../../core/enqueue.js";
-import { errorRecord } from "../../core/error-record.js";
+import { insertJobs } from "../../core/enqueue/enqueue.js";
 import type { Spec } from "../../core/seams.js";
+import { errorRecord } from "../../core/settle/error-record.js";
 import type { JobRow } from "../../core/types.js";
-import { deserialize } from "../../core/validate.js";
 import { execute } from "../../db/execute.js";
 import { inHalves } from "../../db/halves.js";
 import type { Handle } from "../../db/handle.js";
-import { waitingAtMost } from "../../db/locks.js";
 import {
   FOREIGN_KEY_VIOLATION,
   isDataError,
   mayConcernOneRow,
   sqlState,
 } from "../../db/query-error.js";
+import { waitingAtMost } from "../../db/sql/locks.js";
 import { JobsError } from "../../errors.js";
+import { deserialize } from "../../payloads/validate.js";
 import type { SkippedTick } from "../../schema/types.js";
 import type { Enqueued } from "../../types/queue.js";
 import { isoOrNull } from "./schedules.js";

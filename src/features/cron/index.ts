@@ -2,8 +2,8 @@
 // moves a schedule on inserts its job in the same statement, so there is no leader.
 import { sql } from "drizzle-orm";
 import type { ClaimedRow } from "../../core/types.js";
-import { tidying } from "../../worker/repeating.js";
 import type { WorkerFeature } from "../../worker/seams.js";
+import { tidying } from "../../worker/services/repeating.js";
 import { declaredSchedules } from "./options.js";
 import { scheduler } from "./scheduler.js";
 import { schedule, unschedule } from "./schedules.js";

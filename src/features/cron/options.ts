@@ -1,4 +1,4 @@
-import { keyOption } from "../../core/keys.js";
+import { keyOption } from "../../core/enqueue/keys.js";
 import { JobsError } from "../../errors.js";
 import { checkKeys, invalid, isObject } from "../../options.js";
 import type { CatchUp, Overlap } from "../../schema/types.js";

@@ -1,7 +1,7 @@
 import type { Spec } from "../../core/seams.js";
 import { describe } from "../../options.js";
-import { repeating } from "../../worker/repeating.js";
 import type { Host, Service } from "../../worker/seams.js";
+import { repeating } from "../../worker/services/repeating.js";
 import { fire } from "./fire.js";
 import { type CheckedSchedule, checkSchedule, declare } from "./schedules.js";
 import { CHECK_SCHEDULES, DECLARE_EVERY } from "./store.js";

@@ -1,11 +1,11 @@
-import { keyOption } from "../../core/keys.js";
-import { Linker } from "../../core/link.js";
+import { keyOption } from "../../core/enqueue/keys.js";
+import { Linker } from "../../core/enqueue/link.js";
 import type { Spec } from "../../core/seams.js";
-import { prepare } from "../../core/validate.js";
-import { readClock } from "../../db/clock.js";
 import { checkHandle, type Handle } from "../../db/handle.js";
+import { readClock } from "../../db/sql/clock.js";
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
+import { prepare } from "../../payloads/validate.js";
 import type { ScheduleOptions } from "../../types/queue.js";
 import { inOurDialect } from "./dialects.js";
 import { readSchedule, type Schedule } from "./options.js";

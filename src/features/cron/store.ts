@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { notifyEach } from "../../core/notify.js";
 import { countChanged, execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { jsonb, plus } from "../../db/params.js";
+import { jsonb, plus } from "../../db/sql/params.js";
 import type { Tables } from "../../schema/tables.js";
 import type { CatchUp, Overlap } from "../../schema/types.js";
 

@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { anyOf, jsonb, millis } from "../../db/params.js";
+import { anyOf, jsonb, millis } from "../../db/sql/params.js";
 import type { Tables } from "../../schema/tables.js";
 import type { SkippedTick } from "../../schema/types.js";
 import type { ScheduleRow } from "./store.js";

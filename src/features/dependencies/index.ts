@@ -2,7 +2,7 @@
 //
 // A child watches one parent at a time, which `blocked_by` names, and that parent is flagged as
 // `awaited`. So a child of thousands is not looked at again for each one that finishes. The work is
-// done by reviews of two marks, as core/marks.ts explains:
+// done by reviews of two marks, as core/review/marks.ts explains:
 //
 // - `parents`, on a child: find a parent to watch, or else let the child through.
 // - `children`, on an awaited parent that has finished: give its watchers the mark `parents`.
@@ -10,20 +10,20 @@
 // only-child.ts is a shortcut past both, for chains.
 
 import { sql } from "drizzle-orm";
-import { checkNeeds } from "../../core/combinations.js";
-import { storeOption } from "../../core/enqueue-options.js";
-import { failIf } from "../../core/row-checks.js";
+import { checkNeeds } from "../../core/enqueue/combinations.js";
+import { storeOption } from "../../core/enqueue/options.js";
+import { failIf } from "../../core/enqueue/row-checks.js";
 import type { Insert, Insertion } from "../../core/seams.js";
 import { executeJson } from "../../db/execute.js";
-import { array } from "../../db/params.js";
-import { among } from "../../db/planner.js";
+import { array } from "../../db/sql/params.js";
+import { among } from "../../db/sql/planner.js";
 import { JobsError } from "../../errors.js";
 import { invalid, wholeNumber } from "../../options.js";
 import { FEW_PARENTS, MANY_PARENTS } from "../../schema/indexes.js";
 import { JOB_STATUSES } from "../../schema/types.js";
 import type { Enqueued } from "../../types/queue.js";
-import { sweeping } from "../../worker/repeating.js";
 import type { WorkerFeature } from "../../worker/seams.js";
+import { sweeping } from "../../worker/services/repeating.js";
 import { onlyChild } from "./only-child.js";
 import { parents } from "./parents.js";
 import { markOrphans, reviewChildren } from "./review-children.js";

@@ -1,9 +1,9 @@
 import { sql } from "drizzle-orm";
-import { markAfter } from "../../core/marks.js";
+import { markAfter } from "../../core/review/marks.js";
 import type { Successors } from "../../core/seams.js";
-import { SUCCESSOR_COLUMNS } from "../../core/successors.js";
+import { SUCCESSOR_COLUMNS } from "../../core/settle/successors.js";
 import type { ClaimedRow } from "../../core/types.js";
-import { among } from "../../db/planner.js";
+import { among } from "../../db/sql/planner.js";
 import { watchers } from "./review-children.js";
 
 /**

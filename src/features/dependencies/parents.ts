@@ -1,9 +1,9 @@
 import { sql } from "drizzle-orm";
-import { finalError } from "../../core/final-error.js";
-import { readResult } from "../../core/outcomes.js";
-import { specOf } from "../../core/registry.js";
-import { deserialize } from "../../core/validate.js";
+import { specOf } from "../../core/define/registry.js";
+import { finalError } from "../../core/settle/final-error.js";
+import { readResult } from "../../core/settle/outcomes.js";
 import { executeJson } from "../../db/execute.js";
+import { deserialize } from "../../payloads/validate.js";
 import type { Parent } from "../../types/job.js";
 import type { Running } from "../../worker/seams.js";
 

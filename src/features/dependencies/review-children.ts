@@ -1,9 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
-import { markAfter, REVIEW_BATCH, review } from "../../core/marks.js";
+import { markAfter, REVIEW_BATCH, review } from "../../core/review/marks.js";
+import { markStranded, type Sweep } from "../../core/review/sweep.js";
 import type { Review } from "../../core/seams.js";
-import { markStranded, type Sweep } from "../../core/sweep.js";
-import { among, exactly } from "../../db/planner.js";
+import { among, exactly } from "../../db/sql/planner.js";
 
 /**
  * The children that watch `parent` and have yet to be told that it is gone. If it has `failed` or was

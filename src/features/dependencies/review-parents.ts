@@ -1,17 +1,17 @@
 import { type SQL, sql } from "drizzle-orm";
-import { makePending, markAfter, review } from "../../core/marks.js";
+import { makePending, markAfter, review } from "../../core/review/marks.js";
 import {
   afterCancelOf,
   type Review,
   type Reviewed,
   type TablesAndFeatures,
 } from "../../core/seams.js";
-import { isInTransaction } from "../../core/settle.js";
+import { isInTransaction } from "../../core/settle/settle.js";
 import { inHalves } from "../../db/halves.js";
 import type { Handle } from "../../db/handle.js";
-import type { OnLock } from "../../db/locks.js";
-import { exactly } from "../../db/planner.js";
 import { isLockTimeout } from "../../db/query-error.js";
+import type { OnLock } from "../../db/sql/locks.js";
+import { exactly } from "../../db/sql/planner.js";
 
 /** One statement takes on no further child once it has this many parents to read. */
 const PARENTS_AT_ONCE = 20_000;

@@ -1,12 +1,12 @@
 // A follower is the job that `onFailed` or `onCancelled` enqueues. It has the job that ended as its parent.
 import { type SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
-import { ownSpec } from "../../core/registry.js";
+import { ownSpec } from "../../core/define/registry.js";
 import type { Spec, TablesAndFeatures } from "../../core/seams.js";
-import { columnName } from "../../db/app-columns.js";
+import { columnName } from "../../db/columns/app-columns.js";
 import { type Handle, isTransaction } from "../../db/handle.js";
-import { type OnLock, waitingAtMost } from "../../db/locks.js";
-import { andAlso, jsonb } from "../../db/params.js";
+import { type OnLock, waitingAtMost } from "../../db/sql/locks.js";
+import { andAlso, jsonb } from "../../db/sql/params.js";
 import { JobsError } from "../../errors.js";
 import type { StoredFollower, StoredOptions } from "../../schema/types.js";
 

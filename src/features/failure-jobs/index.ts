@@ -4,9 +4,9 @@
 // A job fails in a process that has its definition, but any process may cancel it. So each enqueue stores
 // `onCancelled` in the job's row too, and on-cancelled.ts falls back on that.
 import { sql } from "drizzle-orm";
-import { storeOption } from "../../core/enqueue-options.js";
+import { storeOption } from "../../core/enqueue/options.js";
 import type { Feature } from "../../core/seams.js";
-import { jsonb } from "../../db/params.js";
+import { jsonb } from "../../db/sql/params.js";
 import { followerOption, followersByName, insertFollowers } from "./followers.js";
 import { afterCancel } from "./on-cancelled.js";
 

@@ -2,7 +2,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { AfterCancel, TablesAndFeatures } from "../../core/seams.js";
 import { execute, executeJson } from "../../db/execute.js";
-import { anyOf } from "../../db/params.js";
+import { anyOf } from "../../db/sql/params.js";
 import { FEW_PARENTS } from "../../schema/indexes.js";
 import { followersByName, insertFollowers } from "./followers.js";
 

@@ -6,12 +6,12 @@
 // therefore cancelled, or a bad payload would hold up its own correction for hours. The mark `debounce`
 // finds those: a job gets it as it joins its line, and whenever it fails an attempt.
 import { type SQL, sql } from "drizzle-orm";
-import { cancel } from "../../core/cancel.js";
+import { cancel } from "../../core/manage/cancel.js";
 import type { Insertion, Review } from "../../core/seams.js";
 import { executeJson } from "../../db/execute.js";
-import { anyOf } from "../../db/params.js";
-import { among } from "../../db/planner.js";
 import { isLockTimeout } from "../../db/query-error.js";
+import { anyOf } from "../../db/sql/params.js";
+import { among } from "../../db/sql/planner.js";
 import type { Tables } from "../../schema/tables.js";
 import { firstInLine, holderOf } from "./line.js";
 import { reviewLines } from "./review.js";

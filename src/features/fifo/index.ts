@@ -6,7 +6,7 @@
 // holder in one of two ways:
 //
 // - next-in-line.ts: the statement that completes a holder makes the next job pending, or claims it.
-// - review.ts: in every other case a mark is left, as core/marks.ts explains, and its review frees
+// - review.ts: in every other case a mark is left, as core/review/marks.ts explains, and its review frees
 //   the first job if the key has no holder. A unique index stops two reviews from each choosing one.
 //
 // It has four marks:
@@ -20,12 +20,12 @@
 //   only turns shortcut.ts off until the job gets the key.
 
 import { type SQL, sql } from "drizzle-orm";
-import { checkNeeds } from "../../core/combinations.js";
-import { keyOption } from "../../core/keys.js";
+import { checkNeeds } from "../../core/enqueue/combinations.js";
+import { keyOption } from "../../core/enqueue/keys.js";
 import type { NewJob } from "../../core/types.js";
 import { boolean } from "../../options.js";
-import { sweeping } from "../../worker/repeating.js";
 import type { WorkerFeature } from "../../worker/seams.js";
+import { sweeping } from "../../worker/services/repeating.js";
 import { isNewestOfLine, joinOwnLines, MARK_AFTER_FAILURE, reviewDebounced } from "./debounced.js";
 import { nextInLine } from "./next-in-line.js";
 import { markStrandedLines, reviewLines } from "./review.js";

@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
-import { entriesFrom, exactly, NO_SORT } from "../../db/planner.js";
+import { entriesFrom, exactly, NO_SORT } from "../../db/sql/planner.js";
 import { HOLDS_FIFO_KEY } from "../../schema/indexes.js";
 
 /** A query for the id of the job that holds `key`. */

@@ -1,8 +1,8 @@
 import { sql } from "drizzle-orm";
 import type { Successors } from "../../core/seams.js";
-import { SUCCESSOR_COLUMNS } from "../../core/successors.js";
+import { SUCCESSOR_COLUMNS } from "../../core/settle/successors.js";
 import type { ClaimedRow } from "../../core/types.js";
-import { among, stillAt } from "../../db/planner.js";
+import { among, stillAt } from "../../db/sql/planner.js";
 import { firstInLine } from "./line.js";
 import { isQuiet, nextTurn, searchFrom } from "./shortcut.js";
 

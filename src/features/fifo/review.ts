@@ -1,10 +1,10 @@
 import { sql } from "drizzle-orm";
-import { makePending, review } from "../../core/marks.js";
+import { makePending, review } from "../../core/review/marks.js";
+import { markStranded, type Sweep } from "../../core/review/sweep.js";
 import type { Review } from "../../core/seams.js";
-import { markStranded, type Sweep } from "../../core/sweep.js";
 import { isTransaction } from "../../db/handle.js";
-import { among } from "../../db/planner.js";
 import { sqlState, UNIQUE_VIOLATION } from "../../db/query-error.js";
+import { among } from "../../db/sql/planner.js";
 import { firstInLine, holderOf } from "./line.js";
 
 /**

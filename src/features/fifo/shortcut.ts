@@ -14,7 +14,7 @@
 //   retried or committed late. That job arrives with a mark, and review.ts leaves it the mark `next`.
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
-import { exactly } from "../../db/planner.js";
+import { exactly } from "../../db/sql/planner.js";
 
 export function isQuiet(jobs: PgTable, key: SQL): SQL {
   return sql`(

@@ -1,14 +1,14 @@
 // Where a limited name's due jobs are. A name with no `keyLimit` counts as one key, the empty one.
 
 import { type SQL, sql } from "drizzle-orm";
-import { fromHeads, MAX_PRIORITIES } from "../../core/cursor.js";
-import { dueJobs } from "../../core/peek.js";
-import { readyPriorities } from "../../core/ready.js";
+import { fromHeads, MAX_PRIORITIES } from "../../core/claim/cursor.js";
+import { dueJobs } from "../../core/claim/peek.js";
+import { readyPriorities } from "../../core/claim/ready.js";
 import type { Spec } from "../../core/seams.js";
 import type { Position } from "../../core/types.js";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { distinctValues } from "../../db/planner.js";
+import { distinctValues } from "../../db/sql/planner.js";
 import { LIMITED_PENDING, READY_WITH_LIMIT_KEY } from "../../schema/indexes.js";
 
 /** A query for the keys that have a ready job, in order and as `value`. One probe finds each. */

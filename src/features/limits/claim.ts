@@ -1,13 +1,13 @@
 import { type SQL, sql } from "drizzle-orm";
-import { lockDue, noneOnLockTimeout, startLocked } from "../../core/claim-by-id.js";
-import { inStartOrder } from "../../core/claimed-row.js";
+import { lockDue, noneOnLockTimeout, startLocked } from "../../core/claim/claim-by-id.js";
+import { inStartOrder } from "../../core/claim/claimed-row.js";
 import { notifyEach } from "../../core/notify.js";
 import type { Spec } from "../../core/seams.js";
 import { type ClaimedRow, MAX_WAIT_FOR_SLOT, type Terms } from "../../core/types.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import type { OnLock } from "../../db/locks.js";
-import { jsonb, millis, plus } from "../../db/params.js";
+import type { OnLock } from "../../db/sql/locks.js";
+import { jsonb, millis, plus } from "../../db/sql/params.js";
 import type { Starts } from "../../schema/types.js";
 import { afterClaim, lockUnchanged } from "./group.js";
 import type { Change } from "./line.js";

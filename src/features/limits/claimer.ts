@@ -1,4 +1,4 @@
-import { Cursor } from "../../core/cursor.js";
+import { Cursor } from "../../core/claim/cursor.js";
 import type { Chooser, Claimed, Claimer, Heads, Spec } from "../../core/seams.js";
 import type { Terms } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";

@@ -5,7 +5,7 @@ import { notifyEach } from "../../core/notify.js";
 import type { Claimed, Spec } from "../../core/seams.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { jsonb, millis } from "../../db/params.js";
+import { jsonb, millis } from "../../db/sql/params.js";
 import type { Tables } from "../../schema/tables.js";
 import type { Members } from "../../schema/types.js";
 import type { Place } from "./line.js";

@@ -6,10 +6,10 @@
 import { sql } from "drizzle-orm";
 import { countChanged } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { textArray } from "../../db/params.js";
+import { textArray } from "../../db/sql/params.js";
 import type { Tables } from "../../schema/tables.js";
-import { repeating, restFor, tidying } from "../../worker/repeating.js";
 import type { Host, Service, WorkerFeature } from "../../worker/seams.js";
+import { repeating, restFor, tidying } from "../../worker/services/repeating.js";
 import { LimitedClaimer } from "./claimer.js";
 import { assignLimitKeys, limitKeyOf } from "./keys.js";
 import { limitsOption } from "./options.js";

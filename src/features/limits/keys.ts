@@ -1,14 +1,14 @@
 // A job that came from SQL or a query, or from before its name had a `keyLimit`, has no key yet, and
 // cannot be claimed until it gets one.
 import { type SQL, sql } from "drizzle-orm";
-import { fromHeads } from "../../core/cursor.js";
-import { keyOption } from "../../core/keys.js";
+import { fromHeads } from "../../core/claim/cursor.js";
+import { keyOption } from "../../core/enqueue/keys.js";
 import type { Spec } from "../../core/seams.js";
-import { parse } from "../../core/validate.js";
 import { countChanged, execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { anyOf, jsonb } from "../../db/params.js";
-import { distinctValues, NO_SORT } from "../../db/planner.js";
+import { anyOf, jsonb } from "../../db/sql/params.js";
+import { distinctValues, NO_SORT } from "../../db/sql/planner.js";
+import { parse } from "../../payloads/validate.js";
 import { LIMITED_PENDING } from "../../schema/indexes.js";
 import { headsOf } from "./candidates.js";
 

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { keyOption } from "../../core/keys.js";
+import { keyOption } from "../../core/enqueue/keys.js";
 import type { TablesAndFeatures } from "../../core/seams.js";
 import { JobsError } from "../../errors.js";
 import { checkFunction, checkKeys, MAX_INT, periodDuration, wholeNumber } from "../../options.js";

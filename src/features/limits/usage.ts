@@ -1,13 +1,13 @@
 import { type SQL, sql } from "drizzle-orm";
-import { asJson, fromPositions } from "../../core/cursor.js";
-import { isPaused, pausedUntil } from "../../core/pause.js";
-import { dueJobs } from "../../core/peek.js";
+import { asJson, fromPositions } from "../../core/claim/cursor.js";
+import { dueJobs } from "../../core/claim/peek.js";
+import { isPaused, pausedUntil } from "../../core/manage/pause.js";
 import type { Spec } from "../../core/seams.js";
 import type { Position, Terms } from "../../core/types.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { anyOf, jsonb, millis } from "../../db/params.js";
-import { among, exactly, NO_SORT } from "../../db/planner.js";
+import { anyOf, jsonb, millis } from "../../db/sql/params.js";
+import { among, exactly, NO_SORT } from "../../db/sql/planner.js";
 import { LIMITED_RUNNING } from "../../schema/indexes.js";
 import type { Tables } from "../../schema/tables.js";
 import { headsOf, pendingOf, readyKeys } from "./candidates.js";

@@ -4,9 +4,9 @@
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import { alias, type PgColumn } from "drizzle-orm/pg-core";
 import type { TablesAndFeatures } from "../../core/seams.js";
-import { arrayShape } from "../../db/column-json.js";
-import { columnText } from "../../db/column-text.js";
-import { list } from "../../db/params.js";
+import { arrayShape } from "../../db/columns/column-json.js";
+import { columnText } from "../../db/columns/column-text.js";
+import { list } from "../../db/sql/params.js";
 import { eachHas } from "../../each-has.js";
 import { JobsError } from "../../errors.js";
 import { getsIndex } from "../../schema/indexes.js";

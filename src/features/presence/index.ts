@@ -4,11 +4,11 @@ import { type SQL, sql } from "drizzle-orm";
 import { withDeadline } from "../../db/deadline.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { jsonb, plus } from "../../db/params.js";
+import { jsonb, plus } from "../../db/sql/params.js";
 import { DAY } from "../../duration.js";
 import type { Tables } from "../../schema/tables.js";
-import { repeating, restFor } from "../../worker/repeating.js";
 import type { Host, Service, WorkerFeature } from "../../worker/seams.js";
+import { repeating, restFor } from "../../worker/services/repeating.js";
 
 const EVERY = 15_000;
 /** How many times in a row a worker may be late before it counts as gone. */

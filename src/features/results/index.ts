@@ -1,6 +1,6 @@
 // `waitFor`: a job's progress and result, from any process.
 import type { Spec, TablesAndFeatures } from "../../core/seams.js";
-import { calledFrom } from "../../worker/called-from.js";
+import { calledFrom } from "../../worker/running/called-from.js";
 import type { Host, WorkerFeature } from "../../worker/seams.js";
 import { waitFor } from "./wait-for.js";
 

@@ -1,8 +1,8 @@
 import { sql } from "drizzle-orm";
-import { finalError } from "../../core/final-error.js";
+import { finalError } from "../../core/settle/final-error.js";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { anyOf } from "../../db/params.js";
+import { anyOf } from "../../db/sql/params.js";
 import type { Tables } from "../../schema/tables.js";
 import type { ErrorRecord, JobStatus } from "../../schema/types.js";
 

@@ -1,10 +1,9 @@
-import { endedBadly, readResult } from "../../core/outcomes.js";
 import type { Spec } from "../../core/seams.js";
-import { readValue } from "../../core/validate.js";
-import { Cutoff } from "../../db/cutoff.js";
+import { endedBadly, readResult } from "../../core/settle/outcomes.js";
 import { sleep } from "../../db/deadline.js";
 import { checkHandle, type Handle, isTransaction } from "../../db/handle.js";
 import { isOutage } from "../../db/query-error.js";
+import { Cutoff } from "../../db/transactions/cutoff.js";
 import { JobsError } from "../../errors.js";
 import {
   checkFunction,
@@ -14,6 +13,7 @@ import {
   timerDuration,
   wholeNumber,
 } from "../../options.js";
+import { readValue } from "../../payloads/validate.js";
 import type { Tables } from "../../schema/tables.js";
 import type { WaitOptions } from "../../types/queue.js";
 import { type JobState, readStates } from "./states.js";

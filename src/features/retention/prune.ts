@@ -1,13 +1,13 @@
 import { type SQL, sql } from "drizzle-orm";
-import { deleteUnneeded, notNeeded } from "../../core/delete.js";
+import { deleteUnneeded, notNeeded } from "../../core/manage/delete.js";
 import type { TablesAndFeatures } from "../../core/seams.js";
 import { execute, executeJson } from "../../db/execute.js";
 import { inHalves } from "../../db/halves.js";
 import type { Handle, Query } from "../../db/handle.js";
-import { waitingAtMost } from "../../db/locks.js";
-import { anyOf, jsonb, plus } from "../../db/params.js";
-import { NO_SORT } from "../../db/planner.js";
 import { constraintOf, isLockTimeout, sqlState } from "../../db/query-error.js";
+import { waitingAtMost } from "../../db/sql/locks.js";
+import { anyOf, jsonb, plus } from "../../db/sql/params.js";
+import { NO_SORT } from "../../db/sql/planner.js";
 import type { FINISHED } from "../../schema/types.js";
 
 /** Small enough that no delete holds its locks, or a connection, for long. */

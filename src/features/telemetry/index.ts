@@ -1,11 +1,11 @@
 // Calls the app's `telemetry` hooks around each enqueue and each attempt.
 import { sql } from "drizzle-orm";
 import type { ClaimedRow } from "../../core/types.js";
-import { jsonb, millis } from "../../db/params.js";
+import { jsonb, millis } from "../../db/sql/params.js";
 import type { Telemetry } from "../../types/telemetry.js";
 import { eventOf } from "../../worker/held-job.js";
+import { traced } from "../../worker/reporting/untraced.js";
 import type { WorkerFeature } from "../../worker/seams.js";
-import { traced } from "../../worker/untraced.js";
 
 type TracedRow = ClaimedRow & { trace: string | null; waited: number };
 

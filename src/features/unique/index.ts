@@ -2,11 +2,11 @@
 // a name, so the rule holds against any race, and for rows that plain SQL inserts too.
 
 import { type SQL, sql } from "drizzle-orm";
-import { checkApart, checkNeeds } from "../../core/combinations.js";
-import { storeOption } from "../../core/enqueue-options.js";
-import { keyOption } from "../../core/keys.js";
+import { checkApart, checkNeeds } from "../../core/enqueue/combinations.js";
+import { keyOption } from "../../core/enqueue/keys.js";
+import { storeOption } from "../../core/enqueue/options.js";
 import type { Feature } from "../../core/seams.js";
-import { among } from "../../db/planner.js";
+import { among } from "../../db/sql/planner.js";
 import { duration } from "../../options.js";
 import { HOLDS_UNIQUE_KEY } from "../../schema/indexes.js";
 import type { Tables } from "../../schema/tables.js";

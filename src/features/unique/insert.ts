@@ -1,9 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
-import { NO_CLAUSES } from "../../core/insert.js";
+import { NO_CLAUSES } from "../../core/enqueue/insert.js";
 import type { Insert, InsertFrom, Insertion, SelectInsertion, Spec } from "../../core/seams.js";
 import type { Clauses, NewJob } from "../../core/types.js";
-import { list, plus, textArray } from "../../db/params.js";
-import { among } from "../../db/planner.js";
+import { list, plus, textArray } from "../../db/sql/params.js";
+import { among } from "../../db/sql/planner.js";
 import { eachHas } from "../../each-has.js";
 import { JobsError } from "../../errors.js";
 import { HOLDS_UNIQUE_KEY } from "../../schema/indexes.js";

@@ -2,13 +2,14 @@
 //
 // It only polls, so it works on any driver and behind any pooler, and row security applies as to any select.
 // reader.ts has all the watchers of one `db` share each statement.
-import { readResult } from "../../core/outcomes.js";
+
 import type { Feature, Spec } from "../../core/seams.js";
-import { readValue } from "../../core/validate.js";
-import { Cutoff } from "../../db/cutoff.js";
+import { readResult } from "../../core/settle/outcomes.js";
 import { checkHandle, type Handle } from "../../db/handle.js";
+import { Cutoff } from "../../db/transactions/cutoff.js";
 import { JobsError } from "../../errors.js";
 import { checkKeys, invalid, wholeNumber } from "../../options.js";
+import { readValue } from "../../payloads/validate.js";
 import { isFinished } from "../../schema/types.js";
 import type { WatchEvent, WatchedStatus, WatchOptions } from "../../types/watch.js";
 import { PAGE, type Seen } from "./read.js";

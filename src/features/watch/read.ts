@@ -1,9 +1,9 @@
 import { sql } from "drizzle-orm";
-import { finalError, lastRunFailed } from "../../core/final-error.js";
+import { finalError, lastRunFailed } from "../../core/settle/final-error.js";
 import { executeJson } from "../../db/execute.js";
 import { type Handle, isTransaction } from "../../db/handle.js";
-import { millis } from "../../db/params.js";
-import { entriesFrom, NO_SORT } from "../../db/planner.js";
+import { millis } from "../../db/sql/params.js";
+import { entriesFrom, NO_SORT } from "../../db/sql/planner.js";
 import { JobsError } from "../../errors.js";
 import type { Tables } from "../../schema/tables.js";
 import { type ErrorRecord, type JobStatus, NEVER, type Parked } from "../../schema/types.js";

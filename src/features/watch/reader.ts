@@ -1,7 +1,7 @@
-import type { Cutoff } from "../../db/cutoff.js";
 import { retryPause } from "../../db/deadline.js";
 import { type Handle, isTransaction } from "../../db/handle.js";
 import { isOutage } from "../../db/query-error.js";
+import type { Cutoff } from "../../db/transactions/cutoff.js";
 import { eachHas } from "../../each-has.js";
 import type { Tables } from "../../schema/tables.js";
 import { type Question, readWatched, type Seen } from "./read.js";

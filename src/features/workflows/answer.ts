@@ -8,10 +8,10 @@ import { type SQL, sql } from "drizzle-orm";
 import { notifyEach } from "../../core/notify.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { millis } from "../../db/params.js";
-import { exactly, seemingCheap } from "../../db/planner.js";
+import { millis } from "../../db/sql/params.js";
+import { exactly, seemingCheap } from "../../db/sql/planner.js";
 import type { Tables } from "../../schema/tables.js";
-import { type Outgoing, UNFINISHED } from "./send.js";
+import { type Outgoing, UNFINISHED } from "./messages/send.js";
 import { allSteps, HAS_OLD_STEPS, movingSteps, OLD_MESSAGES } from "./storage/older-formats.js";
 import { ANSWERED, wake } from "./storage/parking.js";
 

@@ -10,39 +10,39 @@
 // - waits.ts parks the job. storage/ has the statements.
 
 import { sql } from "drizzle-orm";
-import { keyOption } from "../../core/keys.js";
-import { leaseLost } from "../../core/outcomes.js";
+import { keyOption } from "../../core/enqueue/keys.js";
+import { leaseLost } from "../../core/settle/outcomes.js";
 import type { ClaimedRow } from "../../core/types.js";
 import { sleep as pause } from "../../db/deadline.js";
-import { LOCKED_RETRY } from "../../db/locks.js";
-import { andAlso } from "../../db/params.js";
+import { LOCKED_RETRY } from "../../db/sql/locks.js";
+import { andAlso } from "../../db/sql/params.js";
 import { eachHas } from "../../each-has.js";
 import { JobsError } from "../../errors.js";
 import { wholeNumber } from "../../options.js";
 import { eventOf } from "../../worker/held-job.js";
-import { sweeping } from "../../worker/repeating.js";
 import type { Running, WorkerFeature } from "../../worker/seams.js";
-import type { Operation, Scope } from "./call.js";
+import { sweeping } from "../../worker/services/repeating.js";
+import type { Operation, Scope } from "./children/call.js";
 import { call, callMany } from "./children/calls.js";
 import { callerNeeds, descendants, reopenCalls, reviewCallers } from "./children/family.js";
 import { CALLER_COLUMN, reportResults, reportsResults } from "./children/results.js";
 import { rewatchCalls, spotCheckCallers } from "./children/watch.js";
 import type { Lifecycle } from "./lifecycle.js";
 import { Log } from "./log.js";
-import { Progress } from "./progress.js";
-import { race } from "./race.js";
-import { receive } from "./receive.js";
+import { checkUnread, MAIL, MAY_COMPLETE } from "./messages/unread.js";
 import { restart } from "./restart.js";
-import { sleep } from "./sleep.js";
-import { step } from "./steps.js";
+import { Progress } from "./steps/progress.js";
+import { step } from "./steps/steps.js";
+import { stream } from "./steps/stream.js";
 import { forgetSteps } from "./storage/forgetting.js";
 import { readLog } from "./storage/log-table.js";
 import { MAY_HAVE_STEPS, moveOldSteps, REOPEN_OLD_CALLS } from "./storage/older-formats.js";
 import { NEXT_GENERATION } from "./storage/parking.js";
 import { recentParks } from "./storage/recent-parks.js";
-import { stream } from "./stream.js";
 import { suspendedFor } from "./take-back.js";
-import { checkUnread, MAIL, MAY_COMPLETE } from "./unread.js";
+import { race } from "./waits/race.js";
+import { receive } from "./waits/receive.js";
+import { sleep } from "./waits/sleep.js";
 import { Workflow } from "./workflow.js";
 
 declare module "../../core/seams.js" {

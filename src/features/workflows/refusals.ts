@@ -2,9 +2,9 @@
 // whatever the handler catches, since a `catch` would take the refusal for a step's own failure.
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
-import { calledFrom, calledInTransaction } from "../../worker/called-from.js";
+import { calledFrom, calledInTransaction } from "../../worker/running/called-from.js";
 import type { Running } from "../../worker/seams.js";
-import type { Call, Operation } from "./call.js";
+import type { Call, Operation } from "./children/call.js";
 import type { Entry, Log } from "./log.js";
 
 // Every replay reads the whole log and goes through it.

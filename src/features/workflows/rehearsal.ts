@@ -1,10 +1,10 @@
 // The options `steps` and `interrupt` of `t.run`, which no worker has.
-import { errorRecord } from "../../core/error-record.js";
+import { errorRecord } from "../../core/settle/error-record.js";
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
 import type { Running } from "../../worker/seams.js";
-import { Call, type Outcome } from "./call.js";
-import { stepJson } from "./value.js";
+import { Call, type Outcome } from "./children/call.js";
+import { stepJson } from "./steps/value.js";
 
 export function hasStandIn({ host }: Running, { entry }: Call): boolean {
   return host.rehearsal !== undefined && Object.hasOwn(host.rehearsal.steps, entry.name);

@@ -1,14 +1,14 @@
 // `job.restart`: the job starts from the top with no steps, so that one which lives for months replays only
 // its latest round. Its id, keys, links and unread messages stay.
 import { type SQL, sql, type Table } from "drizzle-orm";
-import { perJob, throughFence } from "../../core/fence.js";
-import { UNCLAIMED } from "../../core/settle.js";
-import { prepare } from "../../core/validate.js";
+import { perJob, throughFence } from "../../core/settle/fence.js";
+import { UNCLAIMED } from "../../core/settle/settle.js";
 import { isTransaction } from "../../db/handle.js";
-import { LOCKED_RETRY, waitingAtMost } from "../../db/locks.js";
-import { plus } from "../../db/params.js";
-import { atAddresses, exactly } from "../../db/planner.js";
+import { LOCKED_RETRY, waitingAtMost } from "../../db/sql/locks.js";
+import { plus } from "../../db/sql/params.js";
+import { atAddresses, exactly } from "../../db/sql/planner.js";
 import { MINUTE } from "../../duration.js";
+import { prepare } from "../../payloads/validate.js";
 import type { Restart } from "../../worker/held-job.js";
 import type { Running } from "../../worker/seams.js";
 import { NEXT_GENERATION } from "./storage/parking.js";

@@ -1,12 +1,12 @@
 // `queue.retry` with `from`. This file chooses the jobs, and storage/forgetting.ts changes their logs, in the
 // statement that retries them.
 import { type SQL, sql } from "drizzle-orm";
-import { keyOption } from "../../core/keys.js";
-import { RETRYABLE, retry } from "../../core/retry.js";
+import { keyOption } from "../../core/enqueue/keys.js";
+import { RETRYABLE, retry } from "../../core/manage/retry.js";
 import type { TablesAndFeatures } from "../../core/seams.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
-import { anyOf } from "../../db/params.js";
+import { anyOf } from "../../db/sql/params.js";
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
 import { hasStep } from "./storage/forgetting.js";

@@ -4,17 +4,15 @@
 //
 // A call that an earlier run has finished goes straight from the first to the last. replay.ts decides when
 // a call is admitted and handed out, and this file does the rest. lifecycle.ts has the ways to end.
-import { startsOnce } from "../../core/spec.js";
-import { readValue } from "../../core/validate.js";
+import { startsOnce } from "../../core/define/spec.js";
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
-import { calledFrom, calledInTransaction } from "../../worker/called-from.js";
+import { readValue } from "../../payloads/validate.js";
+import { calledFrom, calledInTransaction } from "../../worker/running/called-from.js";
 import type { Running } from "../../worker/seams.js";
-import { Call, type Operation, type Outcome, Scope } from "./call.js";
-import { Failures, recordError, restoreError } from "./failures.js";
+import { Call, type Operation, type Outcome, Scope } from "./children/call.js";
 import { Lifecycle } from "./lifecycle.js";
 import { type Entry, Log } from "./log.js";
-import { LostReceives } from "./receive.js";
 import {
   afterRestart,
   afterSnooze,
@@ -27,9 +25,11 @@ import {
 } from "./refusals.js";
 import { hasStandIn, isRehearsedInterruption, standInFor } from "./rehearsal.js";
 import { Replay } from "./replay.js";
-import { StepLengths } from "./step-lengths.js";
+import { Failures, recordError, restoreError } from "./steps/failures.js";
+import { StepLengths } from "./steps/step-lengths.js";
 import { LogWriter } from "./storage/log-writer.js";
-import { Waits } from "./waits.js";
+import { LostReceives } from "./waits/receive.js";
+import { Waits } from "./waits/waits.js";
 
 export class Workflow {
   /** The run that the handler is in. That changes if the job is parked and then taken back. */

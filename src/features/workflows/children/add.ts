@@ -8,24 +8,24 @@
 // a connection and the other children's linked rows from the app, so it gives way and tries again.
 
 import { sql } from "drizzle-orm";
-import { insert } from "../../../core/insert.js";
-import type { LinkedColumns } from "../../../core/link.js";
+import { insert } from "../../../core/enqueue/insert.js";
+import type { LinkedColumns } from "../../../core/enqueue/link.js";
 import type { Insertion } from "../../../core/seams.js";
-import { Cutoff } from "../../../db/cutoff.js";
 import { noAnswer, retryPause, sleep } from "../../../db/deadline.js";
 import { execute } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
-import { LOCKED_RETRY } from "../../../db/locks.js";
 import { isLockTimeout } from "../../../db/query-error.js";
+import { LOCKED_RETRY } from "../../../db/sql/locks.js";
+import { Cutoff } from "../../../db/transactions/cutoff.js";
 import { eachHas } from "../../../each-has.js";
 import type { Enqueued } from "../../../types/queue.js";
-import { jobTransaction } from "../../../worker/job-transaction.js";
 import type { FencedWrite, Running } from "../../../worker/seams.js";
-import type { Call } from "../call.js";
+import { jobTransaction } from "../../../worker/settling/job-transaction.js";
 import type { Entry } from "../log.js";
 import { readDetails, writeLogs } from "../storage/log-table.js";
 import { inLine } from "../storage/shared.js";
 import type { Workflow } from "../workflow.js";
+import type { Call } from "./call.js";
 import { holdersAbove, refuseCircle } from "./circles.js";
 import { idsOf, toRuns } from "./read.js";
 

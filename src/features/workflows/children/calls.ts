@@ -1,22 +1,27 @@
 // `job.call` and `job.callMany`. add.ts inserts the children, read.ts reads what became of them, and
 // family.ts ties them to their caller.
 import { sql } from "drizzle-orm";
-import { cancel } from "../../../core/cancel.js";
-import { type BulkOptions, insertJobs, rowsFromOptions, type Send } from "../../../core/enqueue.js";
-import { endedBadly, isRefusal, readResult } from "../../../core/outcomes.js";
-import { ownSpec } from "../../../core/registry.js";
+import { ownSpec } from "../../../core/define/registry.js";
+import {
+  type BulkOptions,
+  insertJobs,
+  rowsFromOptions,
+  type Send,
+} from "../../../core/enqueue/enqueue.js";
+import { cancel } from "../../../core/manage/cancel.js";
 import type { Spec } from "../../../core/seams.js";
+import { endedBadly, isRefusal, readResult } from "../../../core/settle/outcomes.js";
 import type { JobRow } from "../../../core/types.js";
 import { sleep } from "../../../db/deadline.js";
-import { LOCKED_RETRY, waitingAtMost } from "../../../db/locks.js";
 import { isLockTimeout, isOutage } from "../../../db/query-error.js";
+import { LOCKED_RETRY, waitingAtMost } from "../../../db/sql/locks.js";
 import { JobsError } from "../../../errors.js";
 import type { Child } from "../../../types/waits.js";
 import type { Running } from "../../../worker/seams.js";
-import type { Call, Operation } from "../call.js";
 import { invalidStep } from "../refusals.js";
 import type { Workflow } from "../workflow.js";
 import { addChildren } from "./add.js";
+import type { Call, Operation } from "./call.js";
 import { childrenOf } from "./conditions.js";
 import { readChild, readChildren, type StoredChild } from "./read.js";
 

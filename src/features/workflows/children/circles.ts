@@ -4,8 +4,8 @@
 import { sql } from "drizzle-orm";
 import { execute, executeJson } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
-import { jsonb } from "../../../db/params.js";
-import { exactly } from "../../../db/planner.js";
+import { jsonb } from "../../../db/sql/params.js";
+import { exactly } from "../../../db/sql/planner.js";
 import { HOLDS_FIFO_KEY } from "../../../schema/indexes.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { Running } from "../../../worker/seams.js";

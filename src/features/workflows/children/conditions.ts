@@ -1,6 +1,6 @@
 // SQL about a call's children. Each has its caller's id in `dj_caller`, and the step's name in `dj_call`.
 import { type SQL, sql } from "drizzle-orm";
-import { exactly, NO_SORT } from "../../../db/planner.js";
+import { exactly, NO_SORT } from "../../../db/sql/planner.js";
 import type { Tables } from "../../../schema/tables.js";
 
 /** A FROM and WHERE clause for the children of one call, named `child`. */

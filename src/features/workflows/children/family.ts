@@ -1,11 +1,11 @@
 // What a caller and its children do to each other. A child that finishes gets the mark `caller`, as
-// core/marks.ts explains, and the review of the last one wakes the caller. A cancel or a retry of the
+// core/review/marks.ts explains, and the review of the last one wakes the caller. A cancel or a retry of the
 // caller spreads to its children.
 import { type SQL, sql } from "drizzle-orm";
-import { markAfter, review } from "../../../core/marks.js";
-import { RETRYABLE } from "../../../core/retry.js";
+import { RETRYABLE } from "../../../core/manage/retry.js";
+import { markAfter, review } from "../../../core/review/marks.js";
 import type { Feature, Review } from "../../../core/seams.js";
-import { among, exactly, seemingCheap } from "../../../db/planner.js";
+import { among, exactly, seemingCheap } from "../../../db/sql/planner.js";
 import type { Tables } from "../../../schema/tables.js";
 import { forgottenCalls } from "../storage/forgetting.js";
 import { allSteps, MAY_HAVE_STEPS } from "../storage/older-formats.js";
@@ -22,7 +22,7 @@ export const reviewCallers: Review["run"] = (db, tables, ids) => {
     select jsonb_object_agg(caller, calls)
     from (select caller, jsonb_agg(call) as calls from ended group by caller) as grouped
   )`;
-  // A subquery here would be unsafe: see "Rechecks" in db/planner.ts.
+  // A subquery here would be unsafe: see "Rechecks" in db/sql/planner.ts.
   const isAwaited = sql`jsonb_path_exists(
     job.dj_parked, '$.calls[*] ? (@ == $ended[*])', jsonb_build_object('ended', ${byCaller} -> job.id::text)
   )`;

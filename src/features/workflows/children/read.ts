@@ -1,18 +1,18 @@
 // Reads what became of a call's children. The call stores that, so every replay gets the same answer,
 // whatever happens to the children later. A child that was deleted before it completed counts as cancelled.
 import { type SQL, sql } from "drizzle-orm";
-import { finalError } from "../../../core/final-error.js";
+import { finalError } from "../../../core/settle/final-error.js";
 import { execute } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
-import { anyOf, jsonb } from "../../../db/params.js";
+import { anyOf, jsonb } from "../../../db/sql/params.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { ErrorRecord, FINISHED, JobStatus, StepDetails } from "../../../schema/types.js";
 import { isFinished } from "../../../schema/types.js";
 import type { Running } from "../../../worker/seams.js";
-import type { Outcome } from "../call.js";
 import type { Entry } from "../log.js";
 import { invalidStep } from "../refusals.js";
 import { sharedRead } from "../storage/shared.js";
+import type { Outcome } from "./call.js";
 import { readResults } from "./results.js";
 
 const PAGE = 1_000;

@@ -3,11 +3,11 @@
 // to one of its unfinished children, which Postgres sets to NULL when that child is deleted. The review of
 // a watched child that has finished does the same. So an index lists just the calls that need a look.
 import { type SQL, sql } from "drizzle-orm";
-import { REVIEW_BATCH } from "../../../core/marks.js";
 import { notifyEach } from "../../../core/notify.js";
-import type { Sweep } from "../../../core/sweep.js";
+import { REVIEW_BATCH } from "../../../core/review/marks.js";
+import type { Sweep } from "../../../core/review/sweep.js";
 import { executeJson } from "../../../db/execute.js";
-import { among, NO_SORT } from "../../../db/planner.js";
+import { among, NO_SORT } from "../../../db/sql/planner.js";
 import { PARKED_ON_CALLS, UNWATCHED_CALL } from "../../../schema/indexes.js";
 import type { Tables } from "../../../schema/tables.js";
 import { HAS_OLD_STEPS } from "../storage/older-formats.js";

@@ -1,12 +1,12 @@
 // The rows of `job_chunks`. The job's worker numbers them, so a write that is sent twice adds nothing twice, and
 // it sends one write at a time, so a watcher that has seen a position has seen all before it.
 import { sql } from "drizzle-orm";
-import { fenced, LEASE_COLUMNS, leaseIdOf } from "../../../core/fence.js";
+import { fenced, LEASE_COLUMNS, leaseIdOf } from "../../../core/settle/fence.js";
 import { executeJson } from "../../../db/execute.js";
-import { array, textArray } from "../../../db/params.js";
-import { among, atAddresses, exactly, seemingCheap } from "../../../db/planner.js";
+import { array, textArray } from "../../../db/sql/params.js";
+import { among, atAddresses, exactly, seemingCheap } from "../../../db/sql/planner.js";
+import { BATCH_CHARACTERS } from "../../../worker/claiming/prefetch.js";
 import type { HeldJob } from "../../../worker/held-job.js";
-import { BATCH_CHARACTERS } from "../../../worker/prefetch.js";
 import type { Running } from "../../../worker/seams.js";
 import { persist } from "./persist.js";
 import { shared, sharedRead } from "./shared.js";

@@ -1,7 +1,7 @@
 // What a retry from a step does to a job's log. The calls before that step can only have depended on outcomes
 // before it, so what remains is a log that some run could have written, and it replays like any other.
 import { type SQL, sql } from "drizzle-orm";
-import { among, exactly } from "../../../db/planner.js";
+import { among, exactly } from "../../../db/sql/planner.js";
 import type { Tables } from "../../../schema/tables.js";
 import { allSteps } from "./older-formats.js";
 

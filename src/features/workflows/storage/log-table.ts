@@ -8,17 +8,25 @@ import {
   leaseIdOf,
   optionsOf,
   type Written,
-} from "../../../core/fence.js";
-import { builtOnce, type Input } from "../../../db/built-once.js";
+} from "../../../core/settle/fence.js";
 import { execute, executeJson } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
-import { failUnless } from "../../../db/last-write.js";
-import { waitingAtMost } from "../../../db/locks.js";
-import { andAlso, anyOf, asciiJson, jsonb, millis, plus, textArray } from "../../../db/params.js";
-import { among, atAddresses, exactly } from "../../../db/planner.js";
+import { builtOnce, type Input } from "../../../db/sql/built-once.js";
+import { waitingAtMost } from "../../../db/sql/locks.js";
+import {
+  andAlso,
+  anyOf,
+  asciiJson,
+  jsonb,
+  millis,
+  plus,
+  textArray,
+} from "../../../db/sql/params.js";
+import { among, atAddresses, exactly } from "../../../db/sql/planner.js";
+import { failUnless } from "../../../db/transactions/last-write.js";
 import type { Tables } from "../../../schema/tables.js";
+import { BATCH_CHARACTERS } from "../../../worker/claiming/prefetch.js";
 import type { HeldJob } from "../../../worker/held-job.js";
-import { BATCH_CHARACTERS } from "../../../worker/prefetch.js";
 import { reportsResults, resultsName } from "../children/results.js";
 import type { Entry } from "../log.js";
 import { HAS_OLD_STEPS, MOVED_TO_ROWS } from "./older-formats.js";

@@ -1,4 +1,4 @@
-import { BATCH_CHARACTERS } from "../../../worker/prefetch.js";
+import { BATCH_CHARACTERS } from "../../../worker/claiming/prefetch.js";
 import type { FencedWrite, Running } from "../../../worker/seams.js";
 import type { Entry, Log } from "../log.js";
 import { type LogWrite, storeLog, writeLogs } from "./log-table.js";

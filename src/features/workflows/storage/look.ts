@@ -1,9 +1,9 @@
 // The read that tells a running job how its waits stand.
 import { type SQL, sql } from "drizzle-orm";
-import { builtOnce } from "../../../db/built-once.js";
 import { execute, executeJson } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
-import { millis, textArray } from "../../../db/params.js";
+import { builtOnce } from "../../../db/sql/built-once.js";
+import { millis, textArray } from "../../../db/sql/params.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { Parked } from "../../../schema/types.js";
 import { callHasEnded, childrenOf } from "../children/conditions.js";

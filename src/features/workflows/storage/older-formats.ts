@@ -7,13 +7,13 @@
 //
 // The SQL here is about a row named `job`, unless it names no table.
 import { type SQL, sql } from "drizzle-orm";
-import { fenced } from "../../../core/fence.js";
-import { OLD_TOKEN } from "../../../core/token.js";
+import { OLD_TOKEN } from "../../../core/claim/token.js";
+import { fenced } from "../../../core/settle/fence.js";
 import type { JobRow } from "../../../core/types.js";
 import { execute } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
-import { anyOf, millis } from "../../../db/params.js";
-import { exactly } from "../../../db/planner.js";
+import { anyOf, millis } from "../../../db/sql/params.js";
+import { exactly } from "../../../db/sql/planner.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { StoredOptions } from "../../../schema/types.js";
 import type { HeldJob } from "../../../worker/held-job.js";

@@ -10,13 +10,13 @@
 // statements. The first sets `dj_parked` under FOR UPDATE, which it gets only while no send is open. The
 // second sees the messages of all earlier senders, and any later sender updates the row.
 import { type SQL, sql } from "drizzle-orm";
-import { inspect, perJob, throughFence } from "../../../core/fence.js";
 import { notifyEach } from "../../../core/notify.js";
-import { UNCLAIMED } from "../../../core/settle.js";
+import { inspect, perJob, throughFence } from "../../../core/settle/fence.js";
+import { UNCLAIMED } from "../../../core/settle/settle.js";
 import { retryPause, sleep } from "../../../db/deadline.js";
 import { execute } from "../../../db/execute.js";
-import { entriesFrom, NO_SORT } from "../../../db/planner.js";
 import { isOutage } from "../../../db/query-error.js";
+import { entriesFrom, NO_SORT } from "../../../db/sql/planner.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { Parked } from "../../../schema/types.js";
 import type { Park } from "../../../worker/held-job.js";

@@ -1,9 +1,9 @@
-import { inspect, type LeaseState } from "../../../core/fence.js";
-import { leaseLost } from "../../../core/outcomes.js";
+import { inspect, type LeaseState } from "../../../core/settle/fence.js";
+import { leaseLost } from "../../../core/settle/outcomes.js";
 import { retryPause, sleep } from "../../../db/deadline.js";
 import type { Handle } from "../../../db/handle.js";
-import { LOCKED_RETRY } from "../../../db/locks.js";
 import { isDataError, isLockTimeout } from "../../../db/query-error.js";
+import { LOCKED_RETRY } from "../../../db/sql/locks.js";
 import { eventOf } from "../../../worker/held-job.js";
 import type { Running } from "../../../worker/seams.js";
 

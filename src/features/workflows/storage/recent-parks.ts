@@ -6,10 +6,10 @@ import { type SQL, sql } from "drizzle-orm";
 import { notifyEach } from "../../../core/notify.js";
 import { sleep } from "../../../db/deadline.js";
 import { executeJson } from "../../../db/execute.js";
-import { plus, textArray } from "../../../db/params.js";
-import { among, atAddresses, NO_SORT } from "../../../db/planner.js";
-import { repeating, restFor } from "../../../worker/repeating.js";
+import { plus, textArray } from "../../../db/sql/params.js";
+import { among, atAddresses, NO_SORT } from "../../../db/sql/planner.js";
 import type { Host, Running, Service } from "../../../worker/seams.js";
+import { repeating, restFor } from "../../../worker/services/repeating.js";
 import { IS_PARKED, type RecentPark, wake } from "./parking.js";
 
 /** In milliseconds: the least time for which a park is remembered. */

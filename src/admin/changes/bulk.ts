@@ -1,0 +1,211 @@
+// Applies an action to any number of jobs, in batches that each commit on their own.
+
+import { and, type SQL, sql } from "drizzle-orm";
+import { isOutage } from "../../db/query-error.js";
+import { anyOf, millis } from "../../db/sql/params.js";
+import { JobsError } from "../../errors.js";
+import { fromOption, noSuchStep } from "../../features/workflows/retry-from.js";
+import { checkFunction, checkKeys, invalid } from "../../options.js";
+import type { RetryOptions } from "../../types/queue.js";
+import type { Context } from "../context.js";
+import { DONE } from "../diagnosis/explain.js";
+import { isStillMeant, type Meant } from "../filters/conditions.js";
+import { type Filter, readSelection } from "../filters/filter.js";
+import { counted } from "../format.js";
+import { readRow, readRows } from "../read.js";
+import type { Action, BulkOptions, Left, Plan, Report, Selection } from "../types/index.js";
+import { type Intent, RULES, rulesOf } from "./actions.js";
+import { addTo, countChildren, pick } from "./pick.js";
+
+/** Small enough that no batch holds its locks, or a connection, for long. */
+const BATCH = 1_000;
+
+/** A change on its way. It is plain data, so that the dashboard can keep it between requests. */
+export interface Work extends Intent {
+  meant: Meant;
+  /** The database's clock when someone chose these jobs, in milliseconds since 1970. */
+  chosenAt: number;
+  /** The ids that are still to do, the next one last. */
+  todo: number[];
+  changed: number;
+  left: Left;
+}
+
+/** What a count has found. `more` is true if it stopped before the last job. */
+export type Counted = Pick<Plan, "count" | "maxId" | "children" | "left"> & { more: boolean };
+
+export async function plan(
+  context: Context,
+  action: Action,
+  which: Selection,
+  options: RetryOptions = {},
+): Promise<Plan> {
+  checkKeys("plan", options, ["from"]);
+  const from = fromOption("plan", options.from);
+  if (from !== undefined && action !== "retry")
+    throw invalid("plan: the action", '"retry" if `from` is given', action);
+  const { work, found } = await prepare(context, { action, from }, which);
+  checkStepExists(work, found.count, found.left);
+  const { more: _, ...counts } = found;
+  return {
+    ...counts,
+    run: (options) => carryOut(context, work, options),
+    report: (): Report => ({
+      changed: work.changed,
+      left: { ...work.left },
+      remaining: work.todo.length,
+    }),
+  };
+}
+
+/** Picks the jobs, and stops once it has `enough`. */
+export async function prepare(
+  context: Context,
+  intent: Intent,
+  which: Selection,
+  enough: number = Number.POSITIVE_INFINITY,
+): Promise<{ work: Work; found: Counted }> {
+  const { action } = intent;
+  if (!Object.hasOwn(RULES, action)) {
+    throw invalid("plan: the action", `one of ${Object.keys(RULES).join(", ")}`, action);
+  }
+  const { work, filter } = await begin(context, intent, which);
+  const found: Counted = { count: 0, maxId: 0, children: 0, left: {}, more: false };
+  let missing = new Set(filter.ids).size;
+  for await (const { ids, callers, left, matched, isLast } of pick(context, intent, filter)) {
+    for (const id of ids) work.todo.push(id);
+    found.children += await countChildren(context, intent, callers);
+    addTo(found.left, left);
+    missing -= matched;
+    found.more = !isLast;
+    if (work.todo.length >= enough) break;
+  }
+  addTo(found.left, { missing });
+  found.count = work.todo.reverse().length;
+  found.maxId = Math.max(work.todo[0] ?? 0, work.todo.at(-1) ?? 0);
+  return { work, found };
+}
+
+/** With no count to keep to, it picks a part at a time, so that its memory stays bounded. */
+export async function change(
+  context: Context,
+  action: Action,
+  which: Selection,
+  options: BulkOptions & RetryOptions = {},
+): Promise<number> {
+  checkOptions(action, options, action === "retry" ? ["from"] : []);
+  const from = fromOption(action, options.from);
+  const { work, filter } = await begin(context, { action, from }, which);
+  let picked = 0;
+  try {
+    for await (const { ids, left } of pick(context, work, filter)) {
+      picked += ids.length;
+      addTo(work.left, left);
+      work.todo = ids.reverse();
+      await inBatches(context, work, options);
+      if (options.signal?.aborted) break;
+    }
+  } catch (error) {
+    throw withCount(error, action, work.changed);
+  }
+  if (!options.signal?.aborted) checkStepExists(work, picked, work.left);
+  return work.changed;
+}
+
+/** A step that none of the matching jobs has is most likely misspelt. */
+function checkStepExists({ from }: Intent, picked: number, { noStep, keyTaken }: Left): void {
+  if (from !== undefined && picked === 0 && noStep && !keyTaken) throw noSuchStep(from);
+}
+
+/** Goes on with `work`, and gives how many more jobs it has changed. */
+export async function carryOut(
+  context: Context,
+  work: Work,
+  options: BulkOptions = {},
+): Promise<number> {
+  checkOptions(work.action, options);
+  return inBatches(context, work, options).catch((error) => {
+    throw withCount(error, work.action, work.changed);
+  });
+}
+
+function checkOptions(action: Action, options: BulkOptions, others: string[] = []): void {
+  checkKeys(action, options, ["onProgress", "signal", ...others]);
+  if (options.onProgress !== undefined) checkFunction(`${action}: onProgress`, options.onProgress);
+}
+
+/** The filter leaves out the jobs that are enqueued from now on, or the change might never end. */
+async function begin(
+  context: Context,
+  intent: Intent,
+  which: Selection,
+): Promise<{ work: Work; filter: Filter }> {
+  const { db, tables } = context;
+  const filter = readSelection(context, intent.action, which);
+  const { now, newest } = await readRow<{ now: number; newest: number }>(
+    db,
+    sql`select ${millis(tables.now)} as now, coalesce(max(id), 0) as newest from ${tables.jobs}`,
+  );
+  const { statuses, pending, message, olderThan, maxId = newest } = filter;
+  const meant = { statuses, pending, message, olderThan };
+  return {
+    work: { ...intent, meant, chosenAt: now, todo: [], changed: 0, left: {} },
+    filter: { ...filter, maxId },
+  };
+}
+
+async function inBatches(
+  context: Context,
+  work: Work,
+  { onProgress, signal }: BulkOptions,
+): Promise<number> {
+  let total = 0;
+  while (work.todo.length > 0 && !signal?.aborted) {
+    const ids = work.todo.splice(-BATCH);
+    const batch = batchOf(context, work, ids);
+    const changed = await rulesOf(work)
+      .apply(context.db, context.tables, batch)
+      .catch((error) => {
+        work.todo.push(...ids);
+        throw error;
+      });
+    work.changed += changed;
+    total += changed;
+    onProgress?.(work.changed);
+    if (changed < ids.length)
+      addTo(work.left, await whyLeft(context, work, batch, ids.length - changed));
+  }
+  return total;
+}
+
+/** `coalesce` keeps the planner to the ids. */
+function batchOf({ tables }: Context, { action, meant, chosenAt }: Work, ids: number[]): SQL {
+  const isMeant = and(isStillMeant(tables, meant), RULES[action].asChosen?.(tables, chosenAt));
+  return sql`id = ${anyOf(ids)} and coalesce(${isMeant}, false)`;
+}
+
+async function whyLeft(
+  { db, tables }: Context,
+  work: Work,
+  batch: SQL,
+  count: number,
+): Promise<Left> {
+  const obstacle = rulesOf(work).obstacle?.(tables);
+  if (!obstacle) return { movedOn: count };
+  const rows = await readRows<{ reason: keyof Left | null }>(
+    db,
+    sql`select ${obstacle} as reason from ${tables.jobs} as job where ${batch}`,
+  );
+  const reasons = rows.flatMap(({ reason }) => reason ?? []).slice(0, count);
+  const left: Left = { movedOn: count - reasons.length };
+  for (const reason of reasons) addTo(left, { [reason]: 1 });
+  return left;
+}
+
+/** The batches before an error have committed, and whoever reads it has to know that. */
+export function withCount(error: unknown, action: Action, changed: number): unknown {
+  if (!(error instanceof JobsError) || changed === 0) return error;
+  const doubt = isOutage(error) ? ", and perhaps those of the batch under way" : "";
+  const message = `${DONE[action]} ${counted(changed)}${doubt}, then stopped. ${error.message}`;
+  return new JobsError(error.code, message, { cause: error.cause });
+}

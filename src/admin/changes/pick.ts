@@ -1,0 +1,121 @@
+// Picks the jobs for a change, by their ids. From then on no other job can come to be among them.
+import { type SQL, sql } from "drizzle-orm";
+import { mayHaveChildren, spreadsTo } from "../../core/seams.js";
+import { array } from "../../db/sql/params.js";
+import type { Context } from "../context.js";
+import { type Chain, lastError } from "../failures/last-error.js";
+import { matches } from "../filters/conditions.js";
+import { explainBadValue, type Filter } from "../filters/filter.js";
+import { isAboutError, sieveOf } from "../filters/sieve.js";
+import { readRow } from "../read.js";
+import type { Action, Left } from "../types/index.js";
+import { type Intent, rulesOf } from "./actions.js";
+
+/** Rows in one statement. Fewer come with their errors. */
+const CHUNK = 100_000;
+const CHUNK_WITH_ERRORS = 5_000;
+
+interface Picked {
+  /** In the order in which to change them. */
+  ids: number[];
+  /** Those of them that may have children. */
+  callers: number[];
+  left: Left;
+  /** How many jobs matched, picked or not. */
+  matched: number;
+  isLast: boolean;
+}
+
+type Verdict = keyof Left | "child" | "caller" | null;
+
+export async function* pick(
+  context: Context,
+  intent: Intent,
+  filter: Filter,
+): AsyncGenerator<Picked> {
+  const { action } = intent;
+  const { db, tables } = context;
+  const sieve = sieveOf(context, filter);
+
+  const { eligible, concerns = eligible(tables) } = rulesOf(intent);
+  // Cancelling the first job of a `fifoKey` would let the next one run, so cancels go newest first.
+  const [past, direction] = action === "cancel" ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
+  const size = sieve ? CHUNK_WITH_ERRORS : CHUNK;
+  const toSift = sieve && sql`, job.name, ${lastError(tables)}`;
+
+  for (let last: number | undefined; ; ) {
+    const { rows } = await readRow<{ rows: [number, Verdict, string, Chain | null][] }>(
+      db,
+      sql`select array(
+        select json_build_array(job.id, ${verdictOn(context, intent, filter)} ${toSift})
+        from ${tables.jobs} as job
+        where ${matches(tables, filter)} and ${filter.ids ? sql`true` : concerns}
+          ${last === undefined ? undefined : sql`and job.id ${past} ${last}::bigint`}
+        order by job.id ${direction}
+        limit ${size}::int
+      ) as rows`,
+    ).catch(explainBadValue(action, filter));
+
+    const picked: Picked = {
+      ids: [],
+      callers: [],
+      left: {},
+      matched: 0,
+      isLast: rows.length < size,
+    };
+    for (const [id, verdict, name, error] of rows) {
+      if (sieve && !sieve({ name, error })) continue;
+      picked.matched++;
+      if (verdict === "caller") picked.callers.push(id);
+      if (verdict === null || verdict === "caller") picked.ids.push(id);
+      else if (verdict !== "child") addTo(picked.left, { [verdict]: 1 });
+    }
+    yield picked;
+    if (picked.isLast) return;
+    last = rows.at(-1)?.[0];
+  }
+}
+
+function verdictOn({ tables }: Context, intent: Intent, filter: Filter): SQL {
+  const { eligible, obstacle } = rulesOf(intent);
+  // A child goes with its caller. If it went a batch earlier, its cancel would wake that.
+  // The conditions speak of `job`, so the subquery gives that name to the caller's row.
+  const callerIsPicked = sql`(
+    select true from (select job.dj_caller as id) as caller, ${tables.jobs} as job
+    where job.id = caller.id and ${matches(tables, filter)} and ${eligible(tables)}
+  )`;
+  const family = sql`
+    ${isAboutError(filter) ? undefined : sql`when job.dj_caller is not null and ${callerIsPicked} then 'child'`}
+    when ${mayHaveChildren(tables)} then 'caller'`;
+  return sql`case
+    when ${eligible(tables)} is not true then coalesce(${obstacle?.(tables) ?? sql`null`}, 'unaffected')
+    ${spreads(intent.action) ? family : undefined}
+  end`;
+}
+
+function spreads(action: Action): action is "cancel" | "retry" {
+  return action === "cancel" || action === "retry";
+}
+
+/** How many of these jobs' children, and of theirs, the action would reach. */
+export async function countChildren(
+  { db, tables }: Context,
+  { action, from }: Intent,
+  callers: number[],
+): Promise<number> {
+  if (!spreads(action) || callers.length === 0) return 0;
+  const { count } = await readRow<{ count: number }>(
+    db,
+    sql`
+      with picked as (select id, true as calls from unnest(${array("bigint", callers)}) as picked(id))
+      select count(*) from ${tables.jobs} as job
+      where ${spreadsTo(tables, action, sql`picked`, from)} and ${rulesOf({ action }).eligible(tables)} is true`,
+  );
+  return count;
+}
+
+export function addTo(sum: Left, more: Left): void {
+  for (const [reason, count] of Object.entries(more) as [keyof Left, number][]) {
+    if (count > 0) sum[reason] = (sum[reason] ?? 0) + count;
+  }
+}

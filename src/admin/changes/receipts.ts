@@ -1,0 +1,102 @@
+// The dashboard's changes are kept as receipts, from the question to the result. So a change
+// is made once, to the jobs that were counted, whichever process gets each request.
+import { type SQL, sql } from "drizzle-orm";
+import { sleep } from "../../db/deadline.js";
+import { execute } from "../../db/execute.js";
+import { isOutage, sqlState, UNIQUE_VIOLATION } from "../../db/query-error.js";
+import { jsonb, plus } from "../../db/sql/params.js";
+import { HOUR } from "../../duration.js";
+import type { Context } from "../context.js";
+import { readRows } from "../read.js";
+
+export const KEPT_FOR: number = HOUR;
+/** How long a second request waits for the first one's result, and how often it looks. */
+const PATIENCE = 15_000;
+const LOOK_AGAIN = 50;
+
+export interface Receipt<Content> {
+  /** How many times it has been worked on. A request names the turn that it wants to take. */
+  turn: number;
+  /** True from the start of a turn until its result is stored, which a crash may prevent. */
+  underWay: boolean;
+  content: Content;
+}
+
+/** If the token has a receipt already, that one stays. */
+export async function saveReceipt(
+  context: Context,
+  token: string,
+  content: unknown,
+): Promise<void> {
+  const { jobReceipts, now } = context.tables;
+  const columns = sql`token, turn, under_way, content, expires_at`;
+  // It takes over a row that has expired, since the app's role need not be allowed to delete.
+  const statement = sql`
+    with given (${columns}) as (select ${token}::text, 0, false, ${jsonb(content)}, ${plus(now, KEPT_FOR)}),
+    reused as (
+      update ${jobReceipts} set (${columns}) = (select * from given)
+      where ctid = (select ctid from ${jobReceipts} where expires_at < ${now} limit 1 for update skip locked)
+      returning 1
+    )
+    insert into ${jobReceipts} (${columns})
+    select * from given where not exists (select from reused)
+    on conflict do nothing`;
+  await execute(context.db, statement).catch((error) => {
+    if (sqlState(error) !== UNIQUE_VIOLATION) throw error;
+  });
+}
+
+export async function readReceipt<Content>(
+  context: Context,
+  token: string,
+): Promise<Receipt<Content> | undefined> {
+  const query = sql`
+    select turn, under_way as "underWay", content from ${context.tables.jobReceipts}
+    where ${isOf(context, token)}`;
+  const [receipt] = await readRows<Receipt<Content>>(context.db, query);
+  return receipt;
+}
+
+/**
+ * Has `work` change the content, unless another request has taken this turn. Then it waits for that one.
+ * If `work` throws and is sure to have done nothing, the turn can be taken again.
+ * It gives nothing if the receipt has expired.
+ */
+export async function takeTurn<Content>(
+  context: Context,
+  token: string,
+  turn: number,
+  work: (content: Content) => Promise<void>,
+): Promise<Receipt<Content> | undefined> {
+  const { db, tables } = context;
+  const store = (changes: SQL, when: SQL = sql`true`): Promise<{ json: string }[]> =>
+    execute(
+      db,
+      sql`
+        update ${tables.jobReceipts} set ${changes}, expires_at = ${plus(tables.now, KEPT_FOR)}
+        where ${isOf(context, token)} and ${when}
+        returning content::text as json`,
+    );
+
+  for (const giveUpAt = performance.now() + PATIENCE; ; await sleep(LOOK_AGAIN)) {
+    const [taken] = await store(
+      sql`under_way = true`,
+      sql`turn = ${turn}::float8 and not under_way`,
+    );
+    if (taken) {
+      const content: Content = JSON.parse(taken.json);
+      await work(content).catch(async (error) => {
+        if (!isOutage(error)) await store(sql`under_way = false`).catch(() => {});
+        throw error;
+      });
+      await store(sql`turn = ${turn + 1}::int, under_way = false, content = ${jsonb(content)}`);
+      return { turn: turn + 1, underWay: false, content };
+    }
+    const receipt = await readReceipt<Content>(context, token);
+    if (receipt?.turn !== turn || performance.now() > giveUpAt) return receipt;
+  }
+}
+
+function isOf({ tables }: Context, token: string): SQL {
+  return sql`token = ${token}::text and expires_at >= ${tables.now}`;
+}

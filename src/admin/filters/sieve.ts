@@ -1,0 +1,39 @@
+// The parts of a filter that are about a job's last error. SQL cannot test them, so the rows are read with
+// their errors, and sifted here.
+
+import type { Context } from "../context.js";
+import { errorText } from "../diagnosis/explain.js";
+import { hasCause } from "../failures/causes.js";
+import { type Chain, summaryOf } from "../failures/last-error.js";
+import type { Filter } from "./filter.js";
+
+export type Sieve = (job: { name: string; error: Chain | null }) => boolean;
+
+export function isAboutError({ error, errorText }: Filter): boolean {
+  return error !== undefined || errorText !== undefined;
+}
+
+/** Undefined if the filter says nothing about errors. */
+export function sieveOf({ showError }: Context, filter: Filter): Sieve | undefined {
+  if (!isAboutError(filter)) return undefined;
+  const pattern = filter.errorText === undefined ? undefined : patternOf(filter.errorText);
+  return ({ name, error: chain }) => {
+    const error = summaryOf(chain);
+    if (!chain || !error || (filter.error !== undefined && !hasCause(chain, filter.error)))
+      return false;
+    if (!pattern) return true;
+    const shown = showError?.(name, error) ?? error;
+    return pattern.test(`${shown.name} ${errorText(shown)}`);
+  };
+}
+
+/** Letter case, spaces and colons do not count, as when a line is pasted from a log. 404 does not match 14045. */
+function patternOf(text: string): RegExp {
+  const source = text
+    .trim()
+    .replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")
+    .replace(/[\s:]+/g, "[\\s:]+")
+    .replace(/^\d/, "(?<!\\d)$&")
+    .replace(/\d$/, "$&(?!\\d)");
+  return new RegExp(source, "i");
+}

@@ -1,0 +1,28 @@
+// The states that the admin API counts jobs by: the statuses, with `pending` split in three.
+import { type SQL, sql } from "drizzle-orm";
+import type { Tables } from "../../schema/tables.js";
+
+export const PENDING_STATES = ["due", "scheduled", "awaiting"] as const;
+export type PendingState = (typeof PENDING_STATES)[number];
+
+export const STATES = [
+  ...PENDING_STATES,
+  "waiting",
+  "processing",
+  "completed",
+  "failed",
+  "cancelled",
+] as const;
+
+/** True if more than the clock can wake the job. */
+export const AWAITS_NEWS: SQL = sql`((dj_parked ?| array['messages', 'calls']) is true)`;
+
+/** For each state, what is true of a pending job in it. The job's row need not have a name. */
+export function pendingStates({ now }: Tables): Record<PendingState, SQL> {
+  return {
+    due: sql`run_at <= ${now}`,
+    scheduled: sql`(run_at > ${now} and not ${AWAITS_NEWS})`,
+    // The test for null tells the planner how few of the jobs are parked.
+    awaiting: sql`(run_at > ${now} and dj_parked is not null and ${AWAITS_NEWS})`,
+  };
+}

@@ -1,0 +1,60 @@
+import type { Handle } from "../../db/handle.js";
+import type { Chooser, Claimed, Claimer, Spec } from "../seams.js";
+import type { Terms } from "../types.js";
+import { claim } from "./claim.js";
+import { claimByIds } from "./claim-by-id.js";
+import { Cursor } from "./cursor.js";
+import { peekAhead } from "./peek.js";
+
+/** The claimer of a feature that has one for this name, or else the plain one. */
+export function createClaimer(spec: Spec): Claimer {
+  for (const feature of spec.tables.features) {
+    const claimer = feature.claimer?.(spec);
+    if (claimer) return claimer;
+  }
+
+  let cursor: Cursor | undefined;
+
+  async function claimChosen(
+    db: Handle,
+    each: number,
+    terms: Terms,
+    chooser: Chooser,
+    unlockedOnly = false,
+  ): Promise<Claimed> {
+    const { due, now } = await peekAhead(
+      db,
+      spec,
+      { each, terms, unlockedOnly, columns: chooser.columns },
+      cursor?.positions,
+    );
+    const ids = await chooser.choose(due, now);
+    if (ids.length === 0) return { rows: [], more: false };
+    const rows = await claimByIds(db, spec, ids, terms, "skip");
+    if (rows.length > 0) return { rows, more: true };
+    // Another worker got them first, or the app keeps them locked.
+    return unlockedOnly
+      ? { rows, more: true, contended: true }
+      : claimChosen(db, each, terms, chooser, true);
+  }
+
+  return {
+    limited: false,
+    async claim(db, size, terms, chooser) {
+      if (chooser) return claimChosen(db, size, terms, chooser);
+      // A poll may replace the cursor meanwhile, and the new one must not move past what it found.
+      const used = cursor;
+      const rows = await claim(db, spec, size, terms, used?.positions);
+      const more = rows.length === size;
+      used?.advance(more ? rows.at(-1) : undefined);
+      return { rows, more };
+    },
+    claimContested: async (db, id, _size, terms) => ({
+      rows: await claimByIds(db, spec, [id], terms, "wait"),
+      more: true,
+    }),
+    resumeAt(heads) {
+      cursor = heads && Cursor.at(heads, cursor);
+    },
+  };
+}

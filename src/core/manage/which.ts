@@ -1,0 +1,16 @@
+import { isSQLWrapper, type SQL, sql } from "drizzle-orm";
+import { invalid } from "../../options.js";
+import type { Tables } from "../../schema/tables.js";
+import type { Which } from "../../types/queue.js";
+import { type Change, withIndexes } from "./key-lookup.js";
+
+/** `and()` of nothing is undefined, and that must never come to mean every job. */
+export function conditionOf(where: string, which: Which, tables: Tables, change: Change): SQL {
+  if (Number.isSafeInteger(which)) return sql`id = ${which}::bigint`;
+  if (isSQLWrapper(which)) return withIndexes(tables, change, which.getSQL());
+  throw invalid(
+    `${where}: the second argument`,
+    "a job's id or a Drizzle condition such as eq(jobs.name, …)",
+    which,
+  );
+}

@@ -1,0 +1,204 @@
+// What the owner of a lease can do with its job. Each is one change through the fence, for a batch
+// of any size, and serves workers, `job.complete` and an app's own loop alike.
+
+import { type SQL, sql } from "drizzle-orm";
+import { sleep } from "../../db/deadline.js";
+import { executeJson } from "../../db/execute.js";
+import { type Handle, isTransaction } from "../../db/handle.js";
+import { isLockTimeout } from "../../db/query-error.js";
+import { builtOnce, type Given } from "../../db/sql/built-once.js";
+import { LOCKED_RETRY, type OnLock } from "../../db/sql/locks.js";
+import { asciiJson, fromAsciiJson, plus } from "../../db/sql/params.js";
+import type { AttemptOutcome, ErrorRecord } from "../../schema/types.js";
+import { markOn } from "../review/marks.js";
+import { END_OF_RUN, fromFeatures, type TablesAndFeatures } from "../seams.js";
+import type { LeasedJob } from "../types.js";
+import {
+  type Change,
+  type FenceOptions,
+  fencedChange,
+  optionsOf,
+  perJob,
+  runFenced,
+  throughFence,
+  type Written,
+} from "./fence.js";
+
+export type Write<Item> = (
+  db: Handle,
+  tables: TablesAndFeatures,
+  batch: readonly (LeasedJob & Item)[],
+  options?: FenceOptions,
+) => Promise<Written>;
+
+export interface Completion {
+  /** JSON, if the definition keeps a result. */
+  result: string | undefined;
+}
+
+export const complete: Write<Completion> = (db, tables, batch, options) =>
+  runFenced(db, completing({ tables, batch, options }), batch);
+
+const completing = builtOnce<{
+  tables: TablesAndFeatures;
+  batch: readonly (LeasedJob & Completion)[];
+  options: FenceOptions | undefined;
+}>((tables, input) => {
+  const batch = input.at("batch");
+  return fencedChange(tables, batch, completion(tables, batch), optionsOf(input.at("options")));
+});
+
+export function completion(
+  tables: TablesAndFeatures,
+  batch: Given<readonly (LeasedJob & Completion)[]>,
+  mark: SQL = markOn(tables, "complete"),
+): Change {
+  const [where] = fromFeatures(tables, (feature) => feature.mayComplete);
+  return {
+    where,
+    set: sql`status = 'completed',
+      result = ${perJob(batch, ({ result }) => result)},
+      finished_at = ${tables.now},
+      to_review = ${mark},
+      ${END_OF_RUN}`,
+  };
+}
+
+export interface Failure {
+  /** `lost` is a fault that was not the handler's. It goes on record, but spends no attempt. */
+  how: AttemptOutcome;
+  error: ErrorRecord;
+  /** Milliseconds until the next attempt, or null to fail for good. */
+  retryIn: number | null;
+  /** True to lift the limit that `Release` has set on the size of its batches. */
+  rejoinsBatches?: boolean;
+}
+
+export const fail: Write<Failure> = async (db, tables, batch, options) => {
+  const write = (change: Change): Promise<Written> =>
+    throughFence(db, tables, batch, change, options);
+  const withoutWaiting = failure(db, tables, batch, "skip");
+  if (options?.onLock !== "wait" || !withoutWaiting.insertsJobs) return write(withoutWaiting);
+  if (await isInTransaction(db)) return write(failure(db, tables, batch, "wait"));
+
+  // A final failure may insert an `onFailed` job, whose foreign key can wait for a row of the app's. To
+  // wait while it holds the job's row could deadlock, so it soon times out, and tries again.
+  for (;;) {
+    try {
+      return await write(withoutWaiting);
+    } catch (error) {
+      if (!isLockTimeout(error)) throw error;
+    }
+    await sleep(LOCKED_RETRY);
+  }
+};
+
+function failure(
+  db: Handle,
+  tables: TablesAndFeatures,
+  batch: readonly (LeasedJob & Failure)[],
+  onLockedLink: OnLock,
+): Change & { insertsJobs: boolean } {
+  const { jobAttempts, now } = tables;
+  const delay = sql`${perJob(batch, ({ retryIn }) => retryIn?.toString())}::float8`;
+  const how = sql`(${perJob(batch, ({ how }) => `"${how}"`)} #>> '{}')`;
+  const error = perJob(batch, ({ error }) => JSON.stringify(asciiJson(error)));
+  const rejoins = perJob(batch, ({ rejoinsBatches }) => (rejoinsBatches ? "true" : undefined));
+  const forGood = batch.some(({ retryIn }) => retryIn === null);
+  const { ctes, pending } = afterFailures(db, tables, sql`changed`, forGood, onLockedLink);
+  return {
+    set: sql`${retryOrGiveUp(tables, sql`${delay} is null`)},
+      failures = job.failures + (${how} <> 'lost')::int,
+      dj_batch_limit = case when ${rejoins} is null then job.dj_batch_limit end,
+      run_at = coalesce(${plus(now, delay)}, job.run_at)`,
+    after: [
+      sql`recorded as (
+        insert into ${jobAttempts} (job_id, attempt, outcome, error, started_at, finished_at)
+        select id, attempt, ${how}, ${fromAsciiJson(sql`(${error} #>> '{}')`)}, locked_at, ${now}
+        from changed as job
+      )`,
+      ...ctes,
+    ],
+    nowPending: pending,
+    insertsJobs: ctes.length > 0,
+  };
+}
+
+/**
+ * True in a Drizzle transaction, and after a BEGIN that the app ran by hand, which keeps `now()` still.
+ * A lock timeout there would abort the app's transaction, and the setting would last until it ends.
+ */
+export async function isInTransaction(db: Handle): Promise<boolean> {
+  const begun = (): Promise<string> => executeJson(db, sql`select to_json(now())::text as json`);
+  if (isTransaction(db)) return true;
+  const first = await begun();
+  return first === (await begun());
+}
+
+/** For the SET clause that ends a failed attempt, be it here or in a recovery. */
+export function retryOrGiveUp(tables: TablesAndFeatures, forGood: SQL): SQL {
+  return sql`
+    status = case when ${forGood} then 'failed' else 'pending' end,
+    finished_at = case when ${forGood} then ${tables.now} end,
+    to_review = case when ${forGood} then ${markOn(tables, "giveUp")} else ${markOn(tables, "backOff")} end,
+    ${END_OF_RUN}`;
+}
+
+/**
+ * What follows from the failed attempts in the CTE `ended`: more CTEs, and a FROM clause for the names
+ * of the jobs that are pending now. With "skip", a statement that runs by itself fails soon if it has to
+ * wait for a row of the app's.
+ */
+export function afterFailures(
+  db: Handle,
+  tables: TablesAndFeatures,
+  ended: SQL,
+  someForGood: boolean,
+  onLock: OnLock,
+): { ctes: SQL[]; pending: SQL } {
+  const failed = sql`select id from ${ended} where status = 'failed'`;
+  const retried = sql`${ended} where status = 'pending'`;
+  const [follow] = someForGood
+    ? fromFeatures(tables, (feature) => feature.afterFailure?.(db, tables, failed, onLock))
+    : [];
+  if (!follow) return { ctes: [], pending: retried };
+  return {
+    ctes: [sql`followed as (${follow})`],
+    pending: sql`(select name from ${retried} union all select name from followed) as pending`,
+  };
+}
+
+export interface Release {
+  /** Milliseconds to snooze, or null to hand the job back to its old place. */
+  snooze: number | null;
+  /** From now on it runs in no larger batch than this. */
+  batchLimit?: number;
+}
+
+/** Makes jobs pending again, as if they had not been claimed. */
+export const release: Write<Release> = (db, tables, batch, options) => {
+  const delay = perJob(batch, ({ snooze }) => snooze?.toString());
+  const batchLimit = perJob(batch, ({ batchLimit }) => batchLimit?.toString());
+  const set = sql`${UNCLAIMED},
+    run_at = coalesce(${plus(tables.now, delay)}, job.run_at),
+    dj_batch_limit = coalesce(${batchLimit}::int, job.dj_batch_limit)`;
+  return throughFence(db, tables, batch, { set, nowPending: sql`changed` }, options);
+};
+
+/** For the SET clause that ends a run which counts as no attempt. */
+export const UNCLAIMED: SQL = sql`status = 'pending', attempt = job.attempt - 1, ${END_OF_RUN}`;
+
+export interface Renewal {
+  /** Milliseconds from now. */
+  lease: number;
+  /** True to clear `claimed_ahead`, so that losing this job goes on its record. */
+  started: boolean;
+}
+
+export const renew: Write<Renewal> = (db, tables, batch, options) => {
+  const length = perJob(batch, ({ lease }) => String(lease));
+  const started = perJob(batch, ({ started }) => (started ? "true" : undefined));
+  const set = sql`locked_until = ${plus(tables.now, length)},
+    claimed_ahead = job.claimed_ahead and ${started} is null`;
+  return throughFence(db, tables, batch, { set }, options);
+};

@@ -1,0 +1,104 @@
+// A completion lets through what it can in the same statement. A job's successors are the waiting jobs that
+// only it was holding up, such as the next job of its `fifoKey` or its only child. Each becomes pending, or
+// is claimed at once if the worker asks for that. A chain then takes one commit for each link, and not four.
+//
+// This is only ever a shortcut. A job whose successor is locked or not in sight leaves its mark as usual,
+// and the review of that mark does the same work: see marks.ts.
+import { type SQL, sql } from "drizzle-orm";
+import type { Handle } from "../../db/handle.js";
+import { builtOnce, type Input } from "../../db/sql/built-once.js";
+import { list, plus } from "../../db/sql/params.js";
+import { among } from "../../db/sql/planner.js";
+import { BY_ADDRESS, startAttempts, termsOf } from "../claim/claim.js";
+import { inStartOrder } from "../claim/claimed-row.js";
+import { hasDueJob } from "../claim/ready.js";
+import { notPaused } from "../manage/pause.js";
+import { makePending, markOn } from "../review/marks.js";
+import type { Spec, Successors, TablesAndFeatures } from "../seams.js";
+import type { ClaimedRow, LeasedJob, Terms } from "../types.js";
+import { type FenceOptions, fencedChange, optionsOf, runFenced, type Written } from "./fence.js";
+import { type Completion, completion } from "./settle.js";
+
+/** What a feature's query has to give for each successor, which it names `job`. */
+export const SUCCESSOR_COLUMNS: SQL = sql`
+  job.ctid as address, job.id, job.name, job.priority, job.run_at, job.lost_workers`;
+
+/**
+ * A claimed successor may overtake jobs that have been due for fewer milliseconds than this. At 0, one that
+ * was left pending would count as such a job, and keep all the others from being claimed here.
+ */
+const MOMENT = 100;
+
+/** CTEs run in no set order. Reading `changed` makes the completion come first, as a unique index may need. */
+const AFTER_COMPLETION: SQL = sql`(select count(*) from changed) > 0`;
+
+interface Request {
+  tables: TablesAndFeatures;
+  batch: readonly (LeasedJob & Completion)[];
+  /** The kinds of successor that these jobs may have, in the order of their features. */
+  kinds: readonly Successors[];
+  /** Given in order to claim the successors that have this name. */
+  claim?: { spec: Spec; terms: Terms } | undefined;
+  options?: FenceOptions | undefined;
+}
+
+export async function completeAndFree(
+  db: Handle,
+  request: Request,
+): Promise<Written & { rows: ClaimedRow[] }> {
+  const { rows = [], ...written } = await runFenced(db, statement(request), request.batch);
+  return { ...written, rows: inStartOrder(rows as ClaimedRow[]) };
+}
+
+const statement = builtOnce<Request>((tables, input) => {
+  const searches = tables.features.flatMap(({ successors }) =>
+    successors && input.decide(({ kinds }) => kinds.includes(successors))
+      ? [successors.search(tables)]
+      : [],
+  );
+  const found = sql.join(
+    searches.map(
+      ({ locked }) => sql`select address, id, name, priority, run_at, lost_workers from ${locked}`,
+    ),
+    sql` union all `,
+  );
+  const freeing = searches.map(({ set }) => set);
+  const claiming = input.decide(({ claim }) => claim !== undefined)
+    ? claimCtes(input.at("claim") as Input<NonNullable<Request["claim"]>>, freeing)
+    : undefined;
+  const isLeft = claiming && sql`where not ${among(sql`id`, sql`select id from claimed`)}`;
+  const freed = sql`freed as (
+    update ${tables.jobs} as job
+    set ${makePending(tables)}, ${list(freeing)}
+    where job.ctid = any(array(select address from successors ${isLeft})) and ${AFTER_COMPLETION}
+    returning job.name
+  )`;
+
+  const batch = input.at("batch");
+  const mark = searches.reduce((usual, search) => search.mark(usual), markOn(tables, "complete"));
+  const change = {
+    ...completion(tables, batch, mark),
+    before: [...searches.flatMap(({ ctes }) => ctes), sql`successors as materialized (${found})`],
+    after: [...(claiming ?? []), freed],
+    nowPending: sql`freed`,
+    ...(claiming && { rows: sql`started` }),
+  };
+  return fencedChange(tables, batch, change, optionsOf(input.at("options")));
+});
+
+/** It never overtakes a higher priority, and claims nothing once another job of the name has been due for a moment. */
+function claimCtes(claim: Input<{ spec: Spec; terms: Terms }>, freeing: SQL[]): SQL[] {
+  const spec = claim.fixed("spec");
+  const { tables } = spec;
+  const name = sql`(select ${spec.name}::text)`;
+  const alsoSet = [sql`run_at = ${tables.now}`, ...freeing];
+  return [
+    sql`claimed as materialized (
+      select id, address from successors
+      where name = ${name} and run_at <= ${tables.now} and lost_workers = 0
+        and priority >= 0 and not ${hasDueJob(tables, name, plus(tables.now, -MOMENT))}
+        and ${notPaused(tables, name)} and ${AFTER_COMPLETION}
+    )`,
+    sql`started as (${startAttempts(spec, termsOf(claim.at("terms")), BY_ADDRESS, alsoSet)})`,
+  ];
+}

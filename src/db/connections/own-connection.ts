@@ -1,0 +1,93 @@
+import { withDeadline } from "../deadline.js";
+import type { ConnectionEvents, Driver } from "../drivers/driver.js";
+import { type Handle, type Internals, onClient } from "../handle.js";
+import { databaseError, READ_ONLY, sqlState } from "../query-error.js";
+
+const CONNECT_DEADLINE = 10_000;
+const JUST_NOW = 50;
+
+/**
+ * The worker's one connection outside the app's pool, so that leases are renewed even when
+ * handlers hold the whole pool. It opens on first use, and again after a fault.
+ */
+export class OwnConnection {
+  /** True from a failure to open it, as when Postgres has no room, until it next answers. */
+  unavailable = false;
+
+  readonly #db: Internals;
+  readonly #connect: Required<Driver>["connect"];
+  readonly #events: ConnectionEvents;
+  #current: { handle: Promise<Handle>; life: AbortController } | undefined;
+  #turn: Promise<unknown> = Promise.resolve();
+  #closed = false;
+  #queued = 0;
+  #heardAt = Number.NEGATIVE_INFINITY;
+
+  constructor(db: Internals, connect: Required<Driver>["connect"], events: ConnectionEvents) {
+    this.#db = db;
+    this.#connect = connect;
+    this.#events = events;
+  }
+
+  /** True if it has nothing to do, and has just shown that it lives by bringing a notification. */
+  get hasJustHeard(): boolean {
+    return this.#queued === 0 && performance.now() - this.#heardAt < JUST_NOW;
+  }
+
+  /** Runs `work` when its turn comes. The deadline counts from then. */
+  run<T>(work: (handle: Handle) => Promise<T>, deadline: number): Promise<T> {
+    this.#queued++;
+    const result = this.#turn.then(() => this.#runNow(work, deadline));
+    const leave = (): number => this.#queued--;
+    this.#turn = result.then(leave, leave);
+    return result;
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#current?.life.abort();
+  }
+
+  async #runNow<T>(work: (handle: Handle) => Promise<T>, deadline: number): Promise<T> {
+    if (this.#closed) throw databaseError(new Error("The worker has stopped."));
+    const fresh = !this.#current;
+    this.#current ??= this.#open();
+    const { handle, life } = this.#current;
+    let connected = false;
+    try {
+      const ready = await handle;
+      connected = true;
+      const result = await withDeadline(work(ready), deadline);
+      this.unavailable = false;
+      return result;
+    } catch (error) {
+      this.unavailable ||= fresh; // some drivers connect only at the first query
+      // An error from Postgres shows that the connection lives. But after a failover it may lead
+      // to a standby, and a new one to the new primary.
+      const state = sqlState(error);
+      if (!connected || !state || state === READ_ONLY) this.#drop(life, error);
+      throw databaseError(error);
+    }
+  }
+
+  #open(): { handle: Promise<Handle>; life: AbortController } {
+    const life = new AbortController();
+    const events: ConnectionEvents = {
+      onNotify: (payload) => {
+        this.#heardAt = performance.now();
+        this.#events.onNotify(payload);
+      },
+      onClose: (error) => this.#drop(life, error),
+    };
+    const connection = withDeadline(this.#connect(events, life.signal), CONNECT_DEADLINE);
+    return { handle: connection.then((client) => onClient(this.#db, client)), life };
+  }
+
+  #drop(life: AbortController, error: unknown): void {
+    if (life.signal.aborted) return;
+    life.abort();
+    this.#current = undefined;
+    this.#heardAt = Number.NEGATIVE_INFINITY;
+    this.#events.onClose(error);
+  }
+}

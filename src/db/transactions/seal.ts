@@ -1,0 +1,53 @@
+import type { Handle, Internals } from "../handle.js";
+import type { Cutoff } from "./cutoff.js";
+
+export interface Transactional {
+  transaction<T>(fn: (tx: Handle) => Promise<T>, config?: { isolationLevel: string }): Promise<T>;
+}
+
+interface Prepared {
+  execute(values?: unknown): Promise<unknown>;
+}
+
+/**
+ * Some drivers run a query on a `tx` that has ended, outside the fence. This makes it throw, on
+ * the `tx` of each savepoint too.
+ */
+export function seal(handle: Handle, parent: Internals, ended: Cutoff): void {
+  const tx = handle as Internals & Transactional;
+  const savepoint = tx.transaction.bind(tx);
+  tx.transaction = async (fn, config) => {
+    ended.throwIfAborted();
+    const sealed = async (inner: Handle): ReturnType<typeof fn> => {
+      seal(inner, tx, ended);
+      return fn(inner);
+    };
+    const running = savepoint((inner) => unlessEnded(sealed(inner), ended), config);
+    return ended.race(running);
+  };
+
+  if (tx.session === parent.session) return;
+  const session = tx.session as {
+    prepareQuery(query: { sql: string }, ...rest: unknown[]): Prepared;
+  };
+  const prepareQuery = session.prepareQuery.bind(session);
+  session.prepareQuery = (query, ...rest) => {
+    const prepared = prepareQuery(query, ...rest);
+    if (query.sql === "commit" || query.sql === "rollback") return prepared;
+    ended.throwIfAborted();
+    // And again at each run, since the app can keep a query from `.prepare()` for later.
+    const execute = prepared.execute.bind(prepared);
+    prepared.execute = (values) => (ended.aborted ? Promise.reject(ended.reason) : execute(values));
+    return prepared;
+  };
+}
+
+/**
+ * Settles as `callback` does, but never once the transaction is gone. postgres.js 3 would answer
+ * with a ROLLBACK, which throws uncaught on a closed socket and hits a stranger on a reused one.
+ */
+export async function unlessEnded<T>(callback: Promise<T>, ended: Cutoff): Promise<T> {
+  // A query that the close has cut fails a moment before the transaction does.
+  await callback.catch(() => new Promise(setImmediate));
+  return ended.aborted ? new Promise(() => {}) : callback;
+}

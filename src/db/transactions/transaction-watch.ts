@@ -1,0 +1,151 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { Driver } from "../drivers/driver.js";
+import { execute } from "../execute.js";
+import type { Handle, Query } from "../handle.js";
+import { isOutage } from "../query-error.js";
+import type { DeadlockWatch } from "./deadlock-watch.js";
+import { asLoginRole } from "./login-role.js";
+
+/** The `application_name` of a job's transaction on postgres.js, which its limit follows. */
+const TAG = "drizzle-jobs ";
+
+export interface WatchOptions {
+  /** How long Postgres lets a frozen worker keep the transaction's locks, in milliseconds. */
+  idleLimit: number;
+  /** Reaches Postgres on another connection than the transaction's. */
+  aside: Query;
+  deadlocks: DeadlockWatch;
+}
+
+/** Together, these tell one transaction from any other. */
+interface Backend {
+  pid: number;
+  began: string;
+}
+
+// As text in seconds, which no setting of the session changes.
+const WHO = "select pg_backend_pid() as pid, extract(epoch from now())::text as began";
+
+/**
+ * Sees to it that neither end of a transaction waits for ever on the other, while its callback
+ * may take as long as it needs. Postgres ends the transaction if the worker's pings stop. If
+ * their answers stop, the worker asks on the side whether the transaction is still there.
+ *
+ * The transaction itself uses neither `set_config`, which pins a session of RDS Proxy, nor advisory locks, which Hyperdrive lacks.
+ */
+export class TransactionWatch {
+  /** True once its statement is being cancelled, to end a deadlock. */
+  givingWay = false;
+
+  readonly #driver: Driver;
+  readonly #options: WatchOptions;
+  readonly #onGone: () => void;
+  #backend: Backend | undefined;
+  #tx: Handle | undefined;
+  #timer: ReturnType<typeof setInterval> | undefined;
+  #state: "answered" | "waiting" | "asking" | "gone" = "answered";
+  #unwatch: (() => void) | undefined;
+  #stopped = false;
+
+  constructor(driver: Driver, options: WatchOptions, onGone: () => void) {
+    this.#driver = driver;
+    this.#options = options;
+    this.#onGone = onGone;
+  }
+
+  /** The transaction's first statements, for a driver that can send them with its BEGIN. */
+  get opening(): string {
+    return `${this.#settings}; ${WHO}`;
+  }
+
+  get #settings(): string {
+    const limit = this.#limit;
+    const tag = this.#driver.sendsInTwoSteps
+      ? `; set local application_name = '${TAG}${limit}'`
+      : "";
+    return `set local idle_in_transaction_session_timeout = ${limit}${tag}`;
+  }
+
+  get #limit(): number {
+    return Math.ceil(this.#options.idleLimit);
+  }
+
+  /** `opened` is the answer to `opening`, if that has been sent already. */
+  async start(tx: Handle, opened: unknown[] | undefined): Promise<void> {
+    const open = async (): Promise<unknown[] | undefined> =>
+      (await Promise.all([this.#settings, WHO].map((text) => execute(tx, sql.raw(text)))))[1];
+    const [backend] = (opened ?? (await open())) as Backend[];
+    if (this.#stopped || !backend) return;
+    this.#backend = backend;
+    this.#unwatch = this.#options.deadlocks.watch(backend.pid, () => {
+      this.givingWay = true;
+    });
+    this.#tx = tx;
+    this.#timer = setInterval(() => this.#tick(), this.#limit / 3);
+  }
+
+  /** True if the transaction's connection no longer answers. */
+  async isCut(): Promise<boolean> {
+    return this.#tx ? execute(this.#tx, sql`select 1`).then(() => false, isOutage) : false;
+  }
+
+  /** Only COMMIT or ROLLBACK is left, and its answer is watched for in place of a ping's. */
+  stopPinging(): void {
+    this.#tx = undefined;
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#unwatch?.();
+    clearInterval(this.#timer);
+  }
+
+  // A transaction that is gone gets one more tick, in case its answer is on the way.
+  #tick(): void {
+    if (this.#state === "answered") void this.#ping();
+    else if (this.#state === "waiting") void this.#ask();
+    else if (this.#state === "gone") this.#onGone();
+  }
+
+  async #ping(): Promise<void> {
+    this.#state = "waiting";
+    if (!this.#tx) return;
+    // The callback's own next query reports whatever a ping runs into.
+    await this.isCut();
+    this.#state = "answered";
+  }
+
+  // Failing to ask tells nothing. If Postgres stays out of reach, the job's lease ends the wait.
+  async #ask(): Promise<void> {
+    const { aside } = this.#options;
+    this.#state = "asking";
+    if (this.#driver.sendsInTwoSteps)
+      await aside((db) => execute(db, asLoginRole(endAbandoned()))).catch(() => {});
+    // Postgres hides a backend's transaction from other login roles, and if `track_activities` is off.
+    const { pid, began } = this.#backend as Backend;
+    const isGone = sql`
+      select not exists (
+        select from pg_stat_activity
+        where pid = ${pid}::int
+          and (extract(epoch from xact_start)::text = ${began}::text or coalesce(state, 'disabled') = 'disabled')
+      ) as gone`;
+    const ask = (db: Handle): Promise<{ gone: boolean }[]> => execute(db, asLoginRole(isGone));
+    const [row] = await aside(ask).catch(() => []);
+    if (this.#state === "asking") this.#state = row?.gone ? "gone" : "waiting";
+  }
+}
+
+// postgres.js sends a statement in two steps, and between them Postgres does not count the
+// session as idle. A worker that goes silent there would keep its locks for good, so whoever is
+// kept waiting applies that transaction's own limit, which is in its tag.
+function endAbandoned(): SQL {
+  return sql`
+    select pg_terminate_backend(backend.pid)
+    from pg_stat_activity as backend,
+    substring(backend.application_name from ${`^${TAG}([0-9]{1,10})$`}::text) as idle_limit
+    where idle_limit is not null
+      and backend.datname = current_database() and pg_has_role(backend.usesysid, 'usage')
+      and backend.state = 'active' and backend.wait_event = 'ClientRead'
+      and backend.query !~* '^[[:space:]]*copy'
+      and backend.state_change < now() - idle_limit::bigint * interval '1 millisecond'`;
+}

@@ -1,0 +1,103 @@
+// Messages that a job has not received when it would complete. Those from `send` stay in their table, and
+// are counted for the log and the `completed` event. For one from `sendOrEnqueue`, the job restarts.
+//
+// A job that has got no message pays nothing for that. The first send sets `mail` in its `dj_options`, and the
+// fence of a completion then passes the job over until the statements here have set `mail` to the lease's token:
+//
+//   "sent"       by `send`. The count needs no order against later sends.
+//   "collects"   by `sendOrEnqueue`, which updates the job's row unless it finds this value.
+//   "checking"   set under FOR UPDATE, so only while no send is open. The next statement therefore sees every
+//                message, unless a later sender has put "collects" back. storage/parking.ts does the same.
+import { type SQL, sql } from "drizzle-orm";
+import { throughFence } from "../../../core/settle/fence.js";
+import { fail } from "../../../core/settle/settle.js";
+import type { Consequences } from "../../../core/types.js";
+import { exactly } from "../../../db/sql/planner.js";
+import { JobsError } from "../../../errors.js";
+import { failedWith, type HeldJob, type Outcome } from "../../../worker/held-job.js";
+import type { BeforeCompletion } from "../../../worker/seams.js";
+import { restartWith } from "../restart.js";
+
+/** It names no table. */
+export const MAIL: SQL = sql`(dj_options ->> 'mail')`;
+
+export const MAY_COMPLETE: SQL = sql`(${MAIL} is null or ${MAIL} = job.lease_token::text)`;
+
+const withMail = (value: SQL): SQL =>
+  sql`dj_options = job.dj_options || jsonb_build_object('mail', ${value})`;
+
+interface Checked {
+  id: number;
+  token: string;
+  unread: number;
+  mustRead: number;
+  /** True if it has restarted for an unread message, and has received none since. */
+  isDeaf: boolean;
+}
+
+export const checkUnread: BeforeCompletion = {
+  applies: (job) => Boolean(job.wasPassedOver || (job.row as { mail?: string | null }).mail),
+  async write(db, tables, completions) {
+    const { jobMessages, jobSteps } = tables;
+    const jobs = completions.map(({ job }) => job);
+    const collectors = jobs.filter(
+      ({ row, wasPassedOver }) => wasPassedOver || Object(row).mail !== "sent",
+    );
+    if (collectors.length > 0) {
+      const options = { andWhen: sql`${MAIL} = 'collects'`, excludesSharers: true };
+      await throughFence(db, tables, collectors, { set: withMail(sql`'checking'`) }, options);
+    }
+
+    const unread = sql`from ${jobMessages} where ${exactly(sql`job_id`, sql`job.id`)} and child_id is null`;
+    const mayGo = sql`${MAIL} <> 'collects' and not exists (select ${unread} and must_be_read)`;
+    const checked = sql`checked as (
+      select job.id, job.lease_token as token,
+        (select count(*) ${unread}) as unread, (select count(*) ${unread} and must_be_read) as "mustRead",
+        (select dj_options -> 'forUnread' = 'true' from ${tables.jobs} where id = job.id) is true and not exists (
+          select from ${jobSteps} where ${exactly(sql`job_id`, sql`job.id`)} and kind = 'receive' and value is not null
+        ) as "isDeaf"
+      from changed as job
+    )`;
+    const set = withMail(sql`case when ${mayGo} then job.lease_token::text else ${MAIL} end`);
+    const change = { set, after: [checked], rows: sql`checked` };
+    const { rows } = await throughFence(db, tables, jobs, change, {
+      andWhen: sql`${MAIL} is not null`,
+    });
+
+    const byLease = new Map((rows as Checked[]).map((row) => [`${row.id} ${row.token}`, row]));
+    const outcomes = new Map<HeldJob, Outcome>();
+    for (const job of jobs) {
+      const found = byLease.get(`${job.id} ${job.token}`);
+      if (found) job.unread = found.unread;
+      if (found?.mustRead) outcomes.set(job, found.isDeaf ? deaf(job) : restartWith());
+    }
+
+    const prepared: Consequences & { replaced: typeof outcomes } = {
+      toClaim: [],
+      marks: [],
+      replaced: new Map(),
+    };
+    for (const [kind, write] of [
+      ["restart", restartWith().write],
+      ["fail", fail],
+    ] as const) {
+      const some = [...outcomes].filter(([, outcome]) => outcome.kind === kind);
+      if (some.length === 0) continue;
+      const batch = some.map(([{ id, token }, outcome]) => ({ id, token, ...outcome }));
+      const { accepted, toClaim, marks } = await write(db, tables, batch as never[]);
+      prepared.toClaim.push(...toClaim);
+      prepared.marks.push(...marks);
+      for (const [place, [job, outcome]] of some.entries())
+        if (accepted[place]) prepared.replaced.set(job, outcome);
+    }
+    return prepared;
+  },
+};
+
+function deaf(job: HeldJob): Outcome {
+  const thrown = new JobsError(
+    "INVALID_STEP",
+    "The job restarted for a message from sendOrEnqueue(), and came to its end again without receiving any. Have its handler call job.receive() for that message, and retry it.",
+  );
+  return failedWith(job, { thrown, permanent: true });
+}

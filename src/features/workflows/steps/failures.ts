@@ -1,0 +1,107 @@
+// What becomes of a call's error. If it ends the handler, the job is retried and the call runs again.
+// But a handler that catches it and makes another call has acted on it, as by releasing stock. The error
+// is then kept: it is stored before that call starts, and every later run gets it again.
+import { errorRecord } from "../../../core/settle/error-record.js";
+import { type ErrorCode, JobsError, PermanentError } from "../../../errors.js";
+import { isObject } from "../../../options.js";
+import type { ErrorRecord } from "../../../schema/types.js";
+import type { Call } from "../children/call.js";
+import type { Entry } from "../log.js";
+
+/** The failures that one handler has got, in order. */
+export class Failures {
+  readonly #calls: Call[] = [];
+  /** How many of them a later call has followed. */
+  #followed = 0;
+
+  get count(): number {
+    return this.#calls.length;
+  }
+
+  get unkept(): Call[] {
+    return this.#calls.slice(this.#followed).filter(({ entry }) => !entry.kept);
+  }
+
+  add(call: Call): void {
+    if (call.entry.kept && this.#followed === this.count) this.#followed++;
+    this.#calls.push(call);
+  }
+
+  /** True if this is the error of one of the handler's calls. */
+  has(thrown: unknown): boolean {
+    return this.#calls.some(
+      ({ result }) => result && "thrown" in result && result.thrown === thrown,
+    );
+  }
+
+  /** True if starting this call would make some failure final. */
+  wouldKeep(call: Call): boolean {
+    return call.failuresSeen > this.#followed;
+  }
+
+  /** Keeps the failures that came before this call, and gives those that were not kept already. */
+  keepBefore(call: Call): Call[] {
+    if (!this.wouldKeep(call)) return [];
+    const calls = this.#calls.slice(this.#followed, call.failuresSeen);
+    this.#followed = call.failuresSeen;
+    const fresh = calls.filter(({ entry }) => !entry.kept);
+    for (const { entry } of fresh) entry.kept = true;
+    return fresh;
+  }
+
+  /** The call that threw this, or its cause. */
+  sourceOf(thrown: unknown): Call | undefined {
+    const errors = [thrown, ...(thrown instanceof Error && thrown.cause ? [thrown.cause] : [])];
+    const threwIt = ({ result }: Call): boolean =>
+      result !== undefined && "thrown" in result && errors.includes(result.thrown);
+    // One error object may be thrown again and again. A race only passes on what one of its steps threw.
+    return (
+      this.#calls.findLast((call) => call.entry.kind !== "race" && threwIt(call)) ??
+      this.#calls.findLast(threwIt)
+    );
+  }
+
+  /** True if no retry of the job could end differently than with this error. */
+  isFinal(thrown: unknown): boolean {
+    const source = this.sourceOf(thrown);
+    // The job's own retries would otherwise multiply the step's.
+    return source !== undefined && (source.entry.kept || source.operation.isCounted === true);
+  }
+}
+
+/** Puts into the entry what a replay needs in order to throw this again. */
+export function recordError(entry: Entry, thrown: unknown): void {
+  entry.error = withExactCodes(errorRecord(thrown), thrown);
+  const isJson = thrown == null || ["string", "number", "boolean"].includes(typeof thrown);
+  if (isJson) entry.details.thrown = { value: thrown };
+  else delete entry.details.thrown;
+}
+
+// A job's history has each code as text, and only HTTP statuses. A handler may compare either exactly.
+function withExactCodes(record: ErrorRecord, thrown: unknown): ErrorRecord {
+  try {
+    if (!isObject(thrown)) return record;
+    for (const key of ["code", "status"]) {
+      const value = thrown[key];
+      if (Number.isFinite(value) || (typeof value === "string" && value.length <= 200))
+        Object.assign(record, { [key]: value });
+    }
+    if (record.cause) withExactCodes(record.cause, thrown.cause);
+  } catch {
+    // A getter that throws leaves the record as it is.
+  }
+  return record;
+}
+
+export function restoreError({ error, details }: Entry): unknown {
+  return details.thrown ? details.thrown.value : errorFrom(error as ErrorRecord);
+}
+
+function errorFrom({ name, message, cause, errors, ...rest }: ErrorRecord): Error {
+  const options = cause && { cause: errorFrom(cause) };
+  let error = new Error(message, options);
+  if (errors) error = new AggregateError(errors.map(errorFrom), message, options);
+  else if (name === "JobsError") error = new JobsError(rest.code as ErrorCode, message, options);
+  else if (name === "PermanentError") error = new PermanentError(message, options);
+  return Object.assign(error, { name }, rest);
+}

@@ -1,0 +1,178 @@
+// `job.race`. Unlike `Promise.race`, it knows which calls belong to each branch. So it can store its winner,
+// whatever decided that, and can stop the losers.
+//
+// A replay runs all the branches again, since they may have changed variables of the handler. Each gets as
+// far as the log goes. The stored winner then counts, whichever branch ends first this time, and the handler
+// hears of it once that branch has ended again.
+import { JobsError } from "../../../errors.js";
+import { checkFunction, describe, invalid, isObject } from "../../../options.js";
+import type { Call, Operation, Outcome, Scope } from "../children/call.js";
+import { stepJson } from "../steps/value.js";
+import type { Workflow } from "../workflow.js";
+
+type Branch = (job: unknown) => unknown;
+
+interface End {
+  key: string;
+  outcome(): Outcome;
+  /** True if the branch ended straight after one of its calls did. */
+  inTurn: boolean;
+}
+
+/** `jobIn` gives the `job` for a branch, whose methods make their calls in that scope. */
+export function race(
+  workflow: Workflow,
+  name: string,
+  given: unknown,
+  jobIn: (scope: Scope) => unknown,
+): Operation {
+  const branches = isObject(given) && !Array.isArray(given) ? Object.entries(given) : [];
+  if (branches.length === 0)
+    throw invalid(
+      "job.race: the second argument",
+      "an object with a function for each branch",
+      given,
+    );
+  for (const [key, branch] of branches)
+    checkFunction(`job.race: the branch ${describe(key)}`, branch);
+  return new Race(workflow, name, new Map(branches as [string, Branch][]), jobIn);
+}
+
+class Race implements Operation {
+  readonly kind = "race";
+  readonly name: string;
+
+  readonly #workflow: Workflow;
+  readonly #branches: Map<string, Branch>;
+  readonly #jobIn: (scope: Scope) => unknown;
+  readonly #scopes = new Map<string, Scope>();
+  /** The branches that have ended, in order. */
+  readonly #ended: End[] = [];
+  readonly #running: Set<string | undefined>;
+  #isAdmitted = false;
+  #losers: Call[] | undefined;
+
+  constructor(
+    workflow: Workflow,
+    name: string,
+    branches: Map<string, Branch>,
+    jobIn: (scope: Scope) => unknown,
+  ) {
+    this.#workflow = workflow;
+    this.name = name;
+    this.#branches = branches;
+    this.#jobIn = jobIn;
+    this.#running = new Set(branches.keys());
+  }
+
+  /** The replay cannot catch up without the calls of the branches, so they start at once. */
+  onReplay(call: Call): void {
+    queueMicrotask(() => this.#runBranches(call));
+  }
+
+  async start(call: Call): Promise<void> {
+    this.#isAdmitted = true;
+    if (!call.isKnown) this.#runBranches(call);
+    else if (this.#ended[0]) this.#decideSoon(call);
+  }
+
+  #runBranches(call: Call): void {
+    for (const [key, branch] of this.#branches) {
+      const scope = call.scope.branch({ name: this.name, branch: key });
+      this.#scopes.set(key, scope);
+      void this.awaitJobBranch(call, key, () => branch(this.#jobIn(scope)));
+    }
+  }
+
+  /** called-from.ts knows this method by its name. */
+  async awaitJobBranch(call: Call, key: string, run: () => unknown): Promise<void> {
+    const { running, replay, lifecycle, failures } = this.#workflow;
+    let outcome: () => Outcome;
+    try {
+      const value = await run();
+      const { maxPayloadBytes } = running.job.spec;
+      const root = `race(${describe(this.name)})`;
+      outcome = () => ({ json: stepJson(root, { winner: key, value }, maxPayloadBytes) });
+    } catch (thrown) {
+      outcome = () => ({ failure: { thrown } });
+      if (lifecycle.answeredAfterEnd(call, outcome())) return;
+      if (!this.#losers && !failures.has(thrown) && replay.isBehind) {
+        // It may be a read that worked in the earlier run. The attempt has then failed, and not the job.
+        const hadWon = call.entry.status === "completed" && call.entry.details.winner === key;
+        if (hadWon) return lifecycle.abandon(thrown);
+        replay.setback = { thrown };
+      }
+    }
+    this.#running.delete(key);
+    replay.wake();
+    // An end that follows from an outcome comes before one that merely happened while that was being stored.
+    if (replay.inTurn && this.#isAdmitted && !lifecycle.isParked)
+      return this.#decide(call, key, outcome);
+    this.#ended.push({ key, outcome, inTurn: replay.inTurn && replay.count > call.madeAfter });
+    if (this.#isAdmitted && !this.#losers) this.#decideSoon(call);
+  }
+
+  /** A message that is on its way to another branch has been taken, so that branch gets its chance first. */
+  #decideSoon(call: Call): void {
+    // A branch that a replayed outcome has ended had won the earlier run, which died before it stored that.
+    const { key, outcome } = this.#ended.find(({ inTurn }) => inTurn) ?? (this.#ended[0] as End);
+    this.#workflow.lifecycle.whenIdle(() => this.#decide(call, key, outcome));
+  }
+
+  #decide(call: Call, key: string, outcome: () => Outcome): void {
+    if (this.#losers || call.scope.lost) return;
+    const workflow = this.#workflow;
+    call.entry.details.winner = key;
+    this.#stopLosers(key);
+    void workflow.work(async () => workflow.finish(call, outcome()));
+  }
+
+  #stopLosers(winner: string | undefined): void {
+    const workflow = this.#workflow;
+    const reason = new JobsError(
+      "CANCELLED",
+      `The branch has lost the race ${describe(this.name)}.`,
+    );
+    this.#losers ??= [...this.#scopes]
+      .flatMap(([key, scope]) => (key === winner ? [] : scope.lose(reason)))
+      .filter(({ entry }) => entry.outcomeOrder === null);
+    for (const loser of this.#losers) {
+      workflow.forget(loser);
+      if (loser.entry.kind === "step") workflow.stopWaitingFor(loser);
+    }
+  }
+
+  isCatchingUp({ entry }: Call): boolean {
+    return this.#running.has(entry.details.winner);
+  }
+
+  onAnswer(call: Call): void {
+    // A winner that has not ended this time would go on to calls that it never made.
+    this.#stopLosers(this.isCatchingUp(call) ? undefined : call.entry.details.winner);
+    // A race that has failed may be run again by the job's retry, and would then need its children.
+    if (call.entry.status === "completed" || call.entry.kept) this.onKept();
+  }
+
+  /** Each run does this for the losers that are still open, so a crash in between leaves no child behind. */
+  onKept(): void {
+    const workflow = this.#workflow;
+    for (const loser of this.#losers ?? []) {
+      const { entry, operation, starting } = loser;
+      if (entry.status !== "open" || !workflow.log.has(entry)) continue;
+      const close = (): void => {
+        // A transaction may have committed just as its branch lost.
+        if (entry.status !== "open") return;
+        Object.assign(entry, { status: "cancelled", finishedAt: performance.now() });
+        workflow.writer.save(entry);
+      };
+      const cancel = async (): Promise<void> => {
+        await starting;
+        await operation.cancel?.(loser);
+        close();
+      };
+      // The job's outcome waits for tracked work, even beyond the grace of a handler that has returned.
+      if (operation.cancel) void workflow.work(() => workflow.running.track(cancel()));
+      else close();
+    }
+  }
+}

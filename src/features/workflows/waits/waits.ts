@@ -1,0 +1,236 @@
+// One handler's open waits. Whenever the handler has had its turn, this looks at how they stand, and ends
+// the one whose news came first. When there is no news and no step is running, it parks the job. The waits'
+// promises then never settle, so no `catch` or `finally` of the handler runs.
+import { LOCKED_RETRY } from "../../../db/sql/locks.js";
+import { MAX_INT } from "../../../options.js";
+import type { Parked } from "../../../schema/types.js";
+import type { Park } from "../../../worker/held-job.js";
+import type { Running } from "../../../worker/seams.js";
+import { Call, type Ending, type Outcome } from "../children/call.js";
+import type { Replay } from "../replay.js";
+import type { Failures } from "../steps/failures.js";
+import type { LogWriter } from "../storage/log-writer.js";
+import { look, type Sight } from "../storage/look.js";
+import { NEVER, parkOn } from "../storage/parking.js";
+import { recentParkTerms } from "../storage/recent-parks.js";
+import { wantsOf } from "./receive.js";
+
+/**
+ * A handler that has got an outcome, and has not come to a wait since, gets this many milliseconds before
+ * its job is parked. That only saves a park and a claim for each quick read between steps.
+ */
+const TURN = 25;
+
+/** What the waits need of workflow.ts and lifecycle.ts. */
+interface Workflow {
+  readonly running: Running;
+  readonly replay: Replay;
+  readonly writer: LogWriter;
+  readonly failures: Failures;
+  readonly working: ReadonlySet<object>;
+  readonly lifecycle: {
+    readonly isOver: boolean;
+    readonly isParked: boolean;
+    park(outcome: Park): void;
+    stir(): void;
+    abandon(thrown: unknown): void;
+  };
+  work(task: () => Promise<void>): Promise<void>;
+  finish(call: Call, outcome: Outcome): Promise<void>;
+}
+
+interface Look {
+  sight: Sight;
+  /** `performance.now()` when it was taken. */
+  takenAt: number;
+  /** The waits that it covers, and those of them that have ended, the first last. */
+  calls: Set<Call>;
+  ended: (Ending & { call: Call })[];
+}
+
+export class Waits {
+  readonly #workflow: Workflow;
+  /** Those that are stored and have no outcome yet. */
+  readonly #open = new Set<Call>();
+  /** The latest look, while it can still be trusted. */
+  #look: Look | undefined;
+  #parkedOn = new Set<Call>();
+  /** How many outcomes the handler had got when it last came to a wait. */
+  #reachedAfter = 0;
+  #busy = false;
+  #timer: ReturnType<typeof setTimeout> | undefined;
+
+  constructor(workflow: Workflow) {
+    this.#workflow = workflow;
+  }
+
+  add(call: Call): void {
+    this.#open.add(call);
+    this.lookAgain();
+  }
+
+  has(call: Call): boolean {
+    return this.#open.has(call);
+  }
+
+  remove(call: Call): void {
+    this.#open.delete(call);
+  }
+
+  /** The handler has awaited this wait, or chained something to it. */
+  used(call: Call): void {
+    const { lifecycle, replay, running } = this.#workflow;
+    this.#reachedAfter = replay.count;
+    if (lifecycle.isOver) running.unwind?.();
+    // Nothing else would wake the job for this one.
+    else if (lifecycle.isParked && !this.#parkedOn.has(call)) lifecycle.stir();
+    else if (!this.#look?.calls.has(call)) this.lookAgain();
+  }
+
+  lookAgain(): void {
+    this.#look = undefined;
+    this.#workflow.replay.wake();
+  }
+
+  stop(): void {
+    clearTimeout(this.#timer);
+  }
+
+  /** Takes the next step towards ending a wait or parking. It is called whenever the handler is idle. */
+  tend(): void {
+    const { running, working } = this.#workflow;
+    if (this.#busy || this.#open.size === 0) return;
+    if (running.stage !== "running" || running.blockingTx) {
+      this.#wakeIn(LOCKED_RETRY);
+      return;
+    }
+
+    const current = this.#look;
+    if (!current) {
+      // Receives of one message get theirs in order, so none may go ahead while another is being stored.
+      const isOpening = (task: object): boolean =>
+        task instanceof Call && task.entry.kind === "receive";
+      if (![...working].some(isOpening)) void this.#whileBusy(() => this.#takeLook());
+      return;
+    }
+    for (let next = current.ended.pop(); next; next = current.ended.pop()) {
+      const { call } = next;
+      if (this.#open.has(call) && call.uses.wanted) return void this.#end(call, next);
+    }
+    if (current.calls.size > 0) this.#parkIfIdle(current);
+  }
+
+  #wanted(): Call[] {
+    return [...this.#open].filter(({ uses }) => uses.wanted);
+  }
+
+  async #takeLook(): Promise<void> {
+    const { running, writer } = this.#workflow;
+    const calls = this.#wanted();
+    const current: Look = { sight: NOTHING, takenAt: 0, calls: new Set(calls), ended: [] };
+    this.#look = current;
+    if (calls.length === 0) return;
+
+    await writer.flush();
+    const waits = calls.map(({ entry }): [string, number] => [entry.name, entry.try]);
+    const wants = [...new Set(calls.flatMap(({ operation }) => wantsOf(operation.details)))];
+    const question = { id: running.job.id, waits, ...wakesOn(calls) };
+    current.sight = await look(running, wants.length > 0 ? { ...question, wants } : question);
+    current.takenAt = performance.now();
+    // Of two that want one message, the older may have lost a race that we could not see.
+    const byClaim = (a: Call, b: Call): number =>
+      b.madeAfter - a.madeAfter || (a.entry.callOrder as number) - (b.entry.callOrder as number);
+    current.ended = calls
+      .flatMap((call) => {
+        const ending = call.operation.ending?.(call, current.sight);
+        return ending ? { call, ...ending } : [];
+      })
+      .sort((a, b) => a.at - b.at || byClaim(a.call, b.call))
+      .reverse();
+  }
+
+  #end(call: Call, ending: Ending): Promise<void> {
+    const workflow = this.#workflow;
+    return this.#whileBusy(async () => {
+      const found = ending.outcome();
+      // With no pause here, no step can win a race against a wait that is taking a message.
+      const outcome = found instanceof Promise ? await found : found;
+      if (!outcome || outcome.takes !== undefined) this.#look = undefined;
+      if (!outcome) return;
+      this.#open.delete(call);
+      void workflow.work(() => workflow.finish(call, outcome));
+    });
+  }
+
+  #parkIfIdle({ sight, takenAt }: Look): void {
+    const { running, replay, working, writer, failures, lifecycle } = this.#workflow;
+    const { pollInterval } = running.host;
+    const untilOf = ({ entry }: Call): number => sight.deadlines.get(entry.name) ?? NEVER;
+    const age = performance.now() - takenAt;
+    const { tracked } = running;
+    if (working.size > 0 || tracked) {
+      void tracked?.then(() => replay.wake());
+      this.#wakeIn(Math.min(sight.nextDeadline - sight.now, pollInterval) - age, true);
+      return;
+    }
+
+    const calls = this.#wanted();
+    if (calls.length === 0) return;
+    const turnLeft = TURN - (performance.now() - replay.latestAt);
+    if (this.#reachedAfter < replay.count && turnLeft > 0) {
+      this.#wakeIn(turnLeft);
+      return;
+    }
+
+    // A failure is stored across the park, or its step would run again while the handler only waited.
+    for (const { entry } of failures.unkept) writer.saveOnce(entry);
+    if (writer.hasUnsaved) return void this.#whileBusy(() => writer.flush());
+
+    this.stop();
+    this.#parkedOn = new Set(calls);
+    const until = calls.reduce((first, call) => Math.min(first, untilOf(call)), NEVER);
+    lifecycle.park(parkOn(wakesOn(calls), until, recentParkTerms(running, writer.hasProgressed)));
+  }
+
+  #wakeIn(ms: number, looksAgain = false): void {
+    const wake = (): void => (looksAgain ? this.lookAgain() : this.#workflow.replay.wake());
+    this.stop();
+    this.#timer = setTimeout(wake, Math.min(Math.ceil(ms), MAX_INT));
+  }
+
+  async #whileBusy(work: () => Promise<void>): Promise<void> {
+    this.#busy = true;
+    await work().catch((error) => this.#workflow.lifecycle.abandon(error));
+    this.#busy = false;
+    this.#workflow.replay.advance();
+  }
+}
+
+const NOTHING: Sight = {
+  now: 0,
+  deadlines: new Map(),
+  nextDeadline: NEVER,
+  messages: [],
+  answers: new Map(),
+  calls: new Map(),
+};
+
+function wakesOn(waits: Call[]): Parked {
+  const receives = waits.flatMap(({ operation: { name, details } }) =>
+    details?.messages ? { ...details, name } : [],
+  );
+  const messages = [...new Set(receives.flatMap(({ messages = [] }) => messages))];
+  const matches = messages.flatMap((name) => {
+    const theirs = receives
+      .filter(({ messages }) => messages?.includes(name))
+      .map(({ match }) => match);
+    return theirs.includes(undefined) ? [] : [[name, theirs]];
+  });
+  const calls = waits.flatMap(({ entry }) => (entry.details.job === undefined ? [] : entry.name));
+  return {
+    ...(messages.length > 0 && { messages, receives: receives.map(({ name }) => name) }),
+    ...(matches.length > 0 && { matches: Object.fromEntries(matches) }),
+    ...(calls.length > 0 && { calls }),
+    ...(waits.some(({ entry }) => entry.kind === "step") && { retrying: true }),
+  };
+}

@@ -1,0 +1,100 @@
+import { createHash } from "node:crypto";
+import { Loop } from "../loop.js";
+import type { Host } from "../seams.js";
+import { announce } from "./announce.js";
+
+/** How long an announcement holds, in milliseconds. */
+const TERM = 10_000;
+/** A worker that is busy for less than this is not worth relieving. */
+const BUSY_GRACE = 25;
+const MIN_GAP = 1_000;
+/** How long a worker that is off duty leaves a job to the one that is on. */
+export const DEFERENCE = 1_000;
+
+export interface DutyHooks {
+  /** True if the worker hears notifications, and could take a job of any of its names at once. */
+  isFree(): boolean;
+  /** The worker that was on duty has resigned. */
+  onVacant(): void;
+}
+
+/**
+ * Lets one worker answer the notifications for all that handle the same names.
+ *
+ * Otherwise twenty idle workers all claim for each new job, and nineteen get nothing. So a worker
+ * that has got a job and has room to spare announces that it is on duty, and resigns when it gets
+ * busy or stops. Everyone hears the announcements in the same order, so the last one wins. The
+ * others still poll, and a worker that dies on duty delays jobs by a second at most.
+ */
+export class Duty {
+  readonly #host: Host;
+  readonly #hooks: DutyHooks;
+  readonly #loop: Loop;
+  readonly #topic: string;
+  readonly #id = crypto.randomUUID();
+  #holder = { id: "", until: 0 };
+  #announcedAt = Number.NEGATIVE_INFINITY;
+  #gotJobs = false;
+
+  constructor(host: Host, hooks: DutyHooks) {
+    this.#host = host;
+    this.#hooks = hooks;
+    const names = host.specs.map((spec) => spec.name).sort();
+    this.#topic = ` duty ${createHash("sha256").update(names.join("\n")).digest("base64")} `;
+    // A failure only leaves the others to answer for themselves, or to wait for a poll.
+    this.#loop = new Loop(
+      () => this.#step(),
+      () => {},
+    );
+  }
+
+  get elsewhere(): boolean {
+    return this.#holder.id !== this.#id && performance.now() < this.#holder.until;
+  }
+
+  get #mine(): boolean {
+    return this.#holder.id === this.#id && performance.now() < this.#holder.until;
+  }
+
+  notified(topic: string): void {
+    if (!topic.startsWith(this.#topic)) return;
+    const [change, id = ""] = topic.slice(this.#topic.length).split(" ");
+    if (change === "on") {
+      this.#holder = { id, until: performance.now() + TERM };
+    } else if (id === this.#holder.id) {
+      this.#holder = { id: "", until: 0 };
+      if (id !== this.#id) this.#hooks.onVacant();
+    }
+  }
+
+  /** Has it think again, because the worker has been offered jobs or has got some. */
+  reconsider(gotJobs: boolean): void {
+    this.#gotJobs ||= gotJobs;
+    this.#loop.wake(BUSY_GRACE);
+  }
+
+  async stop(): Promise<void> {
+    await this.#loop.stop();
+    if (this.#mine) await this.#announce("off").catch(() => {});
+  }
+
+  async #step(): Promise<undefined> {
+    const gotJobs = this.#gotJobs;
+    this.#gotJobs = false;
+    const gap = this.#mine ? TERM / 2 : MIN_GAP;
+    if (!this.#hooks.isFree()) {
+      if (this.#mine) await this.#announce("off");
+    } else if (gotJobs && performance.now() - this.#announcedAt > gap) {
+      await this.#announce("on");
+    }
+    return undefined;
+  }
+
+  async #announce(change: "on" | "off"): Promise<void> {
+    if (!this.#host.tables.notify) return;
+    const topic = `${this.#topic}${change} ${this.#id}`;
+    this.#announcedAt = performance.now();
+    this.notified(topic);
+    await announce(this.#host, topic);
+  }
+}

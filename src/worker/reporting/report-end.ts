@@ -1,0 +1,48 @@
+import { startsOnce } from "../../core/define/spec.js";
+import type { LeaseState } from "../../core/settle/fence.js";
+import { eventOf, type HeldJob } from "../held-job.js";
+import { label, type Reporter } from "./reporter.js";
+
+/** Reports how a claim ended. The database's word counts, not what the worker meant to store. */
+export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): void {
+  const event = eventOf(job);
+  const { outcome, startedAt, endedAt, unread = 0 } = job;
+  const stored = state !== "lost" && state !== "deleted";
+
+  if (state === "completed") {
+    const duration = startedAt === undefined ? 0 : (endedAt ?? performance.now()) - startedAt;
+    // Spelt out, since a spread is slow enough to show at this rate.
+    reporter.emit("completed", {
+      id: event.id,
+      name: event.name,
+      attempt: event.attempt,
+      duration,
+      unread,
+    });
+    if (unread > 0) {
+      const messages = unread === 1 ? "a message" : `${unread} messages`;
+      reporter.log("warn", `${label(event)} completed without receiving ${messages}`, {
+        ...event,
+        unread,
+      });
+    }
+  } else if (state === "cancelled") {
+    reporter.emit("cancelled", event);
+  } else if (stored && outcome?.kind === "fail") {
+    if (outcome.retryIn === null) reporter.failed(event, outcome.thrown);
+    else reporter.retrying(event, outcome.thrown, outcome.retryIn);
+  } else if (stored && outcome?.kind === "release") {
+    reporter.emit(outcome.snooze === null ? "released" : "snoozed", event);
+  } else if (stored && outcome?.kind === "park") {
+    reporter.emit("parked", event);
+  } else if (stored && outcome?.kind === "restart") {
+    reporter.emit("restarted", event);
+  } else {
+    const why =
+      state === "deleted"
+        ? "was deleted while it ran"
+        : `lost its lease${startsOnce(job.spec) ? "" : ", and may run again"}`;
+    if (startedAt !== undefined) reporter.log("warn", `${label(event)} ${why}`, event);
+    reporter.emit("lost", event);
+  }
+}

@@ -1,0 +1,102 @@
+import { ReviewBacklog, type Round } from "../../core/review/reviews.js";
+import type { Marked, MarkRange } from "../../core/types.js";
+import { sleep } from "../../db/deadline.js";
+import { Loop } from "../loop.js";
+import type { Host, Service } from "../seams.js";
+
+/** A row that a review found locked is most often free again at once. */
+const FIRST_RETRY = 5;
+const TRIES_IN_A_DRAIN = 5;
+/**
+ * Most of a pile of marks are on jobs that have to wait anyway, and clearing one costs as much as a
+ * claim. So after a batch that frees nothing, a busy worker rests this many times as long as it took.
+ */
+const REST = 9;
+
+export interface ReviewerHooks {
+  /** Marks are left in the table, which a poll should find again within this many milliseconds. */
+  onPostponed(ms: number): void;
+  onIdle(): void;
+  /** True if the worker is claiming, or holds more jobs than slots, as with a backlog of quick ones. */
+  isBusy(): boolean;
+}
+
+/** Frees waiting jobs whose turn has come, whichever worker handles them: see core/review/marks.ts. */
+export class Reviewer implements Service {
+  readonly drainStage = "between";
+
+  readonly #host: Host;
+  readonly #hooks: ReviewerHooks;
+  readonly #reviews: ReviewBacklog;
+  readonly #loop: Loop;
+  #rounds = 0;
+  #retryIn = FIRST_RETRY;
+
+  constructor(host: Host, hooks: ReviewerHooks) {
+    this.#host = host;
+    this.#hooks = hooks;
+    this.#reviews = new ReviewBacklog(host.tables);
+    this.#loop = new Loop(() => this.#step(), this.#report);
+  }
+
+  get idle(): boolean {
+    return this.#rounds === 0 && (this.#reviews.done || this.#loop.stopped);
+  }
+
+  /** Takes marks that this worker has just left. */
+  add(marks: Marked[]): void {
+    this.#reviews.add(marks);
+    this.start();
+  }
+
+  /** Takes the marks that a poll found. */
+  search(ranges: MarkRange[]): void {
+    const working = !this.#reviews.done;
+    this.#reviews.search(ranges);
+    if (!working) this.start();
+  }
+
+  start(): void {
+    if (!this.#reviews.done) this.#loop.wake();
+  }
+
+  stop(): Promise<void> {
+    return this.#loop.stop();
+  }
+
+  async runOnce(): Promise<void> {
+    for (let tries = 0; tries < TRIES_IN_A_DRAIN; tries++) {
+      let postponed = false;
+      await this.#reviews.searchAll(this.#host.database.pooled);
+      while (!this.#reviews.done && !this.#loop.stopped)
+        postponed = (await this.#round()).postponed || postponed;
+      if (!postponed) return;
+      await sleep(FIRST_RETRY);
+    }
+  }
+
+  async #step(): Promise<number | undefined> {
+    const startedAt = performance.now();
+    const { postponed, fruitful } = await this.#round();
+    if (postponed) this.#hooks.onPostponed(this.#retryIn);
+    this.#retryIn = postponed ? Math.min(2 * this.#retryIn, this.#host.pollInterval) : FIRST_RETRY;
+    if (this.#reviews.done) return undefined;
+    return fruitful || !this.#hooks.isBusy()
+      ? 0
+      : Math.min(REST * (performance.now() - startedAt), 250);
+  }
+
+  async #round(): Promise<Round> {
+    this.#rounds++;
+    const { database } = this.#host;
+    const round = await this.#reviews.round((work) => database.pooled(database.prepared(work)));
+    this.#rounds--;
+    round.errors.forEach(this.#report);
+    this.#host.follow({ toClaim: round.toClaim });
+    if (this.idle) this.#hooks.onIdle();
+    return round;
+  }
+
+  readonly #report = (error: unknown): void =>
+    this.#host.reporter.error("free waiting jobs", error);
+}

@@ -1,0 +1,184 @@
+// The transaction of `job.complete`, `batch.complete` and a step that asks for one: the handler's
+// callback, and then a write through the fence for each job, which commit together or not at all.
+//
+// The app comes first. If this transaction waited for the job's row while holding rows that the
+// callback wrote, it could deadlock with the app, and Postgres might kill either side. So the fence
+// only tries the lock. If that fails, or db/transactions/deadlock-watch.ts finds some other deadlock, the
+// transaction gives way: it rolls back, and runs the callback again.
+
+import { sql } from "drizzle-orm";
+import { afterCancelOf } from "../../core/seams.js";
+import { inspect, type LeaseState } from "../../core/settle/fence.js";
+import { leaseLost } from "../../core/settle/outcomes.js";
+import type { Consequences, Marked } from "../../core/types.js";
+import { sleep } from "../../db/deadline.js";
+import { execute } from "../../db/execute.js";
+import type { Handle } from "../../db/handle.js";
+import { IN_FAILED_TRANSACTION, sqlState } from "../../db/query-error.js";
+import type { Cutoff } from "../../db/transactions/cutoff.js";
+import type { LastWrite } from "../../db/transactions/last-write.js";
+import type { Ending } from "../../db/transactions/transaction.js";
+import { eachHas } from "../../each-has.js";
+import { JobsError } from "../../errors.js";
+import { eventOf, type HeldJob } from "../held-job.js";
+import type { FencedWrite, Host, PrepareWrites, Running } from "../seams.js";
+import { plainCompletion } from "./plain-completion.js";
+
+/** The pauses between tries for the job's row. The worker's own writes lock it for less than this. */
+const PAUSES = [1, 2, 4, 8, 16, 16];
+
+class RowLocked extends Error {
+  override message = "Another transaction kept the job's row locked.";
+}
+
+/** How many transactions of a run are in their callbacks. */
+const callbacksOf = eachHas((_run: Running) => ({ open: 0 }));
+
+/**
+ * Aborting `cutoff` rolls it back. It aborts that itself when it finds a lease gone. `isNested` says that the
+ * caller is inside a step, whose own transaction may be waiting for this one.
+ */
+export async function jobTransaction<T>(
+  runs: Running[],
+  cutoff: Cutoff,
+  fn: (tx: Handle) => unknown,
+  prepare: PrepareWrites<T>,
+  isNested = false,
+): Promise<T> {
+  const { host } = runs[0] as Running;
+  const { embedded } = host.database;
+  const callbacks = callbacksOf(runs[0] as Running);
+  const isInsideAnother = isNested && callbacks.open > 0;
+  const callback = async (tx: Handle): Promise<unknown> => {
+    callbacks.open++;
+    if (embedded) for (const run of runs) run.blockingTx = tx;
+    try {
+      return await fn(tx);
+    } finally {
+      callbacks.open--;
+      if (embedded) for (const run of runs) run.blockingTx = undefined;
+    }
+  };
+  const jobs = runs.map((run) => run.job);
+
+  for (;;) {
+    for (const run of runs) run.queueFault = undefined;
+    const run = (): Promise<Ending<T>> => tryOnce(host, jobs, cutoff, callback, prepare);
+    // The outer transaction has this one's place already, and would wait for ever if this one queued.
+    const ending = await (isInsideAnother ? run() : host.database.share.withRoom(cutoff, run));
+    if ("value" in ending) return ending.value;
+    const { error, blame } = ending;
+    if (blame !== "callback") for (const run of runs) run.queueFault = { error };
+    if (blame !== "lock") {
+      if (error instanceof JobsError && error.code === "LEASE_LOST") cutoff.abort(error);
+      throw error;
+    }
+    await Promise.all(runs.map((run) => run.confirm()));
+  }
+}
+
+/** If the blame is `lock`, it gave way. */
+async function tryOnce<T>(
+  host: Host,
+  jobs: HeldJob[],
+  cutoff: Cutoff,
+  fn: (tx: Handle) => unknown,
+  prepare: PrepareWrites<T>,
+): Promise<Ending<T>> {
+  const { database, tables } = host;
+  const consequences: Partial<Consequences>[] = [];
+
+  const ending = await database.transaction(
+    cutoff,
+    (jobs[0] as HeldJob).lease,
+    async (tx, commitWith) => {
+      // An embedded database has no second connection, but nobody else can change it meanwhile either.
+      const atStart = database.embedded && (await inspect(tx, tables, jobs));
+      const outside = async (some: HeldJob[]): Promise<LeaseState[]> =>
+        atStart
+          ? some.map((job) => atStart[jobs.indexOf(job)] as LeaseState)
+          : database.onOwnConnection((db) => inspect(db, tables, some));
+
+      const { value, writes } = await prepare(await fn(tx));
+      try {
+        for (const write of writes) {
+          const passed = await passAtOnce(host, tx, write, writes.length === 1 && commitWith);
+          consequences.push(...(passed ? [passed] : await passFence(host, tx, write, outside)));
+        }
+      } catch (error) {
+        explainSwallowed(error);
+      }
+      return value;
+    },
+  );
+
+  if ("error" in ending) {
+    return ending.error instanceof RowLocked ? { ...ending, blame: "lock" } : ending;
+  }
+  for (const news of consequences) host.follow(news);
+  return ending;
+}
+
+/** The usual case, with the COMMIT if the driver can. It gives nothing if the fence has to look closer. */
+async function passAtOnce(
+  host: Host,
+  tx: Handle,
+  { jobs, write, isOneStatement, isPlain }: FencedWrite,
+  commitWith: LastWrite | false | undefined,
+): Promise<Partial<Consequences> | undefined> {
+  if (commitWith && isOneStatement) return commitWith((db) => write(db, jobs, { mustPass: true }));
+  if (!isPlain) return undefined;
+  const [row] = await execute<Marked>(tx, sql.raw(plainCompletion(host, jobs[0] as HeldJob)));
+  return row && { marks: row.mark ? [row] : [] };
+}
+
+async function passFence(
+  { tables }: Host,
+  tx: Handle,
+  { jobs, write }: FencedWrite,
+  statesOutside: (jobs: HeldJob[]) => Promise<LeaseState[]>,
+): Promise<Consequences[]> {
+  const consequences: Consequences[] = [];
+  let left = jobs;
+  for (const pause of PAUSES) {
+    const written = await write(tx, left, {});
+    consequences.push(written);
+    left = left.filter((_, place) => !written.accepted[place]);
+    if (left.length === 0) return consequences;
+
+    const states = await inspect(tx, tables, left);
+    const having = (...wanted: LeaseState[]): HeldJob[] =>
+      left.filter((_, place) => wanted.includes(states[place] as LeaseState));
+    // The callback may have ended a job itself, as by deleting an order whose jobs go with it. Then
+    // others still see the job as it was, and this transaction's lock keeps it so.
+    const ended = having("cancelled", "deleted");
+    const outside = ended.length > 0 ? await statesOutside(ended) : [];
+    const [lost] = [
+      ...having("lost", "pending", "waiting", "completed", "failed"),
+      ...ended.filter((_, place) => outside[place] !== "processing"),
+    ];
+    if (lost) throw leaseLost(eventOf(lost));
+
+    const cancelled = having("cancelled");
+    const orWhen = sql`job.status = 'cancelled'`;
+    if (cancelled.length > 0) {
+      consequences.push(await write(tx, cancelled, { orWhen }));
+      const ids = cancelled.map(({ id }) => id);
+      await afterCancelOf(tables).withdraw(tx, tables, ids);
+    }
+    left = having("processing");
+    if (left.length === 0) return consequences;
+    await sleep(pause);
+  }
+  throw new RowLocked();
+}
+
+function explainSwallowed(error: unknown): never {
+  if (sqlState(error) !== IN_FAILED_TRANSACTION) throw error;
+  throw new JobsError(
+    "DATABASE_ERROR",
+    "A query in the job's transaction failed and its error was caught, so Postgres rolled " +
+      "everything back. Let the error through, or wrap that query in tx.transaction().",
+    { cause: (error as JobsError).cause },
+  );
+}
