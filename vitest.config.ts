@@ -14,36 +14,16 @@ const ALL = ["test/**/*.test.ts"];
 
 /** These install the packed package beside other drivers, versions, tools and runtimes, or drive a browser. */
 const MATRIX = [
-  "test/conformance/*.test.ts",
-  "test/package/*.test.ts",
-  "test/deployment/rls-migration.test.ts",
+  "test/conformance/**/*.test.ts",
   "test/upgrade/migrate-kits.test.ts",
-  "test/hosts/workspace.test.ts",
-  "test/dashboard/{browser,clicks,hono}.test.ts",
+  "test/dashboard/{browser,clicks}.test.ts",
   "test/examples/agent-page.test.ts",
-];
-
-/** The everyday paths of each part, with no installs, child processes or large tables. */
-const QUICK = [
-  "test/shop-story.test.ts",
-  "test/policies/*.test.ts",
-  "test/values/{cron,durations,schemas,steps}.test.ts",
-  "test/queue/{enqueue,claim,payloads,privacy}.test.ts",
-  "test/worker/{attempts,complete,cancel-and-retry,retention}.test.ts",
-  "test/coordination/{unique-key,fifo-key,depends-on,enqueue-from,step-writes}.test.ts",
-  "test/batches/outcomes.test.ts",
-  "test/around/middleware.test.ts",
-  "test/waits/story.test.ts",
-  "test/admin/{reading,changing}.test.ts",
-  "test/dashboard/pages.test.ts",
-  "test/docs/{links,pages}.test.ts",
 ];
 
 /** By the `--mode` of a script in package.json. With no mode, any file can be run. */
 const FILES = {
   main: { include: ALL, exclude: MATRIX },
   matrix: { include: MATRIX },
-  quick: { include: QUICK },
 };
 
 export default defineConfig(({ mode }) => ({

@@ -1,7 +1,7 @@
 import { createAdmin } from "drizzle-jobs/admin";
 import { expect, test } from "vitest";
+import { openFlow } from "../features/workflows/support.js";
 import { range } from "../support/queue-checks.js";
-import { openFlow } from "../waits/support.js";
 
 async function open() {
   const shop = await openFlow();

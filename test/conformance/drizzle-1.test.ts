@@ -1,4 +1,4 @@
-// test/package checks drizzle-kit under Drizzle 0.45. This file adds that for 1.0.
+// test/conformance/package checks drizzle-kit under Drizzle 0.45. This file adds that for 1.0.
 import { describe, expect } from "vitest";
 import { withClient } from "../support/databases.js";
 import { INSTALL_TIMEOUT } from "../support/packed.js";

@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import * as schema from "../../examples/shop/schema.js";
-import { setClock } from "../coordination/support.js";
+import { setClock } from "../support/internals.js";
 import { openShop } from "../support/shop.js";
 import { FlowModel, HOUR, MAX_ATTEMPTS } from "./flow-model.js";
 

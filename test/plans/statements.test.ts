@@ -26,10 +26,10 @@ import { Pruner } from "../../src/features/retention/prune.js";
 import { Progress } from "../../src/features/workflows/steps/progress.js";
 import { writeLogs } from "../../src/features/workflows/storage/log-table.js";
 import { poll } from "../../src/worker/polling/poll.js";
-import { completeAndClaimNext, completeAndFreeChild } from "../coordination/successors.js";
-import { prune } from "../coordination/support.js";
+import { prune } from "../support/internals.js";
 import { range } from "../support/queue-checks.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";
+import { completeAndClaimNext, completeAndFreeChild } from "../support/successors.js";
 import { databaseOn, JIT_ABOVE_COST, keepPlans, logWrite, measure, unprepared } from "./meter.js";
 
 const EACH = 30_000;

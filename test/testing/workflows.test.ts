@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
+import { openFlow } from "../features/workflows/support.js";
 import { statuses } from "../support/queue-checks.js";
-import { openFlow } from "../waits/support.js";
 
 test("`steps` stands in for steps, sleeps, messages, children, streams and races", async () => {
   const { db, t, queue, flow, note, double } = await openFlow();

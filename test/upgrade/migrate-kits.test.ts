@@ -1,6 +1,7 @@
 // `drizzle-jobs migrate` on what each major version of drizzle-kit generates, for a queue with a prefix, a
 // schema and row security, in an app whose own tables change too.
 import { beforeAll, describe, expect } from "vitest";
+import { session } from "../cli/migrate/support.js";
 import {
   INSTALL_TIMEOUT,
   installProject,
@@ -9,7 +10,6 @@ import {
 } from "../support/packed.js";
 import { postgres, postgresTest, testDatabase } from "../support/shop.js";
 import { definitions } from "./database.js";
-import { session } from "./migrate-support.js";
 import { libraryOf } from "./releases.js";
 
 const IMPORTS = `

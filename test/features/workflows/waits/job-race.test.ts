@@ -1,0 +1,263 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, expect, test } from "vitest";
+import { z } from "zod";
+import { orders } from "../../../../examples/shop/schema.js";
+import { aborted, gate } from "../../../support/events.js";
+import {
+  allAttempts,
+  inboxOf,
+  placeOrder,
+  range,
+  statuses,
+  stepsOf,
+} from "../../../support/queue-checks.js";
+import { onJobUpdate, untilCount } from "../../../support/rows.js";
+import { openShop, postgresTest } from "../../../support/shop.js";
+import { openFlow } from "../support.js";
+
+const never = () => new Promise(() => {});
+
+describe("job.race", () => {
+  test("gives the winner, and a loser in a helper takes no message", async () => {
+    const { db, t, begin, note } = await openFlow();
+    const { id, worker, state } = await begin(async (job) => {
+      for (const n of range(3)) {
+        const { winner, value } = await job.race(`round ${n}`, {
+          approved: async (job) => (await job.receive(`approval ${n}`, note)).data,
+          late: (job) => job.sleep(`day ${n}`, "1d"),
+        });
+        if (winner === "approved") return [n, value];
+        await job.sleep(`night ${n}`, "1d");
+      }
+    });
+    await t.advance("25h", worker);
+    await note.send(db, id, "Ada");
+    await worker.drain();
+    expect(await inboxOf(db, id)).toHaveLength(1);
+    await t.advance("1d", worker);
+    expect((await state()).result).toEqual([1, "Ada"]);
+    expect(await stepsOf(db)).toMatchObject({
+      "round 0": { kind: "race", value: { winner: "late" } },
+      "approval 0": { status: "cancelled" },
+      "day 1": { status: "cancelled" },
+    });
+  });
+
+  test("keeps a winner that no step decided, and what the branches changed", async () => {
+    const { db, t, flow, note } = await openFlow();
+    const seen: unknown[] = [];
+    const collected = gate();
+    const run = await t.run(flow, async (job) => {
+      await job.step("send", () => note.send(db, job.id, "one"));
+      const got: string[] = [];
+      const { winner } = await job.race("first", {
+        async collect(job) {
+          got.push((await job.receive("one", note)).data);
+          collected.open();
+          if (seen.length === 0) await never();
+        },
+        timer: () => (seen.length === 0 ? collected.opened.then(() => sleep(5)) : never()),
+      });
+      seen.push([winner, got]);
+      await job.sleep("nap", "1h");
+    });
+    await run.again();
+    expect(seen).toEqual(Array(2).fill(["timer", ["one"]]));
+  });
+
+  test("aborts a loser, which starts nothing more and does not keep the job from parking", async () => {
+    const { t, flow } = await openFlow();
+    const started = gate();
+    const seen: unknown[] = [];
+    const run = await t.run(flow, async (job) => {
+      await job.race("quote", {
+        async slow(job) {
+          void job.step("hung", () => started.open() ?? never());
+          seen.push(await aborted(job.signal));
+          await job.step("next", () => seen.push("next"));
+        },
+        quick: () => started.opened,
+      });
+      await job.sleep("nap", "1h");
+      return job.signal.aborted;
+    });
+    expect([run.status, seen]).toMatchObject(["parked", [{ code: "CANCELLED" }]]);
+    await t.advance("1h");
+    expect((await run.again()).result).toBe(false);
+    expect(seen).not.toContain("next");
+  });
+
+  postgresTest("rolls back a loser's transaction", async () => {
+    const { db, t, flow } = await openFlow();
+    const [written, lost] = [gate(), gate()];
+    const write = async (tx) => {
+      await placeOrder(tx);
+      written.open();
+      await lost.opened;
+    };
+    const run = await t.run(flow, async (job) => {
+      await job.race("first", {
+        slow: (job) => job.step("write", write, { transaction: true }),
+        quick: () => written.opened,
+      });
+      lost.open();
+    });
+    expect([run.status, await db.$count(orders)]).toEqual(["completed", 0]);
+  });
+
+  test("cancels the losers' children, and a retry of the job leaves them so", async () => {
+    const { db, queue, t, begin } = await openFlow();
+    const slow = queue.define("slow");
+    const { id, worker } = await begin(async (job) => {
+      await job.race("first", {
+        nested: (job) =>
+          job.race("inner", { many: (job) => job.callMany("children", slow, [1, 2]) }),
+        late: (job) => job.sleep("deadline", "1h"),
+      });
+      await job.sleep("nap", "1d");
+    });
+    await t.advance("1h", worker);
+    expect(await statuses(db)).toEqual(["pending", "cancelled", "cancelled"]);
+    await queue.cancel(db, id);
+    await queue.retry(db, id);
+    expect(await statuses(db)).toEqual(["pending", "cancelled", "cancelled"]);
+  });
+
+  test("throws the first branch's error, and the job's retry runs the race again", async () => {
+    const { db, t, begin, queue } = await openFlow();
+    const slow = queue.define("slow", { result: z.string() });
+    const { worker, state } = await begin((job) =>
+      job.race("first", {
+        child: (job) => job.call("child", slow),
+        async flaky(job) {
+          await job.sleep("soon", "1m");
+          await job.step("flaky", () => (job.attempt === 1 ? Promise.reject(new Error("No")) : 1));
+          await job.sleep("later", "1d");
+        },
+      }),
+    );
+    await t.advance("2m", worker);
+    expect(await allAttempts(db)).toMatchObject([{ error: { message: "No" } }]);
+    await worker.handle(slow, () => "done").drain();
+    expect((await state()).result).toEqual({ winner: "child", value: "done" });
+  });
+
+  test.each([[{}], [[() => 1]], [{ a: Promise.resolve() }]])(
+    "refuses %o at once",
+    async (branches) => {
+      const { db, begin } = await openFlow();
+      await begin((job) => job.race("first", branches));
+      expect(await statuses(db)).toEqual(["failed"]);
+      expect((await allAttempts(db))[0].error.message).toMatch(/^job\.race: the/);
+    },
+  );
+});
+
+describe("a receive inside a helper", () => {
+  const approval = async (job, name, note) => (await job.receive(name, note)).data;
+
+  test("that lost a native race and took the message fails the next, and names job.race", async () => {
+    const { db, t, begin, note } = await openFlow();
+    const { id, worker } = await begin(async (job) => {
+      await Promise.race([approval(job, "first", note), job.sleep("day", "1d")]);
+      await job.sleep("night", "1d");
+      return approval(job, "second", note);
+    });
+    await t.advance("25h", worker);
+    await note.send(db, id, "Ada");
+    await t.advance("1d", worker);
+    expect(await allAttempts(db)).toMatchObject([
+      {
+        error: {
+          code: "INVALID_STEP",
+          message: expect.stringMatching(/"first".*"second".*job\.race/),
+        },
+      },
+    ]);
+  });
+
+  test("that lost leaves the message to a later one that is open too", async () => {
+    const { db, t, begin, note } = await openFlow();
+    const { id, worker, state } = await begin(async (job) => {
+      await Promise.race([approval(job, "first", note), job.sleep("day", "1d")]);
+      return approval(job, "second", note);
+    });
+    await t.advance("25h", worker);
+    await note.send(db, id, "Ada");
+    await worker.drain();
+    expect((await state()).result).toBe("Ada");
+  });
+
+  test.each(["all", "allSettled"])("in Promise.%s is no loser", async (method) => {
+    const { db, t, begin, note } = await openFlow();
+    const { id, worker, state } = await begin(async (job) => {
+      const other = async () => {
+        for (const n of range(2)) await job.sleep(n, "1d");
+      };
+      await Promise[method]([approval(job, "first", note), job.receive("second", note), other()]);
+      return approval(job, "third", note);
+    });
+    await t.advance("25h", worker);
+    for (const text of ["a", "b", "c"]) await note.send(db, id, text);
+    await t.advance("1d", worker);
+    expect((await state()).result).toBe("c");
+  });
+
+  test("that listens in the background can go on listening", async () => {
+    const { db, t, begin, note } = await openFlow();
+    const { id, worker, state } = await begin(async (job) => {
+      const heard: string[] = [];
+      void (async () => {
+        for (let n = 0; ; n++) heard.push(await approval(job, `command ${n}`, note));
+      })();
+      for (const n of range(3)) await job.sleep(n, "1d");
+      return heard;
+    });
+    for (const text of ["a", "b"]) {
+      await t.advance("25h", worker);
+      await note.send(db, id, text);
+    }
+    await t.advance("1d", worker);
+    expect((await state()).result).toEqual(["a", "b"]);
+  });
+});
+
+test("receives in one Promise.all get their messages in order", async () => {
+  const { db, flow, worker, note, row } = await openFlow();
+  const added = await flow.enqueueMany(db, range(20));
+  for (const { id } of added) for (const n of range(5)) await note.send(db, id, `${n}`);
+  await worker()
+    .handle(flow, async (job) =>
+      (await Promise.all(range(5).map((n) => job.receive(n, note))))
+        .map(({ data }) => data)
+        .join(""),
+    )
+    .drain();
+  for (const { id } of added) expect((await row(id)).result).toBe("01234");
+});
+
+postgresTest(
+  "a cut connection does not save a loser's child from a handler that returns at once",
+  async () => {
+    const { db, queue, worker } = await openShop();
+    // The first cancel ends its own connection. A sequence is not rolled back with it.
+    await db.execute("create sequence cancels");
+    await onJobUpdate(
+      db,
+      "new.status = 'cancelled'",
+      "if nextval('cancels') = 1 then perform pg_terminate_backend(pg_backend_pid()); end if",
+    );
+    const [flow, child] = [queue.define("flow"), queue.define("child")];
+    await flow.enqueue(db);
+    await worker()
+      .handle(flow, async (job) => {
+        await job.race("first", {
+          loser: (job) => job.call("child", child, null),
+          winner: (job) => job.sleep("nap", 50),
+        });
+      })
+      .start();
+    await untilCount(db, "status = 'completed'", 1);
+    expect(await statuses(db)).toEqual(["completed", "cancelled"]);
+  },
+);
