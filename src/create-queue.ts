@@ -118,8 +118,7 @@ type Optional<Options> = Options extends { link: unknown }
 
 const MIB = 2 ** 20;
 
-// An earlier feature wraps a later one's insert, and its mark comes first. So a job with `dependsOn`
-// and a `fifoKey` has its parents reviewed first. It keeps its place in its line meanwhile.
+// The features may be listed in any order.
 const FEATURES = [
   unique,
   workflows,

@@ -10,7 +10,7 @@ import { makeReady } from "./claim/ready.js";
 import { newToken } from "./claim/token.js";
 import { DEFAULT_LEASE } from "./define/spec.js";
 import { findExpired, recover } from "./recover.js";
-import { reviewAll } from "./review/reviews.js";
+import { reviewAll } from "./review/backlog.js";
 import { afterCancelOf, type Spec } from "./seams.js";
 import { type FenceOptions, inspect, type LeaseState, throughFence } from "./settle/fence.js";
 import { decideRetry, isRefusal, leaseLost, resultJson } from "./settle/outcomes.js";

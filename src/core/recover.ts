@@ -8,7 +8,7 @@ import type { OnLock } from "../db/sql/locks.js";
 import { andAlso, anyOf, jsonb, textArray } from "../db/sql/params.js";
 import { NO_SORT } from "../db/sql/planner.js";
 import type { Tables } from "../schema/tables.js";
-import type { ErrorRecord, Mark } from "../schema/types.js";
+import type { ErrorRecord } from "../schema/types.js";
 import { notifyEach } from "./notify.js";
 import type { Spec, TablesAndFeatures } from "./seams.js";
 import { afterFailures, isInTransaction, retryOrGiveUp } from "./settle/settle.js";
@@ -30,7 +30,7 @@ export interface Recovered {
   name: string;
   attempt: number;
   status: "pending" | "failed";
-  mark: Mark | null;
+  marked: boolean;
 }
 
 const LEASE_END: SQL = sql`coalesce(job.locked_until, '-infinity')`;
@@ -120,6 +120,6 @@ export function recoverTogether(
         where not claimed_ahead or status = 'failed'
       ) ${andAlso(ctes)}
       select coalesce(json_agg(job), '[]')::text as json, ${notifyEach(tables, news)}
-      from (select id, name, attempt, status, to_review as mark from recovered) as job`,
+      from (select id, name, attempt, status, to_review is not null as marked from recovered) as job`,
   );
 }

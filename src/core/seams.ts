@@ -9,7 +9,6 @@ import type { Handle } from "../db/handle.js";
 import type { OnLock } from "../db/sql/locks.js";
 import type { Duration } from "../options.js";
 import type { Tables } from "../schema/tables.js";
-import type { Mark } from "../schema/types.js";
 import type { DefineOptions, Definition, Enqueued, EnqueueOptions } from "../types/queue.js";
 import type {
   ClaimedRow,
@@ -84,14 +83,14 @@ export interface Feature {
   /** More for a claim's SET clause, and for its RETURNING clause. */
   onClaim?(spec: Spec): { set?: SQL; returning?: SQL } | undefined;
 
-  /**
-   * The mark that each change leaves on the job, or NULL. A row has one mark, so the first feature that
-   * gives one wins. `giveUp` is a cancel or a final failure, and `backOff` a failure that is retried.
-   */
-  marks?: Partial<Record<"complete" | "giveUp" | "backOff" | "retry", SQL>>;
-  /** Follows up the marks of one kind on these jobs. */
-  reviews?: Partial<Record<Mark, Review>>;
-
+  /** For each change to a job, the condition under which the job needs a mark: see review/marks.ts. */
+  marksOn?: Partial<Record<JobChange, SQL>>;
+  /** What this feature does about marked jobs. */
+  reviews?: Review[];
+  /** True of a waiting job that only this feature may free, because it may be holding the job back. */
+  holdsBack?: SQL;
+  /** More for the SET clause of a failure or a release. `note` is the outcome's own `note` as jsonb, or NULL. */
+  onPutBack?(note: SQL): SQL;
   /**
    * A statement to run with the one that fails the jobs in `ids`, a query, for good. It returns the
    * `name` of each job that it makes pending.
@@ -124,6 +123,9 @@ export interface Feature {
   keeps?(tables: Tables): SQL;
 }
 
+/** `giveUp` is a cancel or a final failure, `backOff` a failure that will be retried, and `retry` is `queue.retry`. */
+export type JobChange = "complete" | "giveUp" | "backOff" | "retry";
+
 export interface Successors {
   /** False of a claimed job that can have none of this kind. */
   applies(row: ClaimedRow): boolean;
@@ -134,9 +136,9 @@ export interface Successors {
     ctes: SQL[];
     locked: SQL;
     /** More for the SET clause that frees them. It has to be harmless on a successor of another kind. */
-    set: SQL;
-    /** A completed job's mark, less this feature's if the job has freed its successor. */
-    mark(usual: SQL): SQL;
+    set?: SQL;
+    /** True of a completed job whose successor is among those, so that this feature needs no mark on it. */
+    hasFreed: SQL;
   };
 }
 
@@ -146,6 +148,8 @@ export interface AfterCancel {
   isDefined(tables: TablesAndFeatures): boolean;
   hasFollower(tables: TablesAndFeatures): SQL;
   isFollower: SQL;
+  /** The id of the job whose cancel enqueued this one. */
+  followed: SQL;
   /**
    * A statement to run with the one that cancels the jobs whose rows the query `ended` gives. It returns each
    * follower's `id` and `name`. With "skip", it fails soon if it has to wait for a row of the app's.
@@ -224,15 +228,16 @@ export interface Heads {
   recent(): number;
 }
 
+/** A feature's look at marked jobs. It may be repeated for the same job, and must do no harm then. */
 export interface Review {
+  /** True of a marked job that the feature has to look at. */
+  concerns: SQL;
   run(db: Handle, tables: TablesAndFeatures, ids: number[]): Promise<Reviewed>;
-  /** True to work through a pile of such marks from its end. */
-  newestFirst?: boolean;
 }
 
 export interface Reviewed extends Consequences {
-  /** True if a locked row made it leave a mark for later. */
-  postponed: boolean;
+  /** The jobs that have to keep their marks for later, because some row was locked. */
+  postponed: number[];
 }
 
 /** For the SET clause of every change that ends a run. */

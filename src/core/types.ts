@@ -1,7 +1,6 @@
 // The plain data that the core's statements take and give.
 import type { SQL } from "drizzle-orm";
 import type { Given } from "../db/sql/built-once.js";
-import type { Mark } from "../schema/types.js";
 
 /** One claim of one job. Every write about that attempt has to show the token. */
 export interface LeasedJob {
@@ -71,24 +70,19 @@ export interface ClaimedRow extends Position {
   cameBack?: boolean;
 }
 
-export interface Marked {
-  id: number;
-  mark: Mark;
-}
-
-/** The lowest and highest id among the jobs that have a mark. */
+/** The lowest and the highest id among the jobs whose `to_review` has this text. */
 export interface MarkRange {
-  mark: Mark;
+  mark: string;
   first: number;
   last: number;
 }
 
-/** What a write means for jobs other than its own. */
+/** What a worker should do next because of a write. */
 export interface Consequences {
-  /** The names that it gave pending jobs. */
+  /** The names that have new pending jobs. */
   toClaim: string[];
-  /** The marks that it left. */
-  marks: Marked[];
+  /** The ids of the jobs on which the write has left a mark. */
+  toReview: number[];
 }
 
 /**

@@ -5,7 +5,6 @@ import type {
   CatchUp,
   ErrorRecord,
   JobStatus,
-  Mark,
   Members,
   Overlap,
   Parked,
@@ -71,11 +70,11 @@ export const jobColumns = () => ({
   dependsOn: bigint("depends_on", { mode: "number" }).array(),
   blockedBy: bigint("blocked_by", { mode: "number" }),
   awaited: boolean("awaited").notNull().default(false),
-  toReview: text("to_review").$type<Mark>(),
+  toReview: text("to_review"),
 
   // Apps have columns of their own on this table, so new ones take the reserved prefix `dj`.
   djReadyAt: time("dj_ready_at"),
-  // 0 or the job's own id, and no place in the line: see features/fifo/shortcut.ts.
+  // Only workers of 0.2.0 write this: see features/fifo/review.ts.
   djFifoTurn: bigint("dj_fifo_turn", { mode: "number" }).notNull().default(0),
   // This, `steps`, `djWaits` and `djInbox` hold what earlier releases stored: see features/workflows/storage/older-formats.ts.
   djRecentSteps: json("dj_recent_steps").$type<Steps>(),

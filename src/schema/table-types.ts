@@ -16,7 +16,6 @@ import type {
   CatchUp,
   ErrorRecord,
   JobStatus,
-  Mark,
   Members,
   Overlap,
   Parked,
@@ -79,7 +78,7 @@ export type JobColumns = {
   dependsOn: Json<number[]>;
   blockedBy: Id;
   awaited: Flag;
-  toReview: Text<Mark>;
+  toReview: Text;
   djReadyAt: Time;
   djFifoTurn: Defaulted<Id>;
   djRecentSteps: Json<Steps>;

@@ -139,12 +139,6 @@ export interface StoredMessage {
   sentAt: number;
 }
 
-/**
- * A value of `to_review`. Each asks a worker to check whether some waiting job may now run, except
- * `next`, which only turns features/fifo/shortcut.ts off for its line.
- */
-export type Mark = "caller" | "children" | "parents" | "key" | "line" | "debounce" | "next";
-
 /** When jobs under a rate limit were claimed, in milliseconds since 1970, and how many. */
 export type Starts = [time: number, count: number][];
 

@@ -82,7 +82,7 @@ async function runAttempt(
   // A batch that threw comes back in parts, as it would to a worker, and one that lost a job whole.
   const outcomes = new Map<number, RunOutcome>();
   const limitOf = ({ outcome }: HeldJob): number =>
-    (outcome?.kind === "release" && outcome.batchLimit) || jobs.length;
+    (outcome?.kind === "release" && (outcome.note?.batchLimit as number)) || jobs.length;
   for (const back = jobs.filter((job) => handedBack.has(job)); back[0]; ) {
     const part = back.splice(0, limitOf(back[0])).map(({ id }) => id);
     for (const outcome of await runAttempt(db, spec, subject, part))

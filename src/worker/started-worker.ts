@@ -268,7 +268,7 @@ export class StartedWorker {
     }
   }
 
-  #follow({ toClaim = [], marks = [] }: Partial<Consequences>): void {
+  #follow({ toClaim = [], toReview = [] }: Partial<Consequences>): void {
     for (const name of toClaim) {
       const fetcher = this.#fetcherOf.get(name);
       if (!fetcher) continue;
@@ -276,7 +276,7 @@ export class StartedWorker {
       this.#scheduler.wake();
       this.#poller.sawActivity();
     }
-    if (marks.length > 0) this.#reviewer.add(marks);
+    if (toReview.length > 0) this.#reviewer.add(toReview);
   }
 
   /** After a gap in the notifications. At the start, the first poll is still to come or under way. */

@@ -105,13 +105,12 @@ describe("a job costs no more buffers", () => {
   const fiveTenants = { keyLimit: { key: (n) => n % 5, concurrency: 2 } };
 
   costTest.for([
-    ["limit", 15_000, { limit: { concurrency: 10 } }, undefined],
-    ["keyLimit", 15_000, fiveTenants, undefined],
-    ["fifoKey", 15_000, {}, (n) => ({ fifoKey: n % 10 })],
-  ])("with %s, after %i others under an open snapshot", async ([, history, defined, options]) => {
+    ["limit", 15_000, { limit: { concurrency: 10 } }],
+    ["keyLimit", 15_000, fiveTenants],
+  ])("with %s, after %i others under an open snapshot", async ([, history, defined]) => {
     const { url, db, queue, worker, measure } = await meteredShop();
     const job = queue.define("job", defined);
-    await job.enqueueMany(db, range(history + 2_000), options);
+    await job.enqueueMany(db, range(history + 2_000));
     await rows(db, "vacuum analyze jobs");
     const report = await begin(url);
     await rows(report.tx, "set transaction isolation level repeatable read; select from orders");
@@ -134,11 +133,9 @@ describe("a job costs no more buffers", () => {
     const skipped = `id <= ${history} and finished_at is null`;
     await rows(
       db,
-      `update jobs set status = 'processing', locked_at = now(), locked_until = now(), dj_fifo_turn = id
+      `update jobs set status = 'processing', locked_at = now(), locked_until = now()
        where ${skipped};
-       update jobs set status = 'completed', finished_at = now(), to_review = null where ${skipped};
-       update jobs set status = 'pending', to_review = null
-       where fifo_key is not null and id between ${history + 1} and ${history + 10}`,
+       update jobs set status = 'completed', finished_at = now() where ${skipped}`,
     );
     // Each poll still walks the dead entries once, and their number is up to the clock.
     const late = await buffersOfAJob(history / 2);

@@ -13,7 +13,7 @@ import { peekAhead } from "../../src/core/claim/peek.js";
 import { makeReady } from "../../src/core/claim/ready.js";
 import { registryOf, specOf } from "../../src/core/define/registry.js";
 import { findExpired, recover } from "../../src/core/recover.js";
-import { reviewAll } from "../../src/core/review/reviews.js";
+import { reviewAll } from "../../src/core/review/backlog.js";
 import type { Spec } from "../../src/core/seams.js";
 import { inspect } from "../../src/core/settle/fence.js";
 import { complete, fail, release, renew } from "../../src/core/settle/settle.js";
@@ -223,7 +223,7 @@ postgresTest.for(Object.entries(STATISTICS))(
       const freed = await within("completing parents", 40 + 60 * some.length, (handle) =>
         completeAndFreeChild(handle, tables, some),
       );
-      expect(freed).toMatchObject({ marks: [], toClaim: ["follower"] });
+      expect(freed).toMatchObject({ toReview: [], toClaim: ["follower"] });
     }
     const other = queue.define("other");
     await within("an enqueue with a new key", 40, (handle) =>

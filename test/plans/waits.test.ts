@@ -286,20 +286,19 @@ postgresTest.for(Object.entries(STATISTICS))(
       await within(`reporting ${size} results`, 80 + 25 * size, (handle) =>
         reportResults.write(handle, tables, completions as never, true),
       );
-      const { marks } = await complete(db, tables, held);
-      return marks.map(({ id }) => id);
+      return (await complete(db, tables, held)).toReview;
     };
     for (const size of [1, 1_000]) {
       const ids = await finish(only, size);
       const woken = await within(`a review of ${size} only children`, 120 + 55 * size, (handle) =>
         reviewCallers(handle, tables, ids),
       );
-      expect(woken).toMatchObject({ toClaim: ["flow"], postponed: false });
+      expect(woken).toMatchObject({ toClaim: ["flow"], postponed: [] });
     }
     const some = await finish(sibling, 10);
     expect(
       await within("a review of 10 siblings", 380, (handle) => reviewCallers(handle, tables, some)),
-    ).toMatchObject({ toClaim: [], postponed: false });
+    ).toMatchObject({ toClaim: [], postponed: [] });
     const unwatched = () => db.$count(jobSteps, sql`watching and watched_child_id is null`);
     expect(await unwatched()).toBe(1);
     await within("rewatching a large call", 120, (handle) => rewatchCalls(handle, tables));

@@ -73,9 +73,10 @@ export async function cancel(
   return count;
 }
 
-function parentMatches({ jobs }: TablesAndFeatures, condition: SQL): SQL {
+function parentMatches(tables: TablesAndFeatures, condition: SQL): SQL {
+  const { jobs } = tables;
   return sql`(
-    select true from (select depends_on[1] as dj_parent) as dj_follower,
+    select true from (select ${afterCancelOf(tables).followed} as dj_parent) as dj_follower,
     lateral (select from ${jobs} where id = dj_parent and coalesce((${condition}), false)) as dj_matched
   ) is not null`;
 }

@@ -4,10 +4,9 @@ import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { type DistinctValues, distinctValues } from "../../db/sql/planner.js";
-import type { Mark } from "../../schema/types.js";
 import type { TablesAndFeatures } from "../seams.js";
 import type { Consequences } from "../types.js";
-import { REVIEW_BATCH, reviewable } from "./marks.js";
+import { MARK_OF_CHANGE, REVIEW_BATCH } from "./marks.js";
 
 /** Looks through one batch of what jobs are waiting for, beyond `after`. */
 export type Sweep = (db: Handle, tables: TablesAndFeatures, after?: string) => Promise<Swept>;
@@ -23,7 +22,6 @@ export interface Swept extends Partial<Consequences> {
 export function markStranded(
   db: Handle,
   tables: TablesAndFeatures,
-  mark: Mark,
   { values, stranded }: { values: DistinctValues; stranded: SQL },
 ): Promise<Swept> {
   const { jobs } = tables;
@@ -32,17 +30,17 @@ export function markStranded(
     sql`
       with batch as materialized (${distinctValues(values)} limit ${REVIEW_BATCH}::int),
       marked as (
-        update ${jobs} set to_review = ${mark}::text
+        update ${jobs} set to_review = ${MARK_OF_CHANGE}
         where id = any(array(
           select id from ${jobs}
           where id = any(array(${stranded} limit ${REVIEW_BATCH}::int)) and status || '' = 'waiting'
-            and (to_review = any(${reviewable(tables)}::text[])) is not true
+            and to_review is null
           for no key update skip locked
         ))
-        returning id, to_review as mark
+        returning id
       )
       select json_build_object(
-        'marks', array(select to_json(marked) from marked),
+        'toReview', array(select id from marked),
         'last', (select max(value)::text from batch having count(*) = ${REVIEW_BATCH}::int)
       )::text as json`,
   );

@@ -14,7 +14,7 @@ import { failUnless } from "../../db/transactions/last-write.js";
 import type { Tables } from "../../schema/tables.js";
 import type { JobStatus } from "../../schema/types.js";
 import { notifyEach } from "../notify.js";
-import type { Consequences, LeasedJob, Marked } from "../types.js";
+import type { Consequences, LeasedJob } from "../types.js";
 
 export interface FenceOptions {
   /** Default "skip": a worker never waits for a row, so it cannot deadlock with the app. */
@@ -98,9 +98,7 @@ export function fencedChange(
     ) ${andAlso(after)}
     select json_build_object(
       'changed', case when not ${allPassed} then array(select ${LEASE_ID} from changed as job) end,
-      'marks', array(
-        select json_build_object('id', id, 'mark', to_review) from changed where to_review is not null
-      ),
+      'toReview', array(select id from changed where to_review is not null),
       ${rows && sql`'rows', array(select to_json(${rows}) from ${rows}),`}
       'toClaim', ${nowPending ? sql`array(select distinct name from ${nowPending})` : sql`'[]'::json`}
     )::text as json ${nowPending && sql`, ${notifyEach(tables, nowPending)}`}
@@ -113,9 +111,9 @@ export async function runFenced(
   statement: SQLWrapper,
   leased: readonly LeasedJob[],
 ): Promise<Written> {
-  const [row] = await execute<Marked | { json: string }>(db, statement);
+  const [row] = await execute<ChangedOne | { json: string }>(db, statement);
   if (!row || !("json" in row))
-    return { accepted: [row !== undefined], marks: row?.mark ? [row] : [], toClaim: [] };
+    return { accepted: [row !== undefined], toReview: row?.marked ? [row.id] : [], toClaim: [] };
   const { changed, ...consequences }: Consequences & { changed: string[] | null } = JSON.parse(
     row.json,
   );
@@ -131,7 +129,12 @@ export function optionsOf(input: Input<FenceOptions | undefined>): FenceOptions 
   return Object.fromEntries(keys.map((key) => [key, options.fixed(key)]));
 }
 
-/** A statement that changes one job, and returns it as `Marked` if the lease still held. */
+export interface ChangedOne {
+  id: number;
+  marked: boolean;
+}
+
+/** A statement that changes one job, and returns a `ChangedOne` if the lease still held. */
 export function changeOne(
   tables: Tables,
   { id, token }: { id: Given<number> | SQL; token: Given<string> | SQL },
@@ -141,7 +144,7 @@ export function changeOne(
   return sql`
     update ${tables.jobs} as job set ${set}
     where job.ctid = (${fence(tables, sql`${id}::bigint`, sql`${token}::uuid`, options)})
-    returning job.id::float8, job.to_review as mark`;
+    returning job.id::float8, job.to_review is not null as marked`;
 }
 
 /** The fence itself: a query that locks a job if it is still running under this token. */

@@ -8,7 +8,7 @@ import { type Handle, isTransaction } from "../../db/handle.js";
 import { isLockTimeout } from "../../db/query-error.js";
 import { builtOnce, type Given } from "../../db/sql/built-once.js";
 import { LOCKED_RETRY, type OnLock } from "../../db/sql/locks.js";
-import { asciiJson, fromAsciiJson, plus } from "../../db/sql/params.js";
+import { andAlso, asciiJson, fromAsciiJson, plus } from "../../db/sql/params.js";
 import type { AttemptOutcome, ErrorRecord } from "../../schema/types.js";
 import { markOn } from "../review/marks.js";
 import { END_OF_RUN, fromFeatures, type TablesAndFeatures } from "../seams.js";
@@ -64,14 +64,24 @@ export function completion(
   };
 }
 
-export interface Failure {
+/** An outcome that may put its job back in the queue. */
+interface PutBack {
+  /** What features should store along with the outcome. Their `onPutBack` reads it. */
+  note?: Record<string, unknown>;
+}
+
+/** The features' part of the SET clause for such outcomes. */
+function fromNotes(tables: TablesAndFeatures, batch: readonly (LeasedJob & PutBack)[]): SQL {
+  const notes = perJob(batch, ({ note }) => JSON.stringify(note));
+  return andAlso(fromFeatures(tables, (feature) => feature.onPutBack?.(notes)));
+}
+
+export interface Failure extends PutBack {
   /** `lost` is a fault that was not the handler's. It goes on record, but spends no attempt. */
   how: AttemptOutcome;
   error: ErrorRecord;
   /** Milliseconds until the next attempt, or null to fail for good. */
   retryIn: number | null;
-  /** True to lift the limit that `Release` has set on the size of its batches. */
-  rejoinsBatches?: boolean;
 }
 
 export const fail: Write<Failure> = async (db, tables, batch, options) => {
@@ -103,14 +113,13 @@ function failure(
   const delay = sql`${perJob(batch, ({ retryIn }) => retryIn?.toString())}::float8`;
   const how = sql`(${perJob(batch, ({ how }) => `"${how}"`)} #>> '{}')`;
   const error = perJob(batch, ({ error }) => JSON.stringify(asciiJson(error)));
-  const rejoins = perJob(batch, ({ rejoinsBatches }) => (rejoinsBatches ? "true" : undefined));
   const forGood = batch.some(({ retryIn }) => retryIn === null);
   const { ctes, pending } = afterFailures(db, tables, sql`changed`, forGood, onLockedLink);
   return {
     set: sql`${retryOrGiveUp(tables, sql`${delay} is null`)},
       failures = job.failures + (${how} <> 'lost')::int,
-      dj_batch_limit = case when ${rejoins} is null then job.dj_batch_limit end,
-      run_at = coalesce(${plus(now, delay)}, job.run_at)`,
+      run_at = coalesce(${plus(now, delay)}, job.run_at)
+      ${fromNotes(tables, batch)}`,
     after: [
       sql`recorded as (
         insert into ${jobAttempts} (job_id, attempt, outcome, error, started_at, finished_at)
@@ -168,20 +177,17 @@ export function afterFailures(
   };
 }
 
-export interface Release {
+export interface Release extends PutBack {
   /** Milliseconds to snooze, or null to hand the job back to its old place. */
   snooze: number | null;
-  /** From now on it runs in no larger batch than this. */
-  batchLimit?: number;
 }
 
 /** Makes jobs pending again, as if they had not been claimed. */
 export const release: Write<Release> = (db, tables, batch, options) => {
   const delay = perJob(batch, ({ snooze }) => snooze?.toString());
-  const batchLimit = perJob(batch, ({ batchLimit }) => batchLimit?.toString());
   const set = sql`${UNCLAIMED},
-    run_at = coalesce(${plus(tables.now, delay)}, job.run_at),
-    dj_batch_limit = coalesce(${batchLimit}::int, job.dj_batch_limit)`;
+    run_at = coalesce(${plus(tables.now, delay)}, job.run_at)
+    ${fromNotes(tables, batch)}`;
   return throughFence(db, tables, batch, { set, nowPending: sql`changed` }, options);
 };
 

@@ -7,7 +7,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Handle } from "../../db/handle.js";
 import { builtOnce, type Input } from "../../db/sql/built-once.js";
-import { list, plus } from "../../db/sql/params.js";
+import { andAlso, plus } from "../../db/sql/params.js";
 import { among } from "../../db/sql/planner.js";
 import { BY_ADDRESS, startAttempts, termsOf } from "../claim/claim.js";
 import { inStartOrder } from "../claim/claimed-row.js";
@@ -51,31 +51,35 @@ export async function completeAndFree(
 }
 
 const statement = builtOnce<Request>((tables, input) => {
-  const searches = tables.features.flatMap(({ successors }) =>
-    successors && input.decide(({ kinds }) => kinds.includes(successors))
-      ? [successors.search(tables)]
-      : [],
+  const searchOf = new Map(
+    tables.features.flatMap((feature) => {
+      const { successors } = feature;
+      return successors && input.decide(({ kinds }) => kinds.includes(successors))
+        ? [[feature, successors.search(tables)] as const]
+        : [];
+    }),
   );
+  const searches = [...searchOf.values()];
   const found = sql.join(
     searches.map(
       ({ locked }) => sql`select address, id, name, priority, run_at, lost_workers from ${locked}`,
     ),
     sql` union all `,
   );
-  const freeing = searches.map(({ set }) => set);
+  const freeing = searches.flatMap(({ set }) => set ?? []);
   const claiming = input.decide(({ claim }) => claim !== undefined)
     ? claimCtes(input.at("claim") as Input<NonNullable<Request["claim"]>>, freeing)
     : undefined;
   const isLeft = claiming && sql`where not ${among(sql`id`, sql`select id from claimed`)}`;
   const freed = sql`freed as (
     update ${tables.jobs} as job
-    set ${makePending(tables)}, ${list(freeing)}
+    set ${makePending(tables)} ${andAlso(freeing)}
     where job.ctid = any(array(select address from successors ${isLeft})) and ${AFTER_COMPLETION}
     returning job.name
   )`;
 
   const batch = input.at("batch");
-  const mark = searches.reduce((usual, search) => search.mark(usual), markOn(tables, "complete"));
+  const mark = markOn(tables, "complete", (feature) => searchOf.get(feature)?.hasFreed);
   const change = {
     ...completion(tables, batch, mark),
     before: [...searches.flatMap(({ ctes }) => ctes), sql`successors as materialized (${found})`],
@@ -91,7 +95,7 @@ function claimCtes(claim: Input<{ spec: Spec; terms: Terms }>, freeing: SQL[]): 
   const spec = claim.fixed("spec");
   const { tables } = spec;
   const name = sql`(select ${spec.name}::text)`;
-  const alsoSet = [sql`run_at = ${tables.now}`, ...freeing];
+  const alsoSet = [sql`run_at = ${tables.now}, to_review = null`, ...freeing];
   return [
     sql`claimed as materialized (
       select id, address from successors

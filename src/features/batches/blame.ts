@@ -45,7 +45,7 @@ export class Blame {
   ): Outcome | undefined {
     const outage = isPermanent(thrown) ? undefined : this.outageOf(key);
     if (size === 1) {
-      if (outage) return { ...failedWith(job, { thrown, how }), rejoinsBatches: true };
+      if (outage) return { ...failedWith(job, { thrown, how }), note: { batchLimit: null } };
       if (!isPermanent(thrown)) this.#noteFailedAlone(job, key);
       return undefined;
     }
@@ -70,7 +70,7 @@ export class Blame {
 
 /** Hands a job back at once, with no attempt spent, to run in a batch of at most this size. */
 export function comeBack(batchLimit: number): Outcome {
-  return { kind: "release", snooze: null, batchLimit };
+  return { kind: "release", snooze: null, note: { batchLimit } };
 }
 
 // The probes double with each round, as the waits do. So if the jobs are to blame after all, a good one
@@ -83,5 +83,5 @@ function backOff({ rounds }: Streak, { row }: HeldJob, failed: Failed): Outcome 
     rounds.set(row.attempt, round);
   }
   if (round.probesLeft-- > 0) return comeBack(1);
-  return { ...failed, retryIn: round.retryAt - now, rejoinsBatches: true };
+  return { ...failed, retryIn: round.retryAt - now, note: { batchLimit: null } };
 }

@@ -45,5 +45,8 @@ export const handleBatch: SharedHandlerKind = {
 
 export const batches: WorkerFeature = {
   sharedHandlers: { handleBatch },
+  // A note's `batchLimit` is the largest batch that the job may run in from now on, or null for any.
+  onPutBack: (note) => sql`dj_batch_limit =
+    case when ${note} ? 'batchLimit' then (${note} ->> 'batchLimit')::int else job.dj_batch_limit end`,
   onRetry: () => ({ set: sql`dj_batch_limit = null` }),
 };

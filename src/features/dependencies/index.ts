@@ -1,18 +1,19 @@
 // `dependsOn`: a job waits until its parents have completed.
 //
-// A child watches one parent at a time, which `blocked_by` names, and that parent is flagged as
-// `awaited`. So a child of thousands is not looked at again for each one that finishes. The work is
-// done by reviews of two marks, as core/review/marks.ts explains:
+// A child watches one parent at a time, which `blocked_by` names, and that parent is flagged as `awaited`. So a
+// child of thousands of parents is not looked at again for each one that finishes. The work is done by two
+// reviews of marks, which core/review/marks.ts explains:
 //
-// - `parents`, on a child: find a parent to watch, or else let the child through.
-// - `children`, on an awaited parent that has finished: give its watchers the mark `parents`.
+// - review-parents.ts looks at a waiting child. It finds a parent to watch, or else frees the child.
+// - review-children.ts looks at an awaited parent that has finished, and marks the children that watch it.
 //
-// only-child.ts is a shortcut past both, for chains.
+// In a chain, only-child.ts saves both reviews: the parent's completion frees the child in the same statement.
 
 import { sql } from "drizzle-orm";
 import { checkNeeds } from "../../core/enqueue/combinations.js";
 import { storeOption } from "../../core/enqueue/options.js";
 import { failIf } from "../../core/enqueue/row-checks.js";
+import { MARK_OF_NEW_JOB } from "../../core/review/marks.js";
 import type { Insert, Insertion } from "../../core/seams.js";
 import { executeJson } from "../../db/execute.js";
 import { array } from "../../db/sql/params.js";
@@ -27,7 +28,7 @@ import { sweeping } from "../../worker/services/repeating.js";
 import { onlyChild } from "./only-child.js";
 import { parents } from "./parents.js";
 import { markOrphans, reviewChildren } from "./review-children.js";
-import { reviewParents } from "./review-parents.js";
+import { HAS_BLOCKER, reviewParents } from "./review-parents.js";
 
 const MAX_PARENTS = 100_000;
 /** Such a child needs its parents' results, now or after a retry. */
@@ -46,7 +47,7 @@ export const dependencies: WorkerFeature = {
       row.depends_on = [...new Set(dependsOn)];
       row.blocked_by = dependsOn[0];
       row.status = "waiting";
-      row.to_review = "parents";
+      row.to_review = MARK_OF_NEW_JOB;
       if (onParentFailure !== "wait") storeOption(row, { onParentFailure });
     },
   },
@@ -55,13 +56,10 @@ export const dependencies: WorkerFeature = {
   onClaim: () => ({ returning: sql`nullif(job.awaited, false) as awaited` }),
   successors: onlyChild,
 
-  marks: {
-    complete: sql`case when awaited then 'children' end`,
-    giveUp: sql`case when awaited then 'children' end`,
-    retry: sql`case when depends_on is not null then 'parents' end`,
-  },
+  marksOn: { complete: sql`awaited`, giveUp: sql`awaited`, retry: sql`depends_on is not null` },
+  holdsBack: HAS_BLOCKER,
   onRetry: () => ({ set: sql`blocked_by = job.depends_on[1]` }),
-  reviews: { children: { run: reviewChildren }, parents: { run: reviewParents } },
+  reviews: [reviewChildren, reviewParents],
   services: (host) => [sweeping(host, markOrphans)],
   jobMethods: { parents },
 

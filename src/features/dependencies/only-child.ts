@@ -1,24 +1,24 @@
 import { sql } from "drizzle-orm";
-import { markAfter } from "../../core/review/marks.js";
+import { heldBackByOthers } from "../../core/review/marks.js";
 import type { Successors } from "../../core/seams.js";
 import { SUCCESSOR_COLUMNS } from "../../core/settle/successors.js";
 import type { ClaimedRow } from "../../core/types.js";
 import { among } from "../../db/sql/planner.js";
 import { watchers } from "./review-children.js";
+import { HAS_BLOCKER } from "./review-parents.js";
 
 /**
  * In a chain, each parent has one child and each child one parent. Such a parent's completion frees its child.
  *
- * The search sees every watcher, since a review changes the parent's row as it adds one. If that came after
- * the statement began, the parent is not at the fence's address, and is left for another try. A child for
- * which another feature has a mark, as for a `fifoKey`, is left to the reviews.
+ * The search sees every child that watches the parent, since a review updates a running parent's row as it adds one.
+ * If that came after the statement began, the fence misses the parent, and the completion is tried again. A child
+ * that another feature may hold back, as for a `fifoKey`, is left to the reviews.
  */
 export const onlyChild: Successors = {
   applies: (row) => (row as ClaimedRow & { awaited: true | null }).awaited === true,
 
   search(tables) {
     const { jobs } = tables;
-    const laterMark = markAfter(tables, "parents");
     const locked = sql`only_child as materialized (
       select child.*
       from fenced,
@@ -27,7 +27,7 @@ export const onlyChild: Successors = {
         select ${SUCCESSOR_COLUMNS}, parent.id as parent from ${jobs} as job
         where id = (select min(id) from (${watchers(jobs, sql`parent.id`)} limit 2) as few having count(*) = 1)
           and status || '' = 'waiting' and cardinality(depends_on) = 1
-          and coalesce(to_review, ${laterMark}) is null
+          and not ${heldBackByOthers(tables, HAS_BLOCKER)}
         for no key update skip locked
       ) as child
     )`;
@@ -35,13 +35,11 @@ export const onlyChild: Successors = {
     const unchanged = sql`freed_child as materialized (
       select * from only_child where (select true from ${jobs} where ctid = only_child.address)
     )`;
-    const freesChild = among(sql`job.id`, sql`select parent from freed_child`);
     return {
       ctes: [locked, unchanged],
       locked: sql`freed_child`,
       set: sql`blocked_by = null`,
-      mark: (usual) =>
-        sql`case when ${freesChild} and ${usual} = 'children' then ${laterMark} else ${usual} end`,
+      hasFreed: among(sql`job.id`, sql`select parent from freed_child`),
     };
   },
 };

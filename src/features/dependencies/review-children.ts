@@ -1,57 +1,63 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
-import { markAfter, REVIEW_BATCH, review } from "../../core/review/marks.js";
+import { look } from "../../core/review/look.js";
+import { MARK_OF_CHANGE, REVIEW_BATCH } from "../../core/review/marks.js";
 import { markStranded, type Sweep } from "../../core/review/sweep.js";
 import type { Review } from "../../core/seams.js";
 import { among, exactly } from "../../db/sql/planner.js";
 
+const HAS_FINISHED: SQL = sql`status in ('completed', 'failed', 'cancelled')`;
+
 /**
- * The children that watch `parent` and have yet to be told that it is gone. If it has `failed` or was
- * cancelled, those that wait for its retry need not know.
+ * A query for the children that watch `parent`. If `failed` is true, the parent has failed or was cancelled, and
+ * the children that simply wait for its retry are left out.
  */
 export function watchers(jobs: PgTable, parent: SQL, failed: SQL = sql`false`): SQL {
   return sql`
     select job.id from ${jobs} as job
     where job.status = 'waiting' and ${exactly(sql`job.blocked_by`, parent)}
-      and job.to_review is distinct from 'parents'
       and (not ${failed} or job.dj_options ? 'onParentFailure')`;
 }
 
-/** Marks a batch of the children of finished parents. A parent keeps its mark until all have one. */
-export const reviewChildren: Review["run"] = (db, tables, ids) => {
-  const { jobs } = tables;
-  // A parent that SQL has put back keeps its mark. Its children would watch it again, without end.
-  const ofMarked = sql`${watchers(jobs, sql`marked.id`, sql`(marked.status <> 'completed')`)}
-    and marked.status in ('completed', 'failed', 'cancelled')`;
-  const ctes = sql`
-    children as materialized (
-      select child.id
-      from marked, lateral (${ofMarked} for no key update skip locked) as child
-      limit ${REVIEW_BATCH}::int
-    ),
-    done as materialized (
-      select id from marked
-      where (
-        ${ofMarked} and not ${among(sql`job.id`, sql`select id from children`)}
-        limit 1
-      ) is null
-    ),
-    changed as (
-      update ${jobs} as job
-      set to_review = case when job.status = 'waiting' then 'parents' else ${markAfter(tables, "parents")} end
-      where job.id = any(array(select id from done union all select id from children))
-      returning job.id, job.name, job.to_review as mark, false as freed
-    )`;
-  const unfinished = sql`
-    select id from marked where (select count(*) from children) = ${REVIEW_BATCH}::int
-    except select id from done`;
-  return review(db, tables, { mark: "children", ids, ctes, unfinished });
+/**
+ * Marks a batch of the children that watch finished parents. A parent keeps its own mark while it has a child that
+ * this statement did not mark. An earlier mark on that child is not enough, since its review may have looked before
+ * the parent finished, and be about to clear it.
+ */
+export const reviewChildren: Review = {
+  concerns: sql`(awaited and ${HAS_FINISHED})`,
+  run(db, tables, ids) {
+    const { jobs } = tables;
+    const ofParent = sql`${watchers(jobs, sql`parent.id`, sql`parent.failed`)} and parent.finished`;
+    const ctes = sql`
+      parents as materialized (select id, ${HAS_FINISHED} as finished, status <> 'completed' as failed from marked),
+      children as materialized (
+        select child.id
+        from parents as parent,
+        lateral (${ofParent} and job.to_review is null for no key update skip locked) as child
+        limit ${REVIEW_BATCH}::int
+      ),
+      done as materialized (
+        select id from parents as parent
+        where (${ofParent} and not ${among(sql`job.id`, sql`select id from children`)} limit 1) is null
+      ),
+      changed as (
+        update ${jobs} set to_review = ${MARK_OF_CHANGE}
+        where id = any(array(select id from children))
+        returning name, false as freed
+      )`;
+    const toReview = sql`
+      select id from children
+      union all
+      (select id from parents where (select count(*) from children) = ${REVIEW_BATCH}::int except select id from done)`;
+    return look(db, tables, ids, { ctes, toReview });
+  },
 };
 
 /** Marks the children that watch a parent which was deleted or finished behind the queue's back. */
 export const markOrphans: Sweep = (db, tables, after = "0") => {
   const { jobs } = tables;
-  return markStranded(db, tables, "parents", {
+  return markStranded(db, tables, {
     values: {
       from: sql`${jobs} as job`,
       where: sql`job.status = 'waiting' and job.blocked_by is not null`,
@@ -64,9 +70,9 @@ export const markOrphans: Sweep = (db, tables, after = "0") => {
         select value as id, parent.status in ('failed', 'cancelled') as failed
         from batch
         left join lateral (select status, to_review from ${jobs} where id = batch.value offset 0) as parent on true
-        where (status not in ('completed', 'failed', 'cancelled') or to_review = 'children') is not true
+        where (status not in ('completed', 'failed', 'cancelled') or to_review is not null) is not true
         offset 0
       ) as gone,
-      lateral (${watchers(jobs, sql`gone.id`, sql`(gone.failed is true)`)} offset 0) as child`,
+      lateral (${watchers(jobs, sql`gone.id`, sql`(gone.failed is true)`)} and job.to_review is null offset 0) as child`,
   });
 };

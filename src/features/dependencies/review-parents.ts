@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
-import { makePending, markAfter, review } from "../../core/review/marks.js";
+import { look } from "../../core/review/look.js";
+import { heldBackByOthers, makePending } from "../../core/review/marks.js";
 import {
   afterCancelOf,
   type Review,
@@ -22,31 +23,35 @@ const MAX_TIMEOUTS = 25;
 const HAS_ENDED: SQL = sql`parent.status || '' in ('failed', 'cancelled')`;
 const POLICY: SQL = sql`(marked.dj_options ->> 'onParentFailure')`;
 
-/**
- * A doomed child that has an `onCancelled` gets a second statement, which inserts the follower too. So the usual
- * statement has no insert to plan, and a linked row that the app has locked holds up no other review.
- */
-export const reviewParents: Review["run"] = async (db, tables, ids) => {
-  const { setAside = [], ...reviewed } = await reviewOnce(db, tables, ids);
-  if (setAside.length === 0) return reviewed;
+/** True of a child that has a parent to wait for, or that no review has looked at yet. */
+export const HAS_BLOCKER: SQL = sql`blocked_by is not null`;
 
-  const onLock = (await isInTransaction(db)) ? "wait" : "skip";
-  let timeouts = 0;
-  const reviewPart = async (part: number[]): Promise<void> => {
-    if (timeouts >= MAX_TIMEOUTS) return postpone();
-    const { toClaim, marks, postponed } = await reviewOnce(db, tables, part, onLock);
-    reviewed.toClaim.push(...toClaim);
-    reviewed.marks.push(...marks);
-    if (postponed) postpone();
-  };
-  const postpone = (): void => {
-    reviewed.postponed = true;
-  };
-  await inHalves(setAside, reviewPart, postpone, (error) => {
-    timeouts++;
-    return onLock === "skip" && isLockTimeout(error);
-  });
-  return reviewed;
+/**
+ * A child that is to be cancelled and has an `onCancelled` gets a second statement, which inserts its follow-up job
+ * too. So the usual statement has no insert to plan, and a linked row that the app has locked holds up no other child.
+ */
+export const reviewParents: Review = {
+  concerns: sql`(status = 'waiting' and depends_on is not null)`,
+  async run(db, tables, ids) {
+    const { setAside, ...reviewed } = await reviewOnce(db, tables, ids);
+    if (setAside.length === 0) return reviewed;
+    const onLock = (await isInTransaction(db)) ? "wait" : "skip";
+    let timeouts = 0;
+    const postpone = (...ids: number[]): void => void reviewed.postponed.push(...ids);
+    const reviewPart = async (part: number[]): Promise<void> => {
+      if (timeouts >= MAX_TIMEOUTS) return postpone(...part);
+      const { toClaim, toReview, postponed } = await reviewOnce(db, tables, part, onLock);
+      reviewed.toClaim.push(...toClaim);
+      reviewed.toReview.push(...toReview);
+      postpone(...postponed);
+    };
+    const mayBeOneLockedRow = (error: unknown): boolean => {
+      timeouts++;
+      return onLock === "skip" && isLockTimeout(error);
+    };
+    await inHalves(setAside, reviewPart, (id) => postpone(id), mayBeOneLockedRow);
+    return reviewed;
+  },
 };
 
 /**
@@ -62,19 +67,22 @@ function reviewOnce(
   tables: TablesAndFeatures,
   ids: number[],
   onLockedLink?: OnLock,
-): Promise<Reviewed & { setAside?: number[] }> {
+): Promise<Reviewed & { setAside: number[] }> {
   const { jobs } = tables;
   const { hasFollower, insert } = afterCancelOf(tables);
   const isSetAside = onLockedLink ? sql`false` : sql`(doomed and followed)`;
   const ended = sql`select * from ${jobs} where id = any(array(select id from done where doomed))`;
+  // A row that needs no change is left alone, or its mark could never be cleared. A running parent is updated even if
+  // it is awaited already, which only-child.ts relies on.
+  //
   // In a chain one row is both parent and child, and a statement can update a row only once. So
   // `changes` merges what is to be done to each. `marked` has the app's columns too, so the one that is
   // added to it takes the reserved prefix.
   const ctes = sql`
     child as materialized (
-      select id, status = 'waiting' as waiting, ${POLICY} as policy, blocker.parent as blocker,
+      select id, status = 'waiting' as waiting, blocked_by as was_blocked_by, ${POLICY} as policy, blocker.parent as blocker,
         (${POLICY} = 'cancel' and blocker.ended and status = 'waiting') is true as doomed,
-        ${markAfter(tables, "parents")} as mark, ${hasFollower(tables)} as followed
+        ${heldBackByOthers(tables, HAS_BLOCKER)} as held, ${hasFollower(tables)} as followed
       from (
         select *, sum(cardinality(depends_on)) over (order by id) - cardinality(depends_on) as dj_earlier
         from marked
@@ -89,7 +97,7 @@ function reviewOnce(
       where coalesce(dj_earlier, 0) < ${PARENTS_AT_ONCE}::int
     ),
     watched as materialized (
-      select id, ${HAS_ENDED} as ended from ${jobs} as parent
+      select id, ${HAS_ENDED} as ended, not awaited or status = 'processing' as must_know from ${jobs} as parent
       where id = any(array(select distinct blocker from child where not doomed)) and status || '' <> 'completed'
       for no key update skip locked
     ),
@@ -102,12 +110,13 @@ function reviewOnce(
     ),
     changes as materialized (
       select id, bool_or(reviewed) as reviewed, bool_or(not reviewed) as watched,
-        max(blocker) as blocker, max(mark) as mark, bool_or(free) as free, bool_or(doomed) as doomed
+        max(blocker) as blocker, bool_or(free) as free, bool_or(doomed) as doomed
       from (
-        select id, true, blocker, mark, waiting and blocker is null and mark is null, doomed from done
+        select id, true, blocker, blocker is null and not held, doomed from done
+        where waiting and (blocker is null and not held or doomed or blocker is distinct from was_blocked_by)
         union all
-        select id, false, null, null, false, false from watched
-      ) as change(id, reviewed, blocker, mark, free, doomed)
+        select id, false, null, false, false from watched where must_know
+      ) as change(id, reviewed, blocker, free, doomed)
       group by id
     ),
     updated as (
@@ -115,20 +124,18 @@ function reviewOnce(
       set ${makePending(tables, sql`change.free`, sql`case when change.doomed then 'cancelled' else job.status end`)},
           finished_at = case when change.doomed then ${tables.now} else job.finished_at end,
           awaited = job.awaited or change.watched,
-          blocked_by = case when change.reviewed then change.blocker else job.blocked_by end,
-          to_review = case when change.doomed and (job.awaited or change.watched) then 'children'
-            when change.reviewed then change.mark else job.to_review end
+          blocked_by = case when change.reviewed then change.blocker else job.blocked_by end
       from unnest(array(select to_jsonb(changes) from changes)) as packed,
         jsonb_to_record(packed)
-          as change(id bigint, reviewed boolean, watched boolean, blocker bigint, mark text, free boolean, doomed boolean)
+          as change(id bigint, reviewed boolean, watched boolean, blocker bigint, free boolean, doomed boolean)
       where ${exactly(sql`job.id`, sql`change.id`)}
-      returning job.id, job.name, case when change.reviewed then job.to_review end as mark, change.free as freed
+      returning job.name, change.free as freed
     ),
     ${onLockedLink && sql`followers as (${insert(db, tables, ended, onLockedLink)}),`}
     changed as (
-      select * from updated ${onLockedLink && sql`union all select id, name, null, true from followers`}
+      select * from updated ${onLockedLink && sql`union all select name, true from followers`}
     )`;
   const setAside = sql`select id from child where ${isSetAside}`;
-  const unfinished = sql`select id from marked except select id from child`;
-  return review(db, tables, { mark: "parents", ids, ctes, unfinished, setAside });
+  const toReview = sql`select id from marked except select id from child`;
+  return look(db, tables, ids, { ctes, toReview, setAside });
 }

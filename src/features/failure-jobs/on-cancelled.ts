@@ -16,6 +16,7 @@ export const afterCancel: AfterCancel = {
   isDefined: ({ specs }) => [...specs.values()].some(({ onCancelled }) => onCancelled),
   hasFollower: (tables) => sql`(${followerOf(tables)} is not null)`,
   isFollower: sql`(dj_options -> 'cancelledIn' is not null)`,
+  followed: sql`depends_on[1]`,
 
   insert(db, tables, ended, onLock) {
     const follower = followerOf(tables, sql`job.`);

@@ -3,34 +3,37 @@
 // So the jobs of one debounced key form a line, as if the app had given them a `fifoKey`.
 //
 // In such a line a newer job makes an older one needless. An older job that is waiting for a retry is
-// therefore cancelled, or a bad payload would hold up its own correction for hours. The mark `debounce`
-// finds those: a job gets it as it joins its line, and whenever it fails an attempt.
+// therefore cancelled, or a bad payload would hold up its own correction for hours. A review finds those,
+// since a debounced job gets a mark as it is enqueued, and whenever it fails an attempt.
 import { type SQL, sql } from "drizzle-orm";
 import { cancel } from "../../core/manage/cancel.js";
-import type { Insertion, Review } from "../../core/seams.js";
+import { MARK_OF_NEW_JOB } from "../../core/review/marks.js";
+import type { Insertion, Review, Reviewed } from "../../core/seams.js";
 import { executeJson } from "../../db/execute.js";
 import { isLockTimeout } from "../../db/query-error.js";
 import { anyOf } from "../../db/sql/params.js";
 import { among } from "../../db/sql/planner.js";
 import type { Tables } from "../../schema/tables.js";
 import { firstInLine, holderOf } from "./line.js";
-import { reviewLines } from "./review.js";
 
 /** False of a debounced job whose line is the app's own, in which no job stands in for another. It names no table. */
-const HAS_OWN_LINE: SQL = sql`(debounced and starts_with(fifo_key, 'debounce "'))`;
-
-export const MARK_AFTER_FAILURE: SQL = sql`case when ${HAS_OWN_LINE} then 'debounce' end`;
+export const HAS_OWN_LINE: SQL = sql`(debounced and starts_with(fifo_key, 'debounce "'))`;
 
 export function joinOwnLines({ spec, jobs }: Insertion): void {
   for (const { row } of jobs) {
     if (!row.debounced || row.fifo_key !== undefined) continue;
     row.fifo_key = `debounce ${JSON.stringify(spec.name)} ${row.unique_key}`;
     row.status = "waiting";
-    row.to_review = "debounce";
+    row.to_review = MARK_OF_NEW_JOB;
   }
 }
 
-export const reviewDebounced: Review["run"] = async (db, tables, ids) => {
+export const reviewDebounced: Review = {
+  concerns: sql`(${HAS_OWN_LINE} and status in ('waiting', 'pending'))`,
+  run: (db, tables, ids) => cancelSuperseded(db, tables, ids),
+};
+
+const cancelSuperseded: Review["run"] = async (db, tables, ids) => {
   const { jobs } = tables;
   // A job that others depend on keeps its attempts, since its cancel would leave them waiting.
   const awaitsRetry = sql`status || '' = 'pending' and failures > 0 and not awaited`;
@@ -47,19 +50,17 @@ export const reviewDebounced: Review["run"] = async (db, tables, ids) => {
         where newer.id > holder.id
       ))::text as json`,
   );
-  if (superseded.length > 0) {
-    // A locked job is left to its retry. The order holds either way.
-    const unlocked = sql`id = any(array(
-      select id from ${jobs} where id = ${anyOf(superseded)} and ${awaitsRetry} for no key update skip locked
-    ))`;
-    await cancel(db, tables, unlocked, { onLock: "skip" }).catch((error) => {
-      if (!isLockTimeout(error)) throw error;
-    });
-  }
-  const reviewed = await reviewLines("debounce")(db, tables, ids);
-  // The cancel has marked those jobs, and the review of that mark frees the newer ones.
-  for (const id of superseded) reviewed.marks.push({ id, mark: "key" });
-  return reviewed;
+  const reviewed: Reviewed = { toClaim: [], toReview: [], postponed: [] };
+  if (superseded.length === 0) return reviewed;
+  // A locked job is left to its retry. The order holds either way.
+  const unlocked = sql`id = any(array(
+    select id from ${jobs} where id = ${anyOf(superseded)} and ${awaitsRetry} for no key update skip locked
+  ))`;
+  const cancelled = await cancel(db, tables, unlocked, { onLock: "skip" }).catch((error) =>
+    isLockTimeout(error) ? 0 : Promise.reject(error),
+  );
+  // The cancel has marked those jobs, and the review of their marks frees the newer ones.
+  return cancelled > 0 ? { ...reviewed, toReview: superseded } : reviewed;
 };
 
 /**

@@ -1,23 +1,27 @@
+// Lookups in the index that has the jobs of each FIFO key in order.
+
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
-import { entriesFrom, exactly, NO_SORT } from "../../db/sql/planner.js";
-import { HOLDS_FIFO_KEY } from "../../schema/indexes.js";
+import { entriesFrom, NO_SORT } from "../../db/sql/planner.js";
+import { FIFO_PLACE, IN_FIFO_INDEX } from "../../schema/indexes.js";
 
-/** A query for the id of the job that holds `key`. */
+/** Only this feature may free a job that has a key. */
+export const HAS_FIFO_KEY: SQL = sql`fifo_key is not null`;
+
+/** A query for the id of the job that holds `key`. It reads backwards, past no entries of earlier holders. */
 export function holderOf(jobs: PgTable, key: SQL): SQL {
   return sql`
     select id from ${jobs}, ${NO_SORT}
-    where ${HOLDS_FIFO_KEY} and ${exactly(sql`fifo_key`, key)}
-    order by fifo_key desc, dj_fifo_turn desc
+    where ${IN_FIFO_INDEX} and ${entriesFrom(sql`fifo_key`, key, FIFO_PLACE, sql`0`, "desc")}
+    order by fifo_key desc, ${FIFO_PLACE} desc
     limit 1`;
 }
 
-/** A query for the first job that waits for `key`, from the id `from` on. */
-export function firstInLine(jobs: PgTable, key: SQL, from: SQL = sql`0`): SQL {
+/** A query for the `id` and `address` of the first job that waits for `key`. */
+export function firstInLine(jobs: PgTable, key: SQL): SQL {
   return sql`
-    select job.ctid as address, job.id, job.blocked_by, job.to_review
-    from ${jobs} as job, ${NO_SORT}
-    where job.status = 'waiting' and ${entriesFrom(sql`job.fifo_key`, key, sql`job.id`, from)}
-    order by job.fifo_key, job.id
+    select id, job.ctid as address from ${jobs} as job, ${NO_SORT}
+    where ${IN_FIFO_INDEX} and ${entriesFrom(sql`fifo_key`, key, FIFO_PLACE, sql`1`)}
+    order by fifo_key, ${FIFO_PLACE}
     limit 1`;
 }

@@ -1,91 +1,83 @@
-import { sql } from "drizzle-orm";
-import { makePending, review } from "../../core/review/marks.js";
+// Gives a FIFO key to the first job that waits for it, whenever no completion has passed the key on.
+
+import { type SQL, sql } from "drizzle-orm";
+import { look } from "../../core/review/look.js";
+import { heldBackByOthers, makePending } from "../../core/review/marks.js";
 import { markStranded, type Sweep } from "../../core/review/sweep.js";
 import type { Review } from "../../core/seams.js";
 import { isTransaction } from "../../db/handle.js";
 import { sqlState, UNIQUE_VIOLATION } from "../../db/query-error.js";
 import { among } from "../../db/sql/planner.js";
-import { firstInLine, holderOf } from "./line.js";
+import { WAITS_FOR_FIFO_KEY } from "../../schema/indexes.js";
+import type { Tables } from "../../schema/tables.js";
+import { firstInLine, HAS_FIFO_KEY, holderOf } from "./line.js";
 
-/**
- * Looks at the line of each marked job:
- *
- * - `front` has a line's first waiting job in two cases. It is `free`, with no holder or parent to wait
- *   for. Or its own id or a lower one is marked, so it may be new at the front. After a retry or a late
- *   commit its id can be below the holder's, where shortcut.ts would not look.
- * - `locked` has those that it could lock, and `done` the marks of lines that need no more work.
- * - `changed` frees the free jobs, gives the others at the front the mark `next`, and clears the rest.
- */
-export function reviewLines(mark: "key" | "line" | "debounce"): Review["run"] {
-  return async (db, tables, ids) => {
+/** For the key of each marked job: if no job holds it, frees the first that waits for it. */
+export const reviewKeys: Review = {
+  concerns: HAS_FIFO_KEY,
+  async run(db, tables, ids) {
     const { jobs } = tables;
-    const free = among(sql`job.id`, sql`select id from locked where free`);
-    const isFirst = among(sql`job.id`, sql`select id from locked`);
-    const isDone = among(sql`job.id`, sql`select id from done`);
+    const mayGo = sql`status || '' = 'waiting' and not ${heldBackByOthers(tables, HAS_FIFO_KEY)}`;
     const ctes = sql`
-      front as materialized (
-        select line.key, first.id, first.free
-        from (select fifo_key as key, min(id) as lowest from marked group by fifo_key) as line,
-        lateral (
-          select id, to_review, blocked_by is null and (${holderOf(jobs, sql`line.key`)}) is null as free
-          from (${firstInLine(jobs, sql`line.key`)}) as first
-          offset 0
-        ) as first
-        where first.free or line.lowest <= first.id
+      lines as materialized (
+        select key, (${holderOf(jobs, sql`line.key`)}) as holder
+        from (select distinct fifo_key as key from marked) as line
+      ),
+      to_free as materialized (
+        select line.key, first.id
+        from lines as line, lateral (${firstInLine(jobs, sql`line.key`)}) as first
+        where line.holder is null and (select ${mayGo} from ${jobs} where ctid = first.address)
       ),
       locked as materialized (
-        select front.*
-        from front,
-        lateral (
-          select from ${jobs} as job
-          where job.id = front.id and job.status || '' = 'waiting'
-            and (job.blocked_by is null or not front.free)
-          for no key update skip locked
-        ) as job
+        select to_free.*
+        from to_free,
+        lateral (select from ${jobs} where id = to_free.id and ${mayGo} for no key update skip locked) as job
       ),
       done as materialized (
         select id from marked
-        where not ${among(sql`fifo_key`, sql`select key from front except select key from locked`)}
+        where not ${among(sql`fifo_key`, sql`select key from to_free except select key from locked`)}
+          and not ${mayBeOvertaken(tables)}
       ),
       changed as (
-        update ${jobs} as job
-        set ${makePending(tables, free)},
-            dj_fifo_turn = case when ${free} then 0 else job.dj_fifo_turn end,
-            to_review = case when not ${free} then coalesce(
-              case when not ${isDone} then job.to_review end,
-              case when ${isFirst} then 'next' end
-            ) end
-        where job.id = any(array(select id from done union all select id from locked))
-        returning job.id, job.name, null::text as mark, ${free} as freed
+        update ${jobs} as job set ${makePending(tables)}
+        where job.id = any(array(select id from locked))
+        returning job.name, true as freed
       )`;
-
     try {
-      return await review(db, tables, { mark, ids, ctes });
+      return await look(db, tables, ids, { ctes });
     } catch (error) {
-      // Two workers chose different jobs of one key, and the index let only the first through.
+      // Two workers chose different jobs of one key, and the unique index let only the first through.
       const lostRace = sqlState(error) === UNIQUE_VIOLATION && !isTransaction(db);
-      if (lostRace) return { toClaim: [], marks: [], postponed: true };
+      if (lostRace) return { toClaim: [], toReview: [], postponed: ids };
       throw error;
     }
-  };
+  },
+};
+
+/**
+ * During a deploy, a worker of 0.2.0 may be passing the key on, which shows in `dj_fifo_turn`. Such a worker looks
+ * only at higher ids unless some job of the key has a mark. So a job that was retried or committed late, and has a
+ * lower id, keeps its mark until it gets the key.
+ */
+function mayBeOvertaken({ jobs }: Tables): SQL {
+  const keys = sql`select key from lines where (select dj_fifo_turn > 0 from ${jobs} where id = lines.holder)`;
+  return sql`(status = 'waiting' and ${among(sql`fifo_key`, keys)} and id < (${holderOf(jobs, sql`marked.fifo_key`)}))`;
 }
 
-/** Marks the first job of each line that has no holder, or a holder that should have come after it. */
+/** Marks the first waiting job of each key that no job holds, as after the holder's row was deleted. */
 export const markStrandedLines: Sweep = (db, tables, after = "") => {
   const { jobs } = tables;
-  return markStranded(db, tables, "key", {
+  return markStranded(db, tables, {
     values: {
-      from: sql`${jobs} as job`,
-      where: sql`job.status = 'waiting' and job.fifo_key is not null`,
-      column: sql`job.fifo_key`,
+      from: sql`${jobs}`,
+      where: WAITS_FOR_FIFO_KEY,
+      column: sql`fifo_key`,
       after: sql`${after}::text`,
     },
     stranded: sql`
       select first.id
-      from batch,
-      lateral (select (${holderOf(jobs, sql`batch.value`)}) as id offset 0) as holder,
-      lateral (${firstInLine(jobs, sql`batch.value`)}) as first
-      where holder.id is null and first.blocked_by is null
-        or holder.id > first.id and first.to_review is null`,
+      from batch, lateral (${firstInLine(jobs, sql`batch.value`)}) as first
+      where (${holderOf(jobs, sql`batch.value`)}) is null
+        and (select not ${heldBackByOthers(tables, HAS_FIFO_KEY)} from ${jobs} where ctid = first.address)`,
   });
 };

@@ -127,7 +127,7 @@ async function load(running: Running): Promise<void> {
 }
 
 const progressOf = eachHas((running: Running) => new Progress(running));
-const TELL_CALLER = sql`case when dj_caller is not null then 'caller' end`;
+const HAS_CALLER = sql`dj_caller is not null`;
 
 export const workflows: WorkerFeature = {
   defineOptions: {
@@ -149,8 +149,13 @@ export const workflows: WorkerFeature = {
   mayComplete: MAY_COMPLETE,
   beforeCompletion: [checkUnread, reportResults],
 
-  marks: { complete: TELL_CALLER, giveUp: TELL_CALLER },
-  reviews: { caller: { run: reviewCallers } },
+  marksOn: { complete: HAS_CALLER, giveUp: HAS_CALLER },
+  reviews: [
+    {
+      concerns: sql`(${HAS_CALLER} and status in ('completed', 'failed', 'cancelled'))`,
+      run: reviewCallers,
+    },
+  ],
   services: (host) => [
     sweeping(host, spotCheckCallers),
     { ...sweeping(host, rewatchCalls), drainStage: "between" },

@@ -101,7 +101,7 @@ export class Recovery implements Service {
     }
     this.#host.follow({
       toClaim: putBack.map(({ name }) => name),
-      marks: recovered.flatMap(({ id, mark }) => (mark ? { id, mark } : [])),
+      toReview: recovered.filter(({ marked }) => marked).map(({ id }) => id),
     });
     return recovered.length;
   }

@@ -61,7 +61,7 @@ export function sweeping(host: Host, sweep: Sweep): Service {
   return tidying(host, async () => {
     const swept = await host.database.pooled((db) => sweep(db, host.tables, after));
     host.follow(swept);
-    if (swept.marks?.length === REVIEW_BATCH) return true;
+    if (swept.toReview?.length === REVIEW_BATCH) return true;
     after = swept.last ?? undefined;
     return swept.last !== null && !swept.rests;
   });

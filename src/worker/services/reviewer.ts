@@ -1,5 +1,5 @@
-import { ReviewBacklog, type Round } from "../../core/review/reviews.js";
-import type { Marked, MarkRange } from "../../core/types.js";
+import { ReviewBacklog, type Round } from "../../core/review/backlog.js";
+import type { MarkRange } from "../../core/types.js";
 import { sleep } from "../../db/deadline.js";
 import { Loop } from "../loop.js";
 import type { Host, Service } from "../seams.js";
@@ -35,7 +35,7 @@ export class Reviewer implements Service {
   constructor(host: Host, hooks: ReviewerHooks) {
     this.#host = host;
     this.#hooks = hooks;
-    this.#reviews = new ReviewBacklog(host.tables);
+    this.#reviews = new ReviewBacklog(host.tables, (toClaim) => host.follow({ toClaim }));
     this.#loop = new Loop(() => this.#step(), this.#report);
   }
 
@@ -44,8 +44,8 @@ export class Reviewer implements Service {
   }
 
   /** Takes marks that this worker has just left. */
-  add(marks: Marked[]): void {
-    this.#reviews.add(marks);
+  add(ids: number[]): void {
+    this.#reviews.add(ids);
     this.start();
   }
 
@@ -92,7 +92,6 @@ export class Reviewer implements Service {
     const round = await this.#reviews.round((work) => database.pooled(database.prepared(work)));
     this.#rounds--;
     round.errors.forEach(this.#report);
-    this.#host.follow({ toClaim: round.toClaim });
     if (this.idle) this.#hooks.onIdle();
     return round;
   }

@@ -32,15 +32,15 @@ export async function prepareCompletions(
   completions: Map<HeldJob, Completion>,
   alone: boolean,
 ): Promise<Required<Prepared>> {
-  const all: Required<Prepared> = { toClaim: [], marks: [], replaced: new Map() };
+  const all: Required<Prepared> = { toClaim: [], toReview: [], replaced: new Map() };
   for (const { applies, write } of tables.features.flatMap((it) => it.beforeCompletion ?? [])) {
     const theirs = [...completions]
       .filter(([job]) => applies(job) && !all.replaced.has(job))
       .map(([job, { result }]) => ({ job, result }));
     if (theirs.length === 0) continue;
-    const { toClaim = [], marks = [], replaced = [] } = await write(db, tables, theirs, alone);
+    const { toClaim = [], toReview = [], replaced = [] } = await write(db, tables, theirs, alone);
     all.toClaim.push(...toClaim);
-    all.marks.push(...marks);
+    all.toReview.push(...toReview);
     for (const [job, outcome] of replaced) all.replaced.set(job, outcome);
   }
   return all;
@@ -84,7 +84,7 @@ export function completeTogether(
       for (const job of missed) job.wasPassedOver = true;
       return {
         accepted: jobs.map((job) => !missed.has(job)),
-        marks: prepared.marks.concat(written?.marks ?? []),
+        toReview: prepared.toReview.concat(written?.toReview ?? []),
         toClaim: prepared.toClaim.concat(written?.toClaim ?? []),
       };
     };

@@ -8,9 +8,9 @@
 
 import { sql } from "drizzle-orm";
 import { afterCancelOf } from "../../core/seams.js";
-import { inspect, type LeaseState } from "../../core/settle/fence.js";
+import { type ChangedOne, inspect, type LeaseState } from "../../core/settle/fence.js";
 import { leaseLost } from "../../core/settle/outcomes.js";
-import type { Consequences, Marked } from "../../core/types.js";
+import type { Consequences } from "../../core/types.js";
 import { sleep } from "../../db/deadline.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
@@ -128,8 +128,8 @@ async function passAtOnce(
 ): Promise<Partial<Consequences> | undefined> {
   if (commitWith && isOneStatement) return commitWith((db) => write(db, jobs, { mustPass: true }));
   if (!isPlain) return undefined;
-  const [row] = await execute<Marked>(tx, sql.raw(plainCompletion(host, jobs[0] as HeldJob)));
-  return row && { marks: row.mark ? [row] : [] };
+  const [row] = await execute<ChangedOne>(tx, sql.raw(plainCompletion(host, jobs[0] as HeldJob)));
+  return row && { toReview: row.marked ? [row.id] : [] };
 }
 
 async function passFence(

@@ -1,7 +1,7 @@
 // The statement that completes a parent frees its only child. In any doubt it leaves a mark instead.
 import { expect, test } from "vitest";
 import { registryOf } from "../../../src/core/define/registry.js";
-import { reviewAll } from "../../../src/core/review/reviews.js";
+import { reviewAll } from "../../../src/core/review/backlog.js";
 import { jobRow } from "../../support/jobs.js";
 import { allJobs, range, statuses } from "../../support/queue-checks.js";
 import { rows } from "../../support/rows.js";
@@ -27,8 +27,8 @@ async function family(childOptions = {}, parentOptions = {}) {
   return { ...shop, parent, child, addChild, review, complete };
 }
 
-const FREED = { accepted: [true], marks: [], toClaim: ["child"], rows: [] };
-const MARKED = { accepted: [true], marks: [{ id: 1, mark: "children" }], toClaim: [], rows: [] };
+const FREED = { accepted: [true], toReview: [], toClaim: ["child"], rows: [] };
+const MARKED = { accepted: [true], toReview: [1], toClaim: [], rows: [] };
 
 test("an only child is pending at once, with its priority", async () => {
   const { db, child, complete } = await family({ priority: 5 });
@@ -47,7 +47,7 @@ test("a parent with a fifoKey frees its child, and its line moves on", async () 
   const { db, parent, review, complete } = await family({}, { fifoKey: "k" });
   await parent.enqueue(db, null, { fifoKey: "k" });
   await review();
-  expect(await complete()).toEqual({ ...FREED, marks: [{ id: 1, mark: "key" }] });
+  expect(await complete()).toEqual({ ...FREED, toReview: [1] });
   await review();
   expect(await statuses(db)).toEqual(["completed", "pending", "pending"]);
 });
@@ -78,7 +78,7 @@ test("a child goes on waiting for its other parent", async () => {
 test("a lost lease frees no child", async () => {
   const { db, queue, complete } = await family();
   await queue.cancel(db, 1);
-  expect(await complete()).toMatchObject({ accepted: [false], marks: [], toClaim: [] });
+  expect(await complete()).toMatchObject({ accepted: [false], toReview: [], toClaim: [] });
   expect(await statuses(db)).toEqual(["cancelled", "waiting"]);
 });
 
@@ -119,7 +119,7 @@ postgresTest("a child that is reviewed while the completion runs is not stranded
   await someoneWaitsForLock(db);
   await review();
   await app.commit();
-  expect(await completing).toMatchObject({ accepted: [false], marks: [], toClaim: [] });
+  expect(await completing).toMatchObject({ accepted: [false], toReview: [], toClaim: [] });
   await held.commit();
 
   expect(await complete()).toEqual(MARKED);

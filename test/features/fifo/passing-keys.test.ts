@@ -42,7 +42,7 @@ describe("the statement", () => {
 
     expect(passed.accepted).toEqual(Array(5).fill(true));
     expect(passed.toClaim.sort()).toEqual(["other", "post"]);
-    expect(passed.marks).toEqual([{ id: 2, mark: "key" }]);
+    expect(passed.toReview).toEqual([2]);
     const after = (await allJobs(db)).slice(6);
     expect(after.map((job) => job.status).join()).toBe(
       "pending,waiting,pending,processing,processing",
@@ -122,7 +122,7 @@ describe("the statement", () => {
     expect(await passing).toMatchObject({
       accepted: [true],
       toClaim: [],
-      marks: [{ id: job.id, mark: "key" }],
+      toReview: [job.id],
     });
     expect(await post.claim(db)).toMatchObject([{ id: next.id }]);
   });
@@ -241,16 +241,16 @@ describe("a worker", () => {
       // As if each had been enqueued by a call of its own.
       const pile = () =>
         db.execute(sql`insert into jobs (name, payload, status, fifo_key, to_review)
-        select 'post', '"behind"', 'waiting', 'held', 'line' from generate_series(1, 25000)`);
+        select 'post', '"behind"', 'waiting', 'held', 'new' from generate_series(1, 25000)`);
       await post.enqueue(db, "holder", { fifoKey: "held" });
       await post.claim(db, { lease: "1h" });
       await pile();
       const { id } = await post.enqueue(db, "free", { fifoKey: "free" });
       await pile();
 
-      // While the newest marks are locked, clearing them cannot be what finds the job.
+      // While the oldest marks are locked, clearing them cannot be what finds the job.
       const app = await begin(url);
-      await app.tx.execute(sql`select from jobs where id > ${id} for no key update`);
+      await app.tx.execute(sql`select from jobs where id > 1 and id < ${id} for no key update`);
       const ran = gate<string>();
       await worker()
         .handle(post, ({ payload }) => ran.open(payload))
@@ -258,7 +258,9 @@ describe("a worker", () => {
       expect(await ran.opened).toBe("free");
 
       await app.commit();
-      await eventually(async () => expect(await db.$count(jobs, sql`to_review <> 'next'`)).toBe(0));
+      await eventually(async () =>
+        expect(await db.$count(jobs, sql`to_review is not null`)).toBe(0),
+      );
     },
   );
 });

@@ -1,9 +1,9 @@
-// What a caller and its children do to each other. A child that finishes gets the mark `caller`, as
+// What a caller and its children do to each other. A child that finishes gets a mark, as
 // core/review/marks.ts explains, and the review of the last one wakes the caller. A cancel or a retry of the
 // caller spreads to its children.
 import { type SQL, sql } from "drizzle-orm";
 import { RETRYABLE } from "../../../core/manage/retry.js";
-import { markAfter, review } from "../../../core/review/marks.js";
+import { look } from "../../../core/review/look.js";
 import type { Feature, Review } from "../../../core/seams.js";
 import { among, exactly, seemingCheap } from "../../../db/sql/planner.js";
 import type { Tables } from "../../../schema/tables.js";
@@ -16,7 +16,6 @@ import { unwatching } from "./watch.js";
 /** It updates a caller that is running too, which is what makes its park look again. */
 export const reviewCallers: Review["run"] = (db, tables, ids) => {
   const { jobs } = tables;
-  const isDone = among(sql`job.id`, sql`select id from done`);
   // One object by caller, since searching `ended` for each of them would take their number squared.
   const byCaller = sql`(
     select jsonb_object_agg(caller, calls)
@@ -26,7 +25,6 @@ export const reviewCallers: Review["run"] = (db, tables, ids) => {
   const isAwaited = sql`jsonb_path_exists(
     job.dj_parked, '$.calls[*] ? (@ == $ended[*])', jsonb_build_object('ended', ${byCaller} -> job.id::text)
   )`;
-  // A row may be both a finished child and a caller, and a statement can update it only once.
   const ctes = sql`
     ended as materialized (
       select caller, call
@@ -45,13 +43,11 @@ export const reviewCallers: Review["run"] = (db, tables, ids) => {
     unwatched as (${unwatching(tables, sql`select id from marked where not ${among(sql`(dj_caller, dj_call)`, sql`select caller, call from ended`)}`)}),
     changed as (
       update ${jobs} as job
-      set ${wake(tables, isAwaited)},
-          to_review = case when ${isDone} then ${markAfter(tables, "caller")} else job.to_review end
-      where job.id = any(array(select id from done union all select id from callers))
-      returning job.id, job.name, case when ${isDone} then job.to_review end as mark,
-        job.status = 'pending' and job.dj_parked is null as freed
+      set ${wake(tables, isAwaited)}
+      where job.id = any(array(select id from callers))
+      returning job.name, job.status = 'pending' and job.dj_parked is null as freed
     )`;
-  return review(db, tables, { mark: "caller", ids, ctes });
+  return look(db, tables, ids, { ctes });
 };
 
 /**

@@ -74,7 +74,7 @@ export const checkUnread: BeforeCompletion = {
 
     const prepared: Consequences & { replaced: typeof outcomes } = {
       toClaim: [],
-      marks: [],
+      toReview: [],
       replaced: new Map(),
     };
     for (const [kind, write] of [
@@ -84,9 +84,9 @@ export const checkUnread: BeforeCompletion = {
       const some = [...outcomes].filter(([, outcome]) => outcome.kind === kind);
       if (some.length === 0) continue;
       const batch = some.map(([{ id, token }, outcome]) => ({ id, token, ...outcome }));
-      const { accepted, toClaim, marks } = await write(db, tables, batch as never[]);
+      const { accepted, toClaim, toReview } = await write(db, tables, batch as never[]);
       prepared.toClaim.push(...toClaim);
-      prepared.marks.push(...marks);
+      prepared.toReview.push(...toReview);
       for (const [place, [job, outcome]] of some.entries())
         if (accepted[place]) prepared.replaced.set(job, outcome);
     }

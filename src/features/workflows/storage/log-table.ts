@@ -59,7 +59,11 @@ export async function writeLogs(
   options: LogOptions = {},
 ): Promise<Written> {
   const leases = new Set(await executeJson<string[]>(db, writing({ tables, writes, options })));
-  return { accepted: writes.map(({ job }) => leases.has(leaseIdOf(job))), marks: [], toClaim: [] };
+  return {
+    accepted: writes.map(({ job }) => leases.has(leaseIdOf(job))),
+    toReview: [],
+    toClaim: [],
+  };
 }
 
 const writing = builtOnce<{ tables: Tables; writes: LogWrite[]; options: LogOptions }>(

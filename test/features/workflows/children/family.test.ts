@@ -2,7 +2,7 @@ import { eq, isNotNull, sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { jobs } from "../../../../examples/shop/schema.js";
 import { registryOf } from "../../../../src/core/define/registry.js";
-import { reviewAll } from "../../../../src/core/review/reviews.js";
+import { reviewAll } from "../../../../src/core/review/backlog.js";
 import { aborted, gate } from "../../../support/events.js";
 import { prune } from "../../../support/internals.js";
 import { allFinished } from "../../../support/jobs.js";

@@ -1,0 +1,58 @@
+// The frame of the statement with which a feature looks at marked rows: the second step of a review.
+
+import { type SQL, sql } from "drizzle-orm";
+import { executeJson } from "../../db/execute.js";
+import type { Handle } from "../../db/handle.js";
+import { anyOf } from "../../db/sql/params.js";
+import { stillAt } from "../../db/sql/planner.js";
+import type { Tables } from "../../schema/tables.js";
+import { notifyEach } from "../notify.js";
+import type { Reviewed } from "../seams.js";
+
+export interface Look {
+  /**
+   * CTEs that read `marked`, which has the locked rows of the jobs, and define two more. `done` has the `id` of
+   * each job that the feature has dealt with. `changed` updates jobs, and returns each one's `name` and whether
+   * it was `freed`. The CTEs skip locked rows, and leave a job out of `done` if that left some work undone.
+   */
+  ctes: SQL;
+  /** A query for the jobs to review next: those that it has marked, and those that were too much for one statement. */
+  toReview?: SQL;
+  /** A query for the jobs that the feature will deal with in a statement of another kind. */
+  setAside?: SQL;
+}
+
+const NONE: SQL = sql`select id from marked where false`;
+
+/**
+ * Runs one feature's look at these jobs. A row that is locked, or has changed since the statement began, is left
+ * out of `marked` and postponed. The lock also keeps several workers from doing the same work at once.
+ */
+export function look(
+  db: Handle,
+  tables: Tables,
+  ids: number[],
+  { ctes, toReview = NONE, setAside = NONE }: Look,
+): Promise<Reviewed & { setAside: number[] }> {
+  const { jobs } = tables;
+  return executeJson(
+    db,
+    sql`
+      with seen as materialized (select id, ctid as address from ${jobs} where id = ${anyOf(ids)}),
+      marked as materialized (
+        select job.* from ${jobs} as job
+        where ${stillAt(sql`select address from seen`)}
+        for no key update skip locked
+      ),
+      ${ctes},
+      next as materialized (${toReview})
+      select json_build_object(
+        'postponed', array(
+          select id from seen except select id from done except select id from next except (${setAside})
+        ),
+        'setAside', array(${setAside}),
+        'toReview', array(select id from next),
+        'toClaim', array(select distinct name from changed where freed)
+      )::text as json, ${notifyEach(tables, sql`changed where freed`)}`,
+  );
+}
