@@ -74,7 +74,7 @@ export const jobColumns = () => ({
 
   // Apps have columns of their own on this table, so new ones take the reserved prefix `dj`.
   djReadyAt: time("dj_ready_at"),
-  // Only workers of 0.2.0 write this: see features/fifo/review.ts.
+  // Only workers of 0.2.0 set this to anything but 0: see features/fifo/review.ts.
   djFifoTurn: bigint("dj_fifo_turn", { mode: "number" }).notNull().default(0),
   // This, `steps`, `djWaits` and `djInbox` hold what earlier releases stored: see features/workflows/storage/older-formats.ts.
   djRecentSteps: json("dj_recent_steps").$type<Steps>(),

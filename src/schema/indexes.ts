@@ -7,14 +7,8 @@ import type { JobColumns } from "./table-types.js";
 /** A job that holds its `uniqueKey`: until it finishes, or for as long as it throttles. */
 export const HOLDS_UNIQUE_KEY: SQL = sql`unique_key is not null and (finished_at is null or throttled_until is not null)`;
 
-/** The one job of a `fifoKey` that may run, or that has failed and blocks the others. */
-const HOLDS_FIFO_KEY: SQL = sql`status in ('pending', 'processing') or (status = 'failed' and block_on_failure)`;
-/** A job's place among those of its `fifoKey`: 0 if it holds the key, and its id if it waits for it. */
-export const FIFO_PLACE: SQL = sql`(case when ${HOLDS_FIFO_KEY} then 0 when status = 'waiting' then id end)`;
-/** The index can test this without reading the rows of the jobs that hold keys. */
-export const WAITS_FOR_FIFO_KEY: SQL = sql`(status = 'waiting' and fifo_key is not null and ${FIFO_PLACE} > 0)`;
-// Workers of 0.2.0 look for the marks of a key. Without the last term they would scan the table during a deploy.
-export const IN_FIFO_INDEX: SQL = sql`fifo_key is not null and (${HOLDS_FIFO_KEY} or status = 'waiting' or to_review || '' is not null)`;
+/** The one job that a `fifoKey` lets through. */
+export const HOLDS_FIFO_KEY: SQL = sql`fifo_key is not null and (status in ('pending', 'processing') or (status = 'failed' and block_on_failure))`;
 
 // db/sql/planner.ts says why `status` is spelt oddly from here on.
 export const LIMITED_PENDING: SQL = sql`limit_key is not null and status || '' = 'pending'`;
@@ -70,9 +64,16 @@ export function jobIndexes(
     index(name("limit_running")).on(job.name, job.lockedAt).where(LIMITED_RUNNING),
     index(name("ready_key")).on(job.name, job.limitKey, job.priority).where(READY_WITH_LIMIT_KEY),
 
-    // Being unique, this index lets only one job of a key have place 0, however workers race.
-    // It has to keep its name, since workers of 0.2.0 refuse to start without it.
-    uniqueIndex(name("fifo_holder")).on(sql`fifo_key`, FIFO_PLACE).where(IN_FIFO_INDEX),
+    // This lets only one job hold a key, however workers race. Every job that gets a key has `djFifoTurn` 0.
+    uniqueIndex(name("fifo_holder")).on(job.fifoKey, job.djFifoTurn).where(HOLDS_FIFO_KEY),
+    index(name("fifo_waiting"))
+      .on(job.fifoKey, job.id)
+      .where(sql`fifo_key is not null and status = 'waiting'`),
+    // Only workers of 0.2.0 read this index. Without it they would scan the table during a deploy.
+    index(name("fifo_marked"))
+      .on(job.fifoKey)
+      .where(sql`fifo_key is not null and to_review || '' is not null`),
+
     index(name("blocked_by"))
       .on(job.blockedBy)
       .where(sql`blocked_by is not null and status = 'waiting'`),

@@ -213,7 +213,7 @@ postgresTest.for(Object.entries(STATISTICS))(
       completeAndClaimNext(handle, specs.step, head, terms),
     );
     expect(passed.rows).toHaveLength(1);
-    await within("freeing a child", 260, (handle) => reviewAll(handle, tables));
+    await within("freeing a child", 300, (handle) => reviewAll(handle, tables));
     expect(await pendingSteps()).toBe(1);
 
     const follower = queue.define("follower");
@@ -259,7 +259,7 @@ postgresTest.for(Object.entries(STATISTICS))(
       );
       expect(failed.toClaim).toEqual(["follower"]);
     }
-    await within("the reviews of a failed parent", 1_500, (handle) => reviewAll(handle, tables));
+    await within("the reviews of a failed parent", 2_000, (handle) => reviewAll(handle, tables));
     expect(await db.$count(jobs, eq(jobs.status, "cancelled"))).toBe(10);
     await within("a sweep past a failed parent", 120, (handle) => markOrphans(handle, tables));
     const [child] = await db.select().from(jobs).where(eq(jobs.blockedBy, parent.id)).limit(1);

@@ -5,7 +5,6 @@
 // that the statement could change, whatever the condition says. The columns that the condition names choose
 // the list, so a wrong guess costs only time.
 import { Column, getTableColumns, is, or, SQL, StringChunk, sql } from "drizzle-orm";
-import { WAITS_FOR_FIFO_KEY } from "../../schema/indexes.js";
 import type { Tables } from "../../schema/tables.js";
 import { namesOf } from "./names.js";
 
@@ -13,7 +12,10 @@ export type Change = "send" | "cancel" | "retry";
 
 const PENDING: SQL = sql`status = 'pending'`;
 const PROCESSING: SQL = sql`status = 'processing'`;
-const WAITING: SQL[] = [WAITS_FOR_FIFO_KEY, sql`(status = 'waiting' and blocked_by is not null)`];
+const WAITING: SQL[] = [
+  sql`(status = 'waiting' and fifo_key is not null)`,
+  sql`(status = 'waiting' and blocked_by is not null)`,
+];
 // This fits two indexes. Postgres reads either the holders of all keys, or the failed jobs of the name.
 const BLOCKING: SQL = sql`status = 'failed' and block_on_failure and fifo_key is not null and finished_at is not null`;
 

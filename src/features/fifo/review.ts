@@ -8,9 +8,8 @@ import type { Review } from "../../core/seams.js";
 import { isTransaction } from "../../db/handle.js";
 import { sqlState, UNIQUE_VIOLATION } from "../../db/query-error.js";
 import { among } from "../../db/sql/planner.js";
-import { WAITS_FOR_FIFO_KEY } from "../../schema/indexes.js";
 import type { Tables } from "../../schema/tables.js";
-import { firstInLine, HAS_FIFO_KEY, holderOf } from "./line.js";
+import { firstInLine, HAS_FIFO_KEY, holderOf, TAKE_KEY } from "./line.js";
 
 /** For the key of each marked job: if no job holds it, frees the first that waits for it. */
 export const reviewKeys: Review = {
@@ -39,7 +38,7 @@ export const reviewKeys: Review = {
           and not ${mayBeOvertaken(tables)}
       ),
       changed as (
-        update ${jobs} as job set ${makePending(tables)}
+        update ${jobs} as job set ${makePending(tables)}, ${TAKE_KEY}
         where job.id = any(array(select id from locked))
         returning job.name, true as freed
       )`;
@@ -70,7 +69,7 @@ export const markStrandedLines: Sweep = (db, tables, after = "") => {
   return markStranded(db, tables, {
     values: {
       from: sql`${jobs}`,
-      where: WAITS_FOR_FIFO_KEY,
+      where: sql`status = 'waiting' and ${HAS_FIFO_KEY}`,
       column: sql`fifo_key`,
       after: sql`${after}::text`,
     },

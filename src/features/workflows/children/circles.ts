@@ -5,7 +5,8 @@ import { sql } from "drizzle-orm";
 import { execute, executeJson } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
 import { jsonb } from "../../../db/sql/params.js";
-import { FIFO_PLACE, IN_FIFO_INDEX } from "../../../schema/indexes.js";
+import { exactly } from "../../../db/sql/planner.js";
+import { HOLDS_FIFO_KEY } from "../../../schema/indexes.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { Running } from "../../../worker/seams.js";
 import { invalidStep } from "../refusals.js";
@@ -75,14 +76,14 @@ function holdersOf(
     db,
     sql`
       select to_json(array(
-        select json_build_object('key', wanted.key, 'holder', holder.id, 'needs', array(
+        select json_build_object('key', key, 'holder', holder.id, 'needs', array(
           select distinct fifo_key from ${jobs}
           where id = any(array(${below})) and status || '' = 'waiting' and fifo_key is not null
         ))
-        from unnest(array(select jsonb_array_elements_text(${jsonb(keys)}))) as wanted(key),
+        from unnest(array(select jsonb_array_elements_text(${jsonb(keys)}))) as key,
         lateral (
           select id from ${jobs}
-          where ${IN_FIFO_INDEX} and fifo_key = wanted.key and ${FIFO_PLACE} = 0 and status <> 'failed'
+          where ${HOLDS_FIFO_KEY} and ${exactly(sql`fifo_key`, sql`key`)} and status <> 'failed'
           limit 1
         ) as holder
       ))::text as json`,
