@@ -8,7 +8,7 @@ import { type Registry, registryOf } from "../core/define/registry.js";
 import { errorRecord, summarize } from "../core/settle/error-record.js";
 import type { Queue } from "../create-queue.js";
 import { withDeadline } from "../db/deadline.js";
-import { detectDriver } from "../db/drivers/detect.js";
+import { driverOf } from "../db/drivers/detect.js";
 import { execute } from "../db/execute.js";
 import { checkHandle, type Database, primaryOf } from "../db/handle.js";
 import { checkKeys, isObject } from "../options.js";
@@ -47,7 +47,7 @@ export async function openApp(command: Command, { logs = false } = {}): Promise<
   const { queue, db } = config;
 
   // With no listener, an idle connection's error would end the process. The pool replaces it.
-  detectDriver(primaryOf(db).$client).watch?.(() => {});
+  driverOf(primaryOf(db).$client).watch?.(() => {});
   await withDeadline(execute(db, sql`select 1`), FIRST_ANSWER).catch((error: Error) => {
     const reason = error.cause instanceof Error ? error.cause : error;
     throw new CliError(`Could not reach the database: ${reason.message}`);

@@ -16,7 +16,7 @@ import { boolean, checkKeys, invalid, isObject, wholeNumber } from "../options.j
 import type { JobStatus } from "../schema/types.js";
 import { newLoad } from "../worker/claiming/prefetch.js";
 import { Window } from "../worker/draining/window.js";
-import { type HeldJob, holdJob, isHandBack, type Outcome, type Task } from "../worker/held-job.js";
+import { type HeldJob, holdJob, isRelease, type Outcome, type Task } from "../worker/held-job.js";
 import { Pipeline } from "../worker/pipeline.js";
 import { consoleLogger } from "../worker/reporting/log.js";
 import { Reporter } from "../worker/reporting/reporter.js";
@@ -131,7 +131,7 @@ async function claimAll(db: Handle, spec: Spec, ids: number[], lease: number): P
     throw new JobsError("ALREADY_SETTLED", `again(): job ${ids[0]} is not waiting to run.`);
 
   const now = performance.now();
-  const claim = { token, lease, ahead: false, sentAt: now, answeredAt: now };
+  const claim = { token, lease, prefetched: false, sentAt: now, answeredAt: now };
   return rows.sort((a, b) => a.id - b.id).map((row) => holdJob(spec, row, claim)) as Task;
 }
 
@@ -156,7 +156,7 @@ async function work(
       onError: ignore,
     }),
     reporter: new Reporter(consoleLogger),
-    follow: ignore,
+    actOn: ignore,
     hasSlotFor: () => true,
     isDraining: () => true,
     isStopping: () => false,
@@ -172,8 +172,8 @@ async function work(
         // The handler shares the test's context, as it would if the test called it.
         isolate: (run) => run(),
         onProgress: () => void (pipeline?.empty && resolve()),
-        onLetGo: (job, state) =>
-          void (state === "pending" && isHandBack(job.outcome) && handedBack.add(job)),
+        onFinished: (job, state) =>
+          void (state === "pending" && isRelease(job.outcome) && handedBack.add(job)),
         onSuspectEnded: ignore,
         abandons: () => false,
         fetcherFor: () => undefined,

@@ -16,7 +16,7 @@ export interface HeldJob extends LeasedJob {
   renewedAt: number;
   lease: number;
   /** True while the database has it as claimed ahead, and perhaps not started. */
-  ahead: boolean;
+  prefetched: boolean;
   /** True once the database should know that it has started. */
   started: boolean;
   /** Its run, until that ends. Keeping it longer would double what the garbage collector copies. */
@@ -29,7 +29,7 @@ export interface HeldJob extends LeasedJob {
   /** How many messages it leaves unread as it completes, if it has got any. */
   unread?: number;
   /** True once it is this worker's no more. */
-  letGo: boolean;
+  finished: boolean;
 }
 
 export interface ExecutionView {
@@ -56,9 +56,9 @@ export interface Restart extends Omit<Park, "kind"> {
 export type Failed = { kind: "fail"; thrown: unknown } & Failure;
 
 export const NO_RESULT: Outcome = { kind: "complete", result: undefined };
-export const HAND_BACK: Outcome = { kind: "release", snooze: null };
+export const RELEASE: Outcome = { kind: "release", snooze: null };
 
-export function isHandBack(outcome: Outcome | undefined): boolean {
+export function isRelease(outcome: Outcome | undefined): boolean {
   return outcome?.kind === "release" && outcome.snooze === null;
 }
 
@@ -85,7 +85,7 @@ export function jobsOf(tasks: Task[]): HeldJob[] {
 export interface Claim {
   token: string;
   lease: number;
-  ahead: boolean;
+  prefetched: boolean;
   sentAt: number;
   answeredAt: number;
 }
@@ -99,13 +99,13 @@ export function holdJob(spec: Spec, row: ClaimedRow, claim: Claim): HeldJob {
     claimedAt: claim.answeredAt,
     renewedAt: claim.sentAt,
     lease: claim.lease,
-    ahead: claim.ahead || row.losses > 0,
+    prefetched: claim.prefetched || row.losses > 0,
     started: false,
     execution: undefined,
     startedAt: undefined,
     endedAt: undefined,
     outcome: undefined,
-    letGo: false,
+    finished: false,
   };
 }
 

@@ -4,10 +4,10 @@ import { JobsError } from "../errors.js";
 import {
   eventOf,
   failedWith,
-  HAND_BACK,
   type HeldJob,
   jobsOf,
   type Outcome,
+  RELEASE,
   stateAfter,
   type Task,
 } from "./held-job.js";
@@ -23,7 +23,7 @@ export interface PipelineHooks extends Pick<OutcomeHooks, "fetcherFor"> {
   /** There may be room for more jobs, or nothing left to do. */
   onProgress(): void;
   /** The worker has let go of this job. */
-  onLetGo(job: HeldJob, state: LeaseState): void;
+  onFinished(job: HeldJob, state: LeaseState): void;
   onSuspectEnded(): void;
   /**
    * A job's outcome cannot be stored for now. True gives the job up, for a caller that is waiting.
@@ -49,7 +49,7 @@ export class Pipeline {
     this.#hooks = hooks;
     this.leases = new Leases(host, {
       onEnded: (job, state) => {
-        this.#letGo(job, state);
+        this.#finish(job, state);
         hooks.onProgress();
       },
       onUnreachable: (job) => this.#cutOff(job),
@@ -59,14 +59,14 @@ export class Pipeline {
       confirm: (job) => this.leases.confirm(job),
       onCommitted: (job, instead) => {
         job.outcome ??= instead;
-        this.#letGo(job, instead ? stateAfter(instead) : "completed");
+        this.#finish(job, instead ? stateAfter(instead) : "completed");
       },
       settle: (job, outcome) => this.#settle(job, outcome),
       onRoom: hooks.onProgress,
       onSuspectEnded: hooks.onSuspectEnded,
     });
     this.writer = new OutcomeWriter(host, {
-      onDone: (job, state) => this.#letGo(job, state),
+      onDone: (job, state) => this.#finish(job, state),
       onRefused: (job, error) => {
         if (hooks.abandons(error)) this.#drop(job);
         else host.reporter.error("store finished jobs", error);
@@ -87,11 +87,11 @@ export class Pipeline {
     this.writer.reclaimed(jobs);
     this.leases.add(jobs);
     this.leases.add(unwanted);
-    for (const job of unwanted) this.#settle(job, HAND_BACK);
+    for (const job of unwanted) this.#settle(job, RELEASE);
     this.executor.add(tasks);
     const dispatch = (): void => this.executor.dispatch();
     // With a backlog, the next claim goes out first, so that Postgres works while handlers do.
-    if (jobs[0]?.ahead) setImmediate(() => setImmediate(dispatch));
+    if (jobs[0]?.prefetched) setImmediate(() => setImmediate(dispatch));
     else dispatch();
   }
 
@@ -102,10 +102,10 @@ export class Pipeline {
   }
 
   #settle(job: HeldJob, outcome: Outcome): void {
-    if (!job.letGo) this.writer.add(job, outcome);
+    if (!job.finished) this.writer.add(job, outcome);
   }
 
-  #letGo(job: HeldJob, state: LeaseState): void {
+  #finish(job: HeldJob, state: LeaseState): void {
     if (!this.#drop(job)) return;
     // A job that `job.complete` has completed keeps its slot until the handler returns.
     if (!job.outcome && !(state === "completed" && job.execution)) {
@@ -113,13 +113,13 @@ export class Pipeline {
         state === "cancelled" && new JobsError("CANCELLED", "The job was cancelled.");
       this.executor.remove(job, cancelled || leaseLost(eventOf(job)));
     }
-    this.#hooks.onLetGo(job, state);
+    this.#hooks.onFinished(job, state);
     reportEnd(this.#host.reporter, job, state);
   }
 
   #drop(job: HeldJob): boolean {
     if (!this.leases.remove(job)) return false;
-    job.letGo = true;
+    job.finished = true;
     this.writer.remove(job);
     return true;
   }
@@ -130,7 +130,7 @@ export class Pipeline {
     const message = "The worker could not reach the database for a whole lease.";
     const thrown = new JobsError("DATABASE_ERROR", message);
     if (this.#hooks.abandons(thrown)) {
-      this.#letGo(job, "lost");
+      this.#finish(job, "lost");
     } else if (!job.outcome) {
       const outcome = failedWith(job, { thrown, how: "lost" });
       if (outcome.retryIn !== null) outcome.retryIn = 0; // no backoff

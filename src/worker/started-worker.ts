@@ -12,7 +12,7 @@ import { Fetcher, type FetcherHooks } from "./claiming/fetcher.js";
 import { Stalls } from "./claiming/stalls.js";
 import { drain } from "./draining/drain.js";
 import { Window } from "./draining/window.js";
-import { type HeldJob, isHandBack, jobsOf } from "./held-job.js";
+import { type HeldJob, isRelease, jobsOf } from "./held-job.js";
 import { Pipeline } from "./pipeline.js";
 import { DEFERENCE, Duty } from "./polling/duty.js";
 import { Listener } from "./polling/listener.js";
@@ -79,7 +79,7 @@ export class StartedWorker {
       ...options,
       specs,
       database,
-      follow: (news) => this.#follow(news),
+      actOn: (news) => this.#actOn(news),
       hasSlotFor: (name) => this.#hasSlotFor(this.#fetcherOf.get(name) as Fetcher),
       isDraining: () => this.#drains > 0,
       isStopping: () => this.#stopping !== undefined,
@@ -90,7 +90,7 @@ export class StartedWorker {
     this.#pipeline = new Pipeline(host, handled, {
       isolate,
       onProgress: () => this.#moveOn(),
-      onLetGo: (job, state) => this.#letGo(job, state),
+      onFinished: (job, state) => this.#finish(job, state),
       onSuspectEnded: () => this.#poller.expect(0),
       abandons: (error) => this.#failsDrain(error),
       fetcherFor: ({ name }) => {
@@ -257,7 +257,7 @@ export class StartedWorker {
       this.#poller.expect(DEFERENCE);
     } else if (forJobs) {
       if (topic === REVIEW_MARKS) this.#poller.expect(0);
-      else this.#follow({ toClaim: [topic] });
+      else this.#actOn({ toClaim: [topic] });
       this.#poller.sawActivity();
       this.#duty.reconsider(false);
     } else if (topic === CHECK_LEASES) {
@@ -268,7 +268,7 @@ export class StartedWorker {
     }
   }
 
-  #follow({ toClaim = [], toReview = [] }: Partial<Consequences>): void {
+  #actOn({ toClaim = [], toReview = [] }: Partial<Consequences>): void {
     for (const name of toClaim) {
       const fetcher = this.#fetcherOf.get(name);
       if (!fetcher) continue;
@@ -282,16 +282,16 @@ export class StartedWorker {
   /** After a gap in the notifications. At the start, the first poll is still to come or under way. */
   #lookEverywhere(): void {
     this.#poller.sawActivity();
-    if (!this.#starting) this.#follow({ toClaim: [...this.#fetcherOf.keys()] });
+    if (!this.#starting) this.#actOn({ toClaim: [...this.#fetcherOf.keys()] });
   }
 
-  #letGo(job: HeldJob, state: LeaseState): void {
+  #finish(job: HeldJob, state: LeaseState): void {
     const fetcher = this.#fetcherOf.get(job.spec.name) as Fetcher;
     // A job that is handed back lands behind the place where claims resume.
-    if (isHandBack(job.outcome)) fetcher.claimer.resumeAt(undefined);
+    if (isRelease(job.outcome)) fetcher.claimer.resumeAt(undefined);
     // The statement that parks a job says so itself if the job is due at once.
     const mayBeDue = state === "pending" && job.outcome?.kind !== "park";
-    if (mayBeDue || fetcher.claimer.limited) this.#follow({ toClaim: [job.spec.name] });
+    if (mayBeDue || fetcher.claimer.limited) this.#actOn({ toClaim: [job.spec.name] });
   }
 
   #mayClaim({ spec, load }: Fetcher): boolean {

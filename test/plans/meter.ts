@@ -127,7 +127,7 @@ export const budgets =
 /** A run whose transaction has the only connection sends its statements there. */
 export const runOn = (handle: Handle, tables: object, job?: object) =>
   ({
-    blockingTx: handle,
+    exclusiveTx: handle,
     host: { tables },
     job,
     read: (work) => work(handle),

@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import { eachHas } from "../../each-has.js";
 import type { JobsError } from "../../errors.js";
 import { withDeadline } from "../deadline.js";
-import { detectDriver } from "../drivers/detect.js";
+import { driverOf } from "../drivers/detect.js";
 import type { ConnectionEvents, Driver } from "../drivers/driver.js";
 import { execute } from "../execute.js";
 import { clientOf, type Handle, type Internals, onClient, primaryOf } from "../handle.js";
@@ -15,7 +15,7 @@ import {
   type TransactionOptions,
   transaction,
 } from "../transactions/transaction.js";
-import { OwnConnection } from "./own-connection.js";
+import { DedicatedConnection } from "./dedicated-connection.js";
 import { PoolShare } from "./pool-share.js";
 
 type Work<T> = (handle: Handle) => Promise<T>;
@@ -36,7 +36,7 @@ export class WorkerDatabase {
 
   readonly #db: Internals;
   readonly #driver: Driver;
-  readonly #own: OwnConnection | undefined;
+  readonly #own: DedicatedConnection | undefined;
   readonly #events: ConnectionEvents;
   readonly #deadline: number;
   readonly #shortDeadline: number;
@@ -51,13 +51,13 @@ export class WorkerDatabase {
 
   constructor(db: Handle, lease: number, events: DatabaseEvents) {
     this.#db = primaryOf(db);
-    this.#driver = detectDriver(this.#db.$client);
+    this.#driver = driverOf(this.#db.$client);
     const { connect, watch } = this.#driver;
-    this.#own = connect && new OwnConnection(this.#db, connect, events);
+    this.#own = connect && new DedicatedConnection(this.#db, connect, events);
     this.share = PoolShare.of(this.#db.$client, this.#driver.poolSize);
     this.#unwatch = watch?.((error) => events.onError("keep a pooled connection", error));
     this.#deadlocks = new DeadlockWatch(
-      (work) => this.onOwnConnection(work),
+      (work) => this.onDedicatedConnection(work),
       (error) => events.onError("look for a deadlock with the app, and give way", error),
     );
     this.#events = events;
@@ -100,7 +100,7 @@ export class WorkerDatabase {
   }
 
   /** Rejects unless the database answers outside the app's pool. */
-  async testOwnConnection(): Promise<void> {
+  async testDedicatedConnection(): Promise<void> {
     await this.#own?.run(ping, this.#shortDeadline);
   }
 
@@ -169,11 +169,13 @@ export class WorkerDatabase {
    */
   promptly<T>(work: Work<T>): Promise<T> {
     const isFree = this.#own?.hasJustHeard && this.#driver.hasSpare?.();
-    return isFree ? (this.#own as OwnConnection).run(work, this.#writeDeadline) : this.pooled(work);
+    return isFree
+      ? (this.#own as DedicatedConnection).run(work, this.#writeDeadline)
+      : this.pooled(work);
   }
 
   /** On the worker's own connection, giving up early enough to try again within the lease. */
-  async onOwnConnection<T>(work: Work<T>): Promise<T> {
+  async onDedicatedConnection<T>(work: Work<T>): Promise<T> {
     if (!this.#own) return this.pooled(work);
     try {
       return await this.#own.run(work, this.#shortDeadline);
@@ -190,7 +192,7 @@ export class WorkerDatabase {
       cutoff,
       deadline: this.#deadline,
       idleLimit: Math.max(lease, 1_000),
-      aside: (work) => this.onOwnConnection(work),
+      aside: (work) => this.onDedicatedConnection(work),
       deadlocks: this.#deadlocks,
     };
     return transaction(this.#db, this.#driver, options, fn);

@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { isObject } from "../../options.js";
 import type { Internals } from "../handle.js";
+import { literal } from "../sql/params.js";
 import type { Driver } from "./driver.js";
 
 export interface BunSql {
@@ -60,7 +61,7 @@ export function bunSql(app: BunSql): Driver {
 function unprepared(db: Internals, statement: SQL): SQL {
   const dialect = Object.create(db.dialect as object, {
     escapeParam: {
-      value: (_place: number, value: unknown) => (hasLiteral(value) ? literal(value) : ""),
+      value: (_place: number, value: unknown) => (hasLiteral(value) ? untypedLiteral(value) : ""),
     },
   });
   const { sql: text, params } = dialect.sqlToQuery(statement) as { sql: string; params: unknown[] };
@@ -73,13 +74,12 @@ function hasLiteral(value: unknown): boolean {
 }
 
 /** A literal of no type, which Postgres reads as it would a parameter, whatever its settings. */
-function literal(value: unknown): string {
+function untypedLiteral(value: unknown): string {
   if (value === null || value === undefined) return "null";
-  if (value instanceof Date) return literal(value.toISOString());
-  if (value instanceof Uint8Array) return literal(`\\x${Buffer.from(value).toString("hex")}`);
-  // A NUL would end the statement's text. As an escape it is refused, as it is in a parameter.
-  const escaped = String(value).replace(/['\\]/g, "$&$&").replaceAll("\0", "\\000");
-  return `(E'${escaped}')`;
+  if (value instanceof Date) return untypedLiteral(value.toISOString());
+  if (value instanceof Uint8Array)
+    return untypedLiteral(`\\x${Buffer.from(value).toString("hex")}`);
+  return `(${literal(String(value))})`;
 }
 
 /**

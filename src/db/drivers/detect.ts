@@ -1,3 +1,4 @@
+import { eachHas } from "../../each-has.js";
 import { type BunSql, bunSql } from "./bun-sql.js";
 import type { Driver } from "./driver.js";
 import { type DrizzlePool, drizzlePostgres } from "./drizzle-postgres.js";
@@ -7,7 +8,7 @@ import { type PGlite, pglite } from "./pglite.js";
 import { type PostgresJs, postgresJs } from "./postgres-js.js";
 
 /** Tells the driver by the shape of `db.$client`, so that none has to be imported. */
-export function detectDriver(client: unknown): Driver {
+function detectDriver(client: unknown): Driver {
   const has = (...keys: string[]): boolean => keys.every((key) => key in Object(client));
 
   if (has("Client", "totalCount", "options")) return pgPool(client as Pool);
@@ -21,12 +22,9 @@ export function detectDriver(client: unknown): Driver {
   return {};
 }
 
-const known = new WeakMap<object, Driver>();
+const driverByClient = eachHas(detectDriver);
 
-/** The same for each statement, where making the driver anew would show. */
+/** The driver behind `db.$client`. It is detected once for each client object. */
 export function driverOf(client: unknown): Driver {
-  if (Object(client) !== client) return {};
-  const driver = known.get(client as object) ?? detectDriver(client);
-  known.set(client as object, driver);
-  return driver;
+  return Object(client) === client ? driverByClient(client as object) : {};
 }

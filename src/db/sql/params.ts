@@ -62,3 +62,9 @@ export function fromAsciiJson(text: SQL): SQL {
     else regexp_replace(${text}, ${String.raw`\\u(?!00[0-7])`}::text, ${String.raw`\\\\u`}::text, 'g')
   end)::jsonb`;
 }
+
+/** A string as an SQL literal, which means the same under either setting of `standard_conforming_strings`. */
+export function literal(text: string): string {
+  // A NUL would end the statement's text. As an escape it is refused, as it is in a parameter.
+  return `E'${text.replace(/['\\]/g, "$&$&").replaceAll("\0", "\\000")}'`;
+}

@@ -8,7 +8,8 @@ import type { Batch, BatchHandler, BatchJob, FailedJob } from "../../types/batch
 import type { Job } from "../../types/job.js";
 import { failedWith } from "../../worker/held-job.js";
 import { quietRejection } from "../../worker/running/handler-job.js";
-import type { RunEnding, Running } from "../../worker/seams.js";
+import type { BatchRun } from "../../worker/running/run-controls.js";
+import type { RunEnding } from "../../worker/seams.js";
 import { completeTogether } from "../../worker/settling/completion.js";
 import { jobTransaction } from "../../worker/settling/job-transaction.js";
 import { type Blame, comeBack } from "./blame.js";
@@ -18,7 +19,7 @@ const FAILED = Object.freeze({}) as FailedJob;
 
 /** One call of a batch's handler. */
 export class Call {
-  readonly #runs: Running[];
+  readonly #runs: BatchRun[];
   /** The handler's list, which it may sort or empty, and that list as it was. */
   readonly #jobs: BatchJob[];
   readonly #given: BatchJob[];
@@ -31,13 +32,14 @@ export class Call {
   readonly #isInOutage: () => boolean;
 
   /** `key` is what `by` gives for these jobs. */
-  constructor(runs: Running[], jobs: Job[], blame: Blame, key: string | undefined) {
+  constructor(runs: BatchRun[], jobs: Job[], blame: Blame, key: string | undefined) {
     this.#runs = runs;
     this.#isInOutage = () => blame.outageOf(key) !== undefined;
     this.#jobs = runs.map((run, place) => this.#member(run, jobs[place] as Job));
     this.#given = [...this.#jobs];
     const call = { size: runs.length, key };
-    const excuse: Running["excuse"] = (job, thrown, how) => blame.outcomeOf(job, call, thrown, how);
+    const excuse: BatchRun["overrideFailure"] = (job, thrown, how) =>
+      blame.outcomeOf(job, call, thrown, how);
     let left = runs.length;
     const onEnd = (ending: RunEnding, reason?: JobsError): void => {
       if (ending === "completed") blame.noteCompletion(key);
@@ -46,7 +48,7 @@ export class Call {
       this.#cutoff.abort(reason);
     };
     for (const run of runs) {
-      run.excuse = excuse;
+      run.overrideFailure = excuse;
       run.onEnd(onEnd);
     }
   }
@@ -55,7 +57,7 @@ export class Call {
    * Gives each job's result, if the definition keeps one and `batch.complete` has not stored it.
    * called-from.ts knows this method by its name.
    */
-  async awaitJobHandler(handler: BatchHandler): Promise<Map<Running, unknown> | undefined> {
+  async awaitJobHandler(handler: BatchHandler): Promise<Map<BatchRun, unknown> | undefined> {
     if (this.#runs.length === 0) return undefined;
     const batch: Batch = {
       jobs: this.#jobs,
@@ -85,13 +87,13 @@ export class Call {
   }
 
   get #spec(): Spec {
-    return (this.#runs[0] as Running).job.spec;
+    return (this.#runs[0] as BatchRun).job.spec;
   }
 
-  #member(run: Running, job: Job): BatchJob {
+  #member(run: BatchRun, job: Job): BatchJob {
     const fail = (thrown: unknown): FailedJob => {
       if (this.#stage === "storing" || this.#stage === "over") throw tooLate("job.fail");
-      run.verdict ??= failedWith(run.job, { thrown });
+      run.recordedFailure ??= failedWith(run.job, { thrown });
       return FAILED;
     };
     return Object.assign(job, NOT_IN_A_BATCH, { fail });
@@ -105,9 +107,9 @@ export class Call {
     }
 
     const runs = this.#runs;
-    const verdicts = runs.map((run) => run.verdict);
+    const verdicts = runs.map((run) => run.recordedFailure);
     const undoVerdicts = (): void => {
-      for (const [place, run] of runs.entries()) run.verdict = verdicts[place];
+      for (const [place, run] of runs.entries()) run.recordedFailure = verdicts[place];
     };
     const callback = (tx: Handle): unknown => {
       // A transaction that gives way calls `fn` again, and what failed the first time may not now.
@@ -150,8 +152,8 @@ export class Call {
     const outcome = comeBack(cameBack ? smallerThan(length) : length);
     this.#logged = true;
     for (const run of this.#runs) {
-      run.excuse = () => outcome;
-      run.queueFault = undefined;
+      run.overrideFailure = () => outcome;
+      run.databaseFault = undefined;
     }
   }
 
@@ -159,7 +161,7 @@ export class Call {
   async #lostAJob(error: unknown): Promise<boolean> {
     const says = error instanceof JobsError && ["LEASE_LOST", "CANCELLED"].includes(error.code);
     if (!says || this.#runs.length === 1) return false;
-    const { database, tables } = (this.#runs[0] as Running).host;
+    const { database, tables } = (this.#runs[0] as BatchRun).host;
     const jobs = this.#runs.map((run) => run.job);
     const states = await database.withoutWaiting((db) => inspect(db, tables, jobs)).catch(() => []);
     return states.some((state) => state !== "processing");
@@ -175,13 +177,13 @@ export class Call {
   #resultsIn(value: unknown): readonly unknown[] {
     const { length } = this.#runs;
     if (Array.isArray(value) && value.length === length) return this.#unsorted(value);
-    if (this.#runs.every((run) => run.verdict)) return [];
+    if (this.#runs.every((run) => run.recordedFailure)) return [];
     const got = Array.isArray(value) ? `${value.length}` : "no array";
     const error = new JobsError(
       "INVALID_RESULT",
       `A batch of "${this.#spec.name}" has to give an array with a result for each of its ${length} jobs, in the order of batch.jobs, but gave ${got}.`,
     );
-    throw length === 1 ? (this.#runs[0] as Running).permanent(error) : error;
+    throw length === 1 ? (this.#runs[0] as BatchRun).permanent(error) : error;
   }
 
   /** The jobs' own records may never have this error. */
@@ -197,7 +199,7 @@ export class Call {
   #log(level: "warn" | "error", what: string, error: unknown): void {
     const { name } = this.#spec;
     const text = `A batch of ${this.#runs.length} jobs of "${name}" ${what}`;
-    (this.#runs[0] as Running).host.reporter.log(level, text, { name }, { error });
+    (this.#runs[0] as BatchRun).host.reporter.log(level, text, { name }, { error });
   }
 }
 

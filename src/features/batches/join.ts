@@ -1,8 +1,8 @@
 import { JobsError } from "../../errors.js";
 import type { BatchHandler } from "../../types/batch.js";
 import type { Handler, Job } from "../../types/job.js";
-import { HAND_BACK } from "../../worker/held-job.js";
-import type { Running } from "../../worker/seams.js";
+import { RELEASE } from "../../worker/held-job.js";
+import type { BatchRun } from "../../worker/running/run-controls.js";
 import { type Blame, comeBack } from "./blame.js";
 import { Call } from "./call.js";
 import { type Batching, smallerThan } from "./grouping.js";
@@ -14,7 +14,7 @@ const STRAYED = new JobsError("STOPPED", "The job belongs in another batch.");
  * app's handler is called once each run has joined, or has ended without, as for a bad payload.
  */
 export function shareHandler(
-  runs: Running[],
+  runs: BatchRun[],
   handler: BatchHandler,
   keyOf: Batching["keyOf"],
   blame: Blame,
@@ -26,12 +26,12 @@ export function shareHandler(
   const results = new Promise<void>((resolve) => {
     allHere = resolve;
   }).then(() => {
-    const isIn = ({ job }: Running): boolean => job.endedAt === undefined;
+    const isIn = ({ job }: BatchRun): boolean => job.endedAt === undefined;
     // A debounced job can get a new payload, and so a new key, after its batch was formed.
     const key = keys[runs.findIndex(isIn)];
     for (const run of runs.filter((_, place) => keys[place] !== key))
-      run.interrupt(STRAYED, HAND_BACK);
-    const members = jobs.filter((_, place) => isIn(runs[place] as Running)) as Job[];
+      run.interrupt(STRAYED, RELEASE);
+    const members = jobs.filter((_, place) => isIn(runs[place] as BatchRun)) as Job[];
     return new Call(runs.filter(isIn), members, blame, key).awaitJobHandler(handler);
   });
   results.catch(() => {}); // every run may have ended by then
@@ -43,7 +43,7 @@ export function shareHandler(
     return (job) => {
       if (keyOf) keys[place] = keyOf(job.payload);
       jobs[place] = job;
-      run.excuse = excuse; // the timeout may come while it waits for another to join
+      run.overrideFailure = excuse; // the timeout may come while it waits for another to join
       arrive();
       return run.job.spec.result ? results.then((byRun) => byRun?.get(run)) : results;
     };

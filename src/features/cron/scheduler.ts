@@ -48,7 +48,7 @@ export function scheduler(host: Host): Service {
       if (own.length === 0) continue;
       // The other names' ticks go ahead, whatever happens to this one's.
       await query((db) => fire(db, spec, own, now, onBroken)).catch((error) => errors.push(error));
-      host.follow({ toClaim: [spec.name] });
+      host.actOn({ toClaim: [spec.name] });
     }
     if (errors.length > 0) throw errors[0];
 

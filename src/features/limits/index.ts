@@ -63,7 +63,7 @@ function assigningKeys(host: Host): Service {
         if (await host.database.pooled((db) => assignLimitKeys(db, spec, "all")))
           toClaim.push(spec.name);
       }
-      host.follow({ toClaim });
+      host.actOn({ toClaim });
       // Finding none means reading the whole backlog, so a long look earns a longer rest.
       const rest = Math.min(50 * (performance.now() - startedAt), LONGEST_REST);
       return toClaim.length > 0 ? 0 : restFor(host, rest);

@@ -20,7 +20,8 @@ import { eachHas } from "../../each-has.js";
 import { JobsError } from "../../errors.js";
 import { wholeNumber } from "../../options.js";
 import { eventOf } from "../../worker/held-job.js";
-import type { Running, WorkerFeature } from "../../worker/seams.js";
+import type { WorkflowRun } from "../../worker/running/run-controls.js";
+import type { WorkerFeature } from "../../worker/seams.js";
 import { sweeping } from "../../worker/services/repeating.js";
 import type { Operation, Scope } from "./children/call.js";
 import { call, callMany } from "./children/calls.js";
@@ -51,7 +52,12 @@ declare module "../../core/seams.js" {
   }
 }
 
-type Method = (workflow: Workflow, origin: Running, name: string, ...args: never[]) => Operation;
+type Method = (
+  workflow: Workflow,
+  origin: WorkflowRun,
+  name: string,
+  ...args: never[]
+) => Operation;
 
 const METHODS: Record<string, Method> = {
   step: (workflow, _, name, fn, options) => step(workflow, name, fn, options),
@@ -66,16 +72,18 @@ const METHODS: Record<string, Method> = {
     race(workflow, name, branches, (scope) => branchJob(origin, scope)),
 };
 
-function workflowOf(running: Running): Workflow {
+function workflowOf(running: WorkflowRun): Workflow {
   running.continuation ??= new Workflow(running).lifecycle;
   return (running.continuation as Lifecycle<Workflow>).workflow;
 }
 
 /** `job.step` and the others. With no scope, they are for the handler's own `job`. */
-function methodsIn(scope?: Scope): Record<string, (origin: Running, ...args: never[]) => unknown> {
+function methodsIn(
+  scope?: Scope,
+): Record<string, (origin: WorkflowRun, ...args: never[]) => unknown> {
   const entries = Object.entries(METHODS).map(([key, method]) => [
     key,
-    (origin: Running, name: unknown, ...args: never[]) => {
+    (origin: WorkflowRun, name: unknown, ...args: never[]) => {
       const workflow = workflowOf(origin);
       let operation: Operation;
       try {
@@ -93,7 +101,7 @@ function methodsIn(scope?: Scope): Record<string, (origin: Running, ...args: nev
 }
 
 /** The `job` of one branch of a race. Once that has lost, it starts nothing and cannot settle the job. */
-function branchJob(origin: Running, scope: Scope): object {
+function branchJob(origin: WorkflowRun, scope: Scope): object {
   const job: Record<string, unknown> = { ...origin.handlerJob, signal: scope.cutoff.signal };
   for (const [key, method] of Object.entries(methodsIn(scope)))
     job[key] = (...args: never[]) => method(origin, ...args);
@@ -104,7 +112,7 @@ function branchJob(origin: Running, scope: Scope): object {
 }
 
 /** Reads the log of a job that has run before, so that the handler's calls are answered from memory. */
-async function load(running: Running): Promise<void> {
+async function load(running: WorkflowRun): Promise<void> {
   const { job, host } = running;
   let stored = await readLog(running, job.id);
   for (let tries = 0; stored?.hasOldSteps && !running.signal.aborted; tries++) {
@@ -126,7 +134,7 @@ async function load(running: Running): Promise<void> {
   }
 }
 
-const progressOf = eachHas((running: Running) => new Progress(running));
+const progressOf = eachHas((running: WorkflowRun) => new Progress(running));
 const HAS_CALLER = sql`dj_caller is not null`;
 
 export const workflows: WorkerFeature = {

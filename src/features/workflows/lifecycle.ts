@@ -3,9 +3,14 @@ import { isRefusal } from "../../core/settle/outcomes.js";
 import { isDataError, isOutage } from "../../db/query-error.js";
 import { Cutoff } from "../../db/transactions/cutoff.js";
 import { JobsError } from "../../errors.js";
-import { failedWith, HAND_BACK, type Park } from "../../worker/held-job.js";
+import { failedWith, type Park, RELEASE } from "../../worker/held-job.js";
 import { quietRejection } from "../../worker/running/handler-job.js";
-import type { Continuation, HandlerEnd, Running, Settling } from "../../worker/seams.js";
+import type {
+  Continuation,
+  HandlerEnd,
+  Settling,
+  WorkflowRun,
+} from "../../worker/running/run-controls.js";
 import type { Call, Outcome, Scope } from "./children/call.js";
 import type { Log } from "./log.js";
 import type { Replay } from "./replay.js";
@@ -24,7 +29,7 @@ type Stage = "running" | "parked" | "returned" | "ended" | "over";
 
 /** What this file needs of workflow.ts. */
 interface Parts {
-  running: Running;
+  running: WorkflowRun;
   readonly log: Log;
   readonly replay: Replay;
   readonly writer: LogWriter;
@@ -43,7 +48,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
 
   #stage: Stage = "running";
   /** The run that called the handler, and so has its `job` and hears of its end. */
-  readonly #first: Running;
+  readonly #first: WorkflowRun;
   #handlerEnd: HandlerEnd | undefined;
   #onHandlerEnd: ((end: HandlerEnd) => void) | undefined;
   #onResume: (() => void)[] = [];
@@ -62,7 +67,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     this.#follow(workflow.running);
   }
 
-  get running(): Running {
+  get running(): WorkflowRun {
     return this.workflow.running;
   }
 
@@ -79,7 +84,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
   }
 
   /** The answer to a call that comes too late to start, if this one does. */
-  answerIfLate(origin: Running, call: Call, byMiddleware: boolean): Promise<never> | undefined {
+  answerIfLate(origin: WorkflowRun, call: Call, byMiddleware: boolean): Promise<never> | undefined {
     const { kind } = call.operation;
     if (byMiddleware) {
       const late = origin.tooLate(kind);
@@ -90,7 +95,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
       // A `catch` around a wait is there for its own outcome, and must not hear of an interruption.
       const throws = !call.isWait && !this.#handsBack && this.#lateAnswers++ < MAX_LATE_ANSWERS;
       if (throws) return quietRejection(this.#reason);
-      this.running.unwind?.();
+      this.running.returnToMiddleware?.();
       return never();
     }
     if (this.#stage === "parked" || (this.#stage === "returned" && call.isKnown)) return undefined;
@@ -127,7 +132,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     if (code === "INVALID_STEP" || isRefusal(thrown) || (code && isDataError(thrown)))
       return void this.refuse(thrown as JobsError);
 
-    const how = isOutage(thrown) || running.queueFault ? "lost" : "threw";
+    const how = isOutage(thrown) || running.databaseFault ? "lost" : "threw";
     const message = "The job's steps could not be read or stored.";
     const reason = code === "LEASE_LOST" ? thrown : new JobsError("DATABASE_ERROR", message);
     running.interrupt(reason as JobsError, failedWith(running.job, { thrown, how }));
@@ -173,7 +178,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     this.#handsBack = true;
     this.running.interrupt(
       new JobsError("STOPPED", "The job is handed back between its steps."),
-      HAND_BACK,
+      RELEASE,
     );
   }
 
@@ -206,7 +211,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     return suspended.#goOnIn(running);
   }
 
-  #goOnIn(running: Running): Promise<unknown> {
+  #goOnIn(running: WorkflowRun): Promise<unknown> {
     const { workflow } = this;
     workflow.running = running;
     this.#stage = "running";
@@ -225,7 +230,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     return this.whenRunning() ?? (how === "snooze" ? undefined : this.workflow.replay.caughtUp());
   }
 
-  handlerEnded(running: Running, end: HandlerEnd): void {
+  handlerEnded(running: WorkflowRun, end: HandlerEnd): void {
     if (running === this.#first) {
       this.#handlerEnd = end;
       this.#onHandlerEnd?.(end);
@@ -297,7 +302,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     });
   }
 
-  #follow(running: Running): void {
+  #follow(running: WorkflowRun): void {
     running.onEnd((_, reason) => {
       if (running === this.running && !this.isParked && !this.isOver) this.#over(reason);
     });
@@ -322,7 +327,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     if (!this.#reason) return;
     const calls = [...open];
     if (this.#handsBack || calls.some((call) => call.isWait && call.uses.wanted)) {
-      this.running.unwind?.();
+      this.running.returnToMiddleware?.();
       return;
     }
     // A step whose callback is running gives its answer when that ends.

@@ -3,7 +3,7 @@
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
 import { calledFrom, calledInTransaction } from "../../worker/running/called-from.js";
-import type { Running } from "../../worker/seams.js";
+import type { WorkflowRun } from "../../worker/running/run-controls.js";
 import type { Call, Operation } from "./children/call.js";
 import type { Entry, Log } from "./log.js";
 
@@ -71,7 +71,7 @@ export function diverged(expected: Entry, instead: Call | undefined): JobsError 
 
 /** A wait never settles if its job parks, so whatever is open around it would stay open. */
 export function misplacedWait(
-  running: Running,
+  running: WorkflowRun,
   kind: string,
   inStep: () => boolean,
 ): JobsError | undefined {

@@ -2,16 +2,16 @@
 import { errorRecord } from "../../core/settle/error-record.js";
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
-import type { Running } from "../../worker/seams.js";
+import type { WorkflowRun } from "../../worker/running/run-controls.js";
 import { Call, type Outcome } from "./children/call.js";
 import { stepJson } from "./steps/value.js";
 
-export function hasStandIn({ host }: Running, { entry }: Call): boolean {
+export function hasStandIn({ host }: WorkflowRun, { entry }: Call): boolean {
   return host.rehearsal !== undefined && Object.hasOwn(host.rehearsal.steps, entry.name);
 }
 
 /** The outcome that a call would have, had its work given the test's value. An `Error` stands for a failure. */
-export function standInFor({ host, job }: Running, { entry }: Call): Outcome {
+export function standInFor({ host, job }: WorkflowRun, { entry }: Call): Outcome {
   const { name, kind, details } = entry;
   const given = host.rehearsal?.steps[name];
   const json = (value: unknown): string | undefined =>
@@ -44,7 +44,11 @@ export function standInFor({ host, job }: Running, { entry }: Call): Outcome {
 
 /** True if the job is to be handed back now that this call has completed, which must not cut another short. */
 export function isRehearsedInterruption(
-  workflow: { running: Running; working: ReadonlySet<object>; lifecycle: { isRunning: boolean } },
+  workflow: {
+    running: WorkflowRun;
+    working: ReadonlySet<object>;
+    lifecycle: { isRunning: boolean };
+  },
   call: Call,
 ): boolean {
   const { running, working, lifecycle } = workflow;

@@ -10,13 +10,13 @@ import { atAddresses, exactly } from "../../db/sql/planner.js";
 import { MINUTE } from "../../duration.js";
 import { prepare } from "../../payloads/validate.js";
 import type { Restart } from "../../worker/held-job.js";
-import type { Running } from "../../worker/seams.js";
+import type { WorkflowRun } from "../../worker/running/run-controls.js";
 import { NEXT_GENERATION } from "./storage/parking.js";
 
 /** A watcher may be a little behind, so chunks outlast a restart until they are this old. */
 const CHUNKS_STAY = MINUTE;
 
-export function restart(running: Running, payload: unknown): Promise<unknown> {
+export function restart(running: WorkflowRun, payload: unknown): Promise<unknown> {
   const { name, payload: schema, maxPayloadBytes } = running.job.spec;
   const outcome = async (): Promise<Restart> => {
     const { json } = await prepare({ name, part: "payload" }, schema, payload, maxPayloadBytes);

@@ -3,7 +3,7 @@
 // limits. If the claim comes to this process and nobody has written to the log meanwhile, the handler
 // goes on where it is. Any other worker replays it.
 import { eachHas } from "../../each-has.js";
-import type { Continuation, Running } from "../../worker/seams.js";
+import type { Continuation, WorkflowRun } from "../../worker/running/run-controls.js";
 import { unpark } from "./storage/parking.js";
 
 interface Suspended {
@@ -16,7 +16,7 @@ const byDatabase = eachHas((_db: object) =>
   eachHas((_spec: object) => new Map<number, Suspended>()),
 );
 
-function suspendedBeside({ host, job }: Running): Map<number, Suspended> {
+function suspendedBeside({ host, job }: WorkflowRun): Map<number, Suspended> {
   return byDatabase(host.database.app)(job.spec);
 }
 
@@ -42,7 +42,7 @@ function forgetting(all: Map<number, Suspended>, id: number, held: WeakRef<Suspe
 
 /** The handler that is waiting in this process for the job of this run, if there is one. */
 export async function suspendedFor(
-  running: Running,
+  running: WorkflowRun,
   identity: string,
 ): Promise<Continuation | undefined> {
   const all = suspendedBeside(running);

@@ -9,7 +9,7 @@ import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
 import { readValue } from "../../payloads/validate.js";
 import { calledFrom, calledInTransaction } from "../../worker/running/called-from.js";
-import type { Running } from "../../worker/seams.js";
+import type { WorkflowRun } from "../../worker/running/run-controls.js";
 import { Call, type Operation, type Outcome, Scope } from "./children/call.js";
 import { Lifecycle } from "./lifecycle.js";
 import { type Entry, Log } from "./log.js";
@@ -33,7 +33,7 @@ import { Waits } from "./waits/waits.js";
 
 export class Workflow {
   /** The run that the handler is in. That changes if the job is parked and then taken back. */
-  running: Running;
+  running: WorkflowRun;
   readonly log: Log;
   readonly replay: Replay;
   readonly writer: LogWriter;
@@ -57,7 +57,7 @@ export class Workflow {
   /** How many of the open calls have a place in the order. */
   #ordered = 0;
 
-  constructor(running: Running, log = new Log()) {
+  constructor(running: WorkflowRun, log = new Log()) {
     const { spec, row } = running.job;
     const { version = 1 } = spec;
     this.running = running;
@@ -85,7 +85,7 @@ export class Workflow {
   }
 
   /** Takes a call that was made on the `job` of this run, which may be one before `running`. */
-  ask(origin: Running, scope: Scope, operation: Operation): Promise<unknown> {
+  ask(origin: WorkflowRun, scope: Scope, operation: Operation): Promise<unknown> {
     const { lifecycle, log, running } = this;
     const { name, kind } = operation;
     const byMiddleware = origin.calledByMiddleware;

@@ -120,7 +120,7 @@ export class Fetcher {
     this.mayHaveDue ||= more;
     this.#pause = contended ? Math.min(2 * this.#pause || FIRST_PAUSE, MAX_PAUSE) : 0;
     if (this.#pause + rest > 0) this.notBefore = performance.now() + Math.max(this.#pause, rest);
-    if (toClaim) this.#host.follow({ toClaim });
+    if (toClaim) this.#host.actOn({ toClaim });
     if (nearLimit) this.#keepToFreeSlots(plan);
     if (opensIn !== undefined) this.#hooks.onOpening(opensIn);
   }
@@ -152,7 +152,7 @@ export class Fetcher {
     const sentAt = performance.now();
     const result = await statement({ token, lease, worker: { ahead, payloadCap, avoidLosses } });
     const answeredAt = this.#answeredAt(sentAt);
-    this.#accept(result.rows, size, { token, lease, ahead, sentAt, answeredAt });
+    this.#accept(result.rows, size, { token, lease, prefetched: ahead, sentAt, answeredAt });
     return result;
   }
 

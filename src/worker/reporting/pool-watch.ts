@@ -48,7 +48,7 @@ export class PoolWatch {
     if (this.#testedAt === undefined) {
       if (database.poolMayBeFull(this.#runningHandlers() > 0)) this.#test();
     } else if (performance.now() - this.#testedAt >= PATIENCE) {
-      await database.testOwnConnection();
+      await database.testDedicatedConnection();
       if (this.#testedAt !== undefined && !this.#loop.stopped) await this.#onStarved();
     }
   }

@@ -19,21 +19,25 @@ import {
 } from "../held-job.js";
 import { label } from "../reporting/reporter.js";
 import type {
-  Continuation,
-  Excuse,
-  HandlerEnd,
   Host,
   Middleware,
   PrepareWrites,
   RunEnding,
   Running,
-  Settling,
   WorkerFeature,
 } from "../seams.js";
 import { completeTogether } from "../settling/completion.js";
 import { jobTransaction } from "../settling/job-transaction.js";
 import { calledFrom } from "./called-from.js";
 import { type HandlerJob, lastAttempt, quietRejection } from "./handler-job.js";
+import type {
+  BatchRun,
+  Continuation,
+  FailureOverride,
+  HandlerEnd,
+  Settling,
+  WorkflowRun,
+} from "./run-controls.js";
 
 /** What all the executions of a worker share. */
 export interface ExecutionContext {
@@ -55,14 +59,14 @@ export interface Slot {
 }
 
 /** One run of a handler for one job. Whatever settles the job first wins. */
-export class Execution implements Running, ExecutionView {
+export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   readonly host: Host;
   readonly job: HeldJob;
-  blockingTx: Handle | undefined;
-  queueFault: { error: unknown } | undefined;
-  verdict: Failed | undefined;
-  excuse: Excuse | undefined;
-  unwind: (() => void) | undefined;
+  exclusiveTx: Handle | undefined;
+  databaseFault: { error: unknown } | undefined;
+  recordedFailure: Failed | undefined;
+  overrideFailure: FailureOverride | undefined;
+  returnToMiddleware: (() => void) | undefined;
   inMiddleware = false;
   handlerJob: Job | undefined;
   continuation: Continuation | undefined;
@@ -105,7 +109,7 @@ export class Execution implements Running, ExecutionView {
     let value: unknown;
     let threw: { thrown: unknown } | undefined;
     try {
-      if (job.row.losses > 0 || (job.spec.lease ?? 0) > host.lease) await this.confirm();
+      if (job.row.losses > 0 || (job.spec.lease ?? 0) > host.lease) await this.confirmLease();
       host.reporter.emit("started", eventOf(job));
       for (const prepare of this.#context.beforeHandler) {
         const preparing = prepare(this);
@@ -117,7 +121,7 @@ export class Execution implements Running, ExecutionView {
     } catch (thrown) {
       threw = { thrown };
     }
-    if (!this.unwind) this.handlerEnded(threw ?? { value });
+    if (!this.returnToMiddleware) this.handlerEnded(threw ?? { value });
     this.#finishing = true;
     while (this.#committing || this.#writes?.size) await (this.#committing ?? this.tracked);
     if (this.job.endedAt !== undefined) return;
@@ -162,7 +166,7 @@ export class Execution implements Running, ExecutionView {
       if (threw) this.host.reporter.log("error", text, event, { error: threw.thrown });
       return this.#putOff;
     }
-    if (this.verdict) return this.verdict;
+    if (this.recordedFailure) return this.recordedFailure;
     const failure = threw ?? this.#failure;
     if (failure) return this.#failed(failure.thrown);
     try {
@@ -175,12 +179,12 @@ export class Execution implements Running, ExecutionView {
   }
 
   #failed(thrown: unknown, how: "threw" | "timed_out" = "threw"): Outcome {
-    const { job, queueFault, verdict, excuse } = this;
-    if (verdict) return verdict;
-    if (queueFault) return failedWith(job, { thrown: queueFault.error, how: "lost" });
+    const { job, databaseFault, recordedFailure, overrideFailure } = this;
+    if (recordedFailure) return recordedFailure;
+    if (databaseFault) return failedWith(job, { thrown: databaseFault.error, how: "lost" });
     const permanent = this.#permanentErrors?.has(thrown) ?? false;
-    const excused = permanent ? undefined : excuse?.(job, thrown, how);
-    if (excused) return excused;
+    const overridden = permanent ? undefined : overrideFailure?.(job, thrown, how);
+    if (overridden) return overridden;
     const failed = failedWith(job, { thrown, how, permanent });
     const step = this.continuation?.stepOf(thrown, how === "timed_out");
     if (step !== undefined) failed.error.step = step;
@@ -216,7 +220,7 @@ export class Execution implements Running, ExecutionView {
       return;
     const fallback = reason.code === "TIMED_OUT" ? this.#failed(reason, "timed_out") : outcome;
     const stores = fallback && this.#settled !== "committed";
-    this.#end(stores ? (this.#putOff ?? this.verdict ?? fallback) : undefined, reason);
+    this.#end(stores ? (this.#putOff ?? this.recordedFailure ?? fallback) : undefined, reason);
     this.#cutoff.abort(reason);
   }
 
@@ -241,7 +245,7 @@ export class Execution implements Running, ExecutionView {
 
   restart(outcome: Promise<Restart>): Promise<unknown> {
     const settling = outcome.then((restart) => {
-      const again = (run: Running): Promise<unknown> => run.restart(outcome);
+      const again = (run: WorkflowRun): Promise<unknown> => run.restart(outcome);
       // A handler that has not awaited it has returned by now, which is not too late.
       const later = this.#whenItMay("restart", again);
       if (!later) this.#settled = restart;
@@ -266,7 +270,7 @@ export class Execution implements Running, ExecutionView {
   /** The answer to `job.complete`, `job.snooze` or `job.restart`, unless that can settle the job here and now. */
   #whenItMay(
     how: Settling,
-    again: (run: Running) => Promise<unknown>,
+    again: (run: WorkflowRun) => Promise<unknown>,
   ): Promise<unknown> | undefined {
     // Middleware goes on after every park, so it would have the job taken back for ever.
     const continuation =
@@ -284,7 +288,7 @@ export class Execution implements Running, ExecutionView {
 
   park(outcome: Park): void {
     this.#settled = outcome;
-    if (this.unwind) this.unwind();
+    if (this.returnToMiddleware) this.returnToMiddleware();
     else this.#end(outcome);
   }
 
@@ -313,7 +317,7 @@ export class Execution implements Running, ExecutionView {
       () => {
         this.#committing = undefined;
         this.#settled = "committed";
-        this.#instead = this.verdict ?? instead?.();
+        this.#instead = this.recordedFailure ?? instead?.();
         this.#context.onCommitted(this.job, this.#instead);
       },
       (thrown) => {
@@ -332,22 +336,24 @@ export class Execution implements Running, ExecutionView {
     return jobTransaction([this], this.#cutoff, fn, prepare);
   }
 
-  confirm(): Promise<void> {
+  confirmLease(): Promise<void> {
     return this.#cutoff.race(this.#context.confirm(this.job));
   }
 
   get read(): Query {
     return (work) => {
-      this.queueFault = undefined;
-      const { blockingTx, host } = this;
-      return (blockingTx ? work(blockingTx) : host.database.withoutWaiting(work)).catch((error) => {
-        if (isOutage(error)) this.queueFault = { error };
-        throw error;
-      });
+      this.databaseFault = undefined;
+      const { exclusiveTx, host } = this;
+      return (exclusiveTx ? work(exclusiveTx) : host.database.withoutWaiting(work)).catch(
+        (error) => {
+          if (isOutage(error)) this.databaseFault = { error };
+          throw error;
+        },
+      );
     };
   }
 
-  get stage(): Running["stage"] {
+  get stage(): WorkflowRun["stage"] {
     if (this.#putOff?.kind === "park") return "parked";
     if (this.job.endedAt !== undefined || this.#settled === "committed") return "over";
     if (this.#putOff?.kind === "restart") return "restarting";

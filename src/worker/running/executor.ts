@@ -6,7 +6,7 @@ import { formatDuration } from "../../options.js";
 import type { Handler } from "../../types/job.js";
 import { type Load, noteRun } from "../claiming/prefetch.js";
 import { isSuspect, lossesToAvoid } from "../claiming/suspects.js";
-import { failedWith, HAND_BACK, type HeldJob, type Outcome, type Task } from "../held-job.js";
+import { failedWith, type HeldJob, type Outcome, RELEASE, type Task } from "../held-job.js";
 import { Loop } from "../loop.js";
 import type { Host, Middleware, SharedHandler, WorkerFeature } from "../seams.js";
 import { Execution, type ExecutionContext, type Slot } from "./execution.js";
@@ -114,7 +114,7 @@ export class Executor {
     job.execution?.interrupt(reason, outcome);
     if (job.startedAt !== undefined) return;
     for (const queued of this.#takeQueued((task) => task.includes(job)).flat()) {
-      if (queued !== job || outcome) this.#hooks.settle(queued, HAND_BACK);
+      if (queued !== job || outcome) this.#hooks.settle(queued, RELEASE);
     }
   }
 
@@ -187,7 +187,7 @@ export class Executor {
 
   #handBack(task: Task): void {
     (this.#queueOf.get(task[0].spec) as NameQueue).load.allowance = 0;
-    for (const job of task) this.#hooks.settle(job, HAND_BACK);
+    for (const job of task) this.#hooks.settle(job, RELEASE);
   }
 
   #start(queue: NameQueue, task: Task, now: number): void {
@@ -275,7 +275,7 @@ export class Executor {
       queue.load.slow++;
       for (const { job } of runs) {
         job.started = true;
-        if (job.ahead) void this.#hooks.confirm(job);
+        if (job.prefetched) void this.#hooks.confirm(job);
       }
     }
     this.#checkBy(startedAt + (slot.slow ? timeout : Math.min(timeout, SLOW)));
@@ -301,7 +301,7 @@ export class Executor {
 function handBack(run: Execution): void {
   const reason = new JobsError("STOPPED", "The worker is stopping.");
   const lost = startsOnce(run.job.spec) && failedWith(run.job, { thrown: reason, how: "lost" });
-  run.interrupt(reason, lost || HAND_BACK);
+  run.interrupt(reason, lost || RELEASE);
 }
 
 function shortestTimeout(task: Task): number {

@@ -1,8 +1,9 @@
 import type { Handler, Job, RunOutcomeName } from "../../types/job.js";
 import type { HeldJob } from "../held-job.js";
-import type { HandlerEnd, Running, WorkerFeature } from "../seams.js";
+import type { WorkerFeature } from "../seams.js";
+import type { HandlerEnd, WorkflowRun } from "./run-controls.js";
 
-interface Settling extends Running {
+interface Settling extends WorkflowRun {
   callHandler(handler: Handler, job: Job): unknown;
   handlerEnded(end: HandlerEnd): void;
   outcomeSoFar(): RunOutcomeName;
@@ -16,7 +17,7 @@ const RUNNING = Symbol("running");
 // cost more than the rest of an empty job.
 const SIGNAL: PropertyDescriptor = {
   enumerable: true,
-  get(this: { [RUNNING]: () => Running }) {
+  get(this: { [RUNNING]: () => WorkflowRun }) {
     return this[RUNNING]().signal;
   },
 };

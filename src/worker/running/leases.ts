@@ -139,11 +139,11 @@ export class Leases {
       const { id, token, started } = job;
       return { id, token, started, lease: this.#wanted(job), resolvers: this.#confirming.get(job) };
     });
-    const { accepted } = await database.onOwnConnection((db) => renew(db, tables, batch, {}));
+    const { accepted } = await database.onDedicatedConnection((db) => renew(db, tables, batch, {}));
     batch.forEach(({ started, lease, resolvers }, place) => {
       const job = expiring[place] as HeldJob;
       if (!accepted[place]) return;
-      Object.assign(job, { renewedAt: now, lease, ahead: job.ahead && !started });
+      Object.assign(job, { renewedAt: now, lease, prefetched: job.prefetched && !started });
       if (this.#confirming.get(job) === resolvers) this.#confirming.delete(job);
       for (const resolve of resolvers ?? []) resolve();
     });
@@ -163,7 +163,7 @@ export class Leases {
 
     const asked = [...unsure].filter((job) => this.held.has(job));
     if (asked.length === 0) return;
-    const states = await database.onOwnConnection((db) => inspect(db, tables, asked));
+    const states = await database.onDedicatedConnection((db) => inspect(db, tables, asked));
     asked.forEach((job, place) => {
       const state = states[place] as LeaseState;
       if (state !== "processing") this.#hooks.onEnded(job, state);

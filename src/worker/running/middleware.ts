@@ -22,7 +22,7 @@ function untilParked(handler: Handler): Handler {
     new Promise((resolve, reject) => {
       const running = runOf(job);
       running.inMiddleware = false;
-      running.unwind = () => {
+      running.returnToMiddleware = () => {
         running.inMiddleware = true;
         resolve(undefined);
       };

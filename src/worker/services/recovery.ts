@@ -84,7 +84,7 @@ export class Recovery implements Service {
   async #recoverAndReport(ids: number[]): Promise<number> {
     const { database, tables, specs, reporter } = this.#host;
     // A recovered job starts only after a renewal on this same connection, so its events keep their order.
-    const recovered = await database.onOwnConnection((db) =>
+    const recovered = await database.onDedicatedConnection((db) =>
       recoverTogether(db, tables, ids, specs, "skip"),
     );
 
@@ -99,7 +99,7 @@ export class Recovery implements Service {
       else
         reporter.failed({ id, name, attempt }, new JobsError("WORKER_LOST", WORKER_LOST.message));
     }
-    this.#host.follow({
+    this.#host.actOn({
       toClaim: putBack.map(({ name }) => name),
       toReview: recovered.filter(({ marked }) => marked).map(({ id }) => id),
     });

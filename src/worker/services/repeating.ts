@@ -60,7 +60,7 @@ export function sweeping(host: Host, sweep: Sweep): Service {
   let after: string | undefined;
   return tidying(host, async () => {
     const swept = await host.database.pooled((db) => sweep(db, host.tables, after));
-    host.follow(swept);
+    host.actOn(swept);
     if (swept.toReview?.length === REVIEW_BATCH) return true;
     after = swept.last ?? undefined;
     return swept.last !== null && !swept.rests;

@@ -35,7 +35,7 @@ export class Reviewer implements Service {
   constructor(host: Host, hooks: ReviewerHooks) {
     this.#host = host;
     this.#hooks = hooks;
-    this.#reviews = new ReviewBacklog(host.tables, (toClaim) => host.follow({ toClaim }));
+    this.#reviews = new ReviewBacklog(host.tables, (toClaim) => host.actOn({ toClaim }));
     this.#loop = new Loop(() => this.#step(), this.#report);
   }
 

@@ -10,7 +10,8 @@ import { completeAndFree } from "../../core/settle/successors.js";
 import type { LeasedJob } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
 import type { HeldJob, Outcome } from "../held-job.js";
-import type { FencedWrite, Host, Prepared, Running } from "../seams.js";
+import type { BatchRun } from "../running/run-controls.js";
+import type { FencedWrite, Host, Prepared } from "../seams.js";
 
 /** The kinds of successor that some of these jobs may have. */
 export function successorKinds({ features }: Host["tables"], jobs: HeldJob[]): Successors[] {
@@ -51,20 +52,20 @@ export async function prepareCompletions(
  * each run. `resultsIn` finds their results in its value. A run that has a verdict fails instead.
  */
 export function completeTogether(
-  runs: Running[],
-  transaction: Running["transaction"],
+  runs: BatchRun[],
+  transaction: BatchRun["transaction"],
   fn: (tx: Handle) => unknown,
   resultsIn: (value: unknown) => readonly unknown[],
 ): Promise<unknown> {
-  const { tables } = (runs[0] as Running).host;
+  const { tables } = (runs[0] as BatchRun).host;
   const replaced = new Map<HeldJob, Outcome>();
   const committing = transaction(fn, async (value) => {
     const values = resultsIn(value);
     const results = new Map<HeldJob, Completion>();
     const failures = new Map<HeldJob, Failure>();
     for (const [place, run] of runs.entries()) {
-      const result = run.verdict ? undefined : run.resultOf(values[place]);
-      if (run.verdict) failures.set(run.job, run.verdict);
+      const result = run.recordedFailure ? undefined : run.resultOf(values[place]);
+      if (run.recordedFailure) failures.set(run.job, run.recordedFailure);
       else results.set(run.job, { result: result instanceof Promise ? await result : result });
     }
 

@@ -21,7 +21,8 @@ import type { Ending } from "../../db/transactions/transaction.js";
 import { eachHas } from "../../each-has.js";
 import { JobsError } from "../../errors.js";
 import { eventOf, type HeldJob } from "../held-job.js";
-import type { FencedWrite, Host, PrepareWrites, Running } from "../seams.js";
+import type { TransactionalRun } from "../running/run-controls.js";
+import type { FencedWrite, Host, PrepareWrites } from "../seams.js";
 import { plainCompletion } from "./plain-completion.js";
 
 /** The pauses between tries for the job's row. The worker's own writes lock it for less than this. */
@@ -32,48 +33,48 @@ class RowLocked extends Error {
 }
 
 /** How many transactions of a run are in their callbacks. */
-const callbacksOf = eachHas((_run: Running) => ({ open: 0 }));
+const callbacksOf = eachHas((_run: TransactionalRun) => ({ open: 0 }));
 
 /**
  * Aborting `cutoff` rolls it back. It aborts that itself when it finds a lease gone. `isNested` says that the
  * caller is inside a step, whose own transaction may be waiting for this one.
  */
 export async function jobTransaction<T>(
-  runs: Running[],
+  runs: TransactionalRun[],
   cutoff: Cutoff,
   fn: (tx: Handle) => unknown,
   prepare: PrepareWrites<T>,
   isNested = false,
 ): Promise<T> {
-  const { host } = runs[0] as Running;
+  const { host } = runs[0] as TransactionalRun;
   const { embedded } = host.database;
-  const callbacks = callbacksOf(runs[0] as Running);
+  const callbacks = callbacksOf(runs[0] as TransactionalRun);
   const isInsideAnother = isNested && callbacks.open > 0;
   const callback = async (tx: Handle): Promise<unknown> => {
     callbacks.open++;
-    if (embedded) for (const run of runs) run.blockingTx = tx;
+    if (embedded) for (const run of runs) run.exclusiveTx = tx;
     try {
       return await fn(tx);
     } finally {
       callbacks.open--;
-      if (embedded) for (const run of runs) run.blockingTx = undefined;
+      if (embedded) for (const run of runs) run.exclusiveTx = undefined;
     }
   };
   const jobs = runs.map((run) => run.job);
 
   for (;;) {
-    for (const run of runs) run.queueFault = undefined;
+    for (const run of runs) run.databaseFault = undefined;
     const run = (): Promise<Ending<T>> => tryOnce(host, jobs, cutoff, callback, prepare);
     // The outer transaction has this one's place already, and would wait for ever if this one queued.
     const ending = await (isInsideAnother ? run() : host.database.share.withRoom(cutoff, run));
     if ("value" in ending) return ending.value;
     const { error, blame } = ending;
-    if (blame !== "callback") for (const run of runs) run.queueFault = { error };
+    if (blame !== "callback") for (const run of runs) run.databaseFault = { error };
     if (blame !== "lock") {
       if (error instanceof JobsError && error.code === "LEASE_LOST") cutoff.abort(error);
       throw error;
     }
-    await Promise.all(runs.map((run) => run.confirm()));
+    await Promise.all(runs.map((run) => run.confirmLease()));
   }
 }
 
@@ -97,7 +98,7 @@ async function tryOnce<T>(
       const outside = async (some: HeldJob[]): Promise<LeaseState[]> =>
         atStart
           ? some.map((job) => atStart[jobs.indexOf(job)] as LeaseState)
-          : database.onOwnConnection((db) => inspect(db, tables, some));
+          : database.onDedicatedConnection((db) => inspect(db, tables, some));
 
       const { value, writes } = await prepare(await fn(tx));
       try {
@@ -115,7 +116,7 @@ async function tryOnce<T>(
   if ("error" in ending) {
     return ending.error instanceof RowLocked ? { ...ending, blame: "lock" } : ending;
   }
-  for (const news of consequences) host.follow(news);
+  for (const news of consequences) host.actOn(news);
   return ending;
 }
 

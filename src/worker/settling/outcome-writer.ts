@@ -13,7 +13,7 @@ import { BATCH_CHARACTERS, MAX_BATCH } from "../claiming/prefetch.js";
 import {
   failedWith,
   type HeldJob,
-  isHandBack,
+  isRelease,
   NO_RESULT,
   type Outcome,
   stateAfter,
@@ -99,7 +99,7 @@ export class OutcomeWriter {
 
   add(job: HeldJob, outcome: Outcome): void {
     job.outcome = outcome;
-    if (isHandBack(outcome)) this.#handingBack.add(job);
+    if (isRelease(outcome)) this.#handingBack.add(job);
     this.#enqueue(job);
     this.#loop.wake();
   }
@@ -189,7 +189,7 @@ export class OutcomeWriter {
       );
       this.#outages = 0;
     } catch (error) {
-      for (const job of batch) if (!job.letGo) this.#enqueue(job);
+      for (const job of batch) if (!job.finished) this.#enqueue(job);
       const longest = Math.min(this.#host.lease / 10, 1_000);
       this.#notBefore = performance.now() + retryPause(++this.#outages, longest);
       this.#report(error);
@@ -244,9 +244,9 @@ export class OutcomeWriter {
     const missed: HeldJob[] = [];
     batch.forEach((job, place) => {
       if (written.accepted[place]) this.#hooks.onDone(job, stateAfter(job.outcome as Outcome));
-      else if (!job.letGo) missed.push(job);
+      else if (!job.finished) missed.push(job);
     });
-    this.#host.follow(written);
+    this.#host.actOn(written);
     if (missed.length === 0) return;
 
     const states = await database.withoutWaiting((db) => inspect(db, tables, missed));
@@ -254,7 +254,7 @@ export class OutcomeWriter {
       const state = states[place] as LeaseState;
       if (state !== "processing") this.#hooks.onDone(job, state);
       // The first time, the cause may be no lock, but something that a feature has to see to.
-      else if (completes && !job.wasPassedOver && !job.letGo) this.#enqueue(job);
+      else if (completes && !job.wasPassedOver && !job.finished) this.#enqueue(job);
       else this.#tryLater(job);
       job.wasPassedOver = completes;
     }
@@ -271,7 +271,7 @@ export class OutcomeWriter {
       job.outcome = outcome;
       this.#hooks.onDone(job, stateAfter(outcome));
     }
-    this.#host.follow(prepared);
+    this.#host.actOn(prepared);
     return batch.filter((job) => !prepared.replaced.has(job));
   }
 
@@ -322,7 +322,7 @@ export class OutcomeWriter {
   }
 
   #tryLater(job: HeldJob, error?: unknown): void {
-    if (job.letGo) return;
+    if (job.finished) return;
     const refusals = error ? (this.#setAside.get(job)?.refusals ?? 0) + 1 : 0;
     const pause = error ? retryPause(refusals, MAX_REFUSED_PAUSE) : LOCKED_RETRY;
     this.#setAside.set(job, { until: performance.now() + pause, refusals, error });

@@ -19,7 +19,8 @@ import { LOCKED_RETRY } from "../../../db/sql/locks.js";
 import { Cutoff } from "../../../db/transactions/cutoff.js";
 import { eachHas } from "../../../each-has.js";
 import type { Enqueued } from "../../../types/queue.js";
-import type { FencedWrite, Running } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
+import type { FencedWrite } from "../../../worker/seams.js";
 import { jobTransaction } from "../../../worker/settling/job-transaction.js";
 import type { Entry } from "../log.js";
 import { readDetails, writeLogs } from "../storage/log-table.js";
@@ -67,7 +68,7 @@ const together = inLine<NewChildren, Enqueued[] | undefined>({
 });
 
 /** One run's calls take turns, since each needs a connection and then the job's row. */
-const lastOf = eachHas((_run: Running): { call?: Promise<unknown> } => ({}));
+const lastOf = eachHas((_run: WorkflowRun): { call?: Promise<unknown> } => ({}));
 
 export async function addChildren(children: NewChildren): Promise<Enqueued[]> {
   const added = await addOnce({ ...children, ...(await circleCheck(children)) });
@@ -132,7 +133,7 @@ async function addAlone(call: NewChildren): Promise<Enqueued[]> {
   }
 }
 
-function add(calls: NewChildren[], transaction: Running["transaction"]): Promise<Enqueued[][]> {
+function add(calls: NewChildren[], transaction: WorkflowRun["transaction"]): Promise<Enqueued[][]> {
   const { insertion } = calls[0] as NewChildren;
   const { tables, name } = insertion.spec;
   const jobs = calls.flatMap((call) => call.insertion.jobs);

@@ -17,7 +17,7 @@ import { isLockTimeout, isOutage } from "../../../db/query-error.js";
 import { LOCKED_RETRY, waitingAtMost } from "../../../db/sql/locks.js";
 import { JobsError } from "../../../errors.js";
 import type { Child } from "../../../types/waits.js";
-import type { Running } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { invalidStep } from "../refusals.js";
 import type { Workflow } from "../workflow.js";
 import { addChildren } from "./add.js";
@@ -154,7 +154,7 @@ async function enqueueChildren(
 function onRefused(workflow: Workflow, call: Call, thrown: unknown): Promise<void> {
   const { running } = workflow;
   const code = thrown instanceof JobsError && thrown.code;
-  if (isOutage(thrown) || running.queueFault || code === "LEASE_LOST" || code === "INVALID_STEP")
+  if (isOutage(thrown) || running.databaseFault || code === "LEASE_LOST" || code === "INVALID_STEP")
     throw thrown;
   if (isRefusal(thrown) || code === "INVALID_OPTION") running.permanent(thrown);
   return workflow.finish(call, { failure: { thrown } });
@@ -164,7 +164,7 @@ function onRefused(workflow: Workflow, call: Call, thrown: unknown): Promise<voi
  * Like every statement of a worker, it gives way if the app has locked one of the rows. It outlasts an outage
  * and the handler too, since no replay would come to cancel these children once the job has completed.
  */
-async function cancelChildren(running: Running, name: string): Promise<void> {
+async function cancelChildren(running: WorkflowRun, name: string): Promise<void> {
   const { job, host } = running;
   const children = childrenOf(host.tables, sql`${job.id}::bigint`, sql`${name}::text`);
   const which = sql`id = any(array(select id ${children})) and ${waitingAtMost(LOCKED_RETRY)}`;

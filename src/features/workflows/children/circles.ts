@@ -8,12 +8,12 @@ import { jsonb } from "../../../db/sql/params.js";
 import { exactly } from "../../../db/sql/planner.js";
 import { HOLDS_FIFO_KEY } from "../../../schema/indexes.js";
 import type { Tables } from "../../../schema/tables.js";
-import type { Running } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { invalidStep } from "../refusals.js";
 import { descendants } from "./family.js";
 
 /** The ids of the jobs with a `fifoKey` that wait for this one's children: itself, and the callers above it. */
-export function holdersAbove(db: Handle, { host, job }: Running): Promise<number[]> {
+export function holdersAbove(db: Handle, { host, job }: WorkflowRun): Promise<number[]> {
   return executeJson(
     db,
     sql`

@@ -8,7 +8,7 @@ import { anyOf, jsonb } from "../../../db/sql/params.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { ErrorRecord, FINISHED, JobStatus, StepDetails } from "../../../schema/types.js";
 import { isFinished } from "../../../schema/types.js";
-import type { Running } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import type { Entry } from "../log.js";
 import { invalidStep } from "../refusals.js";
 import { sharedRead } from "../storage/shared.js";
@@ -75,7 +75,7 @@ const readRow = sharedRead<number, ChildRow | undefined>((db, { tables }, ids) =
 );
 
 /** Gives a function for what became of a child that is gone. */
-function whenGone(running: Running, call: string): (id: number) => Promise<ChildRow> {
+function whenGone(running: WorkflowRun, call: string): (id: number) => Promise<ChildRow> {
   let results: Promise<Map<number, string>> | undefined;
   return async (id) => {
     results ??= running.read((db) => readResults(db, running.host.tables, running.job.id, call));
@@ -90,7 +90,7 @@ function jsonOf({ id, status, result, error }: ChildRow): string {
 }
 
 /** It gives nothing if the child has been retried since the look, and is unfinished again. */
-export async function readChild(running: Running, entry: Entry): Promise<Outcome | undefined> {
+export async function readChild(running: WorkflowRun, entry: Entry): Promise<Outcome | undefined> {
   const id = idsOf(entry.details)[0] as number;
   const child = (await readRow(running, id)) ?? (await whenGone(running, entry.name)(id));
   if (!isFinished(child.status)) return undefined;
@@ -99,7 +99,7 @@ export async function readChild(running: Running, entry: Entry): Promise<Outcome
 
 /** `failedAt` has, by id, the attempt at which a child failed, or null if it was cancelled. It overrides the rows. */
 export async function readChildren(
-  running: Running,
+  running: WorkflowRun,
   entry: Entry,
   failedAt?: Record<number, number | null>,
 ): Promise<Outcome | undefined> {

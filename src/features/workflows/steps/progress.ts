@@ -5,7 +5,7 @@ import { LOCKED_RETRY } from "../../../db/sql/locks.js";
 import { toJson } from "../../../payloads/json.js";
 import { BATCH_CHARACTERS } from "../../../worker/claiming/prefetch.js";
 import type { HeldJob } from "../../../worker/held-job.js";
-import type { Running } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { shared } from "../storage/shared.js";
 import { notStorable } from "./value.js";
 
@@ -38,11 +38,11 @@ const storeProgress = shared<{ job: HeldJob; json: string }, boolean>({
 
 /** One run's `job.progress`. It never fails the job. */
 export class Progress {
-  readonly #running: Running;
+  readonly #running: WorkflowRun;
   #unsaved: string | undefined;
   #saving: Promise<void> | undefined;
 
-  constructor(running: Running) {
+  constructor(running: WorkflowRun) {
     this.#running = running;
   }
 
@@ -56,7 +56,7 @@ export class Progress {
       // Such as 0 of 0 done.
       return Promise.resolve(this.#report(notStorable("progress", error)));
     }
-    if (running.blockingTx) {
+    if (running.exclusiveTx) {
       this.#unsaved = undefined;
       return running.track(this.#write(json).then(() => {}, this.#report));
     }

@@ -216,7 +216,7 @@ export class Step implements Operation {
   #storeAsOpen({ entry, scope, detached }: Call): void {
     const workflow = this.#workflow;
     const { writer, lifecycle, running } = workflow;
-    const mayWrite = lifecycle.isRunning && running.stage === "running" && !running.blockingTx;
+    const mayWrite = lifecycle.isRunning && running.stage === "running" && !running.exclusiveTx;
     if (detached || scope.lost || !mayWrite) return;
     writer.save(entry);
     void workflow.work(() => writer.flush());
@@ -250,12 +250,12 @@ export class Step implements Operation {
       if (call.scope.lost) throw error;
       // Cutting a transaction off drops its connection, which is no fault of the database's.
       if (error === cutoff.reason && !call.scope.cutoff.aborted && error.code === "TIMED_OUT") {
-        running.queueFault = undefined;
+        running.databaseFault = undefined;
         throw error;
       }
       // After a cut connection the step may have committed, so the handler must not act on a failure.
-      const isOurs = isOutage(error) || running.queueFault?.error === error;
-      if (isOurs) running.queueFault = { error };
+      const isOurs = isOutage(error) || running.databaseFault?.error === error;
+      if (isOurs) running.databaseFault = { error };
       const isLost = error instanceof JobsError && error.code === "LEASE_LOST";
       throw isOurs || isLost ? new QueueFault(error) : error;
     });

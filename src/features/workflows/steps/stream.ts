@@ -4,7 +4,7 @@ import { eachHas } from "../../../each-has.js";
 import type { JobsError } from "../../../errors.js";
 import { checkFunction, checkKeys, describe, isObject } from "../../../options.js";
 import type { StepAttempt, StepOptions } from "../../../types/job.js";
-import type { Running } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import type { Operation } from "../children/call.js";
 import { invalidStep } from "../refusals.js";
 import { ChunkWriter } from "../storage/chunks.js";
@@ -15,7 +15,7 @@ import { stepJson } from "./value.js";
 
 // Another worker may have streamed while the job was parked, so a job that is taken back gets a new writer.
 const writerOf = eachHas((workflow: Workflow) =>
-  eachHas((_: Running) => new ChunkWriter(workflow)),
+  eachHas((_: WorkflowRun) => new ChunkWriter(workflow)),
 );
 
 export function stream(

@@ -7,7 +7,7 @@ import { array, textArray } from "../../../db/sql/params.js";
 import { among, atAddresses, exactly, seemingCheap } from "../../../db/sql/planner.js";
 import { BATCH_CHARACTERS } from "../../../worker/claiming/prefetch.js";
 import type { HeldJob } from "../../../worker/held-job.js";
-import type { Running } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { persist } from "./persist.js";
 import { shared, sharedRead } from "./shared.js";
 
@@ -15,7 +15,7 @@ import { shared, sharedRead } from "./shared.js";
 const GATHER = 10;
 
 interface Workflow {
-  readonly running: Running;
+  readonly running: WorkflowRun;
   readonly lifecycle: { readonly isOver: boolean };
   work(task: () => Promise<void>): Promise<void>;
 }

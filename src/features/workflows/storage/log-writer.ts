@@ -1,11 +1,12 @@
 import { BATCH_CHARACTERS } from "../../../worker/claiming/prefetch.js";
-import type { FencedWrite, Running } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
+import type { FencedWrite } from "../../../worker/seams.js";
 import type { Entry, Log } from "../log.js";
 import { type LogWrite, storeLog, writeLogs } from "./log-table.js";
 import { persist } from "./persist.js";
 
 interface Workflow {
-  readonly running: Running;
+  readonly running: WorkflowRun;
   readonly log: Log;
   readonly lifecycle: { readonly isOver: boolean };
 }
@@ -52,7 +53,7 @@ export class LogWriter {
   flush(): Promise<void> {
     // If the job's transaction has the only connection, it may be waiting for this. It may also roll back,
     // so the entries stay unsaved.
-    if (this.#workflow.running.blockingTx)
+    if (this.#workflow.running.exclusiveTx)
       return this.#store(this.#writeOf(new Map(this.#unsaved)));
     if (this.#writing) {
       if (this.#unsaved.size === 0) return this.#writing;
@@ -111,7 +112,7 @@ export class LogWriter {
       const value = entry.finishedAt === undefined ? undefined : entry.value;
       const copy = { ...entry, value, details: { ...entry.details } };
       // A later write must not move the time again.
-      if (!this.#workflow.running.blockingTx) entry.deadline = undefined;
+      if (!this.#workflow.running.exclusiveTx) entry.deadline = undefined;
       return copy;
     });
     return this.#withEntries(

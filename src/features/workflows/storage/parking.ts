@@ -20,7 +20,7 @@ import { entriesFrom, NO_SORT } from "../../../db/sql/planner.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { Parked } from "../../../schema/types.js";
 import type { Park } from "../../../worker/held-job.js";
-import type { Running } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { someCallHasEnded } from "../children/conditions.js";
 import { HAS_OLD_MESSAGES } from "./older-formats.js";
 
@@ -134,7 +134,7 @@ export function wake({ now }: Tables, when: SQL): SQL {
  * Makes a job due that this run has parked, and gives its `LOG_IDENTITY`, unless somebody has claimed it since.
  * The worker may have ended by then. It holds no row while it waits for this one.
  */
-export async function unpark({ host, job }: Running): Promise<string | undefined> {
+export async function unpark({ host, job }: WorkflowRun): Promise<string | undefined> {
   const { tables, database, reporter } = host;
   // While this worker runs, no other is told, so that the job comes back to the process that has its handler.
   const statement = (): SQL => sql`
@@ -154,7 +154,7 @@ export async function unpark({ host, job }: Running): Promise<string | undefined
         execute<{ created: string }>(db, statement()),
       );
       if (woken) {
-        host.follow({ toClaim: [job.spec.name] });
+        host.actOn({ toClaim: [job.spec.name] });
         return woken.created;
       }
       // The park may not have been stored yet.

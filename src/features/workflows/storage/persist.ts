@@ -5,14 +5,14 @@ import type { Handle } from "../../../db/handle.js";
 import { isDataError, isLockTimeout } from "../../../db/query-error.js";
 import { LOCKED_RETRY } from "../../../db/sql/locks.js";
 import { eventOf } from "../../../worker/held-job.js";
-import type { Running } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 
 /**
  * Repeats a write through the fence until it gives true. It outlasts a locked row or an outage, since the work
  * whose outcome it stores is already done. `task` finishes the sentence "The worker could not …".
  */
 export async function persist(
-  { running, lifecycle }: { running: Running; lifecycle: { isOver: boolean } },
+  { running, lifecycle }: { running: WorkflowRun; lifecycle: { isOver: boolean } },
   task: string,
   write: () => Promise<boolean>,
 ): Promise<void> {
@@ -22,8 +22,8 @@ export async function persist(
   for (let tries = 1; !lifecycle.isOver; tries++) {
     try {
       if (await write()) return;
-      const { blockingTx } = running;
-      const [state] = await (blockingTx ? stateOn(blockingTx) : database.withoutWaiting(stateOn));
+      const { exclusiveTx } = running;
+      const [state] = await (exclusiveTx ? stateOn(exclusiveTx) : database.withoutWaiting(stateOn));
       if (state !== "processing") break;
     } catch (error) {
       if (isDataError(error)) throw error;

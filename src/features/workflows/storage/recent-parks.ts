@@ -8,7 +8,8 @@ import { sleep } from "../../../db/deadline.js";
 import { executeJson } from "../../../db/execute.js";
 import { plus, textArray } from "../../../db/sql/params.js";
 import { among, atAddresses, NO_SORT } from "../../../db/sql/planner.js";
-import type { Host, Running, Service } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
+import type { Host, Service } from "../../../worker/seams.js";
 import { repeating, restFor } from "../../../worker/services/repeating.js";
 import { IS_PARKED, type RecentPark, wake } from "./parking.js";
 
@@ -27,7 +28,10 @@ const restOf = (host: Host): number => restFor(host, windowOf(host) / 2);
 const marginOf = (host: Host): number => 2 * restOf(host);
 
 /** Drains in one new process after another would otherwise look at an idle job once more for ever. */
-export function recentParkTerms({ host }: Running, hasProgressed: boolean): RecentPark | undefined {
+export function recentParkTerms(
+  { host }: WorkflowRun,
+  hasProgressed: boolean,
+): RecentPark | undefined {
   if (host.isDraining() && !hasProgressed) return undefined;
   processId ??= crypto.randomUUID();
   return { process: processId, lasts: windowOf(host) + marginOf(host) };
@@ -46,7 +50,7 @@ export function recentParks(host: Host): Service {
       executeJson<{ rows: number; toClaim: string[] }>(db, statement),
     );
     woken += cleared.toClaim.length;
-    host.follow(cleared);
+    host.actOn(cleared);
     return cleared.rows === BATCH;
   };
 

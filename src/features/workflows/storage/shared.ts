@@ -5,7 +5,8 @@ import { inHalves } from "../../../db/halves.js";
 import type { Handle } from "../../../db/handle.js";
 import { isOutage } from "../../../db/query-error.js";
 import { eachHas } from "../../../each-has.js";
-import type { Host, Running } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
+import type { Host } from "../../../worker/seams.js";
 
 interface Work<Ask, Answer> {
   /** Gives an answer for each, in order. */
@@ -22,7 +23,7 @@ export interface Statement<Ask, Answer> extends Omit<Work<Ask, Answer>, "run"> {
 }
 
 /** How a run asks for its part. */
-type Asking<Ask, Answer> = (running: Running, ask: Ask) => Promise<Answer>;
+type Asking<Ask, Answer> = (running: WorkflowRun, ask: Ask) => Promise<Answer>;
 
 interface Asked<Ask, Answer> {
   ask: Ask;
@@ -46,8 +47,10 @@ export function shared<Ask, Answer>(statement: Statement<Ask, Answer>): Asking<A
   });
   return (running, ask) =>
     // If the job's transaction has the only connection, it has to go there.
-    running.blockingTx
-      ? statement.run(running.blockingTx, running.host, [ask], false).then(([own]) => own as Answer)
+    running.exclusiveTx
+      ? statement
+          .run(running.exclusiveTx, running.host, [ask], false)
+          .then(([own]) => own as Answer)
       : together(running, ask);
 }
 
@@ -55,9 +58,9 @@ export function shared<Ask, Answer>(statement: Statement<Ask, Answer>): Asking<A
 export function sharedRead<Ask, Answer>(run: Statement<Ask, Answer>["run"]): Asking<Ask, Answer> {
   const read = shared({ run });
   return (running, ask) => {
-    running.queueFault = undefined;
+    running.databaseFault = undefined;
     return read(running, ask).catch((error) => {
-      if (isOutage(error)) running.queueFault = { error };
+      if (isOutage(error)) running.databaseFault = { error };
       throw error;
     });
   };

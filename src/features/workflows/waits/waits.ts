@@ -5,7 +5,7 @@ import { LOCKED_RETRY } from "../../../db/sql/locks.js";
 import { MAX_INT } from "../../../options.js";
 import type { Parked } from "../../../schema/types.js";
 import type { Park } from "../../../worker/held-job.js";
-import type { Running } from "../../../worker/seams.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { Call, type Ending, type Outcome } from "../children/call.js";
 import type { Replay } from "../replay.js";
 import type { Failures } from "../steps/failures.js";
@@ -23,7 +23,7 @@ const TURN = 25;
 
 /** What the waits need of workflow.ts and lifecycle.ts. */
 interface Workflow {
-  readonly running: Running;
+  readonly running: WorkflowRun;
   readonly replay: Replay;
   readonly writer: LogWriter;
   readonly failures: Failures;
@@ -81,7 +81,7 @@ export class Waits {
   used(call: Call): void {
     const { lifecycle, replay, running } = this.#workflow;
     this.#reachedAfter = replay.count;
-    if (lifecycle.isOver) running.unwind?.();
+    if (lifecycle.isOver) running.returnToMiddleware?.();
     // Nothing else would wake the job for this one.
     else if (lifecycle.isParked && !this.#parkedOn.has(call)) lifecycle.stir();
     else if (!this.#look?.calls.has(call)) this.lookAgain();
@@ -100,7 +100,7 @@ export class Waits {
   tend(): void {
     const { running, working } = this.#workflow;
     if (this.#busy || this.#open.size === 0) return;
-    if (running.stage !== "running" || running.blockingTx) {
+    if (running.stage !== "running" || running.exclusiveTx) {
       this.#wakeIn(LOCKED_RETRY);
       return;
     }

@@ -10,7 +10,7 @@ const JUST_NOW = 50;
  * The worker's one connection outside the app's pool, so that leases are renewed even when
  * handlers hold the whole pool. It opens on first use, and again after a fault.
  */
-export class OwnConnection {
+export class DedicatedConnection {
   /** True from a failure to open it, as when Postgres has no room, until it next answers. */
   unavailable = false;
 
