@@ -1,4 +1,4 @@
-// Durations as text, for code and the command line alike.
+// Parses and formats durations such as "30s", for options and the command line alike.
 import parseMs from "ms";
 
 /** Milliseconds, or text with units: `"250ms"`, `"30s"`, `"5 minutes"`, `"1h30m"`, `"7d"`. */

@@ -1,4 +1,7 @@
-/** Gives each key its own `State`, which is made on first use. */
+/**
+ * Returns a function that gives each key its own `State`. The state is made on first use, and is
+ * garbage-collected with the key.
+ */
 export function eachHas<Key extends object, State>(
   create: (key: Key) => State,
 ): (key: Key) => State {

@@ -1,3 +1,5 @@
+// The library's error classes and codes.
+
 /** What went wrong, in a form that is stable across releases. */
 export type ErrorCode =
   | "INVALID_OPTION"
@@ -22,7 +24,8 @@ export type ErrorCode =
   | "CANCELLED"
   | "STOPPED";
 
-// An app can load both the ESM and the CommonJS build, so errors are told by a shared mark.
+// An app can load both the ESM and the CommonJS build, and then has two copies of each class. So
+// errors are recognized by a global symbol, which the copies share.
 const JOBS_ERROR = Symbol.for("drizzle-jobs.JobsError");
 const PERMANENT_ERROR = Symbol.for("drizzle-jobs.PermanentError");
 
@@ -46,7 +49,7 @@ export class JobsError extends Error {
 export class PermanentError extends Error {
   constructor(message?: string, options?: { cause?: unknown }) {
     super(message, options);
-    // A minifier renames the class.
+    // The name is spelt out because a minifier renames the class.
     this.name = new.target === PermanentError ? "PermanentError" : new.target.name;
     Object.defineProperty(this, PERMANENT_ERROR, { value: true });
   }
@@ -56,6 +59,6 @@ export function isPermanent(error: unknown): boolean {
   try {
     return error instanceof Error && PERMANENT_ERROR in error;
   } catch {
-    return false; // a revoked Proxy throws at any question
+    return false; // a revoked Proxy throws even on `instanceof`
   }
 }

@@ -1,4 +1,5 @@
-// An app that emits declarations has to be able to name every type that ours are made of.
+// The package's main entry. It exports every type that the public types are made of, because an app
+// that emits declarations has to be able to name them.
 export type { StandardSchemaV1 } from "@standard-schema/spec";
 export { createQueue, type Queue, type QueueOptions } from "./create-queue.js";
 export type { Database, Handle } from "./db/handle.js";

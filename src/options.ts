@@ -1,3 +1,6 @@
+// Checks for the options that users pass. Each check throws INVALID_OPTION with a message that
+// names the option, says what was expected, and shows what was given.
+
 import { DAY, durationAdvice, formatDuration, MINUTE, parseDuration, YEAR } from "./duration.js";
 import { JobsError } from "./errors.js";
 
@@ -5,12 +8,15 @@ export { type Duration, formatDuration } from "./duration.js";
 
 export const MAX_INT = 2 ** 31 - 1;
 
-/** Says what was expected and what came. Never pass it a payload or a result. */
+/**
+ * Makes the error for a bad option. The message shows `got`, so never pass a payload or a result.
+ */
 export function invalid(what: string, expected: string, got: unknown, advice?: string): JobsError {
   const message = `${what} must be ${expected}, but got ${describe(got)}.`;
   return new JobsError("INVALID_OPTION", advice ? `${message} ${advice}` : message);
 }
 
+/** A short description of a value, for an error message. */
 export function describe(value: unknown): string {
   if (typeof value === "string") {
     if (value.includes("://")) return "a URL"; // it may hold a password
@@ -75,7 +81,7 @@ export function duration(what: string, value: unknown, min = 0, max = 100 * YEAR
   return ms;
 }
 
-// As a duration, such a number would be about 60 years.
+// True of a number that looks like `Date.now()`. Read as a duration, it would be about 60 years.
 function isTimestamp(value: unknown): boolean {
   if (typeof value !== "number" || value < YEAR) return false;
   const ahead = value - Date.now();
@@ -88,8 +94,9 @@ export function timerDuration(what: string, value: unknown, min: number): number
 }
 
 /**
- * Reads how long a job is to wait. `target - Date.now()` is negative once the target has passed,
- * which means no wait. A target of years ago was null or in seconds, and is refused.
+ * Reads how long a job is to wait. Users write `target - Date.now()`, which is negative once the
+ * target has passed, so a negative number means no wait. A target more than a year ago is refused,
+ * because it was probably null, or in seconds.
  */
 export function waitDuration(what: string, value: unknown): number {
   return typeof value === "number" && value < 0 && value > -YEAR ? 0 : duration(what, value);
@@ -107,7 +114,10 @@ export function ageDuration(what: string, value: unknown): number {
   throw invalid(what, "an age", value, advice);
 }
 
-/** Reads a rate's period. One that was meant as seconds would let 1,000 times too much through. */
+/**
+ * Reads a rate's period. A number that looks like seconds is refused, because as milliseconds it
+ * would let 1,000 times too many jobs through.
+ */
 export function periodDuration(what: string, value: unknown): number {
   const ms = duration(what, value, 1);
   if (typeof value === "string" || (ms > 60 && ms !== 3_600 && ms !== 86_400)) return ms;

@@ -13,7 +13,10 @@ export interface Context {
   budget: number;
   /** How many rows one call may fetch by id, which costs far more than counting them. */
   sampleSize: number;
-  /** What the reader may see of an error. A filter by text looks only at that, or it would give the rest away. */
+  /**
+   * Redacts an error for the reader. A filter by text searches only the redacted error, or its
+   * matches would reveal the hidden parts.
+   */
   showError?(name: string, error: ErrorSummary): ErrorSummary;
 }
 

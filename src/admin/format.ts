@@ -11,7 +11,7 @@ const UNITS = [
 
 const CENTURY = 100 * 365 * 86_400_000;
 
-/** These follow "Attempt 2". */
+/** How each outcome reads after the words "Attempt 2". */
 export const OUTCOMES: Record<AttemptOutcome, string> = {
   threw: "threw",
   timed_out: "timed out",
@@ -33,7 +33,10 @@ export function formatCount({ value, precision }: Count): string {
   return `~${value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 2 })}`;
 }
 
-/** "85ms", "1.2s", "4m 10s", "45m": a second unit only while the first is small. */
+/**
+ * A length of time: "85ms", "1.2s", "4m 10s", "45m". A second unit is shown only while the first
+ * number is below ten.
+ */
 export function span(ms: number): string {
   if (ms < 999.5) return `${Math.max(0, Math.round(ms))}ms`;
   if (ms < 10_000) return `${Math.round(ms / 100) / 10}s`;

@@ -1,3 +1,6 @@
+// The entry `drizzle-jobs/admin`, on which the CLI and the dashboard are built. methods.ts shows
+// where each method is implemented.
+
 import type { Queue } from "../create-queue.js";
 import type { Handle } from "../db/handle.js";
 import { createContext } from "./context.js";

@@ -1,3 +1,5 @@
+// Connects each method of `Admin` to its implementation in the folders beside this file.
+
 import { setPaused } from "../core/manage/pause.js";
 import { ageDuration, checkKeys } from "../options.js";
 import type { RetryOptions } from "../types/queue.js";

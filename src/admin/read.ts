@@ -1,4 +1,5 @@
-// How the admin reads: each statement answers with JSON, which every driver returns the same way.
+// Helpers for the admin's queries. Each statement returns its rows as one JSON text, because every
+// driver returns that in the same way.
 
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
@@ -10,7 +11,7 @@ export function readRows<Row>(db: Handle, query: SQL): Promise<Row[]> {
   return executeJson(db, seemingCheap(sql`${rowsOf(query)}::text`, sql`text`, sql`json`));
 }
 
-/** The same for a query that always has one row. */
+/** Runs a query that always has one row, and returns that row. */
 export async function readRow<Row>(db: Handle, query: SQL): Promise<Row> {
   const [row] = await readRows<Row>(db, query);
   return row as Row;

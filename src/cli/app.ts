@@ -1,3 +1,6 @@
+// Loads the user's `drizzle-jobs.config` file, which exports the app's own queue and database. The
+// CLI thus uses the app's definitions and driver, and needs no connection settings.
+
 import { Console } from "node:console";
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
@@ -39,14 +42,18 @@ export interface App extends Config {
   answer(data: unknown, lines: () => string[]): void;
 }
 
-/** Loads the config and reaches the database. What the app logs goes to stderr, unless `logs`. */
+/**
+ * Loads the config, and checks that the database answers. The app's console output goes to stderr,
+ * so that stdout holds only the answer, unless `logs` is set and `--json` is not.
+ */
 export async function openApp(command: Command, { logs = false } = {}): Promise<App> {
   const { config: given, json = false } = command.optsWithGlobals();
   if (json || !logs) globalThis.console = new Console(process.stderr);
   const config = await loadConfig(findConfig(given));
   const { queue, db } = config;
 
-  // With no listener, an idle connection's error would end the process. The pool replaces it.
+  // Without a listener, an error on an idle connection would end the process. The error can be
+  // ignored, because the pool replaces the connection.
   driverOf(primaryOf(db).$client).watch?.(() => {});
   await withDeadline(execute(db, sql`select 1`), FIRST_ANSWER).catch((error: Error) => {
     const reason = error.cause instanceof Error ? error.cause : error;

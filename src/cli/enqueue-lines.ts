@@ -1,4 +1,5 @@
-// `enqueue --lines`: adds all of a file's jobs or none, and holds only a batch of them at a time.
+// `enqueue --lines`: adds a job for each line of a file. Either all are added or none, and only one
+// batch of lines is in memory at a time.
 import { counted } from "../admin/format.js";
 import { ownSpec } from "../core/define/registry.js";
 import { NewJobs } from "../core/enqueue/enqueue.js";
@@ -22,7 +23,8 @@ export async function enqueueLines(
   const { show, clear } = progress();
   const jobs = (count: number): string => printable(counted(count, `${definition.name} job`));
   let count = 0;
-  // The answer is printed only after the commit. As bytes, millions of ids stay off the heap.
+  // The answer is printed only after the commit. It is kept in Buffers, so that millions of ids
+  // stay off the heap.
   const answer: Buffer[] = [];
 
   const add = async (db: Handle, batch: Line[]): Promise<void> => {
@@ -77,7 +79,10 @@ async function* batchesOf(all: AsyncIterable<Line>): AsyncGenerator<Batch> {
   yield { lines, isLast: true };
 }
 
-/** Checks each line alone, as `enqueue` does before any SQL, and throws for the first that is refused. */
+/**
+ * Finds the line that made a batch fail. It validates each line alone, and throws for the first
+ * that is refused.
+ */
 async function blameLine(app: App, definition: Definition, batch: Line[]): Promise<void> {
   const spec = ownSpec("enqueue", app.registry.settings.tables, definition);
   for (const { number, payload } of batch) {

@@ -1,3 +1,5 @@
+// The CLI's exit codes, and the error that ends it with a message.
+
 export const FAILED = 1;
 export const MISUSED = 2;
 export const INTERRUPTED = 130;

@@ -1,3 +1,5 @@
+// The flags that select jobs, which `list` and the commands that change jobs share.
+
 import type { Command } from "commander";
 import { loosely } from "../admin/format.js";
 import type { JobFilter } from "../admin/index.js";
@@ -36,7 +38,7 @@ export function withFilter(command: Command): Command {
     );
 }
 
-/** It has a key only for each flag that was given. */
+/** Turns the flags into an admin filter, which has a key only for each flag that was given. */
 export async function readFilter(app: App, flags: FilterFlags): Promise<JobFilter> {
   const { name, status, where, caller, call, message, error, olderThan, since } = flags;
   const filter: JobFilter = {};
@@ -47,7 +49,7 @@ export async function readFilter(app: App, flags: FilterFlags): Promise<JobFilte
   if (message !== undefined)
     filter.message = pick("message", message, [...app.registry.messages.keys()]);
   if (error !== undefined) filter.errorText = error;
-  // With its unit, since a small bare number is refused as an age.
+  // The unit is added because a small number without one is refused as an age.
   if (olderThan !== undefined) filter.olderThan = `${olderThan}ms`;
   if (since !== undefined) filter.since = since;
   if (!where) return filter;
@@ -58,14 +60,19 @@ export async function readFilter(app: App, flags: FilterFlags): Promise<JobFilte
   throw misuse("--where takes each column only once.");
 }
 
-/** A name that the queue defines, or that is in the database. */
+/**
+ * Resolves what the user typed to a job name that the queue defines, or that is in the database.
+ */
 export async function jobName({ admin, registry }: App, text: string): Promise<string> {
   if (registry.definitions.has(text)) return text;
   const known = (await admin.stats()).names.map(({ name }) => name);
   return pick("job name", text, known);
 }
 
-/** The one of `known` that `text` means, whatever its letter case and separators. */
+/**
+ * Returns the entry of `known` that `text` means, ignoring letter case and separators. If there is
+ * no single such entry, the error lists the choices.
+ */
 export function pick(what: string, text: string, known: readonly string[]): string {
   if (known.includes(text)) return text;
   const alike = known.filter((name) => loosely(name) === loosely(text));

@@ -1,4 +1,5 @@
-// Arguments as people type them. What could mean two things is refused.
+// Parsers for the CLI's arguments. They accept values as people type them, and refuse a value that
+// could mean two things.
 
 import { InvalidArgumentError } from "commander";
 import { STATUSES_AND_STATES } from "../admin/filters/filter.js";
@@ -12,7 +13,7 @@ const OTHER_SPELLINGS: Record<string, JobStatus> = {
   running: "processing",
 };
 
-/** Commander would keep the last of two values, and drop the first in silence. */
+/** Refuses an option that is given twice. Commander would silently keep only the last value. */
 export function once<T>(parse: (text: string) => T): (text: string, earlier: T | undefined) => T {
   return (text, earlier) => {
     if (earlier !== undefined) throw new InvalidArgumentError("Give this option only once.");
@@ -61,7 +62,9 @@ export function timeSpan(text: string): number {
   return ms;
 }
 
-/** Gives ISO text, whose day `enqueue` checks. */
+/**
+ * Reads a point in time as ISO 8601 text. Whether that day exists is checked later, by the library.
+ */
 export function instant(text: string): string {
   const [, day, hour, rest = ":00", zone] =
     /^(\d{4}-\d\d-\d\d)(?:(?:T|\s+)(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?))?\s*(.*)$/i.exec(
@@ -78,7 +81,7 @@ export function instant(text: string): string {
   );
 }
 
-/** A time, or else how long ago in milliseconds. */
+/** Reads a point in time as ISO 8601 text, or a duration such as "2h ago" as milliseconds. */
 export function moment(text: string): string | number {
   if (/^\s*\d+[-/.]\d+[-/.]\d/.test(text)) return instant(text);
   return timeSpan(text.replace(/\s+ago\s*$/i, ""));
@@ -90,7 +93,10 @@ export function pairs(text: string, earlier: [string, string][] = []): [string, 
   throw new InvalidArgumentError("Write it as column=value, such as orderId=42.");
 }
 
-/** An empty host, as from a variable that is not set, would mean every network. */
+/**
+ * Refuses an empty host, as from a variable that is not set, because it would listen on every
+ * network.
+ */
 export function host(text: string): string {
   if (text.trim()) return text.trim().toLowerCase();
   throw new InvalidArgumentError("Give an address, such as 127.0.0.1.");

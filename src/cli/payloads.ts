@@ -1,4 +1,5 @@
-// Input is read piece by piece, so that a file of any size is taken or refused in little memory.
+// Reads the JSON that `enqueue` and `send` take, from an argument, a file or stdin. Input is read
+// piece by piece, so that a file of any size is accepted or refused in little memory.
 import { createReadStream } from "node:fs";
 import { readJson } from "../admin/filters/typed.js";
 import { type CliError, misuse } from "./errors.js";

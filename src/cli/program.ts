@@ -1,3 +1,5 @@
+// Builds the command line from its commands, in the groups that `--help` shows.
+
 import { realpathSync } from "node:fs";
 import { createRequire } from "node:module";
 import { Command } from "commander";

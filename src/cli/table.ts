@@ -1,3 +1,5 @@
+// Lays rows out as a table of aligned columns for the terminal.
+
 import stringWidth from "string-width";
 import { paint, printable, type Style } from "./terminal.js";
 

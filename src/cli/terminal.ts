@@ -1,3 +1,6 @@
+// The CLI's use of the terminal: output, colours, questions, progress and signals. A command's
+// answer goes to stdout, and everything else to stderr.
+
 import { createInterface } from "node:readline/promises";
 import { styleText } from "node:util";
 import { printable } from "../worker/reporting/log.js";
@@ -8,7 +11,7 @@ export type Style = "bold" | "dim" | "red" | "green" | "yellow" | "cyan";
 const REDRAW_AFTER = 100;
 const LOG_AFTER = 5_000;
 
-// Every name, error and value passes through this on its way to the terminal.
+// Every name, error and value passes through `printable`, which escapes control characters.
 export { printable };
 
 /** JSON that is safe to print. It stays valid, since `printable` escapes the way JSON does. */
@@ -39,7 +42,7 @@ export function canAsk(): boolean {
   return process.stdin.isTTY && process.stderr.isTTY;
 }
 
-/** Anything but a yes is a no, and so are Ctrl-C and Ctrl-D. */
+/** Asks a yes-or-no question. Any answer but a yes counts as no, and so do Ctrl-C and Ctrl-D. */
 export async function confirm(question: string): Promise<boolean> {
   const reader = createInterface({ input: process.stdin, output: process.stderr });
   const closed = new Promise<undefined>((resolve) => reader.once("close", resolve));

@@ -1,9 +1,11 @@
+// The label of each action's button, and the effect that its confirmation page describes.
+
 import type { Action } from "../admin/index.js";
 
 export const ACTIONS: Record<Action, { label: string; effect: string }> = {
   retry: {
     label: "Retry",
-    effect: "Failed and cancelled jobs go back in line, with a fresh set of attempts.",
+    effect: "Failed and cancelled jobs are queued again, with a fresh set of attempts.",
   },
   runNow: {
     label: "Run now",
@@ -20,7 +22,7 @@ export const ACTIONS: Record<Action, { label: string; effect: string }> = {
   delete: {
     label: "Delete",
     effect:
-      "This cannot be undone. Running jobs, and jobs that others still need, are kept. So are children.",
+      "This cannot be undone. Running jobs, and jobs that others still need, are kept. Child jobs are kept too.",
   },
 };
 

@@ -6,7 +6,7 @@ export const ASSETS = [
   { name: "logo", type: "image/svg+xml", text: TEXTS.logo },
 ] as const;
 
-/** The address changes with the content, so browsers can keep it for good. */
+/** An asset's URL. It changes with the content, so browsers can cache the asset for ever. */
 export function assetHref(name: keyof typeof TEXTS): string {
   return `?asset=${name}&v=${VERSION}`;
 }

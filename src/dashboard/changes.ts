@@ -1,5 +1,7 @@
-// Every change but a pause has a receipt, named by a token in the address. Its jobs are picked when it is
-// counted. A request that comes again, by a double click, Back or a reload, gets the first one's result.
+// Carries out the dashboard's changes to jobs. Every change except a pause has an idempotency
+// record, which a token in the URL names: see admin/changes/receipts.ts. The jobs are selected when
+// they are counted for the confirmation page. A request that is repeated, by a double click, Back
+// or a reload, gets the first request's result.
 
 import { type Counted, carryOut, prepare, type Work, withCount } from "../admin/changes/bulk.js";
 import {
@@ -20,22 +22,26 @@ import { idFor } from "./parts/format.js";
 import { redirect } from "./security.js";
 import { href, idOf, type Visit } from "./visit.js";
 
-/** A change stops after this long and offers to go on, before a proxy can time the request out. */
+/**
+ * A round stops after this long and offers to continue, before a proxy can time the request out.
+ */
 const TIME_LIMIT = 8_000;
-/** One question is about this many jobs at a time, which keeps it quick and its receipt small. */
+/**
+ * One confirmation covers about this many jobs at most, which keeps it quick and its record small.
+ */
 const ENOUGH = 100_000;
 const EXAMPLES = 5;
 const TOKEN = /^[\da-f-]{36,60}$/;
 
 export interface Change {
-  /** The query that asked for it. */
+  /** The query string that asked for the change. */
   asked: string;
   found: Counted;
   examples: number[];
   /** The step that a retry starts from, as `redact` shows its name. */
   from?: string | undefined;
   work: Work;
-  /** Why its last turn stopped, if the database failed. */
+  /** Why the last round stopped, if the database failed. */
   error?: string | undefined;
 }
 
@@ -44,7 +50,7 @@ export interface Sending {
   reached?: boolean;
 }
 
-/** Counts the jobs that the query means, and keeps them under `token`. */
+/** Selects and counts the jobs that the query means, and stores the change under `token`. */
 export async function ask(visit: Visit, token: string, shownAt?: number): Promise<void> {
   const { context, query } = visit;
   const action = actionOf(query);
@@ -70,7 +76,10 @@ export async function ask(visit: Visit, token: string, shownAt?: number): Promis
   await saveReceipt(context, token, change);
 }
 
-/** The address has the step's number, and the question then shows its name. */
+/**
+ * Finds the step that a retry starts from. The URL has only its number, since `redact` may hide its
+ * name.
+ */
 async function stepToRetry(visit: Visit): Promise<{ name: string; shown: string }> {
   const { admin, context, query } = visit;
   const [id, first] = [idOf(query.get("id")), idOf(query.get("from"))];
@@ -93,13 +102,14 @@ export async function act(visit: Visit): Promise<Response> {
   if (TOKEN.test(query.get("change") ?? ""))
     return goOn(visit, query.get("change") as string, idOf(query.get("turn")));
 
-  // A button for one job needs no question.
+  // The button for a single job needs no confirmation.
   if (query.getAll("id").length !== 1) throw new JobsError("INVALID_OPTION", "Select one job.");
   const { token, shownAt } = await readOnce(visit);
   await ask(visit, token, shownAt);
   return goOn(visit, token, 0);
 }
 
+/** Runs one round of a change, and redirects to the result or to the offer to continue. */
 async function goOn({ context }: Visit, token: string, turn: number): Promise<Response> {
   let mine: Change | undefined;
   const receipt = await takeTurn<Change>(context, token, turn, async (change) => {
@@ -113,7 +123,7 @@ async function goOn({ context }: Visit, token: string, turn: number): Promise<Re
       },
     );
   }).catch((error) => {
-    // The result could not be stored, so this answer is the only place for it.
+    // The result could not be stored, so this response is the only place to report it.
     if (mine?.error) throw new JobsError("DATABASE_ERROR", mine.error);
     throw mine ? withCount(error, mine.work.action, mine.work.changed) : error;
   });
@@ -127,7 +137,7 @@ async function goOn({ context }: Visit, token: string, turn: number): Promise<Re
   return redirect(href({ did: token }, pageIsGone ? new URLSearchParams("view=jobs") : back));
 }
 
-/** The receipt that a parameter names, unless it has expired. */
+/** The idempotency record whose token is in the parameter `param`, unless it has expired. */
 export async function receiptOf(
   { context, query }: Visit,
   param: string,
@@ -140,12 +150,18 @@ export function backOf(query: URLSearchParams): URLSearchParams {
   return new URLSearchParams(query.get("back") ?? "view=jobs");
 }
 
-/** The `once` of a button that asks no question. `now` is the database's clock as the page shows the job. */
+/**
+ * Makes the idempotency token for a button that needs no confirmation. `now` is the database's time
+ * at which the page shows the job.
+ */
 export function newOnce(now: Date): string {
   return `${now.getTime()}-${crypto.randomUUID()}`;
 }
 
-/** An old one is refused, since its receipt may have expired. */
+/**
+ * Reads such a token. An old token is refused, since its record may have expired, and a repeat
+ * could then not be detected.
+ */
 export async function readOnce({
   context,
   query,

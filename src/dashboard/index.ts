@@ -1,3 +1,6 @@
+// The entry `drizzle-jobs/dashboard`: a request handler that the app mounts behind its own login.
+// Pages are rendered on the server from the admin API. route.ts leads to each page.
+
 import { createContext } from "../admin/context.js";
 import { adminOn } from "../admin/methods.js";
 import { registryOf } from "../core/define/registry.js";
@@ -55,7 +58,7 @@ export function createDashboard<Link>(
   };
 }
 
-// Not `instanceof`, because some servers replace the global Response with a class of their own.
+// This avoids `instanceof`, because some servers replace the global Response with their own class.
 function isResponse(value: unknown): value is Response {
   return typeof (value as Response | undefined)?.arrayBuffer === "function";
 }

@@ -1,3 +1,5 @@
+// Adapts the dashboard's Fetch API handler to Node's `http` requests and responses.
+
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { getRequestListener } from "@hono/node-server";
 import { isObject } from "../options.js";
@@ -10,7 +12,7 @@ export function toNodeHandler(
   const listener = getRequestListener(
     (request, { incoming }) => dashboard(withBody(request, incoming)),
     {
-      // By default it would replace the app's global Request and Response.
+      // By default, the adapter would replace the app's global Request and Response.
       overrideGlobalObjects: false,
       errorHandler(error) {
         console.error("drizzle-jobs: the dashboard could not answer a request.", error);
@@ -25,7 +27,7 @@ export function toNodeHandler(
   };
 }
 
-/** A parser such as multer may have read the form. Express middleware then leaves it in `body`. */
+/** Restores a form that a body parser such as multer has already read, and left in `body`. */
 function withBody(request: Request, incoming: { readableEnded: boolean; body?: unknown }): Request {
   const { url, method } = request;
   const { readableEnded, body } = incoming;
@@ -33,7 +35,8 @@ function withBody(request: Request, incoming: { readableEnded: boolean; body?: u
   const headers = new Headers(request.headers);
   if (typeof body === "string" || body instanceof Uint8Array)
     return new Request(url, { method, headers, body });
-  // With no fields, the request stays one whose body cannot be read, and nothing is sent in place of the data.
+  // If the parser left no fields, the body stays unreadable. The page then reports an error, and
+  // does not send an empty message in place of the data.
   if (!isObject(body) || Object.keys(body).length === 0) return request;
   headers.delete("content-type");
   return new Request(url, { method, headers, body: new URLSearchParams(Object(body)) });

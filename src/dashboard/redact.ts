@@ -1,3 +1,6 @@
+// Applies the app's `redact` option to everything that can hold the app's data: payloads, results,
+// errors, keys and step names.
+
 import type { Context } from "../admin/context.js";
 import type { Call, JobSummary, Span, Trace, WaitReason } from "../admin/index.js";
 import { adminOn } from "../admin/methods.js";
@@ -116,7 +119,8 @@ export function redacted(
       const stored = await admin.trace(id, options);
       if (!stored) return undefined;
       const job = details(stored);
-      // A search must not tell what a hidden name contains.
+      // Spans are matched again by their redacted names, so that a search cannot reveal a hidden
+      // name.
       const find = options?.find?.toLowerCase() ?? "";
       return { ...job, spans: job.spans.filter(({ name }) => name.toLowerCase().includes(find)) };
     },

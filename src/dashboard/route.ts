@@ -1,3 +1,5 @@
+// Routes an authorized request to a page, an asset or a change, and turns errors into pages.
+
 import { JobsError } from "../errors.js";
 import { ASSETS } from "./assets.js";
 import { act } from "./changes.js";
@@ -73,7 +75,7 @@ async function answerTo(visit: Visit): Promise<Page | Response> {
   const answer = await page(visit);
   if (!("title" in answer)) return answer;
   answer.notice ??= await lastChange(visit);
-  // A login in front of the dashboard has turned a POST into this GET.
+  // A GET with an `action` means that a login in front of the dashboard has redirected the POST.
   if (query.has("action"))
     answer.notice = notice("warn", "alert", "That change was not made. Try it again.");
   return answer;

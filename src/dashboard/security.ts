@@ -1,3 +1,6 @@
+// The dashboard's defences: a strict content security policy, and a check against cross-site
+// request forgery.
+
 /** A page may load only the script and the styles that carry its `nonce`. */
 export function securityHeaders(nonce?: string): Record<string, string> {
   const own = nonce ? `'nonce-${nonce}'` : "'none'";

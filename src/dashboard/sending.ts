@@ -1,4 +1,5 @@
-// Sends a message from a job's page: once, and only to the wait that the page has shown.
+// Sends a message from a job's page. The message is sent only once, and only to the wait that the
+// page showed.
 import { createHash } from "node:crypto";
 import { html } from "hono/html";
 import { saveReceipt, takeTurn } from "../admin/changes/receipts.js";
@@ -13,9 +14,12 @@ import { redirect } from "./security.js";
 import { href, idOf, type Markup, type Visit } from "./visit.js";
 
 const ENDED =
-  "That wait has ended since the page showed it, or another has, and no worker has run the job since.";
+  "That wait has ended since the page showed it, or another wait has ended and no worker has run the job since.";
 
-/** It is multipart, which most body parsers leave alone. `typed` is the data of a message that was refused. */
+/**
+ * The form that answers one wait. It is multipart, which most body parsers leave alone.
+ * `refusedText` is the data of a message that was refused.
+ */
 export function sendForm(visit: Visit, { id, now }: Trace, span: Span, typed?: string): Markup {
   const { name, messages, match, until } = span;
   const wait = span.wait as string;
@@ -40,14 +44,17 @@ export function sendForm(visit: Visit, { id, now }: Trace, span: Span, typed?: s
   </form>`;
 }
 
-/** A refusal does not use the token up. */
+/**
+ * Sends the form's message, unless this is a repeat. A refused message does not use up the token.
+ */
 export async function sendOnce(visit: Visit, typed: string): Promise<Response> {
   const { admin, context, query } = visit;
   const data = typed.trim() === "" ? undefined : readJson("The data", typed, refusal);
   const once = await readOnce(visit);
   const id = idOf(query.get("id"));
   const message = query.get("as") ?? "";
-  // Another message or other data from the same page is no repeat.
+  // The token includes a hash, because another message or other data from the same page is not a
+  // repeat.
   const hash = createHash("sha256").update(`${message} ${typed}`).digest("hex");
   const token = `${once.token}-${hash.slice(0, 8)}`;
 

@@ -1,3 +1,5 @@
+// What every page gets and returns, and the helpers that build the dashboard's URLs.
+
 import type { html } from "hono/html";
 import type { Context } from "../admin/context.js";
 import type { Admin } from "../admin/index.js";
@@ -9,7 +11,7 @@ export type Markup = ReturnType<typeof html>;
 export interface Visit {
   request: Request;
   query: URLSearchParams;
-  /** It has no `get`, which reads every step of a job. */
+  /** The admin API, with `redact` applied. It lacks `get`, which would read every step of a job. */
   admin: Omit<Admin, "get">;
   /** For making changes. What a page shows comes from `admin`, which redacts. */
   context: Context;
@@ -28,9 +30,12 @@ export interface Page {
   status?: number;
   /** True if the browser should keep it up to date. */
   live?: boolean;
-  /** What the last change did, if it is this page that knows. */
+  /** A notice of what the last change did, if the page has its own. */
   notice?: Markup | undefined;
-  /** True if a click may have brought up a button under the pointer. */
+  /**
+   * True if a double click that opened this page could land on one of its buttons. The buttons then
+   * ignore the pointer for a moment.
+   */
   settles?: boolean;
 }
 
@@ -55,7 +60,10 @@ export function here({ query }: Visit, changes: Params = {}): string {
 /** Starts a parameter that filters by one of the app's columns: `link.orderId=42`. */
 export const LINK = "link.";
 
-/** NaN for all but digits, where `Number` would read "" as 0 and "0x10" as 16. */
+/**
+ * Parses an id. Anything but digits gives NaN, whereas `Number` would read "" as 0 and "0x10" as
+ * 16.
+ */
 export function idOf(text: string | null): number {
   return /^\d{1,15}$/.test(text ?? "") ? Number(text) : Number.NaN;
 }

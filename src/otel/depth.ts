@@ -1,3 +1,5 @@
+// OpenTelemetry gauges for the size and the age of each backlog, read through the admin API.
+
 import { type BatchObservableCallback, type MeterProvider, metrics } from "@opentelemetry/api";
 import { createAdmin } from "../admin/index.js";
 import type { Queue } from "../create-queue.js";
@@ -9,8 +11,9 @@ import { destination, SCOPE } from "./instruments.js";
 const STATES = ["due", "scheduled", "awaiting", "waiting", "processing", "failed"] as const;
 
 /**
- * Reports each name's depth and oldest wait whenever metrics are collected. Call it in one
- * process, after the SDK has started. Returns the function that stops it.
+ * Reports, for each job name, how many jobs are in each state and how long the oldest due job has
+ * waited, whenever metrics are collected. Call it in only one process, after the SDK has started.
+ * Returns a function that stops the reports.
  */
 export function observeDepth<Link>(
   queue: Queue<Link>,

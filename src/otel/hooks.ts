@@ -1,3 +1,6 @@
+// Implements the queue's `Telemetry` hooks with OpenTelemetry: a producer span for each enqueue, a
+// consumer span for each attempt, and metrics for both.
+
 import {
   type Attributes,
   context,
@@ -25,7 +28,10 @@ export interface OpenTelemetryOptions {
   meterProvider?: MeterProvider | undefined;
 }
 
-/** Spans and metrics by the messaging conventions: `createQueue(schema, { telemetry })`. */
+/**
+ * Records spans and metrics by OpenTelemetry's messaging conventions. Pass the result to
+ * `createQueue(schema, { telemetry })`.
+ */
 export function openTelemetry(options: OpenTelemetryOptions = {}): Telemetry {
   checkKeys("openTelemetry", options, ["separateTraces", "tracerProvider", "meterProvider"]);
   const separate = boolean("openTelemetry: separateTraces", options.separateTraces ?? false);
@@ -61,7 +67,8 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): Telemetry {
     startAttempt({ id, name, attempt, wait: waited, trace: headers = {} }) {
       const { consumed, wait, processDuration, attempts } = instrumentsOf(options.meterProvider);
       const attributes = operation("process", name);
-      // Not from the active context, which is the worker's and has nothing to do with this job.
+      // The parent comes from the job's stored headers. The active context is the worker's, and has
+      // nothing to do with this job.
       const creation = propagation.extract(ROOT_CONTEXT, headers);
       const producer = trace.getSpanContext(creation);
       const span = tracer().startSpan(
@@ -104,7 +111,10 @@ function operation(type: "send" | "process", name: string): Attributes {
   };
 }
 
-/** Gives the attributes for metrics. It takes an ErrorRecord, as that holds no query parameters. */
+/**
+ * Records the error on the span, and returns the attributes for metrics. It takes an ErrorRecord
+ * because a raw error may hold a query's parameters.
+ */
 function recordError(span: Span, { name, message, code, stack }: ErrorRecord): Attributes {
   const attributes = { "error.type": name === "JobsError" && code ? code : name };
   span.recordException({ name, message, ...(stack && { stack }) });

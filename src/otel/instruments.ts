@@ -1,3 +1,5 @@
+// The counters and histograms that hooks.ts records to, created once for each meter provider.
+
 import {
   type Attributes,
   type Counter,
@@ -8,7 +10,8 @@ import {
 
 export const SCOPE = "drizzle-jobs";
 
-// Seconds. The conventions' boundaries end at 10, and jobs wait and run for much longer.
+// Histogram boundaries in seconds. Those of the conventions end at 10, but jobs wait and run for
+// much longer.
 const SHORT = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
 const LONG = [...SHORT, 30, 60, 300, 900, 3_600];
 

@@ -1,3 +1,7 @@
+// Converts values to and from JSON without silent damage. `JSON.stringify` turns a Map into `{}`
+// and NaN into null, and jsonb rejects a NUL, which would abort the app's transaction. So every
+// value is walked first, and an error gives the path to the part that cannot be stored.
+
 import { isObject } from "../options.js";
 import { quoteLongNumbers } from "./long-numbers.js";
 
@@ -17,8 +21,8 @@ export function toJson(value: unknown, maxBytes: number): string {
 }
 
 /**
- * The same for a value that is stored as text and has to be, because its work is done. Any string fits, and
- * an element that is undefined becomes null.
+ * Like `toJson`, but more lenient, for a value such as a step's whose work is already done. It is
+ * stored as text and not as jsonb, so any string fits. An undefined array element becomes null.
  */
 export function toJsonText(value: unknown, maxBytes: number): string {
   return checked(value, maxBytes, false);
@@ -42,7 +46,10 @@ export function fromJson(text: string): unknown {
   throw error;
 }
 
-/** Stored JSON for people to read: a number that would lose digits comes as text, with them all. */
+/**
+ * Parses stored JSON for display. A number that would lose digits becomes a string with all of
+ * them.
+ */
 export function fromJsonToShow(text: string | null): unknown {
   return text === null ? null : JSON.parse(quoteLongNumbers(text));
 }
@@ -87,6 +94,7 @@ function tooLarge(maxBytes: number): NotJson {
   );
 }
 
+/** Walks a value, and throws NotJson at the first part that cannot be stored. */
 class Check {
   readonly #maxBytes: number;
   readonly #strict: boolean;
@@ -101,7 +109,8 @@ class Check {
 
   value(value: unknown, key: string | number): void {
     const json = hasToJson(value) ? callToJson(value, key) : value;
-    // A property that is undefined is left out and reads back the same. An element would not.
+    // An undefined property is left out, and so reads back the same. An undefined array element
+    // would read back as null.
     if (this.#strict && json === undefined && typeof key === "number") {
       throw new NotJson("is undefined, which JSON would turn into null");
     }
@@ -176,7 +185,8 @@ interface HasToJson {
   toJSON(key: string): unknown;
 }
 
-// A bigint has one if the app has set `BigInt.prototype.toJSON`. A Buffer's gives no buffer.
+// A bigint has a `toJSON` if the app has set one on `BigInt.prototype`. A Buffer's `toJSON` is
+// ignored, so that the Buffer is refused: its JSON would not read back as a Buffer.
 function hasToJson(value: unknown): value is HasToJson {
   if (!isObject(value) && typeof value !== "bigint") return false;
   return typeof (value as Partial<HasToJson>).toJSON === "function" && !ArrayBuffer.isView(value);
@@ -193,7 +203,8 @@ function callToJson(value: HasToJson, key: string | number): unknown {
   return json;
 }
 
-// Not a comparison with Object.prototype, which test runners and `vm` contexts have their own of.
+// This does not compare with `Object.prototype`, because test runners and `vm` contexts each have
+// their own copy of that.
 export function isPlain(value: object): value is Record<string, unknown> {
   const prototype: unknown = Object.getPrototypeOf(value);
   return prototype === null || Object.getPrototypeOf(prototype) === null;

@@ -1,4 +1,5 @@
-// Postgres holds a number of any length, and JavaScript about 16 digits of one.
+// Finds numbers that JavaScript would round. Postgres holds a number of any length, but JavaScript
+// keeps only about 16 digits.
 
 // Up to 15 digits with no exponent always survive, so this one test clears most JSON.
 const MAY_BE_LONG = /(?:^|[\s:,[])-?\d(?:[\d.]{15}|[\d.]*e)/i;

@@ -1,7 +1,10 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Stored } from "../types/queue.js";
 
-/** A schema that lets any JSON through, for a `payload` or `result` that only has a type. */
+/**
+ * A schema that accepts any JSON. Use it to give a `payload` or a `result` a type without
+ * validating it.
+ */
 export function unchecked<Value>(): StandardSchemaV1<Value, Stored<Value>> {
   const validate = (value: unknown): { value: Stored<Value> } => ({
     value: value as Stored<Value>,

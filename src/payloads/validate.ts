@@ -1,3 +1,7 @@
+// Validates payloads, results and message data against the app's schemas: `prepare` on the way into
+// the database, and `parse` on the way out. Errors give the path to a bad value, and never the
+// value.
+
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { JobsError } from "../errors.js";
 import { isObject } from "../options.js";
@@ -8,15 +12,15 @@ import { drive, type Runs } from "./stored-form/runs.js";
 import { hasSameKeys } from "./stored-form/shapes.js";
 import { dropStripped } from "./stored-form/stripped.js";
 
-/** Most schemas answer at once, and a promise for each of 100,000 payloads would show. */
+/** Most schemas are synchronous, and a promise for each of 100,000 payloads would be slow. */
 export type MaybePromise<T> = T | Promise<T>;
 
 /** Whose value is being checked, for error messages. */
 export interface Subject {
   name: string;
-  /** `data` is a message's. */
+  /** `data` is the data of a message. */
   part: "payload" | "result" | "data";
-  /** The place in a bulk enqueue. */
+  /** The payload's index in a bulk enqueue. */
   index?: number | undefined;
 }
 
@@ -51,10 +55,12 @@ export interface Prepared {
 }
 
 /**
- * Checks a value as it will come back from JSON, so that nothing is stored that is bound to fail.
- * The JSON is the schema's input with its defaults filled in, less what the schema strips.
+ * Checks a value as it will come back from JSON, so that nothing is stored that its reader would
+ * refuse. The JSON to store is the schema's input, with the defaults filled in and without the keys
+ * that the schema strips.
  *
- * `fillDefaults` is false for a value that is a pattern for many jobs, each with defaults of its own.
+ * `fillDefaults` is false for a schedule's payload, from which many jobs are made that each get
+ * their own defaults.
  */
 export function prepare(
   subject: Subject,
@@ -76,14 +82,14 @@ export function prepare(
     yield* dropStripped(draft);
     return { json: serialize(subject, draft.input[0], maxBytes), read: () => output };
   };
-  // Parsed again, because a transform may have changed the copy that the schema got.
+  // The JSON is parsed again, because a transform may have changed the copy that the schema got.
   const prepared = (output: unknown): MaybePromise<Prepared> =>
     hasSameKeys(JSON.parse(json), output) ? { json, read: () => output } : drive(rewrite(output));
   const output = parse(subject, schema, json);
   return output instanceof Promise ? output.then(prepared) : prepared(output);
 }
 
-/** Reads a step's value or a job's progress. An error calls it `root`. */
+/** Parses a step's value or a job's progress. `root` is the value's name in an error message. */
 export function readValue(root: string, json: string): unknown {
   try {
     return fromJson(json);
@@ -106,7 +112,7 @@ export function parse(
     const { issues } = result;
     if (value !== null) throw invalidValue(subject, issues, value);
 
-    // Nothing at all is stored as null, and the schema may be one that allows only undefined.
+    // `undefined` is stored as null, so a schema that refuses null gets a try with undefined.
     return validate(schema, undefined, (absent) => {
       if (absent.issues) throw invalidValue(subject, issues, value);
       return absent.value;
@@ -151,7 +157,10 @@ function explain(subject: Subject, issue: StandardSchemaV1.Issue, root: unknown)
   return `${formatPath(rootOf(subject), path)}: ${withoutValues(withoutReceived(issue), found)}${hint}`;
 }
 
-/** After a transform such as `trim`, what Valibot quotes is no longer the text in the payload. */
+/**
+ * Removes the value that Valibot quotes in a message. After a transform such as `trim`, that value
+ * is no longer the text in the payload, so `withoutValues` alone would miss it.
+ */
 function withoutReceived(issue: StandardSchemaV1.Issue): string {
   const { kind, received } = issue as { kind?: unknown; received?: unknown };
   const isTypeName = kind === "schema" && /^[a-z]+$/i.test(String(received));
@@ -159,7 +168,9 @@ function withoutReceived(issue: StandardSchemaV1.Issue): string {
   return withoutValues(issue.message, received.replace(/^"(.*)"$/s, "$1"));
 }
 
-/** Some schema libraries quote the value that they refuse. */
+/**
+ * Replaces the value in a message with "…". Some schema libraries quote the value that they refuse.
+ */
 function withoutValues(message: string, value: unknown): string {
   if (isObject(value)) return Object.values(value).reduce(withoutValues, message);
   if ((typeof value !== "string" && typeof value !== "number") || value === "") return message;

@@ -1,5 +1,6 @@
-// Reads how the queue's tables are set up, in one statement. It reads only Postgres's catalogs,
-// which every role may, so it also answers a role that is shut out of the tables themselves.
+// Reads how the queue's tables are set up, in one statement: grants, policies, indexes and
+// sequences. It reads only Postgres's catalogs, which every role may read, so it also works for a
+// role that has no access to the tables themselves.
 import { type SQL, sql } from "drizzle-orm";
 import { getTableConfig, type PgTable } from "drizzle-orm/pg-core";
 import { executeJson } from "../db/execute.js";
@@ -19,10 +20,13 @@ export interface Setup {
 
 /** What decides whether a worker can cancel its own statements. */
 export interface Session {
-  /** The role that logged in, if Postgres tells, and `session_user`. Only `SET SESSION AUTHORIZATION` parts them. */
+  /**
+   * `loginRole` is the role that logged in, if Postgres reveals it, and `user` is `session_user`.
+   * They differ only after `SET SESSION AUTHORIZATION`.
+   */
   loginRole: string | null;
   user: string;
-  /** The functions and views that it takes, and that the role may not use. */
+  /** The functions and views that a cancel needs, and that the role may not use. */
   lacks: string[];
   /** Milliseconds. */
   deadlockTimeout: number;
@@ -31,16 +35,16 @@ export interface Session {
 export interface TableSetup {
   /** The table as the app's schema declares it. All the rest is what the database has. */
   declared: PgTable;
-  /** What a worker does to the table, which may be nothing. */
+  /** The commands that a worker runs on the table. There may be none. */
   needs: Command[];
   oid: number;
-  /** With its schema. */
+  /** The table's name, qualified with its schema. */
   name: string;
   schema: string;
   mayUseSchema: boolean;
   granted: Command[];
   rowSecurity: boolean;
-  /** False also if this role is exempt, as the table's owner is. */
+  /** False if row security is off, or if this role is exempt from it, as the table's owner is. */
   rowSecurityApplies: boolean;
   policies: Policy[];
   outsiders: Outsider[];
@@ -57,25 +61,25 @@ export interface Policy {
   appliesToPublic: boolean;
   /** Whether its USING is plainly `true`. Null if it has none. */
   readsAll: boolean | null;
-  /** The same for its WITH CHECK, for which Postgres takes the USING if there is none. */
+  /** Whether its WITH CHECK is plainly `true`. If there is none, Postgres applies the USING. */
   writesAll: boolean | null;
 }
 
-/** A role that stands for the world outside, and holds some grant on the table. */
+/** A role that anonymous or public requests run as, and that has some grant on the table. */
 export interface Outsider {
   role: string;
-  /** The role that holds the grant: itself, or one that it is a member of. */
+  /** The role that has the grant: `role` itself, or a role of which it is a member. */
   through: string;
   granted: (Command | "truncate")[];
-  /** Row security would not apply to it. */
+  /** True if row security would not apply to the role. */
   exempt: boolean;
-  /** The names of the policies that apply to it. */
+  /** The names of the policies that apply to the role. */
   policies: string[];
 }
 
 export interface Index {
   name: string;
-  /** With its schema. */
+  /** The index's name, quoted and qualified with its schema. */
   quoted: string;
   valid: boolean;
   unique: boolean;
@@ -139,8 +143,9 @@ export async function readSetup(db: Handle, tables: Tables): Promise<Setup> {
 }
 
 /**
- * A table's oid, or null. Postgres passes over a schema on the search path that the role may not
- * use, so that its tables seem not to exist. They are found here, since the mend is a grant.
+ * A table's oid, or null. Postgres skips a schema on the search path that the role may not use, so
+ * the tables in it seem not to exist. This finds them anyway, so that the error can advise a grant
+ * and not a migration.
  */
 function findTable(table: PgTable): SQL {
   const { name, schema } = getTableConfig(table);
@@ -154,7 +159,8 @@ function findTable(table: PgTable): SQL {
   return sql`coalesce(to_regclass(quote_ident(${name}::text))::oid, ${inSchemas(searchPath)})`;
 }
 
-// It calls the functions behind pg_stat_activity and pg_settings, since those views may be revoked.
+// This calls the functions behind pg_stat_activity and pg_settings, because access to those views
+// may have been revoked.
 const SESSION: SQL = sql`json_build_object(
   'loginRole', (select usesysid::regrole::text from pg_stat_get_activity(pg_backend_pid())),
   'user', quote_ident(session_user),
@@ -167,8 +173,8 @@ const SESSION: SQL = sql`json_build_object(
   'deadlockTimeout', (1000 * extract(epoch from current_setting('deadlock_timeout')::interval))::int
 )`;
 
-// The roles as which the data APIs of Supabase and Neon run a stranger's request, each with every
-// role that it can act as. Postgres's privilege functions take "public" for the grants to all.
+// The roles under which the data APIs of Supabase and Neon run a stranger's request, each with
+// every role that it is a member of. To Postgres's privilege functions, "public" means all roles.
 const OUTSIDE_ROLES: SQL = sql`
   select 'public'::name as role, 'public'::name as through, null::oid as oid, false as bypasses
   union all
@@ -214,7 +220,7 @@ const INDEXES: SQL = sql`
   from pg_index join pg_class as index on index.oid = indexrelid
   where indrelid = class.oid`;
 
-// Not `pg_get_serial_sequence`, which fails for a role that may not use the schema.
+// This avoids `pg_get_serial_sequence`, which fails for a role that may not use the schema.
 const ID: SQL = sql`
   select json_build_object('identity', attidentity <> '', 'hasDefault', atthasdef, 'sequence', (
     select json_build_object(
@@ -248,7 +254,7 @@ const TABLE: SQL = sql`json_build_object(
   'id', (${ID})
 )`;
 
-/** Whether a row of pg_policy is for this role, for one whose rights it inherits, or for all (0). */
+/** True if a row of pg_policy names this role, a role whose rights it inherits, or PUBLIC (0). */
 function appliesTo(role: SQL): SQL {
   return sql`exists (
     select from unnest(polroles) as named

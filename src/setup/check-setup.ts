@@ -1,6 +1,7 @@
-// What a worker checks once, before its first job. Each of these setups would otherwise go wrong
-// in silence or much later: strangers add jobs, the worker sees none, an outcome cannot be stored.
-// States that can pass, such as a read-only database during a failover, are no reason to refuse.
+// The checks that a worker makes once, before its first job. Each setup that they refuse would
+// otherwise go wrong silently or much later: strangers could add jobs, the worker would see no
+// jobs, or an outcome could not be stored. Temporary states, such as a read-only database during a
+// failover, are no reason to refuse.
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import type { PgColumn, PgTable } from "drizzle-orm/pg-core";
 import { execute } from "../db/execute.js";
@@ -16,13 +17,14 @@ import type { Problem } from "./problem.js";
 import { hiddenRows } from "./row-security.js";
 
 /**
- * Fails with MISSING_MIGRATION, or with UNSAFE_SETUP and each problem's mend. Otherwise it gives the
- * warnings for the log. It takes two statements.
+ * Throws MISSING_MIGRATION, or UNSAFE_SETUP with the fix for each problem. Otherwise it returns the
+ * warnings to log. It sends two statements.
  */
 export async function checkSetup(db: Handle, tables: Tables): Promise<string[]> {
   const setup = await readSetup(db, tables);
   const shutOut = [...missingGrants(setup), ...hiddenRows(setup)];
-  // A role that is shut out would only get Postgres's "permission denied" here, with no mend.
+  // For a role without access, this would only throw Postgres's "permission denied", which does not
+  // say how to fix it.
   if (shutOut.length === 0) await checkColumns(db, tables);
 
   const problems = [...exposedTables(setup), ...shutOut, ...brokenKeys(setup)];
@@ -31,7 +33,7 @@ export async function checkSetup(db: Handle, tables: Tables): Promise<string[]> 
   throw new JobsError("UNSAFE_SETUP", [...lines, ...problems.flatMap(linesOf)].join("\n"));
 }
 
-// The log ends each line with a full stop of its own.
+// The last full stop is cut off, because the log adds its own.
 function asWarning({ summary, advice, fix }: Problem): string {
   return `${summary} ${advice}${fix ? ` Run \`${fix}\`.` : ""}`.slice(0, -1);
 }
@@ -48,7 +50,7 @@ export function ownColumns(tables: Tables, table: PgTable): PgColumn[] {
 }
 
 async function checkColumns(db: Handle, tables: Tables): Promise<void> {
-  // The app's own columns too, since claims read them.
+  // The app's own columns are probed too, because claims read them.
   const probe = (table: PgTable): SQL =>
     sql`exists (select ${sql.join(Object.values(getTableColumns(table)), sql`, `)} from ${table} where false)`;
   await execute(db, sql`select ${sql.join(workerTables(tables).map(probe), sql`, `)}`);

@@ -1,6 +1,6 @@
-// Supabase and Neon can serve every table over HTTP, to whoever has the app's public key, and
-// default privileges can open a new table to that without anyone writing a GRANT. A stranger could
-// then read payloads, and insert a job that a worker runs.
+// Finds queue tables that strangers can reach. Supabase and Neon can serve every table over HTTP to
+// whoever has the app's public key, and default privileges can expose a new table without anyone
+// writing a GRANT. A stranger could then read payloads, and insert a job that a worker runs.
 import { getTableConfig } from "drizzle-orm/pg-core";
 import type { Outsider, Setup, TableSetup } from "./catalog.js";
 import { listed, MIGRATE, type Problem } from "./problem.js";
@@ -28,7 +28,10 @@ export function exposedTables({ tables }: Setup): Problem[] {
   ];
 }
 
-/** A policy with no TO is for every role, which is easy to miss. One that names a role is meant. */
+/**
+ * Finds a policy that opens the table to outsiders by accident. A policy with no TO applies to
+ * every role, which is easy to miss. A policy that names a role is taken to be deliberate.
+ */
 function openPolicy(table: TableSetup): Problem[] {
   const forAll = table.policies.filter((policy) => policy.permissive && policy.appliesToPublic);
   const letIn = ({ granted, policies }: Outsider): boolean => {
@@ -39,7 +42,7 @@ function openPolicy(table: TableSetup): Problem[] {
   };
   const open = forAll.filter((policy) => policy.readsAll || policy.writesAll);
   return reachable([table], () => table.outsiders.filter(letIn), {
-    how: `by the policy ${listed(open.map(({ name }) => `"${name}"`))}, which lets every role at every row`,
+    how: `by the policy ${listed(open.map(({ name }) => `"${name}"`))}, which opens every row to every role`,
     advice: "Name the roles that the policy is for, with TO.",
   });
 }

@@ -1,10 +1,15 @@
+// Checks that a worker can break a deadlock between a job's transaction and the app's. The worker
+// does that by cancelling its own statement before Postgres picks a victim: see
+// db/transactions/deadlock-watch.ts. A worker that cannot still runs jobs, so these are only
+// warnings.
+
 import { DEADLOCK_NOTICED_WITHIN } from "../db/transactions/deadlock-watch.js";
 import type { Setup } from "./catalog.js";
 import { listed, type Problem } from "./problem.js";
 
-const RISK = "so in a deadlock with a job's transaction, Postgres may fail the app's";
+const RISK = "so Postgres may end a deadlock with a job by failing the app's transaction";
 
-/** What keeps a worker from ending a deadlock itself, as db/transactions/deadlock-watch.ts does. It can run jobs all the same. */
+/** The reasons why this session could not cancel its own statement in time. */
 export function cannotGiveWay({ role, session }: Setup): Problem[] {
   const { loginRole, user, lacks, deadlockTimeout } = session;
   const problems: Problem[] = [];
@@ -12,20 +17,20 @@ export function cannotGiveWay({ role, session }: Setup): Problem[] {
     const grantOf = (name: string): string =>
       `grant ${name.endsWith(")") ? "execute on function" : "select on"} ${name} to ${role};`;
     problems.push({
-      summary: `The worker cannot give way: ${role} may not use ${listed(lacks)}, ${RISK}.`,
-      advice: "Every role may by default. Have a superuser give that back.",
+      summary: `The worker cannot break deadlocks: ${role} may not use ${listed(lacks)}, ${RISK}.`,
+      advice: "Every role has that right by default. Have a superuser grant it again.",
       fix: lacks.map(grantOf).join(" "),
     });
   }
   if (loginRole !== null && loginRole !== user) {
     problems.push({
-      summary: `The worker cannot give way: it logs in as ${loginRole} and then becomes ${user}, which may not cancel its statements, ${RISK}.`,
+      summary: `The worker cannot break deadlocks: it logs in as ${loginRole} and then becomes ${user}, which may not cancel its statements, ${RISK}.`,
       advice: "Use SET ROLE in place of SET SESSION AUTHORIZATION.",
     });
   }
   if (deadlockTimeout <= DEADLOCK_NOTICED_WITHIN) {
     problems.push({
-      summary: `The worker cannot give way in time: deadlock_timeout is ${deadlockTimeout}ms, ${RISK}.`,
+      summary: `The worker cannot break deadlocks in time: deadlock_timeout is ${deadlockTimeout}ms, ${RISK}.`,
       advice: `A worker needs up to ${DEADLOCK_NOTICED_WITHIN}ms to notice a deadlock. Set deadlock_timeout back to its default of 1s.`,
     });
   }

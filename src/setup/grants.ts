@@ -1,14 +1,18 @@
 import type { Setup } from "./catalog.js";
 import { listed, type Problem } from "./problem.js";
 
-/** Grants that a worker lacks. Some it would miss only late, as when a first job fails. */
+/**
+ * Finds the grants that a worker lacks. Without this check, some would be missed only much later,
+ * as when a job fails for the first time.
+ */
 export function missingGrants({ role, tables }: Setup): Problem[] {
   const missing = new Set<string>();
   for (const { name, schema, mayUseSchema, needs, granted, id } of tables) {
     if (!mayUseSchema) missing.add(`usage on schema ${schema}`);
     const commands = needs.filter((command) => !granted.includes(command));
     if (commands.length > 0) missing.add(`${commands.join(", ")} on ${name}`);
-    // An identity column needs no grant on its sequence, but tools that copy tables make serials.
+    // An identity column needs no grant on its sequence. A serial column does, and tools that copy
+    // tables can turn the former into the latter.
     if (id?.sequence && !id.identity && !id.sequence.mayUse) {
       missing.add(`usage on sequence ${id.sequence.name}`);
     }

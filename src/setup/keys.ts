@@ -1,6 +1,7 @@
-// A restore that stops early, or a tool that copies only rows, leaves tables without their indexes
-// and identities. Most indexes only make things quicker. The unique ones are what keeps a second
-// job off a `uniqueKey` or `fifoKey`, so the queue is wrong without them.
+// Finds missing or broken indexes, primary keys and identities. A restore that stops early, or a
+// tool that copies only rows, leaves tables without them. Most indexes only make queries quicker.
+// But the unique indexes are what enforces `uniqueKey` and `fifoKey`, so the queue is wrong without
+// them.
 import { getTableConfig } from "drizzle-orm/pg-core";
 import type { Setup, TableSetup } from "./catalog.js";
 import type { Problem } from "./problem.js";
@@ -16,7 +17,7 @@ export function brokenKeys({ tables }: Setup): Problem[] {
   ]);
 }
 
-/** Looks at either the unique indexes that the schema declares, or the others. */
+/** Checks either the unique indexes that the schema declares, or the non-unique indexes. */
 export function brokenIndexes(table: TableSetup, { unique }: { unique: boolean }): Problem[] {
   const harm = unique ? "Keys do not work without it" : "Without it, queries scan the table";
   const declared = getTableConfig(table.declared).indexes.map(({ config }) => config);

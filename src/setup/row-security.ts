@@ -1,6 +1,7 @@
-// Row security raises no error for a row that it hides, so a worker under it would run nothing and
-// look healthy. No query can tell what it does not see. So a worker's policies count only if they
-// are plainly `true`, even where a condition would happen to hold for every row.
+// Finds row-level security that would hide rows from a worker. Postgres raises no error for a row
+// that it hides, so such a worker would run nothing and look healthy. No query can detect hidden
+// rows. So a worker's policies are accepted only if they are plainly `true`, even where a condition
+// would happen to hold for every row.
 import type { Command, Policy, Setup, TableSetup } from "./catalog.js";
 import { listed, type Problem } from "./problem.js";
 
@@ -12,7 +13,7 @@ const CLAUSES: Record<Command, ("readsAll" | "writesAll")[]> = {
   delete: ["readsAll"],
 };
 
-/** Tables in which row security keeps some row from the worker's role. */
+/** Finds the tables in which row security may hide a row from the worker's role. */
 export function hiddenRows({ role, tables }: Setup): Problem[] {
   const guarded = tables.filter((table) => table.rowSecurityApplies);
   const problems: Problem[] = [];
@@ -51,7 +52,10 @@ export function seesEveryRow(table: TableSetup): boolean {
   return !table.rowSecurityApplies || allowsEveryRow(policiesOfRole(table), "select");
 }
 
-/** Postgres lets a row through if any permissive policy does, and every restrictive one. */
+/**
+ * True if these policies let every row through. Postgres lets a row through if at least one
+ * permissive policy and all the restrictive policies allow it.
+ */
 export function allowsEveryRow(policies: Policy[], command: Command): boolean {
   return isOpened(policies, command) && !policies.some((policy) => narrows(policy, command));
 }

@@ -1,3 +1,6 @@
+// The clock of a queue under test. Every statement takes the time from `tables.now`, so moving the
+// clock means adding an offset to that SQL. The database's own clock and Node's timers do not move.
+
 import { sql } from "drizzle-orm";
 import { type Registry, specOf } from "../core/define/registry.js";
 import { notifyEach } from "../core/notify.js";
@@ -34,12 +37,14 @@ export class Clock {
     Object.assign(this.#tables, REAL_CLOCK);
   }
 
+  /** Moves the clock forward. Given a worker, it drains at each due time on the way. */
   async advance(time: Duration | Date, worker?: Pick<Worker, "drain">): Promise<void> {
     let since = await this.now();
     let left = time instanceof Date ? until(time, since) : duration("advance: the time", time);
     const end = since + left;
 
-    // Only the jumps count, so three waits of ten minutes fit in thirty, however slow the machine.
+    // Only the jumps use up `left`, and the real time that a drain takes does not. So three waits
+    // of ten minutes fit in an advance of thirty, however slow the machine.
     while (worker) {
       await worker.drain();
       const [now, next] = await this.#nextEvent(since);
@@ -59,7 +64,10 @@ export class Clock {
     this.#tables.begun = sql`(${plus(REAL_CLOCK.begun, this.#shift)})`;
   }
 
-  /** The time now, and the first after `since` at which a job, a tick or a rate falls due, or a pause ends. */
+  /**
+   * Reads the time now, and the first time after `since` at which a job or a schedule falls due, a
+   * rate limit has room again, or a pause ends.
+   */
   #nextEvent(since: number): Promise<[now: number, next: number | null]> {
     const { jobs, jobSchedules, jobLimits, now } = this.#tables;
     const rates = [...this.#registry.definitions.values()].map((definition) => {
@@ -89,6 +97,7 @@ export class Clock {
     );
   }
 
+  /** Tells running workers to look for jobs and schedules that the jump has made due. */
   async #notifyEach(): Promise<void> {
     const news = textArray([...this.#registry.definitions.keys(), CHECK_SCHEDULES]);
     const rows = sql`unnest(${news}) as news(name)`;

@@ -1,3 +1,5 @@
+// Lists the jobs that wait to run, and asserts on them, for the test helpers.
+
 import { AssertionError } from "node:assert";
 import { inspect } from "node:util";
 import { sql } from "drizzle-orm";
@@ -29,7 +31,10 @@ export async function enqueued(
   return found.map((job) => ({ ...job, runAt: new Date(job.runAt) }));
 }
 
-/** Gives the jobs that match, or throws what every test runner takes for a failed assertion. */
+/**
+ * Returns the jobs whose payload matches `part`. If there are not `expected` of them, it throws
+ * Node's AssertionError, which every test runner reports as a failed assertion.
+ */
 export async function assertCount(
   db: Handle,
   { name, tables }: Spec,
@@ -45,13 +50,16 @@ export async function assertCount(
   const shown = (matching.length > 0 ? matching : all).slice(0, MAX_SHOWN);
   const lines = [
     `Expected ${expected ? "one" : "no"} enqueued ${wanted}, but found ${matching.length}.`,
-    ...(matching.length === 0 && all.length > 0 ? ["Those of that name are:"] : []),
+    ...(matching.length === 0 && all.length > 0 ? ["The enqueued jobs of that name are:"] : []),
     ...shown.map(({ id, payload }) => `  job ${id}: ${show(payload)}`),
   ];
   throw new AssertionError({ message: lines.join("\n") });
 }
 
-/** Objects may leave keys out. Arrays match in full and in order. */
+/**
+ * True if `value` matches `part`. Objects in `part` may leave keys out, but arrays have to match in
+ * full and in order.
+ */
 function has(value: unknown, part: unknown): boolean {
   if (isObject(part) && typeof part.toJSON === "function") return has(value, part.toJSON());
   if (!isObject(part) || !isObject(value)) return value === part;

@@ -1,3 +1,6 @@
+// The entry `drizzle-jobs/testing`: helpers for an app's tests, which inspect enqueued jobs, run
+// one handler, and move the queue's clock.
+
 import { sql } from "drizzle-orm";
 import { ownSpec, registryOf } from "../core/define/registry.js";
 import type { Spec } from "../core/seams.js";
@@ -22,7 +25,7 @@ export type {
   TestQueue,
 } from "./types.js";
 
-/** A test's view of `queue` on `db`. The queue's clock starts at the real time. */
+/** Creates the test helpers for `queue` on `db`. The queue's clock starts at the real time. */
 export function testQueue<Tx>(queue: Pick<Queue, "cancel">, db: Database<Tx>): TestQueue<Tx> {
   const registry = registryOf("testQueue", queue);
   checkHandle("testQueue", db);
@@ -75,7 +78,7 @@ export function testQueue<Tx>(queue: Pick<Queue, "cancel">, db: Database<Tx>): T
           void failures.push({ id, name, attempt, status, error });
         return [status, note] as const;
       });
-      // A test may pass an object of its own that only drains.
+      // `on` and `off` may be missing, because a test may pass an object that has only `drain`.
       for (const [status, note] of listeners) worker?.on?.(status, note);
       try {
         await clock.advance(time, worker);

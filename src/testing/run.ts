@@ -1,3 +1,6 @@
+// The test helpers `run` and `runBatch`. They insert real jobs and pass them through a worker's own
+// pipeline, so a handler behaves as it would in production, but no other job runs.
+
 import { sql } from "drizzle-orm";
 import { startLocked } from "../core/claim/claim-by-id.js";
 import { newToken } from "../core/claim/token.js";
@@ -26,7 +29,7 @@ import type { RunOptions, RunOutcome } from "./types.js";
 
 const ignore = (): void => {};
 
-/** Adds jobs that no worker will claim, and runs them in one slot. */
+/** Inserts jobs that no worker will claim, and runs them as one job or one batch. */
 export async function runAlone(
   db: Handle,
   spec: Spec,
@@ -74,16 +77,17 @@ async function runAttempt(
   subject: Subject,
   ids: number[],
 ): Promise<RunOutcome[]> {
-  // So long that a test's clock or a breakpoint does not end it.
+  // The lease is long enough that moving the clock or stopping at a breakpoint does not end it.
   const lease = spec.timeout + 60_000;
   const jobs = await claimAll(db, spec, ids, lease);
-  const handedBack = await work(db, jobs, subject);
+  const released = await work(db, jobs, subject);
 
-  // A batch that threw comes back in parts, as it would to a worker, and one that lost a job whole.
+  // Released jobs run again at once, as they would in a worker. A batch that threw is split into
+  // smaller batches. If a batch was released because it lost a job, the rest stay together.
   const outcomes = new Map<number, RunOutcome>();
   const limitOf = ({ outcome }: HeldJob): number =>
     (outcome?.kind === "release" && (outcome.note?.batchLimit as number)) || jobs.length;
-  for (const back = jobs.filter((job) => handedBack.has(job)); back[0]; ) {
+  for (const back = jobs.filter((job) => released.has(job)); back[0]; ) {
     const part = back.splice(0, limitOf(back[0])).map(({ id }) => id);
     for (const outcome of await runAttempt(db, spec, subject, part))
       outcomes.set(outcome.id, outcome);
@@ -114,7 +118,7 @@ async function outcomeOf(
   };
 }
 
-/** Claims by id, past any delay, pause or limit. */
+/** Claims these jobs by id, whatever delay, pause or limit applies to them. */
 async function claimAll(db: Handle, spec: Spec, ids: number[], lease: number): Promise<Task> {
   const token = newToken();
   const rows = await execute<ClaimedRow>(
@@ -135,13 +139,16 @@ async function claimAll(db: Handle, spec: Spec, ids: number[], lease: number): P
   return rows.sort((a, b) => a.id - b.id).map((row) => holdJob(spec, row, claim)) as Task;
 }
 
-/** A worker's own pipeline, with none of the parts that look for other jobs. Gives those it hands back. */
+/**
+ * Runs the jobs through a worker's pipeline, without the parts that look for other jobs. Returns
+ * the jobs that the pipeline released.
+ */
 async function work(
   db: Handle,
   jobs: Task,
   { handler, rehearsal }: Subject,
 ): Promise<Set<HeldJob>> {
-  const handedBack = new Set<HeldJob>();
+  const released = new Set<HeldJob>();
   const [{ spec, lease }] = jobs;
   const host: Host = {
     concurrency: 1,
@@ -169,18 +176,18 @@ async function work(
     await new Promise<void>((resolve, reject) => {
       host.reporter.on("error", ({ error }: { error: unknown }) => reject(error));
       pipeline = new Pipeline(host, [{ spec, handler, load: newLoad(1) }], {
-        // The handler shares the test's context, as it would if the test called it.
+        // The handler shares the test's async context, as it would if the test called it.
         isolate: (run) => run(),
         onProgress: () => void (pipeline?.empty && resolve()),
         onFinished: (job, state) =>
-          void (state === "pending" && isRelease(job.outcome) && handedBack.add(job)),
+          void (state === "pending" && isRelease(job.outcome) && released.add(job)),
         onSuspectEnded: ignore,
         abandons: () => false,
         fetcherFor: () => undefined,
       });
       pipeline.take([jobs]);
     });
-    return handedBack;
+    return released;
   } finally {
     pipeline?.stop();
     await host.database.close();

@@ -8,12 +8,12 @@ import type { JobEvent, Worker } from "../types/worker.js";
 export interface EnqueuedJob<Payload = unknown> {
   id: number;
   name: string;
-  /** As it is stored: a `Date` is a string. */
+  /** The payload as it is stored, so a `Date` is a string. */
   payload: Payload;
   status: "pending" | "waiting";
   runAt: Date;
   priority: number;
-  /** How many attempts it has had. */
+  /** How many attempts the job has had. */
   attempt: number;
   uniqueKey: string | null;
   fifoKey: string | null;
@@ -28,15 +28,16 @@ export type PartOf<T> = T extends Date
     : T;
 
 export interface RunOptions {
-  /** What `job.attempt` is. The attempts before it count as failed. Default 1. */
+  /** The value of `job.attempt`. The attempts before it count as failed. Default 1. */
   attempt?: number | undefined;
   /** The ids of jobs whose results `job.parents` gives, such as those of earlier runs. */
   dependsOn?: readonly number[] | undefined;
-  /** What `job.tick` is. */
+  /** The value of `job.tick`, as if a schedule had enqueued the job. */
   tick?: Date | undefined;
   /**
-   * By name, what a call gives in place of its own work: a step's value, a message's data, a child's result.
-   * An `Error` makes the step or the child fail.
+   * Stubs for steps, by the step's name. A stubbed step does no work, and gives the stub as its
+   * value, as its message's data, or as its child's result. An `Error` makes the step or the child
+   * fail.
    */
   steps?: Record<string, unknown> | undefined;
   /** True to replay the handler from the top after each step, as a crash would. */
@@ -47,17 +48,20 @@ export interface RunOptions {
 export interface RunOutcome<Output = unknown> {
   id: number;
   status: "completed" | "retrying" | "failed" | "snoozed" | "parked" | "restarted" | "cancelled";
-  /** If it completed, and its definition has a `result`. */
+  /** The job's result, if the job completed and its definition has a `result` schema. */
   result: Output | undefined;
-  /** What the handler threw, if it is retrying or failed. */
+  /** What the handler threw, if the status is `retrying` or `failed`. */
   error: unknown;
-  /** Milliseconds of backoff or snooze. */
+  /** Milliseconds until the job is due again, after a failure or a snooze. */
   runsAgainIn: number | undefined;
   /** The last value given to `job.progress`. */
   progress: unknown;
   /** The values of the steps that have finished, by name. */
   steps: Record<string, unknown>;
-  /** Runs the next attempt of a job that is retrying, snoozed, parked or restarted. To end a sleep, `advance` first. */
+  /**
+   * Runs the job again, if it is retrying, snoozed, parked or restarted. To end a sleep, call
+   * `advance` first.
+   */
   again(): Promise<RunOutcome<Output>>;
 }
 
@@ -69,18 +73,21 @@ export interface SeenFailure extends JobEvent {
 
 type Taking<Input> = Pick<Definition<Input>, "name" | "enqueue">;
 
-/** `Tx` is the app's own transaction type. */
+/** The helpers that `testQueue` returns. `Tx` is the app's transaction type. */
 export interface TestQueue<Tx = unknown> {
-  /** The jobs that wait to run, oldest first: all of them, or one definition's, typed. */
+  /**
+   * Lists the jobs that wait to run, oldest first. Given a definition, it lists only that
+   * definition's jobs, with typed payloads.
+   */
   enqueued(): Promise<EnqueuedJob[]>;
   enqueued<Input>(definition: Taking<Input>): Promise<EnqueuedJob<Stored<Input>>[]>;
 
-  /** Resolves to the one waiting job that matches, and rejects if there are none or several. */
+  /** Resolves to the enqueued job whose payload matches, and rejects if none or several do. */
   assertEnqueued<Input>(
     definition: Taking<Input>,
     payload?: PartOf<NoInfer<Input>>,
   ): Promise<EnqueuedJob<Stored<Input>>>;
-  /** Rejects if a waiting job matches. */
+  /** Rejects if a job whose payload matches is waiting to run. */
   assertNotEnqueued<Input>(
     definition: Taking<Input>,
     payload?: PartOf<NoInfer<Input>>,
@@ -96,8 +103,8 @@ export interface TestQueue<Tx = unknown> {
   ): Promise<RunOutcome<Output>>;
 
   /**
-   * The same for one batch, with an outcome for each payload. If the handler throws, the jobs run
-   * again in smaller batches, as they would in a worker.
+   * Enqueues a job for each payload, gives them to `handler` as one batch, and resolves to each
+   * job's outcome. If the handler throws, the jobs run again in smaller batches, as in a worker.
    */
   runBatch<Input, Payload, Result, Output, Link, Context>(
     definition: Definition<Input, Payload, Result, Output, Link>,
@@ -107,8 +114,9 @@ export interface TestQueue<Tx = unknown> {
   ): Promise<RunOutcome<Output>[]>;
 
   /**
-   * Moves the queue's clock forward, by a duration or to a date. Given a worker, it stops at each
-   * moment on the way at which something falls due, and drains. It gives the attempts that failed.
+   * Moves the queue's clock forward, by a duration or to a date. Given a worker, it stops the clock
+   * at each time on the way at which something falls due, and drains the worker. Resolves to the
+   * attempts that failed meanwhile.
    */
   advance(
     time: Duration | Date,
@@ -117,6 +125,6 @@ export interface TestQueue<Tx = unknown> {
   /** The time by the queue's clock. */
   now(): Promise<Date>;
 
-  /** Deletes every job, schedule, pause and limit count, and puts the clock back. */
+  /** Deletes every job, schedule, pause and limit count, and resets the clock to the real time. */
   reset(): Promise<void>;
 }

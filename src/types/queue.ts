@@ -1,3 +1,6 @@
+// The public types of a job's definition: the options of `queue.define`, and the methods of the
+// object that it returns.
+
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { SQLWrapper } from "drizzle-orm";
 import type { Handle } from "../db/handle.js";
@@ -19,7 +22,7 @@ export type FromJson<T> = unknown extends T
           ? never
           : { [Key in keyof T]: FromJson<T[Key]> };
 
-/** The same for a whole payload or result, where nothing is stored as `null`. */
+/** A payload or a result as it comes back from the database. `undefined` is stored as `null`. */
 export type Stored<T> = unknown extends T ? T : T extends void ? null : FromJson<T>;
 
 /** What `createQueue` needs of the app's schema module. */
@@ -42,84 +45,113 @@ export type LinkOf<Tables extends QueueTables> = Omit<
   keyof JobColumns
 >;
 
-/** How long finished jobs are kept: one duration, or one for each way of finishing. */
+/** How long finished jobs are kept: one duration for all, or a duration for each final status. */
 export type Retention =
   Duration | { completed?: Duration; failed?: Duration; cancelled?: Duration };
 
 export interface LimitOptions {
-  /** How many run at once. */
+  /** How many jobs may run at once. */
   concurrency?: number | undefined;
-  /** At most `max` start in any stretch of `per`. */
+  /** At most `max` jobs start in any period of length `per`. */
   rate?: { max: number; per: Duration } | undefined;
 }
 
 export interface NameLimitOptions extends LimitOptions {
-  /** All the names with this group share the one limit, as for one outside API. */
+  /** Definitions with the same group share one limit, as when they all call one outside API. */
   group?: Key | undefined;
 }
 
 export interface KeyLimitOptions<Payload> extends LimitOptions {
-  /** What the limit counts by, such as a tenant. Workers take the keys in turn. */
+  /**
+   * Gives the key, such as a tenant, that a job counts against. Each key has its own limit, and
+   * workers serve the keys round-robin.
+   */
   key: (payload: Payload) => Key;
 }
 
-/** A number counts as its text. */
+/** A key or a name. A number is the same key as its text: `7` equals `"7"`. */
 export type Key = string | number;
 
 export type ScheduleOptions<Input = unknown> = {
-  /** Five fields, six with seconds first, or a nickname such as `@daily`. */
+  /** A cron expression: five fields, six with seconds first, or a nickname such as `@daily`. */
   cron: string;
   /** An IANA name such as `Europe/Berlin`. Default UTC. */
   timeZone?: string | undefined;
-  /** Which ticks that were missed while no worker ran get a job. Default `latest`. */
+  /**
+   * What to do about times that were missed while no worker ran: enqueue a job for the `latest`,
+   * for `all` of them, or for `none`. Default `latest`.
+   */
   catchUp?: CatchUp | undefined;
-  /** `skip` gives a tick no job while this schedule's last one is unfinished. Default `allow`. */
+  /**
+   * With `skip`, the schedule enqueues no job while its previous job is unfinished. Default
+   * `allow`.
+   */
   overlap?: Overlap | undefined;
 } & (undefined extends Input ? { payload?: Input } : { payload: Input });
 
-/** `key` tells several schedules of one job apart. */
+/** A schedule in `queue.define`. If a definition has several, give each its own `key`. */
 export type DeclaredSchedule<Input = unknown> = ScheduleOptions<Input> & { key?: Key | undefined };
 
 export interface DefineOptions<Input = unknown, Payload = unknown> {
-  /** Limits for this name, across all workers. */
+  /**
+   * Limits how many jobs of this definition run at once or start in a period, across all workers.
+   */
   limit?: NameLimitOptions | undefined;
-  /** Limits for each key within this name, across all workers. */
+  /** Like `limit`, but counted separately for each key, such as a tenant. */
   keyLimit?: KeyLimitOptions<Payload> | undefined;
-  /** Enqueues this job by the clock, for as long as a worker with this code handles it. */
+  /** Enqueues this job on a cron schedule, as long as a running worker handles this definition. */
   schedule?:
     | (undefined extends Input ? string : never)
     | DeclaredSchedule<Input>
     | readonly DeclaredSchedule<Input>[]
     | undefined;
-  /** Raise it when a deploy changes the steps, so that jobs whose order of steps is binding can go on. Default 1. */
+  /**
+   * Some jobs must replay their steps in the recorded order, and fail if a deploy changes that
+   * order. Raise the version with such a deploy, and those jobs adopt the new order. Default 1.
+   */
   version?: number | undefined;
-  /** How many throws and timeouts fail the job for good, with no step completed between them. Default 20. */
+  /**
+   * How many attempts may throw or time out before the job fails for good. A step that completes
+   * resets the count. Default 20.
+   */
   maxAttempts?: number | undefined;
-  /** How many crashed or frozen workers fail the job for good. Default 5. With 1, no job starts again after a crash. */
+  /**
+   * How many times a job's worker may crash or freeze before the job fails for good. Default 5.
+   * With 1, a job never starts again after a crash.
+   */
   maxLostWorkers?: number | undefined;
   /** The wait after the first, second, … failed attempt. Default: 1 s, doubling up to an hour. */
   backoff?: Duration | ((failures: number, error: unknown) => Duration) | undefined;
   /** How long one attempt may run. Default 15 minutes. */
   timeout?: Duration | undefined;
-  /** For a handler that blocks the event loop: longer than its longest block. Default: the worker's. */
+  /**
+   * How long a job stays with a worker that has gone silent. If the handler blocks the event loop,
+   * make this longer than its longest block. Default: the worker's `lease`.
+   */
   lease?: Duration | undefined;
-  /** Higher runs first, within this name. Default 0. */
+  /** Among the jobs of this definition, a higher priority runs first. Default 0. */
   priority?: number | undefined;
-  /** Its job is enqueued, with the same payload, when one of these fails for good. */
+  /**
+   * Another definition, whose job is enqueued with the same payload when this job fails for good.
+   */
   onFailed?: Pick<Definition<Input>, "name" | "enqueue"> | undefined;
-  /** Its job is enqueued, with the same payload, when one of these is cancelled. */
+  /** Another definition, whose job is enqueued with the same payload when this job is cancelled. */
   onCancelled?: Pick<Definition<Input>, "name" | "enqueue"> | undefined;
-  /** Without it, finished jobs are kept for ever. */
+  /** How long finished jobs are kept before workers delete them. Default: for ever. */
   retention?: Retention | undefined;
 }
 
-/** `link` is required if one of the app's columns is, and may name no other key. */
+/**
+ * The `link` option, which gives a job's values for the columns that the app has added to `jobs`.
+ * It is required if any of those columns is, and may return no other key.
+ */
 export type LinkOption<Payload, Link, Given> =
   Record<never, never> extends Link
     ? { link?: LinkFunction<Payload, Link, Given> }
     : { link: LinkFunction<Payload, Link, Given> };
 
-// No intersection where none is needed: one would let an object with only wrong keys through.
+// The intersection is used only where there are unknown keys. Used always, it would let through an
+// object whose keys are all wrong.
 type LinkFunction<Payload, Link, Given> = (
   payload: Payload,
 ) => keyof Given extends keyof Link
@@ -139,28 +171,41 @@ export interface EnqueueFromOptions {
   delay?: Duration | undefined;
   /** Run no sooner than this: a `Date`, or ISO 8601 text with a time zone. */
   runAt?: Date | string | undefined;
+  /** Among the jobs of this definition, a higher priority runs first. Default: the definition's. */
   priority?: number | undefined;
+  /** How many attempts may fail before the job fails for good. Default: the definition's. */
   maxAttempts?: number | undefined;
   /** How long one attempt may run. Default: the definition's. */
   timeout?: Duration | undefined;
 }
 
 export interface EnqueueOptions extends EnqueueFromOptions {
-  /** While a job of this name and key is unfinished, its id is given and no job is added. */
+  /**
+   * Deduplicates jobs. While a job of this definition with this key is unfinished, `enqueue` adds
+   * no job, and returns the id of the existing job.
+   */
   uniqueKey?: Key | undefined;
   /** With `uniqueKey`: run this long after the last call, with the last call's payload. */
   debounce?: Duration | undefined;
   /** With `debounce`: run no later than this long after the first call. */
   maxWait?: Duration | undefined;
-  /** With `uniqueKey`: add one job, then none for this long, finished or not. */
+  /**
+   * With `uniqueKey`: add one job, and then no other for this long, even if the first has finished.
+   */
   throttle?: Duration | undefined;
-  /** Jobs with one key run one at a time and in order, whatever their names. */
+  /** Jobs with the same key run one at a time and in order, even if their definitions differ. */
   fifoKey?: Key | undefined;
-  /** With `fifoKey`: if this job fails for good, hold the key until it is retried or cancelled. */
+  /**
+   * With `fifoKey`: if this job fails for good, the key's later jobs wait until it is retried or
+   * cancelled.
+   */
   blockOnFailure?: boolean | undefined;
   /** The ids of jobs that must complete first. */
   dependsOn?: readonly number[] | undefined;
-  /** With `dependsOn`: what to do if one of them fails for good or is cancelled. Default `wait`. */
+  /**
+   * With `dependsOn`: what to do if one of those jobs fails for good or is cancelled. Default
+   * `wait`.
+   */
   onParentFailure?: OnParentFailure | undefined;
 }
 
@@ -179,17 +224,21 @@ export interface JobsQuery<Input, Link> extends SQLWrapper {
 }
 
 export interface WaitOptions {
-  /** Default 30 seconds. The job goes on after a timeout. */
+  /** How long to wait for the result. Default 30 seconds. A timeout does not stop the job. */
   timeout?: Duration | undefined;
+  /** Stops the wait, which then rejects with the signal's reason. The job goes on. */
   signal?: AbortSignal | undefined;
-  /** Called with what the handler gave to `job.progress`, whenever that is seen to change. */
+  /**
+   * Called with the value that the handler passed to `job.progress`, whenever a poll finds it
+   * changed.
+   */
   onProgress?: ((progress: unknown) => void) | undefined;
 }
 
 export interface PauseOptions {
-  /** One key of the definition's `keyLimit`. Default: the whole name. */
+  /** Pauses only the jobs with this key of the definition's `keyLimit`. Default: all its jobs. */
   key?: Key;
-  /** Default: until `resume`. */
+  /** How long the pause lasts. Default: until `resume` is called. */
   for?: Duration;
 }
 
@@ -199,14 +248,17 @@ export interface Enqueued {
   duplicate: boolean;
 }
 
-/** A job from `def.claim`. Settle it with `queue.complete` or `queue.fail`. */
+/** A job from a definition's `claim`. Report its outcome with `queue.complete` or `queue.fail`. */
 export interface ClaimedJob<Payload = unknown> {
   readonly id: number;
   readonly name: string;
   readonly payload: Payload;
-  /** Counts from 1. */
+  /** The number of this attempt, counting from 1. */
   readonly attempt: number;
-  /** The claim's proof. It is plain data, so a job can be settled from another process. */
+  /**
+   * Proves that this claim owns the job. It is plain data, so another process can complete or fail
+   * the job.
+   */
   readonly lease: {
     readonly token: string;
     readonly duration: number;
@@ -216,9 +268,9 @@ export interface ClaimedJob<Payload = unknown> {
 }
 
 export interface ClaimOptions {
-  /** Default 1. */
+  /** The most jobs to claim. Default 1. */
   limit?: number | undefined;
-  /** Default 30 seconds. */
+  /** How long the claimed jobs belong to the caller. Default 30 seconds. */
   lease?: Duration | undefined;
 }
 
@@ -235,7 +287,7 @@ export interface Definition<
 > {
   readonly name: string;
 
-  /** Adds a job on `tx`. It exists if and only if `tx` commits. */
+  /** Adds a job in the transaction `tx`. The job exists if and only if `tx` commits. */
   readonly enqueue: (
     tx: Handle,
     ...rest: undefined extends Input
@@ -243,7 +295,10 @@ export interface Definition<
       : [payload: Input, options?: EnqueueOptions]
   ) => Promise<Enqueued>;
 
-  /** Adds all of these jobs or none, in one statement. Results are in the same order. */
+  /**
+   * Adds a job for each payload in one statement, so either all are added or none. The results are
+   * in the order of the payloads.
+   */
   readonly enqueueMany: (
     tx: Handle,
     payloads: readonly Input[],
@@ -268,32 +323,39 @@ export interface Definition<
   /** Resolves to a job's result once it completes, and rejects if it fails or is cancelled. */
   readonly waitFor: (db: Handle, id: number, options?: WaitOptions) => Promise<Output>;
 
-  /** A job's status, progress and chunks as they come. It ends with the job. `Chunk` is what its streams give. */
+  /**
+   * Yields a job's status, progress and stream chunks as they change, until the job finishes.
+   * `Chunk` is the type that the job's `job.stream` steps yield.
+   */
   readonly watch: <Chunk = unknown>(
     db: Handle,
     id: number,
     options?: WatchOptions,
   ) => AsyncIterableIterator<WatchEvent<Output, FromJson<Chunk>>>;
 
-  /** Adds a schedule, or changes the one with this key. It commits with `tx`. */
+  /** Adds a schedule, or changes the schedule with this key. The change commits with `tx`. */
   readonly schedule: (tx: Handle, key: Key, options: ScheduleOptions<Input>) => Promise<void>;
   /** Removes a schedule, and resolves to true if there was one. */
   readonly unschedule: (tx: Handle, key: Key) => Promise<boolean>;
 
-  /** Stops every worker from claiming this name. Jobs can still be enqueued. */
+  /** Stops every worker from claiming this definition's jobs. Jobs can still be enqueued. */
   readonly pause: (tx: Handle, options?: PauseOptions) => Promise<void>;
+  /** Ends a pause of this definition, or of one of its keys. */
   readonly resume: (tx: Handle, options?: Pick<PauseOptions, "key">) => Promise<void>;
 
-  /** Takes due jobs with SKIP LOCKED, for an app that writes its own loop. */
+  /** Claims due jobs with SKIP LOCKED, for an app that runs a claim loop in place of a worker. */
   readonly claim: (db: Handle, options?: ClaimOptions) => Promise<ClaimedJob<Payload>[]>;
 
-  /** Narrows a row of the jobs table, by its name, to this definition's stored types. */
+  /**
+   * A type guard for a row of the jobs table. It is true if the row has this definition's name, and
+   * then gives `payload` and `result` their stored types.
+   */
   readonly is: <Row extends { name: string }>(
     row: Row | null | undefined,
   ) => row is Row & Pick<StoredRow<Input, Result>, keyof Row & ("payload" | "result")>;
 }
 
-/** Any job's definition, as for a list of them. Only what needs no payload can be called on it. */
+/** Any job's definition, as in a list of several. It has only the methods that take no payload. */
 export type AnyDefinition = Pick<
   Definition,
   "name" | "waitFor" | "watch" | "unschedule" | "pause" | "resume" | "claim"
@@ -305,9 +367,15 @@ interface StoredRow<Input, Result> {
 }
 
 export interface RetryOptions {
-  /** The name of a step to forget, with all that came after it. A job that lacks it is left alone. */
+  /**
+   * The name of a step to run again. The job forgets that step and all later steps. A job with no
+   * such step is not retried.
+   */
   from?: string | undefined;
 }
 
-/** A job's id, or a Drizzle condition on the jobs table. `undefined` is refused when it runs. */
+/**
+ * Selects jobs: a job's id, or a Drizzle condition on the jobs table. `undefined` is in the type
+ * because Drizzle's `and()` can return it, but passing it throws.
+ */
 export type Which = number | SQLWrapper | undefined;

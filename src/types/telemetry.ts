@@ -5,11 +5,15 @@ export type TraceContext = Record<string, string>;
 
 /** Hooks around enqueues and attempts. `drizzle-jobs/otel` provides them for OpenTelemetry. */
 export interface Telemetry {
-  /** Wraps the insert. For jobs from a query, `count` is unknown until the insert gives it. */
+  /**
+   * Wraps an enqueue, and has to call `insert`. For `enqueueFrom` there is no `count`, and `insert`
+   * resolves to the number of jobs.
+   */
   enqueue<T extends readonly { id: number }[] | number>(
     jobs: { name: string; count?: number },
     insert: (trace?: TraceContext) => Promise<T>,
   ): Promise<T>;
+  /** Called before each run of a handler. */
   startAttempt(job: {
     id: number;
     name: string;
@@ -23,7 +27,10 @@ export interface Telemetry {
 export interface AttemptTelemetry {
   /** Calls the handler, in the attempt's context. */
   run<T>(handler: () => T): T;
-  /** `interrupted` is a cancel, a lost lease or a stop. */
+  /**
+   * Called when the run ends. `interrupted` means that the job was cancelled, or that its worker
+   * lost the lease or stopped.
+   */
   end(
     outcome: "completed" | "snoozed" | "parked" | "restarted" | "interrupted" | AttemptOutcome,
     error?: ErrorRecord,

@@ -1,3 +1,5 @@
+// The public types of a workflow's waits: sleeps, messages and child jobs.
+
 import type { Handle } from "../db/handle.js";
 import type { Duration } from "../options.js";
 import type { ErrorRecord } from "../schema/types.js";
@@ -6,30 +8,40 @@ import type { Definition, Enqueued, EnqueueOptions, Key, Which } from "./queue.j
 /** A length of time from now, or a point in time: a `Date`, or ISO 8601 text with a time zone. */
 export type Moment = Duration | Date;
 
-/** Something that the app tells its jobs. `Input` is what `send` takes, and `Data` what a handler gets. */
+/**
+ * A kind of message that the app sends to its jobs, and that a handler waits for with
+ * `job.receive`. `Input` is what `send` takes, and `Data` what the handler gets.
+ */
 export interface Message<Name extends string = string, Input = unknown, Data = unknown> {
   readonly name: Name;
-  /** Gives it to the unfinished jobs that match, once `tx` commits, and resolves to their number. */
+  /**
+   * Sends the message to the unfinished jobs that `which` selects, and resolves to their number.
+   * The jobs get the message once `tx` commits.
+   */
   readonly send: (
     tx: Handle,
     which: Which,
     ...rest: undefined extends Input ? [data?: Input] : [data: Input]
   ) => Promise<number>;
   /**
-   * Gives it to the job that holds this `uniqueKey`, or to a new one. If that job would complete without
-   * receiving it, the job restarts.
+   * Sends the message to the unfinished job with this `uniqueKey`, or enqueues such a job if there
+   * is none. If the job is about to complete without having received the message, it restarts
+   * instead.
    */
   readonly sendOrEnqueue: <JobInput>(
     tx: Handle,
     to: Recipient<JobInput>,
     ...rest: undefined extends Input ? [data?: Input] : [data: Input]
   ) => Promise<Enqueued>;
-  /** Types only: they have no value. */
+  /** `$input` and `$data` are for use with `typeof`. They have no value at run time. */
   readonly $input: Input;
   readonly $data: Data;
 }
 
-/** The job for `sendOrEnqueue`. The payload and the other options count only if it has to be added. */
+/**
+ * The job that `sendOrEnqueue` sends to. The payload and the enqueue options are used only if the
+ * job has to be added.
+ */
 export type Recipient<Input> = Omit<
   EnqueueOptions,
   "uniqueKey" | "debounce" | "maxWait" | "throttle"
@@ -38,7 +50,10 @@ export type Recipient<Input> = Omit<
   uniqueKey: Key;
 } & (undefined extends Input ? { payload?: NoInfer<Input> } : { payload: NoInfer<Input> });
 
-/** Part of a message's data, as it was sent. An object may leave keys out, and an array elements, at any depth. */
+/**
+ * A pattern for a message's data, as it was sent. At any depth, an object in the pattern may leave
+ * out keys, and an array may leave out elements.
+ */
 export type Match<Data> = Data extends Date
   ? Data
   : Data extends readonly (infer Element)[]
@@ -49,7 +64,10 @@ export type Match<Data> = Data extends Date
 
 type AnyMessage = Pick<Message, "name" | "$input" | "$data">;
 
-/** What `job.receive` gives. For a list of messages, `name` tells which it is. */
+/**
+ * What `job.receive` resolves to. If it waited for several kinds of message, `name` says which
+ * came.
+ */
 export type Received<Of extends AnyMessage> = Of extends AnyMessage
   ? { name: Of["name"]; data: Of["$data"] }
   : never;
@@ -59,19 +77,27 @@ export type CallOptions = Pick<
   "delay" | "runAt" | "priority" | "maxAttempts" | "timeout" | "fifoKey" | "blockOnFailure"
 >;
 
-/** What became of one child of `job.callMany`. */
+/** The outcome of one child job of `job.callMany`. */
 export type Child<Result = unknown> =
   | { id: number; status: "completed"; result: Result; error?: undefined }
   | { id: number; status: "failed" | "cancelled"; result?: undefined; error: ErrorRecord };
 
 /**
- * Steps that wait. Meanwhile the job is parked: it holds no slot, spends no attempt, and its `timeout`
- * does not run. Its handler then runs again from the top, and finished steps give their values.
+ * The steps that wait. While a job waits it is parked: it holds no worker slot, uses up no attempt,
+ * and its `timeout` does not run. When the wait ends, the handler is replayed from the top, and
+ * finished steps return their stored values.
  */
 export interface Waiting {
-  /** Ends at a time that is fixed when it is first reached. */
+  /**
+   * Waits for a duration, or until a time. The end is fixed when the handler first reaches the
+   * sleep, so a replay does not move it.
+   */
   readonly sleep: (name: Key, until: Moment) => Promise<void>;
-  /** Gives the first such message that was sent to this job, or `undefined` after the `timeout`. With `match`, only one whose data contains that. */
+  /**
+   * Waits for a message of this kind, or of one of these kinds, and resolves to the first that was
+   * sent to this job. With `match`, only a message whose data contains that pattern counts. If the
+   * `timeout` passes first, it resolves to `undefined`.
+   */
   readonly receive: {
     <Of extends AnyMessage>(
       name: Key,
@@ -84,7 +110,10 @@ export interface Waiting {
       options: { timeout?: Moment | undefined; match?: Match<NoInfer<Of["$input"]>> },
     ): Promise<Received<Of> | undefined>;
   };
-  /** Enqueues a child once, and gives its result. It throws JOB_FAILED or CANCELLED if there is none. */
+  /**
+   * Enqueues a child job, waits for it, and resolves to its result. A replay does not enqueue it
+   * again. Throws JOB_FAILED if the child fails for good, and CANCELLED if it is cancelled.
+   */
   readonly call: <Input, Payload, Result, Output, Link>(
     name: Key,
     definition: Definition<Input, Payload, Result, Output, Link>,
@@ -92,7 +121,10 @@ export interface Waiting {
       ? [payload?: NoInfer<Input>, options?: CallOptions]
       : [payload: NoInfer<Input>, options?: CallOptions]
   ) => Promise<Output>;
-  /** The same for many. Once all have finished, it gives what became of each, in the payloads' order. */
+  /**
+   * Enqueues a child job for each payload, and waits until all have finished. Resolves to each
+   * child's outcome, in the order of the payloads. A child that fails does not make it throw.
+   */
   readonly callMany: <Input, Payload, Result, Output, Link>(
     name: Key,
     definition: Definition<Input, Payload, Result, Output, Link>,

@@ -1,13 +1,18 @@
 import type { ErrorRecord } from "../schema/types.js";
 
 export interface WatchOptions {
-  /** A chunk's `cursor`, such as a request's `Last-Event-ID`. Only later chunks are given. */
+  /**
+   * Resumes after the chunk with this `cursor`, which may come from a request's `Last-Event-ID`.
+   */
   after?: string | null | undefined;
   /** Ends the watch, which then throws the signal's reason. */
   signal?: AbortSignal | undefined;
 }
 
-/** What a job is doing. `until` is when that ends by the clock, if it does. */
+/**
+ * What a job is doing. `until` is the time at which its delay or wait ends, if there is such a
+ * time.
+ */
 export type WatchedStatus<Output = unknown> =
   | { status: "running" | "cancelled" }
   | { status: "queued" | "retrying" | "sleeping" | "waitingForChildren"; until: Date | undefined }
@@ -19,5 +24,5 @@ export type WatchEvent<Output = unknown, Chunk = unknown> =
   | ({ type: "status" } & WatchedStatus<Output>)
   | { type: "progress"; value: unknown }
   | { type: "chunk"; step: string; value: Chunk; cursor: string }
-  /** The stream has started again, so its chunks so far no longer count. */
+  /** The stream step has started again, so discard the chunks that it has sent so far. */
   | { type: "reset"; step: string };

@@ -3,22 +3,27 @@ import type { BatchHandler, BatchOptions } from "./batch.js";
 import type { Handler, Middleware } from "./job.js";
 import type { Definition } from "./queue.js";
 
-/** `console` fits, and so do pino and winston. */
+/** Where a worker logs. `console` fits this type, and so do pino and winston. */
 export interface Logger {
   warn(message: string, details: Record<string, unknown>): void;
   error(message: string, details: Record<string, unknown>): void;
 }
 
 export interface WorkerOptions {
-  /** How many handlers run at once, over all names. Default 10. */
+  /** How many handlers this worker runs at once, over all its definitions. Default 10. */
   concurrency?: number | undefined;
   /** How long a job stays with a worker that has gone silent. Default 30 seconds. */
   lease?: Duration | undefined;
-  /** How often an idle worker looks for jobs that no notification told it of. Default 1 second. */
+  /**
+   * How often an idle worker polls for jobs that no notification has announced. Default 1 second.
+   */
   pollInterval?: Duration | undefined;
   /** Whether to LISTEN for new jobs. Default: yes, if the driver can. */
   listen?: boolean | undefined;
-  /** Where failures that no caller sees are reported. Default: the console. `false`: nowhere. */
+  /**
+   * Where to log the errors that the worker cannot throw to anyone. Default: the console. `false`
+   * turns logging off.
+   */
   logger?: Logger | false | undefined;
 }
 
@@ -28,29 +33,40 @@ export interface HandlerOptions {
 }
 
 export interface StopOptions {
-  /** How long running jobs get to finish before they are handed back. Default 4 seconds. */
+  /**
+   * How long running jobs get to finish before they are released to other workers. Default 4
+   * seconds.
+   */
   grace?: Duration | undefined;
 }
 
 export interface DrainOptions {
   /**
-   * How long it may take. It starts no job or step that is unlikely to end in that time, and it waits for
-   * jobs that fall due in it.
+   * A time limit for the drain. The worker starts no job or step that is unlikely to end within the
+   * limit, and it waits for jobs that fall due within the limit.
    */
   for?: Duration | undefined;
 }
 
+/** What `worker.drain` resolves to. */
 export interface Drained {
-  /** When this worker's names next have something to do by the clock, if they do. It may be in the past. */
+  /**
+   * The next time at which one of this worker's jobs or schedules is due, or a lease expires. Drain
+   * again then. The time may have passed already.
+   */
   nextDueAt: Date | undefined;
 }
 
 export interface WorkerHealth {
-  /** For a liveness probe: it is started and its polling goes round, database or no database. */
+  /**
+   * For a liveness probe: true if the worker is started and keeps polling, even if the polls fail.
+   */
   alive: boolean;
-  /** For a readiness probe or an alert: it can poll, claim and store outcomes. */
+  /**
+   * For a readiness probe or an alert: true if the worker can poll, claim jobs and store outcomes.
+   */
   connected: boolean;
-  /** If one of those fails, the error. */
+  /** The error that keeps the worker from polling, claiming or storing outcomes. */
   problem?: string;
   /** How many handlers are running. */
   running: number;
@@ -62,11 +78,16 @@ export interface JobEvent {
   attempt: number;
 }
 
-/** But for `started` and `error`, an event comes once the database has the change. */
+/**
+ * The events of `worker.on`. Each is emitted after the database has stored the change, except for
+ * `started` and `error`.
+ */
 export interface WorkerEvents {
   started: JobEvent;
   completed: JobEvent & {
-    /** Milliseconds that the handler ran. */ duration: number /** How many messages it has left in `jobMessages`. */;
+    /** Milliseconds that the handler ran. */
+    duration: number;
+    /** How many messages the job never received. They stay in `jobMessages`. */
     unread: number;
   };
   /** The attempt failed, and the job runs again in `retryIn` milliseconds. */
@@ -74,38 +95,47 @@ export interface WorkerEvents {
   /** The job failed for good. */
   failed: JobEvent & { error: unknown };
   snoozed: JobEvent;
-  /** The job waits for a sleep, a message or its children, and holds no slot. */
+  /** The job now waits for a sleep, a message or its child jobs, and holds no worker slot. */
   parked: JobEvent;
-  /** The job starts from the top, by `job.restart` or for a message from `sendOrEnqueue`. */
+  /** The job starts afresh, because of `job.restart` or an unread message from `sendOrEnqueue`. */
   restarted: JobEvent;
-  /** The worker handed the job back, with no attempt spent. */
+  /** The worker made the job pending again, as when it stops. That uses up no attempt. */
   released: JobEvent;
   /** A job that this worker held was cancelled. */
   cancelled: JobEvent;
   /** This worker lost its lease on the job. */
   lost: JobEvent;
-  /** This worker put back a job whose holder had vanished. */
+  /**
+   * The job's lease had expired, as when its worker crashes, and this worker made it pending again.
+   */
   recovered: JobEvent;
-  /** The worker's own work failed, such as a claim. It carries on. */
+  /** Something other than a handler failed, such as a claim. The worker carries on. */
   error: { error: unknown };
 }
 
+/** Claims jobs and runs their handlers. */
 export interface Worker<Tx = unknown, QueueLink = unknown, Context = unknown> {
-  /** Gives this worker a name to work on. Call it before `start` or `drain`. */
+  /** Registers the handler for a definition's jobs. Call it before `start` or `drain`. */
   handle<Input, Payload, Result, Output, Link>(
     definition: Definition<Input, Payload, Result, Output, Link>,
     handler: Handler<NoInfer<Payload>, NoInfer<Result>, Tx, NoInfer<Link>, Context, NoInfer<Input>>,
     options?: HandlerOptions,
   ): this;
-  /** The same for a handler that takes many jobs at once. A batch takes one of the worker's slots. */
+  /**
+   * Registers a handler that gets many jobs at once. Each batch counts as one toward the worker's
+   * `concurrency`.
+   */
   handleBatch<Input, Payload, Result, Output, Link>(
     definition: Definition<Input, Payload, Result, Output, Link>,
     handler: BatchHandler<NoInfer<Payload>, NoInfer<Result>, Tx, NoInfer<Link>, Context>,
     options?: BatchOptions<NoInfer<Payload>>,
   ): this;
-  /** Wraps every run of a handler, the first added outermost. Call it before `start` or `drain`. */
+  /**
+   * Adds middleware around every run of a handler. The first to be added is the outermost. Call it
+   * before `start` or `drain`.
+   */
   use(middleware: Middleware<Tx, QueueLink, Context>): this;
-  /** Drops the handlers of all other names. Call it before `start` or `drain`. */
+  /** Keeps only the handlers of the jobs with these names. Call it before `start` or `drain`. */
   only(names: readonly string[]): this;
   on<Name extends keyof WorkerEvents>(
     name: Name,
@@ -117,10 +147,13 @@ export interface Worker<Tx = unknown, QueueLink = unknown, Context = unknown> {
   ): this;
   /** Checks the tables and starts working. Resolves once the worker runs. */
   start(): Promise<void>;
-  /** Stops claiming, lets running jobs finish, and hands back those that outlast the grace. */
+  /**
+   * Stops claiming, and lets running jobs finish. Jobs that still run after the `grace` period are
+   * released to other workers.
+   */
   stop(options?: StopOptions): Promise<void>;
-  /** Runs what is due, then resolves. It needs no `start`. */
+  /** Runs the jobs that are due, and resolves when none is left. It needs no call of `start`. */
   drain(options?: DrainOptions): Promise<Drained>;
-  /** It runs no query. */
+  /** Reports the worker's state from memory, without a query. */
   health(): WorkerHealth;
 }

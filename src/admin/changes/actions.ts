@@ -1,4 +1,5 @@
-// The changes to jobs: which jobs each applies to, and the statement that makes it.
+// The admin's actions, such as retry and delete. For each, this file says which jobs it applies to,
+// why it may leave a job alone, and which statement makes the change. bulk.ts runs them.
 import { type SQL, sql } from "drizzle-orm";
 import { cancel, cancellable } from "../../core/manage/cancel.js";
 import { deleteUnneeded, notNeeded } from "../../core/manage/delete.js";
@@ -17,15 +18,22 @@ import { IS_PARKED, wake } from "../../features/workflows/storage/parking.js";
 import { nextToEnd } from "../jobs/waits.js";
 import type { Action } from "../types/index.js";
 
-/** Each piece of SQL is about a row named `job`. */
+/** What defines an action. In each piece of SQL, the job's row is named `job`. */
 interface Rules {
+  /** True of a job that the action can change. */
   eligible(tables: TablesAndFeatures): SQL;
-  /** If someone could expect it of more jobs than are eligible: those, and a key of `Left` for each. */
+  /**
+   * The jobs that a user would expect the action to change, if that is more than the `eligible`.
+   */
   concerns?: SQL;
+  /** Why the action leaves such a job alone, as a key of `Left`. */
   obstacle?(tables: TablesAndFeatures): SQL;
-  /** True unless what the action would end has begun after `time`, and so is not what was meant. */
+  /**
+   * False if the thing that the action would end, such as a sleep, began after the user chose the
+   * job at `time`. The user cannot have meant that one.
+   */
   asChosen?(tables: TablesAndFeatures, time: number): SQL;
-  /** Changes the eligible jobs among `which`, and gives their number. */
+  /** Changes the eligible jobs among `which`, and returns their number. */
   apply(db: Handle, tables: TablesAndFeatures, which: SQL): Promise<number>;
 }
 
@@ -48,7 +56,7 @@ export const RULES: Record<Action, Rules> = {
     apply: retry,
   },
   cancel: { eligible: cancellable, apply: cancel },
-  // A parked job would only find that its wait is not over.
+  // Parked jobs are left out. Run early, such a job would only find that its wait is not over.
   runNow: makingDue(
     ({ now }) =>
       sql`(job.status in ('pending', 'waiting') and job.run_at > ${now} and job.dj_parked is null)`,
@@ -88,7 +96,8 @@ export function rulesOf({ action, from }: Intent): Rules {
   };
 }
 
-// A job with a `fifoKey` has to finish first, because its finish is what starts the next one.
+// An unfinished job with a `fifoKey` cannot be deleted, because its finish is what frees the key's
+// next job.
 function deletable(tables: TablesAndFeatures): SQL {
   return sql`(
     job.status <> 'processing' and (job.finished_at is not null or job.fifo_key is null)
@@ -111,6 +120,7 @@ function makingDue(eligible: Rules["eligible"], set: (tables: TablesAndFeatures)
   return { eligible, apply };
 }
 
+/** Ends the next sleep of each job now. Steps in an older release's format are converted first. */
 async function endSleeps(db: Handle, tables: TablesAndFeatures, which: SQL): Promise<number> {
   const { jobs, jobSteps, now } = tables;
   // `is true` keeps Postgres from searching the index of all pending jobs for a few ids.

@@ -1,4 +1,6 @@
-// Applies an action to any number of jobs, in batches that each commit on their own.
+// Applies an action to any number of jobs. It first selects the jobs' ids, and then changes them in
+// batches that each commit on their own. So no lock is held for long, but an error can leave the
+// change half done, and its message then says how far the change got.
 
 import { and, type SQL, sql } from "drizzle-orm";
 import { isOutage } from "../../db/query-error.js";
@@ -20,7 +22,7 @@ import { addTo, countChildren, pick } from "./pick.js";
 /** Small enough that no batch holds its locks, or a connection, for long. */
 const BATCH = 1_000;
 
-/** A change on its way. It is plain data, so that the dashboard can keep it between requests. */
+/** A change in progress. It is plain data, so that the dashboard can store it between requests. */
 export interface Work extends Intent {
   meant: Meant;
   /** The database's clock when someone chose these jobs, in milliseconds since 1970. */
@@ -31,9 +33,12 @@ export interface Work extends Intent {
   left: Left;
 }
 
-/** What a count has found. `more` is true if it stopped before the last job. */
+/** What the selection has found. `more` is true if it stopped before the last matching job. */
 export type Counted = Pick<Plan, "count" | "maxId" | "children" | "left"> & { more: boolean };
 
+/**
+ * Implements `admin.plan`: selects and counts the jobs now, and changes them when `run` is called.
+ */
 export async function plan(
   context: Context,
   action: Action,
@@ -58,7 +63,7 @@ export async function plan(
   };
 }
 
-/** Picks the jobs, and stops once it has `enough`. */
+/** Selects the jobs for a change, and stops once it has `enough`. */
 export async function prepare(
   context: Context,
   intent: Intent,
@@ -86,7 +91,10 @@ export async function prepare(
   return { work, found };
 }
 
-/** With no count to keep to, it picks a part at a time, so that its memory stays bounded. */
+/**
+ * Selects and changes jobs in one go. No count has been promised to anyone, so it selects one chunk
+ * at a time, which keeps its memory bounded.
+ */
 export async function change(
   context: Context,
   action: Action,
@@ -117,7 +125,7 @@ function checkStepExists({ from }: Intent, picked: number, { noStep, keyTaken }:
   if (from !== undefined && picked === 0 && noStep && !keyTaken) throw noSuchStep(from);
 }
 
-/** Goes on with `work`, and gives how many more jobs it has changed. */
+/** Continues `work`, and returns how many more jobs it has changed. */
 export async function carryOut(
   context: Context,
   work: Work,
@@ -134,7 +142,10 @@ function checkOptions(action: Action, options: BulkOptions, others: string[] = [
   if (options.onProgress !== undefined) checkFunction(`${action}: onProgress`, options.onProgress);
 }
 
-/** The filter leaves out the jobs that are enqueued from now on, or the change might never end. */
+/**
+ * Starts a change. The filter that it returns leaves out jobs that are enqueued from now on, or the
+ * change might never end.
+ */
 async function begin(
   context: Context,
   intent: Intent,
@@ -178,12 +189,16 @@ async function inBatches(
   return total;
 }
 
-/** `coalesce` keeps the planner to the ids. */
+/**
+ * The condition for one batch: these ids, if they still match what the user chose. `coalesce` hides
+ * the second part from the planner, so that it looks the jobs up by id.
+ */
 function batchOf({ tables }: Context, { action, meant, chosenAt }: Work, ids: number[]): SQL {
   const isMeant = and(isStillMeant(tables, meant), RULES[action].asChosen?.(tables, chosenAt));
   return sql`id = ${anyOf(ids)} and coalesce(${isMeant}, false)`;
 }
 
+/** Finds out why `count` jobs of a batch were not changed. */
 async function whyLeft(
   { db, tables }: Context,
   work: Work,
@@ -202,7 +217,7 @@ async function whyLeft(
   return left;
 }
 
-/** The batches before an error have committed, and whoever reads it has to know that. */
+/** Adds to an error how many jobs were changed before it, because those batches have committed. */
 export function withCount(error: unknown, action: Action, changed: number): unknown {
   if (!(error instanceof JobsError) || changed === 0) return error;
   const doubt = isOutage(error) ? ", and perhaps those of the batch under way" : "";

@@ -1,4 +1,5 @@
-// Picks the jobs for a change, by their ids. From then on no other job can come to be among them.
+// Selects the jobs for a change, and fixes the selection as a list of ids. A job that comes to
+// match the filter later is not changed, so the user gets what was counted and confirmed.
 import { type SQL, sql } from "drizzle-orm";
 import { mayHaveChildren, spreadsTo } from "../../core/seams.js";
 import { array } from "../../db/sql/params.js";
@@ -11,21 +12,26 @@ import { readRow } from "../read.js";
 import type { Action, Left } from "../types/index.js";
 import { type Intent, rulesOf } from "./actions.js";
 
-/** Rows in one statement. Fewer come with their errors. */
+/** How many rows one statement reads. It reads fewer if it has to fetch their errors too. */
 const CHUNK = 100_000;
 const CHUNK_WITH_ERRORS = 5_000;
 
 interface Picked {
   /** In the order in which to change them. */
   ids: number[];
-  /** Those of them that may have children. */
+  /** The selected jobs that may have child jobs. */
   callers: number[];
   left: Left;
-  /** How many jobs matched, picked or not. */
+  /** How many jobs matched the filter, whether or not they were selected. */
   matched: number;
   isLast: boolean;
 }
 
+/**
+ * What to do with a matching job. It is selected if this is null or `caller`, which means that it
+ * may have children. A `child` is changed through its caller. Any other value is the reason to
+ * leave the job alone.
+ */
 type Verdict = keyof Left | "child" | "caller" | null;
 
 export async function* pick(
@@ -78,8 +84,9 @@ export async function* pick(
 
 function verdictOn({ tables }: Context, intent: Intent, filter: Filter): SQL {
   const { eligible, obstacle } = rulesOf(intent);
-  // A child goes with its caller. If it went a batch earlier, its cancel would wake that.
-  // The conditions speak of `job`, so the subquery gives that name to the caller's row.
+  // If a child's caller is selected too, the child is changed through its caller. Were the child
+  // cancelled in an earlier batch, that would wake the caller. The conditions refer to `job`, so
+  // the subquery gives that name to the caller's row.
   const callerIsPicked = sql`(
     select true from (select job.dj_caller as id) as caller, ${tables.jobs} as job
     where job.id = caller.id and ${matches(tables, filter)} and ${eligible(tables)}
@@ -97,7 +104,7 @@ function spreads(action: Action): action is "cancel" | "retry" {
   return action === "cancel" || action === "retry";
 }
 
-/** How many of these jobs' children, and of theirs, the action would reach. */
+/** Counts the descendants of these jobs that the action would change too. */
 export async function countChildren(
   { db, tables }: Context,
   { action, from }: Intent,

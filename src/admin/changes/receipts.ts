@@ -1,5 +1,7 @@
-// The dashboard's changes are kept as receipts, from the question to the result. So a change
-// is made once, to the jobs that were counted, whichever process gets each request.
+// Idempotency records for the dashboard's changes, in the table `job_receipts`. A record holds a
+// change from its confirmation page to its result, under a token that the form carries. So the
+// change is made once, and to the jobs that were counted, even if the form is submitted twice or to
+// another process. A long change takes several requests, which are its rounds.
 import { type SQL, sql } from "drizzle-orm";
 import { sleep } from "../../db/deadline.js";
 import { execute } from "../../db/execute.js";
@@ -15,14 +17,14 @@ const PATIENCE = 15_000;
 const LOOK_AGAIN = 50;
 
 export interface Receipt<Content> {
-  /** How many times it has been worked on. A request names the turn that it wants to take. */
+  /** How many rounds are done. Each request says which round it wants to run. */
   turn: number;
-  /** True from the start of a turn until its result is stored, which a crash may prevent. */
+  /** True from the start of a round until its result is stored. After a crash, it stays true. */
   underWay: boolean;
   content: Content;
 }
 
-/** If the token has a receipt already, that one stays. */
+/** Stores a new record. If the token already has a record, that record stays. */
 export async function saveReceipt(
   context: Context,
   token: string,
@@ -30,7 +32,7 @@ export async function saveReceipt(
 ): Promise<void> {
   const { jobReceipts, now } = context.tables;
   const columns = sql`token, turn, under_way, content, expires_at`;
-  // It takes over a row that has expired, since the app's role need not be allowed to delete.
+  // An expired row is reused and not deleted, since the app's role need not be allowed to delete.
   const statement = sql`
     with given (${columns}) as (select ${token}::text, 0, false, ${jsonb(content)}, ${plus(now, KEPT_FOR)}),
     reused as (
@@ -58,9 +60,10 @@ export async function readReceipt<Content>(
 }
 
 /**
- * Has `work` change the content, unless another request has taken this turn. Then it waits for that one.
- * If `work` throws and is sure to have done nothing, the turn can be taken again.
- * It gives nothing if the receipt has expired.
+ * Runs `work` as this round, and stores the content as `work` leaves it. If another request has
+ * started the round, this waits for that request's result instead. If `work` throws, the round may
+ * be run again, unless the error is an outage, which leaves it unknown what `work` did. Returns
+ * undefined if the record has expired.
  */
 export async function takeTurn<Content>(
   context: Context,

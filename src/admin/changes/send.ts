@@ -1,3 +1,5 @@
+// Sends a message to a job by the message's name, for the admin API, the CLI and the dashboard.
+
 import type { StandardJSONSchemaV1 } from "@standard-schema/spec";
 import { keyOption } from "../../core/enqueue/keys.js";
 import { JobsError } from "../../errors.js";
@@ -27,7 +29,8 @@ export async function send(
   }
   if (!("wait" in options)) return (await message.send(db, id, data)) > 0;
 
-  // A span whose wait has ended has none, and its message must not go to whichever wait is next.
+  // A span whose wait has ended has `wait: null`. That is refused here, or the message would go to
+  // whichever wait comes next.
   const wait = keyOption("send: wait", options.wait);
   const json = await kindOf(tables, message).check(data);
   const outcome = await answer(db, tables, { id, wait }, { name, json });
@@ -46,7 +49,10 @@ interface JsonSchema {
   required?: string[];
 }
 
-/** `{ "by": string }`, if the message's schema can describe itself, as Zod's and ArkType's can. */
+/**
+ * A sketch of a message's data, such as `{ "by": string }`. It needs a schema that can describe
+ * itself as JSON Schema, as Zod's and ArkType's can.
+ */
 export function shapeOf({ registry, tables }: Context, name: string): string | undefined {
   try {
     const schema = kindOf(tables, registry.messages.get(name))

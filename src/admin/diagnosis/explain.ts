@@ -1,4 +1,5 @@
-// The sentences that the CLI and the dashboard share. Each comes in pieces to be joined.
+// Puts the admin API's findings into sentences, which the CLI and the dashboard share. A sentence
+// is an array of pieces, so that the dashboard can make links of the jobs that it mentions.
 import { MINUTE } from "../../duration.js";
 import { counted, formatCount, number, span } from "../format.js";
 import type {
@@ -16,7 +17,9 @@ import type {
 /** A due job or a tick that has waited this long is worth pointing out. */
 export const BEHIND: number = MINUTE;
 
-/** A schedule keeps failing once this many attempts have failed since its last job that completed. */
+/**
+ * A schedule counts as failing once this many attempts have failed since its last completed job.
+ */
 export const KEEPS_FAILING = 2;
 
 export const DONE: Record<Action, string> = {
@@ -53,7 +56,9 @@ const DELAYS = {
   snooze: "is snoozed by its handler",
 };
 
-/** What goes into a sentence: text in the CLI, and links in the dashboard. */
+/**
+ * Renders the things that a sentence mentions: as text in the CLI, and as links in the dashboard.
+ */
 export interface Mentions<Part> {
   name: Part;
   job(job: Pick<RelatedJob, "id" | "name">): Part;
@@ -62,7 +67,7 @@ export interface Mentions<Part> {
 
 type Sentence<Part> = (string | Part)[];
 
-/** What a job that is not due waits for. In a list, all such jobs have the status `pending`. */
+/** A short label for what a pending job that is not yet due waits for. */
 export function scheduledText({ scheduledBy, awaitedMessages }: JobSummary): string {
   if (!scheduledBy) return "";
   return `${SCHEDULED_BY[scheduledBy]} ${awaitedMessages.map(quoted).join(", ")}`.trim();
@@ -74,7 +79,9 @@ export function explainLeft(left: Left): string | undefined {
   return parts.length > 0 ? `Left alone: ${parts.join("; ")}.` : undefined;
 }
 
-/** An error's message, with what else tells it from others. */
+/**
+ * An error's message, with its status, its code and its cause, unless the message has them already.
+ */
 export function errorText({ message, code, status, cause }: ErrorSummary): string {
   const marks = [status, code].filter((mark) => mark !== undefined && !message.includes(`${mark}`));
   const own = marks.length > 0 ? `[${marks.join(" ")}] ${message}` : message;
@@ -123,10 +130,10 @@ function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): Sentenc
     case "parent":
     case "fifoKey": {
       const { job } = reason;
-      const what = reason.kind === "parent" ? "for its parent" : "its turn on its fifoKey, behind";
+      const what = reason.kind === "parent" ? "for its parent" : "on its fifoKey, behind";
       const isStuck = job.status === "failed" || job.status === "cancelled";
       const advice =
-        reason.kind === "parent" ? "Retry that, or cancel this one." : "Retry or cancel that.";
+        reason.kind === "parent" ? "Retry the parent, or cancel this job." : "Retry or cancel that job.";
       const rest = `, which is ${job.status}.${isStuck ? ` ${advice}` : ""}`;
       return [`It waits ${what} `, mention.job(job), rest];
     }
@@ -148,22 +155,22 @@ function explainWorkers<Part>(
   { state, count, lastSeenAt, inHand, defined }: WaitReason & { kind: "worker" },
   { name, time }: Mentions<Part>,
 ): Sentence<Part> {
-  if (state === "free") return ["One that handles ", name, " is running, and has a free slot."];
+  if (state === "free") return ["A worker that handles ", name, " is running, and has a free slot."];
   if (state === "busy") {
     const held = inHand.slice(0, 3).map(({ name, count }) => `${number(count)} of ${name}`);
     const rest = inHand.length > held.length ? " and others" : "";
-    const jobs = held.length > 0 ? ` Jobs in hand: ${held.join(", ")}${rest}.` : "";
-    const who = count > 1 ? `The ${number(count)} that handle ` : "The one that handles ";
+    const jobs = held.length > 0 ? ` Jobs claimed: ${held.join(", ")}${rest}.` : "";
+    const who = count > 1 ? `The ${number(count)} workers that handle ` : "The worker that handles ";
     return count > 0
       ? [who, name, ` ${count > 1 ? "are" : "is"} busy.${jobs}`]
-      : ["Those that handle ", name, ` are busy.${jobs}`];
+      : ["The workers that handle ", name, ` are busy.${jobs}`];
   }
-  if (lastSeenAt) return ["None handles ", name, " now. One was last seen ", time(lastSeenAt), "."];
+  if (lastSeenAt) return ["No worker handles ", name, " now. The last was seen ", time(lastSeenAt), "."];
   const hint = defined ? "." : ", and this queue does not define that name. Is it misspelt?";
-  return ["None has been seen to handle ", name, hint];
+  return ["No worker has been seen to handle ", name, hint];
 }
 
-/** Names the job that stands for a state's others, and gives its reasons. */
+/** Names the job that represents a name's jobs in this state, and says why it is not running. */
 function explainHoldup<Part>(
   { name, why }: NameStats,
   state: keyof NameStats["why"],
@@ -179,13 +186,15 @@ function explainHoldup<Part>(
   ];
 }
 
-/** True if it has due jobs and no worker, whatever else holds those jobs. */
+/**
+ * True if the name has due jobs and no worker, even if something else holds those jobs back too.
+ */
 export function isUnserved({ oldestWait, workers }: NameStats): boolean {
   return oldestWait !== null && workers.state === "none";
 }
 
 export interface Trouble<Part> {
-  /** True if it will not pass by itself. */
+  /** True if the trouble will not end unless someone acts. */
   isStuck: boolean;
   state: "due" | "waiting" | "failed";
   /** For how long it has gone on, in milliseconds. */
@@ -233,7 +242,7 @@ export function troubleOf<Part>(
   return found;
 }
 
-/** Why a name's other jobs are not running: those that `troubleOf` leaves out. */
+/** Says why a name's jobs are waiting, for the states in which `troubleOf` sees nothing wrong. */
 export function calmHoldups<Part>(entry: NameStats, mention: Mentions<Part>): Sentence<Part>[] {
   const troubled = troubleOf(entry, mention).map(({ state }): string => state);
   return (["due", "waiting", "awaiting", "scheduled"] as const)
@@ -245,7 +254,7 @@ export function calmHoldups<Part>(entry: NameStats, mention: Mentions<Part>): Se
     ]);
 }
 
-/** The latest error of a schedule's jobs, unless one has completed since. */
+/** The latest error of a schedule's jobs, unless a job has completed since. */
 export function scheduleError({ lastJob, lastFinished }: ScheduleSummary): ErrorSummary | null {
   const job = lastJob?.error ? lastJob : lastFinished;
   return job && job.status !== "completed" ? job.error : null;

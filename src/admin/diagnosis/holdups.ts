@@ -1,4 +1,6 @@
-// What holds up each name's jobs. It finds one job for each state, and asks why that one waits.
+// Diagnoses each name's backlog, for `stats`: how long its oldest due job has waited, how many jobs
+// are blocked, and why its jobs are not running. To stay cheap, it takes one job to represent each
+// state, and asks wait-reasons.ts about that job.
 import { type SQL, sql } from "drizzle-orm";
 import { anyOf, jsonb, millis } from "../../db/sql/params.js";
 import { distinctValues, exactly, NO_SORT } from "../../db/sql/planner.js";
@@ -10,12 +12,12 @@ import { pendingPriorities } from "./priorities.js";
 import { type Obstacles, obstaclesOf, waitReasons } from "./wait-reasons.js";
 import { readWorkers } from "./workers.js";
 
-/** The first jobs are looked for among this many of a name's priorities. */
+/** The oldest due job is looked for among at most this many of a name's priorities. */
 const MAX_PRIORITIES = 1_000;
 
 type Holdups = Pick<NameStats, "oldestWait" | "blocked" | "why" | "workers">;
 
-/** `wait` is for how long it has been due, in milliseconds. */
+/** `wait` is how long the job has waited, in milliseconds. */
 interface Oldest {
   id: number;
   wait: number;
@@ -27,7 +29,9 @@ interface Found {
   allBlocked: boolean;
 }
 
-/** `firsts` has the job that stands for a name and state, as the counting has found it. */
+/**
+ * `firsts` has the job that represents each name and state, which the counts have found on the way.
+ */
 export async function readHoldups(
   context: Context,
   names: string[],
@@ -59,7 +63,8 @@ export async function readHoldups(
       const why = Object.entries(chosen[at] ?? {}).flatMap(([state, jobId]) => {
         const job = obstacles.get(jobId ?? -1);
         if (!job) return [];
-        // A due job may have been claimed meanwhile. What held it then holds the next one now.
+        // The due job may have been claimed meanwhile. Whatever held it back now holds back the
+        // next job, so it is still explained as pending.
         const status = state === "due" ? "pending" : job.status;
         const waitingFor = waitReasons(context, { ...job, status }, theirs);
         return waitingFor.length > 0 ? [[state, { jobId, waitingFor }]] : [];
@@ -94,8 +99,9 @@ function findJobs(context: Context, names: string[]): Promise<Found> {
       order by job.run_at
       limit ${limit}::int
     ) as job`;
-  // A job with a `runAt` in the past is first in the index though it has only just come. Any job that
-  // has waited longer was due before it came.
+  // A job that was enqueued with a `runAt` in the past is first in the index, though it has only
+  // just arrived. A job that has waited longer must have been due before that arrival, so the
+  // second branch looks among those.
   const oldestDue = sql`
     with head as (${firstOfEachPriority(sql`job.run_at <= ${now}`, 1)} order by since limit 1)
     select json_build_object('id', id, 'wait', ${millis(sql`(${now} - since)`)}) from (
@@ -117,14 +123,15 @@ function findJobs(context: Context, names: string[]): Promise<Found> {
       ${rowsOf(sql`
         select name, count(distinct id), min(id) as id, ${millis(sql`(${now} - min(created_at))`)} as wait
         from blocked group by name`)} as blocked,
-      not exists (select from blocked group by line having count(*) = (select most from share))
+      not exists (select from blocked group by cause having count(*) = (select most from share))
         and (select count(*) from blocked) < (select count(*) from direct) + ${sampleSize}::int as "allBlocked"`,
   );
 }
 
 /**
- * CTEs for the `blocked` jobs: those in `direct` line behind a job that has ended badly, and all that depend
- * on those. Each `line` gets the same `share`, so that a long one hides no other.
+ * CTEs that find the `blocked` jobs: the `direct` ones, which wait behind a failed or cancelled
+ * job, and all that depend on those. Jobs are grouped by their `cause`, which is a FIFO key or a
+ * parent. Each cause gets an equal `share` of the sample, so that a large group hides no other.
  */
 function blockedJobs({ tables: { jobs }, sampleSize }: Context): SQL {
   const waitsBy = (column: SQL): SQL => sql`job.status = 'waiting' and ${column} is not null`;
@@ -133,11 +140,11 @@ function blockedJobs({ tables: { jobs }, sampleSize }: Context): SQL {
       ${distinctValues({ from: sql`${jobs} as job`, where: waitsBy(column), column })} limit ${sampleSize}::int
     ) as hop
     where (select status in ('failed', 'cancelled') from ${jobs} where id = (${blocker}))`;
-  const behind = (column: SQL, lines: SQL): SQL => sql`
-    select line.value::text as line, job.* from ${lines} as line,
+  const behind = (column: SQL, causes: SQL): SQL => sql`
+    select cause.value::text as cause, job.* from ${causes} as cause,
     lateral (
       select job.id, job.name, job.created_at from ${jobs} as job, ${NO_SORT}
-      where ${waitsBy(column)} and ${exactly(column, sql`line.value`)}
+      where ${waitsBy(column)} and ${exactly(column, sql`cause.value`)}
       order by ${column}
       limit (select most from share)
     ) as job`;

@@ -2,7 +2,10 @@ import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import { distinctValues } from "../../db/sql/planner.js";
 
-/** A query for each `priority` among the rows, named `job`, that are `pending`, highest first. */
+/**
+ * A query for each distinct `priority` of the rows that match `pending`, highest first. That
+ * condition calls the row `job`.
+ */
 export function pendingPriorities(jobs: PgTable, pending: SQL): SQL {
   const from = sql`${jobs} as job`;
   const values = distinctValues({

@@ -1,4 +1,5 @@
-// Why a job is not running.
+// Works out why a job is not running. `obstaclesOf` reads everything that can hold a job back, such
+// as delays, pauses, parents, keys and limits, and `waitReasons` turns that into `WaitReason`s.
 
 import { type SQL, sql } from "drizzle-orm";
 import { specOf } from "../../core/define/registry.js";
@@ -21,17 +22,20 @@ import { toDate } from "../read.js";
 import type { RelatedJob, WaitReason, Workers } from "../types/index.js";
 
 const LONGEST_CHAIN = 1_000;
-/** A limit that a claim has used up counts as the reason for this many milliseconds, while claims go on. */
+/**
+ * While workers keep claiming, a limit that a claim found used up still counts as the reason for
+ * this many milliseconds. A limit that sets the pace is not full at every instant.
+ */
 const LATELY = 10_000;
 
-/** The parents of a row named `job`, those that hold it up first. */
+/** A query for the parents of a row named `job`. The parents that hold the job back come first. */
 export function parentsOf({ jobs }: Tables): SQL {
   return sql`
     select id, name, status from ${jobs} as other where other.id = any(job.depends_on)
     order by status = 'completed', (finished_at is null) <> ${RUNS_ANYWAY}, id`;
 }
 
-/** A parent that has failed is what holds a job up, unless this is true of the job. */
+/** True of a job that runs even if a parent fails, so that only unfinished parents hold it back. */
 const RUNS_ANYWAY: SQL = sql`((job.dj_options ->> 'onParentFailure' = 'run') is true)`;
 
 /** What has set the `run_at` of a row named `job`, unless it is parked. */
@@ -46,7 +50,10 @@ export function scheduledBy(tables: Tables): SQL {
     when job.dj_parked ? 'retrying' then 'backoff' when job.dj_parked is not null then 'sleep' else ${delayedBy(tables)} end`;
 }
 
-/** The `cancelledBy` of a `JobSummary`. A parent that has been retried since leaves no sign of what it did. */
+/**
+ * The `cancelledBy` of a `JobSummary`. It is inferred from the related job's present state, so it
+ * is null once that job has been retried.
+ */
 export function cancelledBy({ jobs }: Tables): SQL {
   const related = (role: string, condition: SQL): SQL => sql`(
     select json_build_object('role', ${role}::text, 'id', id, 'name', name, 'status', status)
@@ -58,7 +65,10 @@ export function cancelledBy({ jobs }: Tables): SQL {
   ) end`;
 }
 
-/** The id of another job that holds the `fifoKey` of a row named `job`, or else is the next to get it. */
+/**
+ * The id of the job that holds the `fifoKey` of a row named `job`, or else of the next job to get
+ * the key. It is null if that is the job itself.
+ */
 function aheadInLine({ jobs }: Tables): SQL {
   const key = sql`line.key`;
   return sql`nullif((
@@ -67,7 +77,10 @@ function aheadInLine({ jobs }: Tables): SQL {
   ), job.id)`;
 }
 
-/** Goes from a row named `job` to the job that it waits for, and on from there, until it meets one that has ended badly. */
+/**
+ * Follows the chain of jobs that a row named `job` waits for, and gives the failed or cancelled job
+ * at its end, if there is such a job.
+ */
 function blockedBy(tables: Tables): SQL {
   const next = sql`case when job.status = 'waiting' then coalesce(job.blocked_by, ${aheadInLine(tables)}) end`;
   return sql`(
@@ -83,7 +96,7 @@ function blockedBy(tables: Tables): SQL {
   )`;
 }
 
-/** All that can hold a job back. Times are milliseconds since 1970. */
+/** Everything that can hold a job back. Times are milliseconds since 1970. */
 export interface Obstacles {
   name: string;
   status: JobStatus;
@@ -92,9 +105,11 @@ export interface Obstacles {
   /** What has set its `runAt`, unless it is parked. */
   delayedBy: "delay" | "backoff" | "snooze";
   parked: Parked | null;
-  /** For each kind of wait, when the next one ends by itself. */
+  /** For each kind of wait, the earliest time at which a wait of that kind ends by the clock. */
   endsAt: Partial<Record<StepKind, number>> | null;
-  /** When each pause ends. */
+  /**
+   * When the pause of the job's name ends, and that of its limit key. Null if there is no pause.
+   */
   paused: number | null;
   keyPaused: number | null;
   parent: RelatedJob | null;
@@ -106,7 +121,7 @@ export interface Obstacles {
   usedUp: UsedUp | null;
   usage: Usage;
   keyUsage: Usage;
-  /** By each group that its name has been in. */
+  /** The usage of each limit group that the job's name has been in. */
   groupUsage: Record<string, Usage> | null;
 }
 
@@ -158,7 +173,8 @@ export function waitReasons({ registry }: Context, job: Obstacles, workers: Work
     const over: readonly string[] = job.runsAnyway ? FINISHED : ["completed"];
     if (parent && !over.includes(parent.status)) reasons.push({ kind: "parent", job: parent });
     if (ahead) reasons.push({ kind: "fifoKey", job: ahead });
-    // The job that it waits for may itself only wait, so the one to act on comes first.
+    // The job that this job waits for may itself be waiting. The job at the end of that chain is
+    // the one to act on, so it is listed first.
     const isNamed = [parent?.id, ahead?.id].includes(blockedBy?.id);
     if (blockedBy && !isNamed) reasons.unshift({ kind: "blocked", job: blockedBy });
   }
@@ -173,7 +189,8 @@ export function waitReasons({ registry }: Context, job: Obstacles, workers: Work
   const definition = registry.definitions.get(job.name);
   const limits = definition && specOf("get", definition).limits;
   if (limits && status === "pending") reasons.push(...limitsReached(limits, job, workers));
-  // If no worker is there, the job will not run when the limit opens either.
+  // A limit is not the only reason if there is no worker, since the job will not run when the limit
+  // opens either.
   if (reasons.length > 0 && workers.state !== "none") return reasons;
   return [...reasons, { kind: "worker", defined: definition !== undefined, ...workers }];
 }
@@ -209,7 +226,8 @@ function limitsReached(
       fullParts(limit, used, now).includes(part) ||
       (isFlowing && (notes[`${kind}.${part}`] ?? 0) > now - period - LATELY);
     const whose = { kind, ...(kind === "limit" && group !== undefined && { group }) };
-    // A rate that is used up in each period sets the pace, even if its jobs fill the concurrency too.
+    // The rate is tested first. A rate that is used up in every period sets the pace, even if the
+    // jobs fill the concurrency too.
     if (limit.period && binds("rate", limit.per)) {
       const until = endAt(measure(limit, used, now).opensAt);
       return [{ ...whose, limit: "rate", max: limit.max, per: limit.period, until }];

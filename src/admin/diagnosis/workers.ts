@@ -1,5 +1,7 @@
-// Who handles each name. Started workers say so themselves, in features/presence. A drain under way, an
-// app's own loop and a worker of an earlier release show only by what happens to jobs.
+// Finds out which workers handle each name, and whether they are busy. Started workers write
+// heartbeats: see features/presence. A drain in progress, a manual claim loop and a worker of an
+// earlier release have no live heartbeat, so they are inferred from jobs that were recently claimed
+// or finished.
 import { sql } from "drizzle-orm";
 import { jsonb, millis } from "../../db/sql/params.js";
 import { NO_SORT } from "../../db/sql/planner.js";
@@ -9,7 +11,7 @@ import { sumBy } from "../filters/arrays.js";
 import { readRow, rowsOf, toDate } from "../read.js";
 import type { Workers } from "../types/index.js";
 
-/** Work this recent shows that someone is there, and that they are busy with this name. */
+/** Work within LATELY shows that a worker is there, and work within JUST_NOW that it is busy. */
 const LATELY = MINUTE;
 const JUST_NOW = 5_000;
 const ATTEMPTS = 200;
@@ -84,9 +86,10 @@ function workersOf(name: string, { now, workers, inHand, work }: Signs): Workers
   const theirNames = new Set([name, ...alive.flatMap(({ names }) => names)]);
   const theirs = inHand.filter((held) => theirNames.has(held.name));
   const holdsSome = theirs.some((held) => held.name === name);
-  // A worker's last jobs end after it has said that it is stopping.
+  // A worker's last jobs end after its last heartbeat. Only much later work shows another worker.
   const isWorkedByOthers = workedAt > now - LATELY && workedAt > saidAt + LATELY;
-  // What they have said may be seconds old. The jobs in hand are not, but others may hold some of those.
+  // A heartbeat may be seconds old, so the jobs that are claimed right now are compared with the
+  // slots too. Other workers may hold some of those jobs, so their slots count as well.
   const sharing = workers.filter((one) => one.alive && one.names.some((it) => theirNames.has(it)));
   const isFull =
     alive.every(({ full }) => full.includes(name)) ||

@@ -1,17 +1,25 @@
-// Groups errors by their cause. An operator retries a whole group, so when in doubt this splits.
+// Groups errors by their cause, so that "No user 17" and "No user 42" show as one failure. An
+// operator retries a whole group, so when in doubt the errors stay apart.
 //
-// No look at a word can tell an id from a code: 21211 may be an order or a vendor's error. But among errors
-// that are otherwise the same, an id is new nearly every time, while codes are few and come back. So every
-// word tells causes apart, unless it is surely a value or its place in the message has shown many forms.
+// A word alone does not show whether it is an id or a code: 21211 may be an order or a vendor's
+// error code. But among errors that are otherwise the same, an id is new nearly every time, while
+// codes are few and recur. So every word separates causes, unless it is plainly a value, such as a
+// URL, or its place in the message has shown many different words. Below, the different words at
+// one place are called its forms.
 import { createHash } from "node:crypto";
 import { sleep } from "../../db/deadline.js";
 import { groupBy, type Some } from "../filters/arrays.js";
 import type { Chain } from "./last-error.js";
 
-/** A place holds an id if so many of its forms occur only once, or if it has so many forms in all. */
+/**
+ * A place holds an id if MANY_SINGLE of its forms occur only once, or if it has MANY forms in all.
+ */
 const MANY_SINGLE = 30;
 const MANY = 100;
-/** At such a place, a form still tells a cause if it is so many times as frequent as the form of this rank. */
+/**
+ * At a place that holds ids, a form still gets its own cause if it is `times` as frequent as the
+ * form at this `rank` by frequency.
+ */
 const STANDS_OUT = { times: 3, rank: 20 };
 
 const SURE_VALUES = [
@@ -26,7 +34,7 @@ const SURE_VALUE = new RegExp(SURE_VALUES.map(({ source }) => source).join("|"),
 const WORD = /[\p{sc=Latin}\p{N}_*]+|[\p{L}\p{M}]+/gu;
 const NUMBER = /^\d+$/;
 const ERROR_STATUS = /^[45]\d\d$/;
-/** Starts the word that holds an error's own name, code and status. */
+/** The prefix of the made-up word that holds an error's name, code and status. */
 const HEADING = "#";
 
 /** Milliseconds of work between two pauses, since the dashboard shares the app's event loop. */
@@ -49,7 +57,10 @@ interface Worded<Item> {
 type IdPlaces = Map<number, string[]>;
 
 export interface Cause<Item> {
-  /** A hash of the words that its errors share, then its `IdPlaces`. So a key can be tested on any one error. */
+  /**
+   * A hash of the words that the errors share, followed by the `IdPlaces`. With those, `hasCause`
+   * can test a single error against the key, without the others.
+   */
   key: string;
   items: Item[];
 }
@@ -83,15 +94,19 @@ function wordsOf(chain: Chain): string[] {
   return errors[1] ? groupBy(errors, String).flatMap(([words]) => words) : (errors[0] ?? []);
 }
 
-/** What remains of a word that is ignored. So numbers never share a cause with other words. */
+/**
+ * The placeholder for a word that is ignored. Numbers have their own, so a number and a word at the
+ * same place never share a cause.
+ */
 function shapeOf(word: string): string {
   return word.startsWith(HEADING) ? word : NUMBER.test(word) ? "<number>" : "<word>";
 }
 
 /**
- * These errors differ only at the `open` places. It splits them at each place that holds no id, and judges
- * each part again. Among "No user ada", "No user bo", … and "Disk is full", only the last place has many
- * forms. Split at the first two, the users stay together, and "full" turns out to be no id.
+ * Splits errors that differ only at the `open` places. It splits them at each place that holds no
+ * id, and then judges each part afresh. Among "No user ada", "No user bo", … and "Disk is full",
+ * only the last place has many forms. After a split at the first two places, the users stay
+ * together, and "full" turns out not to be an id.
  */
 function split<Item extends Counted>(errors: Some<Worded<Item>>, open: IdPlaces): Cause<Item>[] {
   const [{ words }] = errors;
@@ -108,14 +123,17 @@ function split<Item extends Counted>(errors: Some<Worded<Item>>, open: IdPlaces)
   return [{ key: keyOf(words, ids), items: errors.map(({ item }) => item) }];
 }
 
-/** Undefined unless this place holds an id. Otherwise it gives the forms that come back too often to be ids. */
+/**
+ * Returns undefined if this place holds no ids. Otherwise it returns the forms there that recur too
+ * often to be ids.
+ */
 function formsOfTheirOwn(errors: Worded<Counted>[], place: number): string[] | undefined {
   const jobs = new Map<string, number>();
   for (const { words, item } of errors) {
     const form = words[place] as string;
     jobs.set(form, (jobs.get(form) ?? 0) + item.jobs);
   }
-  // No number of different statuses is a sign of an id.
+  // HTTP error statuses are not counted, because many different statuses are no sign of an id.
   const counts = [...jobs].flatMap(([form, count]) => (ERROR_STATUS.test(form) ? [] : count));
   if (counts.length < MANY && counts.filter((count) => count === 1).length < MANY_SINGLE) return;
   const usual = counts.sort((a, b) => b - a)[STANDS_OUT.rank] as number;

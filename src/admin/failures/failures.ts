@@ -1,3 +1,6 @@
+// Implements `admin.failures`: reads the last errors of recent jobs, within a budget, and groups
+// them by cause with causes.ts.
+
 import { type SQL, sql } from "drizzle-orm";
 import { jsonb, millis } from "../../db/sql/params.js";
 import { NO_SORT } from "../../db/sql/planner.js";
@@ -15,14 +18,20 @@ import { CHAIN, type Chain, lastFailure, summaryOf } from "./last-error.js";
 
 const MAX_GROUPS = 200;
 const MAIN_WORDINGS = 3;
-/** If the jobs are too many to read them all, their counts are inexact anyway, so it reads only this part of a sample. */
+/**
+ * If the jobs are too many to read them all, the counts are inexact anyway. Only this fraction of
+ * the sample size is then read.
+ */
 const WHEN_INEXACT = 0.25;
-/** Of the errors of about one length, it reads this many characters for each job of a sample. */
+/**
+ * Limits the text that is read: among errors of about the same length, at most this many characters
+ * for each job of the sample size.
+ */
 const CHARACTERS = 500;
-/** For jobs that fail between their count and their reading. */
+/** How many extra jobs to read, for those that fail between the count and the read. */
 const MARGIN = 100;
 
-/** The jobs of one name whose last errors are the same to the letter. */
+/** The jobs of one name whose last errors are exactly the same. */
 interface Row extends Pick<FailureGroup, "name" | "failed" | "retrying" | "recovered"> {
   chain: Chain;
   jobs: number;
@@ -36,14 +45,15 @@ interface Share {
   name: string;
   count: number;
   stride: number;
-  /** True if there are more, so that it reads the earliest `count` too. */
+  /** True if there are more than were counted. The earliest `count` are then read too. */
   more: boolean;
 }
 
 /**
- * Groups jobs by the cause of their last error. It reads the jobs of the latest attempts,
- * and also the jobs that failed for good, so that a storm of retries cannot hide those. If those are
- * too many, it reads them evenly, so that a storm of failures cannot hide an earlier cause.
+ * Groups jobs by the cause of their last error. It reads the jobs of the latest attempts, and also
+ * the jobs that failed for good, so that a storm of retries cannot hide those. If the failed jobs
+ * are too many, it samples them evenly over the window, so that a storm of failures cannot hide an
+ * earlier cause.
  */
 export async function failures(context: Context, options: WindowOptions = {}): Promise<Failures> {
   checkKeys("failures", options, ["name", "window"]);
@@ -108,7 +118,8 @@ function readErrors(
   const { jobs, jobAttempts } = tables;
   const since = timeAt(start);
   const hasFailed = sql`job.name = share.name and job.status = 'failed'`;
-  // The index has the times, so only the jobs that it picks are fetched from the table.
+  // The sample is drawn from the finishing times in the index, so only the sampled jobs are fetched
+  // from the table.
   const failed = (direction: string, when: SQL): SQL => sql`
     select job.id from (
       select finished_at, count(*) from (

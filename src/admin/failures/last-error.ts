@@ -1,8 +1,10 @@
+// SQL for a job's last error, which is in `job_attempts`.
+
 import { type SQL, sql } from "drizzle-orm";
 import type { Tables } from "../../schema/tables.js";
 import type { ErrorSummary } from "../types/index.js";
 
-/** An error, then its causes and members. */
+/** An error, followed by its causes and by the members of an AggregateError. */
 export type Chain = { name: string; message: string; code?: string; status?: number }[];
 
 /** The `Chain` of an attempt named `last`. */
@@ -26,8 +28,8 @@ export function summaryOf(chain: Chain | null): ErrorSummary | null {
 }
 
 /**
- * A subquery for the last failed attempt of a row named `job`. The attempt is named `last`.
- * A job that was retried by hand has none until it fails again.
+ * A subquery for the last failed attempt of a row named `job`. The attempt is named `last`. A job
+ * that was retried by hand has no such attempt until it fails again.
  */
 export function lastFailure({ jobAttempts }: Tables, columns: SQL): SQL {
   return sql`(

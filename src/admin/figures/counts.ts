@@ -1,4 +1,5 @@
-// Counting a million jobs takes too long for a page, so counts stop at the budget and say so.
+// Counts jobs by name and state. Counting a million jobs takes too long for a page, so a count
+// stops when the budget is used up, and is then reported as a lower bound.
 import { type SQL, sql } from "drizzle-orm";
 import { jsonb } from "../../db/sql/params.js";
 import { NO_SORT } from "../../db/sql/planner.js";
@@ -58,7 +59,10 @@ export async function countGroups(
   return counted;
 }
 
-/** Gives how many jobs it read of each group. Where not all of those count, it adds how many do, and `first`. */
+/**
+ * Reads up to `cap` jobs of each group. A group's tally starts with how many were read. For
+ * `scheduled` and `awaiting`, it goes on with how many of those are in that state, and `first`.
+ */
 function countUpTo(
   { db, tables: { jobs, now } }: Context,
   groups: Group[],
@@ -76,7 +80,8 @@ function countUpTo(
       order by job.run_at ${sql.raw(direction)}
       limit ${cap}::int
     ) as job`;
-  // Scheduled and awaiting jobs lie mixed in the index. Waits with no timeout are at its far end.
+  // Scheduled and awaiting jobs are mixed in the index. Awaiting jobs are read from its far end,
+  // where the waits without a timeout are.
   const later = (direction: string, counts: SQL, order: SQL): SQL =>
     counted(
       pending("id, run_at, dj_parked", sql`job.run_at > ${now}`, direction),

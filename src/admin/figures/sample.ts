@@ -2,12 +2,12 @@ import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 
 /**
- * A query for about `size` rows of a table, with ids up to `top`. Each has a `weight`: the number
- * of rows that it stands for.
+ * A query for about `size` rows of a table, with ids up to `top`. Each row has a `weight`, which is
+ * the number of rows that it stands for.
  *
- * The ids are cut into `size` stretches, and one id is drawn from each. Ids grow with time, so the
- * sample is spread over time, where TABLESAMPLE would give clumps and a jagged chart. Recent
- * stretches are shorter, since most questions are about recent jobs.
+ * The sample is stratified: the ids are cut into `size` ranges, and one id is drawn from each. Ids
+ * grow with time, so the sample is spread over time, where TABLESAMPLE would give clumps and a
+ * jagged chart. Recent ranges are shorter, since most questions are about recent jobs.
  */
 export function sample(table: PgTable, size: number, top?: SQL): SQL {
   const edge = (n: SQL): SQL => sql`floor(span * (${n} / ${size}::float8) ^ 2)::bigint`;

@@ -1,4 +1,5 @@
-// The charts' figures. A name with few finished jobs is read in full, and a busy one is sampled.
+// Implements `admin.series`, the data of the dashboard's charts. A name with few finished jobs is
+// read in full, and a busy name is sampled.
 import { type SQL, sql } from "drizzle-orm";
 import { jsonb, millis } from "../../db/sql/params.js";
 import { among, NO_SORT } from "../../db/sql/planner.js";

@@ -1,4 +1,5 @@
-// Each name's counts: exact where the budget allows, and otherwise estimated from a sample.
+// Implements `admin.stats`. Each name's counts are exact where the budget allows, and are otherwise
+// estimated from a sample.
 
 import { type SQL, sql } from "drizzle-orm";
 import { isPaused } from "../../core/manage/pause.js";
@@ -15,7 +16,7 @@ import { countGroups, groupsOf } from "./counts.js";
 import { namesOf } from "./names.js";
 import { sample } from "./sample.js";
 
-/** An estimate from fewer sampled rows says less than the lower bound does. */
+/** An estimate needs at least this many sampled rows. With fewer, the lower bound says more. */
 const MIN_SAMPLED = 10;
 
 export async function stats(context: Context): Promise<Stats> {
@@ -89,7 +90,7 @@ interface Names {
   pending: string[];
   finished: string[];
   paused: string[];
-  /** Of processing and waiting jobs, whose indexes cannot be read one name at a time. */
+  /** The counts of processing and waiting jobs, whose indexes cannot be read one name at a time. */
   counts: (CountRow & { first: number })[];
   /** False if more jobs wait than were counted. */
   allWaiting: boolean;

@@ -11,7 +11,10 @@ import type { Filter } from "./filter.js";
 import { isAboutError } from "./sieve.js";
 import { pendingStates } from "./states.js";
 
-/** Each status, with the words of the partial indexes that hold it, so that Postgres uses them. */
+/**
+ * A condition for each status. Each repeats the predicate of the partial indexes that hold such
+ * jobs, so that Postgres can use them.
+ */
 export const IN_STATUS: Record<JobStatus, SQL> = {
   pending: sql`job.status = 'pending'`,
   processing: sql`job.status = 'processing'`,
@@ -21,7 +24,7 @@ export const IN_STATUS: Record<JobStatus, SQL> = {
   cancelled: sql`(job.status = 'cancelled' and job.finished_at is not null)`,
 };
 
-/** The opposite: a test of the status that fits no index, for a query that has a better one. */
+/** A test of the status that fits no index, for a query that has a better index to use. */
 function hasStatus(statuses: readonly JobStatus[]): SQL {
   return sql`${jsonb(statuses)} ? status`;
 }
@@ -32,8 +35,8 @@ export function isNarrow({ ids, caller, columns }: Filter): boolean {
 }
 
 /**
- * Filters that together match the same jobs. Pending jobs that are not due get one of their own, since
- * beside other statuses the planner would walk the whole table for them.
+ * Splits a filter into parts that together match the same jobs. Pending jobs that are not due get
+ * their own part, because combined with other statuses the planner would scan the table for them.
  */
 export function partsOf(filter: Filter): Filter[] {
   const others = filter.statuses?.filter((status) => status !== "pending") ?? [];
@@ -45,7 +48,7 @@ export function partsOf(filter: Filter): Filter[] {
   ];
 }
 
-/** The whole filter, but for what sieve.ts tests. */
+/** The condition for a whole filter, except for the parts that error-filter.ts tests. */
 export function matches(tables: Tables, filter: Filter): SQL {
   const { name, statuses = JOB_STATUSES, olderThan, since } = filter;
   const ofName = name === undefined ? undefined : sql`job.name = ${name}::text`;
@@ -84,15 +87,18 @@ export function matchesRest(tables: Tables, filter: Filter): SQL {
   );
 }
 
-/** The parts of a filter that a job can stop matching after it was picked. */
+/** The parts of a filter that a job can stop matching after it was selected. */
 export type Meant = Pick<Filter, "statuses" | "pending" | "message" | "olderThan">;
 
-/** For the statement that makes a change, which need not call its row `job`. */
+/** Tests those parts again in the statement that makes a change. The SQL names no table. */
 export function isStillMeant(tables: Tables, meant: Meant): SQL {
   return all(hasStatus(meant.statuses ?? JOB_STATUSES), fitsNow(tables, meant));
 }
 
-/** Whether a pending job is in the right state and wait, and a finished one is old enough. */
+/**
+ * True if a pending job is in the wanted state and awaits the wanted message, and a finished job is
+ * old enough.
+ */
 function fitsNow(
   tables: Tables,
   { statuses, pending, message, olderThan }: Meant,

@@ -79,7 +79,10 @@ export function readFilter(context: Context, where: string, filter: JobFilter): 
   };
 }
 
-/** Stricter, for changes: `{ name }` with an undefined `name` must not mean every job. */
+/**
+ * Reads the jobs that a change applies to. This is stricter than `readFilter`, because `{ name }`
+ * with an undefined `name` must not mean every job.
+ */
 export function readSelection(context: Context, where: string, which: Selection): Filter {
   if (which === "all") return { columns: [] };
   if (typeof which === "number") return readFilter(context, where, { ids: [which] });
@@ -104,7 +107,10 @@ export function readSelection(context: Context, where: string, which: Selection)
   );
 }
 
-/** Only Postgres can tell that a value does not suit a column. Its codes for that start with 22. */
+/**
+ * For a `catch`: turns Postgres's error for a value that does not suit a column into
+ * INVALID_OPTION. Only Postgres can tell that, and its codes for it start with 22.
+ */
 export function explainBadValue(
   where: string,
   { columns }: Pick<Filter, "columns">,
@@ -121,7 +127,7 @@ export function explainBadValue(
   };
 }
 
-/** For a `catch`: gives the error for a bad value back, and throws any other. */
+/** For a `catch`: returns an INVALID_OPTION error, and throws any other. */
 export function keepBadValue(error: unknown): JobsError {
   if (error instanceof JobsError && error.code === "INVALID_OPTION") return error;
   throw error;
@@ -194,7 +200,10 @@ function columnsOf(
   });
 }
 
-/** People write an id as "#42", which only a column of text could mean to the letter. */
+/**
+ * Drops the "#" from an id such as "#42". In a text column it stays, since it may be part of the
+ * value.
+ */
 export function columnText(column: PgColumn, typed: string): string {
   const isId = /^(?:(?:small|big)int|integer|numeric|uuid)/.test(column.getSQLType());
   return isId ? withoutHash(typed) : typed;

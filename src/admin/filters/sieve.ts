@@ -1,5 +1,5 @@
-// The parts of a filter that are about a job's last error. SQL cannot test them, so the rows are read with
-// their errors, and sifted here.
+// Applies the parts of a filter that are about a job's last error: its cause and its text. SQL
+// cannot test those, so rows are read with their errors and filtered here.
 
 import type { Context } from "../context.js";
 import { errorText } from "../diagnosis/explain.js";
@@ -13,7 +13,7 @@ export function isAboutError({ error, errorText }: Filter): boolean {
   return error !== undefined || errorText !== undefined;
 }
 
-/** Undefined if the filter says nothing about errors. */
+/** Returns the test for the filter's error parts, or undefined if it has none. */
 export function sieveOf({ showError }: Context, filter: Filter): Sieve | undefined {
   if (!isAboutError(filter)) return undefined;
   const pattern = filter.errorText === undefined ? undefined : patternOf(filter.errorText);
@@ -27,7 +27,10 @@ export function sieveOf({ showError }: Context, filter: Filter): Sieve | undefin
   };
 }
 
-/** Letter case, spaces and colons do not count, as when a line is pasted from a log. 404 does not match 14045. */
+/**
+ * A pattern that ignores letter case, spaces and colons, so that a line pasted from a log matches.
+ * A number matches only as a whole: 404 does not match 14045.
+ */
 function patternOf(text: string): RegExp {
   const source = text
     .trim()

@@ -14,10 +14,10 @@ export const STATES = [
   "cancelled",
 ] as const;
 
-/** True if more than the clock can wake the job. */
+/** True of a parked job that waits for a message or for its children, and not only for a time. */
 export const AWAITS_NEWS: SQL = sql`((dj_parked ?| array['messages', 'calls']) is true)`;
 
-/** For each state, what is true of a pending job in it. The job's row need not have a name. */
+/** For each state, the condition that a pending job is in it. The SQL names no table. */
 export function pendingStates({ now }: Tables): Record<PendingState, SQL> {
   return {
     due: sql`run_at <= ${now}`,

@@ -1,4 +1,5 @@
-// What someone may have meant by a name or a value that no job has.
+// Implements `admin.suggest`: guesses what someone meant by a name or a value that no job has, by
+// trying other spellings.
 import { sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
 import { columnName } from "../../db/columns/app-columns.js";
@@ -47,7 +48,7 @@ async function knownValue(context: Context, key: string, typed: string): Promise
     if (!(page instanceof JobsError) && page.jobs.length > 0) return value;
   }
 
-  // No index finds other mixes of case, so it looks only among the latest jobs.
+  // No index finds other mixes of upper and lower case, so only the latest jobs are searched.
   if (bare.toLowerCase() === bare.toUpperCase() || !/text|char/.test(column.getSQLType()))
     return text;
   const [found] = await readRows<{ value: string }>(

@@ -1,4 +1,4 @@
-// What people type, which the CLI and the dashboard read alike.
+// Reads ids and JSON as people type them, in the same way for the CLI and the dashboard.
 import { fromJson, NotJson } from "../../payloads/json.js";
 
 const JSON_RULES =
@@ -9,7 +9,10 @@ export function withoutHash(text: string): string {
   return text.trim().replace(/^#\s*/, "");
 }
 
-/** `refuse` makes the error to throw. It gets JSON's `rules` if the text breaks them. */
+/**
+ * Parses JSON. `refuse` makes the error to throw, and gets a reminder of JSON's `rules` if the
+ * syntax is wrong.
+ */
 export function readJson(
   what: string,
   text: string,
@@ -23,7 +26,7 @@ export function readJson(
       throw refuse(`${what} has a number${where} that would lose digits. Put it in quotes.`);
     }
     if (!(error instanceof SyntaxError)) throw error;
-    // The parser's own message quotes the text.
+    // The parser's own message is not shown, because it quotes the text, which may be private.
     const position = /at position (\d+)/.exec(error.message)?.[1];
     const place = position ? ` (at character ${Number(position) + 1})` : "";
     throw refuse(`${what} is not valid JSON${place}.`, JSON_RULES);

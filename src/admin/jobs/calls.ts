@@ -1,4 +1,5 @@
-// A job's children as a tree, a level at a time. It counts them in an index and fetches only a few.
+// Reads the tree of child jobs that a workflow has made with `job.call` and `job.callMany`, a level
+// at a time. Children are counted in an index, and only a few of each call are fetched.
 import { sql } from "drizzle-orm";
 import { anyOf, jsonb } from "../../db/sql/params.js";
 import { exactly } from "../../db/sql/planner.js";
@@ -11,9 +12,12 @@ import { sumBy } from "../filters/arrays.js";
 import { readRows, rowsOf } from "../read.js";
 import type { Call, RelatedJob } from "../types/index.js";
 
-/** For each level: how many calls of each job, the latest ones. */
+/** For each level of the tree, how many of a job's latest calls are read. */
 const CALLS = [100, 10, 10];
-/** Of each call, and of a whole level, whose own calls are read. */
+/**
+ * JOBS is how many children of each call are shown. CALLERS is how many children in a whole level
+ * have their own calls read.
+ */
 const JOBS = 10;
 const CALLERS = 30;
 

@@ -1,3 +1,5 @@
+// Implements `admin.get` and `admin.trace`, which read one job with everything related to it.
+
 import { type SQL, sql } from "drizzle-orm";
 import { specOf } from "../../core/define/registry.js";
 import { millis } from "../../db/sql/params.js";
@@ -17,7 +19,7 @@ import { summaryColumns } from "./list.js";
 import { readTrace, type TraceRow, traceOf } from "./trace.js";
 import { everyStep, inboxOf, readWaits, type StoredStep } from "./waits.js";
 
-/** Of attempts, of parents and of children. */
+/** The most attempts, parents and dependent jobs that are read. */
 const MAX_RELATED = 100;
 
 /** What `get` and `trace` both give. */
@@ -80,7 +82,7 @@ async function jobOf(context: Context, row: JobRow<unknown>): Promise<Job> {
   };
 }
 
-/** One statement, so that its parts are of the same moment. */
+/** Reads the job in one statement, so that all its parts come from one snapshot. */
 function readJob<Log>(context: Context, id: number, log: SQL): Promise<JobRow<Log>[]> {
   const { db, tables } = context;
   const { jobs, jobAttempts, now } = tables;
@@ -88,7 +90,7 @@ function readJob<Log>(context: Context, id: number, log: SQL): Promise<JobRow<Lo
     ([action, { eligible }]) => sql`${action}::text, ${eligible(tables)}`,
   );
 
-  // Were `children` not materialized, its limit would lead to a walk along the primary key.
+  // `children` is materialized, or its limit would make the planner walk along the primary key.
   return readRows(
     db,
     sql`

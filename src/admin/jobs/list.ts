@@ -1,3 +1,6 @@
+// Implements `admin.list` and `admin.count`. A list's order depends on its status filter, so that
+// each page can be read straight from the index that holds that status.
+
 import { type SQL, sql } from "drizzle-orm";
 import { columnName } from "../../db/columns/app-columns.js";
 import { millis } from "../../db/sql/params.js";
@@ -101,8 +104,8 @@ function pageQuery(context: Context, filter: Filter, stretch: Stretch): SQL {
     const isOrdered = only === "pending" || (status !== undefined && isFinished(status));
     if (!only || another || !isOrdered || isNarrow(part)) return first(matches(tables, part));
 
-    // The index has its order only within one name, and for pending jobs within one priority.
-    // So a page is taken from each of those, and the first rows of them all make the answer.
+    // The index is ordered only within one name, and for pending jobs within one priority. So a
+    // page is read for each name and priority, and those pages are merged.
     const names =
       part.name === undefined
         ? namesOf(tables, only === "pending" ? "pending" : "finished")
@@ -131,7 +134,10 @@ function pageQuery(context: Context, filter: Filter, stretch: Stretch): SQL {
     order by ${order}`;
 }
 
-/** A cursor is a time and an id. The time stays text, since a double would lose a far one's microseconds. */
+/**
+ * The order of a list, and the condition for the rows beyond a cursor. A cursor is a time and an
+ * id. The time stays text, since a double would lose the microseconds of a distant time.
+ */
 function orderFor(
   status: JobStatus | undefined,
   { cursor = ["", ""], backwards }: Stretch,

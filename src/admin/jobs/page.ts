@@ -1,4 +1,5 @@
-// A page goes on from a row of the page beside it, so rows that come and go shift nothing.
+// Keyset pagination for the admin's lists. A page starts after a row of the neighbouring page, and
+// not at an offset, so rows that come and go do not shift it.
 import { type SQL, sql } from "drizzle-orm";
 import { millis } from "../../db/sql/params.js";
 import { JobsError } from "../../errors.js";
@@ -7,7 +8,10 @@ import type { Context } from "../context.js";
 import { readRow, rowsOf, toDate } from "../read.js";
 import type { PageOptions } from "../types/index.js";
 
-/** The two values that a list is ordered by. They are joined by a NUL, which neither can hold. */
+/**
+ * The two values that a list is ordered by. For the caller they are joined by a NUL, which neither
+ * can contain.
+ */
 export type Cursor = [string, string];
 
 /** `limit` rows from beyond `cursor` on, in the list's order or against it. */
@@ -27,7 +31,10 @@ interface Page<Row> {
 /** How many rows to read at a time, when `keeps` may drop most of them. */
 const SIFTED = 1_000;
 
-/** `query` gives each row's place in the list as `cursor`. */
+/**
+ * Reads one page. `query` has to return each row's place in the list as `cursor`. `keeps` drops
+ * rows by a test that SQL cannot make.
+ */
 export async function readPage<Row>(
   { db, tables, sampleSize }: Context,
   where: string,
@@ -58,7 +65,8 @@ export async function readPage<Row>(
     cursor = read.rows[size - 1]?.cursor;
   } while (cursor && found.length <= limit && sifted < sampleSize);
 
-  // If the sifting has given up, the page is short, and the next goes on from there.
+  // If `keeps` dropped so many rows that the reading stopped early, the page is short, and the next
+  // page continues from the last row that was read.
   const further = encode(found.length > limit ? found[limit - 1]?.cursor : cursor);
   const back = from === undefined ? undefined : encode(found[0]?.cursor);
   const rows = found.slice(0, limit).map(({ cursor: _, ...row }) => row as Row);

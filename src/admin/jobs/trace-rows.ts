@@ -1,5 +1,6 @@
-// A trace as rows with words, which the CLI and the dashboard share: its spans and folds, and among them
-// the job's failed attempts and unread messages.
+// Turns a trace into the rows that the CLI and the dashboard show: a row for each span or fold, and
+// between them the job's failed attempts and unread messages. types/trace.ts explains spans and
+// folds.
 import type { ErrorRecord, JobStatus } from "../../schema/types.js";
 import { counted, formatCount, span as length, number, OUTCOMES, relative } from "../format.js";
 import type { Call, Fold, Span, Trace } from "../types/index.js";
@@ -7,7 +8,7 @@ import type { Call, Fold, Span, Trace } from "../types/index.js";
 const MAX_MESSAGES = 20;
 
 export interface Row {
-  /** Tells it from the job's other rows, and holds none of the app's data. */
+  /** Identifies the row within its job. It holds none of the app's data. */
   key: string;
   kind: Span["kind"] | "fold" | "attempt" | "message" | "queued";
   title: string;
@@ -138,7 +139,9 @@ function foldRow(fold: Fold, { finishedAt, now }: Trace): Row {
   };
 }
 
-/** An attempt that a failed step has ended needs no row beside that step's. */
+/**
+ * The rows for failed attempts. An attempt gets none if a failed step's row shows the same error.
+ */
 function attemptRows({ attempts, spans }: Trace): Row[] {
   return attempts
     .filter(
@@ -164,7 +167,7 @@ function attemptRows({ attempts, spans }: Trace): Row[] {
 
 function messageRows({ inbox, spans, finishedAt }: Trace): Row[] {
   const noteOn = (name: string): string => {
-    // A wait that is still open would have taken the message, but for its `match`.
+    // An open wait for this message would have taken it, unless the wait's `match` ruled it out.
     const open = spans.find(({ wait, messages }) => wait !== null && messages.includes(name));
     if (open) return `message that does not match ${open.name}`;
     return finishedAt ? "message never read" : "message not read yet";
@@ -181,7 +184,10 @@ function messageRows({ inbox, spans, finishedAt }: Trace): Row[] {
   }));
 }
 
-/** The run that is under way or has completed the job, or for a workflow the part of it after the last step. */
+/**
+ * A row for the run that is in progress or that completed the job. For a workflow, the row covers
+ * only the time since the last step, and is left out while a step is running.
+ */
 function lastRun(trace: Trace, rows: Row[]): Row[] {
   const { status, attempt, lockedAt, finishedAt, now, stepCount } = trace;
   const run = { key: "run", kind: "attempt", note: "", tone: status } as const;

@@ -1,5 +1,6 @@
-// Reads the part of a job's log that is worth showing. A log may have 50,000 steps and 256 MiB of values, and no
-// index has their order. So Postgres numbers the steps without their values, chooses a few, and sums up the rest.
+// Reads the part of a job's step log that is worth showing. A step log may have 50,000 steps and
+// 256 MiB of values, and no index has their order. So Postgres numbers the steps without reading
+// their values, chooses a few to show as spans, and sums up the ranges between them as folds.
 import { type SQL, sql } from "drizzle-orm";
 import { keyOption } from "../../core/enqueue/keys.js";
 import { millis } from "../../db/sql/params.js";
@@ -17,12 +18,15 @@ import { withChildren } from "./calls.js";
 import { childCount, STEP_FIELDS, type StoredStep } from "./waits.js";
 
 export const MAX_SPANS = 150;
-/** How many of each sort a longer trace shows. */
+/** How many steps of each sort are shown, if a trace has more than MAX_SPANS. */
 const SHOWN = { first: 5, last: 10, open: 20, failed: 20, slowest: 3 };
-/** The rest goes into about this many folds, each a multiple of `FOLD` steps. Two clicks then reach any step. */
+/**
+ * The other steps go into about FOLDS folds, whose size is a multiple of FOLD steps. Two clicks
+ * then reach any step.
+ */
 const FOLDS = 25;
 const FOLD = 100;
-/** In bytes of JSON. */
+/** A value of more than this many bytes of JSON is left out, unless its step is read alone. */
 const LARGE = 4_000;
 
 interface SpanRow
@@ -101,7 +105,10 @@ export function traceOf(tables: Tables, options: TraceOptions): SQL {
   )`;
 }
 
-/** The chunks of the latest attempt of the stream named `step`. A new attempt deletes those before it. */
+/**
+ * The chunks of the latest attempt of the stream named `step`. Each new attempt deletes the earlier
+ * chunks.
+ */
 function chunksOf({ jobChunks }: Tables): SQL {
   return sql`(
     select json_agg(chunk.value order by position)::text from ${jobChunks} as chunk
@@ -142,7 +149,8 @@ function spanOf(row: SpanRow, job: Job): Omit<Span, "children"> {
     row;
   const { tries = [], triedAt, race = null, winner = null, messages = [], match } = details;
   const kind = details.stream ? "stream" : row.kind;
-  // The tries have a worker's times. The first of them began when the step did, by the database's clock.
+  // A try's times are by the worker's clock. The first try began when the step did, which is known
+  // by the database's clock, so all are shifted to fit that.
   const tryTime = (at: number): Date =>
     toDate(Math.min(since + at - (tries[0]?.at ?? 0), ended ?? job.now.getTime()));
   const isRetried =
@@ -178,7 +186,9 @@ function spanOf(row: SpanRow, job: Job): Omit<Span, "children"> {
   };
 }
 
-/** Takes the app's data out of the forms in which the log has it. */
+/**
+ * Extracts the app's value and error from the form in which the step log stores each kind of step.
+ */
 function outcomeOf(row: SpanRow): Pick<Span, "value" | "error"> {
   const { kind, status, details } = row;
   const json = row.chunks ?? (status === "cancelled" ? null : row.value);
@@ -190,7 +200,8 @@ function outcomeOf(row: SpanRow): Pick<Span, "value" | "error"> {
     const { result, error = null } = value as StoredChild;
     return { ...plain, value: result, error };
   }
-  // Joined here, so that `redact` sees an address that came in pieces as a whole.
+  // Text chunks are joined here, so that `redact` sees a mail address whole even if it came in
+  // pieces.
   const isText =
     details.stream && Array.isArray(value) && value.every((chunk) => typeof chunk === "string");
   return isText ? { ...plain, value: value.join("") } : plain;

@@ -1,4 +1,4 @@
-// A job's steps, waits and messages.
+// Reads a job's steps, waits and unread messages, for `admin.get` and the other readers of one job.
 import { type SQL, sql } from "drizzle-orm";
 import { millis } from "../../db/sql/params.js";
 import { exactly } from "../../db/sql/planner.js";
@@ -31,7 +31,7 @@ export interface StoredStep {
   ended: number | null;
 }
 
-/** The columns of a `StoredStep` but for its value, for a row named `step`. */
+/** The columns of a `StoredStep` except `value`, for a row named `step`. */
 export const STEP_FIELDS: SQL = sql`step.name, step.kind, step.status, step.error, step.details,
   ${millis(sql`step.started_at`)} as since, ${millis(sql`step.until`)} as until, ${millis(sql`step.finished_at`)} as ended`;
 

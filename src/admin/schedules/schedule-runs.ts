@@ -1,5 +1,5 @@
-// How each schedule's jobs have fared. No index finds a schedule's jobs, so this looks among the latest
-// jobs of its name, which takes no more than a sample's worth of rows.
+// Works out whether each schedule's jobs keep failing. No index finds a schedule's jobs, so this
+// looks among the latest jobs of the schedule's name, and reads no more rows than the sample size.
 import { type SQL, sql } from "drizzle-orm";
 import { distinctValues, NO_SORT } from "../../db/sql/planner.js";
 import type { Context } from "../context.js";
@@ -12,8 +12,9 @@ const COLUMNS: SQL = sql`job.id, job.name, job.dj_options ->> 'schedule' as key,
   job.finished_at, job.failures + job.lost_workers as failures`;
 
 /**
- * A query for the schedules of these `names` that have jobs. Each row has a `name` and a `key`, the `failures`
- * since the last job that completed, and the ids of the latest job that is `failing` and that has `finished`.
+ * A query with a row for each schedule of these `names` that has jobs. Besides `name` and `key`, a
+ * row has `failures`, the failed attempts since the last completed job; `failing`, the id of the
+ * latest job with such failures; and `finished`, the id of the latest job to finish.
  */
 export function scheduleRuns(
   { tables: { jobs, jobSchedules }, sampleSize }: Context,
@@ -29,7 +30,8 @@ export function scheduleRuns(
   const isFailing = sql`failures > 0 and status not in ('completed', 'cancelled') and (
     tick_at > greatest(completed_tick, horizon, '-infinity') or id = last_job_id
   )`;
-  // A job that completed before the `horizon` has not been read, so older failures may not be in a row.
+  // Jobs that completed before the `horizon` were not read. A success may lie between older
+  // failures, so those are not counted.
   return sql`
     with named as materialized (${names}),
     share as materialized (select 1 + ${sampleSize}::int / 2 / greatest(1, count(*)) as most from named),
@@ -60,7 +62,7 @@ export function scheduleRuns(
     group by name, key`;
 }
 
-/** By name, for the names that have any. */
+/** The schedules that keep failing, by job name. */
 export async function failingSchedules(
   context: Context,
 ): Promise<Map<string, NameStats["failingSchedules"]>> {

@@ -1,3 +1,5 @@
+// Implements `admin.schedules`: lists schedules with their next tick and how their last jobs ended.
+
 import { type SQL, sql } from "drizzle-orm";
 import { notPaused } from "../../core/manage/pause.js";
 import { millis, plus } from "../../db/sql/params.js";
@@ -17,7 +19,7 @@ type PlainFields = Omit<ScheduleSummary, "lastJob" | "lastFinished" | "skipped">
 
 interface Row extends Raw<PlainFields> {
   payload: string;
-  /** `heldLastTick` is true if it was unfinished at a later tick. */
+  /** `heldLastTick` is true if the job was still unfinished at the schedule's latest tick. */
   lastJob: (RelatedJob & { error: Chain | null; heldLastTick: boolean }) | null;
   lastFinished: (RelatedJob & { error: Chain | null; finishedAt: number }) | null;
   skipped: SkippedTick | null;

@@ -3,7 +3,7 @@ import type { CatchUp, Overlap } from "../../schema/types.js";
 import type { Count, ErrorSummary, RelatedJob, State } from "./lists.js";
 import type { WaitReason, Workers } from "./reasons.js";
 
-/** One job that stands for the others of its name and state. */
+/** Why a name's jobs in one state are not running, shown by one job that represents them. */
 export interface Holdup {
   jobId: number;
   waitingFor: WaitReason[];
@@ -17,11 +17,17 @@ export interface NameStats {
   counts: Record<State, Count>;
   /** How long the oldest due job has waited, in milliseconds. */
   oldestWait: number | null;
-  /** Jobs behind one that has failed or been cancelled, which stay there until someone acts. */
+  /** Jobs that wait behind a failed or cancelled job. They stay there until someone acts. */
   blocked: { count: Count; oldestWait: number } | null;
-  /** Why the oldest due job, the oldest blocked or else waiting one, the oldest awaiting one and the next scheduled one are not running. */
+  /**
+   * Why the jobs in each state are not running. The example is the oldest job of the state, except
+   * that `waiting` prefers a blocked job, and `scheduled` takes the next to be due.
+   */
   why: Partial<Record<"due" | "waiting" | "awaiting" | "scheduled", Holdup>>;
-  /** How many of its schedules keep failing, with the `failures` and the latest failing job of the worst. */
+  /**
+   * How many of the name's schedules keep failing. `failures` and `jobId` are the failed attempts
+   * and the latest failing job of the worst schedule.
+   */
   failingSchedules: { count: number; failures: number; jobId: number } | null;
   workers: Workers;
 }
@@ -45,9 +51,9 @@ export interface FailureGroup {
   name: string;
   /** The latest of the errors. */
   error: ErrorSummary;
-  /** How many different errors it stands for. */
+  /** How many differently worded errors the group has. */
   wordings: number;
-  /** The three of those that the most jobs have. */
+  /** The three wordings that the most jobs have. */
   mainWordings: { error: ErrorSummary; jobs: number }[];
   /** How many of the jobs have failed for good, will be tried again, and have since completed. */
   failed: number;
@@ -60,7 +66,10 @@ export interface FailureGroup {
 
 export interface Failures {
   now: Date;
-  /** Where the window starts. With a group's `name` and `key`, this filters to the jobs that it counts. */
+  /**
+   * Where the window starts. To list a group's jobs, filter by this `since`, the group's `name`,
+   * and its `key` as `error`.
+   */
   since: Date;
   /** Up to 200, those with the most failed jobs first. */
   groups: FailureGroup[];
@@ -69,7 +78,7 @@ export interface Failures {
 }
 
 export interface Point {
-  /** The start of the stretch of time. */
+  /** The start of the interval that the point covers. */
   at: Date;
   completed: number;
   /** Jobs that failed for good. */
@@ -82,7 +91,7 @@ export interface Point {
 
 export interface Series {
   now: Date;
-  /** The length of a point, in milliseconds. The last point is still filling. */
+  /** The length of a point's interval, in milliseconds. The last interval is not over yet. */
   step: number;
   /** True if some points come from a sample. */
   estimated: boolean;
@@ -105,15 +114,15 @@ export interface ScheduleSummary {
   source: "code" | "database";
   /** True for a schedule from code that no running worker declares, and so does not fire. */
   abandoned: boolean;
-  /** True if its name is paused. It still makes jobs, which wait. */
+  /** True if the job's name is paused. The schedule still makes jobs, which wait. */
   paused: boolean;
-  /** Null before its first job, and once that has been deleted. */
+  /** The schedule's latest job. Null before the first job, and once the latest has been deleted. */
   lastJob: (RelatedJob & { error: ErrorSummary | null }) | null;
-  /** The latest of its jobs to finish, which is an earlier one while `lastJob` is unfinished. */
+  /** The schedule's latest job to finish. While `lastJob` is unfinished, this is an earlier job. */
   lastFinished: (RelatedJob & { error: ErrorSummary | null; finishedAt: Date }) | null;
-  /** How many attempts have failed since its last job that completed. */
+  /** How many attempts have failed since the schedule's last completed job. */
   failures: number;
-  /** Its latest tick, if that made no job. `overlap` means that the job before was unfinished. */
+  /** The latest tick, if it made no job. `overlap` means that the previous job was unfinished. */
   skipped: { at: Date; reason: "error" | "missed" | "overlap"; error: ErrorSummary | null } | null;
 }
 

@@ -17,17 +17,23 @@ export interface AdminOptions {
   budget?: number | undefined;
 }
 
-/** A job's id, a filter that names something and holds no `undefined`, or the word "all". */
+/**
+ * The jobs to change: a job's id, a filter, or the word "all". A filter must not be empty or hold
+ * an `undefined`, so that a mistake cannot select every job.
+ */
 export type Selection<Link = unknown> = number | JobFilter<Link> | "all";
 
 export interface BulkOptions {
   /** Called after each batch, with the number of jobs changed so far. */
   onProgress?: ((changed: number) => void) | undefined;
-  /** Stops after the batch under way. The call still resolves to the number changed. */
+  /**
+   * Stops the change after the current batch. The call still resolves to the number of jobs
+   * changed.
+   */
   signal?: AbortSignal | undefined;
 }
 
-/** How many jobs were left alone, by the reason. */
+/** How many jobs a change left alone, for each reason. */
 export type Left = Partial<
   Record<
     "missing" | "unaffected" | "running" | "needed" | "keyTaken" | "noStep" | "locked" | "movedOn",
@@ -37,24 +43,27 @@ export type Left = Partial<
 
 export interface Report {
   changed: number;
-  /** Of the jobs that were counted. */
+  /** The selected jobs that were not changed after all. */
   left: Left;
-  /** Those that it has not come to, after an abort or an error. */
+  /** How many selected jobs are still to do, after an abort or an error. */
   remaining: number;
 }
 
+/** A change whose jobs have been selected and counted, but not yet changed. */
 export interface Plan {
-  /** How many jobs it has picked. `run` touches no others, and each of them only once. */
+  /** How many jobs are selected. `run` touches no others, and changes each only once. */
   count: number;
-  /** The newest of them. */
+  /** The highest id among the selected jobs. */
   maxId: number;
-  /** How many of their children a cancel or a retry would take along. */
+  /** How many of their child jobs a cancel or a retry would change too. */
   children: number;
-  /** The jobs that match, and that it has not picked. */
+  /** The jobs that match the filter, but that the action cannot change. */
   left: Left;
-  /** A second call goes on where the first has stopped. */
+  /**
+   * Makes the change. After an abort or an error, a second call continues where the first stopped.
+   */
   run(options?: BulkOptions): Promise<number>;
-  /** What has become of the picked jobs so far. */
+  /** What has become of the selected jobs so far. */
   report(): Report;
 }
 
@@ -65,29 +74,45 @@ export interface PruneOptions extends BulkOptions {
 }
 
 export interface SendOptions {
-  /** The `wait` of a span, or the name of a `job.receive`. The message goes to that wait, or nowhere. */
+  /**
+   * Sends the message only to this wait, and not at all if the wait is not open. It is a span's
+   * `wait`, or the name of a `job.receive`.
+   */
   wait?: string;
 }
 
-/** `Link` is the app's own columns on the jobs table. Changes resolve to the number of jobs changed. */
+/**
+ * Reads and changes a queue's jobs. `Link` is the app's own columns on the jobs table. Methods that
+ * change jobs resolve to the number of jobs changed.
+ */
 export interface Admin<Link = unknown> {
   /** The keys of the app's own columns. */
   readonly columns: readonly string[];
 
-  /** Each name's counts and oldest wait, and what holds its jobs up. */
+  /** For each job name: its counts, its oldest wait, and why its jobs are not running. */
   stats(): Promise<Stats>;
   /** Throughput, failures and wait over time. Default: the last hour, in 60 points. */
   series(options?: WindowOptions & { points?: number | undefined }): Promise<Series>;
   /** Jobs grouped by the cause of their last error. Default: the last 24 hours. */
   failures(options?: WindowOptions): Promise<Failures>;
-  /** Newest first. With one status: pending jobs by due time, finished ones by the latest to finish. */
+  /**
+   * Lists jobs, newest first. If the filter has a single status, pending jobs are listed by due
+   * time, and finished jobs by finishing time, latest first.
+   */
   list(filter?: JobFilter<Link>, page?: PageOptions): Promise<JobPage<Link>>;
-  /** How many jobs match, up to the budget. */
+  /** Counts the jobs that match. Beyond the `budget`, the count is a lower bound. */
   count(filter?: JobFilter<Link>): Promise<Count>;
-  /** For a filter that finds nothing: the same with a `name` or `linkText` that differs only in spelling. */
+  /**
+   * For a filter that finds nothing, suggests the same filter with the spelling of `name` or
+   * `linkText` corrected.
+   */
   suggest(filter: JobFilter<Link>): Promise<JobFilter<Link> | undefined>;
+  /** Reads one job, with all its steps. */
   get(id: number): Promise<JobDetails<Link> | undefined>;
-  /** A job with its steps, waits, races and calls in time. Unlike `get`, it reads a bounded number of them. */
+  /**
+   * Reads one job with a timeline of its steps, waits, races and calls. Unlike `get`, it reads only
+   * a bounded number of steps.
+   */
   trace(id: number, options?: TraceOptions): Promise<Trace<Link> | undefined>;
   schedules(options?: PageOptions & { name?: string | undefined }): Promise<SchedulePage>;
 
@@ -107,7 +132,10 @@ export interface Admin<Link = unknown> {
   /** Deletes the jobs that finished at least `olderThan` ago. */
   prune(options: PruneOptions): Promise<number>;
 
-  /** Sends one of the queue's messages, checked by its schema. False if the job has finished or is gone, or `wait` is not open. */
+  /**
+   * Sends one of the queue's messages to a job, after checking `data` by the message's schema.
+   * Resolves to false if the job has finished or is gone, or if `wait` is not open.
+   */
   send(id: number, message: string, data?: unknown, options?: SendOptions): Promise<boolean>;
 
   /** Stops every worker from claiming this name. */

@@ -17,7 +17,7 @@ export interface ReachedWait {
   startedAt: Date;
   /** When a sleep ends, or a wait for a message gives up. */
   until: Date | null;
-  /** The messages that would end it, and the one that did. */
+  /** The names of the messages that would end the wait. `received` is the message that did. */
   messages: string[];
   received: { name: string; data: unknown } | null;
   /** The name and number of a call's children. */
@@ -33,12 +33,14 @@ export interface ReachedWait {
 export interface Call {
   step: string;
   name: string;
-  /** How many it added. The `counts` leave out those that have been deleted. */
+  /** How many children the call added. The `counts` leave out those that have been deleted. */
   total: number;
   counts: Partial<Record<JobStatus, Count>>;
-  /** Up to ten, the failed ones first. `calls` is null for a child whose own were not read. */
+  /** Up to ten children, failed ones first. A child's `calls` is null if they were not read. */
   jobs: (RelatedJob & { error: ErrorSummary | null; calls: Call[] | null })[];
-  /** Lists all of them. The dashboard has none for a step whose name it hides. */
+  /**
+   * A filter that lists all the children. The dashboard leaves it out if it hides the step's name.
+   */
   filter?: Pick<JobFilter, "caller" | "call"> | undefined;
 }
 
@@ -53,12 +55,13 @@ export interface JobDetails<Link = unknown> extends JobSummary<Link> {
   steps: { name: string; kind: StepKind; value: unknown; finishedAt: Date }[];
   /** In the order they were reached. */
   waits: ReachedWait[];
-  /** The messages that it has not received yet. */
+  /** The messages that the job has not received yet. */
   inbox: { name: string; data: unknown; sentAt: Date }[];
+  /** The job that enqueued this job with `job.call` or `job.callMany`. */
   caller: RelatedJob | null;
-  /** Its latest 100, with their children's own, to three levels. */
+  /** The job's latest 100 calls, with their children's calls, to a depth of three. */
   calls: Call[];
-  /** The job's own, or else its definition's. */
+  /** The job's own `maxAttempts`, or else its definition's. */
   maxAttempts: number | null;
   failures: number;
   lostWorkers: number;
@@ -67,16 +70,16 @@ export interface JobDetails<Link = unknown> extends JobSummary<Link> {
   uniqueKey: string | null;
   fifoKey: string | null;
   limitKey: string | null;
-  /** The last 100 that went wrong, oldest first. */
+  /** The last 100 failed attempts, oldest first. */
   attempts: FailedAttempt[];
   attemptCount: number;
-  /** Up to 100, those that have not completed first. */
+  /** Up to 100 of the jobs in `dependsOn`. Those that have not completed come first. */
   parents: RelatedJob[];
   parentCount: number;
-  /** Up to 100 of the jobs that depend on it. */
+  /** Up to 100 of the jobs that have this job in their `dependsOn`. */
   children: RelatedJob[];
   childCount: number;
-  /** Empty unless the job is `pending` or `waiting`. */
+  /** Why the job is not running. Empty unless the job is `pending` or `waiting`. */
   waitingFor: WaitReason[];
   /** Which actions would change this job. */
   can: Record<Action, boolean>;

@@ -20,7 +20,7 @@ export interface JobFilter<Link = unknown> {
   ids?: readonly number[] | undefined;
   /** The app's own columns: `{ orderId: 42 }`. */
   link?: Partial<Link> | undefined;
-  /** The same as text, from a URL or a command line: `{ orderId: "42" }`. */
+  /** Like `link`, but with values as text, from a URL or a command line: `{ orderId: "42" }`. */
   linkText?: Record<string, string> | undefined;
   /** The `key` of a group from `failures`. */
   error?: string | undefined;
@@ -28,7 +28,10 @@ export interface JobFilter<Link = unknown> {
   errorText?: string | undefined;
   /** Jobs that finished at least this long ago. */
   olderThan?: Duration | undefined;
-  /** Jobs that were enqueued or finished since this long ago, or this time. With `error` or `errorText`: that had it since. */
+  /**
+   * Jobs that were enqueued or finished within this long, or since this time. With `error` or
+   * `errorText`, it selects jobs whose last error is that recent.
+   */
   since?: Duration | Date | undefined;
   /** The children of this job's `job.call` and `job.callMany`. */
   caller?: number | undefined;
@@ -48,7 +51,7 @@ export interface PageOptions {
   before?: string | undefined;
 }
 
-/** An error with no stack. `cause` is the innermost. */
+/** An error without its stack. `cause` is the innermost of its causes. */
 export interface ErrorSummary extends Pick<ErrorRecord, "name" | "message" | "code" | "status"> {
   cause?: ErrorSummary;
 }
@@ -63,13 +66,16 @@ export interface JobSummary<Link = unknown> {
   runAt: Date;
   /** What a pending job that is not due waits for. */
   scheduledBy: "delay" | "backoff" | "snooze" | "sleep" | "message" | "children" | null;
-  /** The messages that it is waiting for. */
+  /** The names of the messages that the job is waiting for. */
   awaitedMessages: string[];
-  /** The job whose end cancelled this one: its caller, or by `onParentFailure` a parent. */
+  /**
+   * The job that caused this job's cancel: its caller, or a parent under
+   * `onParentFailure: "cancel"`.
+   */
   cancelledBy: (RelatedJob & { role: "caller" | "parent" }) | null;
   /** When the latest attempt was claimed. */
   lockedAt: Date | null;
-  /** The same, but for a workflow when its first run was. */
+  /** Like `lockedAt`, except that for a workflow it is when the first run was claimed. */
   startedAt: Date | null;
   finishedAt: Date | null;
   /** The app's own columns, as Postgres prints them. */
@@ -81,9 +87,9 @@ export interface JobSummary<Link = unknown> {
 export interface JobPage<Link = unknown> {
   now: Date;
   jobs: JobSummary<Link>[];
-  /** Undefined on the last page. */
+  /** Pass it as `after` for the next page. Undefined on the last page. */
   next: string | undefined;
-  /** Undefined on the first. */
+  /** Pass it as `before` for the previous page. Undefined on the first page. */
   previous: string | undefined;
 }
 

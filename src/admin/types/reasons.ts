@@ -2,16 +2,22 @@ import type { RelatedJob } from "./lists.js";
 
 /** What is known of the workers that handle a name. */
 export interface Workers {
-  /** `busy` ones are at work on other jobs. `free` ones have a slot, and should claim at any moment. */
+  /**
+   * `busy` workers are occupied with other jobs. `free` workers have a slot, and should claim at
+   * any moment.
+   */
   state: "none" | "busy" | "free";
-  /** How many are running. A drain and an app's own loop are not counted, though they set `state`. */
+  /**
+   * How many workers are running. A drain or a manual claim loop is not counted, though it affects
+   * `state`.
+   */
   count: number;
   lastSeenAt: Date | null;
-  /** The jobs that they hold, by name, the most first. */
+  /** How many jobs of each name those workers have claimed, largest count first. */
   inHand: { name: string; count: number }[];
 }
 
-/** Why a job is not running. An `until` that is null means no set end. */
+/** Why a job is not running. If `until` is null, the wait has no set end. */
 export type WaitReason =
   | { kind: "delay" | "backoff" | "snooze" | "sleep"; until: Date }
   | { kind: "message"; messages: string[]; until: Date | null }

@@ -8,24 +8,27 @@ export interface TraceOptions {
   last?: number | undefined;
   /** Only the steps whose names contain this, in any letter case. */
   find?: string | undefined;
-  /** Only the steps that have failed, or needed more than one of their own attempts. */
+  /**
+   * Only the steps that have failed, or that were retried under their own `maxAttempts` or
+   * `backoff`.
+   */
   failed?: boolean | undefined;
 }
 
 /**
- * A `due` step can go on as soon as a worker runs the job. A `lost` one was in a branch that lost a `job.race`.
- * An `abandoned` one has no outcome, and nothing waits for it any more.
+ * A `due` step can go on as soon as a worker runs the job. A `lost` step was in a branch that lost
+ * a `job.race`. An `abandoned` step has no outcome, and nothing waits for it any more.
  */
 export type SpanState =
   "running" | "waiting" | "due" | "completed" | "failed" | "lost" | "abandoned";
 
-/** One step, stream, wait, call or race. */
+/** One step, stream, wait, call or race, as a trace shows it. */
 export interface Span {
   number: number;
   name: string;
   kind: StepKind | "stream";
   state: SpanState;
-  /** The job's attempt that last ran it. */
+  /** The attempt of the job that last ran this step. */
   attempt: number;
   startedAt: Date;
   endedAt: Date | null;
@@ -36,49 +39,60 @@ export interface Span {
    * Chunks of text are joined.
    */
   value: unknown;
-  /** True if the value is left out for its size. A trace of this step alone has it. */
+  /** True if the value is left out because of its size. A trace of this step alone includes it. */
   isLarge: boolean;
   error: ErrorRecord | null;
   /** True if the handler caught the error and went on, so that no retry runs the step again. */
   kept: boolean;
-  /** The first and the latest of a step's own attempts that failed and were tried again. */
+  /** The step's own attempts that failed and were retried: the first, and the latest few. */
   tries: { attempt: number; startedAt: Date; endedAt: Date; error: ErrorRecord }[];
-  /** When the attempt after those began, if it has. */
+  /** When the attempt after the last of `tries` began, if it has. */
   retriedAt: Date | null;
   /** The `job.race` and the branch that it was called in. */
   race: { name: string; branch: string } | null;
   /** The branch that has won a race. */
   winner: string | null;
-  /** What a `receive` asks for, and the name of the message that it got. */
+  /**
+   * The names of the messages that a `receive` waits for. `received` names the message that it got.
+   */
   messages: string[];
   match: unknown;
   received: string | null;
-  /** Set while a `receive` would take a message: the `wait` to give to `send`. */
+  /** Set while a `receive` is open. Pass it as the `wait` option of `send` to answer this wait. */
   wait: string | null;
   /** True of a sleep that `wake` has ended. */
   woken: boolean;
   children: Call | null;
 }
 
-/** A run of steps that a long trace sums up. A trace from its `first` to its `last` opens it. */
+/**
+ * A range of steps that a long trace only sums up. To see them, ask for a trace with the fold's
+ * `first` and `last`.
+ */
 export interface Fold {
   first: number;
   last: number;
-  /** How many of them have failed, and how many have not ended. */
+  /** How many of the steps have failed. `open` is how many have not ended. */
   failed: number;
   open: number;
   startedAt: Date;
-  /** Null while one of them is open. */
+  /** Null while any of the steps is open. */
   endedAt: Date | null;
 }
 
 export interface Trace<Link = unknown> extends Omit<JobDetails<Link>, "steps" | "waits" | "calls"> {
-  /** Of the whole job: its steps, those that the option `failed` gives, and its calls. */
+  /**
+   * These count over the whole job: all its steps, the steps that the option `failed` selects, and
+   * its calls.
+   */
   stepCount: number;
   failedCount: number;
   callCount: number;
-  /** Up to 150. Of more, it has the first, the last, the open, the failed and the slowest, and `folds` has the rest. */
+  /**
+   * Up to 150 steps. If there are more, this has the first, the last, the open, the failed and the
+   * slowest steps, and `folds` sums up the rest.
+   */
   spans: Span[];
-  /** A trace with `find` or `failed` has none, and ends after 150 spans. */
+  /** Empty for a trace with `find` or `failed`, which simply ends after 150 spans. */
   folds: Fold[];
 }

@@ -1,3 +1,6 @@
+// The commands that change jobs: retry, run-now, wake, cancel and prune. Each counts the jobs
+// first, and asks before it changes more than a single job that was given by id.
+
 import type { Command } from "commander";
 import { addTo } from "../../admin/changes/pick.js";
 import { DONE, explainLeft } from "../../admin/diagnosis/explain.js";
@@ -106,7 +109,7 @@ async function askFirst(action: Action, what: string): Promise<void> {
 
 function run(plan: Plan, action: Action, stop: AbortController): Promise<number> {
   const { show, clear } = progress();
-  // The first signal lets the batch under way finish, so that the count is true.
+  // The first signal lets the current batch finish, so that the reported count is right.
   onSignal(() => {
     if (stop.signal.aborted) process.exit(INTERRUPTED);
     stop.abort();

@@ -1,3 +1,6 @@
+// The `dashboard` command, which serves the dashboard from this process. Without a password, it
+// listens only on the loopback address.
+
 import type { Command } from "commander";
 import { openApp } from "../app.js";
 import { misuse } from "../errors.js";

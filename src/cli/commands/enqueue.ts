@@ -1,3 +1,5 @@
+// The `enqueue` command, which adds one job, or a job for each line of its input.
+
 import { type Command, Option } from "commander";
 import { MAX_INT } from "../../options.js";
 import type { Definition, Enqueued, EnqueueOptions } from "../../types/queue.js";

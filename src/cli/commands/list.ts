@@ -1,3 +1,5 @@
+// The `list` command, which prints a page of the jobs that match a filter.
+
 import type { Command } from "commander";
 import { errorText, scheduledText } from "../../admin/diagnosis/explain.js";
 import { relative } from "../../admin/format.js";
@@ -51,7 +53,9 @@ function lines({ jobs, now }: JobPage, appColumns: readonly string[]): string[] 
   return table(used, rows);
 }
 
-/** When it finished, started or is due. */
+/**
+ * The time that matters for a job's status: when it finished, when it started, or when it is due.
+ */
 function timeOf({ status, finishedAt, lockedAt, runAt }: JobSummary): Date {
   return finishedAt ?? (status === "processing" ? lockedAt : null) ?? runAt;
 }

@@ -1,3 +1,5 @@
+// The `pause` and `resume` commands.
+
 import type { Command } from "commander";
 import { openApp } from "../app.js";
 import { jobName } from "../filter.js";

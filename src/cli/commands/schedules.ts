@@ -1,3 +1,5 @@
+// The `schedules` command, which lists schedules and says what is wrong with any of them.
+
 import type { Command } from "commander";
 import { errorText, scheduleError, scheduleTrouble } from "../../admin/diagnosis/explain.js";
 import { relative, zoned } from "../../admin/format.js";
@@ -23,7 +25,7 @@ export function addSchedules(program: Command): void {
 
 function lines({ schedules, now }: SchedulePage): string[] {
   if (schedules.length === 0)
-    return ["There is no schedule. One from `define` shows once a worker handles it."];
+    return ["There is no schedule. A schedule from `define` shows once a worker handles its job."];
   const columns = ["NAME", "KEY", "CRON", "NEXT", "LAST TICK", "LAST JOB", "LAST FINISHED"].map(
     (title) => ({
       title,

@@ -1,3 +1,6 @@
+// The `send` command, which sends a message to a job, such as the approval that a workflow waits
+// for.
+
 import type { Command } from "commander";
 import { openApp } from "../app.js";
 import { CliError, noSuchJob } from "../errors.js";

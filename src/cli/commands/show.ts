@@ -1,3 +1,5 @@
+// The `show` command, which prints one job: why it waits, its data, its steps and its errors.
+
 import type { Command } from "commander";
 import { errorText } from "../../admin/diagnosis/explain.js";
 import { number, OUTCOMES, relative, span, utc } from "../../admin/format.js";
@@ -26,7 +28,7 @@ export function addShow(program: Command): void {
       const isWhole = Object.keys(part).length === 0;
       const trace = await app.admin.trace(id, part);
       if (!trace) throw noSuchJob(id);
-      // A script gets every step, unless it has asked for a part.
+      // With `--json`, the answer has every step, unless a flag has asked for only some.
       const isForScript = isWhole && app.json;
       app.answer(isForScript ? await app.admin.get(id) : trace, () => lines(trace, isWhole));
     });
@@ -78,7 +80,10 @@ function facts(job: Trace): string[] {
   return all.map(([label, text]) => `  ${paint("dim", label.padEnd(width))}  ${printable(text)}`);
 }
 
-/** Each row has its number, the time since the enqueue, and its length. */
+/**
+ * A line for each row of the trace: the step's number, the time since the enqueue, and the
+ * duration.
+ */
 function traceLines(trace: Trace, isWhole: boolean): string[] {
   const rows = rowsOfTrace(trace, isWhole);
   if (rows.length === 0) return ["No step matches."];

@@ -1,3 +1,5 @@
+// The `stats` command, which prints each name's counts and says why its jobs wait.
+
 import type { Command } from "commander";
 import { calmHoldups, troubleOf } from "../../admin/diagnosis/explain.js";
 import { formatCount, span } from "../../admin/format.js";

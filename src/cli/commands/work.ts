@@ -1,3 +1,6 @@
+// The `work` command, which runs the config's worker as a process, with a graceful stop on a signal
+// and optional health probes.
+
 import type { Command } from "commander";
 import { counted, span } from "../../admin/format.js";
 import { timerDuration } from "../../options.js";
@@ -62,7 +65,7 @@ async function work({ worker, registry, answer }: App, flags: Flags): Promise<vo
   const stopped = stopOnSignal(worker, flags.grace);
   if (flags.drain) {
     await Promise.race([worker.drain(), stopped]).finally(clear);
-    // A drain that a signal cut short may resolve before its last jobs are handed back.
+    // A drain that a signal cut short may resolve before its last jobs are released.
     await worker.stop({ grace: flags.grace });
   } else {
     await Promise.race([worker.start().then(() => note("Waiting for jobs.")), stopped]);

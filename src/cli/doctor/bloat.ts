@@ -1,3 +1,6 @@
+// Finds bloat: dead rows that vacuum has not removed, and tables or indexes that are mostly empty
+// space. Every job leaves dead rows, so a queue bloats quickly if autovacuum falls behind.
+
 import { type SQL, sql } from "drizzle-orm";
 import { counted } from "../../admin/format.js";
 import { readRows } from "../../admin/read.js";
@@ -8,18 +11,18 @@ import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
 const MANY_DEAD_ROWS = 50_000;
 /** Smaller tables and indexes are not worth rebuilding. */
 const LARGE = 16 * 2 ** 20;
-/** A relation this many times the size of its rows is mostly air. */
+/** A table or index counts as mostly empty if it is this many times the size of its rows. */
 const SPARSE = 10;
-/** Generous for the queue's indexes. */
+/** The assumed bytes of an index entry, which is generous for the queue's indexes. */
 const INDEX_ENTRY = 100;
 
-/** By Postgres's own statistics, so that no table is read. */
+/** This goes by Postgres's own statistics, so it reads none of the tables. */
 export const bloat: Check = async (patient) => {
   const findings = [...(await deadRows(patient)), ...(await emptySpace(patient))];
   return orElseOk(findings, "The tables have few dead rows and little empty space.");
 };
 
-/** For `oid = …`. */
+/** The oids of the queue's tables, for the right side of `oid = …`. */
 function anyTable({ setup }: Patient): SQL {
   return anyOf(setup.tables.map(({ oid }) => oid));
 }

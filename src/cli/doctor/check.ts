@@ -1,3 +1,5 @@
+// The types and helpers that all the checks of `doctor` share.
+
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import type { Admin } from "../../admin/index.js";
@@ -6,6 +8,7 @@ import type { Tables } from "../../schema/tables.js";
 import type { Setup } from "../../setup/catalog.js";
 import type { Problem } from "../../setup/problem.js";
 
+/** What a check gets to look at. */
 export interface Patient {
   db: Handle;
   tables: Tables;
@@ -25,7 +28,7 @@ export interface Finding {
   fix?: string;
 }
 
-/** Gives at least one finding. It changes nothing. */
+/** One check of `doctor`. It returns at least one finding, and changes nothing. */
 export type Check = (patient: Patient) => Promise<Finding[]>;
 
 export function orElseOk(findings: Finding[], summary: string): Finding[] {

@@ -1,4 +1,5 @@
-// States of the database as a whole, which a failover or a move to another server leaves behind.
+// Finds settings of the whole database that stop or harm a queue, such as being read-only. A
+// failover or a move to another server can leave those behind.
 import { sql } from "drizzle-orm";
 import { readRows } from "../../admin/read.js";
 import { executeJson } from "../../db/execute.js";
@@ -80,7 +81,10 @@ function badSettings({ name, readOnly, replicaRole, awaitsStandby, encoding }: S
   return findings;
 }
 
-/** The same data on another operating system can sort differently, and an index then misses rows. */
+/**
+ * Finds a changed collation. On another operating system the same text can sort differently, and an
+ * index that was built before the move then misses rows.
+ */
 async function changedCollation(db: Handle, { name, collation }: State): Promise<Finding[]> {
   if (collation === null) return [];
   const changed = await readRows<{ actual: string }>(

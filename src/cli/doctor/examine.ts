@@ -1,3 +1,5 @@
+// The list of `doctor`'s checks, and the loop that runs them.
+
 import { allTables, readSetup } from "../../setup/catalog.js";
 import { seesEveryRow } from "../../setup/row-security.js";
 import { bloat } from "./bloat.js";
@@ -13,7 +15,7 @@ import { workers } from "./workers.js";
 
 export type NamedFinding = Finding & { check: string };
 
-/** What a check can need, and what it says when it has to do without. */
+/** What a check may need, with the message for when the check is skipped for lack of it. */
 const NEEDS = {
   tables: "This needs the tables.",
   select: "This needs a role that may read the tables.",
@@ -36,10 +38,14 @@ const CHECKS: [name: string, check: Check, ...needs: Need[]][] = [
   ["notifications", notifications],
 ];
 
-/** Runs every check, and gives the findings as they come. One's failure does not stop the others. */
+/**
+ * Runs every check, and yields the findings as they come. A check that throws does not stop the
+ * others.
+ */
 export async function* examine(given: Omit<Patient, "setup">): AsyncGenerator<NamedFinding> {
   const setup = await readSetup(given.db, given.tables);
-  // The checks are for a worker's role, and none of them reads a table that a worker does not.
+  // The checks are meant to run under a worker's role, so they read only the tables that a worker
+  // reads.
   const used = setup.tables.filter((table) => table.needs.length > 0);
   const has: Record<Need, boolean> = {
     tables: setup.tables.length === allTables(given.tables).length,
@@ -52,7 +58,8 @@ export async function* examine(given: Omit<Patient, "setup">): AsyncGenerator<Na
     const findings: Finding[] = lacking
       ? [{ level: "skipped", summary: NEEDS[lacking] }]
       : await check({ ...given, setup }).catch(couldNotRun);
-    // A missing column would make the later checks fail too, and bury the one thing to mend.
+    // A missing column would make the later checks fail too, and their errors would bury the real
+    // cause.
     if (check === migrations && findings[0]?.level === "problem") has.tables = false;
     for (const finding of findings) yield { check: name, ...finding };
   }

@@ -1,3 +1,6 @@
+// The `doctor` command, which looks for what keeps jobs from running, and prints what to do about
+// each finding. examine.ts lists the checks.
+
 import type { Command } from "commander";
 import { counted } from "../../admin/format.js";
 import { openApp } from "../app.js";

@@ -1,3 +1,6 @@
+// Checks that the database has every table and column of the app's schema, and that no migration
+// was left half done.
+
 import { getTableColumns, sql } from "drizzle-orm";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
@@ -11,7 +14,7 @@ import { type Check, type Finding, orElseOk } from "./check.js";
 
 const INSUFFICIENT_PRIVILEGE = "42501";
 
-/** Unlike a worker's own check, this one includes the table that only the dashboard uses. */
+/** Unlike a worker's own check, this includes the table that only the dashboard uses. */
 export const migrations: Check = async ({ db, tables }) => {
   const missing: string[] = [];
   for (const table of allTables(tables)) {
@@ -33,7 +36,10 @@ export const migrations: Check = async ({ db, tables }) => {
   return orElseOk(findings, "Every table and column is there.");
 };
 
-/** `migrate` removes its scratch table and renames its new indexes before it ends. */
+/**
+ * Finds what an unfinished `migrate` leaves behind: its scratch table, or an index with an interim
+ * name.
+ */
 async function unfinished(db: Handle): Promise<Finding[]> {
   const traces = await execute(
     db,

@@ -1,3 +1,5 @@
+// Checks that LISTEN and NOTIFY work on this connection, by sending a test notification.
+
 import { sql } from "drizzle-orm";
 import { DEFAULT_LEASE } from "../../core/define/spec.js";
 import { WorkerDatabase } from "../../db/connections/worker-database.js";

@@ -1,4 +1,5 @@
-// Logical replication and most copying tools carry rows over, but not where a sequence stands.
+// Finds id sequences that are behind their tables, or used up. Logical replication and most copying
+// tools carry rows over, but not a sequence's current value.
 import { sql } from "drizzle-orm";
 import { readRows } from "../../admin/read.js";
 import type { Id, TableSetup } from "../../setup/catalog.js";
@@ -13,7 +14,8 @@ export const sequences: Check = async (patient) => {
   for (const table of tables) {
     const sequence = table.id?.sequence;
     if (!sequence) continue;
-    // `grants` reports the sequence of an id that is no identity, since every insert needs that.
+    // If the id is not an identity column, every insert needs the sequence, and the `grants` check
+    // reports it.
     if (table.declared === patient.tables.jobs && table.id?.identity && !sequence.mayUse) {
       findings.push({
         level: "warning",
@@ -41,8 +43,8 @@ async function nextId(
       },
     ];
   }
-  // The name is one that Postgres itself has quoted. A sequence is read past the statement's
-  // snapshot, so an insert that commits meanwhile cannot make it seem behind.
+  // Postgres itself has quoted the name. Reading a sequence ignores the statement's snapshot, so an
+  // insert that commits meanwhile cannot make the sequence seem behind.
   const [found] = await readRows<{ next: string; highest: string | null; limit: string }>(
     db,
     sql`

@@ -1,4 +1,4 @@
-// What `start` and `drain` refuse or warn of, from the code that does so.
+// The checks that a worker makes in `start` and `drain`, from src/setup, as checks of `doctor`.
 import { exposedTables } from "../../setup/exposure.js";
 import { cannotGiveWay } from "../../setup/giving-way.js";
 import { missingGrants } from "../../setup/grants.js";
@@ -10,7 +10,7 @@ export const grants: Check = async ({ setup }) =>
   orElseOk(asProblems(missingGrants(setup)), `The role ${setup.role} has a worker's grants.`);
 
 export const givingWay: Check = async ({ setup }) =>
-  orElseOk(asProblems(cannotGiveWay(setup)), "A job's transaction can give way to the app's.");
+  orElseOk(asProblems(cannotGiveWay(setup)), "In a deadlock, a job's transaction rolls back so that the app's can go on.");
 
 export const rowSecurity: Check = async ({ setup }) =>
   orElseOk(
@@ -18,7 +18,9 @@ export const rowSecurity: Check = async ({ setup }) =>
     "The tables are not open to the public, and this role sees every row.",
   );
 
-/** A worker starts without the indexes that only make it quicker. Here they count too. */
+/**
+ * A worker starts without the indexes that only make it quicker, but `doctor` reports those too.
+ */
 export const indexes: Check = async ({ setup }) => {
   const forSpeed = setup.tables.flatMap((table) => brokenIndexes(table, { unique: false }));
   return orElseOk(asProblems([...forSpeed, ...brokenKeys(setup)]), "Every index and key is there.");

@@ -1,4 +1,5 @@
-// What a restore, or a tool that copies tables, leaves changed in tables that have every column.
+// Finds tables that have every column but differ from the schema in other ways: types, defaults,
+// constraints, triggers or logging. A restore, or a tool that copies tables, can cause that.
 import { sql } from "drizzle-orm";
 import { getTableConfig, type PgColumn } from "drizzle-orm/pg-core";
 import { readRows } from "../../admin/read.js";
@@ -71,7 +72,8 @@ const missingConstraints: TableCheck = async (patient, { name, declared }) => {
     declared === patient.tables.jobs ? columnName(patient.db, column) : column.name;
 
   const findings: Finding[] = [];
-  // By their columns, since the two versions of drizzle-kit name a foreign key differently.
+  // Foreign keys are matched by their columns, since the two versions of drizzle-kit name them
+  // differently.
   for (const key of foreignKeys) {
     const columns = key.reference().columns.map(sqlName).join(", ");
     const action = key.onDelete === "cascade" || key.onDelete === "set null" ? key.onDelete : null;
@@ -90,7 +92,10 @@ const missingConstraints: TableCheck = async (patient, { name, declared }) => {
   return findings;
 };
 
-/** A foreign key works through triggers on both of its tables, and loading data often disables all. */
+/**
+ * A foreign key works through triggers on both of its tables, and a data load often disables all
+ * triggers.
+ */
 const disabledTriggers: TableCheck = async (patient, { name, declared }) => {
   const found = await readRows<{ table: string }>(
     patient.db,

@@ -1,3 +1,6 @@
+// Finds what holds back vacuum: long-running transactions, forgotten prepared transactions and
+// stale replication slots.
+
 import { sql } from "drizzle-orm";
 import { counted, span } from "../../admin/format.js";
 import { readRows } from "../../admin/read.js";
@@ -5,10 +8,12 @@ import { millis } from "../../db/sql/params.js";
 import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
 
 const HARM = "Vacuum cannot remove what jobs have left since, so claims slow down.";
-/** A slot has no age in time, only in transactions. */
+/**
+ * A replication slot is stale after this many transactions. Postgres gives no age in time for it.
+ */
 const STALE_SLOT = 1_000_000;
 
-/** Whatever holds back vacuum. A query's text is left out, since it may hold data. */
+/** The findings leave out a query's text, since it may hold the app's data. */
 export const transactions: Check = async (patient) => {
   const findings = [...(await sessions(patient)), ...(await leftovers(patient))];
   return orElseOk(findings, `No transaction has held back vacuum for ${span(patient.tolerance)}.`);
@@ -60,7 +65,7 @@ async function leftovers({ db, tolerance }: Patient): Promise<Finding[]> {
   );
   return found.map(({ kind, name, fix }) => ({
     level: "problem",
-    summary: `The ${kind} "${name}" holds an old snapshot.`,
+    summary: `The ${kind} "${name}" holds back vacuum.`,
     advice: `${HARM} If nothing will come back for it, remove it.`,
     fix,
   }));

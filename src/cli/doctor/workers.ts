@@ -1,3 +1,5 @@
+// Finds jobs that have waited too long, and says what to do about each reason.
+
 import { sql } from "drizzle-orm";
 import { type Trouble, troubleOf } from "../../admin/diagnosis/explain.js";
 import { counted, span } from "../../admin/format.js";
@@ -26,7 +28,7 @@ function verdictOn({ why }: NameStats, { state }: Trouble<string>): Omit<Finding
   const warning = (advice: string): Omit<Finding, "summary"> => ({ level: "warning", advice });
   if (state !== "due") return warning("`drizzle-jobs show` with that job's id has its error.");
   const reasons = why[state]?.waitingFor ?? [];
-  // Beside a limit, a worker is a reason only if there is none, which is the graver of the two.
+  // Next to a limit, `worker` is listed only if no worker runs, which is the more serious reason.
   const reason = reasons.find(({ kind }) => kind === "worker") ?? reasons[0];
   if (reason?.kind === "paused")
     return warning("If that is no longer wanted, run `drizzle-jobs resume` with this name.");
@@ -45,7 +47,10 @@ function verdictOn({ why }: NameStats, { state }: Trouble<string>): Omit<Finding
   };
 }
 
-/** Jobs that never become due while no worker runs at all. */
+/**
+ * Finds the jobs that cannot even become due while no worker runs: those with an expired lease, and
+ * waiting jobs that no worker has reviewed.
+ */
 async function untended({ db, tables, tolerance }: Patient): Promise<Finding[]> {
   const { jobs, now } = tables;
   const longAgo = plus(now, -tolerance);
@@ -63,8 +68,8 @@ async function untended({ db, tables, tolerance }: Patient): Promise<Finding[]> 
   return groups.map(({ name, lapsed, count }) => ({
     level: "problem",
     summary: lapsed
-      ? `Nobody works "${name}": ${counted(count)} lost a worker, and no other has taken over.`
-      : `Nobody works "${name}": no worker has looked at its jobs with a fifoKey or parents.`,
+      ? `No worker handles "${name}": ${counted(count)} lost a worker, and no other has taken over.`
+      : `No worker handles "${name}": its jobs with a fifoKey or parents are waiting for a worker to check them.`,
     advice: START_ONE,
   }));
 }

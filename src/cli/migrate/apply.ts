@@ -1,4 +1,5 @@
-// Runs the steps of one migration. A run may die between any two of them, or during one, and the next goes on.
+// Runs the steps of one migration. A step is one transaction, or one index build. The process may
+// die between any two steps or during one, and the next run continues from there.
 import { sqlState } from "../../db/query-error.js";
 import { CliError, FAILED } from "../errors.js";
 import { note, printable } from "../terminal.js";
@@ -31,7 +32,8 @@ export async function applyMigration(
     for (const step of swaps) await commit(step);
     await commit(newTables);
   };
-  // A step may need something that the app's statements make, such as the enum of a new column on `jobs`.
+  // The queue's steps may need something that the app's statements create, such as the enum of a
+  // new column on `jobs`. This then returns false, and the file's own order is used.
   const changeQueueFirst = (plan: Plan): Promise<boolean> =>
     changeQueue(plan).then(
       () => true,
@@ -67,7 +69,7 @@ async function buildIndex(connection: Connection, build: Build): Promise<void> {
   note(printable(`Building the index ${name}.`));
   if (earlier) await dropIndex(connection, table.schema, interimName);
   await runBesideApp(connection, sql).catch(async (error) => {
-    // A build that fails leaves an invalid index, which writes would still have to keep up.
+    // A failed build leaves an invalid index, which every write would still have to update.
     await dropIndex(connection, table.schema, interimName).catch(() => {});
     throw error;
   });

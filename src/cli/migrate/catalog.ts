@@ -1,13 +1,16 @@
-// Finds the queues in a database by their tables. The app's code is not loaded, since it is already that of
-// the new release, and one schema may hold several queues.
+// Finds the queues in a database by the shape of their tables. The app's schema would not do, since
+// it is already that of the new release, and one Postgres schema may hold several queues.
 import { ROLES } from "../../schema/tables.js";
 import { type Connection, identifier, textArray } from "./connection.js";
 import type { Name } from "./statements.js";
 
-/** An index has a name that starts like this from its build until it replaces the old one. */
+/**
+ * The prefix of a new index's interim name, which it has from its build until it replaces the old
+ * index.
+ */
 export const BUILD_PREFIX = "dj_new_";
 
-/** A table of a queue whose `jobs` exists. */
+/** One of a queue's tables. The queue's `jobs` table exists, but this table may not yet. */
 export interface QueueTable {
   schema: string;
   name: string;

@@ -1,4 +1,5 @@
-// The role in drizzle-kit's config owns the tables, which the role of the app's `db` need not.
+// Reads drizzle-kit's config file for `migrate`. The command connects with those credentials,
+// because that role owns the tables, and the role of the app's `db` may not.
 import { existsSync } from "node:fs";
 import { isObject } from "../../options.js";
 import { importConfig } from "../app.js";
@@ -13,7 +14,7 @@ export interface KitConfig {
   credentials: Credentials;
   /** The folder of the migrations. */
   folder: string;
-  /** Where the database records those that it has. */
+  /** The table in which the database records the migrations that it has had. */
   journal: { schema: string; table: string };
 }
 

@@ -1,5 +1,6 @@
-// Migrations are SQL as text, so this command talks to the driver and not to Drizzle. No query has
-// parameters: only without them does Postgres take several statements in one message.
+// Connects `migrate` to the database. Migrations are plain SQL text, so this talks to the driver
+// and not to Drizzle. No query has parameters, because only without them does Postgres accept
+// several statements in one message.
 import { withDeadline } from "../../db/deadline.js";
 import { driverMessage } from "../../db/query-error.js";
 import { CliError } from "../errors.js";
@@ -10,7 +11,7 @@ const FIRST_ANSWER = 15_000;
 /** Runs SQL on one session, and gives the rows if it is a single statement. */
 export type Connection = <Row>(text: string) => Promise<Row[]>;
 
-/** By package, in drizzle-kit's order of preference. */
+/** How to connect with each driver package, in drizzle-kit's order of preference. */
 const DRIVERS: Record<string, (driver: never, credentials: Credentials) => Promise<Connection>> = {
   pg: throughPg,
   postgres: throughPostgresJs,

@@ -1,7 +1,9 @@
-// Drizzle's record of the migrations that a database has, which this command reads and writes as Drizzle does.
+// The journal is Drizzle's table of the migrations that a database has had. This command reads and
+// writes it as Drizzle does, so the two tools can be mixed.
 //
-// A migration enters it only once all of its steps are done. Until then, each step notes its statements in a
-// scratch table as it commits, so that a second run goes on from there. The last step drops that table.
+// A migration is entered in the journal only once all of its steps are done. Until then, each step
+// records its statements in a scratch table as it commits, so that a second run can continue from
+// there. The last step drops that table.
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { readMigrationFiles } from "drizzle-orm/migrator";
@@ -10,13 +12,13 @@ import type { KitConfig } from "./config.js";
 import { type Connection, identifier, literal, textArray } from "./connection.js";
 import { type Statement, splitStatements } from "./statements.js";
 
-/** The scratch table has the name of the journal's, with this after it. */
+/** The scratch table has the name of the journal's table, with this suffix. */
 export const PROGRESS_SUFFIX = "_dj_progress";
 
 export interface Migration {
   name: string;
   statements: Statement[];
-  /** The statement that enters it in the journal. */
+  /** The statement that enters the migration in the journal. */
   entry: string;
 }
 
@@ -49,7 +51,7 @@ export class Journal {
     this.#tags = entries.map(({ tag }: { tag: string }) => tag);
   }
 
-  /** Makes the table if the database has none. */
+  /** Opens the journal, and creates its table if the database has none. */
   static async open(connection: Connection, config: KitConfig): Promise<Journal> {
     const journal = new Journal(connection, config);
     if (await journal.#exists(journal.#table)) return journal;
@@ -107,7 +109,8 @@ export class Journal {
     return `drop table if exists ${this.#progress}`;
   }
 
-  // Notes hold only while the journal is as long as it was, since drizzle-kit may finish a migration instead.
+  // The number of the journal's entries. The scratch table's notes are valid only while this is
+  // unchanged, because drizzle-kit may have finished the migration meanwhile.
   get #length(): string {
     return `(select count(*) from ${this.#table})`;
   }
@@ -124,7 +127,8 @@ export class Journal {
 function covers(entry: Entry, file: File): boolean {
   if (file.name === undefined) return entry.created_at >= file.folderMillis;
   if (entry.name !== undefined) return entry.name === file.name;
-  // Drizzle 1.0 has not yet added names to this table. It will find them by the second, or else by the hash.
+  // Drizzle 1.0 has not yet added names to this table. When it does, it will match entries to files
+  // by their time in whole seconds, or else by their hash.
   return (
     entry.created_at - (entry.created_at % 1_000) === file.folderMillis || entry.hash === file.hash
   );

@@ -1,9 +1,10 @@
 // How a migration takes its locks without holding up the app.
 //
-// A statement that waits for a table's lock makes every later query of that table wait behind it. So a step
-// waits only briefly, and then rolls back and tries again. A step that locks the queue's tables also has to
-// end within Postgres's default `deadlock_timeout` of a second. If it is caught in a circle of locks, it has
-// then given up before Postgres looks for a deadlock and aborts one of the app's transactions.
+// A statement that waits for a table's lock makes every later query of that table wait behind it.
+// So a step waits only briefly, and then rolls back and tries again. A step that locks the queue's
+// tables also has to end within Postgres's default `deadlock_timeout` of a second. If the step is
+// part of a deadlock, it has then given up before Postgres would notice and abort one of the app's
+// transactions.
 import { sleep } from "../../db/deadline.js";
 import { DEADLOCK, isLockTimeout, sqlState } from "../../db/query-error.js";
 import { CliError, FAILED } from "../errors.js";
@@ -22,7 +23,7 @@ const POLL_INTERVAL = 250;
 const TRIES_IF_SLOW = 4;
 const QUERY_CANCELED = "57014";
 
-/** It starts every query of a run, so that another run can find them in `pg_stat_activity`. */
+/** Every query of a run starts with this, so that another run can find it in `pg_stat_activity`. */
 const TAG = "/* drizzle-jobs migrate */";
 const RUN_LOCK = "hashtext('drizzle-jobs migrate')";
 
@@ -31,11 +32,13 @@ const TIMEOUTS = `pg_settings where setting <> '0'
   and name in ('statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout')`;
 
 /**
- * Waits until no other run is at work in this database, and gives a connection for this one.
+ * Waits until no other `migrate` is running on this database, and returns a connection for this
+ * run.
  *
- * A second connection holds the lock, in a transaction that stays open, because behind a pooler a session's
- * lock would outlive the run. It polls for the lock: a query that waited for it would hold a snapshot, and
- * the other run's CREATE INDEX CONCURRENTLY waits for all snapshots.
+ * A second connection holds an advisory lock, in a transaction that stays open, because behind a
+ * pooler a session-level lock would outlive the run. That connection polls for the lock. A query
+ * that waited for it would hold a snapshot, and the other run's CREATE INDEX CONCURRENTLY waits for
+ * all snapshots.
  */
 export async function excludeOtherRuns(connect: () => Promise<Connection>): Promise<Connection> {
   const guard = await connect();
@@ -61,9 +64,9 @@ export async function excludeOtherRuns(connect: () => Promise<Connection>): Prom
   };
 }
 
-/** For a statement that may take long, and whose lock stops no reader or writer. */
+/** Runs a statement that may take long, but whose lock blocks no reader or writer. */
 export async function runBesideApp(connection: Connection, sql: string): Promise<void> {
-  // It cannot be in a transaction, so the timeouts are lifted for the session.
+  // Such a statement cannot run in a transaction, so the timeouts are lifted for the session.
   const lifted = await connection<{ name: string }>(
     `select name, set_config(name, '0', false) from ${TIMEOUTS}`,
   );
@@ -116,20 +119,24 @@ async function commitQuickly(
   queueTables: string[],
   wait: number,
 ): Promise<void> {
-  // Autovacuum gives way only to a statement that has waited for a second. A wait for this lock can be that
-  // long, since no reader or writer queues behind it.
+  // Autovacuum cancels itself only for a statement that has waited a second for its lock. So this
+  // first takes a lock that conflicts with autovacuum, but behind which no reader or writer queues,
+  // and waits for it as long as it takes.
   await connection(`select set_config(name, '0', true) from ${TIMEOUTS}`);
   await connection(`lock table ${queueTables} in share update exclusive mode`);
 
-  // All of it goes in one message, so that neither the network nor this process can make the locks last.
-  // Both limits count from the arrival of that message.
+  // The whole step goes in one message, so that neither the network nor this process can prolong
+  // the locks. Both time limits count from the arrival of that message.
   const left = (limit: number): string =>
     `greatest(5, ${limit} - 1000 * extract(epoch from clock_timestamp() - statement_timestamp()))::int::text`;
   const limits = `select set_config('lock_timeout', ${left(wait)}, true), set_config('statement_timeout', ${left(LONGEST_STEP)}, true)`;
   await connection([...statements.flatMap((sql) => [limits, sql]), "commit"].join("\n;\n"));
 }
 
-/** The app's statements on its own tables take as long as they take. */
+/**
+ * Commits statements on the app's own tables. Only their wait for locks is limited, and not their
+ * run time.
+ */
 async function commitAtLeisure(
   connection: Connection,
   statements: string[],

@@ -1,5 +1,5 @@
-// Sorts the statements of one migration into steps. It goes by their kind and their table, and knows no
-// index or column by name.
+// Sorts the statements of one migration into steps. It goes only by each statement's kind and
+// table, and knows no index or column by name, so it works for any release's migration.
 import { BUILD_PREFIX, type Catalog, type QueueTable } from "./catalog.js";
 import { identifier } from "./connection.js";
 import { match, parseName, type Statement } from "./statements.js";
@@ -18,15 +18,24 @@ export interface Plan {
   columns: Statement[][];
   /** New and changed indexes, which are built beside the old ones. */
   builds: Build[];
-  /** For one table at a time, the old indexes go and the new get their names. No moment has neither. */
+  /**
+   * Drops the old indexes and renames the new ones, for one table at a time. Both happen in one
+   * transaction, so a query always has one or the other.
+   */
   swaps: Statement[][];
-  /** New tables of the queue. They come this late because new workers start once they are there. */
+  /**
+   * New tables of the queue. They come this late because workers of the new release can start as
+   * soon as these exist.
+   */
   newTables: Statement[];
-  /** All else, and so all of the app's own statements. */
+  /** All other statements, which include all those on the app's own tables. */
   rest: Statement[];
   /** False if a statement of `rest` may have to run before one of the steps above. */
   mayReorder: boolean;
-  /** For that case: all but the builds and swaps, in the file's order. */
+  /**
+   * All statements except the builds and swaps, in the file's order, for when `mayReorder` is
+   * false.
+   */
   inFileOrder: Statement[];
 }
 
@@ -82,7 +91,7 @@ export function planOf(statements: Statement[], catalog: Catalog): Plan {
 
 function adapted(sql: string, table: QueueTable | undefined): string {
   if (table && match("addCheckedConstraint", sql)) return `${sql} not valid`;
-  // An index of the queue's goes with its column, which an earlier step may have dropped.
+  // The index may be gone already, if an earlier step has dropped its column.
   const dropped = match("dropIndex", sql);
   return dropped ? sql.replace(/^drop\s+index\s+(?!if\s|concurrently\s)/i, "$&if exists ") : sql;
 }
@@ -110,9 +119,9 @@ const GENERATED =
   /^(create|alter|drop)\s+(table|(unique\s+)?index|type|schema|sequence|(materialized\s+)?view|policy|role)\b/i;
 
 /**
- * True if a later statement could do harm, with no error, by running before this one. That is so of a rename or
- * a change of rows in the queue's tables, of a foreign key that must go before its index does, and of what
- * people add by hand, such as SET ROLE.
+ * True if moving a later statement ahead of this one could silently do harm. That holds for a
+ * rename or a change of rows in the queue's tables, for a foreign key that must be dropped before
+ * its index, and for what people add by hand, such as SET ROLE.
  */
 function isBarrier(sql: string, catalog: Catalog): boolean {
   const namesQueue = catalog.tables.some(({ name }) =>

@@ -3,9 +3,12 @@
 import { createHash } from "node:crypto";
 
 export interface Statement {
-  /** It has no comments and no final semicolon. */
+  /** The statement without comments or a final semicolon. */
   sql: string;
-  /** It stays the same when other statements of the file are edited. */
+  /**
+   * A hash that identifies the statement, and stays the same when other statements of the file are
+   * edited.
+   */
   key: string;
 }
 

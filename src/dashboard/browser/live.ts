@@ -1,4 +1,5 @@
-// Keeps a page up to date, and says so when it does not.
+// Keeps a page up to date, by fetching it again every few seconds and patching the DOM. The updates
+// pause while the reader is using the page, and a notice shows if they fail.
 import { Idiomorph } from "idiomorph";
 import { closest, one } from "./dom.js";
 import { showLocalTimes } from "./times.js";
@@ -73,14 +74,16 @@ async function fetchPage(): Promise<Document | Problem> {
     if (response.status >= 500) return "stale";
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (page.querySelector("main[data-drizzle-jobs]")) return page;
-    // A login answers with a redirect, a refusal or a page of its own.
+    // An expired login answers with a redirect, a refusal or a page of its own.
     return [0, 200, 401, 403].includes(response.status) ? "signed-out" : "stale";
   } catch {
     return "stale";
   }
 }
 
-/** Elements are matched by their ids, so the focus and open sections stay with what they belong to. */
+/**
+ * Updates the page in place. Elements are matched by id, so the focus and open sections are kept.
+ */
 function patch(page: Document): void {
   showLocalTimes(page);
   document.title = page.title;
@@ -88,7 +91,7 @@ function patch(page: Document): void {
     morphStyle: "innerHTML",
     callbacks: {
       beforeAttributeUpdated: (name) => name !== "open",
-      // What has been typed there is the reader's.
+      // A textarea is left alone, so that what the reader has typed stays.
       beforeNodeMorphed: (old) => !(old instanceof HTMLTextAreaElement),
     },
   });

@@ -1,4 +1,5 @@
-// Runs in the browser. Every page and action works without it; it adds the live parts.
+// The entry of the dashboard's browser script. Every page and action works without it. It adds live
+// updates, local times, keyboard shortcuts and the theme switch.
 import { setUpChart } from "./charts.js";
 import { all, closest, one } from "./dom.js";
 import { keepLive } from "./live.js";
@@ -23,7 +24,8 @@ addEventListener("keydown", (event) => {
   one("#search").focus();
 });
 
-// A page that Back brings out of memory has what was typed or ticked on the way out, and old questions.
+// A page that Back restores from the browser's cache has stale input, ticked boxes and
+// confirmations, so it is reloaded.
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
 addEventListener("DOMContentLoaded", () => {

@@ -1,4 +1,5 @@
-// The ticks in a list of jobs.
+// Runs the checkboxes in a list of jobs, and enables the action buttons while something is
+// selected.
 import { all, one } from "./dom.js";
 
 export function setUpSelection(form: HTMLFormElement): void {

@@ -13,7 +13,9 @@ const PARTS: Intl.DateTimeFormatOptions = {
 export const clock: Intl.DateTimeFormat = new Intl.DateTimeFormat(undefined, PARTS);
 const clockWithYear = new Intl.DateTimeFormat(undefined, { ...PARTS, year: "numeric" });
 
-/** The server writes UTC, since it cannot know the reader's zone. */
+/**
+ * Rewrites times in the reader's time zone. The server writes UTC, since it cannot know that zone.
+ */
 export function showLocalTimes(within: ParentNode): void {
   for (const time of all<HTMLTimeElement>("time[data-local]", within)) {
     const date = new Date(time.dateTime);

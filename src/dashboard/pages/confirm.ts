@@ -1,3 +1,5 @@
+// The page that shows how many jobs a change would touch, and asks for confirmation.
+
 import { html } from "hono/html";
 import { DONE, explainLeft } from "../../admin/diagnosis/explain.js";
 import { counted, number } from "../../admin/format.js";
@@ -16,7 +18,7 @@ import { problem } from "./problem.js";
 const FROM_A_STEP =
   "That step and all after it are forgotten, and run again with all their effects. This cannot be undone.";
 
-/** Asks before a change. Back and a reload show the same question, or what came of it. */
+/** Asks before a change. Back or a reload shows the same confirmation, or the change's result. */
 export async function confirmPage(visit: Visit): Promise<Page | Response> {
   if (!visit.query.has("change")) {
     const change = crypto.randomUUID();
@@ -25,7 +27,7 @@ export async function confirmPage(visit: Visit): Promise<Page | Response> {
   }
   const receipt = await receiptOf(visit, "change");
   if (!receipt || !("work" in receipt.content)) {
-    return problem(410, "This question has expired", "Choose the jobs again, for a new count.");
+    return problem(410, "This confirmation has expired", "Choose the jobs again, for a new count.");
   }
 
   const { turn, underWay, content: change } = receipt;
@@ -49,7 +51,7 @@ export async function confirmPage(visit: Visit): Promise<Page | Response> {
     settles: true,
     body: html`<form class="card dialog" method="post" action="${target}">
       <h1>${title}</h1>
-      ${underWay && notice("warn", "alert", "Its result is not known yet. If a reload does not bring it, it was cut off part-way: look at the jobs.")}
+      ${underWay && notice("warn", "alert", "Its result is not known yet. If a reload shows no result, the change was cut off part-way, so check the jobs.")}
       ${change.error ? notice("warn", "alert", change.error) : turn > 0 && report(change)}
       ${isOpen && html`<p class="muted">${from ? FROM_A_STEP : effect}</p>`}
       ${turn === 0 && remarks(change)}

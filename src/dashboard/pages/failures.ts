@@ -1,3 +1,5 @@
+// The Failures page, which groups jobs by the cause of their last error.
+
 import { html } from "hono/html";
 import { errorText } from "../../admin/diagnosis/explain.js";
 import { counted, number } from "../../admin/format.js";
@@ -53,7 +55,7 @@ export function failureTable(
         : html`<td class="number" data-label="${part}"><a class="count ${part}" href="${href({ view: "jobs", ...filter, status })}">${number(group[part])}${!complete && "+"}</a></td>`;
     const wordings = group.mainWordings.map(({ error, jobs }) => {
       const text = errorText(error);
-      // A filter matches only whole numbers, so the cut must not leave a part of one.
+      // A text filter matches only whole numbers, so a number that the cut has split is dropped.
       const start = cut(text, MAX_TEXT).replace(/[\d\uFFFD]*…$/, "");
       const target = href({
         view: "jobs",

@@ -1,3 +1,5 @@
+// The page of one job: why it waits, its trace and data, and the buttons and forms that change it.
+
 import { html } from "hono/html";
 import { counted, isInfinite, number } from "../../admin/format.js";
 import type { RelatedJob, Span, Trace } from "../../admin/index.js";
@@ -27,10 +29,10 @@ import { sendForm, sendOnce } from "../sending.js";
 import { here, href, idOf, LINK, type Markup, type Page, type Visit } from "../visit.js";
 import { problem } from "./problem.js";
 
-/** With more open waits than this, each has its form in its own row of the trace. */
+/** If a job has more open waits than this, each wait's form goes in its row of the trace. */
 const FORMS_ON_TOP = 3;
 
-/** `typed` is the data of a message that was refused. */
+/** `refusedText` is the data of a message that was refused, to be shown in its form again. */
 export async function jobPage(visit: Visit, typed?: string): Promise<Page> {
   const id = idOf(visit.query.get("id"));
   const job = Number.isNaN(id) ? undefined : await visit.admin.trace(id, traceOptions(visit.query));
@@ -58,7 +60,7 @@ export async function jobPage(visit: Visit, typed?: string): Promise<Page> {
     <div class="notices">
       ${whyItWaits(job).map((reason) => notice("info", "pending", reason))}
       ${job.status === "failed" && failure(job)}
-      ${overdue && notice("warn", "alert", "Its lease has run out. The next worker that handles this name will put it back in line.")}
+      ${overdue && notice("warn", "alert", "Its lease has run out. The next worker that handles this name will recover the job.")}
       ${isOver && job.inbox.length > 0 && notice("warn", "inbox", `It never read ${counted(job.inbox.length, "message")}.`)}
     </div>
     ${!isOver && progress}
@@ -76,7 +78,9 @@ export async function jobPage(visit: Visit, typed?: string): Promise<Page> {
   };
 }
 
-/** In a long trace, the row that has the error may be far down. */
+/**
+ * A notice with a failed job's error, since in a long trace the row with the error may be far down.
+ */
 function failure({ error, attempts, spans }: Trace): Markup {
   const step = spans.findLast(
     ({ name, state }) => state !== "completed" && name === attempts.at(-1)?.error.step,
@@ -105,7 +109,10 @@ export async function sendFromPage(visit: Visit): Promise<Page | Response> {
   });
 }
 
-/** What cannot be undone, or reaches other jobs, asks first. */
+/**
+ * The buttons for a job. An action that cannot be undone, or that changes other jobs too, asks
+ * first.
+ */
 function actions(visit: Visit, { id, can, callCount, now }: Trace): Markup[] {
   return ALL_ACTIONS.filter((action) => can[action]).map((action) => {
     if (action === "cancel" || action === "delete" || (action === "retry" && callCount > 0)) {

@@ -1,3 +1,5 @@
+// The Jobs page: a filtered list, in which jobs can be selected for a bulk action.
+
 import { html } from "hono/html";
 import { keepBadValue } from "../../admin/filters/filter.js";
 import { STATES } from "../../admin/filters/states.js";
@@ -85,7 +87,8 @@ function orderOf(status: Status | undefined): string {
   return finished ? "The last to finish comes first." : "The newest comes first.";
 }
 
-// Without `autocomplete="off"`, Back fills a form with what it last held, by position and not by meaning.
+// The form needs `autocomplete="off"`. Otherwise Back restores its old values by position, which
+// can put them in the wrong fields.
 function filterForm(visit: Visit, params: URLSearchParams, filter: JobFilter, now?: Date): Markup {
   const field = (text: string, name: string, known: string[] = []): Markup =>
     html`<label>${text}<input name="${name}" value="${params.get(name)}" ${known[0] && html`list="known-${name}"`} placeholder="Any" autocapitalize="off" spellcheck="false"></label>

@@ -1,3 +1,5 @@
+// The Overview page: warnings, counts and charts, for the whole queue or for one job name.
+
 import { html } from "hono/html";
 import { BEHIND, calmHoldups, isUnserved, troubleOf } from "../../admin/diagnosis/explain.js";
 import { sumOf } from "../../admin/figures/stats.js";
@@ -22,7 +24,7 @@ import { failureTable } from "./failures.js";
 import { problem } from "./problem.js";
 
 const WINDOWS = ["15m", "1h", "6h", "24h", "7d"];
-/** More are folded away. */
+/** Any further warnings are collapsed. */
 const MAX_WARNINGS = 3;
 
 const STATES: [State, string][] = [
@@ -77,7 +79,10 @@ export async function overviewPage(visit: Visit): Promise<Page> {
   };
 }
 
-/** Only if the name really is so now, since anyone can write such an address. */
+/**
+ * The notice after a pause or a resume. It shows only if the name really is in that state, since
+ * anyone can craft such a URL.
+ */
 function lastPause({ query }: Visit, { names }: Stats): Markup | undefined {
   const entry = names.find(({ name }) => name === query.get("of"));
   if (!entry || query.get("did") !== (entry.paused ? "pause" : "resume")) return undefined;

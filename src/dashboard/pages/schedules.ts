@@ -1,3 +1,5 @@
+// The Schedules page: each schedule's next run, its last outcome, and what is wrong with it.
+
 import { html } from "hono/html";
 import { scheduleError, scheduleTrouble } from "../../admin/diagnosis/explain.js";
 import { zoned } from "../../admin/format.js";

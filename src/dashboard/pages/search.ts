@@ -1,3 +1,6 @@
+// The Search page. It tries the text as a job's id, as a job's name and as a value of each of the
+// app's columns, and shows whatever matches.
+
 import { html } from "hono/html";
 import { keepBadValue } from "../../admin/filters/filter.js";
 import { withoutHash } from "../../admin/filters/typed.js";
@@ -14,7 +17,7 @@ import { href, idOf, LINK, type Markup, type Page, type Visit } from "../visit.j
 const MAX_JOBS = 20;
 const MAX_LABEL = 80;
 
-/** A filter's parameter, and a value for it. */
+/** One way to understand the search text: a filter's parameter, and a value for it. */
 type Reading = [param: string, value: string];
 
 export async function searchPage(visit: Visit): Promise<Page> {
@@ -32,7 +35,7 @@ export async function searchPage(visit: Visit): Promise<Page> {
   }
 
   const searched = ["job id", ...columns].join(", ");
-  const nothing = empty("search", "Nothing found", `It was tried as a whole ${searched} and name.`);
+  const nothing = empty("search", "Nothing found", `The text was tried as a whole ${searched} and name.`);
   return {
     title: "Search",
     section: "jobs",
@@ -41,7 +44,7 @@ export async function searchPage(visit: Visit): Promise<Page> {
   };
 }
 
-/** The text as a value of each of the app's columns, a job's id and a name. "order 42" says which. */
+/** All the ways to understand the search text. A label, as in "order 42", names the column. */
 function readingsOf(text: string, columns: string[]): Reading[] {
   const asId = (value: string): Reading[] => {
     const id = withoutHash(value);
@@ -122,7 +125,8 @@ async function section(visit: Visit, reading: Reading, page: JobPage): Promise<M
   const all = html`<a href="${href({ view: "jobs", [param]: value })}">${text}</a>`;
   if (!param.startsWith(LINK)) return card(titleOf(reading), jobTable(page, visit.columns), all);
 
-  // One at a time, so that a search takes one of the app's connections and not twenty.
+  // The traces are read one at a time, so that a search takes one of the app's connections and not
+  // twenty.
   const jobs: Trace[] = [];
   for (const { id } of page.jobs.toReversed()) {
     const job = await visit.admin.trace(id);

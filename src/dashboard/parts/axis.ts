@@ -1,9 +1,10 @@
-// The time axis of a trace. On an even one, a wait of a week would leave no room for steps of a second.
-// So a stretch in which nothing works is shortened, if it is longer than all the work together.
+// The time axis of a trace. On a linear axis, a wait of a week would leave no room for steps of a
+// second. So an idle period is drawn shortened, as a `cut`, if it is longer than all the work
+// together.
 import { span } from "../../admin/format.js";
 import type { Row } from "../../admin/jobs/trace-rows.js";
 
-/** In milliseconds. */
+/** An idle period of up to this many milliseconds is never shortened. */
 const SHORTEST_CUT = 1_000;
 /** The share of the width for one shortened stretch, and for all of them. */
 const CUT_WIDTH = 0.14;
@@ -16,7 +17,7 @@ export interface Axis {
   start: Date;
   place(time: Date): number;
   cuts: { from: number; to: number }[];
-  /** With the time since the start. */
+  /** Each label is the time since the start. */
   ticks: { at: number; label: string }[];
 }
 
@@ -48,7 +49,8 @@ export function axisOf(rows: Row[]): Axis {
       (time - start) * perMs,
     );
 
-  // An even axis has round times. On any other they would all fall into the cuts, so it has the ends of those.
+  // A linear axis has ticks at round times. On an axis with cuts, those would all fall within the
+  // cuts, so its ticks are at the ends of the cuts.
   const step = roundStep((end - start) / 5);
   const marks =
     long.length > 0
@@ -72,7 +74,10 @@ export function axisOf(rows: Row[]): Axis {
   };
 }
 
-/** When the app's code was running for this row. A step with tries has waited between them. */
+/**
+ * The periods in which the app's code was running for this row. A step that was retried was idle
+ * between its tries.
+ */
 export function workOf({ kind, span: step, startedAt, endedAt }: Row): Stretch[] {
   if (!["step", "stream", "attempt", "fold"].includes(kind)) return [];
   const tries = (step?.tries ?? []).map((one): Stretch => [+one.startedAt, +one.endedAt]);

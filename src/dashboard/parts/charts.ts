@@ -5,7 +5,8 @@ import type { Point, Series } from "../../admin/index.js";
 import type { Markup } from "../visit.js";
 import { compact } from "./format.js";
 
-// A chart's SVG is one unit wide for each point and 100 high. CSS stretches it to its card.
+// The Overview's charts, drawn as SVG on the server. A chart is one unit wide for each point and
+// 100 high, and CSS stretches it to fit its card.
 
 /** Throughput, failures and wait, side by side. */
 export function charts({ total: points, step, estimated }: Series, window: string): Markup {

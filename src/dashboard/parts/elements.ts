@@ -1,3 +1,5 @@
+// The small pieces of HTML that the pages share: links, badges, cards, notices and buttons.
+
 import { html } from "hono/html";
 import { errorText, explainJob, type Mentions } from "../../admin/diagnosis/explain.js";
 import { number } from "../../admin/format.js";
@@ -111,7 +113,8 @@ export function pauseButton(visit: Visit, name: string, paused: boolean): Markup
 /** A link to the page that counts the jobs and asks. */
 export function confirmLink(visit: Visit, action: Action, filter: Record<string, string>): Markup {
   const target = href({ view: "confirm", action, ...filter, all: "on", back: here(visit) });
-  // A window's start moves with the clock, and the link stays the same one.
+  // The id leaves out `since`, which moves with the clock, so that a live update sees the same
+  // link.
   const id = idFor(action, JSON.stringify({ ...filter, since: undefined }));
   return html`<a class="button" id="${id}" href="${target}">${icon(action)}${ACTIONS[action].label}</a>`;
 }

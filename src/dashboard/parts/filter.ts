@@ -1,11 +1,11 @@
-// A filter of jobs, as a page's address has it and as a page describes it.
+// Reads a filter of jobs from a page's URL, and describes it in words for the confirmation page.
 import { html } from "hono/html";
 import type { JobFilter, JobPage, State } from "../../admin/index.js";
 import { idOf, LINK, type Markup } from "../visit.js";
 import { errorLine, factList } from "./elements.js";
 import { ageOf, cut } from "./format.js";
 
-/** The parameters that are a part of the filter as they stand. */
+/** The parameters whose text goes into the filter unchanged. */
 const AS_TEXT = ["name", "error", "errorText", "call", "message", "since", "olderThan"] as const;
 const KNOWN: string[] = [...AS_TEXT, "status", "id", "caller"];
 
@@ -42,7 +42,7 @@ export function statesUnder<Shown extends Status>(status: Shown): (Shown | "awai
   return status === "waiting" ? [status, "awaiting"] : [status];
 }
 
-/** The parameters of a filter that `admin.suggest` has respelt. */
+/** The URL parameters for a filter whose spelling `admin.suggest` has corrected. */
 export function respelt({ name, linkText = {} }: JobFilter): Record<string, string> {
   const links = Object.entries(linkText).map(([key, value]) => [LINK + key, value]);
   return { ...(name !== undefined && { name }), ...Object.fromEntries(links) };

@@ -23,7 +23,7 @@ export function ageOf(since: string, now: Date): Markup {
   return /^\d{4}-/.test(since) ? absoluteTime(new Date(since), now) : html`${since} ago`;
 }
 
-/** An element's id, by which a live page tells it from its neighbours. */
+/** An element's id, by which a live update matches the element with its new version. */
 export function idFor(kind: string, key: string | number): string {
   return `${kind}-${Buffer.from(String(key)).toString("base64url")}`;
 }

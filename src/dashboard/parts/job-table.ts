@@ -1,3 +1,5 @@
+// The table of jobs that the Jobs and Search pages show.
+
 import { html } from "hono/html";
 import { scheduledText } from "../../admin/diagnosis/explain.js";
 import { isInfinite, span } from "../../admin/format.js";

@@ -1,3 +1,5 @@
+// The frame around every page: the head, the navigation, the search box and the notices.
+
 import { html } from "hono/html";
 import { assetHref } from "../assets.js";
 import { here, href, type Markup, type Page, type Visit } from "../visit.js";

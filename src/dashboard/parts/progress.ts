@@ -1,3 +1,6 @@
+// Shows a job's progress. That can be any JSON, so it becomes a bar only if it has a common form,
+// such as 0.4, "40%" or `{ done: 4, total: 10 }`.
+
 import { html } from "hono/html";
 import { isObject } from "../../options.js";
 import type { Markup } from "../visit.js";

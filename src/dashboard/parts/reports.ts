@@ -1,4 +1,5 @@
-// What a change has done. It comes from the receipt, so a crafted link cannot put words on the page.
+// The notice that reports what a change has done. Its text comes from the change's idempotency
+// record and not from the URL, so a crafted link cannot put words on the page.
 
 import { addTo } from "../../admin/changes/pick.js";
 import { DONE, explainLeft } from "../../admin/diagnosis/explain.js";

@@ -1,4 +1,4 @@
-// What a row of a trace opens to.
+// The details that a row of a trace shows when it is opened: times, error, value and children.
 import { html } from "hono/html";
 import { isInfinite, number } from "../../admin/format.js";
 import type { Call, Span, Trace } from "../../admin/index.js";

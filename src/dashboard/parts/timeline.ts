@@ -1,3 +1,5 @@
+// The timeline that the Search page shows for one of the app's rows, such as an order.
+
 import { html } from "hono/html";
 import type { Trace } from "../../admin/index.js";
 import { lengthOf, rowsOfTrace } from "../../admin/jobs/trace-rows.js";
@@ -15,7 +17,10 @@ interface Event {
   body?: Markup | null | undefined;
 }
 
-/** Several jobs in one line of time, without the steps that went well. It ends with what they wait for. */
+/**
+ * The events of several jobs in one timeline, without the steps that went well. It ends with what
+ * the jobs are waiting for.
+ */
 export function sharedTimeline(jobs: Trace[], now: Date): Markup {
   const events = jobs
     .flatMap((job) => eventsOf(job, now).map((event) => ({ ...event, job })))

@@ -68,10 +68,14 @@ export function traceCard(visit: Visit, trace: Trace, formOf: (span: Span) => un
   );
 }
 
-/** What has stopped the job, streams that are under way, and a row that is alone. */
+/**
+ * The rows that start open: the error that stopped the job, running streams, and a step that is
+ * shown alone.
+ */
 function toOpen({ status }: Trace, rows: Row[]): Set<Row | undefined> {
   const failures = rows.filter(({ tone, fold }) => tone === "failed" && !fold);
-  // A job that has failed with a step's error is best mended from that step.
+  // If a step's error failed the job, that step's row is opened, since it has the button to retry
+  // from there.
   const last = failures.at(-1);
   const culprit = failures.findLast(({ span }) => span && span.name === last?.error?.step) ?? last;
   return new Set([
@@ -81,7 +85,7 @@ function toOpen({ status }: Trace, rows: Row[]): Set<Row | undefined> {
   ]);
 }
 
-/** In how many races a span is, as far as its row is indented. */
+/** How far a span's row is indented: one level for each race that it is in, up to two. */
 function depthOf(span: Span | undefined, byName: Map<string, Span>): number {
   if (!span?.race) return 0;
   return byName.get(span.race.name)?.race ? 2 : 1;

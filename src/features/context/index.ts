@@ -6,7 +6,10 @@ import { JobsError } from "../../errors.js";
 import { reasonOf, toJson } from "../../payloads/json.js";
 import type { WorkerFeature } from "../../worker/seams.js";
 
-/** It is stored with every job, and no bound on a claim's size counts it. */
+/**
+ * The limit is small because a context is stored with every job, and is not counted when a claim
+ * limits its size in bytes.
+ */
 const MAX_BYTES = 8_192;
 
 export function contextFrom(context: () => unknown): WorkerFeature {
@@ -28,9 +31,9 @@ export function contextFrom(context: () => unknown): WorkerFeature {
 
   return {
     insert(insertion, next) {
-      // A schedule's tick comes from no request.
+      // A job from a schedule has no request behind it, and so no context.
       if (insertion.jobs[0]?.row.tick_at) return next(insertion);
-      // Null too, so that a debounced call does not keep the context of an earlier one.
+      // A null is stored too, so that a debounced job does not keep the context of an earlier call.
       const value: unknown = JSON.parse(read(insertion.spec));
       for (const { row } of insertion.jobs) row.dj_context = value;
       return next(insertion);

@@ -1,6 +1,7 @@
-// Expressions that people bring from other schedulers. Some look like ours and mean other times:
-// AWS's daily `0 12 * * ? *` has six fields, so it would tick every hour. Those are refused, with
-// our spelling. Only new schedules come through here, so a stored one ticks as it always has.
+// Recognizes cron expressions that people bring from other schedulers. Some look like ours but mean
+// other times: AWS's daily `0 12 * * ? *` has six fields, so here it would tick every hour. Such an
+// expression is refused, and the error shows how to write it here. Only schedules that are being
+// saved are checked, so a stored schedule keeps ticking as it always has.
 import { DAY, HOUR, MINUTE, parseDuration, SECOND } from "../../duration.js";
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
@@ -16,10 +17,10 @@ const RANGES = [
 const [DAY_OF_MONTH, WEEKDAY] = [3, 5];
 const WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"];
 
-/** Each gives the reason to refuse an expression of its dialect. */
+/** Each of these returns the reason to refuse an expression that is in its dialect. */
 const DIALECTS = [zonePrefix, aws, quartz, jenkins, interval, bareNickname];
 
-/** The expression as it is stored. Its fields are one space apart. */
+/** Returns the expression to store, or throws. The fields of `cron` must be one space apart. */
 export function inOurDialect(what: string, cron: string): string {
   for (const dialect of DIALECTS) {
     const reason = dialect(cron);
@@ -28,7 +29,9 @@ export function inOurDialect(what: string, cron: string): string {
   return mapFields(cron, withRanges);
 }
 
-/** `change` gets each field with its place, where 0 is the seconds even if there are none. */
+/**
+ * Calls `change` for each field. Place 0 is the seconds, so a five-field expression starts at 1.
+ */
 function mapFields(cron: string, change: (field: string, place: number) => string): string {
   const fields = cron.split(" ");
   const first = fields.length === 5 ? 1 : 0;
@@ -50,7 +53,9 @@ function zonePrefix(cron: string): string | undefined {
   return zone && `has a time zone in it. Write { cron: "${rest}", timeZone: "${zone}" }`;
 }
 
-/** Minutes first and a year last, with a `?` for one of the two days. */
+/**
+ * AWS puts the minutes first and a year last, with a `?` for the day of the month or the weekday.
+ */
 function aws(cron: string): string | undefined {
   const [, wrapped] = /^cron ?\((.*)\)$/i.exec(cron) ?? [];
   const fields = (wrapped ?? cron).trim().split(" ");
@@ -79,7 +84,10 @@ function quartz(cron: string): string | undefined {
   return `has a weekday by number, and 1 is Sunday in Quartz but Monday here. Write "${named}" for Quartz's meaning, or "${ours}" for ours`;
 }
 
-/** Weekdays as AWS and Quartz number them. A number after `#` or `/` is no weekday. */
+/**
+ * Replaces weekday numbers with names, counting from Sunday as AWS and Quartz do. A number after
+ * `#` or `/` is not a weekday.
+ */
 function namedWeekdays(field: string): string {
   return field.replace(/(?<![#/\d])[1-7](?!\d)/g, (day) => WEEKDAYS[Number(day) - 1] as string);
 }
@@ -115,7 +123,7 @@ function interval(cron: string): string | undefined {
   return `is an interval, not a cron expression. Write "${spell(ms === unit ? "*" : `*/${ms / unit}`)}"`;
 }
 
-/** As systemd has them. */
+/** Recognizes systemd's nicknames, which have no `@`. */
 function bareNickname(cron: string): string | undefined {
   const isNickname = /^(hourly|daily|weekly|monthly|yearly)$/i.test(cron);
   return isNickname ? `is not a cron expression. Write "@${cron.toLowerCase()}"` : undefined;

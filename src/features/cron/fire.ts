@@ -1,3 +1,8 @@
+// Turns the due ticks of schedules into jobs. A tick is one of the times that a cron expression
+// names. One statement moves a schedule to its next tick and inserts the job, so each tick gets one
+// job however many workers try. A schedule whose job is refused skips that tick, and does not hold
+// up the other schedules.
+
 import { type SQL, sql } from "drizzle-orm";
 import { insertJobs } from "../../core/enqueue/enqueue.js";
 import type { Spec } from "../../core/seams.js";
@@ -21,11 +26,17 @@ import { isoOrNull } from "./schedules.js";
 import { type Advance, advanceSchedules, type DueSchedule, noteLastJobs } from "./ticks.js";
 import { dueTicks, timetable } from "./timetable.js";
 
-/** Called for a schedule that cannot make its job. That tick is skipped, and with `ended` all others. */
+/**
+ * Called when a schedule cannot make its job, and so skips a tick. If `ended` is true, the schedule
+ * has stopped altogether.
+ */
 export type OnBroken = (schedule: DueSchedule, error: unknown, ended?: boolean) => void;
 
-/** A job's link can wait for a row that the app has locked. The tick then gives way, and comes again. */
-const PATIENCE = 20;
+/**
+ * The lock timeout in milliseconds. A job's foreign key may have to wait for a row that the app has
+ * locked. The insert then fails, and the tick is tried again later.
+ */
+const LOCK_TIMEOUT = 20;
 
 interface Plan {
   schedule: DueSchedule;
@@ -62,7 +73,7 @@ export async function fire(
       onBroken(schedule, error);
     }
     const { ticks = [], next } = found ?? {};
-    // A schedule that was saved again can be due at a tick which has had its job.
+    // A schedule that was saved again can be due at a tick that already has its job.
     const hasFired = schedule.next <= (schedule.last ?? Number.NEGATIVE_INFINITY);
     const skipped = ticks.length > 0 || (hasFired && !error) ? undefined : skip(schedule, error);
     plans.push({
@@ -75,7 +86,8 @@ export async function fire(
   // One stale payload, or a link to a deleted row, must not stop the other schedules.
   const skipTick = async (plan: Plan, error: unknown): Promise<void> => {
     if (isOfDatabase(error) && !isDataError(error)) return;
-    // The row that it links to, such as a tenant, is gone. One from the code would be declared again.
+    // A foreign-key violation means that the linked row, such as a tenant, is gone, so the schedule
+    // stops. A schedule from `define` does not, because workers would only declare it again.
     const ends = sqlState(error) === FOREIGN_KEY_VIOLATION && !plan.schedule.declared;
     onBroken(plan.schedule, error, ends);
     const skipped = skip(plan.schedule, error);
@@ -94,7 +106,8 @@ export async function fire(
 function skip({ next }: DueSchedule, error: unknown): SkippedTick {
   if (error === undefined) return { at: next };
   const { name, message } = errorRecord(error);
-  // A database that is not UTF-8 could refuse the rest, and the schedule would then never move on.
+  // A database whose encoding is not UTF-8 could refuse other characters, and the schedule would
+  // then never move on.
   const ascii = (text: string): string => text.replace(/[^ -~]/g, "?");
   return { at: next, error: { name: ascii(name), message: ascii(message) } };
 }
@@ -117,7 +130,7 @@ async function store(db: Handle, spec: Spec, plans: Plan[]): Promise<Enqueued[]>
       tick_at: time,
       dj_options: { schedule: schedule.key },
     };
-    // Only one unfinished job can have a unique key.
+    // Only one unfinished job can have a given unique key, so the key prevents an overlap.
     return schedule.overlap === "skip" ? { ...row, unique_key: `(schedule) ${schedule.key}` } : row;
   });
   const subject = { name: spec.name, part: "payload" } as const;
@@ -126,7 +139,7 @@ async function store(db: Handle, spec: Spec, plans: Plan[]): Promise<Enqueued[]>
     sql`${row} -> 'dj_options' ->> 'schedule' in (select key from advanced)`;
   const clauses = {
     ctes: [sql`advanced(key) as (${advanced})`],
-    conditions: [wonTick, () => waitingAtMost(PATIENCE)],
+    conditions: [wonTick, () => waitingAtMost(LOCK_TIMEOUT)],
   };
   return insertJobs(spec, db, payloads, (index) => rows[index] as JobRow, { clauses });
 }

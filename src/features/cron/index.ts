@@ -1,5 +1,6 @@
-// Schedules. Every worker looks for the due ticks of the names that it handles, and the one that
-// moves a schedule on inserts its job in the same statement, so there is no leader.
+// Cron schedules. Every worker looks for due schedules among the names that it handles. The worker
+// that moves a schedule to its next tick inserts the job in the same statement, so no leader is
+// needed. scheduler.ts has the loop, and fire.ts makes the jobs.
 import { sql } from "drizzle-orm";
 import type { ClaimedRow } from "../../core/types.js";
 import type { WorkerFeature } from "../../worker/seams.js";

@@ -1,3 +1,5 @@
+// Checks the options of a schedule, from `queue.define` or from `definition.schedule`.
+
 import { keyOption } from "../../core/enqueue/keys.js";
 import { JobsError } from "../../errors.js";
 import { checkKeys, invalid, isObject } from "../../options.js";
@@ -5,7 +7,10 @@ import type { CatchUp, Overlap } from "../../schema/types.js";
 import type { DeclaredSchedule, ScheduleOptions } from "../../types/queue.js";
 import { zoneName } from "./zones.js";
 
-/** A schedule's options, checked but for the cron expression, whose parser is loaded on demand. */
+/**
+ * A schedule's checked options. The cron expression is checked later, since its parser is loaded on
+ * demand.
+ */
 export interface Schedule {
   key: string;
   cron: string;

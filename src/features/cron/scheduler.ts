@@ -1,3 +1,6 @@
+// The worker's background service for schedules. It stores the schedules that the code declares,
+// enqueues the ticks that are due, and sleeps until the next tick.
+
 import type { Spec } from "../../core/seams.js";
 import { describe } from "../../options.js";
 import type { Host, Service } from "../../worker/seams.js";
@@ -7,7 +10,7 @@ import { type CheckedSchedule, checkSchedule, declare } from "./schedules.js";
 import { CHECK_SCHEDULES, DECLARE_EVERY } from "./store.js";
 import { type DueSchedule, findDueSchedules } from "./ticks.js";
 
-/** Schedules that no notification told of are found within this many polls. */
+/** A schedule that no notification announced is found within this many poll intervals. */
 const POLLS = 5;
 /** The pause when a due schedule's row is locked. */
 const LOCKED_PAUSE = 250;
@@ -22,7 +25,10 @@ export function scheduler(host: Host): Service {
   }));
   let declared: CheckedSchedule[] = [];
   let declaredAt = Number.NEGATIVE_INFINITY;
-  /** The rows that the last step found due. If they all come up again, they are locked. */
+  /**
+   * The rows that the last step found due. If the same rows come up unchanged, another transaction
+   * has locked them.
+   */
   let lastDue = "";
 
   async function check(): Promise<void> {
@@ -46,7 +52,7 @@ export function scheduler(host: Host): Service {
     for (const spec of specs) {
       const own = due.filter((schedule) => schedule.name === spec.name);
       if (own.length === 0) continue;
-      // The other names' ticks go ahead, whatever happens to this one's.
+      // An error in one name's schedules must not keep the other names' from firing.
       await query((db) => fire(db, spec, own, now, onBroken)).catch((error) => errors.push(error));
       host.actOn({ toClaim: [spec.name] });
     }

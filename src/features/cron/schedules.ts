@@ -1,3 +1,6 @@
+// Checks schedules and saves them: those that the app adds at run time with `definition.schedule`,
+// and those that a worker declares from `queue.define`.
+
 import { keyOption } from "../../core/enqueue/keys.js";
 import { Linker } from "../../core/enqueue/link.js";
 import type { Spec } from "../../core/seams.js";
@@ -40,7 +43,7 @@ export async function unschedule(spec: Spec, tx: Handle, key: unknown): Promise<
   return deleteSchedule(tx, spec.tables, spec.name, runtimeKey(where, spec, key));
 }
 
-/** Stores the schedules that the code declares, or says that they are still declared. */
+/** Stores the schedules that the code declares, or renews their `declared_at`. */
 export async function declare(
   db: Handle,
   tables: Spec["tables"],

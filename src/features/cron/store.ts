@@ -1,3 +1,5 @@
+// The statements that save and delete rows of `job_schedules`.
+
 import { type SQL, sql } from "drizzle-orm";
 import { notifyEach } from "../../core/notify.js";
 import { countChanged, execute } from "../../db/execute.js";
@@ -6,11 +8,15 @@ import { jsonb, plus } from "../../db/sql/params.js";
 import type { Tables } from "../../schema/tables.js";
 import type { CatchUp, Overlap } from "../../schema/types.js";
 
+/** The notification that a schedule has changed. No job's name can start with a space. */
 export const CHECK_SCHEDULES = " schedules";
 
-/** How often a worker says that it still declares its schedules. */
+/** How often a worker confirms that its code still declares its schedules. */
 export const DECLARE_EVERY = 60_000;
-/** A version that no worker has declared for this long gives way to an earlier one. */
+/**
+ * If no worker has declared a schedule's current version for this long, an earlier version may
+ * replace it, as after a rollback.
+ */
 export const ABANDONED_AFTER = 2.5 * DECLARE_EVERY;
 /** A schedule that no worker has declared for this long is deleted. */
 const FORGOTTEN_AFTER = 400 * 86_400_000;
@@ -23,17 +29,21 @@ export interface ScheduleRow {
   catchUp: CatchUp;
   /** JSON. */
   payload: string;
-  /** Left out if it is `allow`, so that a schedule keeps the version it had before this option. */
+  /**
+   * Left out if it is `allow`, so that a schedule stored before this option existed keeps its
+   * version hash.
+   */
   overlap?: Overlap;
 }
 
 /**
- * Adds or changes schedules. `next` is the first tick from now. It counts only if the times
- * changed, so that saving the same schedule again neither skips nor repeats a tick.
+ * Adds or changes schedules. `next` is the first tick from now. It is used only if the expression
+ * or the time zone changed, so saving the same schedule again neither skips nor repeats a tick.
  *
- * A schedule from the code has a `version`, and the row lists the versions it has had, the
- * current one last. An earlier version comes from an older build, and changes nothing for as long
- * as a worker keeps declaring the current one.
+ * A schedule from `define` has a `version`, which is a hash of its options. The row lists the
+ * versions that it has had, with the current version last. During a deploy, workers of the older
+ * build still declare an earlier version. That changes nothing as long as some worker keeps
+ * declaring the current version.
  */
 export async function saveSchedules(
   db: Handle,
@@ -88,7 +98,10 @@ export function deleteSchedule(
   return countChanged(db, change).then((count) => count > 0);
 }
 
-/** Gives true if there may be more, which there never is: an app's code declares only a few. */
+/**
+ * Deletes the schedules that no worker has declared for a long time. It always returns false, for
+ * "nothing left to do", because an app's code declares only a few schedules.
+ */
 export async function forgetUndeclared(db: Handle, { jobSchedules, now }: Tables): Promise<false> {
   await execute(
     db,

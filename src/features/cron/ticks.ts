@@ -1,3 +1,6 @@
+// The statements that find due schedules and move them to their next tick. They use optimistic
+// locking: a schedule moves only if its row has not changed since it was read.
+
 import { type SQL, sql } from "drizzle-orm";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
@@ -9,11 +12,11 @@ import type { ScheduleRow } from "./store.js";
 const SCHEDULE_BATCH = 500;
 
 export interface DueSchedule extends ScheduleRow {
-  /** Changes whenever the row does. */
+  /** The row's `xmin`, which changes whenever the row does. */
   version: string;
-  /** True if it comes from `define`. */
+  /** True if the schedule comes from `define`. */
   declared: boolean;
-  /** Milliseconds since 1970. */
+  /** The tick that is due, in milliseconds since 1970. */
   next: number;
   /** The last tick that got a job. */
   last: number | null;
@@ -28,8 +31,8 @@ export interface DueSchedules {
 }
 
 /**
- * Finds the schedules of these names that have a tick due. A schedule from the code counts only
- * if it is among the name's `declared` keys, so it stops with the last worker that has it.
+ * Finds the schedules of these names that have a tick due. A schedule from `define` is found only
+ * if this worker's code declares its key, so it stops when the last such worker does.
  */
 export function findDueSchedules(
   db: Handle,
@@ -77,8 +80,8 @@ export interface Advance {
 }
 
 /**
- * Moves schedules on to their next tick, and returns the keys of those that no one else has moved
- * or changed since they were read. Only those get their jobs, so a tick has one.
+ * Moves schedules to their next tick, and returns the keys of those that nobody else has moved or
+ * changed since they were read. Only those schedules get jobs, so no tick gets two.
  */
 export function advanceSchedules({ jobSchedules }: Tables, name: string, advances: Advance[]): SQL {
   return sql`
@@ -100,7 +103,10 @@ export function advanceSchedules({ jobSchedules }: Tables, name: string, advance
     returning schedule.key`;
 }
 
-/** Notes on each schedule the latest of these jobs, whose ids its own update came too early to know. */
+/**
+ * Stores on each schedule the id of its latest job. That takes a second statement, because the ids
+ * are not yet known when the schedule is moved on.
+ */
 export async function noteLastJobs(
   db: Handle,
   { jobs, jobSchedules }: Tables,

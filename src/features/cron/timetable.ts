@@ -1,3 +1,6 @@
+// Works out when a cron expression ticks, with the Croner library, and which missed ticks get a
+// job.
+
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
 import type { CatchUp } from "../../schema/types.js";
@@ -42,7 +45,8 @@ export function dueTicks(
   now: number,
 ): { ticks: number[]; next: number | undefined } {
   const { catchUp, last } = schedule;
-  // A change reads the clock before it writes, so its `next` may be a tick that fired in between.
+  // Saving a schedule reads the clock before it writes, so the `next` that it stores may be a tick
+  // that has fired in between.
   const first = last !== null && schedule.next <= last ? table.after(last) : schedule.next;
   if (first === undefined || first > now) return { ticks: [], next: first };
 

@@ -1,3 +1,6 @@
+// Checks a schedule's time zone. Abbreviations such as "EST" are refused, because they are
+// ambiguous.
+
 import { JobsError } from "../../errors.js";
 import { describe } from "../../options.js";
 
@@ -28,7 +31,8 @@ export function zoneName(where: string, given: unknown): string {
     return new JobsError("INVALID_SCHEDULE", message);
   };
 
-  // Intl takes some of these, and reads "BST" as Dhaka and "EST" as Panama, with no summer time.
+  // Intl accepts some abbreviations, but reads "BST" as Dhaka and "EST" as Panama, which have no
+  // summer time.
   if (/^[a-z]{1,3}t$/.test(timeZone) && timeZone !== "gmt") {
     throw refusal("is an abbreviation, which can stand for several time zones");
   }

@@ -1,6 +1,7 @@
 // `job.link`: the job's values for the app's own columns, as a Drizzle select would give them.
 //
-// Every claim brings them along, so it takes only those that get an index, which bounds their size.
+// Every claim returns these values, so they have to be small. Only columns of a type that gets a
+// B-tree index are included, since the index limits their size. Reading any other column throws.
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import { alias, type PgColumn } from "drizzle-orm/pg-core";
 import type { TablesAndFeatures } from "../../core/seams.js";

@@ -1,5 +1,6 @@
-// Each worker leaves word of itself, so that the admin API can tell a name that no worker handles
-// from one whose workers are busy. No job depends on it.
+// Heartbeats. Each worker regularly writes a row to `job_workers`, so that the admin API can tell a
+// job name that no worker handles from a name whose workers are all busy. The rows are only for
+// display: no job depends on them.
 import { type SQL, sql } from "drizzle-orm";
 import { withDeadline } from "../../db/deadline.js";
 import { execute } from "../../db/execute.js";
@@ -10,23 +11,23 @@ import type { Tables } from "../../schema/tables.js";
 import type { Host, Service, WorkerFeature } from "../../worker/seams.js";
 import { repeating, restFor } from "../../worker/services/repeating.js";
 
-const EVERY = 15_000;
-/** How many times in a row a worker may be late before it counts as gone. */
-const MISSED = 3;
-/** A stopping worker waits no longer than this to say so. */
-const LAST_WORD = 500;
+const HEARTBEAT_EVERY = 15_000;
+/** How many heartbeats in a row a worker may miss before it counts as gone. */
+const MAX_MISSED = 3;
+/** How many milliseconds a stopping worker waits for the write that marks it as gone. */
+const LAST_WRITE_TIMEOUT = 500;
 const FORGOTTEN_AFTER = 90 * DAY;
 
 export const presence: WorkerFeature = { services: (host) => [reporting(host)] };
 
 function reporting(host: Host): Service {
   const id = crypto.randomUUID();
-  const rest = restFor(host, EVERY);
+  const rest = restFor(host, HEARTBEAT_EVERY);
   let hasStarted = false;
   let hasReported = false;
   let latest = Promise.resolve();
 
-  // One at a time, so that "gone" is the last to be stored.
+  // Writes go one at a time, so that a late heartbeat cannot overwrite the one that says "gone".
   const report = (aliveFor: number): Promise<void> => {
     const write = (): Promise<void> => host.database.pooled((db) => store(db, host, id, aliveFor));
     hasReported = aliveFor > 0;
@@ -35,9 +36,10 @@ function reporting(host: Host): Service {
   };
   const service = repeating(host, {
     what: "say that it is running",
-    // By itself a drain is over at this point, so it leaves only the time.
+    // A worker that only drains is done by then, so its row expires at once, and records only when
+    // the worker was last seen.
     drainStage: "last",
-    step: () => report(hasStarted ? MISSED * rest : 0).then(() => rest),
+    step: () => report(hasStarted ? MAX_MISSED * rest : 0).then(() => rest),
   });
   return {
     ...service,
@@ -47,14 +49,15 @@ function reporting(host: Host): Service {
     },
     async stop() {
       void service.stop();
-      if (hasReported) await withDeadline(report(0), LAST_WORD).catch(() => {});
+      if (hasReported) await withDeadline(report(0), LAST_WRITE_TIMEOUT).catch(() => {});
     },
   };
 }
 
 /**
- * A worker counts as gone from its `expires_at` on. Its row then stays until a later worker speaks
- * for all its names.
+ * Writes this worker's heartbeat, and deletes old ones. A worker counts as gone from its
+ * `expires_at` on. Its row still says when its names were last handled, so it stays until another
+ * worker handles all those names, or for 90 days.
  */
 async function store(db: Handle, host: Host, id: string, aliveFor: number): Promise<void> {
   const { jobWorkers, now } = host.tables;
@@ -85,8 +88,9 @@ async function store(db: Handle, host: Host, id: string, aliveFor: number): Prom
 }
 
 /**
- * Release 0.2.0 keeps its workers and its dashboard's receipts in the limits table, under names that
- * no job can have. Its processes may still be running, so a row goes only once it has expired.
+ * Deletes the heartbeats and the dashboard's idempotency records that release 0.2.0 keeps in the
+ * limits table, under names that no job can have. Processes of that release may still be running,
+ * so only expired rows are deleted.
  */
 function deleteLeftovers({ jobLimits, now }: Tables): SQL {
   return sql`

@@ -1,4 +1,4 @@
-// `waitFor`: a job's progress and result, from any process.
+// `definition.waitFor`: waits for a job's result from any process, and reports its progress.
 import type { Spec, TablesAndFeatures } from "../../core/seams.js";
 import { calledFrom } from "../../worker/running/called-from.js";
 import type { Host, WorkerFeature } from "../../worker/seams.js";
@@ -20,14 +20,16 @@ export const results: WorkerFeature = {
   },
 };
 
+/** Warns once for each name if a handler calls `waitFor`, which can deadlock a worker. */
 function warnInHandler(spec: Spec): void {
   const { name, tables } = spec;
   const worker = workers.get(tables);
   if (!worker || worker.warned.has(spec)) return;
-  // The trace from a step's callback, or from that of `job.complete`, may not reach the handler.
+  // The stack trace from the callback of a step or of `job.complete` may not reach back to the
+  // handler, so their frames are looked for too.
   if (!calledFrom("awaitJobHandler", "awaitJobBranch", "awaitJobStep", "awaitJobCompletion"))
     return;
   worker.warned.add(spec);
-  const text = `A handler holds its slot while it calls waitFor of "${name}", and enough of them leave that job none. Use job.call() in worker.handle(), which frees the slot`;
+  const text = `A handler holds its slot while it calls waitFor of "${name}", and if all slots wait like that, the awaited job cannot run. Use job.call() in worker.handle(), which frees the slot`;
   worker.reporter.log("warn", text, { name });
 }

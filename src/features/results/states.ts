@@ -18,7 +18,7 @@ export interface JobState {
   error: ErrorRecord | null;
 }
 
-/** How these jobs stand. One that does not exist is left out. */
+/** Reads the state of each of these jobs. A job that does not exist is left out. */
 export function readStates(db: Handle, tables: Tables, ids: number[]): Promise<JobState[]> {
   return executeJson(
     db,

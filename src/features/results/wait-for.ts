@@ -1,3 +1,6 @@
+// Implements `waitFor` by polling, so that it works on any driver and behind any pooler. Concurrent
+// waits share one statement, and a wait continues through a database outage until its timeout.
+
 import type { Spec } from "../../core/seams.js";
 import { endedBadly, readResult } from "../../core/settle/outcomes.js";
 import { sleep } from "../../db/deadline.js";
@@ -22,12 +25,15 @@ const DEFAULT_TIMEOUT = "30s";
 const MIN_PAUSE = 4;
 const MAX_PAUSE = 256;
 
-/** A result is seen an eighth of its wait late at most. Powers of two share their beats. */
+/**
+ * The pause between polls. It grows with the wait, so that a result is seen late by about an eighth
+ * of the wait at most. Pauses are powers of two, so that different waits poll at the same moments.
+ */
 function pauseAfter(waited: number): number {
   return Math.min(Math.max(2 ** Math.floor(Math.log2(waited / 8)), MIN_PAUSE), MAX_PAUSE);
 }
 
-/** Resolves to a job's result once it has completed. It polls, so it works on any driver. */
+/** Resolves to a job's result once the job has completed. */
 export async function waitFor(
   spec: Spec,
   db: Handle,
@@ -77,7 +83,7 @@ export async function waitFor(
       }
       if (last?.status === "completed") return await readResult(spec, last.result);
       if (last?.status === "cancelled" || last?.status === "failed") throw endedBadly(label, last);
-      // On a common beat, so that all who wait share one statement.
+      // Sleeping until a multiple of the pause lets concurrent waits share one statement.
       const pause = pauseAfter(performance.now() - startedAt);
       await over.race(sleep(pause - (Math.round(performance.now()) % pause)));
     }
@@ -95,7 +101,7 @@ interface Batch {
 
 const forming = new WeakMap<Tables, Batch>();
 
-/** Reads one job, together with any others that are asked for in the next moment. */
+/** Reads one job, in one statement with the jobs that other waits ask for within a millisecond. */
 async function readState(db: Handle, tables: Tables, id: number): Promise<JobState | undefined> {
   let batch = forming.get(tables);
   if (batch?.db !== db) {

@@ -1,3 +1,6 @@
+// Deletes the finished jobs that are older than their `retention`. A job stays if another job still
+// needs it, or if the database refuses the delete, as for a foreign key of the app's.
+
 import { type SQL, sql } from "drizzle-orm";
 import { deleteUnneeded, notNeeded } from "../../core/manage/delete.js";
 import type { TablesAndFeatures } from "../../core/seams.js";
@@ -12,8 +15,11 @@ import type { FINISHED } from "../../schema/types.js";
 
 /** Small enough that no delete holds its locks, or a connection, for long. */
 const BATCH = 1_000;
-/** A delete can cascade into the app's rows. If one of those is locked, retention gives way. */
-const PATIENCE = 20;
+/**
+ * The lock timeout in milliseconds. A delete can cascade into the app's rows. If the app has locked
+ * such a row, the delete fails and is left for a later pass, so that the app can go on.
+ */
+const LOCK_TIMEOUT = 20;
 
 export interface Rule {
   name: string;
@@ -32,14 +38,17 @@ export interface PrunerHooks {
 }
 
 /**
- * Goes through the old jobs in passes, a batch at a time and oldest first. A job that has to stay is
- * looked at once in a pass, so any number of those makes no batch dearer and holds up no other job.
+ * Goes through the old jobs in passes, a batch at a time and oldest first. A job that has to stay
+ * is looked at only once in a pass, so even many such jobs neither slow a batch nor block the rest.
  */
 export class Pruner {
   readonly #tables: TablesAndFeatures;
   readonly #rules: Rule[];
   readonly #hooks: PrunerHooks;
-  /** For each refusal so far, a condition that picks out such jobs beforehand, if there is one. */
+  /**
+   * For each reason that a delete was refused, a condition that finds such jobs in advance, if one
+   * is known.
+   */
   readonly #refusals = new Map<string, SQL | undefined>();
   #left: Progress[] = [];
 
@@ -49,11 +58,11 @@ export class Pruner {
     this.#hooks = hooks;
   }
 
-  /** Deletes one batch, and gives false at the end of a pass. */
+  /** Deletes one batch, and returns false at the end of a pass. */
   async next(): Promise<boolean> {
     const { query } = this.#hooks;
     if (this.#left.length === 0) this.#left = await query((db) => this.#rulesWithOldJobs(db));
-    // The rules take turns, and one that fails waits for the next pass.
+    // The rules take turns. A rule whose statement fails is dropped until the next pass.
     const rule = this.#left.shift();
     if (!rule) return false;
 
@@ -62,7 +71,7 @@ export class Pruner {
     const remove = async (part: number[]): Promise<void> => {
       const which = sql`job.id = ${anyOf(part)} and ${this.#isOld(rule)}`;
       deleted += await query((db) =>
-        deleteUnneeded(db, this.#tables, which, waitingAtMost(PATIENCE)),
+        deleteUnneeded(db, this.#tables, which, waitingAtMost(LOCK_TIMEOUT)),
       );
     };
     await inHalves(ids, remove, (_, error) => this.#refused(error));
@@ -73,6 +82,9 @@ export class Pruner {
     return this.#left.length > 0;
   }
 
+  /**
+   * Adding a zero interval keeps the planner off the index on `finished_at`, so it goes by the ids.
+   */
   #isOld({ keep }: Rule): SQL {
     return sql`job.finished_at + interval '0' <= ${plus(this.#tables.now, -keep)}`;
   }
@@ -96,7 +108,7 @@ export class Pruner {
     );
   }
 
-  /** Looks at about a batch of the rule's next jobs, and gives those that can go. */
+  /** Looks at about a batch of the rule's next jobs, and returns those that can be deleted. */
   #findOld(db: Handle, rule: Progress): Promise<{ ids: number[]; upTo: string; more: boolean }> {
     const old = this.#oldJobs(sql`rule`);
     const referenced = [...this.#refusals.values()].filter((condition) => condition !== undefined);

@@ -1,7 +1,8 @@
-// `definition.watch`: a job's status, progress and chunks, from any process.
+// `definition.watch`: a job's status, progress and stream chunks, from any process.
 //
-// It only polls, so it works on any driver and behind any pooler, and row security applies as to any select.
-// reader.ts has all the watchers of one `db` share each statement.
+// A watch only polls, so it works on any driver and behind any pooler, and row security applies as
+// to any select. This file turns each poll's answer into events. reader.ts lets all the watchers of
+// one `db` share a statement, which is in read.ts.
 
 import type { Feature, Spec } from "../../core/seams.js";
 import { readResult } from "../../core/settle/outcomes.js";
@@ -16,7 +17,7 @@ import { PAGE, type Seen } from "./read.js";
 import { readerFor } from "./reader.js";
 
 export const watching: Feature = {
-  // The type of the chunks is the caller's word.
+  // The chunks' type is whatever the caller declares. Nothing validates it.
   methods: (spec) => ({ watch: (db, id, options) => watch(spec, db, id, options) as never }),
 };
 
@@ -36,7 +37,8 @@ function watch(
 
   const over = new Cutoff();
   const events = eventsOf(spec, db, id, positionOf(where, options.after), over, signal);
-  // A generator would take `return` only after its next event, which a parked job may not have for weeks.
+  // A generator handles `return` only after its next event, which a parked job may not have for
+  // weeks. So this wrapper first aborts the wait.
   const iterator: AsyncIterableIterator<WatchEvent> = {
     next: () => events.next(),
     return() {
@@ -50,7 +52,7 @@ function watch(
 
 const CLOSED = Symbol("closed");
 
-/** A request with no `Last-Event-ID` gives null or an empty text. */
+/** Reads the `after` option. A request with no `Last-Event-ID` gives null or an empty string. */
 function positionOf(where: string, cursor: unknown): number | undefined {
   const text = typeof cursor === "string" ? cursor.trim() : cursor;
   if (text === undefined || text === null || text === "") return undefined;
@@ -67,7 +69,7 @@ async function* eventsOf(
   signal: AbortSignal | undefined,
 ): AsyncGenerator<WatchEvent, undefined> {
   const reader = readerFor(db, spec.tables);
-  /** The streams of which the consumer may have chunks. Only those need a reset. */
+  /** The streams from which the consumer may have had chunks. Only those need a `reset` event. */
   const begun = new Set<string>();
   let after = start;
   let [lastStatus, lastProgress] = ["", null as string | null];
@@ -94,7 +96,8 @@ async function* eventsOf(
         events.push({ type: "progress", value: readValue("progress", seen.progress) });
       lastProgress = seen.progressHash;
 
-      // A job starts before its chunks, and does all else after them.
+      // The status `running` goes before the chunks, and every other status after them. So while a
+      // full page shows that more chunks may follow, no status is reported.
       const isWhole = seen.chunks.length < PAGE;
       const status = isWhole && (await statusOf(spec, seen));
       const key = status ? JSON.stringify({ ...status, result: 0 }) : lastStatus;

@@ -1,3 +1,5 @@
+// The one statement that reads the status, the progress and the new chunks of all watched jobs.
+
 import { sql } from "drizzle-orm";
 import { finalError, lastRunFailed } from "../../core/settle/final-error.js";
 import { executeJson } from "../../db/execute.js";
@@ -11,7 +13,10 @@ import { type ErrorRecord, type JobStatus, NEVER, type Parked } from "../../sche
 /** The most chunks of one job in one answer. */
 export const PAGE = 1_000;
 
-/** What one watcher has so far: its last chunk's position, and the hash of its progress. */
+/**
+ * What a watcher asks about job `id`. It already has the chunks up to position `after`, and the
+ * progress with this hash.
+ */
 export interface Question {
   id: number;
   after: number | undefined;
@@ -21,23 +26,26 @@ export interface Question {
 export interface Seen {
   name: string;
   status: JobStatus;
-  /** When it is due, in milliseconds since 1970, if that is still to come. */
+  /** When the job is due, in milliseconds since 1970, if that is still to come. */
   until: number | null;
-  /** What it is parked on, until it is due. */
+  /** What the job is waiting for, if it is parked and not yet due. */
   parked: Parked | null;
   delayedBy: "failure" | "snooze" | null;
-  /** These are JSON. The progress is left out if the watcher has it. */
+  /** `progress` and `result` are JSON text. `progress` is null if the watcher already has it. */
   progress: string | null;
   result: string | null;
   progressHash: string | null;
   error: ErrorRecord | null;
-  /** The position after which the chunks since its last restart begin. */
+  /** The position after which the chunks since the job's last restart begin. */
   chunksAfter: number;
   /** A chunk with no JSON says that its stream has started again. */
   chunks: [position: number, step: string, json: string | null][];
 }
 
-/** One statement, so that a job which is seen to have finished has all its chunks. It gives null for one that is not there. */
+/**
+ * Answers each question, with null for a job that does not exist. It is a single statement, so an
+ * answer that shows a job as finished cannot miss chunks that were written before the finish.
+ */
 export async function readWatched(
   db: Handle,
   tables: Tables,

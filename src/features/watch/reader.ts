@@ -1,3 +1,7 @@
+// Schedules the polls of `watch`, and lets all the watchers of one `db` share each statement. A job
+// that has just changed is read again soon. A quiet job is read again after a quarter of the time
+// for which it has been quiet.
+
 import { retryPause } from "../../db/deadline.js";
 import { type Handle, isTransaction } from "../../db/handle.js";
 import { isOutage } from "../../db/query-error.js";
@@ -6,7 +10,7 @@ import { eachHas } from "../../each-has.js";
 import type { Tables } from "../../schema/tables.js";
 import { type Question, readWatched, type Seen } from "./read.js";
 
-/** In milliseconds. A job that has just had news is read again soon, and a quiet one a quarter of its silence later. */
+/** The shortest and the longest pause between two reads of a job, in milliseconds. */
 const MIN_PAUSE = 15;
 const MAX_PAUSE = 250;
 /** How many jobs one statement reads. */
@@ -22,12 +26,15 @@ interface Request {
 
 const readers = eachHas((tables: Tables) => eachHas((db: Handle) => new Reader(db, tables)));
 
-/** Watchers share statements only on the very same handle, which has their role and settings. */
+/**
+ * Watchers share a reader only if they use the same handle, because the handle decides their role
+ * and settings.
+ */
 export function readerFor(db: Handle, tables: Tables): Reader {
   return readers(tables)(db);
 }
 
-/** Reads for all who are waiting for their next event. With nobody waiting, it has no timer and no statement. */
+/** Polls for the watchers that await their next event. While there are none, it keeps no timer. */
 export class Reader {
   readonly #db: Handle;
   readonly #tables: Tables;
@@ -43,7 +50,10 @@ export class Reader {
     this.#tables = tables;
   }
 
-  /** `quietFor` is the milliseconds since this watcher's last news. It goes on through an outage. */
+  /**
+   * Reads one job in the next poll that is due. `quietFor` is the milliseconds since this watcher's
+   * last event. During a database outage, the read keeps retrying.
+   */
   read(question: Question, quietFor: number, over: Cutoff): Promise<Seen | null> {
     over.throwIfAborted();
     return new Promise((resolve, reject) => {
@@ -85,7 +95,7 @@ export class Reader {
     this.#busy = true;
     this.#timerAt = Number.POSITIVE_INFINITY;
     this.#notBefore = now + MIN_PAUSE;
-    // Those that are nearly due come along, so that quiet watchers fall into step with each other.
+    // Requests that are nearly due are read too, so that quiet watchers come to share their polls.
     const due = [...this.#requests].filter(({ dueAt }) => dueAt <= now + MAX_PAUSE / 2);
     while (due.length > 0) await this.#read(due.splice(0, BATCH));
     this.#busy = false;
@@ -106,7 +116,7 @@ export class Reader {
       for (const [place, request] of batch.entries())
         if (this.#requests.delete(request)) request.resolve(seen[place] ?? null);
     } catch (error) {
-      // A transaction does not come back.
+      // A transaction does not survive an outage, so there is no point in retrying on it.
       if (isOutage(error) && !isTransaction(this.#db))
         this.#notBefore = performance.now() + retryPause(++this.#outages, 1_000);
       else for (const request of batch) if (this.#requests.delete(request)) request.reject(error);

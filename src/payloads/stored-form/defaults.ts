@@ -1,4 +1,5 @@
-// Writes into a draft the defaults that its schema filled in. See draft.ts for the method.
+// Writes into a draft of the input the defaults that the schema filled in, so that a random or
+// time-based default has the same value on every attempt. draft.ts explains the method.
 
 import { isObject } from "../../options.js";
 import { isPlain, NotJson, toJson } from "../json.js";
@@ -7,10 +8,12 @@ import type { Runs } from "./runs.js";
 import { byKey, differAt, type Gap, onlyInOutput, valueAt } from "./shapes.js";
 import { isData } from "./snapshot.js";
 
-/** A Date this near to the clock was made by this run of the schema. */
+/** A Date within this many milliseconds of now is taken to have been made by the schema. */
 const JUST_NOW = 5_000;
 
-/** A key that only the output has may be a default. It may also be the work of a transform. */
+/**
+ * Stores the keys that only the output has, if they are defaults and not the work of a transform.
+ */
 export function* addDefaults(draft: Draft): Runs<void> {
   yield* fill(draft, onlyInOutput(draft.input, draft.output));
 }
@@ -35,6 +38,9 @@ function* fill(draft: Draft, added: Gap[]): Runs<void> {
   yield* fillRenamed(draft, derived);
 }
 
+/**
+ * Tries to store one key's default by itself, after storing all the defaults together has failed.
+ */
 function* fillKey(draft: Draft, group: Gap[]): Runs<void> {
   if (yield* draft.keepIfSame(setEach(group), group)) return;
 
@@ -58,11 +64,15 @@ function* fillKey(draft: Draft, group: Gap[]): Runs<void> {
   yield* refuseIfGenerated(draft, (unsteady[0] ?? group[0]) as Gap);
 }
 
-/** A constant default needs no storing. One that is made anew would change with each reader. */
+/**
+ * Throws if a default that could not be stored is made anew on each run, because every reader would
+ * then get a different value. A constant default needs no storing.
+ */
 function* refuseIfGenerated(draft: Draft, { path }: Gap): Runs<void> {
   const first = valueAt(draft.output, path);
   const isNow = first instanceof Date && Math.abs(first.getTime() - Date.now()) < JUST_NOW;
-  // Three values, or a default made from the clock would be refused once in a while.
+  // Three runs are compared. With two, a default such as today's date would be refused whenever the
+  // clock happened to tick over between them.
   const [second, third] = [yield* draft.run(), yield* draft.run()];
   if (!isNow && !(differAt(path, draft.expected, second) && differAt(path, second, third))) return;
 
@@ -76,8 +86,9 @@ function* refuseIfGenerated(draft: Draft, { path }: Gap): Runs<void> {
 }
 
 /**
- * A transform may have renamed a default. Its key is then among those that the schema looked for
- * and did not find. One is tried if its name is alike, or if the value differs from run to run.
+ * Stores defaults that a transform has renamed. The original key is among those that the schema
+ * looked for and did not find. Such a key is tried if its name resembles the output's key, or if
+ * the value differs from run to run.
  */
 function* fillRenamed(draft: Draft, groups: Gap[][]): Runs<void> {
   if (groups.length === 0) return;
@@ -95,12 +106,15 @@ function* fillRenamed(draft: Draft, groups: Gap[][]): Runs<void> {
   }
 }
 
-/** `request_id` and `requestId` have the same. */
+/** A key without its case and separators, so that `request_id` equals `requestId`. */
 function letters(key: unknown): string {
   return String(key).toLowerCase().replace(/[_-]/g, "");
 }
 
-/** The edit fails for a value that has its own idea of JSON, such as a wrapper that redacts. */
+/**
+ * An edit that writes each place's value. It throws for a value with a custom `toJSON`, such as a
+ * wrapper that redacts.
+ */
 function setEach(places: Gap[]): Edit {
   return editEach(places, (parent, key, { value }) => {
     if (!isData(value)) throw new NotJson("is not plain data");

@@ -1,11 +1,12 @@
-// What is stored is a schema's input, because each reader applies the schema, and a transform must
-// apply once. But the input as given lacks the defaults, so a random one would differ on each
-// attempt, and it has whatever the schema strips, such as a password hash.
+// Works out the form in which a value is stored. The library stores a schema's input and not its
+// output, because each reader applies the schema, and a transform must apply only once. But the
+// input as given lacks the defaults, so a random default would differ on each attempt. It also has
+// whatever the schema strips, such as a password hash.
 //
-// A Standard Schema does not tell its defaults or its keys. It can only be run. So we edit a draft
-// of the input, run the schema on it, and keep an edit only if the output stays the same. Where in
-// doubt, the input stays as it was given. That costs a few more runs of the schema, and only for a
-// value whose output has other keys than its input.
+// A Standard Schema does not reveal its defaults or its keys. It can only be run. So we edit a
+// draft of the input, run the schema on the draft, and keep an edit only if the output stays the
+// same. Where in doubt, the input stays as it was given. That costs a few more runs of the schema,
+// and only for a value whose output has other keys than its input.
 
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { isObject } from "../../options.js";
@@ -14,12 +15,18 @@ import type { Runs } from "./runs.js";
 import { type Container, differAt, differences, type Gap, type Path, valueAt } from "./shapes.js";
 import { snapshot } from "./snapshot.js";
 
-/** Changes a copy of the input, which sits in an array so that it too has a parent and a key. */
+/**
+ * Changes a copy of the input. The input is wrapped in an array, the `holder`, so that even the
+ * root value has a parent and a key.
+ */
 export type Edit = (holder: unknown[]) => void;
 
 /** An odd payload can have thousands of keys to try, and each run reads all of it. */
 const MAX_TRIES = 100;
-/** A value that no schema expects. One that takes it, to no effect, does not use that key. */
+/**
+ * A value that no schema expects. If a schema accepts it at a key and gives the same output, the
+ * schema does not use that key.
+ */
 const NONSENSE = Symbol("nonsense");
 const TRAPS = ["get", "has", "getOwnPropertyDescriptor"] as const;
 
@@ -64,7 +71,8 @@ export class Draft {
       for (const key of keysOf(value)) value[key] = watched(value[key], [...path, key]);
       const keys = new Set<unknown>();
       asked.set(JSON.stringify(path), keys);
-      // To list an object's keys is not to read them, so a test for a key counts only if it fails.
+      // A Proxy also sees a test for each existing key when the schema merely lists the keys. So a
+      // test counts as a read only if the key is missing.
       const trap = (name: (typeof TRAPS)[number]) => (_: object, key: PropertyKey) => {
         if (name === "get" || !(key in value)) keys.add(key);
         return Reflect[name](value, key);
@@ -75,7 +83,7 @@ export class Draft {
     return { output, keysAt: (path) => asked.get(JSON.stringify(path)) ?? new Set() };
   }
 
-  /** Counts a try at one key, and says whether there may be one. */
+  /** Counts one try at a key, and returns false once MAX_TRIES are used up. */
   mayTry(): boolean {
     return ++this.#tries <= MAX_TRIES;
   }
@@ -89,19 +97,26 @@ export class Draft {
     return true;
   }
 
-  /** The output with nonsense at these places, unless the schema refuses it or passes it on. */
+  /**
+   * Runs the schema with NONSENSE at these places. Returns a snapshot of the output, or undefined
+   * if the schema refuses the nonsense or copies it to the output.
+   */
   *runWithNonsense(places: Gap[]): Runs<unknown> {
     const output = yield* this.run(setAll(places, () => NONSENSE));
     return JSON.stringify(output)?.includes(NONSENSE.toString()) ? undefined : output;
   }
 
-  /** A transform may add the time or a random value, so places that differ anyway do not count. */
+  /**
+   * True if `output` equals the expected output. A transform may add the time or a random value, so
+   * places that also differ without an edit are ignored.
+   */
   *#isSame(output: unknown, mustMatch: Gap[]): Runs<boolean> {
     if (output === undefined) return false;
     if (mustMatch.some(({ path }) => differAt(path, output, this.expected))) return false;
     const changed = differences(output, this.expected);
     if (changed.length === 0) return true;
-    // Run last, so that if the clock had moved on for the edit, it has for this run too.
+    // The run without the edit comes last. If the clock had ticked over before the run with the
+    // edit, this run then shows the same difference.
     const unsteady = new Set(differences((yield* this.run()) ?? this.expected, this.expected));
     return changed.every((place) => unsteady.has(place));
   }
@@ -125,7 +140,7 @@ export function setAll(places: Gap[], make: () => unknown): Edit {
   return editEach(places, (parent, key) => put(parent, key, make()));
 }
 
-/** Not an assignment, which for a key named `__proto__` would set the prototype. */
+/** Sets a property. A plain assignment to a key named `__proto__` would set the prototype. */
 export function put(parent: Container, key: PropertyKey, value: unknown): void {
   Object.defineProperties(parent, Object.getOwnPropertyDescriptors({ [key]: value }));
 }

@@ -1,5 +1,7 @@
-// Work on a draft runs its schema many times. A schema may answer at once or with a promise, and
-// `statement` cannot wait. So that work is a generator that yields each answer, which this file drives.
+// Lets the same code work with synchronous and asynchronous schemas. A definition's `statement`
+// cannot await, so a synchronous schema must never cause a promise. Code that runs a schema is
+// therefore a generator that yields each of the schema's answers, and `drive` awaits an answer only
+// if it is a promise.
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 
 type Answer = StandardSchemaV1.Result<unknown>;

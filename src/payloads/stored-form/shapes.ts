@@ -1,4 +1,4 @@
-// Lays a schema's input beside its output.
+// Compares a schema's input with its output, to find the keys that the schema added or removed.
 import { isObject } from "../../options.js";
 import { isPlain, keysOf } from "../json.js";
 

@@ -3,7 +3,7 @@
 import { isObject } from "../../options.js";
 import { isPlain } from "../json.js";
 
-// No payload has these as keys or values, because jsonb cannot hold a NUL.
+// Markers within a snapshot. No payload can contain them, because jsonb cannot hold a NUL.
 const TYPE = "\0type";
 const OPAQUE = "\0opaque";
 
@@ -23,7 +23,8 @@ export function snapshot(value: unknown, seen = new Set<unknown>()): unknown {
   }
   const items = value instanceof Map || value instanceof Set ? [...value] : undefined;
   const json: unknown = typeof value.toJSON === "function" ? value.toJSON() : undefined;
-  // An instance with no fields has private ones. A `toJSON` beside mere labels hints at the same.
+  // An instance that shows no fields probably has private ones. So does an instance with a `toJSON`
+  // whose visible fields are all primitives.
   const shows = Object.values(value).some((field) => json === undefined || isObject(field));
   const isOpaque = !shows && !items && !isBuiltIn(value);
   const type = [value.constructor?.name, copy(items ?? json)];

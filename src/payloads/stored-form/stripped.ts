@@ -1,4 +1,5 @@
-// Takes out of a draft the keys that its schema strips. See draft.ts for the method.
+// Removes from a draft of the input the keys that the schema strips, so that data which the schema
+// leaves out is never stored. draft.ts explains the method.
 
 import { isObject } from "../../options.js";
 import { type Draft, type Edit, editEach } from "./draft.js";
@@ -6,14 +7,17 @@ import type { Runs } from "./runs.js";
 import { byKey, differAt, type Gap, onlyInInput, type Path } from "./shapes.js";
 import { hasOpaque } from "./snapshot.js";
 
-/** A key that the output lacks may be stripped. It may also be renamed, and then it has to stay. */
+/**
+ * Removes the keys that the output lacks, unless the schema uses them, as when it renames a key.
+ */
 export function* dropStripped(draft: Draft): Runs<void> {
   if (onlyInInput(draft.input, draft.expected).length === 0) return;
   const { keysAt, output } = yield* draft.watch();
   const isRead = ({ path }: Gap): boolean => !output || keysAt(path.slice(0, -1)).has(path.at(-1));
 
-  // A function or a private field may hold any part of the input unseen. An object is known not to
-  // be held only if the output has it rebuilt, with opaque values under its declared keys alone.
+  // A function or a private field in the output may hold on to any part of the input, where no
+  // comparison can see it. Keys are then removed only from objects that the schema has rebuilt, and
+  // whose opaque values are all under keys that the schema declares.
   const hidesData = hasOpaque(draft.expected);
   const isRebuilt = (kept: unknown, path: Path): boolean =>
     Array.isArray(kept) ||
@@ -25,7 +29,8 @@ export function* dropStripped(draft: Draft): Runs<void> {
   if (unread.length > 0) yield* draft.keepIfSame(removeEach(unread));
   if (hidesData) return;
 
-  // Reading is not using: a schema may copy the whole object before it strips it.
+  // A schema may read a key without using it, as when it copies the whole object before it strips
+  // it. So each key that was read is tested with a nonsense value.
   for (const group of byKey(lacking.filter(isRead))) {
     if (!draft.mayTry()) return;
     const isUsed = differAt([], yield* draft.runWithNonsense(group), draft.expected);
