@@ -64,6 +64,11 @@ export function checkFunction(what: string, value: unknown): void {
   if (typeof value !== "function") throw invalid(what, "a function", value);
 }
 
+export function checkSignal(what: string, value: unknown): void {
+  if (value !== undefined && !(value instanceof AbortSignal))
+    throw invalid(what, "an AbortSignal", value);
+}
+
 /** Reads a duration as milliseconds. */
 export function duration(what: string, value: unknown, min = 0, max = 100 * YEAR): number {
   const ms = typeof value === "string" ? parseDuration(value) : value;

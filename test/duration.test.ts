@@ -2,7 +2,7 @@ import { createQueue } from "drizzle-jobs";
 import { createAdmin } from "drizzle-jobs/admin";
 import { expect, test } from "vitest";
 import * as schema from "../examples/shop/schema.js";
-import { timeSpan } from "../src/cli/input.js";
+import { timeSpan } from "../src/cli/input/arguments.js";
 import { duration } from "../src/options.js";
 import { allAttempts, allJobs, errorOf, refusalOf } from "./support/queue-checks.js";
 import { openShop } from "./support/shop.js";

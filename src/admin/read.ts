@@ -22,6 +22,14 @@ export function rowsOf(query: SQL): SQL {
   return sql`to_json(array(select to_json(found) from (${query}) as found))`;
 }
 
+/**
+ * A text column, spelt so that no plain index on it applies. It is for a query that has a better
+ * index to use, such as the primary key: see db/sql/planner.ts.
+ */
+export function unindexed(column: SQL): SQL {
+  return sql`(${column} || '')`;
+}
+
 export function timeAt(ms: number): SQL {
   return sql`to_timestamp(${ms}::float8 / 1000)`;
 }

@@ -17,7 +17,7 @@ import { checkHandle, type Database, primaryOf } from "../db/handle.js";
 import { checkKeys, isObject } from "../options.js";
 import type { Worker } from "../types/worker.js";
 import { CliError, FAILED, misuse } from "./errors.js";
-import { print, toJson } from "./terminal.js";
+import { print, toJson } from "./output/terminal.js";
 
 const FILES = ["ts", "mts", "cts", "js", "mjs", "cjs"].map((end) => `drizzle-jobs.config.${end}`);
 const FIRST_ANSWER = 15_000;

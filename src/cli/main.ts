@@ -3,8 +3,8 @@ import { CommanderError } from "commander";
 import { errorRecord, summarize } from "../core/settle/error-record.js";
 import { JobsError } from "../errors.js";
 import { CliError, FAILED, MISUSED } from "./errors.js";
+import { note, paint, printable } from "./output/terminal.js";
 import { createProgram } from "./program.js";
-import { note, paint, printable } from "./terminal.js";
 
 async function main(): Promise<void> {
   // A reader such as `head` may go away before the output ends.

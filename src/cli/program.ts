@@ -15,7 +15,7 @@ import { addStats } from "./commands/stats.js";
 import { addWork } from "./commands/work.js";
 import { addDoctor } from "./doctor/index.js";
 import { addMigrate } from "./migrate/index.js";
-import { printable } from "./terminal.js";
+import { printable } from "./output/terminal.js";
 
 const EPILOGUE = `
 Examples:

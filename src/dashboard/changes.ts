@@ -8,8 +8,8 @@ import {
   KEPT_FOR,
   type Receipt,
   readReceipt,
+  runRoundOnce,
   saveReceipt,
-  takeTurn,
 } from "../admin/changes/receipts.js";
 import type { Action } from "../admin/index.js";
 import { getTrace } from "../admin/jobs/job.js";
@@ -112,7 +112,7 @@ export async function act(visit: Visit): Promise<Response> {
 /** Runs one round of a change, and redirects to the result or to the offer to continue. */
 async function goOn({ context }: Visit, token: string, turn: number): Promise<Response> {
   let mine: Change | undefined;
-  const receipt = await takeTurn<Change>(context, token, turn, async (change) => {
+  const receipt = await runRoundOnce<Change>(context, token, turn, async (change) => {
     if (!change.work) throw invalid("The change", "one to jobs", token);
     mine = change;
     change.error = undefined;

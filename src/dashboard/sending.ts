@@ -2,9 +2,9 @@
 // page showed.
 import { createHash } from "node:crypto";
 import { html } from "hono/html";
-import { saveReceipt, takeTurn } from "../admin/changes/receipts.js";
+import { runRoundOnce, saveReceipt } from "../admin/changes/receipts.js";
 import { shapeOf } from "../admin/changes/send.js";
-import { readJson } from "../admin/filters/typed.js";
+import { readJson } from "../admin/filters/user-input.js";
 import type { Span, Trace } from "../admin/index.js";
 import { JobsError } from "../errors.js";
 import { newOnce, readOnce, type Sending } from "./changes.js";
@@ -18,9 +18,9 @@ const ENDED =
 
 /**
  * The form that answers one wait. It is multipart, which most body parsers leave alone.
- * `refusedText` is the data of a message that was refused.
+ * `dataText` is the data of a message that was refused.
  */
-export function sendForm(visit: Visit, { id, now }: Trace, span: Span, typed?: string): Markup {
+export function sendForm(visit: Visit, { id, now }: Trace, span: Span, dataText?: string): Markup {
   const { name, messages, match, until } = span;
   const wait = span.wait as string;
   const once = newOnce(now);
@@ -33,7 +33,7 @@ export function sendForm(visit: Visit, { id, now }: Trace, span: Span, typed?: s
       : [];
   });
   const matchJson = JSON.stringify(match);
-  const text = visit.query.get("wait") === wait && typed !== undefined ? typed : matchJson;
+  const text = visit.query.get("wait") === wait && dataText !== undefined ? dataText : matchJson;
   return html`<form class="send" id="send-${wait}" method="post" enctype="multipart/form-data" action="${target(messages[0] as string)}" autocomplete="off">
     <p>To the wait <code><bdi>${name}</bdi></code>${matchJson && html`, which takes only data that contains <code><bdi>${matchJson}</bdi></code>`}.${until && html` It times out ${relativeTime(until, now)}.`}</p>
     <label><span>Its data as JSON${shapes.length > 0 ? shapes : ", if it has any"}</span><textarea id="data-${wait}" name="data" spellcheck="false" autocapitalize="off">${text}</textarea></label>
@@ -47,19 +47,19 @@ export function sendForm(visit: Visit, { id, now }: Trace, span: Span, typed?: s
 /**
  * Sends the form's message, unless this is a repeat. A refused message does not use up the token.
  */
-export async function sendOnce(visit: Visit, typed: string): Promise<Response> {
+export async function sendOnce(visit: Visit, dataText: string): Promise<Response> {
   const { admin, context, query } = visit;
-  const data = typed.trim() === "" ? undefined : readJson("The data", typed, refusal);
+  const data = dataText.trim() === "" ? undefined : readJson("The data", dataText, refusal);
   const once = await readOnce(visit);
   const id = idOf(query.get("id"));
   const message = query.get("as") ?? "";
   // The token includes a hash, because another message or other data from the same page is not a
   // repeat.
-  const hash = createHash("sha256").update(`${message} ${typed}`).digest("hex");
+  const hash = createHash("sha256").update(`${message} ${dataText}`).digest("hex");
   const token = `${once.token}-${hash.slice(0, 8)}`;
 
   await saveReceipt(context, token, { message } satisfies Sending);
-  await takeTurn<Sending>(context, token, 0, async (sending) => {
+  await runRoundOnce<Sending>(context, token, 0, async (sending) => {
     sending.reached = await admin.send(id, message, data, { wait: query.get("wait") ?? "" });
     if (!sending.reached) throw refusal(ENDED);
   });

@@ -9,8 +9,8 @@ import type { Handle } from "../db/handle.js";
 import { JobsError } from "../errors.js";
 import type { Tables } from "../schema/tables.js";
 import { readSetup, workerTables } from "./catalog.js";
+import { cannotBreakDeadlocks } from "./deadlocks.js";
 import { exposedTables } from "./exposure.js";
-import { cannotGiveWay } from "./giving-way.js";
 import { missingGrants } from "./grants.js";
 import { brokenKeys } from "./keys.js";
 import type { Problem } from "./problem.js";
@@ -28,7 +28,7 @@ export async function checkSetup(db: Handle, tables: Tables): Promise<string[]> 
   if (shutOut.length === 0) await checkColumns(db, tables);
 
   const problems = [...exposedTables(setup), ...shutOut, ...brokenKeys(setup)];
-  if (problems.length === 0) return cannotGiveWay(setup).map(asWarning);
+  if (problems.length === 0) return cannotBreakDeadlocks(setup).map(asWarning);
   const lines = ["The worker did not start, because of how the database is set up."];
   throw new JobsError("UNSAFE_SETUP", [...lines, ...problems.flatMap(linesOf)].join("\n"));
 }

@@ -2,8 +2,8 @@ import { STATUS_CODES } from "node:http";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { groupBy } from "../../src/admin/arrays.js";
 import { byCause, hasCause } from "../../src/admin/failures/causes.js";
-import { groupBy } from "../../src/admin/filters/arrays.js";
 import { errorRecord } from "../../src/core/settle/error-record.js";
 
 const flat = ({ cause, errors = [], stack: _, ...own }) => [

@@ -35,19 +35,19 @@ test.for([
   [{ kind: "paused" }, "No worker will take it while ship is paused."],
   [
     { kind: "parent", job },
-    "It waits for its parent #7, which is failed. Retry that, or cancel this one.",
+    "It waits for its parent #7, which is failed. Retry the parent, or cancel this job.",
   ],
   [
     { kind: "fifoKey", job },
-    "It waits its turn on its fifoKey, behind #7, which is failed. Retry or cancel that.",
+    "It waits for its fifoKey, behind #7, which is failed. Retry or cancel that job.",
   ],
   [
     { ...workers, state: "none" },
-    "It waits for a worker. None handles ship now. One was last seen soon.",
+    "It waits for a worker. No worker handles ship now. The last was seen soon.",
   ],
   [
     { ...workers, state: "busy", count: 2, inHand: [{ name: "import", count: 20 }] },
-    "It waits for a worker. The 2 that handle ship are busy. Jobs in hand: 20 of import.",
+    "It waits for a worker. The 2 workers that handle ship are busy. Jobs claimed: 20 of import.",
   ],
   [{ kind: "limit", limit: "concurrency", max: 1 }, "Its name is at its limit of 1 job at once."],
   [

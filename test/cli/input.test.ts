@@ -1,9 +1,16 @@
 import { expect, test } from "vitest";
 import { span } from "../../src/admin/format.js";
-import { pick } from "../../src/cli/filter.js";
-import { instant, integer, jobIds, pairs, statuses, timeSpan } from "../../src/cli/input.js";
-import { parsePayload, readLines } from "../../src/cli/payloads.js";
-import { table } from "../../src/cli/table.js";
+import {
+  instant,
+  integer,
+  jobIds,
+  pairs,
+  statuses,
+  timeSpan,
+} from "../../src/cli/input/arguments.js";
+import { resolveName } from "../../src/cli/input/filter.js";
+import { parsePayload, readLines } from "../../src/cli/input/payloads.js";
+import { table } from "../../src/cli/output/table.js";
 
 const MINUTE = 60_000;
 
@@ -57,9 +64,9 @@ test("ids, numbers, statuses and columns are read as typed, or refused", () => {
 });
 
 test("a name is matched loosely only if one name fits", () => {
-  expect(pick("name", " Send Receipt", ["send-receipt", "send"])).toBe("send-receipt");
-  expect(pick("name", "Sync", ["sync", "Sync"])).toBe("Sync");
-  expect(() => pick("name", "SYNC", ["sync", "Sync"])).toThrow("could be any");
+  expect(resolveName("name", " Send Receipt", ["send-receipt", "send"])).toBe("send-receipt");
+  expect(resolveName("name", "Sync", ["sync", "Sync"])).toBe("Sync");
+  expect(() => resolveName("name", "SYNC", ["sync", "Sync"])).toThrow("could be any");
 });
 
 test("payloads are read whole or not at all", async () => {

@@ -89,7 +89,7 @@ test("an old question changes nothing, and its row serves the next", async () =>
   await greet.enqueue(db);
   const asked = await read(question("delete"));
   await db.execute(sql`update job_receipts set expires_at = expires_at - interval '61 minutes'`);
-  expect(await submit(asked)).toContain("This question has expired");
+  expect(await submit(asked)).toContain("This confirmation has expired");
   expect(await statuses()).toEqual(["pending"]);
   await read(question("delete"));
   expect(await db.$count(jobReceipts)).toBe(1);

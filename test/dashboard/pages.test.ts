@@ -91,7 +91,7 @@ test("the overview gives each name's own reason, and cuts no warning", async () 
   for (const sentence of [
     /limited is 5m[^.]* behind.*limit of 1 job in 1h\. The next can start in (1h|59m)/,
     /while held is paused\./,
-    /None has been seen to handle greet\./,
+    /No worker has been seen to handle greet\./,
     /handle gret, and this queue does not define that name/,
     /1 more warning/,
   ]) {

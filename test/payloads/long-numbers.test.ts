@@ -6,7 +6,7 @@ import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
 import * as schema from "../../examples/shop/schema.js";
-import { parsePayload } from "../../src/cli/payloads.js";
+import { parsePayload } from "../../src/cli/input/payloads.js";
 import { fromJson, fromJsonToShow } from "../../src/payloads/json.js";
 import { allAttempts, allJobs, errorOf, refusalOf, statuses } from "../support/queue-checks.js";
 import { openShop } from "../support/shop.js";

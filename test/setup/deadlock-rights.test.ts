@@ -87,7 +87,7 @@ ownServerTest.for([
   ["revoke select on pg_locks from public", /may not use pg_locks/],
   ["alter database $database set deadlock_timeout = 100", /deadlock_timeout is 100ms/],
   ["set session authorization worker", /logs in as postgres and then becomes worker/],
-])("after %s, the start and doctor say that it cannot give way", async ([change, cause]) => {
+])("after %s, the start and doctor say that it cannot break deadlocks", async ([change, cause]) => {
   const app = await openWithRoles();
   const isOfSession = change.startsWith("set ");
   if (!isOfSession) await app.db.execute(change.replace("$database", app.database));
@@ -95,8 +95,8 @@ ownServerTest.for([
     ? connect(app.url, { onConnect: (client) => client.query(change) })
     : connect(app.staffUrl);
   const findings = async () => {
-    const patient = { db, admin: createAdmin(app.queue, db), tables: findTables(app.tables, true) };
-    for await (const finding of examine({ ...patient, tolerance: 600_000 }))
+    const context = { db, admin: createAdmin(app.queue, db), tables: findTables(app.tables, true) };
+    for await (const finding of examine({ ...context, tolerance: 600_000 }))
       if (finding.check === "giving-way") return finding;
   };
 

@@ -11,20 +11,20 @@ import { checkFunction, checkKeys, invalid } from "../../options.js";
 import type { RetryOptions } from "../../types/queue.js";
 import type { Context } from "../context.js";
 import { DONE } from "../diagnosis/explain.js";
-import { isStillMeant, type Meant } from "../filters/conditions.js";
+import { type Recheck, stillMatches } from "../filters/conditions.js";
 import { type Filter, readSelection } from "../filters/filter.js";
 import { counted } from "../format.js";
 import { readRow, readRows } from "../read.js";
 import type { Action, BulkOptions, Left, Plan, Report, Selection } from "../types/index.js";
 import { type Intent, RULES, rulesOf } from "./actions.js";
-import { addTo, countChildren, pick } from "./pick.js";
+import { addTo, countChildren, selectJobs } from "./select-jobs.js";
 
 /** Small enough that no batch holds its locks, or a connection, for long. */
 const BATCH = 1_000;
 
 /** A change in progress. It is plain data, so that the dashboard can store it between requests. */
 export interface Work extends Intent {
-  meant: Meant;
+  meant: Recheck;
   /** The database's clock when someone chose these jobs, in milliseconds since 1970. */
   chosenAt: number;
   /** The ids that are still to do, the next one last. */
@@ -77,7 +77,7 @@ export async function prepare(
   const { work, filter } = await begin(context, intent, which);
   const found: Counted = { count: 0, maxId: 0, children: 0, left: {}, more: false };
   let missing = new Set(filter.ids).size;
-  for await (const { ids, callers, left, matched, isLast } of pick(context, intent, filter)) {
+  for await (const { ids, callers, left, matched, isLast } of selectJobs(context, intent, filter)) {
     for (const id of ids) work.todo.push(id);
     found.children += await countChildren(context, intent, callers);
     addTo(found.left, left);
@@ -104,10 +104,10 @@ export async function change(
   checkOptions(action, options, action === "retry" ? ["from"] : []);
   const from = fromOption(action, options.from);
   const { work, filter } = await begin(context, { action, from }, which);
-  let picked = 0;
+  let selected = 0;
   try {
-    for await (const { ids, left } of pick(context, work, filter)) {
-      picked += ids.length;
+    for await (const { ids, left } of selectJobs(context, work, filter)) {
+      selected += ids.length;
       addTo(work.left, left);
       work.todo = ids.reverse();
       await inBatches(context, work, options);
@@ -116,13 +116,13 @@ export async function change(
   } catch (error) {
     throw withCount(error, action, work.changed);
   }
-  if (!options.signal?.aborted) checkStepExists(work, picked, work.left);
+  if (!options.signal?.aborted) checkStepExists(work, selected, work.left);
   return work.changed;
 }
 
 /** A step that none of the matching jobs has is most likely misspelt. */
-function checkStepExists({ from }: Intent, picked: number, { noStep, keyTaken }: Left): void {
-  if (from !== undefined && picked === 0 && noStep && !keyTaken) throw noSuchStep(from);
+function checkStepExists({ from }: Intent, selected: number, { noStep, keyTaken }: Left): void {
+  if (from !== undefined && selected === 0 && noStep && !keyTaken) throw noSuchStep(from);
 }
 
 /** Continues `work`, and returns how many more jobs it has changed. */
@@ -194,8 +194,11 @@ async function inBatches(
  * the second part from the planner, so that it looks the jobs up by id.
  */
 function batchOf({ tables }: Context, { action, meant, chosenAt }: Work, ids: number[]): SQL {
-  const isMeant = and(isStillMeant(tables, meant), RULES[action].asChosen?.(tables, chosenAt));
-  return sql`id = ${anyOf(ids)} and coalesce(${isMeant}, false)`;
+  const isStillWanted = and(
+    stillMatches(tables, meant),
+    RULES[action].asChosen?.(tables, chosenAt),
+  );
+  return sql`id = ${anyOf(ids)} and coalesce(${isStillWanted}, false)`;
 }
 
 /** Finds out why `count` jobs of a batch were not changed. */

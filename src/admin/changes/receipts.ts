@@ -13,7 +13,7 @@ import { readRows } from "../read.js";
 
 export const KEPT_FOR: number = HOUR;
 /** How long a second request waits for the first one's result, and how often it looks. */
-const PATIENCE = 15_000;
+const MAX_WAIT = 15_000;
 const LOOK_AGAIN = 50;
 
 export interface Receipt<Content> {
@@ -65,7 +65,7 @@ export async function readReceipt<Content>(
  * be run again, unless the error is an outage, which leaves it unknown what `work` did. Returns
  * undefined if the record has expired.
  */
-export async function takeTurn<Content>(
+export async function runRoundOnce<Content>(
   context: Context,
   token: string,
   turn: number,
@@ -81,7 +81,7 @@ export async function takeTurn<Content>(
         returning content::text as json`,
     );
 
-  for (const giveUpAt = performance.now() + PATIENCE; ; await sleep(LOOK_AGAIN)) {
+  for (const giveUpAt = performance.now() + MAX_WAIT; ; await sleep(LOOK_AGAIN)) {
     const [taken] = await store(
       sql`under_way = true`,
       sql`turn = ${turn}::float8 and not under_way`,

@@ -130,10 +130,12 @@ function explainWait<Part>(reason: WaitReason, mention: Mentions<Part>): Sentenc
     case "parent":
     case "fifoKey": {
       const { job } = reason;
-      const what = reason.kind === "parent" ? "for its parent" : "on its fifoKey, behind";
+      const what = reason.kind === "parent" ? "for its parent" : "for its fifoKey, behind";
       const isStuck = job.status === "failed" || job.status === "cancelled";
       const advice =
-        reason.kind === "parent" ? "Retry the parent, or cancel this job." : "Retry or cancel that job.";
+        reason.kind === "parent"
+          ? "Retry the parent, or cancel this job."
+          : "Retry or cancel that job.";
       const rest = `, which is ${job.status}.${isStuck ? ` ${advice}` : ""}`;
       return [`It waits ${what} `, mention.job(job), rest];
     }
@@ -155,23 +157,26 @@ function explainWorkers<Part>(
   { state, count, lastSeenAt, inHand, defined }: WaitReason & { kind: "worker" },
   { name, time }: Mentions<Part>,
 ): Sentence<Part> {
-  if (state === "free") return ["A worker that handles ", name, " is running, and has a free slot."];
+  if (state === "free")
+    return ["A worker that handles ", name, " is running, and has a free slot."];
   if (state === "busy") {
     const held = inHand.slice(0, 3).map(({ name, count }) => `${number(count)} of ${name}`);
     const rest = inHand.length > held.length ? " and others" : "";
     const jobs = held.length > 0 ? ` Jobs claimed: ${held.join(", ")}${rest}.` : "";
-    const who = count > 1 ? `The ${number(count)} workers that handle ` : "The worker that handles ";
+    const who =
+      count > 1 ? `The ${number(count)} workers that handle ` : "The worker that handles ";
     return count > 0
       ? [who, name, ` ${count > 1 ? "are" : "is"} busy.${jobs}`]
       : ["The workers that handle ", name, ` are busy.${jobs}`];
   }
-  if (lastSeenAt) return ["No worker handles ", name, " now. The last was seen ", time(lastSeenAt), "."];
+  if (lastSeenAt)
+    return ["No worker handles ", name, " now. The last was seen ", time(lastSeenAt), "."];
   const hint = defined ? "." : ", and this queue does not define that name. Is it misspelt?";
   return ["No worker has been seen to handle ", name, hint];
 }
 
 /** Names the job that represents a name's jobs in this state, and says why it is not running. */
-function explainHoldup<Part>(
+function explainState<Part>(
   { name, why }: NameStats,
   state: keyof NameStats["why"],
   mention: Mentions<Part>,
@@ -213,7 +218,7 @@ export function troubleOf<Part>(
     isStuck: state === "waiting" || isUnserved(entry),
     state,
     wait,
-    text: [mention.name, what, ...explainHoldup(entry, state, mention)],
+    text: [mention.name, what, ...explainState(entry, state, mention)],
   });
   const found: Trouble<Part>[] = [];
   if (oldestWait !== null && oldestWait > tolerance) {
@@ -243,14 +248,14 @@ export function troubleOf<Part>(
 }
 
 /** Says why a name's jobs are waiting, for the states in which `troubleOf` sees nothing wrong. */
-export function calmHoldups<Part>(entry: NameStats, mention: Mentions<Part>): Sentence<Part>[] {
+export function routineWaits<Part>(entry: NameStats, mention: Mentions<Part>): Sentence<Part>[] {
   const troubled = troubleOf(entry, mention).map(({ state }): string => state);
   return (["due", "waiting", "awaiting", "scheduled"] as const)
     .filter((state) => entry.why[state] && !troubled.includes(state))
     .map((state) => [
       mention.name,
       ` has ${formatCount(entry.counts[state])} ${state}.`,
-      ...explainHoldup(entry, state, mention),
+      ...explainState(entry, state, mention),
     ]);
 }
 

@@ -18,7 +18,7 @@ import type { Tables } from "../../schema/tables.js";
 import { FINISHED, type JobStatus, type Parked, type StepKind } from "../../schema/types.js";
 import type { Context } from "../context.js";
 import { nextToEnd } from "../jobs/waits.js";
-import { toDate } from "../read.js";
+import { toDate, unindexed } from "../read.js";
 import type { RelatedJob, WaitReason, Workers } from "../types/index.js";
 
 const LONGEST_CHAIN = 1_000;
@@ -55,13 +55,14 @@ export function scheduledBy(tables: Tables): SQL {
  * is null once that job has been retried.
  */
 export function cancelledBy({ jobs }: Tables): SQL {
+  const otherStatus = unindexed(sql`other.status`);
   const related = (role: string, condition: SQL): SQL => sql`(
     select json_build_object('role', ${role}::text, 'id', id, 'name', name, 'status', status)
     from ${jobs} as other where ${condition}
   )`;
   return sql`case when job.status = 'cancelled' then coalesce(
-    ${related("caller", sql`other.id = job.dj_caller and other.status || '' = 'cancelled' and other.finished_at <= job.finished_at`)},
-    ${related("parent", sql`other.id = job.blocked_by and job.dj_options ->> 'onParentFailure' = 'cancel' and other.status || '' <> 'completed' and other.finished_at <= job.finished_at`)}
+    ${related("caller", sql`other.id = job.dj_caller and ${otherStatus} = 'cancelled' and other.finished_at <= job.finished_at`)},
+    ${related("parent", sql`other.id = job.blocked_by and job.dj_options ->> 'onParentFailure' = 'cancel' and ${otherStatus} <> 'completed' and other.finished_at <= job.finished_at`)}
   ) end`;
 }
 
@@ -69,7 +70,7 @@ export function cancelledBy({ jobs }: Tables): SQL {
  * The id of the job that holds the `fifoKey` of a row named `job`, or else of the next job to get
  * the key. It is null if that is the job itself.
  */
-function aheadInLine({ jobs }: Tables): SQL {
+function aheadOnFifoKey({ jobs }: Tables): SQL {
   const key = sql`line.key`;
   return sql`nullif((
     select coalesce((${holderOf(jobs, key)}), (select id from (${firstInLine(jobs, key)}) as first))
@@ -82,7 +83,7 @@ function aheadInLine({ jobs }: Tables): SQL {
  * at its end, if there is such a job.
  */
 function blockedBy(tables: Tables): SQL {
-  const next = sql`case when job.status = 'waiting' then coalesce(job.blocked_by, ${aheadInLine(tables)}) end`;
+  const next = sql`case when job.status = 'waiting' then coalesce(job.blocked_by, ${aheadOnFifoKey(tables)}) end`;
   return sql`(
     with recursive chain(id, name, status, next) as (
       select job.id, job.name, job.status, ${next}
@@ -148,7 +149,7 @@ export function obstaclesOf(tables: Tables): SQL {
     'runsAnyway', ${RUNS_ANYWAY},
     'ahead', (
       select json_build_object('id', id, 'name', name, 'status', status)
-      from (select ${aheadInLine(tables)} as ahead offset 0) as line, lateral (select * from ${jobs} where id = ahead offset 0) as other
+      from (select ${aheadOnFifoKey(tables)} as ahead offset 0) as line, lateral (select * from ${jobs} where id = ahead offset 0) as other
     ),
     'blockedBy', ${blockedBy(tables)},
     'usedUp', ${ofName(sql`record`)},

@@ -6,8 +6,8 @@ import { sql } from "drizzle-orm";
 import { jsonb, millis } from "../../db/sql/params.js";
 import { NO_SORT } from "../../db/sql/planner.js";
 import { MINUTE } from "../../duration.js";
+import { sumBy } from "../arrays.js";
 import type { Context } from "../context.js";
-import { sumBy } from "../filters/arrays.js";
 import { readRow, rowsOf, toDate } from "../read.js";
 import type { Workers } from "../types/index.js";
 

@@ -8,7 +8,7 @@
 // one place are called its forms.
 import { createHash } from "node:crypto";
 import { sleep } from "../../db/deadline.js";
-import { groupBy, type Some } from "../filters/arrays.js";
+import { groupBy, type Some } from "../arrays.js";
 import type { Chain } from "./last-error.js";
 
 /**

@@ -6,12 +6,12 @@ import { jsonb, millis } from "../../db/sql/params.js";
 import { NO_SORT } from "../../db/sql/planner.js";
 import { deal } from "../../features/limits/room.js";
 import { checkKeys, duration } from "../../options.js";
+import { groupBy, sumBy } from "../arrays.js";
 import type { Context } from "../context.js";
 import { countGroups, groupsOf } from "../figures/counts.js";
 import { historyNames } from "../figures/names.js";
-import { groupBy, sumBy } from "../filters/arrays.js";
 import { optionalText } from "../filters/filter.js";
-import { readRow, rowsOf, timeAt, toDate } from "../read.js";
+import { readRow, rowsOf, timeAt, toDate, unindexed } from "../read.js";
 import type { ErrorSummary, FailureGroup, Failures, WindowOptions } from "../types/index.js";
 import { byCause, type Cause } from "./causes.js";
 import { CHAIN, type Chain, lastFailure, summaryOf } from "./last-error.js";
@@ -165,8 +165,8 @@ function readErrors(
             <= ${CHARACTERS * sampleSize}::bigint as fits
         from ${jobs} as job, lateral ${lastFailure(tables, last)} as last
         where job.id = any(array(select id from chosen))
-          and job.status || '' <> 'cancelled' and last.finished_at >= ${since}
-          ${only === undefined ? undefined : sql`and job.name || '' = ${only}::text`}
+          and ${unindexed(sql`job.status`)} <> 'cancelled' and last.finished_at >= ${since}
+          ${only === undefined ? undefined : sql`and ${unindexed(sql`job.name`)} = ${only}::text`}
         group by 1, 2
       )
       select ${rowsOf(sql`

@@ -4,6 +4,9 @@ import { type SQL, sql } from "drizzle-orm";
 import type { Tables } from "../../schema/tables.js";
 import type { ErrorSummary } from "../types/index.js";
 
+/** True if a row named `job` has had a failed attempt since it was enqueued or retried by hand. */
+export const HAS_FAILED_ATTEMPT: SQL = sql`job.failures + job.lost_workers > 0`;
+
 /** An error, followed by its causes and by the members of an AggregateError. */
 export type Chain = { name: string; message: string; code?: string; status?: number }[];
 
@@ -34,7 +37,7 @@ export function summaryOf(chain: Chain | null): ErrorSummary | null {
 export function lastFailure({ jobAttempts }: Tables, columns: SQL): SQL {
   return sql`(
     select ${columns} from ${jobAttempts} as last
-    where last.job_id = job.id and job.failures + job.lost_workers > 0
+    where last.job_id = job.id and ${HAS_FAILED_ATTEMPT}
     order by last.attempt desc
     limit 1
   )`;

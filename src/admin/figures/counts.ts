@@ -4,8 +4,8 @@ import { type SQL, sql } from "drizzle-orm";
 import { jsonb } from "../../db/sql/params.js";
 import { NO_SORT } from "../../db/sql/planner.js";
 import type { Context } from "../context.js";
-import { pendingPriorities } from "../diagnosis/priorities.js";
-import { AWAITS_NEWS } from "../filters/states.js";
+import { AWAITS_MESSAGE_OR_CHILDREN } from "../filters/states.js";
+import { pendingPriorities } from "../priorities.js";
 import { readRows, timeAt } from "../read.js";
 import type { Count, State } from "../types/index.js";
 
@@ -93,8 +93,8 @@ function countUpTo(
     sql`
       select case wanted.state
         when 'due' then ${counted(pending("id", sql`job.run_at <= ${now}`))}
-        when 'scheduled' then ${later("asc", sql`not ${AWAITS_NEWS}`, sql`run_at`)}
-        when 'awaiting' then ${later("desc", AWAITS_NEWS, sql`id`)}
+        when 'scheduled' then ${later("asc", sql`not ${AWAITS_MESSAGE_OR_CHILDREN}`, sql`run_at`)}
+        when 'awaiting' then ${later("desc", AWAITS_MESSAGE_OR_CHILDREN, sql`id`)}
         else ${counted(sql`
           select from ${jobs} as job, ${NO_SORT}
           where job.name = wanted.name and job.status = wanted.state

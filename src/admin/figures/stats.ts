@@ -5,10 +5,10 @@ import { type SQL, sql } from "drizzle-orm";
 import { isPaused } from "../../core/manage/pause.js";
 import { millis } from "../../db/sql/params.js";
 import { NO_SORT } from "../../db/sql/planner.js";
+import { sumBy } from "../arrays.js";
 import type { Context } from "../context.js";
-import { readHoldups } from "../diagnosis/holdups.js";
-import { sumBy } from "../filters/arrays.js";
-import { AWAITS_NEWS, PENDING_STATES, STATES } from "../filters/states.js";
+import { readBacklogs } from "../diagnosis/backlogs.js";
+import { AWAITS_MESSAGE_OR_CHILDREN, PENDING_STATES, STATES } from "../filters/states.js";
 import { readRow, readRows, rowsOf, toDate } from "../read.js";
 import { failingSchedules } from "../schedules/schedule-runs.js";
 import type { Count, NameStats, State, Stats } from "../types/index.js";
@@ -54,14 +54,14 @@ export async function stats(context: Context): Promise<Stats> {
     counts[state] = { value: Math.max(counts[state].value, value), precision: "about" };
   }
 
-  const holdups = await readHoldups(context, [...names.keys()], [...found.counts, ...counted]);
+  const backlogs = await readBacklogs(context, [...names.keys()], [...found.counts, ...counted]);
   const failing = await failingSchedules(context);
   const all = [...names.values()]
     .map(
       (entry) =>
         ({
           ...entry,
-          ...holdups.get(entry.name),
+          ...backlogs.get(entry.name),
           failingSchedules: failing.get(entry.name) ?? null,
         }) as NameStats,
     )
@@ -137,7 +137,7 @@ function estimate({
     sql`
       select name,
         case when status <> 'pending' then status when run_at <= ${tables.now} then 'due'
-          when ${AWAITS_NEWS} then 'awaiting' else 'scheduled' end as state,
+          when ${AWAITS_MESSAGE_OR_CHILDREN} then 'awaiting' else 'scheduled' end as state,
         sum(weight) as value, count(*) as sampled
       from (${sample(tables.jobs, sampleSize)}) as job
       group by 1, 2`,

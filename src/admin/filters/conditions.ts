@@ -5,10 +5,10 @@ import { anyOf, jsonb, plus } from "../../db/sql/params.js";
 import { exactly } from "../../db/sql/planner.js";
 import type { Tables } from "../../schema/tables.js";
 import { isFinished, JOB_STATUSES, type JobStatus } from "../../schema/types.js";
-import { lastFailure } from "../failures/last-error.js";
+import { HAS_FAILED_ATTEMPT, lastFailure } from "../failures/last-error.js";
 import { namesOf } from "../figures/names.js";
+import { filtersByError } from "./error-filter.js";
 import type { Filter } from "./filter.js";
-import { isAboutError } from "./sieve.js";
 import { pendingStates } from "./states.js";
 
 /**
@@ -78,7 +78,7 @@ export function matchesRest(tables: Tables, filter: Filter): SQL {
       // `jsonb_populate_record` converts the value to the column's type, whatever that is.
       return sql`job.${column} = (select ${column} from jsonb_populate_record(null::${jobs}, ${jsonb({ [name]: value })}))`;
     }),
-    isAboutError(filter) ? sql`job.failures + job.lost_workers > 0` : undefined,
+    filtersByError(filter) ? HAS_FAILED_ATTEMPT : undefined,
     fitsNow(tables, filter),
     isRecent(tables, filter),
     caller === undefined ? undefined : exactly(sql`job.dj_caller`, sql`(select ${caller}::bigint)`),
@@ -88,10 +88,10 @@ export function matchesRest(tables: Tables, filter: Filter): SQL {
 }
 
 /** The parts of a filter that a job can stop matching after it was selected. */
-export type Meant = Pick<Filter, "statuses" | "pending" | "message" | "olderThan">;
+export type Recheck = Pick<Filter, "statuses" | "pending" | "message" | "olderThan">;
 
 /** Tests those parts again in the statement that makes a change. The SQL names no table. */
-export function isStillMeant(tables: Tables, meant: Meant): SQL {
+export function stillMatches(tables: Tables, meant: Recheck): SQL {
   return all(hasStatus(meant.statuses ?? JOB_STATUSES), fitsNow(tables, meant));
 }
 
@@ -101,7 +101,7 @@ export function isStillMeant(tables: Tables, meant: Meant): SQL {
  */
 function fitsNow(
   tables: Tables,
-  { statuses, pending, message, olderThan }: Meant,
+  { statuses, pending, message, olderThan }: Recheck,
 ): SQL | undefined {
   const inState = or(...(pending ?? []).map((state) => pendingStates(tables)[state]));
   return and(
@@ -116,7 +116,7 @@ function isRecent(tables: Tables, filter: Filter): SQL | undefined {
   if (!since) return undefined;
   const hasFinished = statuses?.every((status) => isFinished(status));
   const finished = hasFinished ? sql`job.finished_at >= ${since}` : undefined;
-  if (!isAboutError(filter))
+  if (!filtersByError(filter))
     return finished ?? sql`coalesce(job.finished_at, job.created_at) >= ${since}`;
   return all(finished, sql`${lastFailure(tables, sql`last.finished_at`)} >= ${since}`);
 }

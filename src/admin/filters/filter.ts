@@ -12,7 +12,7 @@ import type { Context } from "../context.js";
 import { timeAt } from "../read.js";
 import type { JobFilter, Selection } from "../types/index.js";
 import { PENDING_STATES, type PendingState } from "./states.js";
-import { withoutHash } from "./typed.js";
+import { withoutHash } from "./user-input.js";
 
 export interface Filter
   extends Pick<
@@ -204,7 +204,7 @@ function columnsOf(
  * Drops the "#" from an id such as "#42". In a text column it stays, since it may be part of the
  * value.
  */
-export function columnText(column: PgColumn, typed: string): string {
+export function columnText(column: PgColumn, input: string): string {
   const isId = /^(?:(?:small|big)int|integer|numeric|uuid)/.test(column.getSQLType());
-  return isId ? withoutHash(typed) : typed;
+  return isId ? withoutHash(input) : input;
 }

@@ -15,14 +15,14 @@ export const STATES = [
 ] as const;
 
 /** True of a parked job that waits for a message or for its children, and not only for a time. */
-export const AWAITS_NEWS: SQL = sql`((dj_parked ?| array['messages', 'calls']) is true)`;
+export const AWAITS_MESSAGE_OR_CHILDREN: SQL = sql`((dj_parked ?| array['messages', 'calls']) is true)`;
 
 /** For each state, the condition that a pending job is in it. The SQL names no table. */
 export function pendingStates({ now }: Tables): Record<PendingState, SQL> {
   return {
     due: sql`run_at <= ${now}`,
-    scheduled: sql`(run_at > ${now} and not ${AWAITS_NEWS})`,
+    scheduled: sql`(run_at > ${now} and not ${AWAITS_MESSAGE_OR_CHILDREN})`,
     // The test for null tells the planner how few of the jobs are parked.
-    awaiting: sql`(run_at > ${now} and dj_parked is not null and ${AWAITS_NEWS})`,
+    awaiting: sql`(run_at > ${now} and dj_parked is not null and ${AWAITS_MESSAGE_OR_CHILDREN})`,
   };
 }

@@ -11,7 +11,7 @@ import { list } from "../jobs/list.js";
 import { readRows } from "../read.js";
 import type { JobFilter } from "../types/index.js";
 import { columnText, keepBadValue, readFilter } from "./filter.js";
-import { withoutHash } from "./typed.js";
+import { withoutHash } from "./user-input.js";
 
 export async function suggest(context: Context, filter: JobFilter): Promise<JobFilter | undefined> {
   readFilter(context, "suggest", filter);
@@ -36,10 +36,10 @@ async function knownName({ db, tables, registry }: Context, text: string): Promi
   return exact ?? known.find((name) => loosely(name) === loosely(text)) ?? text;
 }
 
-async function knownValue(context: Context, key: string, typed: string): Promise<string> {
+async function knownValue(context: Context, key: string, input: string): Promise<string> {
   const { db, tables, budget } = context;
   const column = tables.appColumns.get(key) as PgColumn;
-  const text = columnText(column, typed);
+  const text = columnText(column, input);
   const bare = withoutHash(text);
   for (const value of new Set([text, text.trim(), bare, bare.toLowerCase(), bare.toUpperCase()])) {
     const page = await list(context, { linkText: { [key]: value } }, { limit: 1 }).catch(

@@ -6,9 +6,9 @@ import { exactly } from "../../db/sql/planner.js";
 import { childrenOf } from "../../features/workflows/children/conditions.js";
 import { allSteps, MAY_HAVE_STEPS } from "../../features/workflows/storage/older-formats.js";
 import type { JobStatus } from "../../schema/types.js";
+import { sumBy } from "../arrays.js";
 import type { Context } from "../context.js";
 import { type Chain, lastError, summaryOf } from "../failures/last-error.js";
-import { sumBy } from "../filters/arrays.js";
 import { readRows, rowsOf } from "../read.js";
 import type { Call, RelatedJob } from "../types/index.js";
 

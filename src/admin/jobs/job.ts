@@ -91,6 +91,7 @@ function readJob<Log>(context: Context, id: number, log: SQL): Promise<JobRow<Lo
   );
 
   // `children` is materialized, or its limit would make the planner walk along the primary key.
+  // Its test of `status || ''` is always true, and lets Postgres use the index of long `depends_on` lists.
   return readRows(
     db,
     sql`

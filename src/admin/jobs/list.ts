@@ -8,19 +8,19 @@ import { NO_SORT } from "../../db/sql/planner.js";
 import { STARTED_AT } from "../../features/workflows/storage/older-formats.js";
 import { checkKeys } from "../../options.js";
 import { isFinished, type JobStatus } from "../../schema/types.js";
+import { sumBy } from "../arrays.js";
 import type { Context } from "../context.js";
-import { pendingPriorities } from "../diagnosis/priorities.js";
 import { cancelledBy, scheduledBy } from "../diagnosis/wait-reasons.js";
 import { type Chain, lastError, summaryOf } from "../failures/last-error.js";
 import { namesOf } from "../figures/names.js";
-import { sumBy } from "../filters/arrays.js";
 import { IN_STATUS, isNarrow, matches, matchesRest, partsOf } from "../filters/conditions.js";
+import { errorFilterOf } from "../filters/error-filter.js";
 import { explainBadValue, type Filter, readFilter } from "../filters/filter.js";
-import { sieveOf } from "../filters/sieve.js";
 import { pendingStates } from "../filters/states.js";
+import { pendingPriorities } from "../priorities.js";
 import { type Raw, readRows, withDates } from "../read.js";
 import type { Count, JobFilter, JobPage, JobSummary, PageOptions } from "../types/index.js";
-import { readPage, type Stretch } from "./page.js";
+import { type PageRequest, readPage } from "./page.js";
 
 /** A `JobSummary` as `summaryColumns` gives it. */
 type SummaryRow = Omit<Raw<JobSummary>, "error"> & { error: Chain | null };
@@ -37,8 +37,8 @@ export async function list(
     context,
     "list",
     options,
-    (stretch) => pageQuery(context, filter, stretch),
-    sieveOf(context, filter),
+    (request) => pageQuery(context, filter, request),
+    errorFilterOf(context, filter),
   ).catch(explainBadValue("list", filter));
   const jobs = rows.map((row) => withDates<JobSummary>({ ...row, error: summaryOf(row.error) }));
   return { ...page, jobs };
@@ -47,9 +47,9 @@ export async function list(
 export async function count(context: Context, given: JobFilter = {}): Promise<Count> {
   const { db, tables, budget, sampleSize } = context;
   const filter = readFilter(context, "count", given);
-  const sieve = sieveOf(context, filter);
-  const cap = sieve ? sampleSize : budget;
-  const columns = sieve
+  const errorFilter = errorFilterOf(context, filter);
+  const cap = errorFilter ? sampleSize : budget;
+  const columns = errorFilter
     ? sql`job.name, ${lastError(tables)} as error`
     : sql`null as name, null as error`;
   const parts = partsOf(filter).map(
@@ -63,7 +63,7 @@ export async function count(context: Context, given: JobFilter = {}): Promise<Co
       ) as job
       group by name, error`,
   ).catch(explainBadValue("count", filter));
-  const matching = sieve ? groups.filter(sieve) : groups;
+  const matching = errorFilter ? groups.filter(errorFilter) : groups;
   return {
     value: sumBy(matching, ({ count }) => count),
     precision: sumBy(groups, ({ count }) => count) < cap ? "exact" : "atLeast",
@@ -87,15 +87,15 @@ export function summaryColumns({ db, tables }: Context): SQL {
       as "awaitedMessages"`;
 }
 
-function pageQuery(context: Context, filter: Filter, stretch: Stretch): SQL {
-  const { limit } = stretch;
+function pageQuery(context: Context, filter: Filter, request: PageRequest): SQL {
+  const { limit } = request;
   const { tables } = context;
   const { jobs } = tables;
   const status = filter.statuses?.length === 1 ? filter.statuses[0] : undefined;
-  const { time, order, beyond } = orderFor(status, stretch);
+  const { time, order, beyond } = orderFor(status, request);
   const first = (condition: SQL, hint?: SQL, by: SQL = order): SQL => sql`
     select job.id, job.run_at, job.finished_at from ${jobs} as job ${hint}
-    where ${condition} and ${stretch.cursor ? beyond : sql`true`}
+    where ${condition} and ${request.cursor ? beyond : sql`true`}
     order by ${by}
     limit ${limit}::int`;
 
@@ -140,7 +140,7 @@ function pageQuery(context: Context, filter: Filter, stretch: Stretch): SQL {
  */
 function orderFor(
   status: JobStatus | undefined,
-  { cursor = ["", ""], backwards }: Stretch,
+  { cursor = ["", ""], backwards }: PageRequest,
 ): { time: SQL; order: SQL; beyond: SQL } {
   const ascending = (status === "pending") !== backwards;
   const [past, direction] = ascending ? [sql`>`, sql`asc`] : [sql`<`, sql`desc`];

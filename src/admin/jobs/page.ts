@@ -15,7 +15,7 @@ import type { PageOptions } from "../types/index.js";
 export type Cursor = [string, string];
 
 /** `limit` rows from beyond `cursor` on, in the list's order or against it. */
-export interface Stretch {
+export interface PageRequest {
   limit: number;
   cursor: Cursor | undefined;
   backwards: boolean;
@@ -29,7 +29,7 @@ interface Page<Row> {
 }
 
 /** How many rows to read at a time, when `keeps` may drop most of them. */
-const SIFTED = 1_000;
+const ROWS_PER_FILTERED_READ = 1_000;
 
 /**
  * Reads one page. `query` has to return each row's place in the list as `cursor`. `keeps` drops
@@ -39,7 +39,7 @@ export async function readPage<Row>(
   { db, tables, sampleSize }: Context,
   where: string,
   { limit: given = 50, after, before }: PageOptions,
-  query: (stretch: Stretch) => SQL,
+  query: (request: PageRequest) => SQL,
   keeps?: (row: Row) => boolean,
 ): Promise<Page<Row>> {
   const limit = wholeNumber(`${where}: limit`, given, 1, 1_000);
@@ -50,10 +50,10 @@ export async function readPage<Row>(
   let cursor = from === undefined ? undefined : parseCursor(where, from);
 
   // The extra row tells whether there is a further page.
-  const size = keeps ? SIFTED : limit + 1;
+  const size = keeps ? ROWS_PER_FILTERED_READ : limit + 1;
   const found: (Row & { cursor: Cursor })[] = [];
   let now: number;
-  let sifted = 0;
+  let rowsRead = 0;
   do {
     const read = await readRow<{ now: number; rows: typeof found }>(
       db,
@@ -61,9 +61,9 @@ export async function readPage<Row>(
     );
     found.push(...read.rows.filter((row) => keeps?.(row) ?? true));
     now = read.now;
-    sifted += size;
+    rowsRead += size;
     cursor = read.rows[size - 1]?.cursor;
-  } while (cursor && found.length <= limit && sifted < sampleSize);
+  } while (cursor && found.length <= limit && rowsRead < sampleSize);
 
   // If `keeps` dropped so many rows that the reading stopped early, the page is short, and the next
   // page continues from the last row that was read.

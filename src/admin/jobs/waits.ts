@@ -7,7 +7,7 @@ import { allSteps, OLD_MESSAGES } from "../../features/workflows/storage/older-f
 import { fromJsonToShow } from "../../payloads/json.js";
 import type { Tables } from "../../schema/tables.js";
 import type { ErrorRecord, StepDetails, StepKind, StepStatus } from "../../schema/types.js";
-import { sumBy } from "../filters/arrays.js";
+import { sumBy } from "../arrays.js";
 import { rowsOf, toDate } from "../read.js";
 import type { JobDetails, ReachedWait } from "../types/index.js";
 

@@ -10,7 +10,7 @@ import { FINISHED, type SkippedTick } from "../../schema/types.js";
 import type { Context } from "../context.js";
 import { type Chain, lastError, summaryOf } from "../failures/last-error.js";
 import { explainBadValue, optionalText } from "../filters/filter.js";
-import { readPage, type Stretch } from "../jobs/page.js";
+import { type PageRequest, readPage } from "../jobs/page.js";
 import { type Raw, toDate, withDates } from "../read.js";
 import type { Admin, RelatedJob, SchedulePage, ScheduleSummary } from "../types/index.js";
 import { scheduleRuns } from "./schedule-runs.js";
@@ -32,15 +32,15 @@ export async function schedules(
 ): Promise<SchedulePage> {
   checkKeys("schedules", options, ["name", "limit", "after", "before"]);
   const name = optionalText("schedules: name", options.name);
-  const { rows, ...page } = await readPage<Row>(context, "schedules", options, (stretch) =>
-    pageQuery(context, name, stretch),
+  const { rows, ...page } = await readPage<Row>(context, "schedules", options, (request) =>
+    pageQuery(context, name, request),
   ).catch(explainBadValue("schedules", { columns: [] }));
   return { ...page, schedules: rows.map(toSchedule) };
 }
 
-function pageQuery(context: Context, name: string | undefined, stretch: Stretch): SQL {
+function pageQuery(context: Context, name: string | undefined, request: PageRequest): SQL {
   const { tables } = context;
-  const { limit, cursor, backwards } = stretch;
+  const { limit, cursor, backwards } = request;
   const [past, direction] = backwards ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
   const aboutJob = sql`'id', id, 'name', name, 'status', status, 'error', ${lastError(tables)}`;
   return sql`

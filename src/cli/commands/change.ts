@@ -2,16 +2,16 @@
 // first, and asks before it changes more than a single job that was given by id.
 
 import type { Command } from "commander";
-import { addTo } from "../../admin/changes/pick.js";
+import { addTo } from "../../admin/changes/select-jobs.js";
 import { DONE, explainLeft } from "../../admin/diagnosis/explain.js";
 import { counted, number } from "../../admin/format.js";
 import type { Action, Plan } from "../../admin/index.js";
 import { type App, openApp } from "../app.js";
 import { CliError, INTERRUPTED, misuse, noSuchJob } from "../errors.js";
-import { type FilterFlags, readFilter, withFilter } from "../filter.js";
-import { jobIds } from "../input.js";
-import { whyItWaits } from "../mentions.js";
-import { canAsk, confirm, note, onSignal, progress } from "../terminal.js";
+import { jobIds } from "../input/arguments.js";
+import { type FilterFlags, readFilter, withFilter } from "../input/filter.js";
+import { whyItWaits } from "../output/mentions.js";
+import { canAsk, confirm, note, onSignal, progress } from "../output/terminal.js";
 
 interface Flags extends FilterFlags {
   all?: true;

@@ -4,9 +4,9 @@
 import type { Command } from "commander";
 import { openApp } from "../app.js";
 import { misuse } from "../errors.js";
-import { host, port } from "../input.js";
+import { host, port } from "../input/arguments.js";
+import { onSignal, paint } from "../output/terminal.js";
 import { LOOPBACK, serve } from "../serve.js";
-import { onSignal, paint } from "../terminal.js";
 
 const PASSWORD = "DRIZZLE_JOBS_PASSWORD";
 const LOCAL_NAMES = ["localhost", LOOPBACK, "::1"];

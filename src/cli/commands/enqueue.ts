@@ -4,11 +4,11 @@ import { type Command, Option } from "commander";
 import { MAX_INT } from "../../options.js";
 import type { Definition, Enqueued, EnqueueOptions } from "../../types/queue.js";
 import { openApp } from "../app.js";
-import { enqueueLines } from "../enqueue-lines.js";
-import { pick } from "../filter.js";
-import { instant, integer, once, timeSpan } from "../input.js";
-import { readLines, readPayload } from "../payloads.js";
-import { printable } from "../terminal.js";
+import { instant, integer, once, timeSpan } from "../input/arguments.js";
+import { resolveName } from "../input/filter.js";
+import { readLines, readPayload } from "../input/payloads.js";
+import { printable } from "../output/terminal.js";
+import { enqueueLines } from "./enqueue-lines.js";
 
 interface Flags extends EnqueueOptions {
   file?: string;
@@ -38,7 +38,7 @@ export function addEnqueue(program: Command): void {
       const { file, lines, ...options } = flags;
       const app = await openApp(command);
       const { definitions } = app.registry;
-      const name = pick("job definition", given, [...definitions.keys()]);
+      const name = resolveName("job definition", given, [...definitions.keys()]);
       const definition = definitions.get(name) as Definition;
 
       const input = { given: text, file, maxPayloadBytes: app.registry.settings.maxPayloadBytes };

@@ -6,11 +6,11 @@ import { relative } from "../../admin/format.js";
 import type { JobPage, JobSummary } from "../../admin/index.js";
 import { openApp } from "../app.js";
 import { misuse } from "../errors.js";
-import { type FilterFlags, readFilter, withFilter } from "../filter.js";
-import { answerPage, type PageFlags, withPages } from "../pages.js";
-import { STATUS_STYLES } from "../status-styles.js";
-import { type Cell, type Column, table } from "../table.js";
-import { note, printable } from "../terminal.js";
+import { type FilterFlags, readFilter, withFilter } from "../input/filter.js";
+import { answerPage, type PageFlags, withPages } from "../output/pages.js";
+import { STATUS_STYLES } from "../output/status-styles.js";
+import { type Cell, type Column, table } from "../output/table.js";
+import { note, printable } from "../output/terminal.js";
 
 type Flags = FilterFlags & PageFlags;
 

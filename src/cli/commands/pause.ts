@@ -2,8 +2,8 @@
 
 import type { Command } from "commander";
 import { openApp } from "../app.js";
-import { jobName } from "../filter.js";
-import { printable } from "../terminal.js";
+import { jobName } from "../input/filter.js";
+import { printable } from "../output/terminal.js";
 
 const COMMANDS = [
   ["pause", "stop every worker from starting jobs of these names", "Paused"],

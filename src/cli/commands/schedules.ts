@@ -5,11 +5,11 @@ import { errorText, scheduleError, scheduleTrouble } from "../../admin/diagnosis
 import { relative, zoned } from "../../admin/format.js";
 import type { SchedulePage, ScheduleSummary } from "../../admin/index.js";
 import { openApp } from "../app.js";
-import { jobName } from "../filter.js";
-import { answerPage, type PageFlags, withPages } from "../pages.js";
-import { STATUS_STYLES } from "../status-styles.js";
-import { type Cell, table } from "../table.js";
-import { paint, printable } from "../terminal.js";
+import { jobName } from "../input/filter.js";
+import { answerPage, type PageFlags, withPages } from "../output/pages.js";
+import { STATUS_STYLES } from "../output/status-styles.js";
+import { type Cell, table } from "../output/table.js";
+import { paint, printable } from "../output/terminal.js";
 
 export function addSchedules(program: Command): void {
   withPages(program.command("schedules"), 100)

@@ -4,10 +4,10 @@
 import type { Command } from "commander";
 import { openApp } from "../app.js";
 import { CliError, noSuchJob } from "../errors.js";
-import { pick } from "../filter.js";
-import { jobId, once } from "../input.js";
-import { readPayload } from "../payloads.js";
-import { printable } from "../terminal.js";
+import { jobId, once } from "../input/arguments.js";
+import { resolveName } from "../input/filter.js";
+import { readPayload } from "../input/payloads.js";
+import { printable } from "../output/terminal.js";
 
 export function addSend(program: Command): void {
   program
@@ -33,7 +33,7 @@ export function addSend(program: Command): void {
         const app = await openApp(command);
         const { maxPayloadBytes } = app.registry.settings;
         const data = await readPayload({ given: text, file: flags.file, maxPayloadBytes }, "");
-        const message = pick("message", given, [...app.registry.messages.keys()]);
+        const message = resolveName("message", given, [...app.registry.messages.keys()]);
         const { wait } = flags;
         if (!(await app.admin.send(id, message, data, wait === undefined ? {} : { wait }))) {
           const job = await app.admin.trace(id);

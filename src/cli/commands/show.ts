@@ -9,10 +9,10 @@ import { MAX_INT } from "../../options.js";
 import type { ErrorRecord } from "../../schema/types.js";
 import { openApp } from "../app.js";
 import { noSuchJob } from "../errors.js";
-import { integer, jobId, once } from "../input.js";
-import { whyItWaits } from "../mentions.js";
-import { STATUS_STYLES } from "../status-styles.js";
-import { paint, printable, toJson } from "../terminal.js";
+import { integer, jobId, once } from "../input/arguments.js";
+import { whyItWaits } from "../output/mentions.js";
+import { STATUS_STYLES } from "../output/status-styles.js";
+import { paint, printable, toJson } from "../output/terminal.js";
 
 export function addShow(program: Command): void {
   program

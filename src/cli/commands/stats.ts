@@ -1,13 +1,13 @@
 // The `stats` command, which prints each name's counts and says why its jobs wait.
 
 import type { Command } from "commander";
-import { calmHoldups, troubleOf } from "../../admin/diagnosis/explain.js";
+import { routineWaits, troubleOf } from "../../admin/diagnosis/explain.js";
 import { formatCount, span } from "../../admin/format.js";
 import type { NameStats, State, Stats } from "../../admin/index.js";
 import { openApp } from "../app.js";
-import { mentions } from "../mentions.js";
-import { type Cell, table } from "../table.js";
-import { paint, printable } from "../terminal.js";
+import { mentions } from "../output/mentions.js";
+import { type Cell, table } from "../output/table.js";
+import { paint, printable } from "../output/terminal.js";
 
 const TITLES: [State, string][] = [
   ["due", "DUE"],
@@ -51,7 +51,7 @@ function lines({ names, total, now }: Stats): string[] {
       ),
     ),
     ...names.flatMap((entry) =>
-      calmHoldups(entry, mentions(entry.name, now)).map((text) => printable(text.join(""))),
+      routineWaits(entry, mentions(entry.name, now)).map((text) => printable(text.join(""))),
     ),
   ];
   return [...table(columns, rows), ...(remarks.length > 0 ? ["", ...remarks] : [])];

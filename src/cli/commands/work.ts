@@ -7,10 +7,10 @@ import { timerDuration } from "../../options.js";
 import type { JobEvent, Worker } from "../../types/worker.js";
 import { type App, openApp } from "../app.js";
 import { misuse } from "../errors.js";
-import { pick } from "../filter.js";
-import { host, port, timeSpan } from "../input.js";
+import { host, port, timeSpan } from "../input/arguments.js";
+import { resolveName } from "../input/filter.js";
+import { note, onSignal, printable, progress } from "../output/terminal.js";
 import { LOOPBACK, serve } from "../serve.js";
-import { note, onSignal, printable, progress } from "../terminal.js";
 
 interface Flags {
   name?: string[];
@@ -49,7 +49,7 @@ async function work({ worker, registry, answer }: App, flags: Flags): Promise<vo
   if (flags.name) {
     const defined = [...registry.definitions.keys()];
     const given = flags.name.flatMap((text) => (defined.includes(text) ? text : text.split(",")));
-    worker.only(given.map((text) => pick("job definition", text, defined)));
+    worker.only(given.map((text) => resolveName("job definition", text, defined)));
   }
   const { show, clear } = progress();
   const counts = { completed: 0, retrying: 0, failed: 0 };

@@ -6,7 +6,7 @@ import { counted } from "../../admin/format.js";
 import { readRows } from "../../admin/read.js";
 import { anyOf } from "../../db/sql/params.js";
 import { listed } from "../../setup/problem.js";
-import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
+import { type Check, type CheckContext, type Finding, orElseOk } from "./check.js";
 
 const MANY_DEAD_ROWS = 50_000;
 /** Smaller tables and indexes are not worth rebuilding. */
@@ -17,19 +17,19 @@ const SPARSE = 10;
 const INDEX_ENTRY = 100;
 
 /** This goes by Postgres's own statistics, so it reads none of the tables. */
-export const bloat: Check = async (patient) => {
-  const findings = [...(await deadRows(patient)), ...(await emptySpace(patient))];
+export const bloat: Check = async (context) => {
+  const findings = [...(await deadRows(context)), ...(await emptySpace(context))];
   return orElseOk(findings, "The tables have few dead rows and little empty space.");
 };
 
 /** The oids of the queue's tables, for the right side of `oid = …`. */
-function anyTable({ setup }: Patient): SQL {
+function anyTable({ setup }: CheckContext): SQL {
   return anyOf(setup.tables.map(({ oid }) => oid));
 }
 
-async function deadRows(patient: Patient): Promise<Finding[]> {
+async function deadRows(context: CheckContext): Promise<Finding[]> {
   const tables = await readRows<{ name: string; live: number; dead: number; vacuumed: boolean }>(
-    patient.db,
+    context.db,
     sql`
       select relid::regclass::text as name, n_live_tup as live, n_dead_tup as dead,
         current_setting('autovacuum')::boolean and not exists (
@@ -37,7 +37,7 @@ async function deadRows(patient: Patient): Promise<Finding[]> {
           where case when option_name = 'autovacuum_enabled' then not option_value::boolean end
         ) as vacuumed
       from pg_stat_all_tables join pg_class on oid = relid
-      where relid::bigint = ${anyTable(patient)}
+      where relid::bigint = ${anyTable(context)}
       order by 1`,
   );
   const findings: Finding[] = [];
@@ -65,11 +65,11 @@ async function deadRows(patient: Patient): Promise<Finding[]> {
   return findings;
 }
 
-async function emptySpace(patient: Patient): Promise<Finding[]> {
-  const ours = anyTable(patient);
+async function emptySpace(context: CheckContext): Promise<Finding[]> {
+  const ours = anyTable(context);
   // `relpages` and `reltuples` are from one moment: the last vacuum or analyze.
   const sparse = await readRows<{ name: string; size: string; rows: number; index: boolean }>(
-    patient.db,
+    context.db,
     sql`
       select class.oid::regclass::text as name, pg_size_pretty(bytes) as size,
         reltuples::bigint as rows, relkind = 'i' as index

@@ -9,7 +9,7 @@ import type { Setup } from "../../setup/catalog.js";
 import type { Problem } from "../../setup/problem.js";
 
 /** What a check gets to look at. */
-export interface Patient {
+export interface CheckContext {
   db: Handle;
   tables: Tables;
   admin: Admin;
@@ -29,7 +29,7 @@ export interface Finding {
 }
 
 /** One check of `doctor`. It returns at least one finding, and changes nothing. */
-export type Check = (patient: Patient) => Promise<Finding[]>;
+export type Check = (context: CheckContext) => Promise<Finding[]>;
 
 export function orElseOk(findings: Finding[], summary: string): Finding[] {
   return findings.length > 0 ? findings : [{ level: "ok", summary }];
@@ -40,6 +40,6 @@ export function asProblems(problems: Problem[]): Finding[] {
 }
 
 /** The oid of a table that exists. */
-export function oidOf({ setup }: Patient, table: PgTable): SQL {
+export function oidOf({ setup }: CheckContext, table: PgTable): SQL {
   return sql`${setup.tables.find(({ declared }) => declared === table)?.oid}::bigint::oid`;
 }

@@ -3,12 +3,12 @@
 import { allTables, readSetup } from "../../setup/catalog.js";
 import { seesEveryRow } from "../../setup/row-security.js";
 import { bloat } from "./bloat.js";
-import type { Check, Finding, Patient } from "./check.js";
+import type { Check, CheckContext, Finding } from "./check.js";
 import { database } from "./database.js";
 import { migrations } from "./migrations.js";
 import { notifications } from "./notifications.js";
 import { sequences } from "./sequences.js";
-import { givingWay, grants, indexes, rowSecurity } from "./start-checks.js";
+import { deadlocks, grants, indexes, rowSecurity } from "./start-checks.js";
 import { tables } from "./tables.js";
 import { transactions } from "./transactions.js";
 import { workers } from "./workers.js";
@@ -27,7 +27,7 @@ const CHECKS: [name: string, check: Check, ...needs: Need[]][] = [
   ["database", database],
   ["migrations", migrations, "select"],
   ["grants", grants, "tables"],
-  ["giving-way", givingWay],
+  ["giving-way", deadlocks],
   ["row-security", rowSecurity, "tables"],
   ["indexes", indexes, "tables"],
   ["tables", tables, "tables"],
@@ -42,7 +42,7 @@ const CHECKS: [name: string, check: Check, ...needs: Need[]][] = [
  * Runs every check, and yields the findings as they come. A check that throws does not stop the
  * others.
  */
-export async function* examine(given: Omit<Patient, "setup">): AsyncGenerator<NamedFinding> {
+export async function* examine(given: Omit<CheckContext, "setup">): AsyncGenerator<NamedFinding> {
   const setup = await readSetup(given.db, given.tables);
   // The checks are meant to run under a worker's role, so they read only the tables that a worker
   // reads.

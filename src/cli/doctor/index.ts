@@ -5,8 +5,8 @@ import type { Command } from "commander";
 import { counted } from "../../admin/format.js";
 import { openApp } from "../app.js";
 import { FAILED } from "../errors.js";
-import { timeSpan } from "../input.js";
-import { paint, print, printable, type Style } from "../terminal.js";
+import { timeSpan } from "../input/arguments.js";
+import { paint, print, printable, type Style } from "../output/terminal.js";
 import type { Finding } from "./check.js";
 import { examine, type NamedFinding } from "./examine.js";
 

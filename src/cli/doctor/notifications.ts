@@ -8,7 +8,7 @@ import { execute } from "../../db/execute.js";
 import type { Check, Finding } from "./check.js";
 import { isStandby } from "./database.js";
 
-const PATIENCE = 3_000;
+const TIMEOUT = 3_000;
 
 const SWALLOWED: Finding = {
   level: "warning",
@@ -38,7 +38,7 @@ export const notifications: Check = async ({ db, tables }) => {
     await database.pooled((on) =>
       execute(on, sql`select pg_notify(${channel}::text, 'hello')::text`),
     );
-    return await withDeadline(heard, PATIENCE).then(
+    return await withDeadline(heard, TIMEOUT).then(
       (): Finding[] => [{ level: "ok", summary: "LISTEN works, so new jobs start at once." }],
       () => [SWALLOWED],
     );

@@ -4,19 +4,19 @@ import { sql } from "drizzle-orm";
 import { readRows } from "../../admin/read.js";
 import type { Id, TableSetup } from "../../setup/catalog.js";
 import { catchUpSequence } from "../../setup/keys.js";
-import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
+import { type Check, type CheckContext, type Finding, orElseOk } from "./check.js";
 
 type Sequence = NonNullable<Id["sequence"]>;
 
-export const sequences: Check = async (patient) => {
-  const { role, tables } = patient.setup;
+export const sequences: Check = async (context) => {
+  const { role, tables } = context.setup;
   const findings: Finding[] = [];
   for (const table of tables) {
     const sequence = table.id?.sequence;
     if (!sequence) continue;
     // If the id is not an identity column, every insert needs the sequence, and the `grants` check
     // reports it.
-    if (table.declared === patient.tables.jobs && table.id?.identity && !sequence.mayUse) {
+    if (table.declared === context.tables.jobs && table.id?.identity && !sequence.mayUse) {
       findings.push({
         level: "warning",
         summary: `The role ${role} may not use ${sequence.name}, so it cannot give a uniqueKey to enqueueMany or enqueueFrom.`,
@@ -24,13 +24,13 @@ export const sequences: Check = async (patient) => {
         fix: `grant usage on sequence ${sequence.name} to ${role};`,
       });
     }
-    findings.push(...(await nextId(patient, table, sequence)));
+    findings.push(...(await nextId(context, table, sequence)));
   }
   return orElseOk(findings, "New rows get ids that are free.");
 };
 
 async function nextId(
-  { db, setup }: Patient,
+  { db, setup }: CheckContext,
   table: TableSetup,
   { name, maySelect }: Sequence,
 ): Promise<Finding[]> {

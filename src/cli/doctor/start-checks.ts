@@ -1,6 +1,7 @@
 // The checks that a worker makes in `start` and `drain`, from src/setup, as checks of `doctor`.
+
+import { cannotBreakDeadlocks } from "../../setup/deadlocks.js";
 import { exposedTables } from "../../setup/exposure.js";
-import { cannotGiveWay } from "../../setup/giving-way.js";
 import { missingGrants } from "../../setup/grants.js";
 import { brokenIndexes, brokenKeys } from "../../setup/keys.js";
 import { hiddenRows } from "../../setup/row-security.js";
@@ -9,8 +10,11 @@ import { asProblems, type Check, orElseOk } from "./check.js";
 export const grants: Check = async ({ setup }) =>
   orElseOk(asProblems(missingGrants(setup)), `The role ${setup.role} has a worker's grants.`);
 
-export const givingWay: Check = async ({ setup }) =>
-  orElseOk(asProblems(cannotGiveWay(setup)), "In a deadlock, a job's transaction rolls back so that the app's can go on.");
+export const deadlocks: Check = async ({ setup }) =>
+  orElseOk(
+    asProblems(cannotBreakDeadlocks(setup)),
+    "In a deadlock, a job's transaction rolls back so that the app's can go on.",
+  );
 
 export const rowSecurity: Check = async ({ setup }) =>
   orElseOk(

@@ -7,24 +7,24 @@ import { columnName } from "../../db/columns/app-columns.js";
 import type { TableSetup } from "../../setup/catalog.js";
 import { ownColumns } from "../../setup/check-setup.js";
 import { listed } from "../../setup/problem.js";
-import { type Check, type Finding, oidOf, orElseOk, type Patient } from "./check.js";
+import { type Check, type CheckContext, type Finding, oidOf, orElseOk } from "./check.js";
 
-type TableCheck = (patient: Patient, table: TableSetup) => Promise<Finding[]>;
+type TableCheck = (context: CheckContext, table: TableSetup) => Promise<Finding[]>;
 
 const ADD_AGAIN = "Add it again, as your migration has it.";
 
-export const tables: Check = async (patient) => {
+export const tables: Check = async (context) => {
   const findings: Finding[] = [];
   for (const check of [unlogged, changedColumns, missingConstraints, disabledTriggers]) {
-    for (const table of patient.setup.tables) findings.push(...(await check(patient, table)));
+    for (const table of context.setup.tables) findings.push(...(await check(context, table)));
   }
   return orElseOk(findings, "Column types, defaults and constraints are as your schema has them.");
 };
 
-const unlogged: TableCheck = async (patient, { name, declared }) => {
+const unlogged: TableCheck = async (context, { name, declared }) => {
   const found = await readRows(
-    patient.db,
-    sql`select 1 from pg_class where oid = ${oidOf(patient, declared)} and relpersistence = 'u'`,
+    context.db,
+    sql`select 1 from pg_class where oid = ${oidOf(context, declared)} and relpersistence = 'u'`,
   );
   return found.map(() => ({
     level: "problem",
@@ -34,16 +34,16 @@ const unlogged: TableCheck = async (patient, { name, declared }) => {
   }));
 };
 
-const changedColumns: TableCheck = async (patient, { name, declared }) => {
+const changedColumns: TableCheck = async (context, { name, declared }) => {
   const found = await readRows<{ name: string; type: string; defaulted: boolean }>(
-    patient.db,
+    context.db,
     sql`
       select attname as name, format_type(atttypid, atttypmod) as type, atthasdef as defaulted
-      from pg_attribute where attrelid = ${oidOf(patient, declared)}`,
+      from pg_attribute where attrelid = ${oidOf(context, declared)}`,
   );
   // Drizzle 1.0 gives an array column the type of its elements.
   const element = (type: string): string => type.replace("[]", "");
-  const changes = ownColumns(patient.tables, declared).flatMap((column) => {
+  const changes = ownColumns(context.tables, declared).flatMap((column) => {
     const { type, defaulted } = found.find((it) => it.name === column.name) ?? {};
     if (type === undefined) return [];
     const wanted = column.getSQLType();
@@ -55,21 +55,21 @@ const changedColumns: TableCheck = async (patient, { name, declared }) => {
   return [{ level: "problem", summary: `In ${name}, ${listed(changes)}.`, advice }];
 };
 
-const missingConstraints: TableCheck = async (patient, { name, declared }) => {
+const missingConstraints: TableCheck = async (context, { name, declared }) => {
   const found = await readRows<{ name: string; columns: string; onDelete: string | null }>(
-    patient.db,
+    context.db,
     sql`
       select conname as name,
         case confdeltype when 'c' then 'cascade' when 'n' then 'set null' end as "onDelete", (
         select string_agg(attname, ', ' order by array_position(conkey, attnum)) from pg_attribute
         where contype = 'f' and attrelid = conrelid and attnum = any(conkey)
       ) as columns
-      from pg_constraint where conrelid = ${oidOf(patient, declared)}`,
+      from pg_constraint where conrelid = ${oidOf(context, declared)}`,
   );
   const { foreignKeys, checks } = getTableConfig(declared);
   // Only the app's own columns can be renamed by Drizzle's `casing`.
   const sqlName = (column: PgColumn): string =>
-    declared === patient.tables.jobs ? columnName(patient.db, column) : column.name;
+    declared === context.tables.jobs ? columnName(context.db, column) : column.name;
 
   const findings: Finding[] = [];
   // Foreign keys are matched by their columns, since the two versions of drizzle-kit name them
@@ -96,13 +96,13 @@ const missingConstraints: TableCheck = async (patient, { name, declared }) => {
  * A foreign key works through triggers on both of its tables, and a data load often disables all
  * triggers.
  */
-const disabledTriggers: TableCheck = async (patient, { name, declared }) => {
+const disabledTriggers: TableCheck = async (context, { name, declared }) => {
   const found = await readRows<{ table: string }>(
-    patient.db,
+    context.db,
     sql`
       select distinct tgrelid::regclass::text as table
       from pg_trigger join pg_constraint on pg_constraint.oid = tgconstraint
-      where conrelid = ${oidOf(patient, declared)} and contype = 'f' and tgenabled in ('D', 'R')
+      where conrelid = ${oidOf(context, declared)} and contype = 'f' and tgenabled in ('D', 'R')
       order by 1`,
   );
   return found.map(({ table }) => ({

@@ -5,7 +5,7 @@ import { sql } from "drizzle-orm";
 import { counted, span } from "../../admin/format.js";
 import { readRows } from "../../admin/read.js";
 import { millis } from "../../db/sql/params.js";
-import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
+import { type Check, type CheckContext, type Finding, orElseOk } from "./check.js";
 
 const HARM = "Vacuum cannot remove what jobs have left since, so claims slow down.";
 /**
@@ -14,12 +14,12 @@ const HARM = "Vacuum cannot remove what jobs have left since, so claims slow dow
 const STALE_SLOT = 1_000_000;
 
 /** The findings leave out a query's text, since it may hold the app's data. */
-export const transactions: Check = async (patient) => {
-  const findings = [...(await sessions(patient)), ...(await leftovers(patient))];
-  return orElseOk(findings, `No transaction has held back vacuum for ${span(patient.tolerance)}.`);
+export const transactions: Check = async (context) => {
+  const findings = [...(await sessions(context)), ...(await leftovers(context))];
+  return orElseOk(findings, `No transaction has held back vacuum for ${span(context.tolerance)}.`);
 };
 
-async function sessions({ db, tolerance }: Patient): Promise<Finding[]> {
+async function sessions({ db, tolerance }: CheckContext): Promise<Finding[]> {
   const open = await readRows<{ pid: number; app: string; state: string; age: number | null }>(
     db,
     sql`
@@ -50,7 +50,7 @@ async function sessions({ db, tolerance }: Patient): Promise<Finding[]> {
   return [...findings, { level: "skipped", summary, advice: "Grant it pg_read_all_stats." }];
 }
 
-async function leftovers({ db, tolerance }: Patient): Promise<Finding[]> {
+async function leftovers({ db, tolerance }: CheckContext): Promise<Finding[]> {
   const found = await readRows<{ kind: string; name: string; fix: string }>(
     db,
     sql`

@@ -6,22 +6,22 @@ import { counted, span } from "../../admin/format.js";
 import type { NameStats } from "../../admin/index.js";
 import { readRows } from "../../admin/read.js";
 import { plus } from "../../db/sql/params.js";
-import { mentions } from "../mentions.js";
-import { type Check, type Finding, orElseOk, type Patient } from "./check.js";
+import { mentions } from "../output/mentions.js";
+import { type Check, type CheckContext, type Finding, orElseOk } from "./check.js";
 
 const START_ONE = "Start a worker that handles this name, or look at why the last one ended.";
 
 /** It gives the same reasons as `stats` and the dashboard, and adds what to do. */
-export const workers: Check = async (patient) => {
-  const { names, now } = await patient.admin.stats();
+export const workers: Check = async (context) => {
+  const { names, now } = await context.admin.stats();
   const findings: Finding[] = names.flatMap((entry) =>
-    troubleOf(entry, mentions(entry.name, now), patient.tolerance).map((trouble) => ({
+    troubleOf(entry, mentions(entry.name, now), context.tolerance).map((trouble) => ({
       summary: trouble.text.join(""),
       ...verdictOn(entry, trouble),
     })),
   );
-  findings.push(...(await untended(patient)));
-  return orElseOk(findings, `No due job has waited for more than ${span(patient.tolerance)}.`);
+  findings.push(...(await untended(context)));
+  return orElseOk(findings, `No due job has waited for more than ${span(context.tolerance)}.`);
 };
 
 function verdictOn({ why }: NameStats, { state }: Trouble<string>): Omit<Finding, "summary"> {
@@ -51,7 +51,7 @@ function verdictOn({ why }: NameStats, { state }: Trouble<string>): Omit<Finding
  * Finds the jobs that cannot even become due while no worker runs: those with an expired lease, and
  * waiting jobs that no worker has reviewed.
  */
-async function untended({ db, tables, tolerance }: Patient): Promise<Finding[]> {
+async function untended({ db, tables, tolerance }: CheckContext): Promise<Finding[]> {
   const { jobs, now } = tables;
   const longAgo = plus(now, -tolerance);
   const groups = await readRows<{ name: string; lapsed: boolean; count: number }>(
@@ -69,7 +69,7 @@ async function untended({ db, tables, tolerance }: Patient): Promise<Finding[]> 
     level: "problem",
     summary: lapsed
       ? `No worker handles "${name}": ${counted(count)} lost a worker, and no other has taken over.`
-      : `No worker handles "${name}": its jobs with a fifoKey or parents are waiting for a worker to check them.`,
+      : `No worker handles "${name}": none has checked whether its jobs with a fifoKey or parents can run.`,
     advice: START_ONE,
   }));
 }

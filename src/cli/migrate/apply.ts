@@ -2,7 +2,7 @@
 // die between any two steps or during one, and the next run continues from there.
 import { sqlState } from "../../db/query-error.js";
 import { CliError, FAILED } from "../errors.js";
-import { note, printable } from "../terminal.js";
+import { note, printable } from "../output/terminal.js";
 import { BUILD_PREFIX, Catalog } from "./catalog.js";
 import { type Connection, identifier, literal } from "./connection.js";
 import type { Journal, Migration } from "./journal.js";

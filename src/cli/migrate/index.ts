@@ -11,7 +11,7 @@
 // - apply.ts runs the steps, and locks.ts keeps each of them from holding up the app.
 import { Console } from "node:console";
 import type { Command } from "commander";
-import { note, print, printable, toJson } from "../terminal.js";
+import { note, print, printable, toJson } from "../output/terminal.js";
 import { applyMigration, removeLeftovers } from "./apply.js";
 import { readKitConfig } from "./config.js";
 import { connect } from "./connection.js";

@@ -8,7 +8,7 @@
 import { sleep } from "../../db/deadline.js";
 import { DEADLOCK, isLockTimeout, sqlState } from "../../db/query-error.js";
 import { CliError, FAILED } from "../errors.js";
-import { note, printable } from "../terminal.js";
+import { note, printable } from "../output/terminal.js";
 import { Catalog } from "./catalog.js";
 import { type Connection, literal, textArray } from "./connection.js";
 import { lockedTables, match, parseName, type Statement } from "./statements.js";

@@ -32,8 +32,8 @@ import { problem } from "./problem.js";
 /** If a job has more open waits than this, each wait's form goes in its row of the trace. */
 const FORMS_ON_TOP = 3;
 
-/** `refusedText` is the data of a message that was refused, to be shown in its form again. */
-export async function jobPage(visit: Visit, typed?: string): Promise<Page> {
+/** `dataText` is the data of a message that was refused, to be shown in its form again. */
+export async function jobPage(visit: Visit, dataText?: string): Promise<Page> {
   const id = idOf(visit.query.get("id"));
   const job = Number.isNaN(id) ? undefined : await visit.admin.trace(id, traceOptions(visit.query));
   if (!job) {
@@ -46,7 +46,7 @@ export async function jobPage(visit: Visit, typed?: string): Promise<Page> {
   const overdue = job.status === "processing" && (job.lockedUntil ?? job.now) <= job.now;
   const took = ranFor(job);
   const open = visit.readOnly ? [] : job.spans.filter(({ wait }) => wait !== null);
-  const form = (span: Span): Markup => sendForm(visit, job, span, typed);
+  const form = (span: Span): Markup => sendForm(visit, job, span, dataText);
   const isOnTop = open.length <= FORMS_ON_TOP;
   return {
     title: `${job.name} #${id}`,
@@ -96,16 +96,16 @@ function failure({ error, attempts, spans }: Trace): Markup {
 /** If the message is refused, the page comes back with the reason, and with what was typed. */
 export async function sendFromPage(visit: Visit): Promise<Page | Response> {
   const form = await visit.request.formData().catch(() => undefined);
-  const typed = form?.get("data");
-  if (typeof typed !== "string") {
+  const dataText = form?.get("data");
+  if (typeof dataText !== "string") {
     const advice =
       "Nothing was sent. If the app parses forms, mount the dashboard in front of that.";
     return problem(400, "The form did not reach the dashboard", advice);
   }
-  return sendOnce(visit, typed).catch(async (error) => {
+  return sendOnce(visit, dataText).catch(async (error) => {
     if (!(error instanceof JobsError) || error.code === "DATABASE_ERROR") throw error;
     const refusal = notice("warn", "alert", `Nothing was sent. ${error.message}`);
-    return { ...(await jobPage(visit, typed)), status: 400, live: false, notice: refusal };
+    return { ...(await jobPage(visit, dataText)), status: 400, live: false, notice: refusal };
   });
 }
 

@@ -3,7 +3,7 @@
 import { html } from "hono/html";
 import { keepBadValue } from "../../admin/filters/filter.js";
 import { STATES } from "../../admin/filters/states.js";
-import { withoutHash } from "../../admin/filters/typed.js";
+import { withoutHash } from "../../admin/filters/user-input.js";
 import { counted, formatCount } from "../../admin/format.js";
 import type { Action, Count, JobFilter, JobPage } from "../../admin/index.js";
 import { JobsError } from "../../errors.js";

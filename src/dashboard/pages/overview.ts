@@ -1,7 +1,7 @@
 // The Overview page: warnings, counts and charts, for the whole queue or for one job name.
 
 import { html } from "hono/html";
-import { BEHIND, calmHoldups, isUnserved, troubleOf } from "../../admin/diagnosis/explain.js";
+import { BEHIND, isUnserved, routineWaits, troubleOf } from "../../admin/diagnosis/explain.js";
 import { sumOf } from "../../admin/figures/stats.js";
 import { counted, formatCount, span } from "../../admin/format.js";
 import type { Count, NameStats, Series, State, Stats } from "../../admin/index.js";
@@ -67,7 +67,7 @@ export async function overviewPage(visit: Visit): Promise<Page> {
     live: true,
     notice: lastPause(visit, stats),
     body: html`${top}
-      <div class="notices">${warnings(one ? [one] : stats.names, stats.now)}${one && holdups(one, stats.now)}</div>
+      <div class="notices">${warnings(one ? [one] : stats.names, stats.now)}${one && waitNotices(one, stats.now)}</div>
       ${tiles(
         shown,
         name,
@@ -104,9 +104,9 @@ function warnings(names: NameStats[], now: Date): Markup {
 }
 
 /** Why a name's jobs are not running, where that is no cause for a warning. */
-function holdups(entry: NameStats, now: Date): Markup[] {
+function waitNotices(entry: NameStats, now: Date): Markup[] {
   const mention = mentions(entry.name, now);
-  return calmHoldups(entry, mention).map((text) => notice("info", "pending", html`${text}`));
+  return routineWaits(entry, mention).map((text) => notice("info", "pending", html`${text}`));
 }
 
 function countOf({ counts }: Stats["total"], state: State): Count {

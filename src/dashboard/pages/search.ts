@@ -3,7 +3,7 @@
 
 import { html } from "hono/html";
 import { keepBadValue } from "../../admin/filters/filter.js";
-import { withoutHash } from "../../admin/filters/typed.js";
+import { withoutHash } from "../../admin/filters/user-input.js";
 import { counted, loosely } from "../../admin/format.js";
 import type { JobPage, JobSummary, Trace } from "../../admin/index.js";
 import { JobsError } from "../../errors.js";
@@ -35,7 +35,11 @@ export async function searchPage(visit: Visit): Promise<Page> {
   }
 
   const searched = ["job id", ...columns].join(", ");
-  const nothing = empty("search", "Nothing found", `The text was tried as a whole ${searched} and name.`);
+  const nothing = empty(
+    "search",
+    "Nothing found",
+    `The text was tried as a whole ${searched} and name.`,
+  );
   return {
     title: "Search",
     section: "jobs",

@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { sumBy } from "../../admin/filters/arrays.js";
+import { sumBy } from "../../admin/arrays.js";
 import { number, span } from "../../admin/format.js";
 import type { Point, Series } from "../../admin/index.js";
 import type { Markup } from "../visit.js";

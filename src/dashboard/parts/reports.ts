@@ -1,7 +1,7 @@
 // The notice that reports what a change has done. Its text comes from the change's idempotency
 // record and not from the URL, so a crafted link cannot put words on the page.
 
-import { addTo } from "../../admin/changes/pick.js";
+import { addTo } from "../../admin/changes/select-jobs.js";
 import { DONE, explainLeft } from "../../admin/diagnosis/explain.js";
 import { counted } from "../../admin/format.js";
 import { type Change, receiptOf } from "../changes.js";

@@ -11,8 +11,8 @@ import { JobsError } from "../../errors.js";
 import {
   checkFunction,
   checkKeys,
+  checkSignal,
   formatDuration,
-  invalid,
   timerDuration,
   wholeNumber,
 } from "../../options.js";
@@ -53,8 +53,7 @@ export async function waitFor(
   const { signal, onProgress } = options;
   const timeout = timerDuration(`${where}: timeout`, options.timeout ?? DEFAULT_TIMEOUT, 1);
   if (onProgress !== undefined) checkFunction(`${where}: onProgress`, onProgress);
-  if (signal !== undefined && !(signal instanceof AbortSignal))
-    throw invalid(`${where}: signal`, "an AbortSignal", signal);
+  checkSignal(`${where}: signal`, signal);
 
   const label = `Job ${id} ("${spec.name}")`;
   let last: JobState | undefined;

@@ -9,7 +9,7 @@ import { readResult } from "../../core/settle/outcomes.js";
 import { checkHandle, type Handle } from "../../db/handle.js";
 import { Cutoff } from "../../db/transactions/cutoff.js";
 import { JobsError } from "../../errors.js";
-import { checkKeys, invalid, wholeNumber } from "../../options.js";
+import { checkKeys, checkSignal, invalid, wholeNumber } from "../../options.js";
 import { readValue } from "../../payloads/validate.js";
 import { isFinished } from "../../schema/types.js";
 import type { WatchEvent, WatchedStatus, WatchOptions } from "../../types/watch.js";
@@ -32,8 +32,7 @@ function watch(
   wholeNumber(`${where}: the id`, id, 1, Number.MAX_SAFE_INTEGER);
   checkKeys(where, options, ["after", "signal"]);
   const { signal } = options;
-  if (signal !== undefined && !(signal instanceof AbortSignal))
-    throw invalid(`${where}: signal`, "an AbortSignal", signal);
+  checkSignal(`${where}: signal`, signal);
 
   const over = new Cutoff();
   const events = eventsOf(spec, db, id, positionOf(where, options.after), over, signal);

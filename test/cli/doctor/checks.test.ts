@@ -22,9 +22,9 @@ const { openQueue, server } = useOwnServer();
 /** The findings that are not fine, each as one line. A new pool sees the database's new settings. */
 async function doctor({ url, queue, tables }, role = "postgres") {
   const db = connect(url, { options: `-c role=${role}` });
-  const patient = { db, admin: createAdmin(queue, db), tables: findTables(tables, true) };
+  const context = { db, admin: createAdmin(queue, db), tables: findTables(tables, true) };
   const [lines, fixes] = [[], []];
-  for await (const { level, check, summary, fix } of examine({ ...patient, tolerance: 600_000 })) {
+  for await (const { level, check, summary, fix } of examine({ ...context, tolerance: 600_000 })) {
     if (level !== "ok") lines.push(`${level} ${check}: ${summary}`);
     if (fix) fixes.push(fix);
   }

@@ -81,9 +81,9 @@ postgresTest(
         /^warning.*"busy" is .* behind, with 1 due.* are busy/,
         /^warning.*"limited" is .* limit of 1 job in 1h\. The next can start/,
         /^warning.*while "paused" is paused/,
-        /^problem.*"task" is .* with 2 due.*None has been seen to handle "task"/,
+        /^problem.*"task" is .* with 2 due.*No worker has been seen to handle "task"/,
         /^problem.*"crashed": 1 job lost a worker/,
-        /^problem.*"in-line": no worker has looked/,
+        /^problem.*"in-line": none has checked/,
       ),
     );
   },

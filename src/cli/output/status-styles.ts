@@ -1,4 +1,4 @@
-import type { JobStatus } from "../schema/types.js";
+import type { JobStatus } from "../../schema/types.js";
 import type { Style } from "./terminal.js";
 
 export const STATUS_STYLES: Record<JobStatus, Style | undefined> = {

@@ -6,16 +6,16 @@ import { anyOf, jsonb, millis } from "../../db/sql/params.js";
 import { distinctValues, exactly, NO_SORT } from "../../db/sql/planner.js";
 import { holderOf } from "../../features/fifo/line.js";
 import type { Context } from "../context.js";
+import { pendingPriorities } from "../priorities.js";
 import { readRow, readRows, rowsOf } from "../read.js";
 import type { NameStats, State, Workers } from "../types/index.js";
-import { pendingPriorities } from "./priorities.js";
 import { type Obstacles, obstaclesOf, waitReasons } from "./wait-reasons.js";
 import { readWorkers } from "./workers.js";
 
 /** The oldest due job is looked for among at most this many of a name's priorities. */
 const MAX_PRIORITIES = 1_000;
 
-type Holdups = Pick<NameStats, "oldestWait" | "blocked" | "why" | "workers">;
+type Backlog = Pick<NameStats, "oldestWait" | "blocked" | "why" | "workers">;
 
 /** `wait` is how long the job has waited, in milliseconds. */
 interface Oldest {
@@ -32,11 +32,11 @@ interface Found {
 /**
  * `firsts` has the job that represents each name and state, which the counts have found on the way.
  */
-export async function readHoldups(
+export async function readBacklogs(
   context: Context,
   names: string[],
   firsts: { name: string; state: State; first: number | null }[],
-): Promise<Map<string, Holdups>> {
+): Promise<Map<string, Backlog>> {
   const { db, tables } = context;
   const found = await findJobs(context, names);
   const blocked = new Map(found.blocked.map((row) => [row.name, row]));
@@ -58,7 +58,7 @@ export async function readHoldups(
   const obstacles = new Map(rows.map((row) => [row.id, row.obstacles]));
 
   return new Map(
-    found.pending.map(({ name, due }, at): [string, Holdups] => {
+    found.pending.map(({ name, due }, at): [string, Backlog] => {
       const theirs = workers.get(name) as Workers;
       const why = Object.entries(chosen[at] ?? {}).flatMap(([state, jobId]) => {
         const job = obstacles.get(jobId ?? -1);

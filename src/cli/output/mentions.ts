@@ -1,6 +1,6 @@
-import { explainJob, type Mentions } from "../admin/diagnosis/explain.js";
-import { relative } from "../admin/format.js";
-import type { Trace } from "../admin/index.js";
+import { explainJob, type Mentions } from "../../admin/diagnosis/explain.js";
+import { relative } from "../../admin/format.js";
+import type { Trace } from "../../admin/index.js";
 
 /** How the sentences of admin/diagnosis/explain.ts mention things in a terminal. */
 export function mentions(name: string, now: Date): Mentions<string> {

@@ -2,10 +2,10 @@
 // could mean two things.
 
 import { InvalidArgumentError } from "commander";
-import { STATUSES_AND_STATES } from "../admin/filters/filter.js";
-import { loosely } from "../admin/format.js";
-import { durationAdvice, parseDuration } from "../duration.js";
-import type { JobStatus } from "../schema/types.js";
+import { STATUSES_AND_STATES } from "../../admin/filters/filter.js";
+import { loosely } from "../../admin/format.js";
+import { durationAdvice, parseDuration } from "../../duration.js";
+import type { JobStatus } from "../../schema/types.js";
 
 const OTHER_SPELLINGS: Record<string, JobStatus> = {
   canceled: "cancelled",

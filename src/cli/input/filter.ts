@@ -1,11 +1,11 @@
 // The flags that select jobs, which `list` and the commands that change jobs share.
 
 import type { Command } from "commander";
-import { loosely } from "../admin/format.js";
-import type { JobFilter } from "../admin/index.js";
-import type { App } from "./app.js";
-import { misuse } from "./errors.js";
-import { jobId, moment, once, pairs, type Status, statuses, timeSpan } from "./input.js";
+import { loosely } from "../../admin/format.js";
+import type { JobFilter } from "../../admin/index.js";
+import type { App } from "../app.js";
+import { misuse } from "../errors.js";
+import { jobId, moment, once, pairs, type Status, statuses, timeSpan } from "./arguments.js";
 
 const MAX_LISTED = 30;
 
@@ -47,14 +47,17 @@ export async function readFilter(app: App, flags: FilterFlags): Promise<JobFilte
   if (caller !== undefined) filter.caller = caller;
   if (call !== undefined) filter.call = call;
   if (message !== undefined)
-    filter.message = pick("message", message, [...app.registry.messages.keys()]);
+    filter.message = resolveName("message", message, [...app.registry.messages.keys()]);
   if (error !== undefined) filter.errorText = error;
   // The unit is added because a small number without one is refused as an age.
   if (olderThan !== undefined) filter.olderThan = `${olderThan}ms`;
   if (since !== undefined) filter.since = since;
   if (!where) return filter;
 
-  const columns = where.map(([key, value]) => [pick("column", key, app.admin.columns), value]);
+  const columns = where.map(([key, value]) => [
+    resolveName("column", key, app.admin.columns),
+    value,
+  ]);
   filter.linkText = Object.fromEntries(columns);
   if (new Set(columns.map(([key]) => key)).size === columns.length) return filter;
   throw misuse("--where takes each column only once.");
@@ -66,14 +69,14 @@ export async function readFilter(app: App, flags: FilterFlags): Promise<JobFilte
 export async function jobName({ admin, registry }: App, text: string): Promise<string> {
   if (registry.definitions.has(text)) return text;
   const known = (await admin.stats()).names.map(({ name }) => name);
-  return pick("job name", text, known);
+  return resolveName("job name", text, known);
 }
 
 /**
  * Returns the entry of `known` that `text` means, ignoring letter case and separators. If there is
  * no single such entry, the error lists the choices.
  */
-export function pick(what: string, text: string, known: readonly string[]): string {
+export function resolveName(what: string, text: string, known: readonly string[]): string {
   if (known.includes(text)) return text;
   const alike = known.filter((name) => loosely(name) === loosely(text));
   if (alike.length === 1) return alike[0] as string;

@@ -7,15 +7,15 @@ import { hasCause } from "../failures/causes.js";
 import { type Chain, summaryOf } from "../failures/last-error.js";
 import type { Filter } from "./filter.js";
 
-export type Sieve = (job: { name: string; error: Chain | null }) => boolean;
+export type ErrorFilter = (job: { name: string; error: Chain | null }) => boolean;
 
-export function isAboutError({ error, errorText }: Filter): boolean {
+export function filtersByError({ error, errorText }: Filter): boolean {
   return error !== undefined || errorText !== undefined;
 }
 
 /** Returns the test for the filter's error parts, or undefined if it has none. */
-export function sieveOf({ showError }: Context, filter: Filter): Sieve | undefined {
-  if (!isAboutError(filter)) return undefined;
+export function errorFilterOf({ showError }: Context, filter: Filter): ErrorFilter | undefined {
+  if (!filtersByError(filter)) return undefined;
   const pattern = filter.errorText === undefined ? undefined : patternOf(filter.errorText);
   return ({ name, error: chain }) => {
     const error = summaryOf(chain);

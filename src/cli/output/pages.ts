@@ -1,8 +1,8 @@
 // For the commands that give their answer a page at a time.
 import type { Command } from "commander";
-import type { JobPage } from "../admin/index.js";
-import type { App } from "./app.js";
-import { integer } from "./input.js";
+import type { JobPage } from "../../admin/index.js";
+import type { App } from "../app.js";
+import { integer } from "../input/arguments.js";
 import { note, paint, printable } from "./terminal.js";
 
 export interface PageFlags {

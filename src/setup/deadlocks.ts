@@ -10,7 +10,7 @@ import { listed, type Problem } from "./problem.js";
 const RISK = "so Postgres may end a deadlock with a job by failing the app's transaction";
 
 /** The reasons why this session could not cancel its own statement in time. */
-export function cannotGiveWay({ role, session }: Setup): Problem[] {
+export function cannotBreakDeadlocks({ role, session }: Setup): Problem[] {
   const { loginRole, user, lacks, deadlockTimeout } = session;
   const problems: Problem[] = [];
   if (lacks.length > 0) {

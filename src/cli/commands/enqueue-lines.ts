@@ -1,15 +1,15 @@
 // `enqueue --lines`: adds a job for each line of a file. Either all are added or none, and only one
 // batch of lines is in memory at a time.
-import { counted } from "../admin/format.js";
-import { ownSpec } from "../core/define/registry.js";
-import { NewJobs } from "../core/enqueue/enqueue.js";
-import type { Handle } from "../db/handle.js";
-import { JobsError } from "../errors.js";
-import type { Definition, EnqueueOptions } from "../types/queue.js";
-import type { App } from "./app.js";
-import { misuse } from "./errors.js";
-import type { Line } from "./payloads.js";
-import { print, printable, progress, toJson } from "./terminal.js";
+import { counted } from "../../admin/format.js";
+import { ownSpec } from "../../core/define/registry.js";
+import { NewJobs } from "../../core/enqueue/enqueue.js";
+import type { Handle } from "../../db/handle.js";
+import { JobsError } from "../../errors.js";
+import type { Definition, EnqueueOptions } from "../../types/queue.js";
+import type { App } from "../app.js";
+import { misuse } from "../errors.js";
+import type { Line } from "../input/payloads.js";
+import { print, printable, progress, toJson } from "../output/terminal.js";
 
 const BATCH_LINES = 20_000;
 const BATCH_CHARACTERS = 4 * 2 ** 20;

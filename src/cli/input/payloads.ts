@@ -1,8 +1,8 @@
 // Reads the JSON that `enqueue` and `send` take, from an argument, a file or stdin. Input is read
 // piece by piece, so that a file of any size is accepted or refused in little memory.
 import { createReadStream } from "node:fs";
-import { readJson } from "../admin/filters/typed.js";
-import { type CliError, misuse } from "./errors.js";
+import { readJson } from "../../admin/filters/user-input.js";
+import { type CliError, misuse } from "../errors.js";
 
 const LINES_RULE = "With --lines, each line is one whole payload, with no array around them.";
 

@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
-import { distinctValues } from "../../db/sql/planner.js";
+import { distinctValues } from "../db/sql/planner.js";
 
 /**
  * A query for each distinct `priority` of the rows that match `pending`, highest first. That

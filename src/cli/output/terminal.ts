@@ -3,7 +3,7 @@
 
 import { createInterface } from "node:readline/promises";
 import { styleText } from "node:util";
-import { printable } from "../worker/reporting/log.js";
+import { printable } from "../../worker/reporting/log.js";
 
 export type Style = "bold" | "dim" | "red" | "green" | "yellow" | "cyan";
 

@@ -6,8 +6,8 @@ import { array } from "../../db/sql/params.js";
 import type { Context } from "../context.js";
 import { type Chain, lastError } from "../failures/last-error.js";
 import { matches } from "../filters/conditions.js";
+import { errorFilterOf, filtersByError } from "../filters/error-filter.js";
 import { explainBadValue, type Filter } from "../filters/filter.js";
-import { isAboutError, sieveOf } from "../filters/sieve.js";
 import { readRow } from "../read.js";
 import type { Action, Left } from "../types/index.js";
 import { type Intent, rulesOf } from "./actions.js";
@@ -16,7 +16,7 @@ import { type Intent, rulesOf } from "./actions.js";
 const CHUNK = 100_000;
 const CHUNK_WITH_ERRORS = 5_000;
 
-interface Picked {
+interface Selected {
   /** In the order in which to change them. */
   ids: number[];
   /** The selected jobs that may have child jobs. */
@@ -34,26 +34,26 @@ interface Picked {
  */
 type Verdict = keyof Left | "child" | "caller" | null;
 
-export async function* pick(
+export async function* selectJobs(
   context: Context,
   intent: Intent,
   filter: Filter,
-): AsyncGenerator<Picked> {
+): AsyncGenerator<Selected> {
   const { action } = intent;
   const { db, tables } = context;
-  const sieve = sieveOf(context, filter);
+  const errorFilter = errorFilterOf(context, filter);
 
   const { eligible, concerns = eligible(tables) } = rulesOf(intent);
   // Cancelling the first job of a `fifoKey` would let the next one run, so cancels go newest first.
   const [past, direction] = action === "cancel" ? [sql`<`, sql`desc`] : [sql`>`, sql`asc`];
-  const size = sieve ? CHUNK_WITH_ERRORS : CHUNK;
-  const toSift = sieve && sql`, job.name, ${lastError(tables)}`;
+  const size = errorFilter ? CHUNK_WITH_ERRORS : CHUNK;
+  const errorColumns = errorFilter && sql`, job.name, ${lastError(tables)}`;
 
   for (let last: number | undefined; ; ) {
     const { rows } = await readRow<{ rows: [number, Verdict, string, Chain | null][] }>(
       db,
       sql`select array(
-        select json_build_array(job.id, ${verdictOn(context, intent, filter)} ${toSift})
+        select json_build_array(job.id, ${verdictOn(context, intent, filter)} ${errorColumns})
         from ${tables.jobs} as job
         where ${matches(tables, filter)} and ${filter.ids ? sql`true` : concerns}
           ${last === undefined ? undefined : sql`and job.id ${past} ${last}::bigint`}
@@ -62,7 +62,7 @@ export async function* pick(
       ) as rows`,
     ).catch(explainBadValue(action, filter));
 
-    const picked: Picked = {
+    const selected: Selected = {
       ids: [],
       callers: [],
       left: {},
@@ -70,14 +70,14 @@ export async function* pick(
       isLast: rows.length < size,
     };
     for (const [id, verdict, name, error] of rows) {
-      if (sieve && !sieve({ name, error })) continue;
-      picked.matched++;
-      if (verdict === "caller") picked.callers.push(id);
-      if (verdict === null || verdict === "caller") picked.ids.push(id);
-      else if (verdict !== "child") addTo(picked.left, { [verdict]: 1 });
+      if (errorFilter && !errorFilter({ name, error })) continue;
+      selected.matched++;
+      if (verdict === "caller") selected.callers.push(id);
+      if (verdict === null || verdict === "caller") selected.ids.push(id);
+      else if (verdict !== "child") addTo(selected.left, { [verdict]: 1 });
     }
-    yield picked;
-    if (picked.isLast) return;
+    yield selected;
+    if (selected.isLast) return;
     last = rows.at(-1)?.[0];
   }
 }
@@ -87,12 +87,12 @@ function verdictOn({ tables }: Context, intent: Intent, filter: Filter): SQL {
   // If a child's caller is selected too, the child is changed through its caller. Were the child
   // cancelled in an earlier batch, that would wake the caller. The conditions refer to `job`, so
   // the subquery gives that name to the caller's row.
-  const callerIsPicked = sql`(
+  const callerIsSelected = sql`(
     select true from (select job.dj_caller as id) as caller, ${tables.jobs} as job
     where job.id = caller.id and ${matches(tables, filter)} and ${eligible(tables)}
   )`;
   const family = sql`
-    ${isAboutError(filter) ? undefined : sql`when job.dj_caller is not null and ${callerIsPicked} then 'child'`}
+    ${filtersByError(filter) ? undefined : sql`when job.dj_caller is not null and ${callerIsSelected} then 'child'`}
     when ${mayHaveChildren(tables)} then 'caller'`;
   return sql`case
     when ${eligible(tables)} is not true then coalesce(${obstacle?.(tables) ?? sql`null`}, 'unaffected')
@@ -114,9 +114,9 @@ export async function countChildren(
   const { count } = await readRow<{ count: number }>(
     db,
     sql`
-      with picked as (select id, true as calls from unnest(${array("bigint", callers)}) as picked(id))
+      with selected as (select id, true as calls from unnest(${array("bigint", callers)}) as selected(id))
       select count(*) from ${tables.jobs} as job
-      where ${spreadsTo(tables, action, sql`picked`, from)} and ${rulesOf({ action }).eligible(tables)} is true`,
+      where ${spreadsTo(tables, action, sql`selected`, from)} and ${rulesOf({ action }).eligible(tables)} is true`,
   );
   return count;
 }
