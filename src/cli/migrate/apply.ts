@@ -1,10 +1,12 @@
 // Runs the steps of one migration. A step is one transaction, or one index build. The process may
 // die between any two steps or during one, and the next run continues from there.
+
 import { sqlState } from "../../db/query-error.js";
+import { literal } from "../../db/sql/params.js";
 import { CliError, FAILED } from "../errors.js";
 import { note, printable } from "../output/terminal.js";
 import { BUILD_PREFIX, Catalog } from "./catalog.js";
-import { type Connection, identifier, literal } from "./connection.js";
+import { type Connection, identifier } from "./connection.js";
 import type { Journal, Migration } from "./journal.js";
 import { runBesideApp, transact } from "./locks.js";
 import { type Build, constraintsToValidate, type Plan, planOf } from "./plan.js";

@@ -1,8 +1,10 @@
 // Connects `migrate` to the database. Migrations are plain SQL text, so this talks to the driver
 // and not to Drizzle. No query has parameters, because only without them does Postgres accept
 // several statements in one message.
+
 import { withDeadline } from "../../db/deadline.js";
 import { driverMessage } from "../../db/query-error.js";
+import { literal } from "../../db/sql/params.js";
 import { CliError } from "../errors.js";
 import type { Credentials } from "./config.js";
 
@@ -75,11 +77,6 @@ async function throughPostgresJs(
 
 export function identifier(...names: string[]): string {
   return names.map((name) => `"${name.replaceAll('"', '""')}"`).join(".");
-}
-
-/** It means the same under either setting of `standard_conforming_strings`. */
-export function literal(text: string): string {
-  return `E'${text.replace(/['\\]/g, "$&$&")}'`;
 }
 
 export function textArray(texts: string[]): string {

@@ -4,12 +4,14 @@
 // A migration is entered in the journal only once all of its steps are done. Until then, each step
 // records its statements in a scratch table as it commits, so that a second run can continue from
 // there. The last step drops that table.
+
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { readMigrationFiles } from "drizzle-orm/migrator";
+import { literal } from "../../db/sql/params.js";
 import { CliError } from "../errors.js";
 import type { KitConfig } from "./config.js";
-import { type Connection, identifier, literal, textArray } from "./connection.js";
+import { type Connection, identifier, textArray } from "./connection.js";
 import { type Statement, splitStatements } from "./statements.js";
 
 /** The scratch table has the name of the journal's table, with this suffix. */

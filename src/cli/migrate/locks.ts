@@ -5,12 +5,14 @@
 // tables also has to end within Postgres's default `deadlock_timeout` of a second. If the step is
 // part of a deadlock, it has then given up before Postgres would notice and abort one of the app's
 // transactions.
+
 import { sleep } from "../../db/deadline.js";
 import { DEADLOCK, isLockTimeout, sqlState } from "../../db/query-error.js";
+import { literal } from "../../db/sql/params.js";
 import { CliError, FAILED } from "../errors.js";
 import { note, printable } from "../output/terminal.js";
 import { Catalog } from "./catalog.js";
-import { type Connection, literal, textArray } from "./connection.js";
+import { type Connection, textArray } from "./connection.js";
 import { lockedTables, match, parseName, type Statement } from "./statements.js";
 
 // All in milliseconds. Each try of a step waits longer for its locks, since a table may never be free for long.
