@@ -119,11 +119,11 @@ export const stepColumns = () => ({
   until: time("until"),
   details: exactJson("details").$type<StepDetails>().notNull(),
 
-  // One counter for each job numbers the handler's calls and their outcomes: see features/workflows/log.ts.
+  // One counter for each job numbers the handler's calls and their outcomes: see features/workflows/engine/log.ts.
   callOrder: integer("call_order"),
   outcomeOrder: integer("outcome_order"),
   revision: integer("revision").notNull().default(0),
-  // How a caller learns that a child was deleted: see features/workflows/children/watch.ts.
+  // How a caller learns that a child was deleted: see features/workflows/children/deleted-children.ts.
   watching: boolean("watching").notNull().default(false),
   watchedChildId: bigint("watched_child_id", { mode: "number" }),
 });
@@ -137,7 +137,7 @@ export const messageColumns = () => ({
   sentAt: time("sent_at").notNull().defaultNow(),
   // True if it came by `sendOrEnqueue`, so that its job restarts rather than complete without it.
   mustBeRead: boolean("must_be_read").notNull().default(false),
-  // Set if this is a child's result for its caller: see features/workflows/children/results.ts.
+  // Set if this is a child's result for its caller: see features/workflows/children/saved-results.ts.
   childId: bigint("child_id", { mode: "number" }),
 });
 

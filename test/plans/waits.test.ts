@@ -18,15 +18,19 @@ import type { Handle } from "../../src/db/handle.js";
 import { array } from "../../src/db/sql/params.js";
 import { Pruner } from "../../src/features/retention/prune.js";
 import { holdersAbove, refuseCircle } from "../../src/features/workflows/children/circles.js";
+import {
+  rewatchCalls,
+  spotCheckCallers,
+} from "../../src/features/workflows/children/deleted-children.js";
 import { reviewCallers } from "../../src/features/workflows/children/family.js";
 import { readChild, readChildren } from "../../src/features/workflows/children/read.js";
-import { readResults, reportResults } from "../../src/features/workflows/children/results.js";
-import { rewatchCalls, spotCheckCallers } from "../../src/features/workflows/children/watch.js";
+import { readResults, reportResults } from "../../src/features/workflows/children/saved-results.js";
 import { readDetails, readLog, writeLogs } from "../../src/features/workflows/storage/log-table.js";
 import { look } from "../../src/features/workflows/storage/look.js";
 import { moveOldSteps } from "../../src/features/workflows/storage/older-formats.js";
-import { NEVER, parkOn } from "../../src/features/workflows/storage/parking.js";
+import { parkOn } from "../../src/features/workflows/storage/parking.js";
 import { recentParks, recentParkTerms } from "../../src/features/workflows/storage/recent-parks.js";
+import { NEVER } from "../../src/schema/types.js";
 import { poll } from "../../src/worker/polling/poll.js";
 import { range } from "../support/queue-checks.js";
 import { openShop, postgresTest, type ShopDb } from "../support/shop.js";

@@ -3,7 +3,7 @@
 import type { StandardJSONSchemaV1 } from "@standard-schema/spec";
 import { keyOption } from "../../core/enqueue/keys.js";
 import { JobsError } from "../../errors.js";
-import { answer } from "../../features/workflows/answer.js";
+import { answer } from "../../features/workflows/messages/answer.js";
 import { kindOf } from "../../features/workflows/messages/messages.js";
 import { checkKeys, describe } from "../../options.js";
 import type { Context } from "../context.js";

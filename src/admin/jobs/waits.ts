@@ -2,7 +2,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { millis } from "../../db/sql/params.js";
 import { exactly } from "../../db/sql/planner.js";
-import { ENDS_IN_TIME } from "../../features/workflows/answer.js";
+import { ENDS_IN_TIME } from "../../features/workflows/messages/answer.js";
 import { allSteps, OLD_MESSAGES } from "../../features/workflows/storage/older-formats.js";
 import { fromJsonToShow } from "../../payloads/json.js";
 import type { Tables } from "../../schema/tables.js";

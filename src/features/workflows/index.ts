@@ -23,13 +23,16 @@ import { eventOf } from "../../worker/held-job.js";
 import type { WorkflowRun } from "../../worker/running/run-controls.js";
 import type { WorkerFeature } from "../../worker/seams.js";
 import { sweeping } from "../../worker/services/repeating.js";
-import type { Operation, Scope } from "./children/call.js";
 import { call, callMany } from "./children/calls.js";
+import { rewatchCalls, spotCheckCallers } from "./children/deleted-children.js";
 import { callerNeeds, descendants, reopenCalls, reviewCallers } from "./children/family.js";
-import { CALLER_COLUMN, reportResults, reportsResults } from "./children/results.js";
-import { rewatchCalls, spotCheckCallers } from "./children/watch.js";
-import type { Lifecycle } from "./lifecycle.js";
-import { Log } from "./log.js";
+import { CALLER_COLUMN, reportResults, reportsResults } from "./children/saved-results.js";
+import type { Operation, Scope } from "./engine/call.js";
+import type { Lifecycle } from "./engine/lifecycle.js";
+import { Log } from "./engine/log.js";
+import { suspendedFor } from "./engine/resume.js";
+import { Workflow } from "./engine/workflow.js";
+import { receive } from "./messages/receive.js";
 import { checkUnread, MAIL, MAY_COMPLETE } from "./messages/unread.js";
 import { restart } from "./restart.js";
 import { Progress } from "./steps/progress.js";
@@ -40,11 +43,8 @@ import { readLog } from "./storage/log-table.js";
 import { MAY_HAVE_STEPS, moveOldSteps, REOPEN_OLD_CALLS } from "./storage/older-formats.js";
 import { NEXT_GENERATION } from "./storage/parking.js";
 import { recentParks } from "./storage/recent-parks.js";
-import { suspendedFor } from "./take-back.js";
 import { race } from "./waits/race.js";
-import { receive } from "./waits/receive.js";
 import { sleep } from "./waits/sleep.js";
-import { Workflow } from "./workflow.js";
 
 declare module "../../core/seams.js" {
   interface Spec {

@@ -22,11 +22,11 @@ import type { Enqueued } from "../../../types/queue.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import type { FencedWrite } from "../../../worker/seams.js";
 import { jobTransaction } from "../../../worker/settling/job-transaction.js";
-import type { Entry } from "../log.js";
+import type { Call } from "../engine/call.js";
+import type { Entry } from "../engine/log.js";
+import type { Workflow } from "../engine/workflow.js";
+import { inLine } from "../storage/batching.js";
 import { readDetails, writeLogs } from "../storage/log-table.js";
-import { inLine } from "../storage/shared.js";
-import type { Workflow } from "../workflow.js";
-import type { Call } from "./call.js";
 import { holdersAbove, refuseCircle } from "./circles.js";
 import { idsOf, toRuns } from "./read.js";
 

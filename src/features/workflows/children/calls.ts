@@ -18,10 +18,10 @@ import { LOCKED_RETRY, waitingAtMost } from "../../../db/sql/locks.js";
 import { JobsError } from "../../../errors.js";
 import type { Child } from "../../../types/waits.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
-import { invalidStep } from "../refusals.js";
-import type { Workflow } from "../workflow.js";
+import type { Call, Operation } from "../engine/call.js";
+import { invalidStep } from "../engine/refusals.js";
+import type { Workflow } from "../engine/workflow.js";
 import { addChildren } from "./add.js";
-import type { Call, Operation } from "./call.js";
 import { childrenOf } from "./conditions.js";
 import { readChild, readChildren, type StoredChild } from "./read.js";
 

@@ -9,7 +9,7 @@ import { exactly } from "../../../db/sql/planner.js";
 import { HOLDS_FIFO_KEY } from "../../../schema/indexes.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
-import { invalidStep } from "../refusals.js";
+import { invalidStep } from "../engine/refusals.js";
 import { descendants } from "./family.js";
 
 /** The ids of the jobs with a `fifoKey` that wait for this one's children: itself, and the callers above it. */

@@ -11,7 +11,7 @@ import { forgottenCalls } from "../storage/forgetting.js";
 import { allSteps, MAY_HAVE_STEPS } from "../storage/older-formats.js";
 import { wake } from "../storage/parking.js";
 import { callHasEnded } from "./conditions.js";
-import { unwatching } from "./watch.js";
+import { unwatching } from "./deleted-children.js";
 
 /** It updates a caller that is running too, which is what makes its park look again. */
 export const reviewCallers: Review["run"] = (db, tables, ids) => {

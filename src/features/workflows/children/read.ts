@@ -9,11 +9,11 @@ import type { Tables } from "../../../schema/tables.js";
 import type { ErrorRecord, FINISHED, JobStatus, StepDetails } from "../../../schema/types.js";
 import { isFinished } from "../../../schema/types.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
-import type { Entry } from "../log.js";
-import { invalidStep } from "../refusals.js";
-import { sharedRead } from "../storage/shared.js";
-import type { Outcome } from "./call.js";
-import { readResults } from "./results.js";
+import type { Outcome } from "../engine/call.js";
+import type { Entry } from "../engine/log.js";
+import { invalidStep } from "../engine/refusals.js";
+import { sharedRead } from "../storage/batching.js";
+import { readResults } from "./saved-results.js";
 
 const PAGE = 1_000;
 const MAX_CHARACTERS = 128 * 2 ** 20;

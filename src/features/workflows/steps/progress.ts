@@ -6,7 +6,7 @@ import { toJson } from "../../../payloads/json.js";
 import { BATCH_CHARACTERS } from "../../../worker/claiming/prefetch.js";
 import type { HeldJob } from "../../../worker/held-job.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
-import { shared } from "../storage/shared.js";
+import { shared } from "../storage/batching.js";
 import { notStorable } from "./value.js";
 
 /** A renewal or a step locks the row for a moment. Progress is not worth a longer wait. */

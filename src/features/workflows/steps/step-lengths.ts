@@ -1,6 +1,6 @@
 import type { Spec } from "../../../core/seams.js";
 import { eachHas } from "../../../each-has.js";
-import type { Entry, Log } from "../log.js";
+import type { Entry, Log } from "../engine/log.js";
 
 /** How many steps are remembered: of one job, and by their names for a definition. */
 const OF_JOB = 10;

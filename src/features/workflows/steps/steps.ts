@@ -10,12 +10,12 @@ import { eventOf } from "../../../worker/held-job.js";
 import { label } from "../../../worker/reporting/reporter.js";
 import type { PrepareWrites } from "../../../worker/seams.js";
 import { jobTransaction } from "../../../worker/settling/job-transaction.js";
-import type { Call, Ending, Operation, Outcome } from "../children/call.js";
-import type { Entry } from "../log.js";
+import type { Call, Ending, Operation, Outcome } from "../engine/call.js";
+import { recordError } from "../engine/failures.js";
+import type { Entry } from "../engine/log.js";
+import type { Workflow } from "../engine/workflow.js";
 import type { Sight } from "../storage/look.js";
 import { timeIsUp } from "../waits/sleep.js";
-import type { Workflow } from "../workflow.js";
-import { recordError } from "./failures.js";
 import { RETRY_OPTIONS, type Retries, readRetries, recordTry } from "./step-retries.js";
 import { stepJson } from "./value.js";
 

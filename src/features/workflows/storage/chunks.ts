@@ -8,8 +8,8 @@ import { among, atAddresses, exactly, seemingCheap } from "../../../db/sql/plann
 import { BATCH_CHARACTERS } from "../../../worker/claiming/prefetch.js";
 import type { HeldJob } from "../../../worker/held-job.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
+import { shared, sharedRead } from "./batching.js";
 import { persist } from "./persist.js";
-import { shared, sharedRead } from "./shared.js";
 
 /** The milliseconds between two writes of one name's jobs, in which the chunks for the next one gather. */
 const GATHER = 10;

@@ -27,11 +27,11 @@ import { failUnless } from "../../../db/transactions/last-write.js";
 import type { Tables } from "../../../schema/tables.js";
 import { BATCH_CHARACTERS } from "../../../worker/claiming/prefetch.js";
 import type { HeldJob } from "../../../worker/held-job.js";
-import { reportsResults, resultsName } from "../children/results.js";
-import type { Entry } from "../log.js";
+import { reportsResults, resultsName } from "../children/saved-results.js";
+import type { Entry } from "../engine/log.js";
+import { shared, sharedRead } from "./batching.js";
 import { HAS_OLD_STEPS, MOVED_TO_ROWS } from "./older-formats.js";
 import { LOG_IDENTITY } from "./parking.js";
-import { shared, sharedRead } from "./shared.js";
 
 /** How long a write waits for a call's row, which the app locks when it deletes a child. */
 const PATIENCE = 100;

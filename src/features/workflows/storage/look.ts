@@ -5,11 +5,11 @@ import type { Handle } from "../../../db/handle.js";
 import { builtOnce } from "../../../db/sql/built-once.js";
 import { millis, textArray } from "../../../db/sql/params.js";
 import type { Tables } from "../../../schema/tables.js";
-import type { Parked } from "../../../schema/types.js";
+import { NEVER, type Parked } from "../../../schema/types.js";
 import { callHasEnded, childrenOf } from "../children/conditions.js";
+import { sharedRead } from "./batching.js";
 import { HAS_OLD_MESSAGES, moveOldMessages } from "./older-formats.js";
-import { firstMessage, NEVER } from "./parking.js";
-import { sharedRead } from "./shared.js";
+import { firstMessage } from "./parking.js";
 
 /** Times are milliseconds since 1970, by the database's clock. */
 export interface Sight {

@@ -24,8 +24,6 @@ import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { someCallHasEnded } from "../children/conditions.js";
 import { HAS_OLD_MESSAGES } from "./older-formats.js";
 
-export { NEVER } from "../../../schema/types.js";
-
 /** In milliseconds, between two tries to take a job back. */
 const LONGEST_PAUSE = 1_000;
 

@@ -6,9 +6,9 @@
 // hears of it once that branch has ended again.
 import { JobsError } from "../../../errors.js";
 import { checkFunction, describe, invalid, isObject } from "../../../options.js";
-import type { Call, Operation, Outcome, Scope } from "../children/call.js";
+import type { Call, Operation, Outcome, Scope } from "../engine/call.js";
+import type { Workflow } from "../engine/workflow.js";
 import { stepJson } from "../steps/value.js";
-import type { Workflow } from "../workflow.js";
 
 type Branch = (job: unknown) => unknown;
 

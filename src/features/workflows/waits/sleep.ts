@@ -1,7 +1,7 @@
 import { instant } from "../../../core/enqueue/options.js";
 import { waitDuration } from "../../../options.js";
-import type { Call, Ending, Operation } from "../children/call.js";
-import type { Deadline } from "../log.js";
+import type { Call, Ending, Operation } from "../engine/call.js";
+import type { Deadline } from "../engine/log.js";
 import type { Sight } from "../storage/look.js";
 
 export function deadline(what: string, moment: unknown): Deadline {

@@ -3,17 +3,17 @@
 // promises then never settle, so no `catch` or `finally` of the handler runs.
 import { LOCKED_RETRY } from "../../../db/sql/locks.js";
 import { MAX_INT } from "../../../options.js";
-import type { Parked } from "../../../schema/types.js";
+import { NEVER, type Parked } from "../../../schema/types.js";
 import type { Park } from "../../../worker/held-job.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
-import { Call, type Ending, type Outcome } from "../children/call.js";
-import type { Replay } from "../replay.js";
-import type { Failures } from "../steps/failures.js";
+import { Call, type Ending, type Outcome } from "../engine/call.js";
+import type { Failures } from "../engine/failures.js";
+import type { Replay } from "../engine/replay.js";
+import { wantsOf } from "../messages/receive.js";
 import type { LogWriter } from "../storage/log-writer.js";
 import { look, type Sight } from "../storage/look.js";
-import { NEVER, parkOn } from "../storage/parking.js";
+import { parkOn } from "../storage/parking.js";
 import { recentParkTerms } from "../storage/recent-parks.js";
-import { wantsOf } from "./receive.js";
 
 /**
  * A handler that has got an outcome, and has not come to a wait since, gets this many milliseconds before

@@ -3,7 +3,7 @@
 // Each call of `job.step`, `job.sleep` and the others is one entry. One counter numbers both the calls
 // and their outcomes, so the log says which calls the handler had made before it got each outcome.
 // replay.ts uses that to take a later run along the same path.
-import type { ErrorRecord, StepDetails, StepKind, StepStatus } from "../../schema/types.js";
+import type { ErrorRecord, StepDetails, StepKind, StepStatus } from "../../../schema/types.js";
 
 /** When a wait ends by itself: after some milliseconds, or at milliseconds since 1970. */
 export interface Deadline {

@@ -1,10 +1,10 @@
 // The ways in which a handler can misuse its steps, and the limits of a log. Each fails the job for good,
 // whatever the handler catches, since a `catch` would take the refusal for a step's own failure.
-import { JobsError } from "../../errors.js";
-import { describe } from "../../options.js";
-import { calledFrom, calledInTransaction } from "../../worker/running/called-from.js";
-import type { WorkflowRun } from "../../worker/running/run-controls.js";
-import type { Call, Operation } from "./children/call.js";
+import { JobsError } from "../../../errors.js";
+import { describe } from "../../../options.js";
+import { calledFrom, calledInTransaction } from "../../../worker/running/called-from.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
+import type { Call, Operation } from "./call.js";
 import type { Entry, Log } from "./log.js";
 
 // Every replay reads the whole log and goes through it.

@@ -1,23 +1,23 @@
 // How a workflow ends: its handler returns or throws, its job parks, or its run is interrupted.
-import { isRefusal } from "../../core/settle/outcomes.js";
-import { isDataError, isOutage } from "../../db/query-error.js";
-import { Cutoff } from "../../db/transactions/cutoff.js";
-import { JobsError } from "../../errors.js";
-import { failedWith, type Park, RELEASE } from "../../worker/held-job.js";
-import { quietRejection } from "../../worker/running/handler-job.js";
+import { isRefusal } from "../../../core/settle/outcomes.js";
+import { isDataError, isOutage } from "../../../db/query-error.js";
+import { Cutoff } from "../../../db/transactions/cutoff.js";
+import { JobsError } from "../../../errors.js";
+import { failedWith, type Park, RELEASE } from "../../../worker/held-job.js";
+import { quietRejection } from "../../../worker/running/handler-job.js";
 import type {
   Continuation,
   HandlerEnd,
   Settling,
   WorkflowRun,
-} from "../../worker/running/run-controls.js";
-import type { Call, Outcome, Scope } from "./children/call.js";
+} from "../../../worker/running/run-controls.js";
+import type { LogWriter } from "../storage/log-writer.js";
+import type { Waits } from "../waits/waits.js";
+import type { Call, Outcome, Scope } from "./call.js";
+import type { Failures } from "./failures.js";
 import type { Log } from "./log.js";
 import type { Replay } from "./replay.js";
-import type { Failures } from "./steps/failures.js";
-import type { LogWriter } from "./storage/log-writer.js";
-import { takeBack } from "./take-back.js";
-import type { Waits } from "./waits/waits.js";
+import { takeBack } from "./resume.js";
 
 /** How many milliseconds the steps get that a handler has left running when it returns. */
 const LEFTOVER_GRACE = 2_000;

@@ -2,9 +2,9 @@
 // middle of a read. When that handler goes on, the job is made due, and is claimed like any other, under its
 // limits. If the claim comes to this process and nobody has written to the log meanwhile, the handler
 // goes on where it is. Any other worker replays it.
-import { eachHas } from "../../each-has.js";
-import type { Continuation, WorkflowRun } from "../../worker/running/run-controls.js";
-import { unpark } from "./storage/parking.js";
+import { eachHas } from "../../../each-has.js";
+import type { Continuation, WorkflowRun } from "../../../worker/running/run-controls.js";
+import { unpark } from "../storage/parking.js";
 
 interface Suspended {
   handler: Continuation;

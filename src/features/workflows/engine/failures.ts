@@ -5,8 +5,8 @@ import { errorRecord } from "../../../core/settle/error-record.js";
 import { type ErrorCode, JobsError, PermanentError } from "../../../errors.js";
 import { isObject } from "../../../options.js";
 import type { ErrorRecord } from "../../../schema/types.js";
-import type { Call } from "../children/call.js";
-import type { Entry } from "../log.js";
+import type { Call } from "./call.js";
+import type { Entry } from "./log.js";
 
 /** The failures that one handler has got, in order. */
 export class Failures {

@@ -7,7 +7,7 @@
 // 3. Nothing starts until the replay has caught up. If it stalls, the handler has taken another path.
 //    A log that binds then fails the job. Any other gives up its order from there on, answers by name,
 //    and takes on the order of this run.
-import type { Call } from "./children/call.js";
+import type { Call } from "./call.js";
 import { type Entry, type Log, madeAt } from "./log.js";
 
 /**

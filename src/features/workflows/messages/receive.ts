@@ -8,11 +8,11 @@ import { reasonOf, toJson } from "../../../payloads/json.js";
 import { parse } from "../../../payloads/validate.js";
 import type { StepDetails } from "../../../schema/types.js";
 import { calledFrom } from "../../../worker/running/called-from.js";
-import type { Call, Operation } from "../children/call.js";
-import { kindOf } from "../messages/messages.js";
-import { invalidStep } from "../refusals.js";
+import type { Call, Operation } from "../engine/call.js";
+import { invalidStep } from "../engine/refusals.js";
 import type { Want } from "../storage/look.js";
-import { deadline, timeIsUp } from "./sleep.js";
+import { deadline, timeIsUp } from "../waits/sleep.js";
+import { kindOf } from "./messages.js";
 
 interface Received {
   name: string;

@@ -1,9 +1,9 @@
 // What `job.step`, the waits and `job.race` have in common.
 import { Cutoff } from "../../../db/transactions/cutoff.js";
 import type { StepDetails, StepKind } from "../../../schema/types.js";
-import type { Deadline, Entry } from "../log.js";
-import { type Answer, StepPromise, Uses } from "../steps/step-promise.js";
 import type { Sight } from "../storage/look.js";
+import type { Deadline, Entry } from "./log.js";
+import { type Answer, StepPromise, Uses } from "./step-promise.js";
 
 /** What one method of `job` does, with its arguments checked. */
 export interface Operation {

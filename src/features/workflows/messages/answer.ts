@@ -5,15 +5,15 @@
 //
 // The SQL here is about a row named `job`, and one of its steps named `step`.
 import { type SQL, sql } from "drizzle-orm";
-import { notifyEach } from "../../core/notify.js";
-import { execute, executeJson } from "../../db/execute.js";
-import type { Handle } from "../../db/handle.js";
-import { millis } from "../../db/sql/params.js";
-import { exactly, seemingCheap } from "../../db/sql/planner.js";
-import type { Tables } from "../../schema/tables.js";
-import { type Outgoing, UNFINISHED } from "./messages/send.js";
-import { allSteps, HAS_OLD_STEPS, movingSteps, OLD_MESSAGES } from "./storage/older-formats.js";
-import { ANSWERED, wake } from "./storage/parking.js";
+import { notifyEach } from "../../../core/notify.js";
+import { execute, executeJson } from "../../../db/execute.js";
+import type { Handle } from "../../../db/handle.js";
+import { millis } from "../../../db/sql/params.js";
+import { exactly, seemingCheap } from "../../../db/sql/planner.js";
+import type { Tables } from "../../../schema/tables.js";
+import { allSteps, HAS_OLD_STEPS, movingSteps, OLD_MESSAGES } from "../storage/older-formats.js";
+import { ANSWERED, wake } from "../storage/parking.js";
+import { type Outgoing, UNFINISHED } from "./send.js";
 
 /** A wait that ended before its job was due has lost a `Promise.race`, and nothing waits for it any more. */
 export const ENDS_IN_TIME: SQL = sql`step.until > job.run_at - interval '1 millisecond'`;

@@ -4,13 +4,18 @@
 //
 // A call that an earlier run has finished goes straight from the first to the last. replay.ts decides when
 // a call is admitted and handed out, and this file does the rest. lifecycle.ts has the ways to end.
-import { startsOnce } from "../../core/define/spec.js";
-import { JobsError } from "../../errors.js";
-import { describe } from "../../options.js";
-import { readValue } from "../../payloads/validate.js";
-import { calledFrom, calledInTransaction } from "../../worker/running/called-from.js";
-import type { WorkflowRun } from "../../worker/running/run-controls.js";
-import { Call, type Operation, type Outcome, Scope } from "./children/call.js";
+import { startsOnce } from "../../../core/define/spec.js";
+import { JobsError } from "../../../errors.js";
+import { describe } from "../../../options.js";
+import { readValue } from "../../../payloads/validate.js";
+import { calledFrom, calledInTransaction } from "../../../worker/running/called-from.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
+import { LostReceives } from "../messages/receive.js";
+import { StepLengths } from "../steps/step-lengths.js";
+import { LogWriter } from "../storage/log-writer.js";
+import { Waits } from "../waits/waits.js";
+import { Call, type Operation, type Outcome, Scope } from "./call.js";
+import { Failures, recordError, restoreError } from "./failures.js";
 import { Lifecycle } from "./lifecycle.js";
 import { type Entry, Log } from "./log.js";
 import {
@@ -25,11 +30,6 @@ import {
 } from "./refusals.js";
 import { hasStandIn, isRehearsedInterruption, standInFor } from "./rehearsal.js";
 import { Replay } from "./replay.js";
-import { Failures, recordError, restoreError } from "./steps/failures.js";
-import { StepLengths } from "./steps/step-lengths.js";
-import { LogWriter } from "./storage/log-writer.js";
-import { LostReceives } from "./waits/receive.js";
-import { Waits } from "./waits/waits.js";
 
 export class Workflow {
   /** The run that the handler is in. That changes if the job is parked and then taken back. */

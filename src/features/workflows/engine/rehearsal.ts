@@ -1,10 +1,10 @@
 // The options `steps` and `interrupt` of `t.run`, which no worker has.
-import { errorRecord } from "../../core/settle/error-record.js";
-import { JobsError } from "../../errors.js";
-import { describe } from "../../options.js";
-import type { WorkflowRun } from "../../worker/running/run-controls.js";
-import { Call, type Outcome } from "./children/call.js";
-import { stepJson } from "./steps/value.js";
+import { errorRecord } from "../../../core/settle/error-record.js";
+import { JobsError } from "../../../errors.js";
+import { describe } from "../../../options.js";
+import type { WorkflowRun } from "../../../worker/running/run-controls.js";
+import { stepJson } from "../steps/value.js";
+import { Call, type Outcome } from "./call.js";
 
 export function hasStandIn({ host }: WorkflowRun, { entry }: Call): boolean {
   return host.rehearsal !== undefined && Object.hasOwn(host.rehearsal.steps, entry.name);
