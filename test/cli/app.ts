@@ -1,50 +1,23 @@
-// The built program, run as a process in an app of its own.
+// The command, run as a process in an app of its own.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdir, readFile, symlink } from "node:fs/promises";
+import { symlink } from "node:fs/promises";
 import { join } from "node:path";
 import { createQueue } from "drizzle-jobs";
 import { beforeAll, expect, onTestFinished, vi } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
+import { writeBundledPackage } from "../support/bundles.js";
 import { eventually } from "../support/events.js";
-import { INSTALL_TIMEOUT, Project, packed, root } from "../support/packed.js";
+import { INSTALL_TIMEOUT, Project, root } from "../support/packed.js";
+import { QUICK_WASM } from "../support/processes.js";
 import { connect, testDatabase } from "../support/shop.js";
 
-const CONFIG = `
-import { createQueue, PermanentError } from "drizzle-jobs";
-import { drizzle } from "drizzle-orm/node-postgres";
-import { setTimeout as sleep } from "node:timers/promises";
-import { z } from "zod";
-import * as schema from "./schema.js";
+/** The shop's config is bundled with the package, since compiling it would double the time of each command. */
+const installBundle = (folder: string) =>
+  writeBundledPackage(folder, { "shop-config": "test/cli/programs/shop-config.ts" });
 
-// Neither of these may keep a command from ending, or spoil its output.
-setInterval(() => {}, 1_000);
-console.log("The config is loading.");
-
-const db = drizzle(process.env.DATABASE_URL!);
-const queue = createQueue(schema);
-queue.define("send-receipt", { payload: z.object({ orderId: z.number() }), link: (it) => it });
-queue.define("limited", { limit: { rate: { max: 1, per: "1h" } } });
-const task = queue.define<unknown>("task");
-const refund = queue.define("refund");
-const approval = queue.message("approval", z.object({ by: z.string() }));
-
-const worker = queue.worker(db).handle(task, async ({ payload, signal }) => {
-  if (payload === "fail") throw new PermanentError("As asked");
-  if (payload !== "until a signal" && payload !== "for ever") return;
-  const signalled = new Promise((resolve) => process.once("SIGTERM", resolve));
-  console.error("Running " + payload);
-  await signalled;
-  await sleep(payload === "for ever" ? 1e9 : 100, undefined, { signal });
-}).handle(refund, async (job) => {
-  await job.sleep("cool-off", "7d");
-  await job.receive("ask", approval);
-});
-export default { queue, db, worker };
-`;
-
-/** Call it once in a test file. The package is unpacked above the checkout's node_modules. */
-export function useApps() {
+/** Call it once in a test file. `install` puts the package into a folder that comes before the checkout's node_modules. */
+export function useApps(install: (folder: string) => unknown = installBundle) {
   vi.setConfig({ testTimeout: 240_000 }); // a test starts up to eight processes
   let outer: Project;
   let base: Project;
@@ -52,9 +25,7 @@ export function useApps() {
     outer = await Project.create();
     await symlink(join(root, "node_modules"), join(outer.folder, "node_modules"), "junction");
     base = await outer.child();
-    const folder = join(base.folder, "node_modules/drizzle-jobs");
-    await mkdir(folder, { recursive: true });
-    await base.run("tar", ["-xzf", await packed(), "-C", folder, "--strip-components=1"]);
+    await install(join(base.folder, "node_modules/drizzle-jobs"));
     return () => outer.remove();
   }, INSTALL_TIMEOUT);
 
@@ -63,7 +34,8 @@ export function useApps() {
     project.variables.DATABASE_URL = url;
     const main = join(base.folder, "node_modules/drizzle-jobs/dist/esm/cli/main.js");
 
-    const start = (...args: string[]) => launch(project, process.execPath, [main, ...args]);
+    const start = (...args: string[]) =>
+      launch(project, process.execPath, [QUICK_WASM, main, ...args]);
     const run = (...args: string[]) => pipe("", ...args);
     const pipe = (input: string | Buffer, ...args: string[]) => {
       const program = start(...args);
@@ -85,8 +57,8 @@ export function useApps() {
   async function appOn(url: string) {
     const files = {
       "package.json": '{ "type": "module" }',
-      "schema.ts": await readFile(join(root, "examples/shop/schema.ts"), "utf8"),
-      "drizzle-jobs.config.ts": CONFIG,
+      "drizzle-jobs.config.js":
+        'export { default } from "../node_modules/drizzle-jobs/dist/esm/shop-config.js";',
     };
     return folderWith(files, url);
   }

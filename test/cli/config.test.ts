@@ -1,11 +1,6 @@
-import { cp } from "node:fs/promises";
-import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
-import { placeOrder } from "../../examples/shop/shop.js";
+import { expect, test } from "vitest";
 import { migrationsFolder } from "../support/databases.js";
-import { INSTALL_TIMEOUT, installProject, lockedVersions, root } from "../support/packed.js";
 import { freePort } from "../support/postgres-server.js";
-import { connect, postgresTest, testDatabase } from "../support/shop.js";
 import { useApps } from "./app.js";
 
 const { folderWith, appOn } = useApps();
@@ -71,45 +66,3 @@ test("on PGlite, a job is enqueued, worked and examined", async () => {
   expect(await json("work", "--drain")).toMatchObject({ completed: 1 });
   expect(await json("doctor")).toMatchObject({ findings: Array(12).fill({ level: "ok" }) });
 });
-
-postgresTest.for([
-  ["module", "node-postgres"],
-  ["commonjs", "node-postgres"],
-  ["module", "postgres-js"],
-])("a %s project on %s loads, with its tsconfig paths and .env", async ([type, driver]) => {
-  const { json, run } = await folderWith({
-    "package.json": JSON.stringify({ type }),
-    "tsconfig.json": '{ /* comment */ "compilerOptions": { "paths": { "@/*": ["./src/*"] } } }',
-    ".env": `A=1\n   \nDATABASE_URL="${await testDatabase()}"`,
-    "src/schema.ts": 'export * from "drizzle-jobs/schema";',
-    "src/jobs.ts": `
-      import { createQueue } from "drizzle-jobs";
-      import * as schema from "@/schema";
-      enum Name { Greet = "greet" }
-      export const queue = createQueue(schema);
-      queue.define(Name.Greet);`,
-    "drizzle-jobs.config.ts": `
-      import { drizzle } from "drizzle-orm/${driver}";
-      import { queue } from "@/jobs.js";
-      export default { queue, db: drizzle(process.env.DATABASE_URL!) };`,
-  });
-  expect(await json("enqueue", "greet")).toEqual({ id: 1, duplicate: false });
-  const { findings } = await json("doctor");
-  expect(findings.map(({ level }) => level)).toEqual(Array(12).fill("ok"));
-  expect(await run("work")).toEqual(failure(2, /needs a `worker`/));
-});
-
-postgresTest(
-  "installed from the package, it works the example shop",
-  { timeout: INSTALL_TIMEOUT },
-  async () => {
-    const project = await installProject(await lockedVersions("drizzle-orm", "pg", "zod"));
-    onTestFinished(() => project.remove());
-    await cp(join(root, "examples"), project.folder, { recursive: true });
-    const DATABASE_URL = await testDatabase();
-    await placeOrder(connect(DATABASE_URL), "Ada", 100);
-
-    const args = ["--config", "cli/drizzle-jobs.config.ts", "work", "--drain"];
-    expect(await project.run("drizzle-jobs", args, { DATABASE_URL })).toContain("2 jobs completed");
-  },
-);

@@ -17,12 +17,21 @@ export async function withClient<T>(url: string, use: (client: pg.Client) => Pro
   }
 }
 
+/**
+ * Copying a template's files takes half the CPU of the default way, but forces two checkpoints. Those
+ * are cheap only on a server that does not sync, and the choice came with PostgreSQL 15.
+ */
+const CAN_COPY_FILES = `
+  select where current_setting('fsync') = 'off'
+    and current_setting('server_version_num')::int >= 150000`;
+
 /** Makes a database on the server at `serverUrl`: empty, or a copy of `template`. */
 export async function createDatabase(serverUrl: string, template = "template0") {
   const name = `drizzle_jobs_${randomUUID().replaceAll("-", "")}`;
-  await withClient(serverUrl, (client) =>
-    client.query(`create database ${name} template ${template}`),
-  );
+  await withClient(serverUrl, async (client) => {
+    const strategy = (await client.query(CAN_COPY_FILES)).rowCount ? "strategy file_copy" : "";
+    await client.query(`create database ${name} template ${template} ${strategy}`);
+  });
   const url = new URL(serverUrl);
   url.pathname = name;
   const drop = async () => {

@@ -1,6 +1,7 @@
 import { type ChildProcess, fork } from "node:child_process";
 import { EventEmitter, once } from "node:events";
 import { onTestFinished } from "vitest";
+import { bundledProgram } from "./bundles.js";
 
 export type Message = { type: string } & Record<string, unknown>;
 
@@ -9,7 +10,13 @@ export interface Exit {
   signal: NodeJS.Signals | null;
 }
 
-/** A TypeScript file run as a real process. It reads `input` and answers through child.ts. */
+/** Optimising PGlite's WebAssembly costs more CPU than a short process ever wins back. */
+export const QUICK_WASM = "--liftoff-only";
+
+/**
+ * A program run as a real process. It reads `input` and answers through child.ts. Unless `file` is
+ * a bundle already, tsx compiles it.
+ */
 export class Child {
   readonly process: ChildProcess;
   readonly exited: Promise<Exit>;
@@ -22,7 +29,7 @@ export class Child {
 
   constructor(file: URL | string, input: object = {}, env: NodeJS.ProcessEnv = {}) {
     this.process = fork(file, [JSON.stringify(input)], {
-      execArgv: ["--import", "tsx"],
+      execArgv: String(file).endsWith(".ts") ? ["--import", "tsx"] : [QUICK_WASM],
       env: { ...process.env, ...env },
       silent: true,
     });
@@ -83,9 +90,9 @@ export class Child {
   }
 }
 
-/** A child that is killed after the test. Outside a test, use `new Child`. */
-export function launch(...args: ConstructorParameters<typeof Child>) {
-  const child = new Child(...args);
+/** Runs a TypeScript file as a child that is killed after the test. Outside a test, use `new Child`. */
+export function launch(file: URL | string, input?: object, env?: NodeJS.ProcessEnv) {
+  const child = new Child(bundledProgram(file), input, env);
   onTestFinished(async () => void (await child.kill()));
   return child;
 }

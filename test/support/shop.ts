@@ -36,8 +36,8 @@ export function connect(url: string, config: pg.PoolConfig = {}) {
   return drizzle(pool, { schema });
 }
 
-/** A migrated PGlite's data. Making it takes seconds, so the first test leaves it for the rest. */
-async function pgliteTemplate() {
+/** The file of a migrated PGlite's data. Making it takes seconds, so the first test leaves it for the rest. */
+export async function pgliteTemplate() {
   const file = join(inject("sharedFolder"), "pglite-shop.tar");
   if (!existsSync(file)) {
     const client = new PGlite();
@@ -49,12 +49,12 @@ async function pgliteTemplate() {
     await writeFile(draft, dump.stream());
     await rename(draft, file);
   }
-  return new Blob([await readFile(file)]);
+  return file;
 }
 
 /** A `db` on a new PGlite with the shop's tables. */
 export async function pgliteShop() {
-  const client = new PGlite({ loadDataDir: await pgliteTemplate() });
+  const client = new PGlite({ loadDataDir: new Blob([await readFile(await pgliteTemplate())]) });
   onTestFinished(() => client.close());
   return drizzlePglite(client, { schema }) as unknown as ShopDb;
 }

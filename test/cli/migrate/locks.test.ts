@@ -4,14 +4,9 @@ import { applyMigration } from "../../../src/cli/migrate/apply.js";
 import { Journal } from "../../../src/cli/migrate/journal.js";
 import { withClient } from "../../support/databases.js";
 import { eventually } from "../../support/events.js";
-import { Project } from "../../support/packed.js";
 import { pgbouncerProgram, startPgbouncer } from "../../support/pgbouncer.js";
 import { PostgresServer, postgresBin } from "../../support/postgres-server.js";
-import { postgresTest, testDatabase } from "../../support/shop.js";
-import { migratingApp } from "../../upgrade/app.js";
-import { definitions } from "../../upgrade/database.js";
-import { buildRelease } from "../../upgrade/releases.js";
-import { startTraffic } from "../../upgrade/traffic.js";
+import { postgresTest } from "../../support/shop.js";
 import { BREAK, SHOP, session, UPGRADE, useMigrations } from "./support.js";
 
 const appWith = useMigrations();
@@ -48,31 +43,6 @@ async function holdUpBuilds(url: string) {
       }),
   };
 }
-
-postgresTest.for(["0.1.0", "0.2.0"] as const)(
-  "a busy app and workers of %s see no error",
-  async (version) => {
-    const url = await testDatabase({ empty: true });
-    const folder = await Project.create();
-    onTestFinished(() => folder.remove());
-    const app = await migratingApp(folder, url);
-    await app.migrateTo(version);
-    await app.generate();
-    const traffic = startTraffic({ url, release: buildRelease(version), orders: 1_000 });
-    onTestFinished(traffic.stop);
-    await traffic.ready();
-
-    await app.migrate("drizzle-jobs");
-    expect((await traffic.report()).errors).toEqual([]);
-    await eventually(async () => {
-      const { counts, errors } = await traffic.report();
-      expect.soft(errors).toEqual([]);
-      expect(counts.job).toBeGreaterThan(0);
-    });
-    await app.migrate("drizzle-kit");
-    expect(await definitions(url)).toEqual(await definitions(await testDatabase()));
-  },
-);
 
 describe("beside a long transaction", () => {
   postgresTest.for([

@@ -48,7 +48,14 @@ export function useMigrations() {
     const url = given ?? (await testDatabase({ empty: true }));
     const config =
       "export default { dialect: 'postgresql', dbCredentials: { url: process.env.DATABASE_URL } };";
-    const app = await folderWith({ "drizzle.config.ts": config, ...filesOf([SHOP[0]]) }, url);
+    const app = await folderWith(
+      {
+        "package.json": '{ "type": "module" }',
+        "drizzle.config.js": config,
+        ...filesOf([SHOP[0]]),
+      },
+      url,
+    );
     const folder = join(app.project.folder, "drizzle");
     /** It runs the migrator that `drizzle-kit migrate` runs. */
     const byDrizzle = (at = url) =>

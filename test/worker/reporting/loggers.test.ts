@@ -32,7 +32,7 @@ test.each([
       {
         id: 1,
         name: "flaky",
-        error: { stack: expect.stringContaining("apps.test.ts") },
+        error: { stack: expect.stringContaining("loggers.test.ts") },
         [key]: expect.stringContaining(MESSAGE),
       },
     ]);
@@ -46,5 +46,5 @@ test("so does the console", async () => {
     .mockImplementation((...args) => printed.push(format(...args)));
   onTestFinished(() => spy.mockRestore());
   await failOnce(console);
-  expect(printed).toEqual([expect.stringMatching(/100%s sure, %o.*id: 1.*flaky.*apps\.test\.ts/s)]);
+  expect(printed).toEqual([expect.stringMatching(/100%s sure, %o.*id: 1.*flaky.*loggers\.test\.ts/s)]);
 });

@@ -1,10 +1,10 @@
 import { execFileSync } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
-import { fileURLToPath } from "node:url";
 import { createQueue } from "drizzle-jobs";
 import { describe, expect, test } from "vitest";
 import * as schema from "../../../examples/shop/schema.js";
 import { proxyTo } from "../../faults/scene.js";
+import { bundledProgram } from "../../support/bundles.js";
 import { aborted, eventually, gate, nextEvents } from "../../support/events.js";
 import { allFinished } from "../../support/jobs.js";
 import { launch } from "../../support/processes.js";
@@ -182,6 +182,7 @@ describe("a handler that blocks the event loop", () => {
     const HOLD_LIMIT = 250;
 
     let claimedAhead = 0;
+    const script = bundledProgram(program("cancel-rest"));
     let last = Number.POSITIVE_INFINITY;
     const late = [];
     const running = worker().handle(job, async ({ id }) => {
@@ -189,8 +190,7 @@ describe("a handler that blocks the event loop", () => {
       await sleep(1); // so that the other slots come free just after the block
       if (id !== 300) return;
       last = id;
-      const script = fileURLToPath(program("cancel-rest"));
-      claimedAhead = Number(execFileSync(process.execPath, ["--import", "tsx", script, url, id]));
+      claimedAhead = Number(execFileSync(process.execPath, [script, url, id]));
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, HOLD_LIMIT + 50);
     });
     await running.drain();
