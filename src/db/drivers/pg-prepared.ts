@@ -22,21 +22,17 @@ const PLAN_SETTINGS = `select where concat(set_config('plan_cache_mode', 'force_
  * such a run, and a plan that no longer suits the table does its harm only once.
  */
 const SLOW = 25;
-/** Each plan takes memory in the server, so the process prepares no more texts than this. */
+/** Each plan takes memory in the server, so a connection prepares no more texts than this. */
 const MAX_TEXTS = 500;
 /** The SQLSTATE classes of a statement that is gone, or whose types a migration has changed. */
 const SPOILT = /^(26|0A|42)/;
 
 /** A name follows from its text, so that two copies of this library agree on a connection that they share. */
-const names = new Map<string, string>();
-
-function nameOf(text: string): string | undefined {
-  if (!names.has(text) && names.size < MAX_TEXTS)
-    names.set(text, `drizzle_jobs_${createHash("sha256").update(text).digest("hex").slice(0, 32)}`);
-  return names.get(text);
+function nameOf(text: string): string {
+  return `drizzle_jobs_${createHash("sha256").update(text).digest("hex").slice(0, 32)}`;
 }
 
-const SETTINGS_NAME = nameOf(PLAN_SETTINGS) as string;
+const SETTINGS_NAME = nameOf(PLAN_SETTINGS);
 
 export interface PgClient extends ScriptClient {
   /** The backend's pid as the server gave it at login. A pooler makes one up. */
@@ -46,6 +42,7 @@ export interface PgClient extends ScriptClient {
 /** The statements that one connection has prepared. */
 class Session {
   readonly #client: PgClient;
+  readonly #names = new Map<string, string>();
   readonly #kept = new Set<string>();
   /** False behind a pooler, whose next transaction may have another backend. Undefined until that is known. */
   #isDirect: boolean | undefined;
@@ -80,7 +77,7 @@ class Session {
     before: ScriptStatement[] = [],
     after: ScriptStatement[] = [],
   ): Promise<Result> {
-    const name = this.#isDirect ? nameOf(text) : undefined;
+    const name = this.#isDirect ? this.#nameIfRoom(text) : undefined;
     const settings = name ? [this.#statement(PLAN_SETTINGS, SETTINGS_NAME)] : [];
     const statement = { ...this.#statement(text, name), values, givesRows: true };
     const config = { text: after.reduce((texts, next) => `${texts}; ${next.text}`, text), types };
@@ -99,6 +96,11 @@ class Session {
       if (isSpoilt(error)) this.#kept.clear();
       throw error;
     }
+  }
+
+  #nameIfRoom(text: string): string | undefined {
+    if (!this.#names.has(text) && this.#names.size < MAX_TEXTS) this.#names.set(text, nameOf(text));
+    return this.#names.get(text);
   }
 
   #statement(text: string, name = ""): ScriptStatement {
