@@ -1,3 +1,5 @@
+// Checks the arguments of `createAdmin`, and gathers them for the admin's functions.
+
 import { type Registry, registryOf } from "../core/define/registry.js";
 import type { TablesAndFeatures } from "../core/seams.js";
 import { checkHandle, type Handle } from "../db/handle.js";

@@ -1,4 +1,7 @@
 #!/usr/bin/env node
+// The entry of the `drizzle-jobs` command. It runs the command line from program.ts, prints an error
+// without its stack, and ends the process with the right exit code.
+
 import { CommanderError } from "commander";
 import { errorRecord, summarize } from "../core/settle/error-record.js";
 import { JobsError } from "../errors.js";

@@ -1,3 +1,5 @@
+// The public types of a worker: its options, its events and its methods.
+
 import type { Duration } from "../options.js";
 import type { BatchHandler, BatchOptions } from "./batch.js";
 import type { Handler, Middleware } from "./job.js";

@@ -1,3 +1,5 @@
+// The public types of `drizzle-jobs/admin`. `Admin`, at the end, lists its methods.
+
 import type { Duration } from "../../options.js";
 import type { JobStatus } from "../../schema/types.js";
 import type { RetryOptions } from "../../types/queue.js";
