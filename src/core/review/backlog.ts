@@ -10,9 +10,14 @@ import type { MarkRange } from "../types.js";
 import { clearMarks, type MarkedRow, markRanges, readMarked, reviewsOf } from "./marked-rows.js";
 import { REVIEW_BATCH } from "./marks.js";
 
+/**
+ * Most marks in a pile are on jobs that have to wait anyway, and clearing one costs as much as a claim. So in a busy
+ * worker, a search whose batch led to nothing rests this many times as long as the batch took, up to `MAX_REST` ms.
+ */
+const REST = 9;
+const MAX_REST = 250;
+
 export interface Round {
-  /** True if some job became pending, or is to be reviewed next. */
-  fruitful: boolean;
   /** True if a locked row made the round leave a mark for later. */
   postponed: boolean;
   /** What kept some jobs from being reviewed. The others went on. */
@@ -25,6 +30,8 @@ interface Search {
   ranges: MarkRange[];
   /** The highest id that those ranges were known to reach. */
   last: number;
+  /** By `performance.now()`. */
+  restsUntil: number;
 }
 
 export class ReviewBacklog {
@@ -44,6 +51,13 @@ export class ReviewBacklog {
     return this.#known.size + this.#searches.size === 0;
   }
 
+  /** The milliseconds until a busy worker should start the next round, or undefined if there is nothing to do. */
+  get nextRoundIn(): number | undefined {
+    if (this.done) return undefined;
+    const times = [...this.#searches.values()].map(({ restsUntil }) => restsUntil);
+    return this.#known.size > 0 ? 0 : Math.max(Math.min(...times) - performance.now(), 0);
+  }
+
   add(ids: number[]): void {
     for (const id of ids) this.#known.add(id);
   }
@@ -52,7 +66,8 @@ export class ReviewBacklog {
   search(found: MarkRange[]): void {
     for (const range of found) {
       const search = this.#searches.get(range.mark);
-      if (!search) this.#searches.set(range.mark, { ranges: [range], last: range.last });
+      if (!search)
+        this.#searches.set(range.mark, { ranges: [range], last: range.last, restsUntil: 0 });
       else if (search.ranges.length <= 1 && range.last > search.last) {
         search.ranges.push({ ...range, first: search.last + 1 });
         search.last = range.last;
@@ -66,16 +81,20 @@ export class ReviewBacklog {
   }
 
   /** Reviews one batch of the known jobs and one of each search, so that no pile of marks holds up another. */
-  async round(query: Query): Promise<Round> {
-    const round: Round = { fruitful: false, postponed: false, errors: [] };
-    const reviewBatch = (reading: Promise<MarkedRow[]>): Promise<unknown> =>
+  async round(query: Query, isBusy: () => boolean = () => false): Promise<Round> {
+    const round: Round = { postponed: false, errors: [] };
+    const reviewBatch = (reading: Promise<MarkedRow[]>): Promise<boolean | undefined> =>
       reading
         .then((rows) => this.#review(query, rows, round))
-        .catch((error) => round.errors.push(error));
+        .catch((error) => void round.errors.push(error));
 
     if (this.#known.size > 0) await reviewBatch(this.#readKnown(query));
     for (const [mark, search] of [...this.#searches]) {
-      await reviewBatch(this.#readNext(query, search));
+      const startedAt = performance.now();
+      if (startedAt < search.restsUntil && isBusy()) continue;
+      const isFruitful = await reviewBatch(this.#readNext(query, search));
+      const rest = isFruitful || !isBusy() ? 0 : REST * (performance.now() - startedAt);
+      search.restsUntil = performance.now() + Math.min(rest, MAX_REST);
       if (search.ranges.length === 0) this.#searches.delete(mark);
     }
     return round;
@@ -97,8 +116,10 @@ export class ReviewBacklog {
     return rows;
   }
 
-  async #review(query: Query, rows: MarkedRow[], round: Round): Promise<void> {
+  /** Gives true if some job became pending, or is to be reviewed next. */
+  async #review(query: Query, rows: MarkedRow[], round: Round): Promise<boolean> {
     const tables = this.#tables;
+    let isFruitful = false;
     const keepsMark = new Set<number>();
     const leave = (id: number, error: unknown): void => {
       keepsMark.add(id);
@@ -106,7 +127,7 @@ export class ReviewBacklog {
     };
     const reviewNext = (ids: number[]): void => {
       this.add(ids);
-      round.fruitful ||= ids.length > 0;
+      isFruitful ||= ids.length > 0;
     };
 
     for (const [place, review] of reviewsOf(tables).entries()) {
@@ -116,7 +137,7 @@ export class ReviewBacklog {
         this.#onPending(toClaim);
         reviewNext(toReview);
         for (const id of [...toReview, ...postponed]) keepsMark.add(id);
-        round.fruitful ||= toClaim.length > 0;
+        isFruitful ||= toClaim.length > 0;
         round.postponed ||= postponed.length > 0;
       };
       // An error in one feature's statement must not keep the other features from their jobs.
@@ -133,6 +154,7 @@ export class ReviewBacklog {
     };
     const dealtWith = rows.filter(({ id }) => !keepsMark.has(id));
     await inHalves(dealtWith, clear, ({ id }, error) => leave(id, error));
+    return isFruitful;
   }
 }
 

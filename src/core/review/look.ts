@@ -4,14 +4,13 @@ import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { anyOf } from "../../db/sql/params.js";
-import { stillAt } from "../../db/sql/planner.js";
 import type { Tables } from "../../schema/tables.js";
 import { notifyEach } from "../notify.js";
 import type { Reviewed } from "../seams.js";
 
 export interface Look {
   /**
-   * CTEs that read `marked`, which has the locked rows of the jobs, and define two more. `done` has the `id` of
+   * CTEs that read `marked`, which has the rows of the jobs and their `dj_address`, unlocked, and define two more. `done` has the `id` of
    * each job that the feature has dealt with. `changed` updates jobs, and returns each one's `name` and whether
    * it was `freed`. The CTEs skip locked rows, and leave a job out of `done` if that left some work undone.
    */
@@ -24,10 +23,7 @@ export interface Look {
 
 const NONE: SQL = sql`select id from marked where false`;
 
-/**
- * Runs one feature's look at these jobs. A row that is locked, or has changed since the statement began, is left
- * out of `marked` and postponed. The lock also keeps several workers from doing the same work at once.
- */
+/** Runs one feature's look at these jobs. Those that it neither deals with nor passes on are postponed. */
 export function look(
   db: Handle,
   tables: Tables,
@@ -38,17 +34,12 @@ export function look(
   return executeJson(
     db,
     sql`
-      with seen as materialized (select id, ctid as address from ${jobs} where id = ${anyOf(ids)}),
-      marked as materialized (
-        select job.* from ${jobs} as job
-        where ${stillAt(sql`select address from seen`)}
-        for no key update skip locked
-      ),
+      with marked as materialized (select ctid as dj_address, * from ${jobs} where id = ${anyOf(ids)}),
       ${ctes},
       next as materialized (${toReview})
       select json_build_object(
         'postponed', array(
-          select id from seen except select id from done except select id from next except (${setAside})
+          select id from marked except select id from done except select id from next except (${setAside})
         ),
         'setAside', array(${setAside}),
         'toReview', array(select id from next),

@@ -12,7 +12,7 @@ import { inHalves } from "../../db/halves.js";
 import type { Handle } from "../../db/handle.js";
 import { isLockTimeout } from "../../db/query-error.js";
 import type { OnLock } from "../../db/sql/locks.js";
-import { exactly } from "../../db/sql/planner.js";
+import { exactly, stillAt } from "../../db/sql/planner.js";
 
 /** One statement takes on no further child once it has this many parents to read. */
 const PARENTS_AT_ONCE = 20_000;
@@ -79,13 +79,18 @@ function reviewOnce(
   // `changes` merges what is to be done to each. `marked` has the app's columns too, so the one that is
   // added to it takes the reserved prefix.
   const ctes = sql`
+    locked as materialized (
+      select job.* from ${jobs} as job
+      where ${stillAt(sql`select dj_address from marked`)}
+      for no key update skip locked
+    ),
     child as materialized (
       select id, status = 'waiting' as waiting, blocked_by as was_blocked_by, ${POLICY} as policy, blocker.parent as blocker,
         (${POLICY} = 'cancel' and blocker.ended and status = 'waiting') is true as doomed,
         ${heldBackByOthers(tables, HAS_BLOCKER)} as held, ${hasFollower(tables)} as followed
       from (
         select *, sum(cardinality(depends_on)) over (order by id) - cardinality(depends_on) as dj_earlier
-        from marked
+        from locked
       ) as marked
       left join lateral (
         select parent.id as parent, ${HAS_ENDED} as ended from ${jobs} as parent
@@ -136,6 +141,6 @@ function reviewOnce(
       select * from updated ${onLockedLink && sql`union all select name, true from followers`}
     )`;
   const setAside = sql`select id from child where ${isSetAside}`;
-  const toReview = sql`select id from marked except select id from child`;
+  const toReview = sql`select id from locked except select id from child`;
   return look(db, tables, ids, { ctes, toReview, setAside });
 }

@@ -7,11 +7,6 @@ import type { Host, Service } from "../seams.js";
 /** A row that a review found locked is most often free again at once. */
 const FIRST_RETRY = 5;
 const TRIES_IN_A_DRAIN = 5;
-/**
- * Most of a pile of marks are on jobs that have to wait anyway, and clearing one costs as much as a
- * claim. So after a batch that frees nothing, a busy worker rests this many times as long as it took.
- */
-const REST = 9;
 
 export interface ReviewerHooks {
   /** Marks are left in the table, which a poll should find again within this many milliseconds. */
@@ -51,13 +46,12 @@ export class Reviewer implements Service {
 
   /** Takes the marks that a poll found. */
   search(ranges: MarkRange[]): void {
-    const working = !this.#reviews.done;
     this.#reviews.search(ranges);
-    if (!working) this.start();
+    this.start();
   }
 
   start(): void {
-    if (!this.#reviews.done) this.#loop.wake();
+    if (!this.#reviews.done) this.#loop.wake(this.#reviews.nextRoundIn);
   }
 
   stop(): Promise<void> {
@@ -76,20 +70,19 @@ export class Reviewer implements Service {
   }
 
   async #step(): Promise<number | undefined> {
-    const startedAt = performance.now();
-    const { postponed, fruitful } = await this.#round();
+    const { postponed } = await this.#round(this.#hooks.isBusy);
     if (postponed) this.#hooks.onPostponed(this.#retryIn);
     this.#retryIn = postponed ? Math.min(2 * this.#retryIn, this.#host.pollInterval) : FIRST_RETRY;
-    if (this.#reviews.done) return undefined;
-    return fruitful || !this.#hooks.isBusy()
-      ? 0
-      : Math.min(REST * (performance.now() - startedAt), 250);
+    return this.#reviews.nextRoundIn;
   }
 
-  async #round(): Promise<Round> {
+  async #round(isBusy?: () => boolean): Promise<Round> {
     this.#rounds++;
     const { database } = this.#host;
-    const round = await this.#reviews.round((work) => database.pooled(database.prepared(work)));
+    const round = await this.#reviews.round(
+      (work) => database.pooled(database.prepared(work)),
+      isBusy,
+    );
     this.#rounds--;
     round.errors.forEach(this.#report);
     if (this.idle) this.#hooks.onIdle();
