@@ -46,5 +46,7 @@ test("so does the console", async () => {
     .mockImplementation((...args) => printed.push(format(...args)));
   onTestFinished(() => spy.mockRestore());
   await failOnce(console);
-  expect(printed).toEqual([expect.stringMatching(/100%s sure, %o.*id: 1.*flaky.*loggers\.test\.ts/s)]);
+  expect(printed).toEqual([
+    expect.stringMatching(/100%s sure, %o.*id: 1.*flaky.*loggers\.test\.ts/s),
+  ]);
 });
