@@ -5,7 +5,7 @@ import { createSpec, type SpecOptions } from "./core/define/spec.js";
 import { cancel } from "./core/manage/cancel.js";
 import { retry } from "./core/manage/retry.js";
 import { conditionOf } from "./core/manage/which.js";
-import { completeJob, extendJob, failJob } from "./core/own-loop.js";
+import { completeJob, extendJob, failJob } from "./core/manual-loop.js";
 import type { Spec } from "./core/seams.js";
 import { checkHandle, type Database, type Handle } from "./db/handle.js";
 import { batches } from "./features/batches/index.js";
@@ -184,7 +184,7 @@ export function createQueue<Schema extends QueueTables, Context = unknown>(
     async cancel(tx, which) {
       checkHandle("cancel", tx);
       const condition = conditionOf("cancel", which, tables, "cancel");
-      return cancel(tx, tables, condition, { sparesFollowers: true });
+      return cancel(tx, tables, condition, { sparesFollowUps: true });
     },
     async retry(tx, which, options = {}) {
       checkHandle("retry", tx);

@@ -4,17 +4,18 @@ import type { Tables } from "../schema/tables.js";
 import type { Spec } from "./seams.js";
 import type { NewJob } from "./types.js";
 
-// A notification's payload is a job's name, or a topic that starts with a space, as no name can.
+// The payload of a notification is a job's name, or one of these topics. They start with a space, which no name
+// can.
 export const CHECK_LEASES = " leases";
 export const REVIEW_MARKS = " marks";
 
 /**
  * A select-list item that tells workers about `topic`, once the transaction commits.
  *
- * NOTIFY holds a database-wide lock through the commit, so one on every enqueue would line up the
- * app's own commits. Of the open transactions that began in the same 20 ms, only the one that
- * gets an advisory lock notifies. Workers look again shortly after, and find the others' jobs. If that
- * one rolls back, those jobs wait for the next poll.
+ * NOTIFY holds a database-wide lock through the commit, so a NOTIFY in every enqueue would make the app's commits
+ * wait for each other. Instead, of the open transactions that began in the same 20 ms, only the one that gets an
+ * advisory lock notifies. Workers look again shortly afterwards, and find the jobs of the others. If the notifying
+ * transaction rolls back, those jobs wait for the next poll.
  */
 function notifyShared({ channel, notify }: Tables, topic: string | SQL): SQL {
   if (!notify) return sql`null`;
@@ -25,14 +26,14 @@ function notifyShared({ channel, notify }: Tables, topic: string | SQL): SQL {
   )) then pg_notify(${channel}::text, ${topic}::text)::text end`;
 }
 
-/** The same for each of `topics`, a query. It runs once, however many rows the statement has. */
+/** A shared notification for each of `topics`, a query. It runs once, however many rows the statement has. */
 export function notifyOfTopics(tables: Tables, topics: SQL): SQL {
   return sql`(select count(${notifyShared(tables, sql`topic`)})::text from (${topics}) as news(topic))`;
 }
 
 /**
- * For the RETURNING clause of new jobs: their name if one is pending, and their marks. It reads no
- * column, since a role that only enqueues may select none but `id`.
+ * For the RETURNING clause of new jobs: notifies of their name if one is pending, and of marks if one has a mark.
+ * It reads no column, since a role that only enqueues may select no column but `id`.
  */
 export function notifyOfMany({ name, tables }: Spec, jobs: NewJob[]): SQL {
   const anyPending = jobs.some(({ row }) => !row.status);

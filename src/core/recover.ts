@@ -1,4 +1,5 @@
-// A job whose lease has run out has lost its worker. Anyone may put it back.
+// Recovery. A job whose lease has run out has lost its worker, and any other worker may put it back. That clears
+// the token, so the fence refuses the first worker's writes if it turns out to be alive.
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../db/execute.js";
 import { inHalves } from "../db/halves.js";
@@ -13,7 +14,7 @@ import { notifyEach } from "./notify.js";
 import type { Spec, TablesAndFeatures } from "./seams.js";
 import { afterFailures, isInTransaction, retryOrGiveUp } from "./settle/settle.js";
 
-/** A job that has lost this many workers may be what kills them: see worker/claiming/suspects.ts. */
+/** A job that has lost this many workers is a suspected poison job: see worker/claiming/suspects.ts. */
 export const SUSPECT_AFTER = 2;
 
 export const RECOVERY_BATCH = 1_000;
@@ -55,7 +56,10 @@ export function findExpired(db: Handle, { jobs, now }: Tables, names: string[]):
   );
 }
 
-/** For an app's own loop. A job whose failure would wait for a linked row is left for the next time. */
+/**
+ * Recovery for a manual claim loop. If a job's `onFailed` insert would wait for a linked row, that job is left for
+ * the next time.
+ */
 export async function recover(
   db: Handle,
   tables: TablesAndFeatures,
@@ -72,16 +76,16 @@ export async function recover(
 }
 
 /**
- * Makes those jobs pending if their lease is still out, or fails one that has lost too many workers.
+ * Makes those jobs pending if their lease is still expired, or fails any that has lost too many workers.
  *
- * A job that had started gets a row in the attempts table, and a loss. One that is still
- * `claimed_ahead` may never have started, so it gets no row and cannot fail for good, unless it may
- * start only once. Its first two losses count anyway, or a job that kills its worker at once would
- * never become a suspect. A job with a loss records its start before its handler runs, so a suspect
- * that is still `claimed_ahead` did not start, and gets no further loss.
+ * A job that had started gets a row in `job_attempts`, and its `lost_workers` goes up. A job that is still
+ * `claimed_ahead` was prefetched and may never have started. So it gets no such row, and cannot fail for good
+ * unless it may start only once. Its first two lost workers count anyway, or a job that kills its worker at once
+ * would never be suspected. After that they do not: such a job records its start before its handler runs, so the
+ * flag proves that it did not start.
  *
- * A row that has changed since the statement began has a new address, and is left for the next time.
- * What follows its failure would read the row as it was, with a link that may be gone.
+ * A row that has changed since the statement began is left for the next time. Its `onFailed` job would be made
+ * from the row as it was, with a link that may be gone.
  */
 export function recoverTogether(
   db: Handle,

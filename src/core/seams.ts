@@ -1,7 +1,7 @@
-// The core is a whole small queue that imports no feature, though ready.ts has to know that
-// `limit_key` is in its indexes. A feature is an object with some
-// of the members of `Feature`, and create-queue.ts lists them all. worker/seams.ts has the members
-// that only a worker uses.
+// The hooks through which features extend the core. The core is a whole small queue that imports no feature,
+// though claim/ready.ts has to know that `limit_key` is in its indexes. A feature is an object with some of the
+// members of `Feature`, and create-queue.ts lists them all. worker/seams.ts adds the hooks that only a worker
+// uses.
 
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { type SQL, sql } from "drizzle-orm";
@@ -20,7 +20,7 @@ import type {
   Terms,
 } from "./types.js";
 
-/** A queue's tables, and the features that have a say in its statements. It goes by the name `tables`. */
+/** A queue's tables, and the features that add to its statements. Parameters of this type are named `tables`. */
 export interface TablesAndFeatures extends Tables {
   features: readonly Feature[];
   /** The names that are defined so far. */
@@ -53,7 +53,10 @@ export interface Spec extends QueueSettings {
   enqueueOptions: string[];
 }
 
-/** In a feature's SQL fragments, the job's row is named `job`. A mark's SQL names no table. */
+/**
+ * A feature's SQL fragments may call the job's row `job`. Those in `marksOn`, `holdsBack` and a review's
+ * `concerns` are used under several aliases, and have to name columns with no table.
+ */
 export interface Feature {
   /** Options of `queue.define`. What `read` gives becomes part of the spec. */
   defineOptions?: {
@@ -72,13 +75,13 @@ export interface Feature {
   payloadColumns?(spec: Spec): ((payload: unknown) => JobRow) | undefined;
   /** Wraps the INSERT of new jobs. */
   insert?(insertion: Insertion, next: Insert): Promise<Enqueued[]>;
-  /** The same for `enqueueFrom`, whose select may have a `field` for this feature. */
+  /** Wraps the INSERT of `enqueueFrom`, whose select may have a `field` for this feature. */
   insertFrom?: {
     field?: string;
     wrap(insertion: SelectInsertion, next: InsertFrom): Promise<number>;
   };
 
-  /** Takes over the claims of a name. */
+  /** Replaces the plain claim for the names to which this feature applies. */
   claimer?(spec: Spec): Claimer | undefined;
   /** More for a claim's SET clause, and for its RETURNING clause. */
   onClaim?(spec: Spec): { set?: SQL; returning?: SQL } | undefined;
@@ -96,7 +99,7 @@ export interface Feature {
    * `name` of each job that it makes pending.
    */
   afterFailure?(db: Handle, tables: TablesAndFeatures, ids: SQL, onLock: OnLock): SQL | undefined;
-  /** One feature has this. */
+  /** Enqueues a follow-up job in the statement that cancels a job. Only one feature may have this hook. */
   afterCancel?: AfterCancel;
 
   /** The waiting jobs that a completion can free by itself: see successors.ts. */
@@ -105,18 +108,18 @@ export interface Feature {
   /** False of a job that a worker may complete only after this feature's `beforeCompletion`. */
   mayComplete?: SQL;
 
-  /** Finished jobs that a cancel applies to as well. */
+  /** True of a finished job that a cancel applies to all the same. */
   cancellable?: SQL;
   /**
-   * A query for the jobs that a cancel or a retry of those in the CTE `changed` spreads to. That has
-   * each job's `id`, and `calls`, which is false if it cannot have called another. `from` is a retry's option.
+   * A query for the further jobs to cancel or retry along with those in the CTE `changed`. That CTE has each job's
+   * `id`, and `calls`, which is false if the job cannot have children. `from` is the option of `queue.retry`.
    */
   spread?(tables: Tables, change: "cancel" | "retry", changed: SQL, from?: string): SQL;
-  /** False of a job from which nothing can spread. It names no table. */
+  /** False of a job for which `spread` can find nothing. It names its columns with no table. */
   mayHaveChildren?: SQL;
   /**
-   * For a retry of the jobs in the CTE `matched`: which of them may go, more for its SET, and more CTEs.
-   * Those are given a query for the `id` of each job in `retried` or `spread` that may have children.
+   * Adds to `queue.retry` of the jobs in the CTE `matched`: a condition on which of them are retried, more for the
+   * SET clause, and more CTEs. `after` is given a query for the `id` of each retried job that may have children.
    */
   onRetry?(tables: Tables): { where?: SQL; set?: SQL; after?(callers: SQL, from?: string): SQL[] };
   /** True of a finished job that must not be deleted yet. */
@@ -142,20 +145,28 @@ export interface Successors {
   };
 }
 
-/** The follower of a job is the one that its cancel enqueues. The conditions here name no table. */
+/**
+ * A follow-up job is the job that an `onCancelled` enqueues. The conditions here name their columns with no table.
+ */
 export interface AfterCancel {
-  /** True if some definition in this process has a follower. Jobs from other processes may have one anyway. */
+  /**
+   * True if some definition in this process has an `onCancelled`. Jobs that other processes enqueued may have one
+   * anyway.
+   */
   isDefined(tables: TablesAndFeatures): boolean;
-  hasFollower(tables: TablesAndFeatures): SQL;
-  isFollower: SQL;
+  hasFollowUp(tables: TablesAndFeatures): SQL;
+  isFollowUp: SQL;
   /** The id of the job whose cancel enqueued this one. */
   followed: SQL;
   /**
-   * A statement to run with the one that cancels the jobs whose rows the query `ended` gives. It returns each
-   * follower's `id` and `name`. With "skip", it fails soon if it has to wait for a row of the app's.
+   * Inserts the follow-up jobs of the rows that the query `ended` gives, and returns the `id` and `name` of each.
+   * With "skip", it soon fails if it has to wait for a row that the app has locked.
    */
   insert(db: Handle, tables: TablesAndFeatures, ended: SQL, onLock: OnLock): SQL;
-  /** Deletes the followers of those of these jobs that this transaction has cancelled and then settled after all. */
+  /**
+   * Deletes the follow-up jobs of any of these jobs that this transaction has cancelled and then settled after
+   * all.
+   */
   withdraw(db: Handle, tables: TablesAndFeatures, ids: number[]): Promise<void>;
 }
 
@@ -194,7 +205,7 @@ export interface Claimer {
   claim(db: Handle, size: number, terms: Terms, chooser?: Chooser): Promise<Claimed>;
   /** The same, but it queues for the lock on this job: see claim-by-id.ts. */
   claimContested(db: Handle, id: number, size: number, terms: Terms): Promise<Claimed>;
-  /** Says where the next claims may resume, or that they start from the head: see cursor.ts. */
+  /** Says where the next claims may resume, or with undefined that they start from the head: see claim/cursor.ts. */
   resumeAt(heads: Heads | undefined): void;
 }
 
@@ -224,7 +235,7 @@ export interface Claimed {
 export interface Heads {
   /** The first pending job of each priority. */
   positions: Position[];
-  /** A time a moment ago, in seconds by the database's clock. New jobs rarely appear before it. */
+  /** A time shortly before now, in seconds by the database's clock. New jobs rarely appear before it. */
   recent(): number;
 }
 
@@ -243,7 +254,7 @@ export interface Reviewed extends Consequences {
 /** For the SET clause of every change that ends a run. */
 export const END_OF_RUN: SQL = sql`locked_until = null`;
 
-/** The `calls` of a changed job, for `spreadsTo`. It names no table. */
+/** The `calls` column of a changed job, for `spreadsTo`. */
 export function mayHaveChildren(tables: TablesAndFeatures): SQL {
   const conditions = fromFeatures(tables, (feature) => feature.mayHaveChildren);
   return sql.join([sql`false`, ...conditions], sql` or `);
@@ -253,7 +264,7 @@ export function afterCancelOf({ features }: TablesAndFeatures): AfterCancel {
   return features.find((feature) => feature.afterCancel)?.afterCancel as AfterCancel;
 }
 
-/** The SQL that the queue's features give for one seam. */
+/** Collects the SQL that the queue's features give for one hook. */
 export function fromFeatures(
   tables: TablesAndFeatures,
   pick: (feature: Feature) => SQL | undefined,

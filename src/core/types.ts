@@ -16,7 +16,7 @@ export interface Position {
   id: number;
 }
 
-/** A job that has not started this many milliseconds after its claim goes back. */
+/** A prefetched job that has not started this many milliseconds after its claim is released. */
 export const MAX_WAIT_FOR_SLOT = 250;
 
 /** How a claim leases the jobs that it takes. */
@@ -24,18 +24,21 @@ export interface Terms {
   token: string;
   /** Milliseconds. */
   lease: number;
-  /** Given by a worker, which may hold a job for a moment before it starts it. */
+  /**
+   * A manual claim loop gives none of this. A worker may prefetch a job, and hold it for a moment before it starts
+   * it.
+   */
   worker?: {
-    /** True if it has no free slot for some of these jobs yet. */
+    /** True if the worker is prefetching: it has no free slot for some of these jobs yet. */
     ahead: boolean;
-    /** A payload of this many bytes is left behind, which bounds the size of the answer. */
+    /** A payload of this many bytes is not returned, which bounds the size of the answer. */
     payloadCap: number | undefined;
     /** Jobs that have lost this many workers are passed over. */
     avoidLosses: number | undefined;
   };
 }
 
-/** The same for a statement that may be built once. */
+/** `Terms` whose values may be the parameters of a statement that is built once. */
 export interface GivenTerms {
   token: Given<string>;
   lease: Given<number>;
@@ -58,15 +61,18 @@ export interface ClaimedRow extends Position {
   losses: number;
   /** The latest attempt in which one of its steps completed, if the worker has seen one. */
   progressedIn?: number;
-  /** Seconds since 1970 as text, or null if that is `at`, as it is for most jobs. */
+  /** When the job was created, in seconds since 1970 as text. Null means the same as `at`, as for most jobs. */
   created: string | null;
   /** Its own timeout in milliseconds, if it has one. */
   timeout: number | null;
   /** JSON, or null if it was over the cap. */
   payload: string | null;
-  /** Neighbours with the same value share one slot. Without it, a job has a slot to itself. */
+  /**
+   * Neighbouring rows with the same value form a batch, and share one slot. Without it, a job has a slot to
+   * itself.
+   */
   batch?: number;
-  /** True if its batch is of jobs that have run in one before. */
+  /** True if the jobs of its batch have been in a batch before. */
   cameBack?: boolean;
 }
 

@@ -35,8 +35,8 @@ const exactJson = customType<{ data: unknown }>({
 const time = (name: string) => timestamp(name, { withTimezone: true });
 const identity = () => bigint("id", { mode: "number" }).primaryKey().generatedByDefaultAsIdentity();
 
-// Every column spells out its SQL name, so that Drizzle's `casing` option cannot change it.
-// A change here needs its twin in table-types.ts; the type tests compare the two.
+// Every column spells out its SQL name, so that Drizzle's `casing` option cannot change it. A change here has to
+// be repeated in table-types.ts, and the type tests compare the two.
 
 export const jobColumns = () => ({
   id: identity(),
@@ -78,7 +78,7 @@ export const jobColumns = () => ({
   djFifoTurn: bigint("dj_fifo_turn", { mode: "number" }).notNull().default(0),
   // This, `steps`, `djWaits` and `djInbox` hold what earlier releases stored: see features/workflows/storage/older-formats.ts.
   djRecentSteps: json("dj_recent_steps").$type<Steps>(),
-  // The largest batch that it may run in, once one has thrown: see features/batches.
+  // The largest batch that the job may run in, once a batch with it has thrown: see features/batches.
   djBatchLimit: integer("dj_batch_limit"),
   // Enqueue options that few jobs have share one column, which keeps the row narrow.
   djOptions: json("dj_options").$type<StoredOptions>(),
@@ -110,7 +110,8 @@ export const stepColumns = () => ({
   status: text("status").$type<StepStatus>().notNull(),
   value: exactJson("value"),
   error: exactJson("error").$type<ErrorRecord>(),
-  // True of a failure that the handler has acted on, which makes it final.
+  // True of an error that the handler has caught and acted on. A replay throws it again, and does not rerun the
+  // step.
   kept: boolean("kept").notNull().default(false),
   attempt: integer("attempt").notNull(),
   startedAt: time("started_at").notNull().defaultNow(),
@@ -135,7 +136,7 @@ export const messageColumns = () => ({
   data: json("data").notNull(),
   bytes: integer("bytes").notNull(),
   sentAt: time("sent_at").notNull().defaultNow(),
-  // True if it came by `sendOrEnqueue`, so that its job restarts rather than complete without it.
+  // True if the message came by `sendOrEnqueue`. Its job then restarts rather than complete without reading it.
   mustBeRead: boolean("must_be_read").notNull().default(false),
   // Set if this is a child's result for its caller: see features/workflows/children/saved-results.ts.
   childId: bigint("child_id", { mode: "number" }),
@@ -143,7 +144,7 @@ export const messageColumns = () => ({
 
 export const chunkColumns = () => ({
   jobId: bigint("job_id", { mode: "number" }).notNull(),
-  // It counts up within a job, through all its streams and restarts.
+  // The position counts up within a job, through all its streams and restarts.
   position: bigint("position", { mode: "number" }).notNull(),
   step: text("step").notNull(),
   // NULL says that the stream has started again.
@@ -162,7 +163,7 @@ export const workerColumns = () => ({
   key: uuid("key").primaryKey(),
   names: json("names").$type<string[]>().notNull(),
   slots: integer("slots").notNull(),
-  // The names for which it had no free slot.
+  // The names for which the worker had no free slot.
   fullNames: json("full_names").$type<string[]>().notNull(),
   seenAt: time("seen_at").notNull(),
   expiresAt: time("expires_at").notNull(),

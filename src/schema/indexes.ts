@@ -4,10 +4,10 @@ import type { JobColumns } from "./table-types.js";
 
 // Statements repeat these predicates word for word, which is how Postgres matches an index.
 
-/** A job that holds its `uniqueKey`: until it finishes, or for as long as it throttles. */
+/** A job holds its `uniqueKey` until it finishes, or for as long as its throttle lasts. */
 export const HOLDS_UNIQUE_KEY: SQL = sql`unique_key is not null and (finished_at is null or throttled_until is not null)`;
 
-/** The one job that a `fifoKey` lets through. */
+/** The one job of a `fifoKey` that may run, or that has failed and blocks the others. */
 export const HOLDS_FIFO_KEY: SQL = sql`fifo_key is not null and (status in ('pending', 'processing') or (status = 'failed' and block_on_failure))`;
 
 // db/sql/planner.ts says why `status` is spelt oddly from here on.
@@ -83,8 +83,9 @@ export function jobIndexes(
       .using("gin", job.dependsOn)
       .with({ fastupdate: "off" })
       .where(FEW_PARENTS),
-    // This finds the long lists. With the unfinished jobs in it, it serves workers of 0.1.0 too.
-    // `drizzle-kit push` would rebuild it every time if it mixed a plain column with an expression.
+    // This index finds the children with long lists of parents. It also has all unfinished children, which workers
+    // of 0.1.0 look for. `drizzle-kit push` would rebuild it every time if it mixed a plain column with an
+    // expression.
     index(name("depends_on"))
       .on(sql`(status || '')`, sql`cardinality(depends_on)`)
       .where(

@@ -27,7 +27,7 @@ import {
 } from "./columns.js";
 import { getsIndex, jobIndexes, UNWATCHED_CALL } from "./indexes.js";
 import type { ColumnBuilders, JobColumns, JobTables, NoColumns } from "./table-types.js";
-import { markTables } from "./tables.js";
+import { labelTables } from "./tables.js";
 import { JOB_STATUSES } from "./types.js";
 
 export interface JobTablesOptions<Columns extends ColumnBuilders, Prefix extends string> {
@@ -132,7 +132,7 @@ export function jobTables<Columns extends ColumnBuilders = NoColumns, Prefix ext
     jobReceipts,
   };
   if (boolean("jobTables: rls", rls)) for (const each of Object.values(tables)) each.enableRLS();
-  markTables(tables, { prefix, rls }, Object.keys(columns));
+  labelTables(tables, { prefix, rls }, Object.keys(columns));
   return tables as unknown as JobTables<Columns, Prefix>;
 }
 

@@ -36,8 +36,9 @@ export const REAL_CLOCK: Pick<Tables, "now" | "begun"> = {
   begun: sql`now()`,
 };
 
-// Not a WeakMap: the tables may come from the package's other build.
-const MARK = Symbol.for("drizzle-jobs.table");
+// `jobTables` labels its tables with this global symbol. A WeakMap would miss tables from the package's other
+// build.
+const LABEL = Symbol.for("drizzle-jobs.table");
 
 /** The options of `jobTables` that the tables of one queue share. Those at their default are left out. */
 interface Layout {
@@ -46,13 +47,13 @@ interface Layout {
   rls?: true;
 }
 
-interface Mark {
+interface Label {
   role: Role;
   layout: Layout;
   appKeys: string[];
 }
 
-export function markTables(
+export function labelTables(
   tables: Record<Role, PgTable>,
   { prefix, rls }: { prefix: string; rls: boolean },
   appKeys: string[],
@@ -64,7 +65,9 @@ export function markTables(
     ...(rls && { rls }),
   };
   for (const role of ROLES) {
-    Object.defineProperty(tables[role], MARK, { value: { role, layout, appKeys } satisfies Mark });
+    Object.defineProperty(tables[role], LABEL, {
+      value: { role, layout, appKeys } satisfies Label,
+    });
   }
 }
 
@@ -90,12 +93,13 @@ export function findTables(schema: unknown, notify: boolean): Tables {
 }
 
 /**
- * Gives the mark of `jobs`. The tables may come from several calls of `jobTables` with one layout,
- * since a foreign key knows `jobs` only by its name, and the app's columns are on no other table.
+ * Checks that the schema has all of one queue's tables, and gives the label of `jobs`. The tables may come from
+ * several calls of `jobTables` with one layout, since a foreign key knows `jobs` only by its name, and no other
+ * table has the app's columns.
  */
-function checkTables(schema: Record<string, unknown>): Mark {
-  const marks = ROLES.flatMap((role) => (schema[role] === undefined ? [] : markOf(schema, role)));
-  const layout = marks[0]?.layout ?? {};
+function checkTables(schema: Record<string, unknown>): Label {
+  const labels = ROLES.flatMap((role) => (schema[role] === undefined ? [] : labelOf(schema, role)));
+  const layout = labels[0]?.layout ?? {};
 
   const missing = ROLES.filter((role) => schema[role] === undefined);
   if (missing.length > 0) {
@@ -107,7 +111,7 @@ function checkTables(schema: Record<string, unknown>): Mark {
     );
   }
 
-  const strangers = marks.filter((mark) => callOf(mark.layout) !== callOf(layout));
+  const strangers = labels.filter((label) => callOf(label.layout) !== callOf(layout));
   const [stranger] = strangers;
   if (stranger) {
     const roles = strangers.map(({ role }) => role);
@@ -121,7 +125,7 @@ function checkTables(schema: Record<string, unknown>): Mark {
         `    ${exportLine(roles, layout)}`,
     );
   }
-  return markOf(schema, "jobs");
+  return labelOf(schema, "jobs");
 }
 
 function exportLine(roles: Role[], layout: Layout): string {
@@ -133,11 +137,11 @@ function callOf(layout: Layout): string {
   return options.length > 0 ? `jobTables({ ${options.join(", ")} })` : "jobTables()";
 }
 
-function markOf(schema: Record<string, unknown>, role: Role): Mark {
+function labelOf(schema: Record<string, unknown>, role: Role): Label {
   const table = schema[role];
-  const mark = isObject(table) ? (table[MARK] as Mark | undefined) : undefined;
-  if (mark?.role === role) return mark;
-  throw new JobsError("MISSING_TABLE", `createQueue: \`${role}\` ${mistakeOf(table, mark, role)}`);
+  const label = isObject(table) ? (table[LABEL] as Label | undefined) : undefined;
+  if (label?.role === role) return label;
+  throw new JobsError("MISSING_TABLE", `createQueue: \`${role}\` ${mistakeOf(table, label, role)}`);
 }
 
 /** For each of our tables, a column that an app's own table of that name is unlikely to have. */
@@ -154,8 +158,9 @@ const TELLTALE_COLUMNS: Record<Role, RegExp> = {
   jobReceipts: /^under_?way$/i,
 };
 
-function mistakeOf(table: unknown, mark: Mark | undefined, role: Role): string {
-  if (mark) return `is not the ${role} table but ${mark.role}. Pass each table under its own key.`;
+function mistakeOf(table: unknown, label: Label | undefined, role: Role): string {
+  if (label)
+    return `is not the ${role} table but ${label.role}. Pass each table under its own key.`;
   const columns = is(table, PgTable) ? Object.keys(getTableColumns(table)) : [];
   if (columns.some((key) => TELLTALE_COLUMNS[role].test(key))) {
     return (

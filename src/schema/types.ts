@@ -68,11 +68,17 @@ export interface StepDetails {
   version?: number;
   /** Set if the handler made this call after awaiting something that is no step: for how many milliseconds. */
   gap?: number;
-  /** Set if outcomes with lower numbers reached the handler only after this call: the last that it had got. */
+  /**
+   * Set if the handler made this call before some earlier outcomes had reached it. It is the number of the last
+   * one that had.
+   */
   after?: number;
   /** True if the call ran by itself, inside another step or in a middleware. */
   detached?: true;
-  /** When such a call was made and ended, by the counter of `callOrder`. Only a retry from a step goes by them. */
+  /**
+   * When a detached call was made and when it ended, by the counter of `callOrder`. Only a retry from a step reads
+   * these.
+   */
   order?: number;
   ended?: number;
   /** What a step threw, if that was no object. */
@@ -164,9 +170,12 @@ export interface StoredOptions {
   onParentFailure?: OnParentFailure;
   /** The key of the schedule that made the job. */
   schedule?: string;
-  /** How far its messages hold up its completion: see features/workflows/messages/unread.ts. */
+  /** Whether unread messages still hold up the job's completion: see features/workflows/messages/unread.ts. */
   mail?: string;
-  /** How often its steps have been forgotten, and its last chunk from before the latest restart. */
+  /**
+   * How often a restart or retry has cleared the job's steps, and the position of its last chunk before the latest
+   * restart.
+   */
   generation?: number;
   chunksAfter?: number;
   /** The attempt of its latest restart, which counts as progress. */
@@ -174,16 +183,16 @@ export interface StoredOptions {
   /** True if it last restarted because of an unread message. */
   forUnread?: boolean;
   /** The definition's `onCancelled`, for a cancel in a process that lacks the definition. */
-  onCancelled?: StoredFollower;
+  onCancelled?: StoredFollowUp;
   /** Set if a cancel has enqueued this job: the cancelled job's `attempt` at that moment. */
   cancelledIn?: number;
 }
 
 /** What it takes to enqueue the job of an `onFailed` or an `onCancelled` without its definition. */
-export interface StoredFollower {
+export interface StoredFollowUp {
   name: string;
   priority: number;
-  /** Its limit key. */
+  /** The follow-up job's limit key. */
   key?: string;
   options?: StoredOptions;
 }
@@ -193,9 +202,11 @@ export type Pauses = Record<string, number>;
 
 /** The names that share a limit. Times are milliseconds since 1970. */
 export interface Members {
-  /** When each last claimed jobs. */
+  /** When each name last claimed jobs. */
   claimed?: Record<string, number>;
-  /** Those that the limit has held back, in turn, and since when the first has had room. */
+  /**
+   * The names that the limit has held back, the next to go first, and since when there has been room for that one.
+   */
   waiting?: string[];
   offeredAt?: number | undefined;
 }

@@ -21,7 +21,7 @@ import type { Handle } from "../../src/db/handle.js";
 import { readPayloads, SEEN } from "../../src/features/batches/candidates.js";
 import { parents } from "../../src/features/dependencies/parents.js";
 import { markOrphans } from "../../src/features/dependencies/review-children.js";
-import { markStrandedLines } from "../../src/features/fifo/review.js";
+import { markStrandedKeys } from "../../src/features/fifo/review.js";
 import { Pruner } from "../../src/features/retention/prune.js";
 import { Progress } from "../../src/features/workflows/steps/progress.js";
 import { writeLogs } from "../../src/features/workflows/storage/log-table.js";
@@ -236,7 +236,7 @@ postgresTest.for(Object.entries(STATISTICS))(
       other.enqueueMany(handle, range(15_000), (n) => ({ uniqueKey: `bulk ${n}` })),
     );
 
-    await within("a sweep of lines", 100, (handle) => markStrandedLines(handle, tables));
+    await within("a sweep of lines", 100, (handle) => markStrandedKeys(handle, tables));
     await within("a sweep of parents", 60, (handle) => markOrphans(handle, tables));
 
     const risky = queue.define("risky", { maxLostWorkers: 1, onFailed: follower });

@@ -1,6 +1,7 @@
-// The claim: one statement that picks a name's due jobs, locks them and leases them to the caller.
-// It commits at once, so nothing stays locked while a handler runs. From then on the job belongs
-// to whoever knows the lease's token, which fence.ts checks.
+// The claim is one statement that picks a name's due jobs, locks them and leases them to the caller. It commits at
+// once, so nothing stays locked while a handler runs. From then on a job belongs to whoever knows the token of its
+// lease, which core/settle/fence.ts checks. If that process dies, the lease runs out, and core/recover.ts puts the
+// job back.
 import { type SQL, sql } from "drizzle-orm";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
@@ -22,9 +23,9 @@ interface Request {
 }
 
 /**
- * Takes up to `size` due jobs. SKIP LOCKED gives workers that claim at once different rows, and
- * has none of them wait. It reads one priority at a time, highest first, because only then does
- * the index scan end at the first job that is not due. db/sql/planner.ts explains the other spellings.
+ * Takes up to `size` due jobs. With SKIP LOCKED, workers that claim at the same time get different rows, and none
+ * of them waits. The statement reads one priority at a time, highest first, because only then does the index scan
+ * end at the first job that is not due. db/sql/planner.ts explains the odd spellings.
  */
 const statement = builtOnce<Request>(({ jobs, now }, input) => {
   const spec = input.fixed("spec");
@@ -65,7 +66,7 @@ export async function claim(
   );
 }
 
-/** Which of the terms a worker gives decides the statement's text, and their values are its parameters. */
+/** Turns the terms into parameters. Which optional terms are present decides the text of the statement. */
 export function termsOf(terms: Input<Terms>): GivenTerms {
   const worker = terms.map(({ worker }) => worker as NonNullable<Terms["worker"]>);
   const ifGiven = (key: "payloadCap" | "avoidLosses"): Input<number> | undefined =>
@@ -83,7 +84,7 @@ export function termsOf(terms: Input<Terms>): GivenTerms {
   };
 }
 
-/** Finds the locked rows again. One that has changed since the statement began is left pending. */
+/** Finds the locked rows again by `ctid`. A row that has changed since the statement began stays pending. */
 export const BY_ADDRESS: SQL = sql`job.ctid = any(array(select address from claimed))`;
 
 /** The second half of every claim: leases the jobs that the CTE `claimed` has locked. */
@@ -103,13 +104,14 @@ export function startAttempts(spec: Spec, terms: GivenTerms, which: SQL, alsoSet
     returning ${claimedColumns(spec, terms)}`;
 }
 
-/** False of a job that the worker could not run beside what it has: see worker/claiming/suspects.ts. */
+/** False of a suspected poison job that this worker must not run now: see worker/claiming/suspects.ts. */
 export function mayRunHere({ worker }: GivenTerms): SQL {
   return worker?.avoidLosses ? sql`job.lost_workers < ${worker.avoidLosses}::int` : sql`true`;
 }
 
-// A job with a loss counts as claimed ahead until the worker reports its start, so that a crash
-// before then cannot fail it.
+// `claimed_ahead` tells a recovery that the job may never have started. That holds for a prefetched job. A job
+// that has lost a worker before gets the flag too, until the worker reports its start, so that a crash before then
+// cannot fail the job for good.
 function startIsUnconfirmed({ worker }: GivenTerms): SQL {
   return worker ? sql`${worker.ahead}::boolean or job.lost_workers > 0` : sql`false`;
 }

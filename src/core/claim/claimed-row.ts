@@ -1,4 +1,4 @@
-// What a claim returns. db/execute.ts says why the names are single words and the types so few.
+// The columns that a claim returns. db/execute.ts says why their names are single words and their types so few.
 import { type SQL, sql } from "drizzle-orm";
 import type { Given } from "../../db/sql/built-once.js";
 import { andAlso } from "../../db/sql/params.js";
@@ -19,7 +19,8 @@ export function claimedColumns(spec: Spec, terms: GivenTerms): SQL {
     ${andAlso(fromFeatures(spec.tables, (feature) => feature.onClaim?.(spec)?.returning))}`;
 }
 
-// The stored size is known without reading the value, but compression can make it far too small.
+// A payload over the cap comes back as NULL. Its stored size is known without reading it, but compression can make
+// that far too small, so the real size is checked too.
 function payloadUnder(cap: Given<number> | undefined): SQL {
   if (cap === undefined) return sql`job.payload::text`;
   return sql`
@@ -28,7 +29,10 @@ function payloadUnder(cap: Given<number> | undefined): SQL {
     then job.payload::text end`;
 }
 
-/** RETURNING keeps no order. `at` comes as text, since `extra_float_digits` can round a float. */
+/**
+ * Sorts the rows, since RETURNING keeps no order. `at` arrives as text, since `extra_float_digits` can round a
+ * float.
+ */
 export function inStartOrder(rows: ClaimedRow[]): ClaimedRow[] {
   for (const row of rows) row.at = Number(row.at);
   return rows.sort(byClaimOrder);

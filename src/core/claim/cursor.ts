@@ -11,14 +11,14 @@ import { readyPriorities } from "./ready.js";
 export const MAX_PRIORITIES = 32;
 
 /**
- * Where the next claim can resume, for each priority.
+ * Remembers where in the index the next claim can resume, for each priority.
  *
- * While any transaction keeps an old snapshot, as pg_dump does, Postgres cannot remove the index
- * entries of finished jobs, and a claim from the head of the index walks them all. Resuming steps
- * over them, which keeps a drain at its full rate where it would fall to a third.
+ * During a long-running transaction, such as pg_dump's, Postgres cannot remove the index entries of finished jobs,
+ * and a claim that starts at the head of the index walks them all. Resuming steps over those entries, which keeps
+ * a worker at its full rate where it would fall to a third.
  *
- * The price is that a job which commits late can appear behind the cursor. Every poll therefore
- * reads from the head, and its findings make a new cursor.
+ * The price is that a job which commits late can appear behind the cursor. Every poll therefore reads from the
+ * head, and a new cursor is made from what it finds.
  */
 export class Cursor {
   readonly #positions = new Map<number, Position>();
@@ -28,7 +28,10 @@ export class Cursor {
     this.#recent = recent;
   }
 
-  /** It keeps the priorities that `previous` knew, so that their next jobs are seen at once. */
+  /**
+   * A cursor at the jobs that a poll has found. It keeps the priorities of `previous`, so that claims see their
+   * next jobs at once.
+   */
   static at({ positions, recent }: Heads, previous?: Cursor): Cursor | undefined {
     if (positions.length > MAX_PRIORITIES) return undefined;
     const cursor = new Cursor(recent);
@@ -48,7 +51,10 @@ export class Cursor {
     return [...this.#positions.values()].sort(byClaimOrder);
   }
 
-  /** `last` is the last job of a claim that got all it asked for. Without it, no job was left. */
+  /**
+   * Moves past a claim. `last` is its last job if it got all that it asked for, and undefined if no due job was
+   * left.
+   */
   advance(last: Position | undefined): void {
     for (const priority of this.#positions.keys()) {
       if (!last || priority > last.priority) this.#moveToRecent(priority);

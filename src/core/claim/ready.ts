@@ -1,10 +1,12 @@
-// A claim goes through a name's priorities from the highest. If it tried every priority that has a
-// pending job, 100,000 reminders for next week, each with a score as its priority, would cost
-// every claim 100,000 probes. So it tries only priority 0 and those that have a ready job.
+// Ready jobs: how a claim knows which priorities and limit keys have due jobs.
 //
-// A job is ready if it was due when it was made, or if `makeReady` has since seen it fall due. The
-// indexes work that out from the row, so it holds for a job that plain SQL has added or delayed
-// too. Jobs of priority 0 with no limit key need none of this, and are in none of those indexes.
+// A claim goes through a name's priorities from the highest. If it tried every priority that has a pending job,
+// then 100,000 reminders for next week, each with a score as its priority, would cost every claim 100,000 index
+// probes. So a claim tries only priority 0 and the priorities that have a ready job.
+//
+// A job is ready if it was due when it was inserted, or if `makeReady` has since seen it fall due. The indexes
+// work that out from the row, so it also holds for a job that plain SQL has added or delayed. A job with priority
+// 0 and no limit key needs none of this, and is in none of those indexes.
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import { countChanged } from "../../db/execute.js";
@@ -26,7 +28,7 @@ export function readyPriorities(jobs: PgTable, name: SQL): SQL {
   });
 }
 
-/** The jobs of `name` that are not ready, by their due time. */
+/** FROM, WHERE and ORDER BY clauses for the jobs of `name` that are not ready, the soonest due first. */
 export function notReady(jobs: PgTable, name: SQL, dueBy?: SQL): SQL {
   return sql`
     from ${jobs} as job, ${NO_SORT}

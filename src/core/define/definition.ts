@@ -4,10 +4,10 @@ import { enqueue, enqueueMany } from "../enqueue/enqueue.js";
 import { enqueueFrom } from "../enqueue/enqueue-from.js";
 import { statement } from "../enqueue/statement.js";
 import { pause, resume } from "../manage/pause.js";
-import { claimJobs } from "../own-loop.js";
+import { claimJobs } from "../manual-loop.js";
 import type { Spec } from "../seams.js";
 
-/** What `define` returns. Its methods are closures, so they work detached. */
+/** Makes the object that `queue.define` returns. Its methods are closures, so they work when detached from it. */
 export function createDefinition(spec: Spec): Definition {
   const { name, tables } = spec;
 

@@ -4,11 +4,12 @@ import type { Definition } from "../../types/queue.js";
 import type { Message } from "../../types/waits.js";
 import type { QueueSettings, Spec, TablesAndFeatures } from "../seams.js";
 
-// Not WeakMaps: the CLI and the dashboard may get a queue from the package's other build.
+// These are global symbols, since the CLI and the dashboard may get a queue from the package's other build (ESM or
+// CommonJS), where a WeakMap would not find it.
 const SPEC = Symbol.for("drizzle-jobs.spec");
 const REGISTRY = Symbol.for("drizzle-jobs.registry");
 
-/** What stands behind a queue: its tables and the jobs defined on it. */
+/** The private state of a queue: its tables, and the jobs and messages that are defined on it. */
 export class Registry {
   readonly settings: QueueSettings;
   readonly definitions = new Map<string, Definition>();
@@ -63,7 +64,7 @@ export function specOf(where: string, definition: unknown): Spec {
   throw invalid(`${where}: the first argument`, "a job from this queue's define()", definition);
 }
 
-/** The same, and it has to be one of this queue's. `what` names the argument or option. */
+/** The spec of a definition that has to belong to this queue. `what` names the argument or option for the error. */
 export function ownSpec(what: string, tables: TablesAndFeatures, definition: unknown): Spec {
   const spec = isObject(definition) && (definition[SPEC] as Spec | undefined);
   if (spec && spec.tables === tables) return spec;

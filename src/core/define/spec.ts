@@ -17,7 +17,10 @@ import type { QueueSettings, Spec } from "../seams.js";
 export type SpecOptions = DefineOptions & Partial<Pick<Spec, "payload" | "result" | "link">>;
 
 export const DEFAULT_LEASE = 30_000;
-/** Below this a lease would run out between two round trips. It also catches seconds given as ms. */
+/**
+ * A shorter lease would run out between two round trips. The limit also catches seconds that were given as
+ * milliseconds.
+ */
 export const MIN_LEASE = 100;
 const MAX_NAME_LENGTH = 200;
 
@@ -34,7 +37,7 @@ const DEFINE_OPTIONS = [
 ];
 export const ENQUEUE_OPTIONS = ["delay", "runAt", "priority", "maxAttempts", "timeout"];
 
-/** Checks what `queue.define` was given. */
+/** Checks the options of `queue.define`, and fills in their defaults. */
 export function createSpec(queue: QueueSettings, name: string, options: SpecOptions): Spec {
   checkName("job", name);
   const where = `define("${name}")`;

@@ -61,7 +61,7 @@ export async function enqueueFrom(
     spec,
     db: tx,
     appCtes: ctes,
-    // By position, since a select may give two columns one name.
+    // The columns are renamed by position, since a select may give two of them the same name.
     source: sql`(${select}) as source(${sql.raw(names.join(", "))})`,
     fields: Object.fromEntries(
       featureFields.map((key) => [key, (selection[key] as Field)?.column]),
@@ -153,7 +153,7 @@ function linksOf(where: string, spec: Spec, tx: Handle, link: Selection[string])
   if (link && !(link instanceof Map)) throw refuse("`link` must be an object of columns.");
   const given = link ?? new Map<string, Field>();
 
-  // `$defaultFn` is JavaScript too.
+  // SQL cannot call a `$defaultFn` either, so the select has to give those columns as well.
   const computed = [...appColumns].filter(([, column]) => column.defaultFn).map(([key]) => key);
   const missing = [...requiredColumns(spec.tables), ...computed].filter((key) => !given.has(key));
   if (missing.length > 0)

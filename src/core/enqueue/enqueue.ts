@@ -1,3 +1,6 @@
+// `enqueue` and `enqueueMany`. They check each payload and its options in JavaScript, and then send one INSERT on
+// the caller's own transaction, so that the jobs commit or roll back with the caller's other writes.
+
 import { checkHandle, type Handle } from "../../db/handle.js";
 import { keepOutOfCache } from "../../db/query-cache.js";
 import { JobsError } from "../../errors.js";
@@ -12,7 +15,7 @@ import { rowFromOptions } from "./options.js";
 export type BulkOptions =
   EnqueueOptions | ((payload: unknown, index: number) => EnqueueOptions | undefined);
 
-// Under what one string can hold in Node, and one array in Postgres.
+// This stays below what one string can hold in Node, and one array in Postgres.
 const MAX_BULK_CHARACTERS = 128 * 2 ** 20;
 
 export async function enqueue(
@@ -39,7 +42,7 @@ export async function enqueueMany(
   return insertJobs(spec, tx, payloads, rowsFromOptions(where, spec, payloads, options));
 }
 
-/** Gives a function for the columns of each job, by its place. */
+/** Checks the options of a bulk enqueue, and gives a function from a job's index to its columns. */
 export function rowsFromOptions(
   where: string,
   spec: Spec,
@@ -63,7 +66,7 @@ interface InsertOptions {
   /** True if the caller gave one payload, and no list. */
   single?: boolean;
   clauses?: Clauses;
-  /** Takes the place of the statement. */
+  /** Replaces the function that sends the INSERT. */
   send?: Send;
 }
 
@@ -85,7 +88,7 @@ export async function insertJobs(
   return rows.map(({ id, duplicate = false }) => ({ id, duplicate }));
 }
 
-/** The jobs of one enqueue, on their way to its statement. */
+/** Collects the checked payloads and columns of one enqueue, and then inserts them. */
 export class NewJobs {
   readonly #spec: Spec;
   readonly #db: Handle;
@@ -118,7 +121,7 @@ export class NewJobs {
     if (this.#characters > MAX_BULK_CHARACTERS) throw tooMuch(this.#spec.name);
   }
 
-  /** Each feature wraps those listed after it, and the last wraps `send`. */
+  /** Runs the insert through every feature's `insert` hook, with `send` innermost. */
   insert(how: Pick<Insertion, "clauses" | "unsent">, send: Send): Promise<Enqueued[]> {
     const wrapped = this.#spec.tables.features.reduceRight<Insert>(
       (next, { insert }) => (insert ? (insertion) => insert(insertion, next) : next),

@@ -1,5 +1,5 @@
-// How new jobs travel to Postgres. One job's values are parameters. Those of many come as arrays,
-// and `jsonb_populate_record` reads each job's JSON into a row named `given`, of the table's types.
+// How new jobs travel to Postgres. The values of a single job are parameters. Those of many jobs come as arrays of
+// JSON, and `jsonb_populate_record` reads each job's JSON into a row named `given`, which has the table's types.
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import type { PgColumn, PgTable } from "drizzle-orm/pg-core";
 import { asParameter } from "../../db/columns/app-columns.js";
@@ -27,7 +27,7 @@ function commonValues({ name, tables }: Spec): Rows["values"] {
   return values;
 }
 
-// `given` is slow to plan, so it is there only for a value that cannot be a parameter.
+// `given` is slow to plan, so a single job gets it only for a value that cannot be a parameter.
 export function oneRow(spec: Spec, job: Input<NewJob>, linked: Input<LinkedColumns>): Rows {
   const { tables } = spec;
   const [row, values] = [job.at("row"), commonValues(spec)];
@@ -54,7 +54,10 @@ export function oneRow(spec: Spec, job: Input<NewJob>, linked: Input<LinkedColum
   return rows;
 }
 
-/** Arrays with the same names count as one answer. No column's name can hold a NUL. */
+/**
+ * Has the statement's text depend on a list of names. They are compared as one string, joined by a NUL, which no
+ * name can hold.
+ */
 function decidedList(names: Input<string[]>): string[] {
   return names
     .decide((names) => names.join("\0"))
@@ -109,7 +112,10 @@ function given({ jobs }: Tables, row: SQL): SQL {
   return sql`jsonb_populate_record(null::${jobs}, ${row}) as given`;
 }
 
-/** The default of one of the queue's own columns, for a job that leaves it out beside one that does not. */
+/**
+ * The default of one of the queue's own columns, for a job that leaves it out while another job in the statement
+ * gives it.
+ */
 function ownDefault(tables: Tables, name: string): SQL | undefined {
   const column = ownColumn(tables, name);
   return column.default === undefined ? undefined : sql`${column.default}`.inlineParams();

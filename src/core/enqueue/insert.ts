@@ -27,7 +27,10 @@ export function insertStatement(insertion: Insertion, linked: LinkedColumns): SQ
   return insertOne({ tables: spec.tables, spec, job: jobs[0] as NewJob, clauses, linked });
 }
 
-/** The usual clauses are constants. Those that a feature makes for one call get a statement of their own. */
+/**
+ * The statement for a single job, built once for each object of clauses. Features therefore keep their usual
+ * clauses as constants.
+ */
 const insertOne = builtOnce<
   Pick<Insertion, "spec" | "clauses"> & { tables: Tables; job: NewJob; linked: LinkedColumns }
 >((_tables, input) => {
@@ -53,7 +56,7 @@ function assemble({ tables }: Spec, rows: Rows, clauses: Clauses, notify: SQL): 
     select * from inserted ${returning?.otherRows && sql`union all ${returning.otherRows}`}`;
 }
 
-/** Postgres plans VALUES sooner than a SELECT, so it is used wherever it can be. */
+/** Postgres takes less time to plan VALUES than a SELECT, so VALUES is used wherever it can be. */
 export function insertInto(jobs: PgTable, rows: Rows, { conditions, onConflict }: Clauses): SQL {
   const columns = Object.keys(rows.values);
   const values = list(Object.values(rows.values));

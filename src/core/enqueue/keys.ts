@@ -1,7 +1,7 @@
 import { JobsError } from "../../errors.js";
 import { LOST_DIGITS, mayHaveLostDigits } from "../../payloads/long-numbers.js";
 
-// With a name of 200, three bytes a character still fit a B-tree entry.
+// A key of this length and a name of 200 characters still fit a B-tree entry, at three bytes a character.
 const MAX_KEY_LENGTH = 500;
 
 /** A key is often a payload's value, so the error says what is wrong and does not quote it. */

@@ -1,3 +1,6 @@
+// A link is a job's values for the app's own columns on `jobs`, such as the id of an order. The enqueue is raw
+// SQL, so this file does what Drizzle's insert would: it applies defaults, and encodes and checks each value.
+
 import { is, SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
 import { columnName, runtimeDefault, toColumnJson } from "../../db/columns/app-columns.js";
@@ -9,7 +12,10 @@ import { LOST_DIGITS, mayHaveLostDigits } from "../../payloads/long-numbers.js";
 import type { Tables } from "../../schema/tables.js";
 import type { Spec } from "../seams.js";
 
-/** The app's columns that some job fills, by SQL name, each with what the other jobs get. */
+/**
+ * The app's columns that some job of an enqueue fills, by SQL name. `fallback` is the value for the jobs that do
+ * not.
+ */
 export type LinkedColumns = Map<string, { column: PgColumn; fallback: SQL | undefined }>;
 
 export function requiredColumns({ appColumns }: Tables): string[] {

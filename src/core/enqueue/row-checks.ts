@@ -4,15 +4,15 @@ import { type ErrorCode, JobsError } from "../../errors.js";
 const FAILED_CHECK = /drizzle-jobs check (\d+) failed/;
 
 /**
- * `value`, unless `isWrong` holds, which fails the statement. Plain SQL cannot raise an error, so this
- * asks for a setting that does not exist, and Postgres's complaint quotes the `text`.
+ * Gives `value`, or fails the statement if `isWrong` holds. Plain SQL cannot raise an error, so this asks for a
+ * setting that does not exist, and Postgres's error quotes the `text`.
  */
 export function failIf(isWrong: SQL, text: string, value: SQL): SQL {
   return sql`case when current_setting(case when ${isWrong} then ${text}::text end) is null
     then ${value} end`;
 }
 
-/** Checks on rows that never leave the database. */
+/** Checks for the rows of `enqueueFrom`, which never leave the database and so have to be checked in SQL. */
 export class RowChecks {
   readonly #where: string;
   readonly #checks: { code: ErrorCode; reason: string }[] = [];

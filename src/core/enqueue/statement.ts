@@ -1,5 +1,5 @@
-// `definition.statement`: an enqueue that is built now and sent later, in a `db.batch`. A Drizzle query
-// runs when it is awaited, so no promise can carry one, and all of this has to happen at once.
+// `definition.statement` builds an enqueue that the app sends later, in a `db.batch`. A Drizzle query runs as soon
+// as it is awaited, so a promise cannot return one. Everything here therefore has to be synchronous.
 import { type SQLWrapper, sql } from "drizzle-orm";
 import { send } from "../../db/execute.js";
 import { checkHandle, type Handle, primaryOf } from "../../db/handle.js";

@@ -1,6 +1,9 @@
-// The statement that cancels a job also inserts its follower, the job of its `onCancelled`. That takes an
-// INSERT grant and time to plan, so a process that has no such definition leaves the insert out. Its statement
-// then locks any job that needs a follower and sets it aside, for a second statement that has the insert.
+// `queue.cancel`. A cancel changes a job's status, which makes the fence refuse every later write by its worker.
+// It also spreads to the children that the job has called.
+//
+// If the job has an `onCancelled`, the same statement inserts that follow-up job. The insert needs a grant and
+// takes time to plan, so a process that has no such definition leaves it out. If its statement meets a job that
+// needs a follow-up job anyway, it locks that job and sets it aside for a second statement that has the insert.
 import { type SQL, sql } from "drizzle-orm";
 import { sleep } from "../../db/deadline.js";
 import { executeJson } from "../../db/execute.js";
@@ -28,36 +31,39 @@ export function cancellable(tables: TablesAndFeatures): SQL {
 export interface CancelOptions {
   /** With "skip", a locked row makes the first statement throw a lock timeout, and the caller tries again. */
   onLock?: OnLock;
-  /** True to leave a follower alone if the condition matches its parent too, as when a cancel is repeated. */
-  sparesFollowers?: boolean;
+  /**
+   * True to leave a follow-up job alone if the condition also matches the job that it follows, as when a cancel is
+   * repeated.
+   */
+  sparesFollowUps?: boolean;
 }
 
 interface Cancelled {
   count: number;
   callers: number[];
-  /** The jobs that matched and were set aside, and whether that happened to any that it spread to. */
+  /** The matching jobs that were set aside for the next statement, and whether any of their children was. */
   setAside: number[];
   childSetAside: boolean;
 }
 
-/** Cancels the jobs that match and those that it spreads to, and gives the number of the first. */
+/** Cancels the jobs that match and their children, and gives the number of those that matched. */
 export async function cancel(
   db: Handle,
   tables: TablesAndFeatures,
   condition: SQL,
-  { onLock = "wait", sparesFollowers = false }: CancelOptions = {},
+  { onLock = "wait", sparesFollowUps = false }: CancelOptions = {},
 ): Promise<number> {
-  const { isDefined, isFollower } = afterCancelOf(tables);
+  const { isDefined, isFollowUp } = afterCancelOf(tables);
   const statements = new Statements(db, tables, isDefined(tables));
   const first = await statements.cancel(
     condition,
-    sparesFollowers ? isFollower : undefined,
+    sparesFollowUps ? isFollowUp : undefined,
     onLock,
   );
   let { count, callers } = first;
   if (first.setAside.length > 0) {
-    const isSpared = sparesFollowers
-      ? sql`${isFollower} and ${parentMatches(tables, condition)}`
+    const isSpared = sparesFollowUps
+      ? sql`${isFollowUp} and ${parentMatches(tables, condition)}`
       : sql`false`;
     const rest = await statements.cancel(sql`id = ${anyOf(first.setAside)} and not (${isSpared})`);
     count += rest.count;
@@ -94,7 +100,7 @@ class Statements {
     this.#inserts = inserts;
   }
 
-  /** It also sets aside the jobs of which `setsAside` is true. */
+  /** Cancels the jobs that match, but only locks and sets aside those of which `setsAside` is true. */
   cancel(condition: SQL, setsAside?: SQL, onLock: OnLock = "wait"): Promise<Cancelled> {
     return this.#run(this.#update(condition, setsAside), onLock);
   }
@@ -107,15 +113,15 @@ class Statements {
     return this.#run(earlier, "wait");
   }
 
-  // The token stays, so that a worker that holds the job can tell a cancel from a lost lease. A follower is
-  // made from the row that the update returns, since the statement's snapshot may have an older payload.
+  // The token stays, so that a worker that is running the job can tell a cancel from a lost lease. A follow-up job
+  // is made from the row that the update returns, since the statement's snapshot may have an older payload.
   #update(condition: SQL, setsAside: SQL = sql`false`): SQL {
     const tables = this.#tables;
     const { jobs, now } = tables;
-    const hasFollower = afterCancelOf(tables).hasFollower(tables);
-    const stays = this.#inserts ? setsAside : sql`(${setsAside} or ${hasFollower})`;
+    const hasFollowUp = afterCancelOf(tables).hasFollowUp(tables);
+    const stays = this.#inserts ? setsAside : sql`(${setsAside} or ${hasFollowUp})`;
     const done = sql`status = 'cancelled'`;
-    const followed = sql`case when ${done} and ${hasFollower} then row(${jobs}.*)::${jobs} end`;
+    const followed = sql`case when ${done} and ${hasFollowUp} then row(${jobs}.*)::${jobs} end`;
     return sql`
       update ${jobs}
       set status = case when ${stays} then status else 'cancelled' end,
@@ -169,8 +175,9 @@ class Statements {
 }
 
 /**
- * A follower's foreign key can wait for a row of the app's. To wait while holding the job's row could
- * deadlock, so the statement soon times out, and is run again for as long as the session's `lock_timeout` allows.
+ * The foreign key of a follow-up job can wait for a row that the app has locked. Waiting while holding the job's
+ * row could deadlock. So the statement soon times out, and this runs it again for as long as the session's
+ * `lock_timeout` allows.
  */
 async function givingWay<T>(db: Handle, run: () => Promise<T>): Promise<T> {
   const startedAt = performance.now();

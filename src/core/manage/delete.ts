@@ -17,10 +17,10 @@ export function notNeeded(tables: TablesAndFeatures, otherNeeds: SQL[] = []): SQ
 /**
  * Deletes the jobs that meet `condition` and are neither needed nor locked, and gives their number.
  *
- * It takes two statements, because one cannot see a new job that commits while it runs and that
- * needs an old one. Such an enqueue locks the old job, and a lock leaves its transaction's id in
- * `xmax`. So the first statement locks the jobs, and the second, which sees all that came before
- * that lock, leaves alone any job that someone else has locked since.
+ * That takes two statements, because a statement cannot see a new job that commits while it runs, and such a job
+ * may depend on an old one. That enqueue locks the old job, and a lock leaves its transaction's id in `xmax`. So
+ * the first statement locks the jobs. The second sees everything that committed before that lock, and leaves alone
+ * any job that someone else has locked since.
  */
 export async function deleteUnneeded(
   db: Handle,

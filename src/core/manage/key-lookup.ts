@@ -19,7 +19,7 @@ const WAITING: SQL[] = [
 // This fits two indexes. Postgres reads either the holders of all keys, or the failed jobs of the name.
 const BLOCKING: SQL = sql`status = 'failed' and block_on_failure and fifo_key is not null and finished_at is not null`;
 
-/** The same condition, for the statement that makes this change. */
+/** Gives a condition that matches the same jobs for this change, and that Postgres can find through indexes. */
 export function withIndexes(tables: Tables, change: Change, condition: SQL): SQL {
   const named = new Set(columnsIn(tables, condition));
   const ownIndex = ["id", "dj_caller", ...[...tables.appColumns.values()].map(({ name }) => name)];

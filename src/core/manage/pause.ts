@@ -1,5 +1,6 @@
-// In the limits table, the row with the empty key stands for the whole name. `paused` is a pause of
-// the name with no end, and `pauses` has those that end by themselves, and those of single keys.
+// `pause` and `resume`. A name's pauses are stored in its row of `job_limits`, the one with the empty key.
+// `paused` is a pause of the whole name with no end. `pauses` has the pauses that end by themselves, and those of
+// single limit keys.
 
 import { type SQL, sql } from "drizzle-orm";
 import { execute } from "../../db/execute.js";
@@ -13,7 +14,7 @@ import { keyOption } from "../enqueue/keys.js";
 import { notifyEach } from "../notify.js";
 import type { Spec } from "../seams.js";
 
-/** The end of a key's pause that has none: the last moment that a `Date` can hold. */
+/** Stands for the end of a key's pause that has no end. It is the last moment that a `Date` can hold. */
 const NEVER = 8.64e15;
 
 export async function pause(spec: Spec, db: Handle, options: PauseOptions = {}): Promise<void> {
@@ -89,7 +90,7 @@ async function change(
   );
 }
 
-/** If `key` is paused in these `pauses`, until when. */
+/** The end of the pause of `key` in milliseconds since 1970, or NULL if the key is not paused now. */
 export function pausedUntil(tables: Tables, pauses: SQL, key: SQL): SQL {
   const until = sql`(${pauses} -> ${key})::float8`;
   return sql`case when ${until} > ${millis(tables.now)} then ${until} end`;

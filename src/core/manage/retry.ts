@@ -12,8 +12,8 @@ export const RETRYABLE: SQL = sql`status in ('failed', 'cancelled')`;
 const MAX_TRIES = 5;
 
 /**
- * Gives the failed and cancelled jobs that match a fresh set of attempts, and their number. `from` is the
- * step to start from, which the features see to.
+ * `queue.retry`: gives the failed and cancelled jobs that match a fresh set of attempts, and resolves to their
+ * number. `from` names the step from which a workflow should run again.
  */
 export async function retry(
   db: Handle,
@@ -24,8 +24,8 @@ export async function retry(
   const run = (handle: Handle): Promise<number> =>
     executeJson(handle, statement(tables, condition, from));
 
-  // A job may clash with one that another transaction has not yet committed. That shows only as a
-  // unique violation, and the next try sees it. The savepoint keeps the caller's transaction usable.
+  // Another transaction may be taking a retried job's `uniqueKey`. That shows only as a unique violation, and the
+  // next try sees the other job. The savepoint keeps the caller's transaction usable.
   for (let tries = 1; ; tries++) {
     try {
       return await (isTransaction(db) ? (db as Database<Handle>).transaction(run) : run(db));

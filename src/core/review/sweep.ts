@@ -1,5 +1,5 @@
-// A job that is deleted or finished by hand, or by a foreign key, leaves no mark, so nothing would wake
-// those that wait for it. A sweep is the slow search that finds them.
+// A sweep is the slow background search for waiting jobs that nothing will free. A job that plain SQL or a foreign
+// key deletes or finishes leaves no mark, so no review would look at the jobs that wait for it.
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
@@ -8,17 +8,20 @@ import type { TablesAndFeatures } from "../seams.js";
 import type { Consequences } from "../types.js";
 import { MARK_OF_CHANGE, REVIEW_BATCH } from "./marks.js";
 
-/** Looks through one batch of what jobs are waiting for, beyond `after`. */
+/** Checks one batch of the keys or jobs that others are waiting for, starting beyond `after`. */
 export type Sweep = (db: Handle, tables: TablesAndFeatures, after?: string) => Promise<Swept>;
 
 export interface Swept extends Partial<Consequences> {
-  /** The last that it looked at, if there may be more. */
+  /** The last value that the batch checked, or null if there are no more. */
   last: string | null;
   /** True if the rest can wait for the next round. */
   rests?: boolean;
 }
 
-/** A sweep's statement. `batch` gets the next `values`, and `stranded` reads it for jobs' ids. */
+/**
+ * Runs one batch of a sweep. The CTE `batch` gets the next `values`, and `stranded` reads it for the ids of the
+ * jobs to mark.
+ */
 export function markStranded(
   db: Handle,
   tables: TablesAndFeatures,

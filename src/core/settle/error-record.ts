@@ -4,7 +4,10 @@ import type { ErrorRecord } from "../../schema/types.js";
 
 const MAX_MESSAGE = 4_000;
 const MAX_STACK = 8_000;
-/** Of an error, its causes and its members together. This also ends a cycle of causes. */
+/**
+ * The most errors in one record, counting causes and the members of an AggregateError. This also ends a cycle of
+ * causes.
+ */
 const MAX_ERRORS = 10;
 
 /** Turns anything that can be thrown into JSON that jsonb accepts. It never throws itself. */
@@ -52,7 +55,7 @@ function ownFields(error: Record<string, unknown>): ErrorRecord {
   return record;
 }
 
-// Where fetch wrappers, axios, got, Stripe and the AWS SDK keep it.
+// These are the places where fetch wrappers, axios, got, Stripe and the AWS SDK keep the status.
 function httpStatus(error: Record<string, unknown>): number | undefined {
   return [error, error.response, error.$metadata]
     .filter(isObject)
@@ -60,13 +63,13 @@ function httpStatus(error: Record<string, unknown>): number | undefined {
     .find((value): value is number => typeof value === "number" && /^[345]\d\d$/.test(`${value}`));
 }
 
-// A handler's failed query would otherwise bring its parameters, the payload's values, along.
+// Drizzle's error for a failed query quotes its parameters, which are often values from the payload.
 function safeMessage(error: unknown, message: string): string {
   if (isDrizzleQueryError(error)) return `Failed query: ${error.query}`;
   return error instanceof Error ? driverMessage(error) : message;
 }
 
-// Only the keys: an object that is thrown whole, such as a response, may hold anything.
+// Only the keys are listed, since an object that is thrown whole, such as a response, may hold anything.
 function describeObject(value: object): string {
   return `An object with no message was thrown. Its keys: ${Object.keys(value).join(", ")}`;
 }

@@ -1,9 +1,10 @@
-// The fence. A worker can freeze or be cut off, lose its lease, and wake up believing that a job
-// is still its own while another worker runs it. So every write by a lease's owner goes through
-// `fence`, below, which locks a job only if it is still `processing` under the writer's token.
-// Recovery clears the token, a new claim replaces it, and a cancel changes the status, so a writer
-// that is late changes nothing. A worker skips a locked row too, and `inspect` tells the cases apart.
-// The deadline is not checked: a lease that has run out works until somebody recovers the job.
+// The fence. A worker can freeze or be cut off, lose its lease, and wake up believing that a job is still its own
+// while another worker runs it. So every write by a lease's owner goes through `fence`, below, which locks a job
+// only if it is still `processing` under the writer's token. Recovery clears the token, a new claim replaces it,
+// and a cancel changes the status, so a writer that is late changes nothing.
+//
+// A worker's write also skips a row that is merely locked. `inspect` then tells it which of these happened. The
+// fence does not check the deadline: a lease that has run out still works until somebody recovers the job.
 import { type SQL, type SQLWrapper, sql } from "drizzle-orm";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
@@ -19,13 +20,13 @@ import type { Consequences, LeasedJob } from "../types.js";
 export interface FenceOptions {
   /** Default "skip": a worker never waits for a row, so it cannot deadlock with the app. */
   onLock?: OnLock;
-  /** Lets another status through too, for a job that the writer's own transaction has cancelled. */
+  /** A condition that lets a job pass in another status, as when the writer's own transaction has cancelled it. */
   orWhen?: SQL;
   /** A further condition for each job. */
   andWhen?: SQL;
-  /** True to pass over a job that others have locked FOR KEY SHARE, and to make later ones wait. */
+  /** True to lock FOR UPDATE, which skips a job that others have locked FOR KEY SHARE, and makes later ones wait. */
   excludesSharers?: boolean;
-  /** Has the statement fail unless every job passes, for a write that travels with its COMMIT. */
+  /** Makes the statement fail unless every job passes. A write that is sent together with its COMMIT needs that. */
   mustPass?: true;
 }
 
@@ -40,7 +41,7 @@ export interface Change {
   after?: SQL[];
   /** A FROM clause with the `name` of each job that became pending. */
   nowPending?: SQL;
-  /** A CTE whose rows to give back. */
+  /** The name of a CTE whose rows the write should return. */
   rows?: SQL;
 }
 
@@ -50,11 +51,12 @@ export interface Written extends Consequences {
   rows?: unknown[];
 }
 
-// The id is not enough: one write can have a job twice, under a lost lease and under a new one.
+// Identifies a lease. The id is not enough, since one write can have a job twice: under a lost lease and under a
+// new one.
 const LEASE_ID: SQL = sql`(job.id || ' ' || job.lease_token)`;
 export const leaseIdOf = ({ id, token }: LeasedJob): string => `${id} ${token}`;
 const ADDRESS: SQL = sql`job.ctid as address`;
-/** For `fenced`: each job's `id`, and what `leaseIdOf` gives for it as `lease`. */
+/** Columns for `fenced`: each job's `id`, and as `lease` the text that `leaseIdOf` gives for it. */
 export const LEASE_COLUMNS: SQL = sql`job.id, ${LEASE_ID} as lease`;
 
 /** Makes one change to all the jobs that these leases still hold. */
@@ -77,7 +79,7 @@ export function fencedChange(
 ): SQL {
   const options = where && !given.orWhen ? { ...given, andWhen: where } : given;
   const count = mapped(leased, ({ length }) => length);
-  // The short form. For one job, planning the JSON summary below costs more than the update.
+  // A single job gets a shorter statement, since planning the JSON summary below costs more than its update.
   if (before.length + after.length === 0 && !nowPending && decided(count, (n) => n === 1)) {
     const only = mapped(leased, ([job]) => job as LeasedJob);
     const job = { id: mapped(only, ({ id }) => id), token: mapped(only, ({ token }) => token) };
@@ -122,7 +124,7 @@ export async function runFenced(
   return { ...consequences, accepted: leased.map((job) => !passed || passed.has(leaseIdOf(job))) };
 }
 
-/** For a statement that is built once. Every option is part of its text. */
+/** Reads the options for a statement that is built once. Each option decides part of the statement's text. */
 export function optionsOf(input: Input<FenceOptions | undefined>): FenceOptions {
   const options = input.map((given) => given ?? {});
   const keys = ["onLock", "orWhen", "andWhen", "excludesSharers", "mustPass"] as const;
@@ -196,8 +198,9 @@ function byToken(leased: readonly LeasedJob[]): Map<string, number[]> {
 }
 
 /**
- * In a `Change`, each job's own value as jsonb. `json` gives its text, or undefined for NULL. The values are parsed
- * once, except `inRecheck`, which is for a subquery in the fence's condition: see "Rechecks" in db/sql/planner.ts.
+ * Gives each job of a batch its own jsonb value inside a `Change`. `json` gives that value as text, or undefined
+ * for NULL. Postgres parses the values once. With `inRecheck`, for a subquery in the fence's condition, it parses
+ * them at each use: see "Rechecks" in db/sql/planner.ts.
  */
 export function perJob<Item extends LeasedJob>(
   batch: Given<readonly Item[]>,

@@ -1,3 +1,5 @@
+// Decides what to store for an attempt that has ended: its result, or whether and when the job is retried.
+
 import { retryPause } from "../../db/deadline.js";
 import { HOUR } from "../../duration.js";
 import { isPermanent, JobsError } from "../../errors.js";
@@ -49,14 +51,18 @@ export function decideRetry(
     return { how, error, retryIn: null };
   }
 
-  // A fault that spends no attempt can repeat without end, so its waits still have to grow.
+  // A lost attempt does not count against `maxAttempts` and can repeat without end, so its waits still have to
+  // grow.
   const count = how === "lost" ? job.attempt - (job.progressedIn ?? 1) + 1 : job.failures + 1;
   const { wait, fault } = backoffAfter(spec, count, thrown);
   if (fault) error.message += ` (The default backoff was used: ${fault})`;
   return { how, error, retryIn: wait };
 }
 
-/** The milliseconds to wait after this many failures. A faulty function must not cost the retry, nor go unseen. */
+/**
+ * The milliseconds to wait after this many failures. If the app's `backoff` throws or gives a bad value, the
+ * default applies, and `fault` says why.
+ */
 export function backoffAfter(
   { name, backoff }: Pick<Spec, "name" | "backoff">,
   count: number,
@@ -72,7 +78,7 @@ export function backoffAfter(
   }
 }
 
-/** For whoever waited for the result of a job that has failed or was cancelled. */
+/** The error for code that awaited the result of a job which has failed or was cancelled. */
 export function endedBadly(
   label: string,
   job: { status: string; error?: ErrorRecord | null },

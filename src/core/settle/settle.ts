@@ -1,5 +1,5 @@
-// What the owner of a lease can do with its job. Each is one change through the fence, for a batch
-// of any size, and serves workers, `job.complete` and an app's own loop alike.
+// What the owner of a lease can do with its job: complete it, fail it, release it or renew the lease. Each is one
+// change through the fence, for a batch of any size. Workers, `job.complete` and manual claim loops all use these.
 
 import { type SQL, sql } from "drizzle-orm";
 import { sleep } from "../../db/deadline.js";
@@ -77,7 +77,7 @@ function fromNotes(tables: TablesAndFeatures, batch: readonly (LeasedJob & PutBa
 }
 
 export interface Failure extends PutBack {
-  /** `lost` is a fault that was not the handler's. It goes on record, but spends no attempt. */
+  /** `lost` is a fault that was not the handler's. It is recorded, but does not count against `maxAttempts`. */
   how: AttemptOutcome;
   error: ErrorRecord;
   /** Milliseconds until the next attempt, or null to fail for good. */
@@ -91,8 +91,8 @@ export const fail: Write<Failure> = async (db, tables, batch, options) => {
   if (options?.onLock !== "wait" || !withoutWaiting.insertsJobs) return write(withoutWaiting);
   if (await isInTransaction(db)) return write(failure(db, tables, batch, "wait"));
 
-  // A final failure may insert an `onFailed` job, whose foreign key can wait for a row of the app's. To
-  // wait while it holds the job's row could deadlock, so it soon times out, and tries again.
+  // A final failure may insert an `onFailed` job, whose foreign key can wait for a row that the app has locked.
+  // Waiting while holding the job's row could deadlock, so the statement soon times out, and is tried again.
   for (;;) {
     try {
       return await write(withoutWaiting);
@@ -134,8 +134,9 @@ function failure(
 }
 
 /**
- * True in a Drizzle transaction, and after a BEGIN that the app ran by hand, which keeps `now()` still.
- * A lock timeout there would abort the app's transaction, and the setting would last until it ends.
+ * True in a Drizzle transaction, and after a BEGIN that the app ran by hand, which shows in `now()` standing
+ * still. Statements there must not set a lock timeout: it would last until the transaction ends, and abort it if
+ * it fired.
  */
 export async function isInTransaction(db: Handle): Promise<boolean> {
   const begun = (): Promise<string> => executeJson(db, sql`select to_json(now())::text as json`);
@@ -154,9 +155,9 @@ export function retryOrGiveUp(tables: TablesAndFeatures, forGood: SQL): SQL {
 }
 
 /**
- * What follows from the failed attempts in the CTE `ended`: more CTEs, and a FROM clause for the names
- * of the jobs that are pending now. With "skip", a statement that runs by itself fails soon if it has to
- * wait for a row of the app's.
+ * Gives the CTEs that follow up the failed attempts in the CTE `ended`, and a FROM clause for the names of the
+ * jobs that are pending afterwards. With "skip", a statement outside a transaction soon fails if it has to wait
+ * for a row that the app has locked.
  */
 export function afterFailures(
   db: Handle,
@@ -178,7 +179,7 @@ export function afterFailures(
 }
 
 export interface Release extends PutBack {
-  /** Milliseconds to snooze, or null to hand the job back to its old place. */
+  /** Milliseconds to snooze, or null to put the job back in its old place in the queue. */
   snooze: number | null;
 }
 
@@ -197,7 +198,7 @@ export const UNCLAIMED: SQL = sql`status = 'pending', attempt = job.attempt - 1,
 export interface Renewal {
   /** Milliseconds from now. */
   lease: number;
-  /** True to clear `claimed_ahead`, so that losing this job goes on its record. */
+  /** True if the handler has started. That clears `claimed_ahead`, so that a recovery records a lost attempt. */
   started: boolean;
 }
 

@@ -31,7 +31,7 @@ import { markOrphans, reviewChildren } from "./review-children.js";
 import { HAS_BLOCKER, reviewParents } from "./review-parents.js";
 
 const MAX_PARENTS = 100_000;
-/** Such a child needs its parents' results, now or after a retry. */
+/** A child in any of these statuses needs its parents' results, now or after a retry. */
 const NOT_COMPLETED = JOB_STATUSES.filter((status) => status !== "completed");
 
 export const dependencies: WorkerFeature = {
@@ -63,8 +63,9 @@ export const dependencies: WorkerFeature = {
   services: (host) => [sweeping(host, markOrphans)],
   jobMethods: { parents },
 
-  // Short lists of parents are in an index. Asking it the same thing twice brings the planner's
-  // guess near the truth. Long lists are rare, and are read once for the whole statement.
+  // A parent is kept while such a child names it. Short lists of parents are in an index, and testing the same
+  // thing twice brings the planner's estimate near the truth. Long lists are rare, and are read once for the whole
+  // statement.
   keeps: ({ jobs }) => sql`${among(
     sql`job.id`,
     sql`select unnest(depends_on) from ${jobs} where ${MANY_PARENTS} and status || '' in ${NOT_COMPLETED}`,
@@ -89,7 +90,10 @@ function checkIds(where: string, ids: readonly number[]): number {
   return ids.length;
 }
 
-/** An unknown parent makes the statement insert nothing, which leaves the transaction usable. */
+/**
+ * With an unknown parent the statement inserts nothing, which unlike an SQL error leaves the caller's transaction
+ * usable.
+ */
 async function insertIfParentsExist(insertion: Insertion, next: Insert): Promise<Enqueued[]> {
   const { spec, db, jobs, clauses } = insertion;
   if (!jobs.some(({ row }) => row.depends_on)) return next(insertion);
@@ -97,9 +101,10 @@ async function insertIfParentsExist(insertion: Insertion, next: Insert): Promise
   const ids = [...new Set(jobs.flatMap(({ row }) => (row.depends_on as number[]) ?? []))];
   const wanted = array("bigint", ids);
   const found = sql`select id from ${spec.tables.jobs} where id = any(${wanted}::bigint[])`;
-  // The lock is a foreign key's: it keeps retention off the parents, and does not hold them up.
+  // This is the lock that a foreign key takes. It keeps retention from deleting the parents, and lets them run.
   const allExist = sql`(select count(*) from (${found} for key share) as parent) = ${ids.length}::int`;
-  // Nobody will look at what an unsent one gives, so it has to fail, and its batch with it.
+  // Nobody will read the result of a statement that the app sends later, so that one has to fail, and its
+  // `db.batch` with it.
   const holds = insertion.unsent
     ? failIf(
         sql`not ${allExist}`,

@@ -17,7 +17,7 @@ import { exactly, stillAt } from "../../db/sql/planner.js";
 /** One statement takes on no further child once it has this many parents to read. */
 const PARENTS_AT_ONCE = 20_000;
 
-/** After this many statements have timed out on linked rows, a review leaves its other followers for later. */
+/** After this many statements have timed out on linked rows, a review postpones its other follow-up jobs. */
 const MAX_TIMEOUTS = 25;
 
 const HAS_ENDED: SQL = sql`parent.status || '' in ('failed', 'cancelled')`;
@@ -55,12 +55,13 @@ export const reviewParents: Review = {
 };
 
 /**
- * Lets through the marked children whose parents have all completed. Any other child watches its last
- * unfinished parent, or one that has failed. Locking that parent orders this against its completion:
- * either the completion sees `awaited`, or this sees that it has completed.
+ * Frees the marked children whose parents have all completed. Any other child watches its last unfinished parent,
+ * or one that has failed. Locking that parent orders this statement against the parent's completion: either the
+ * completion sees `awaited`, or this sees that the parent has completed.
  *
- * With `onParentFailure`, a child watches only unfinished parents. It either counts those that have
- * failed as done, or is `doomed` by them, and cancelled. Only with `onLockedLink` does this insert followers.
+ * A child with `onParentFailure` watches only unfinished parents. With "run" it counts a failed parent as done.
+ * With "cancel" it is `doomed` by one, and is cancelled here. Follow-up jobs are inserted only if `onLockedLink`
+ * is given.
  */
 function reviewOnce(
   db: Handle,
@@ -69,7 +70,7 @@ function reviewOnce(
   onLockedLink?: OnLock,
 ): Promise<Reviewed & { setAside: number[] }> {
   const { jobs } = tables;
-  const { hasFollower, insert } = afterCancelOf(tables);
+  const { hasFollowUp, insert } = afterCancelOf(tables);
   const isSetAside = onLockedLink ? sql`false` : sql`(doomed and followed)`;
   const ended = sql`select * from ${jobs} where id = any(array(select id from done where doomed))`;
   // A row that needs no change is left alone, or its mark could never be cleared. A running parent is updated even if
@@ -87,7 +88,7 @@ function reviewOnce(
     child as materialized (
       select id, status = 'waiting' as waiting, blocked_by as was_blocked_by, ${POLICY} as policy, blocker.parent as blocker,
         (${POLICY} = 'cancel' and blocker.ended and status = 'waiting') is true as doomed,
-        ${heldBackByOthers(tables, HAS_BLOCKER)} as held, ${hasFollower(tables)} as followed
+        ${heldBackByOthers(tables, HAS_BLOCKER)} as held, ${hasFollowUp(tables)} as followed
       from (
         select *, sum(cardinality(depends_on)) over (order by id) - cardinality(depends_on) as dj_earlier
         from locked

@@ -1,5 +1,5 @@
 // `onFailed` and `onCancelled`: the statement that fails a job for good, or cancels it, also enqueues a job
-// of another name, so that no crash can come between the two. followers.ts has that insert.
+// of another name, so that no crash can come between the two. follow-ups.ts has that insert.
 //
 // A job fails in a process that has its definition, but any process may cancel it. So each enqueue stores
 // `onCancelled` in the job's row too, and on-cancelled.ts falls back on that.
@@ -7,15 +7,15 @@ import { sql } from "drizzle-orm";
 import { storeOption } from "../../core/enqueue/options.js";
 import type { Feature } from "../../core/seams.js";
 import { jsonb } from "../../db/sql/params.js";
-import { followerOption, followersByName, insertFollowers } from "./followers.js";
+import { followUpOption, followUpsByName, insertFollowUps } from "./follow-ups.js";
 import { afterCancel } from "./on-cancelled.js";
 
 export const failureJobs: Feature = {
   defineOptions: {
     names: ["onFailed", "onCancelled"],
     read: (where, { onFailed, onCancelled }, spec) => ({
-      onFailed: followerOption(`${where}: onFailed`, spec, onFailed),
-      onCancelled: followerOption(`${where}: onCancelled`, spec, onCancelled),
+      onFailed: followUpOption(`${where}: onFailed`, spec, onFailed),
+      onCancelled: followUpOption(`${where}: onCancelled`, spec, onCancelled),
     }),
   },
 
@@ -35,10 +35,10 @@ export const failureJobs: Feature = {
   },
 
   afterFailure(db, tables, ids, onLock) {
-    const byName = followersByName(tables, "onFailed");
+    const byName = followUpsByName(tables, "onFailed");
     if (!byName) return undefined;
     const ended = sql`select * from ${tables.jobs} where id = any(array(${ids}))`;
-    return insertFollowers(db, tables, { ended, follower: sql`${byName} -> job.name` }, onLock);
+    return insertFollowUps(db, tables, { ended, follower: sql`${byName} -> job.name` }, onLock);
   },
   afterCancel,
 };

@@ -1,30 +1,35 @@
-// The follower of a cancel has `cancelledIn` among its options: its parent's `attempt` at that moment.
+// The follow-up job of a cancel has `cancelledIn` among its options, which is its parent's `attempt` at that
+// moment.
 import { type SQL, sql } from "drizzle-orm";
 import type { AfterCancel, TablesAndFeatures } from "../../core/seams.js";
 import { execute, executeJson } from "../../db/execute.js";
 import { anyOf } from "../../db/sql/params.js";
 import { FEW_PARENTS } from "../../schema/indexes.js";
-import { followersByName, insertFollowers } from "./followers.js";
+import { followUpsByName, insertFollowUps } from "./follow-ups.js";
 
-/** A definition in this process comes before what the job's enqueue has stored. `row` qualifies the columns. */
-function followerOf(tables: TablesAndFeatures, row: SQL = sql``): SQL {
-  const byName = followersByName(tables, "onCancelled");
+/**
+ * A job's `onCancelled`: from its definition if this process has that, or else as its enqueue stored it. `row`
+ * qualifies the columns.
+ */
+function followUpOf(tables: TablesAndFeatures, row: SQL = sql``): SQL {
+  const byName = followUpsByName(tables, "onCancelled");
   return sql`coalesce(${byName && sql`${byName} -> ${row}name,`} ${row}dj_options -> 'onCancelled')`;
 }
 
 export const afterCancel: AfterCancel = {
   isDefined: ({ specs }) => [...specs.values()].some(({ onCancelled }) => onCancelled),
-  hasFollower: (tables) => sql`(${followerOf(tables)} is not null)`,
-  isFollower: sql`(dj_options -> 'cancelledIn' is not null)`,
+  hasFollowUp: (tables) => sql`(${followUpOf(tables)} is not null)`,
+  isFollowUp: sql`(dj_options -> 'cancelledIn' is not null)`,
   followed: sql`depends_on[1]`,
 
   insert(db, tables, ended, onLock) {
-    const follower = followerOf(tables, sql`job.`);
+    const follower = followUpOf(tables, sql`job.`);
     const options = sql`jsonb_build_object('cancelledIn', job.attempt)`;
-    return insertFollowers(db, tables, { ended, follower, options }, onLock);
+    return insertFollowUps(db, tables, { ended, follower, options }, onLock);
   },
 
-  // A running job's `attempt` is above what it was at any earlier cancel, whose followers therefore stay.
+  // The follow-up jobs of earlier cancels stay, since a running job's `attempt` is higher than it was at any of
+  // those.
   async withdraw(db, { jobs }, ids) {
     const followers = await executeJson<number[]>(
       db,
@@ -40,7 +45,7 @@ export const afterCancel: AfterCancel = {
           where job.id = ${anyOf(ids)} and job.status || '' <> 'cancelled'
         ))::text as json`,
     );
-    // A role that never meets a follower needs no DELETE grant.
+    // The DELETE is sent only if needed, so that a role which never meets a follow-up job needs no grant for it.
     if (followers.length > 0)
       await execute(db, sql`delete from ${jobs} where id = ${anyOf(followers)}`);
   },

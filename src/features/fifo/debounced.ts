@@ -1,10 +1,10 @@
-// The last payload of a `debounce` has to be the last one applied. A debounced job gives up its `uniqueKey`
-// as it starts, so a later call makes a second job, which the first could outlast or follow with a retry.
-// So the jobs of one debounced key form a line, as if the app had given them a `fifoKey`.
+// The last payload of a `debounce` has to be the last one applied. A debounced job gives up its `uniqueKey` as it
+// starts, so a later call makes a second job, which the first could outlast or follow with a retry. So the jobs of
+// one debounced key get a `fifoKey` of their own, unless the app gave them one.
 //
-// In such a line a newer job makes an older one needless. An older job that is waiting for a retry is
-// therefore cancelled, or a bad payload would hold up its own correction for hours. A review finds those,
-// since a debounced job gets a mark as it is enqueued, and whenever it fails an attempt.
+// Among such jobs, a newer one makes an older one needless. An older job that is waiting for a retry is therefore
+// cancelled, or a bad payload would hold up its own correction for hours. A review finds such jobs, since a
+// debounced job gets a mark when it is enqueued and whenever it fails an attempt.
 import { type SQL, sql } from "drizzle-orm";
 import { cancel } from "../../core/manage/cancel.js";
 import { MARK_OF_NEW_JOB } from "../../core/review/marks.js";
@@ -16,10 +16,10 @@ import { among } from "../../db/sql/planner.js";
 import type { Tables } from "../../schema/tables.js";
 import { firstInLine, holderOf } from "./line.js";
 
-/** False of a debounced job whose line is the app's own, in which no job stands in for another. It names no table. */
-export const HAS_OWN_LINE: SQL = sql`(debounced and starts_with(fifo_key, 'debounce "'))`;
+/** True of a debounced job whose `fifoKey` was made here. Under a key of the app's, no job replaces another. */
+export const HAS_DEBOUNCE_KEY: SQL = sql`(debounced and starts_with(fifo_key, 'debounce "'))`;
 
-export function joinOwnLines({ spec, jobs }: Insertion): void {
+export function addDebounceKeys({ spec, jobs }: Insertion): void {
   for (const { row } of jobs) {
     if (!row.debounced || row.fifo_key !== undefined) continue;
     row.fifo_key = `debounce ${JSON.stringify(spec.name)} ${row.unique_key}`;
@@ -29,7 +29,7 @@ export function joinOwnLines({ spec, jobs }: Insertion): void {
 }
 
 export const reviewDebounced: Review = {
-  concerns: sql`(${HAS_OWN_LINE} and status in ('waiting', 'pending'))`,
+  concerns: sql`(${HAS_DEBOUNCE_KEY} and status in ('waiting', 'pending'))`,
   run: (db, tables, ids) => cancelSuperseded(db, tables, ids),
 };
 
@@ -64,14 +64,15 @@ const cancelSuperseded: Review["run"] = async (db, tables, ids) => {
 };
 
 /**
- * For a retry of the jobs in the CTE `matched`: false of one whose line has a newer job that has completed or
- * is still to run. The completed ones take one pass over what the name has completed since the oldest failure.
+ * For `queue.retry` of the jobs in the CTE `matched`: false of a debounced job if a newer job of its key has
+ * completed or is still to run. Finding the completed ones takes one pass over what the name has completed since
+ * the oldest failure.
  */
-export function isNewestOfLine({ jobs }: Tables): SQL {
+export function isNewestOfKey({ jobs }: Tables): SQL {
   const newestByKey = sql`
     with own as materialized (
       select name, fifo_key as key, finished_at from ${jobs}
-      where id = any(array(select id from matched)) and ${HAS_OWN_LINE}
+      where id = any(array(select id from matched)) and ${HAS_DEBOUNCE_KEY}
     )
     select jsonb_object_agg(key, id) from (
       select key, max(id) as id from (
@@ -91,6 +92,6 @@ export function isNewestOfLine({ jobs }: Tables): SQL {
       ) as newer
       group by key
     ) as newest`;
-  return sql`case when ${HAS_OWN_LINE}
+  return sql`case when ${HAS_DEBOUNCE_KEY}
     then coalesce(((${newestByKey}) ->> job.fifo_key)::bigint, 0) < job.id else true end`;
 }

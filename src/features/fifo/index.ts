@@ -17,10 +17,10 @@ import type { NewJob } from "../../core/types.js";
 import { boolean } from "../../options.js";
 import type { WorkerFeature } from "../../worker/seams.js";
 import { sweeping } from "../../worker/services/repeating.js";
-import { HAS_OWN_LINE, isNewestOfLine, joinOwnLines, reviewDebounced } from "./debounced.js";
+import { addDebounceKeys, HAS_DEBOUNCE_KEY, isNewestOfKey, reviewDebounced } from "./debounced.js";
 import { HAS_FIFO_KEY } from "./line.js";
 import { nextInLine } from "./next-in-line.js";
-import { markStrandedLines, reviewKeys } from "./review.js";
+import { markStrandedKeys, reviewKeys } from "./review.js";
 
 /** A job that has finished and still holds its key, until it is retried or cancelled. */
 const BLOCKS_LINE: SQL = sql`(status = 'failed' and block_on_failure)`;
@@ -40,8 +40,8 @@ export const fifo: WorkerFeature = {
   },
 
   insert(insertion, next) {
-    joinOwnLines(insertion);
-    markEachLineOnce(insertion.jobs);
+    addDebounceKeys(insertion);
+    markEachKeyOnce(insertion.jobs);
     return next(insertion);
   },
   insertFrom: {
@@ -58,7 +58,8 @@ export const fifo: WorkerFeature = {
     },
   },
 
-  // `keyed` tells the worker that the job may have a successor. It is NULL for other jobs, which costs nothing to read.
+  // `keyed` tells the worker that the job may have a successor. For other jobs it is NULL, which costs the driver
+  // nothing to read.
   onClaim: () => ({ returning: sql`nullif(job.fifo_key is not null, false) as keyed` }),
   successors: nextInLine,
 
@@ -66,20 +67,20 @@ export const fifo: WorkerFeature = {
     complete: HAS_FIFO_KEY,
     giveUp: HAS_FIFO_KEY,
     retry: HAS_FIFO_KEY,
-    backOff: HAS_OWN_LINE,
+    backOff: HAS_DEBOUNCE_KEY,
   },
   reviews: [reviewKeys, reviewDebounced],
   holdsBack: HAS_FIFO_KEY,
-  services: (host) => [sweeping(host, markStrandedLines)],
+  services: (host) => [sweeping(host, markStrandedKeys)],
 
-  onRetry: (tables) => ({ where: isNewestOfLine(tables) }),
+  onRetry: (tables) => ({ where: isNewestOfKey(tables) }),
   cancellable: BLOCKS_LINE,
   keeps: () => BLOCKS_LINE,
 };
 
 // One mark gets a key looked at, however many of its jobs one statement adds. A job that has other reasons to wait
 // keeps its own mark. A job with a `uniqueKey` may turn out to be a duplicate, so it cannot carry the mark for others.
-function markEachLineOnce(jobs: NewJob[]): void {
+function markEachKeyOnce(jobs: NewJob[]): void {
   const marked = new Set<unknown>();
   for (const { row } of jobs) {
     if (row.fifo_key === undefined || row.debounced || row.depends_on) continue;

@@ -64,7 +64,7 @@ function mayBeOvertaken({ jobs }: Tables): SQL {
 }
 
 /** Marks the first waiting job of each key that no job holds, as after the holder's row was deleted. */
-export const markStrandedLines: Sweep = (db, tables, after = "") => {
+export const markStrandedKeys: Sweep = (db, tables, after = "") => {
   const { jobs } = tables;
   return markStranded(db, tables, {
     values: {

@@ -40,7 +40,7 @@ export const unique: Feature = {
   // A debounced job gives up its key as it starts, so that a call from then on makes a new job.
   onClaim: () => ({ set: sql`unique_key = case when not job.debounced then job.unique_key end` }),
 
-  // Of several jobs that would take one key back, the newest gets it.
+  // If a retry matches several jobs with the same key, only the newest is retried.
   onRetry: (tables) => ({
     where: sql`(${NEEDS_NO_KEY} or ${isKeyFree(tables)} and ${among(
       sql`job.id`,
@@ -52,7 +52,7 @@ export const unique: Feature = {
   keeps: ({ now }) => sql`job.unique_key is not null and job.throttled_until > ${now}`,
 };
 
-// It has no key, or a throttled one, which it holds whether it has finished or not.
+// True of a job that has no key, or has a throttled key, which it holds whether or not it has finished.
 const NEEDS_NO_KEY: SQL = sql`(job.unique_key is null or job.throttled_until is not null)`;
 
 function isKeyFree({ jobs }: Tables): SQL {

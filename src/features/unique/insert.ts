@@ -11,18 +11,19 @@ import type { Enqueued } from "../../types/queue.js";
 
 const ON_CONFLICT: SQL = sql`on conflict (name, unique_key) where ${HOLDS_UNIQUE_KEY}`;
 
-/** What a debounced call leaves as the first call set it. */
+/** The columns that a later debounced call leaves as the first call set them. */
 const KEPT_BY_DEBOUNCE =
   /^(id|name|created_at|unique_key|debounced|throttled_until|status|fifo_key|block_on_failure|depends_on|blocked_by|to_review)$/;
 
 const DEBOUNCED_RUN_AT: SQL = sql`least(excluded.run_at, ${plus(sql`job.created_at`, sql`(excluded.dj_options -> 'maxWait')`)})`;
 
-/** Adds the jobs whose keys are free, and answers for the others with the jobs that hold them. */
+/** Inserts the jobs whose keys are free. For each of the others, it gives the id of the job that holds the key. */
 export async function insertUnique(insertion: Insertion, next: Insert): Promise<Enqueued[]> {
   const { spec, jobs, clauses } = insertion;
   if (!jobs.some((job) => keyOf(job))) return next(insertion);
 
-  // Most single keys are new. The statement below takes twice as long as this one, mostly to plan.
+  // A single key is usually new, so a short statement is tried first. The full one below takes twice as long,
+  // mostly to plan.
   if (hasOnlyKey(insertion)) {
     const only = clauses === NO_CLAUSES ? ifKeyIsNew(spec) : { ...clauses, ...ifKeyIsNew(spec) };
     const added = await next({ ...insertion, clauses: only });
@@ -89,8 +90,9 @@ function holdersOf({ name, tables }: Spec): SQL {
 }
 
 /**
- * Rows go in by their keys, so that two calls with the same keys cannot deadlock. Before that, jobs
- * whose throttle has run out let go of the keys. Counting them is what makes that happen first.
+ * Rows are inserted in the order of their keys, so that two calls with the same keys cannot deadlock. Before that,
+ * jobs whose throttle has run out give up their keys. The condition that counts those jobs is what makes Postgres
+ * update them first.
  */
 function withKeys({ tables }: Spec, clauses: Clauses, keyHolders: SQL): Clauses {
   const hasRunOut = sql`throttled_until <= ${tables.now}`;
@@ -109,8 +111,9 @@ function withKeys({ tables }: Spec, clauses: Clauses, keyHolders: SQL): Clauses 
 }
 
 /**
- * The holders that a duplicate only has to name. ON CONFLICT would lock them until the app commits,
- * and a stream of duplicates would then never leave a running job's row free for its completion.
+ * A query for the holders that have left `pending`, whose ids a duplicate can return without touching them. ON
+ * CONFLICT would lock them until the app commits, and a stream of duplicates would then never leave a running
+ * job's row free for its completion.
  */
 function underWay({ tables }: Spec): SQL {
   return sql`
@@ -118,8 +121,8 @@ function underWay({ tables }: Spec): SQL {
     where status <> 'pending' and not debounced and (throttled_until > ${tables.now}) is not false`;
 }
 
-// An update even when there is nothing to change: DO NOTHING would return no id in a race. Its
-// lock also keeps a pending holder from starting before the caller's own changes are committed.
+// This is an update even when there is nothing to change, since DO NOTHING would return no id in a race. Its lock
+// also keeps a pending holder from starting before the caller's own changes are committed.
 function onDuplicate(columns: string[]): SQL {
   const changes = columns
     .filter((name) => !KEPT_BY_DEBOUNCE.test(name))
@@ -132,7 +135,7 @@ function onDuplicate(columns: string[]): SQL {
   return sql`${ON_CONFLICT} do update set ${list([sql`unique_key = job.unique_key`, ...changes])}`;
 }
 
-/** True of one job that is pending at once, with no debounce or throttle, which expect duplicates. */
+/** True for a single job that is pending at once. A debounce or a throttle expects duplicates, and so is left out. */
 function hasOnlyKey({ jobs, clauses, unsent }: Insertion): boolean {
   const [{ row }] = jobs as [NewJob];
   const special = unsent || row.debounced || row["+throttled_until"] || row.status;
@@ -140,9 +143,10 @@ function hasOnlyKey({ jobs, clauses, unsent }: Insertion): boolean {
 }
 
 /**
- * ON CONFLICT alone would wait for any transaction that has changed the holder's row. Above READ
- * COMMITTED, it would fail if a worker had so much as renewed the holder's lease. This leaves out a
- * finished job that throttles, which no worker holds, since that OR is slow to plan.
+ * The clauses of the short statement. ON CONFLICT alone would wait for any transaction that has changed the
+ * holder's row. Above READ COMMITTED, it would fail if a worker had so much as renewed the holder's lease. So NOT
+ * EXISTS comes first. It ignores a finished job that still throttles, since no worker writes to that one, and the
+ * OR is slow to plan.
  */
 const ifKeyIsNew = eachHas(
   ({ name, tables }: Spec): Clauses => ({

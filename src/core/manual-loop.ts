@@ -1,4 +1,5 @@
-// Claiming and settling by hand, for apps that write their own loop.
+// `definition.claim`, `queue.complete`, `queue.fail` and `queue.extend`, for apps that write their own claim loop
+// and run no worker. They use the same statements as a worker.
 
 import { type SQL, sql } from "drizzle-orm";
 import { checkHandle, type Handle, isTransaction } from "../db/handle.js";
@@ -61,18 +62,20 @@ export async function claimJobs(
   return claimed;
 }
 
-/** There may be no worker to do what brings jobs into a claim's sight. */
+/** Does the background work that makes jobs claimable, since there may be no worker to do it. */
 async function standInForWorkers(spec: Spec, db: Handle): Promise<void> {
   const { name, tables } = spec;
   const expired = await findExpired(db, tables, [name]);
   if (expired.length > 0) await recover(db, tables, expired, [spec]);
-  // Some other job that cannot be freed is no reason to claim nothing, but it fails a transaction.
+  // An error in reviewing some other job is no reason to claim nothing. But in a transaction, no more can run
+  // after it.
   const [error] = await reviewAll(db, tables);
   if (error && isTransaction(db)) throw error;
   while (await makeReady(db, tables, name));
 }
 
-// Only a worker can meet a completion's further condition, which is about messages. A loop receives none.
+// This leaves out the features' `mayComplete`, which is about unread messages. Only a worker can satisfy it, and a
+// manual loop receives no messages.
 const complete: Write<Completion> = (db, tables, batch, options) =>
   throughFence(db, tables, batch, { set: completion(tables, batch).set }, options);
 

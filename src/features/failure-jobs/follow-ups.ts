@@ -1,4 +1,4 @@
-// A follower is the job that `onFailed` or `onCancelled` enqueues. It has the job that ended as its parent.
+// A follow-up job is the job that `onFailed` or `onCancelled` enqueues. The job that ended is its parent.
 import { type SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
 import { ownSpec } from "../../core/define/registry.js";
@@ -8,24 +8,30 @@ import { type Handle, isTransaction } from "../../db/handle.js";
 import { type OnLock, waitingAtMost } from "../../db/sql/locks.js";
 import { andAlso, jsonb } from "../../db/sql/params.js";
 import { JobsError } from "../../errors.js";
-import type { StoredFollower, StoredOptions } from "../../schema/types.js";
+import type { StoredFollowUp, StoredOptions } from "../../schema/types.js";
 
 export type Option = "onFailed" | "onCancelled";
 
 declare module "../../core/seams.js" {
   interface Spec {
-    onFailed?: StoredFollower | undefined;
-    onCancelled?: StoredFollower | undefined;
+    onFailed?: StoredFollowUp | undefined;
+    onCancelled?: StoredFollowUp | undefined;
   }
 }
 
-/** The follower's link can wait for a row that the app has locked. The statement is then run again later. */
+/**
+ * How many milliseconds the insert waits for a linked row that the app has locked. The statement is then run again
+ * later.
+ */
 const PATIENCE = 20;
-/** Otherwise a retry of the follower would wait for its parent. */
+/** Without this, a retry of the follow-up job would wait for its failed parent. */
 const OPTIONS: StoredOptions = { onParentFailure: "run" };
 
-/** The followers of this process's definitions, by the name that each follows. It gives nothing if none has one. */
-export function followersByName({ specs }: TablesAndFeatures, option: Option): SQL | undefined {
+/**
+ * The follow-up jobs of this process's definitions as jsonb, by the name that each follows. Undefined if there are
+ * none.
+ */
+export function followUpsByName({ specs }: TablesAndFeatures, option: Option): SQL | undefined {
   const entries = [...specs.values()].flatMap((spec) =>
     spec[option] ? [[spec.name, spec[option]]] : [],
   );
@@ -35,14 +41,14 @@ export function followersByName({ specs }: TablesAndFeatures, option: Option): S
 interface Following {
   /** A query for the rows of the jobs that have ended. The other SQL is about one of them, named `job`. */
   ended: SQL;
-  /** A `StoredFollower` as jsonb, or NULL if the job has none. */
+  /** A `StoredFollowUp` as jsonb, or NULL if the job has none. */
   follower: SQL;
-  /** More for the follower's `dj_options`. */
+  /** More for the follow-up job's `dj_options`. */
   options?: SQL;
 }
 
-/** A statement that inserts the followers, and returns each one's `id` and `name`. */
-export function insertFollowers(
+/** A statement that inserts the follow-up jobs, and returns the `id` and `name` of each. */
+export function insertFollowUps(
   db: Handle,
   { jobs, now, appColumns }: TablesAndFeatures,
   { ended, follower, options }: Following,
@@ -53,7 +59,7 @@ export function insertFollowers(
     .map((column) => sql.identifier(columnName(db, column)));
   const copied = (prefix: SQL): SQL => andAlso(links.map((column) => sql`${prefix}${column}`));
   const patience = onLock === "skip" && !isTransaction(db) ? waitingAtMost(PATIENCE) : sql`true`;
-  // The CASE keeps the timeout off a statement that ends no job with a follower.
+  // The CASE sets the lock timeout only in a statement that does insert a follow-up job.
   return sql`
     insert into ${jobs} (
       name, priority, limit_key, created_at, run_at, depends_on, dj_options,
@@ -68,7 +74,7 @@ export function insertFollowers(
     returning id, name`;
 }
 
-/** Postgres makes some values itself, and lets no two jobs share others. */
+/** A follow-up job copies its parent's link, except for values that Postgres generates or that have to be unique. */
 function canBeCopied(column: PgColumn): boolean {
   return !isGenerated(column) && !column.isUnique;
 }
@@ -78,17 +84,20 @@ function isGenerated(column: PgColumn): boolean {
   return isSerial || Boolean(column.generated || column.generatedIdentity);
 }
 
-/** A `$defaultFn` is of no help, since SQL cannot call it. */
+/**
+ * True of a column that a follow-up job can neither copy nor leave out. A `$defaultFn` is no help, since SQL
+ * cannot call it.
+ */
 function cannotBeFilled(column: PgColumn): boolean {
   return column.isUnique && column.notNull && column.default === undefined && !isGenerated(column);
 }
 
 /** Checks the definition that an option names. */
-export function followerOption(
+export function followUpOption(
   what: string,
   { tables }: Spec,
   definition: unknown,
-): StoredFollower | undefined {
+): StoredFollowUp | undefined {
   if (definition === undefined) return undefined;
   const { name, priority, hasLimitKeys, onCancelled } = ownSpec(what, tables, definition);
   const [unique] = [...tables.appColumns].find(([, column]) => cannotBeFilled(column)) ?? [];
