@@ -13,17 +13,17 @@ import type { Handler } from "../types/job.js";
 import type { Window } from "./draining/window.js";
 import type { Failed, HeldJob, Outcome } from "./held-job.js";
 import type { Reporter } from "./reporting/reporter.js";
-import type { BatchRun, WorkflowRun } from "./running/run-controls.js";
 
-export interface WorkerFeature extends Feature {
+/** A feature that needs more of a run than `Running` names an interface of running/run-controls.ts as `Run`. */
+export interface WorkerFeature<Run extends Running = Running> extends Feature {
   /** Background work. */
   services?(host: Host): Service[];
   /** Wraps each run of a handler. */
   middleware?: Middleware;
   /** Gives a promise if this job's handler, and the app's middleware, have to wait for something. */
-  beforeHandler?(running: WorkflowRun): Promise<void> | undefined;
+  beforeHandler?(running: Run): Promise<void> | undefined;
   /** Methods of the handler's `job`, and plain values for it from the claim's row. */
-  jobMethods?: Record<string, (running: WorkflowRun, ...args: never[]) => unknown>;
+  jobMethods?: Record<string, JobMethod<Run>>;
   jobValues?: Record<string, (row: ClaimedRow, spec: Spec) => unknown>;
   /** Statements that come before the completion of some jobs. */
   beforeCompletion?: BeforeCompletion[];
@@ -32,6 +32,9 @@ export interface WorkerFeature extends Feature {
   /** For methods of the worker besides `handle`: reads a handler that takes several jobs at once. */
   sharedHandlers?: Record<string, SharedHandlerKind>;
 }
+
+// Written as a method, so that features with different `Run` types fit into one list.
+type JobMethod<Run> = { method(running: Run, ...args: never[]): unknown }["method"];
 
 export interface BeforeCompletion {
   applies(job: HeldJob): boolean;
@@ -59,7 +62,7 @@ export interface SharedHandler {
   /** Wraps the name's claimer. Its sizes count slots, and its rows say which `batch` they are in. */
   claimer(inner: Claimer, host: Host): Claimer;
   /** Gives each of a slot's runs a handler of its own, which waits for the shared one. */
-  share(runs: BatchRun[]): Handler[];
+  share(runs: Running[]): Handler[];
 }
 
 /** A worker's options, checked and with defaults filled in. Times are milliseconds. */

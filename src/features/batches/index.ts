@@ -11,6 +11,7 @@ import { keyOption } from "../../core/enqueue/keys.js";
 import { JobsError } from "../../errors.js";
 import { checkFunction, timerDuration, wholeNumber } from "../../options.js";
 import type { BatchHandler, BatchOptions } from "../../types/batch.js";
+import type { BatchRun } from "../../worker/running/run-controls.js";
 import type { SharedHandlerKind, WorkerFeature } from "../../worker/seams.js";
 import { Blame } from "./blame.js";
 import { BatchClaimer } from "./claimer.js";
@@ -38,7 +39,7 @@ export const handleBatch: SharedHandlerKind = {
     const blame = new Blame();
     return {
       claimer: (inner, host) => new BatchClaimer(inner, host, spec, batching),
-      share: (runs) => shareHandler(runs, handler, batching.keyOf, blame),
+      share: (runs: BatchRun[]) => shareHandler(runs, handler, batching.keyOf, blame),
     };
   },
 };

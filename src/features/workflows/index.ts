@@ -137,7 +137,7 @@ async function load(running: WorkflowRun): Promise<void> {
 const progressOf = eachHas((running: WorkflowRun) => new Progress(running));
 const HAS_CALLER = sql`dj_caller is not null`;
 
-export const workflows: WorkerFeature = {
+export const workflows: WorkerFeature<WorkflowRun> = {
   defineOptions: {
     names: ["version"],
     read: (where, { version = 1 }) => ({ version: wholeNumber(`${where}: version`, version, 1) }),
