@@ -1,4 +1,5 @@
-// One job for each chat. It answers a question, restarts, and waits for the next with no slot held.
+// Each chat has one job. The job answers a question, restarts, and waits for the next question
+// without holding a worker slot.
 import type { JobOf } from "drizzle-jobs";
 import { and, eq } from "drizzle-orm";
 import type { Db } from "../shop/db.js";
@@ -11,15 +12,16 @@ export function agentWorker(db: Db, model: Model) {
 
   worker.handle(agent, async (job) => {
     const question = await job.receive("question", asked, { timeout: "1d" });
-    // A quiet chat's job ends, and its next question starts a new one.
+    // After a day without a question the job ends. The chat's next question enqueues a new job.
     if (!question) return;
     const { turnId } = question.data;
 
-    // Second clicks and late ones match no call, and would fill the job's inbox over the months.
+    // Discard repeated and late decisions. They match no tool call, so over the months they would
+    // fill the job's inbox.
     let stale = 0;
     while (await job.receive(`stale ${stale}`, decided, { timeout: 0 })) stale++;
 
-    // Each stream's name starts with the turn's id, by which watchers know their chunks.
+    // Each stream's name starts with the turn's id, so that a watcher can pick out that turn's chunks.
     const answer: Part[] = [];
     for (let round = 1; ; round++) {
       const said = await job.stream(`${turnId} model ${round}`, async ({ signal }) => {
@@ -47,11 +49,11 @@ export function agentWorker(db: Db, model: Model) {
       },
       { transaction: true },
     );
-    // This forgets the steps, so that a chat's thousandth turn replays no more than its first.
+    // A restart forgets the steps, so a chat's thousandth turn replays no more than its first.
     return job.restart(job.payload);
   });
 
-  // A cancel runs no `finally` in a job that is waiting, so another job keeps what was said.
+  // Cancelling a parked job does not run its `finally`, so this follow-up job saves the partial answer.
   worker.handle(savePartial, async (job) => {
     const [ended] = await job.parents();
     if (!ended) return;
@@ -70,7 +72,7 @@ export function agentWorker(db: Db, model: Model) {
   return worker;
 }
 
-/** Waits for the user's decision. It gives the reason if the tool may not run. */
+/** Waits for the user's decision. If the tool may not run, returns the reason. */
 async function askFor(job: JobOf<typeof agent, Db>, call: Call) {
   const { winner, value } = await job.race(`approval ${call.id}`, {
     // With `match`, a second click on this call cannot approve the next one.

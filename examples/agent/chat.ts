@@ -1,4 +1,4 @@
-// What the server and the worker share: the table, the jobs and the messages.
+// The server and the worker share this table, these jobs and these messages.
 import { createQueue } from "drizzle-jobs";
 import { eq, sql } from "drizzle-orm";
 import { bigint, json, pgTable, text, timestamp, uuid } from "drizzle-orm/pg-core";
@@ -18,7 +18,7 @@ export const turns = pgTable("chat_turns", {
   askedAt: timestamp("asked_at", { withTimezone: true }).notNull().defaultNow(),
 });
 
-/** The demo borrows the example shop's migrations. In your app, drizzle-kit writes this one too. */
+/** The demo borrows the example shop's migrations. In your app, drizzle-kit would create this table too. */
 export async function createTurns(db: Db) {
   await db.execute(sql`
     create table if not exists chat_turns (

@@ -1,5 +1,6 @@
 // npm run demo:agent: a chat with an agent, on DATABASE_URL or on a Postgres inside this process.
-// Read agent.ts first. With DATABASE_URL, kill this in the middle of an answer and start it again.
+// Read agent.ts first. With DATABASE_URL, you can kill this process in the middle of an answer
+// and start it again, and the chat continues.
 import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
@@ -13,7 +14,7 @@ import { chatApp } from "./server.js";
 const { db, close } = await openDatabase(process.env.DATABASE_URL);
 await createTurns(db);
 
-// The two meet only in the database, so they could as well be separate processes.
+// The server and the worker share only the database, so they could be separate processes.
 const worker = agentWorker(db, scriptedModel);
 const server = createServer(getRequestListener(chatApp(db).fetch));
 

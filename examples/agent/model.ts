@@ -4,7 +4,7 @@ import { setTimeout as delay } from "node:timers/promises";
 export type Call = { type: "call"; id: string; tool: keyof typeof TOOLS; order: number };
 export type Part = { type: "text" | "result"; text: string } | Call;
 
-/** It goes on with the last turn's answer. To use a tool, it ends with a call. */
+/** A model continues the last turn's answer. To use a tool, it ends its output with a call. */
 export type Model = (
   turns: { question: string; answer: Part[] }[],
   signal: AbortSignal,

@@ -20,7 +20,7 @@ const asking = z.object({ question: text.trim().min(1).max(2_000) });
 export function chatApp(db: Db) {
   const app = new Hono();
 
-  /** The job that is answering this turn, as a condition. It matches none once the turn is saved. */
+  /** A condition that selects the job answering this turn. Once the turn is saved, it selects no job. */
   const jobOf = (id: string) => {
     const isOpen = and(eq(turns.id, z.uuid().parse(id)), eq(turns.status, "open"));
     return inArray(jobs.id, db.select({ id: turns.jobId }).from(turns).where(isOpen));
@@ -36,7 +36,7 @@ export function chatApp(db: Db) {
   }
 
   // Your app checks here who is signed in, and whose chat it is. The demo only keeps other sites
-  // out, including one that points a name of its own at this machine.
+  // out, including one that points its own host name at this machine (DNS rebinding).
   app.use(csrf(), async (c, next) => {
     if (["localhost", "127.0.0.1"].includes(new URL(c.req.url).hostname)) return next();
     return c.text("Open this page as localhost.", 403);
@@ -85,7 +85,7 @@ export function chatApp(db: Db) {
         stream.writeSSE({ data: JSON.stringify(event), id, retry: 250 });
       stream.onAbort(() => void events.return?.());
 
-      // The job outlives the turn, so each change of its status is a reason to look at the turn.
+      // The job outlives the turn, so check whether the turn has ended whenever the job's status changes.
       for await (const event of turn.status === "open" ? events : []) {
         if (event.type === "status") {
           turn = await readTurn(turn.id);

@@ -37,7 +37,7 @@ handleReturns(worker);
 await worker.start();
 
 const dashboard = createDashboard(queue, db, {
-  // Another site could point a name of its own at this machine, so the name is checked too.
+  // Another site could point its own host name at this machine (DNS rebinding), so check the name too.
   authorize: (request) => ["localhost", "127.0.0.1"].includes(new URL(request.url).hostname),
 });
 const server = createServer(toNodeHandler(dashboard));

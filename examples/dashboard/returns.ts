@@ -1,4 +1,4 @@
-// A workflow with one of everything, for the trace on a job's page.
+// This workflow uses every kind of step, so that the trace on a job's page has them all to show.
 import { setTimeout as delay } from "node:timers/promises";
 import type { Worker } from "drizzle-jobs";
 import { z } from "zod";

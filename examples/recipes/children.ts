@@ -1,4 +1,5 @@
-// A summary goes out although one part fails. One slot is enough, since the caller holds none.
+// A summary goes out although one part fails. One worker slot is enough, because the caller
+// does not hold a slot while it waits for its children.
 import { z } from "zod";
 import { close, db, queue } from "./setup.js";
 

@@ -1,4 +1,4 @@
-// One call at a time, three an hour for each tenant, and the tenants in turn.
+// Calls run one at a time, each tenant gets three an hour, and the tenants take turns.
 import { close, db, queue } from "./setup.js";
 
 const callApi = queue.define<{ tenant: string }>("call-api", {

@@ -1,4 +1,4 @@
-// A request's user reaches the job that it enqueues, and the job that this one enqueues.
+// The request's user is passed to the job that the request enqueues, and from there to the next job.
 import { AsyncLocalStorage } from "node:async_hooks";
 import { createQueue } from "drizzle-jobs";
 import * as schema from "../shop/schema.js";

@@ -1,4 +1,4 @@
-// Hold a name's jobs back on every worker, and let them go again.
+// Pause a name's jobs on every worker, and then resume them.
 import { close, db, queue } from "./setup.js";
 
 const sendMail = queue.define<{ to: string }>("send-mail");

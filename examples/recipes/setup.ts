@@ -1,5 +1,5 @@
-// What every recipe starts from: the example shop's tables, on a Postgres inside this process.
-// Run one with `npx tsx examples/recipes/cron.ts`. Each ends with what it prints.
+// Every recipe uses the example shop's tables, on a Postgres inside this process.
+// Run a recipe with `npx tsx examples/recipes/cron.ts`. Its last comment shows what it prints.
 import { createQueue } from "drizzle-jobs";
 import { openDatabase } from "../shop/demo-db.js";
 import * as schema from "../shop/schema.js";

@@ -1,4 +1,4 @@
-// Three days pass between two mails. The test clock lives through them at once.
+// Three days pass between two mails. The test helpers move the clock, so the recipe need not wait.
 import { testQueue } from "drizzle-jobs/testing";
 import { close, db, queue } from "./setup.js";
 

@@ -38,7 +38,7 @@ console.log("Dev orders.\n");
 
 await worker
   .on("retrying", ({ id, retryIn }) => console.log(`Job ${id} failed: retry in ${retryIn} ms.`))
-  .on("recovered", ({ id }) => console.log(`Job ${id} lost its worker: back in line.`))
+  .on("recovered", ({ id }) => console.log(`Job ${id} lost its worker and will run again.`))
   .on("error", ({ error }) => console.error(error))
   .start();
 

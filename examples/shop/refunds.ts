@@ -7,12 +7,12 @@ import { payBack, refund, refundApproved } from "./jobs.js";
 import { jobs, orders } from "./schema.js";
 import { mailer, payments } from "./services.js";
 
-/** Asking twice gives the same refund. */
+/** A second request returns the refund that is already under way. */
 export function requestRefund(db: Db, orderId: number) {
   return refund.enqueue(db, { orderId }, { uniqueKey: orderId });
 }
 
-/** Gives false if the order has no refund under way. */
+/** Returns false if the order has no refund under way. */
 export async function approveRefund(db: Db, orderId: number, by: string) {
   const ofOrder = and(eq(jobs.name, refund.name), eq(jobs.orderId, orderId));
   return (await refundApproved.send(db, ofOrder, { by })) > 0;
@@ -42,7 +42,7 @@ export function handleRefunds(worker: Worker<Tx>) {
     return { approvedBy, refunded: true };
   });
 
-  // A job of its own, so that it has its own attempts.
+  // The payment is a separate job, so that it has its own attempts.
   worker.handle(payBack, ({ id, payload, signal }) =>
     payments.refund(payload.orderId, { signal, idempotencyKey: `job-${id}` }),
   );

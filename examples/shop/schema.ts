@@ -30,7 +30,7 @@ export const ordersRelations = relations(orders, ({ many }) => ({ jobs: many(job
 export const jobsRelations = relations(jobs, ({ one, many }) => ({
   order: one(orders, { fields: [jobs.orderId], references: [orders.id] }),
   attempts: many(jobAttempts),
-  // The key `steps` is taken by a column.
+  // This relation cannot be called `steps`, because `jobs` has a column of that name.
   jobSteps: many(jobSteps),
   messages: many(jobMessages),
 }));

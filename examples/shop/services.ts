@@ -10,7 +10,7 @@ interface CallOptions {
 const triedKeys = new Set<string>();
 
 export const payments = {
-  /** The orders whose card has been closed since, and takes no refund. */
+  /** The orders whose card was closed after the payment, so that a refund to it fails. */
   closedCards: new Set<number>(),
 
   /** The card "flaky" fails on its first try. */

@@ -19,7 +19,8 @@ export function placeOrder(db: Db, customer: string, totalCents: number, card = 
 export function shopWorker(db: Db, options?: WorkerOptions) {
   const worker = queue.worker(db, options);
 
-  // A call to the outside world can repeat, so it carries a key. The writes in job.complete can't.
+  // A call to another service can repeat, so it carries an idempotency key. The writes in
+  // job.complete commit only once.
   worker.handle(chargeCard, async ({ id, payload: { orderId, card }, signal, complete }) => {
     const charge = await payments.charge(card, { signal, idempotencyKey: `job-${id}` });
     return complete(async (tx) => {
