@@ -14,9 +14,9 @@ export const USAGE = `npm run bench -- [flags]
   --scale x        Multiplies job counts and durations. Default 1.
   --node24 path    A Node 24 binary for the workers of drain-node24, which is skipped without one.
   --profile        Writes CPU profiles of drizzle-jobs, and prints PostgreSQL's statement totals.
-  --redraw         Measures nothing, and writes the page and the chart from results.json.
+  --redraw         Measures nothing, and rewrites the tables and the chart from results.json.
 
-Only runs with no other flag than --scenarios and --node24 go into docs/. Others go to bench/scratch/.`;
+Only runs with no other flag than --scenarios and --node24 are published. Others go to bench/scratch/.`;
 
 function pick(flag: string, given: string | undefined, known: string[]): string[] {
   const picked = given?.split(",") ?? known;

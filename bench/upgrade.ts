@@ -1,4 +1,4 @@
-// How long an upgrade holds up an app that has five million jobs. docs/upgrading.md has the method and the figures.
+// How long an upgrade holds up an app that has five million jobs. README.md has the method, and docs/upgrading.md the figures.
 //
 //   npx tsx bench/upgrade.ts [--from 0.1.0,0.2.0] [--by drizzle-jobs,drizzle-kit] [--jobs n] [--repeats n] [--url u]
 //

@@ -61,16 +61,16 @@ export function toRow(scenario: Scenario, result: Result): Row {
   return { scenario, result, figures, summary: scenario.summary?.(of) ?? [] };
 }
 
-/** When and where the rows were measured: one sentence for each machine. */
+/** When and where the rows were measured: one sentence for the first machine, and one for each exception. */
 export function provenance(rows: Row[]): string[] {
   const origin = ({ result: { machine, scale } }: Row) =>
     `${machine}${scale === 1 ? "" : `, at ${scale} of the stated sizes`}`;
   const origins = [...new Set(rows.map(origin))];
-  return origins.map((text) => {
+  return origins.map((text, index) => {
     const own = rows.filter((row) => origin(row) === text);
     const dates = own.map((row) => row.result.date).sort();
     const when = [...new Set([dates[0], dates.at(-1)])].join(" to ");
-    const which = origins.length > 1 ? ` (${own.map((row) => row.scenario.id).join(", ")})` : "";
-    return `Measured ${when} on ${text}${which}.`;
+    const ids = own.map((row) => `\`${row.scenario.id}\``).join(", ");
+    return `${index === 0 ? "Measured" : `The results of ${ids} were measured`} ${when} on ${text}.`;
   });
 }

@@ -8,7 +8,7 @@ import { EVENT_NAMES } from "../../src/worker/reporting/reporter.js";
 import { openShop } from "../support/shop.js";
 import { codeBlocks, readPage } from "./markdown.js";
 
-test("the claim in how-it-works takes the jobs that the real one would", async () => {
+test("the claim in guarantees takes the jobs that the real one would", async () => {
   const { db, queue } = await openShop();
   const greet = queue.define("greet");
   const runAt = (payload: unknown) => (payload === "old" ? new Date(0) : undefined);
@@ -16,7 +16,7 @@ test("the claim in how-it-works takes the jobs that the real one would", async (
   await greet.enqueue(db, "later", { delay: "1h" });
   await greet.enqueueMany(db, ["a", "b", "old"], (payload) => ({ runAt: runAt(payload) }));
 
-  const [{ code }] = codeBlocks("docs/how-it-works.md", "sql");
+  const [{ code }] = codeBlocks("docs/guarantees.md", "sql");
   const { rows } = await db.$client.query(code, ["greet", 0, 2, randomUUID()]);
 
   expect(rows.map((row) => row.payload).sort()).toEqual(["a", "old"]);

@@ -1,6 +1,7 @@
 // The packed package in an app that has migrations and data, migrated by the app's drizzle-kit.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { createInterface } from "node:readline";
 import { beforeAll, describe, expect, onTestFinished } from "vitest";
 import { orders } from "../../../examples/shop/schema.js";
 import { codeBlocks, filesOf } from "../../docs/markdown.js";
@@ -108,6 +109,44 @@ describe("the README's quick start", { timeout }, () => {
       { email: "ada@example.com" },
     ]);
   });
+});
+
+postgresTest("the approval guide works from an empty folder", { timeout }, async () => {
+  const app = await installed.child({
+    "package.json": '{ "type": "module" }',
+    ...filesOf("docs/getting-started.md"),
+    ...filesOf("docs/approval.md"),
+  });
+  const url = await testDatabase({ empty: true });
+  app.variables.DATABASE_URL = url;
+  await app.run("tsc", ["--init"]);
+  await app.run("tsc", ["--noEmit", "--types", "node"]);
+  await app.run("drizzle-kit", ["generate"]);
+  await app.run("drizzle-jobs", ["migrate"]);
+
+  const worker = spawn("node", ["--import", "tsx", "worker.ts"], {
+    cwd: app.folder,
+    env: app.env(),
+  });
+  onTestFinished(() => void worker.kill("SIGKILL"));
+  const lines = createInterface(worker.stdout)[Symbol.asyncIterator]();
+  const nextLine = async () => (await lines.next()).value;
+
+  await app.run("tsx", ["submit.ts"]);
+  expect(await nextLine()).toBe("Please review expense 1");
+  expect(await app.run("tsx", ["decide.ts", "1", "yes"])).toBe("Sent\n");
+  expect(await nextLine()).toBe("Expense 1 is approved");
+  expect(await app.run("tsx", ["decide.ts", "1", "no"])).toMatch("No review is open");
+
+  await app.run("tsx", ["submit.ts", "2s"]);
+  expect([await nextLine(), await nextLine()]).toEqual([
+    "Please review expense 2",
+    "Expense 2 is expired",
+  ]);
+  const { rows } = await withClient(url, (client) =>
+    client.query("select status from expenses order by id"),
+  );
+  expect(rows).toEqual([{ status: "approved" }, { status: "expired" }]);
 });
 
 postgresTest("the relations for Drizzle 1.0 in the docs compile and run", { timeout }, async () => {
