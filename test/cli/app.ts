@@ -8,8 +8,8 @@ import { beforeAll, expect, onTestFinished, vi } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
 import { writeBundledPackage } from "../support/bundles.js";
 import { eventually } from "../support/events.js";
+import { QUICK_WASM } from "../support/node-flags.js";
 import { INSTALL_TIMEOUT, Project, root } from "../support/packed.js";
-import { QUICK_WASM } from "../support/processes.js";
 import { connect, testDatabase } from "../support/shop.js";
 
 /** The shop's config is bundled with the package, since compiling it would double the time of each command. */

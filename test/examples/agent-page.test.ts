@@ -3,7 +3,7 @@ import type { IncomingMessage } from "node:http";
 import { join } from "node:path";
 import { getRequestListener } from "@hono/node-server";
 import { describe, expect, test } from "vitest";
-import { executablePath, usePage } from "../dashboard/browser.js";
+import { executablePath, usePage } from "../dashboard/browser/chromium.js";
 import { serve } from "../dashboard/support.js";
 import { aborted, eventually, gate } from "../support/events.js";
 import { root } from "../support/packed.js";

@@ -40,8 +40,15 @@ function* unsafeToRecheck(node, within: "nothing" | "lock" | "subquery" = "nothi
   for (const child of node.Plans ?? []) yield* unsafeToRecheck(child, within);
 }
 
-/** By its text, each statement that this file has measured so far. */
-const measured = new Map<string, SQL>();
+const measuredByFile = new Map<unknown, Map<string, SQL>>();
+
+/** By its text, each statement that the running test file has measured so far. */
+function measured() {
+  const { testPath } = expect.getState();
+  if (!measuredByFile.has(testPath)) measuredByFile.set(testPath, new Map());
+  return measuredByFile.get(testPath) as Map<string, SQL>;
+}
+
 const neverPrepared = new WeakSet<object>();
 const keepers = new WeakMap<ShopDb, { plain: ShopDb; prepared: Handle }>();
 
@@ -50,7 +57,7 @@ const keepers = new WeakMap<ShopDb, { plain: ShopDb; prepared: Handle }>();
  * runs them with these plans. So this has to come after a test that has measured the same statements.
  */
 export async function keepPlans(db: ShopDb) {
-  expect(measured.size).toBeGreaterThan(0);
+  expect(measured().size).toBeGreaterThan(0);
   await db.execute("insert into jobs (name, payload) values ('first', '{}')");
   await db.execute(`analyze ${TABLES}; delete from jobs`);
   const client = new pg.Client(db.$client.options).on("error", () => {});
@@ -58,7 +65,7 @@ export async function keepPlans(db: ShopDb) {
   onTestFinished(() => client.end());
   const plain = drizzle(client);
   const prepared = onClient(plain, preparing(client));
-  for (const statement of measured.values()) {
+  for (const statement of measured().values()) {
     // A slow first run would be planned again, and some statements refuse to run on no rows.
     for (const _ of [1, 2]) {
       await client.query("begin");
@@ -93,7 +100,8 @@ export function measure<T>(db: ShopDb, work: (handle: Handle) => Promise<T>) {
       async execute(statement: SQL) {
         const { sql: text, params } = tx.dialect.sqlToQuery(statement.getSQL());
         // A bulk insert would leave the tables large, even if it is rolled back.
-        if (!/^\s*(with .*)?insert into "jobs".*unnest/s.test(text)) measured.set(text, statement);
+        if (!/^\s*(with .*)?insert into "jobs".*unnest/s.test(text))
+          measured().set(text, statement);
         if (!keeper) {
           const { rows } = await tx.session.client.query(
             `explain (verbose, format json) ${text}`,

@@ -17,6 +17,18 @@ export async function withClient<T>(url: string, use: (client: pg.Client) => Pro
   }
 }
 
+/** By server. They stay open between tests, since connecting costs a third as much as making a database. */
+const pools = new Map<string, pg.Pool>();
+
+function poolOf(url: string) {
+  if (!pools.has(url)) {
+    const pool = new pg.Pool({ connectionString: url, allowExitOnIdle: true });
+    pool.on("error", () => {}); // a test may stop its own server
+    pools.set(url, pool);
+  }
+  return pools.get(url) as pg.Pool;
+}
+
 /**
  * Copying a template's files takes half the CPU of the default way, but forces two checkpoints. Those
  * are cheap only on a server that does not sync, and the choice came with PostgreSQL 15.
@@ -28,15 +40,12 @@ const CAN_COPY_FILES = `
 /** Makes a database on the server at `serverUrl`: empty, or a copy of `template`. */
 export async function createDatabase(serverUrl: string, template = "template0") {
   const name = `drizzle_jobs_${randomUUID().replaceAll("-", "")}`;
-  await withClient(serverUrl, async (client) => {
-    const strategy = (await client.query(CAN_COPY_FILES)).rowCount ? "strategy file_copy" : "";
-    await client.query(`create database ${name} template ${template} ${strategy}`);
-  });
+  const server = poolOf(serverUrl);
+  const strategy = (await server.query(CAN_COPY_FILES)).rowCount ? "strategy file_copy" : "";
+  await server.query(`create database ${name} template ${template} ${strategy}`);
   const url = new URL(serverUrl);
   url.pathname = name;
-  const drop = async () => {
-    await withClient(serverUrl, (client) => client.query(`drop database ${name} with (force)`));
-  };
+  const drop = async () => void (await server.query(`drop database ${name} with (force)`));
   return { name, url: url.href, drop };
 }
 

@@ -1,4 +1,4 @@
-import { mkdtemp, rm } from "node:fs/promises";
+import { mkdtemp, rm, statfs } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { TestProject } from "vitest/node";
@@ -23,11 +23,17 @@ export default async function setup(project: TestProject) {
   };
 }
 
+/** Each test makes and drops a database, which takes half the CPU in memory. A container may have no room there. */
+async function folderInMemory() {
+  const space = await statfs("/dev/shm").catch(() => undefined);
+  return space && space.bavail * space.bsize > 4e9 ? "/dev/shm" : undefined;
+}
+
 async function setUpPostgres(project: TestProject) {
   const given = process.env.TEST_DATABASE_URL;
   const server =
     !given && postgresBin()
-      ? await PostgresServer.create({ fsync: "off", max_connections: 450 })
+      ? await PostgresServer.create({ fsync: "off", max_connections: 450 }, await folderInMemory())
       : undefined;
   const url = given || server?.url();
   if (!url) {

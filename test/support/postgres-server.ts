@@ -29,8 +29,8 @@ export function serverUser(): { uid?: number; gid?: number } {
 }
 
 /** A new temporary folder that the server's user owns. */
-export function serverFolder() {
-  const folder = mkdtempSync(join(tmpdir(), "drizzle-jobs-"));
+export function serverFolder(parent = tmpdir()) {
+  const folder = mkdtempSync(join(parent, "drizzle-jobs-"));
   const { uid, gid } = serverUser();
   if (uid !== undefined && gid !== undefined) chownSync(folder, uid, gid);
   return folder;
@@ -48,16 +48,18 @@ export type Settings = Record<string, string | number>;
 
 /** A PostgreSQL server on loopback, in a temporary folder. */
 export class PostgresServer {
-  readonly folder = serverFolder();
-  readonly data = join(this.folder, "data");
+  readonly folder: string;
+  readonly data: string;
   readonly port: number;
 
-  constructor(port: number) {
+  constructor(port: number, parentFolder?: string) {
+    this.folder = serverFolder(parentFolder);
+    this.data = join(this.folder, "data");
     this.port = port;
   }
 
-  static async create(settings: Settings = {}) {
-    const server = new PostgresServer(await freePort());
+  static async create(settings: Settings = {}, parentFolder?: string) {
+    const server = new PostgresServer(await freePort(), parentFolder);
     const flags = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"];
     await server.run("initdb", ["-D", server.data, ...flags]);
     server.configure(settings);

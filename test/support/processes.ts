@@ -2,6 +2,7 @@ import { type ChildProcess, fork } from "node:child_process";
 import { EventEmitter, once } from "node:events";
 import { onTestFinished } from "vitest";
 import { bundledProgram } from "./bundles.js";
+import { QUICK_WASM } from "./node-flags.js";
 
 export type Message = { type: string } & Record<string, unknown>;
 
@@ -9,9 +10,6 @@ export interface Exit {
   code: number | null;
   signal: NodeJS.Signals | null;
 }
-
-/** Optimising PGlite's WebAssembly costs more CPU than a short process ever wins back. */
-export const QUICK_WASM = "--liftoff-only";
 
 /**
  * A program run as a real process. It reads `input` and answers through child.ts. Unless `file` is

@@ -1,7 +1,7 @@
 import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 /** The tests in these folders start programs or wait out leases, so even a short file is slow. */
-const SLOW = /\/test\/(cli|docs|examples|faults|soak|testing|types)\//;
+const SLOW = /\/test\/(cli|conformance|docs|examples|faults|soak|testing|types)\//;
 
 /**
  * Starts the slow files first, so that the run does not end on one of them with the other cores

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { sql } from "drizzle-orm";
 import { expect, onTestFinished, test } from "vitest";
 import { codeBlocks, filesOf } from "../docs/markdown.js";
+import { QUICK_WASM } from "../support/node-flags.js";
 import { Project, root } from "../support/packed.js";
 import { openShop } from "../support/shop.js";
 
@@ -17,7 +18,7 @@ test("the test file in the manual passes under vitest", { timeout: 300_000 }, as
     "checkout.test.ts": filesOf("docs/testing.md")["checkout.test.ts"],
     "vitest.config.mts": `
       import { alias } from ${JSON.stringify(join(root, "vitest.config.ts"))};
-      export default { resolve: { alias }, cacheDir: ".vite", test: { testTimeout: 60_000 } };`,
+      export default { resolve: { alias }, cacheDir: ".vite", test: { testTimeout: 60_000, execArgv: ["${QUICK_WASM}"] } };`,
   });
   expect(await project.run("vitest", ["run"])).toMatch(/Tests +1 passed/);
 });

@@ -7,6 +7,7 @@ import { eq, sql } from "drizzle-orm";
 import { drizzle } from "drizzle-orm/node-postgres";
 import { beforeAll, expect, onTestFinished } from "vitest";
 import * as schema from "../../examples/shop/schema.js";
+import { bundledProgram } from "../support/bundles.js";
 import { createDatabase } from "../support/databases.js";
 import { Project } from "../support/packed.js";
 import { Child } from "../support/processes.js";
@@ -52,7 +53,12 @@ async function storeWith(version: Version, url: string) {
   await add("spilled");
   await go.send(db, ids["spilled-caller"], null);
   for (const name of ["spilled", "spilled-caller"]) {
-    const dying = new Child(DYING, { url, name, version, release: buildRelease(version) });
+    const dying = new Child(bundledProgram(DYING), {
+      url,
+      name,
+      version,
+      release: buildRelease(version),
+    });
     expect(await dying.exited, dying.output).toMatchObject({ signal: "SIGKILL" });
   }
   await db.$client.end();

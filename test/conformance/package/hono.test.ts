@@ -4,7 +4,7 @@ import { compress } from "hono/compress";
 import { csrf } from "hono/csrf";
 import { secureHeaders } from "hono/secure-headers";
 import { describe, expect, test } from "vitest";
-import { executablePath, usePage } from "../../dashboard/browser.js";
+import { executablePath, usePage } from "../../dashboard/browser/chromium.js";
 import { openDashboard, serve } from "../../dashboard/support.js";
 
 describe.skipIf(!executablePath)("under Hono, in Chromium", { timeout: 120_000 }, () => {

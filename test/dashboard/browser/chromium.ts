@@ -3,7 +3,7 @@ import { delimiter, join } from "node:path";
 import { toNodeHandler } from "drizzle-jobs/dashboard";
 import { type Browser, type BrowserContextOptions, chromium } from "playwright-core";
 import { beforeAll, onTestFinished } from "vitest";
-import { openDashboard, serve } from "./support.js";
+import { openDashboard, serve } from "../support.js";
 
 export const executablePath = (process.env.PATH ?? "")
   .split(delimiter)

@@ -3,9 +3,9 @@
 import { PermanentError } from "drizzle-jobs";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
-import { eventually, nextEvents } from "../support/events.js";
-import { inboxOf, stepsOf } from "../support/queue-checks.js";
-import { executablePath, useBrowser } from "./browser.js";
+import { eventually, nextEvents } from "../../support/events.js";
+import { inboxOf, stepsOf } from "../../support/queue-checks.js";
+import { executablePath, useBrowser } from "./chromium.js";
 
 describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
   const open = useBrowser();

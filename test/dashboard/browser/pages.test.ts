@@ -1,10 +1,10 @@
 import { PermanentError } from "drizzle-jobs";
 import { describe, expect, test } from "vitest";
-import { orders } from "../../examples/shop/schema.js";
-import { newOnce } from "../../src/dashboard/changes.js";
-import { eventually } from "../support/events.js";
-import { executablePath, useBrowser } from "./browser.js";
-import { fillWith, serve } from "./support.js";
+import { orders } from "../../../examples/shop/schema.js";
+import { newOnce } from "../../../src/dashboard/changes.js";
+import { eventually } from "../../support/events.js";
+import { fillWith, serve } from "../support.js";
+import { executablePath, useBrowser } from "./chromium.js";
 
 describe.skipIf(!executablePath)("in Chromium", { timeout: 180_000 }, () => {
   const open = useBrowser();
