@@ -33,7 +33,10 @@ async function setUpPostgres(project: TestProject) {
   const given = process.env.TEST_DATABASE_URL;
   const server =
     !given && postgresBin()
-      ? await PostgresServer.create({ fsync: "off", max_connections: 450 }, await folderInMemory())
+      ? await PostgresServer.create(
+          { fsync: "off", full_page_writes: "off", max_connections: 450 },
+          await folderInMemory(),
+        )
       : undefined;
   const url = given || server?.url();
   if (!url) {
