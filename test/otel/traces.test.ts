@@ -1,4 +1,3 @@
-import { AsyncLocalStorage } from "node:async_hooks";
 import { inspect } from "node:util";
 import { context, propagation, SpanKind, SpanStatusCode, trace } from "@opentelemetry/api";
 import { createQueue } from "drizzle-jobs";
@@ -7,6 +6,7 @@ import { sql } from "drizzle-orm";
 import { expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
 import * as schema from "../../examples/shop/schema.js";
+import { asyncStorage } from "../support/async-storage.js";
 import { aborted, gate, nextEvents } from "../support/events.js";
 import { openShop } from "../support/shop.js";
 import { startSdk } from "./sdk.js";
@@ -117,7 +117,7 @@ test("each job sees its own trace and baggage, and one with none sees none", asy
 
 test("a handler's context stays out of the worker's own work, and out of later jobs", async () => {
   const { db, queue, worker } = await openTraced();
-  const tenant = new AsyncLocalStorage();
+  const tenant = asyncStorage();
   const greet = queue.define("greet");
   const seen: unknown[] = [];
   worker.on("started", () => seen.push(trace.getActiveSpan()?.name));

@@ -1,4 +1,3 @@
-import { AsyncLocalStorage } from "node:async_hooks";
 import { createQueue, type QueueOptions } from "drizzle-jobs";
 import { openTelemetry } from "drizzle-jobs/otel";
 import { testQueue } from "drizzle-jobs/testing";
@@ -7,12 +6,13 @@ import { expect, test } from "vitest";
 import { z } from "zod";
 import * as schema from "../../../examples/shop/schema.js";
 import { startSdk } from "../../otel/sdk.js";
+import { asyncStorage } from "../../support/async-storage.js";
 import { allJobs, errorOf, range, refusalOf } from "../../support/queue-checks.js";
 import { openShop } from "../../support/shop.js";
 
 async function openTraced(options: QueueOptions = {}) {
   const { db } = await openShop();
-  const request = new AsyncLocalStorage();
+  const request = asyncStorage();
   const calls = { count: 0 };
   const context = () => ++calls.count && request.getStore();
   const queue = createQueue(schema, { context, ...options });

@@ -1,8 +1,8 @@
-import { AsyncLocalStorage } from "node:async_hooks";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { createQueue } from "drizzle-jobs";
 import { describe, expect, onTestFinished } from "vitest";
 import * as schema from "../../../examples/shop/schema.js";
+import { asyncStorage } from "../../support/async-storage.js";
 import { nextEvents } from "../../support/events.js";
 import { range } from "../../support/queue-checks.js";
 import { openShop, postgresTest } from "../../support/shop.js";
@@ -17,7 +17,7 @@ describe("AsyncLocalStorage", () => {
     "of a request that calls %s reaches no handler, with the queue made %s it",
     async ([method, where]) => {
       const shop = await openShop();
-      const tenant = new AsyncLocalStorage();
+      const tenant = asyncStorage();
       const seen = [];
       const look = () => void seen.push(tenant.getStore());
 
@@ -41,7 +41,7 @@ describe("AsyncLocalStorage", () => {
 
   postgresTest("that one handler enters stays with it", async () => {
     const { db, queue, worker } = await openShop();
-    const tenant = new AsyncLocalStorage();
+    const tenant = asyncStorage();
     const job = queue.define("job");
     await job.enqueueMany(db, range(60));
 

@@ -1,9 +1,9 @@
-import { AsyncLocalStorage } from "node:async_hooks";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { testQueue } from "drizzle-jobs/testing";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { orders } from "../../../examples/shop/schema.js";
+import { asyncStorage } from "../../support/async-storage.js";
 import { aborted, gate, nextEvents } from "../../support/events.js";
 import {
   allAttempts,
@@ -190,7 +190,7 @@ describe("in a batch", () => {
     const job = queue.define("job", { payload: z.number(), result: z.number(), maxAttempts: 1 });
     await job.enqueueMany(db, [1, 2, 3, 4]);
 
-    const store = new AsyncLocalStorage();
+    const store = asyncStorage();
     const seen = [];
     const results = [];
     await worker()

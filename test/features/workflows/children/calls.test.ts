@@ -1,10 +1,10 @@
-import { AsyncLocalStorage } from "node:async_hooks";
 import { createQueue, jobTables } from "drizzle-jobs";
 import { eq, sql } from "drizzle-orm";
 import { integer } from "drizzle-orm/pg-core";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import * as schema from "../../../../examples/shop/schema.js";
+import { asyncStorage } from "../../../support/async-storage.js";
 import { eventually, gate, nextEvents } from "../../../support/events.js";
 import { allFinished } from "../../../support/jobs.js";
 import { launch } from "../../../support/processes.js";
@@ -125,7 +125,7 @@ test("a child gets its options and link, and the test clock moves its delay", as
 
 test("children that share a transaction each get their own caller's context and trace", async () => {
   const { db } = await openFlow();
-  const user = new AsyncLocalStorage<string>();
+  const user = asyncStorage<string>();
   const queue = createQueue(schema, {
     context: () => user.getStore(),
     telemetry: {
