@@ -17,7 +17,7 @@ export const REVIEW_MARKS = " marks";
  * advisory lock notifies. Workers look again shortly afterwards, and find the jobs of the others. If the notifying
  * transaction rolls back, those jobs wait for the next poll.
  */
-function notifyShared({ channel, notify }: Tables, topic: string | SQL): SQL {
+export function notifyShared({ channel, notify }: Tables, topic: string | SQL): SQL {
   if (!notify) return sql`null`;
   const key =
     typeof topic === "string" ? `${channel} ${topic}` : sql`${`${channel} `}::text || ${topic}`;

@@ -85,6 +85,11 @@ export interface Feature {
   claimer?(spec: Spec): Claimer | undefined;
   /** More for a claim's SET clause, and for its RETURNING clause. */
   onClaim?(spec: Spec): { set?: SQL; returning?: SQL } | undefined;
+  /**
+   * A column that saves a worker a read after its claim. Only the plain claim returns it, because that one takes
+   * no job that has changed since its snapshot. Every claim asks again, and each object gets its own statement.
+   */
+  readWithClaim?(spec: Spec): SQL | undefined;
 
   /** For each change to a job, the condition under which the job needs a mark: see review/marks.ts. */
   marksOn?: Partial<Record<JobChange, SQL>>;
@@ -132,6 +137,8 @@ export type JobChange = "complete" | "giveUp" | "backOff" | "retry";
 export interface Successors {
   /** False of a claimed job that can have none of this kind. */
   applies(row: ClaimedRow): boolean;
+  /** For successors that are `pending` already: the SET clause that makes them due. A completion never claims those. */
+  wake?(tables: Tables): SQL;
   /** The most completions that one statement should take. */
   jobsPerWrite?: number;
   search(tables: TablesAndFeatures): {

@@ -172,6 +172,8 @@ export interface StoredOptions {
   schedule?: string;
   /** Whether unread messages still hold up the job's completion: see features/workflows/messages/unread.ts. */
   mail?: string;
+  /** What the claim after the job's latest park is to read: see features/workflows/storage/read-ahead.ts. */
+  readAhead?: { question: string; withLog: boolean };
   /**
    * How often a restart or retry has cleared the job's steps, and the position of its last chunk before the latest
    * restart.

@@ -31,6 +31,10 @@ const statement = builtOnce<Request>(({ jobs, now }, input) => {
   const spec = input.fixed("spec");
   const [size, terms] = [input.at("size"), termsOf(input.at("terms"))];
   const name = sql`(select ${spec.name}::text)`;
+  const reads = fromFeatures(
+    spec.tables,
+    ({ readWithClaim }) => terms.worker && readWithClaim && input.decide(() => readWithClaim(spec)),
+  );
   return sql`
     with claimed as materialized (
       select next.address
@@ -51,7 +55,7 @@ const statement = builtOnce<Request>(({ jobs, now }, input) => {
       where ${notPaused(spec.tables, name)}
       limit ${size}::int
     )
-    ${startAttempts(spec, terms, BY_ADDRESS)}`;
+    ${startAttempts(spec, terms, BY_ADDRESS)} ${andAlso(reads)}`;
 });
 
 export async function claim(

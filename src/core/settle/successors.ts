@@ -1,6 +1,7 @@
 // A completion lets through what it can in the same statement. A job's successors are the waiting jobs that
 // only it was holding up, such as the next job of its `fifoKey` or its only child. Each becomes pending, or
 // is claimed at once if the worker asks for that. A chain then takes one commit for each link, and not four.
+// A parked workflow is the successor of its last child in the same way, and is made due.
 //
 // This is only ever a shortcut. A job whose successor is locked or not in sight leaves its mark as usual,
 // and the review of that mark does the same work: see marks.ts.
@@ -55,37 +56,50 @@ const statement = builtOnce<Request>((tables, input) => {
     tables.features.flatMap((feature) => {
       const { successors } = feature;
       return successors && input.decide(({ kinds }) => kinds.includes(successors))
-        ? [[feature, successors.search(tables)] as const]
+        ? [[feature, { ...successors.search(tables), wake: successors.wake?.(tables) }] as const]
         : [];
     }),
   );
   const searches = [...searchOf.values()];
-  const found = sql.join(
-    searches.map(
+  const waiting = searches.filter(({ wake }) => !wake);
+  const before = searches.flatMap(({ ctes }) => ctes);
+  const after: SQL[] = [];
+  const changes = searches.flatMap(({ wake, locked }) => (wake ? { set: wake, rows: locked } : []));
+  const claims = waiting.length > 0 && input.decide(({ claim }) => claim !== undefined);
+
+  if (waiting.length > 0) {
+    const found = waiting.map(
       ({ locked }) => sql`select address, id, name, priority, run_at, lost_workers from ${locked}`,
-    ),
-    sql` union all `,
-  );
-  const freeing = searches.flatMap(({ set }) => set ?? []);
-  const claiming = input.decide(({ claim }) => claim !== undefined)
-    ? claimCtes(input.at("claim") as Input<NonNullable<Request["claim"]>>, freeing)
-    : undefined;
-  const isLeft = claiming && sql`where not ${among(sql`id`, sql`select id from claimed`)}`;
-  const freed = sql`freed as (
-    update ${tables.jobs} as job
-    set ${makePending(tables)} ${andAlso(freeing)}
-    where job.ctid = any(array(select address from successors ${isLeft})) and ${AFTER_COMPLETION}
-    returning job.name
-  )`;
+    );
+    before.push(sql`successors as materialized (${sql.join(found, sql` union all `)})`);
+    const alsoSet = waiting.flatMap(({ set }) => set ?? []);
+    if (claims)
+      after.push(...claimCtes(input.at("claim") as Input<NonNullable<Request["claim"]>>, alsoSet));
+    const unclaimed = sql`where not ${among(sql`id`, sql`select id from claimed`)}`;
+    changes.push({
+      set: sql`${makePending(tables)} ${andAlso(alsoSet)}`,
+      rows: sql`successors ${claims ? unclaimed : undefined}`,
+    });
+  }
+
+  const freed = changes.map(({ set, rows }, place) => {
+    const cte = sql.raw(`freed_${place}`);
+    after.push(sql`${cte} as (
+      update ${tables.jobs} as job set ${set}
+      where job.ctid = any(array(select address from ${rows})) and ${AFTER_COMPLETION}
+      returning job.name
+    )`);
+    return sql`select name from ${cte}`;
+  });
 
   const batch = input.at("batch");
   const mark = markOn(tables, "complete", (feature) => searchOf.get(feature)?.hasFreed);
   const change = {
     ...completion(tables, batch, mark),
-    before: [...searches.flatMap(({ ctes }) => ctes), sql`successors as materialized (${found})`],
-    after: [...(claiming ?? []), freed],
-    nowPending: sql`freed`,
-    ...(claiming && { rows: sql`started` }),
+    before,
+    after,
+    nowPending: sql`(${sql.join(freed, sql` union all `)}) as freed`,
+    ...(claims && { rows: sql`started` }),
   };
   return fencedChange(tables, batch, change, optionsOf(input.at("options")));
 });

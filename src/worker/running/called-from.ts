@@ -22,9 +22,12 @@ export function calledInTransaction(db: Handle): boolean {
 }
 
 function asyncStack(): string {
-  const { stackTraceLimit } = Error;
+  const { stackTraceLimit, prepareStackTrace } = Error;
   Reflect.set(Error, "stackTraceLimit", 100);
+  // With source maps enabled, the usual formatting takes several times as long as capturing the frames.
+  Reflect.set(Error, "prepareStackTrace", (_: Error, frames: unknown[]) => frames.join("\n"));
   const { stack } = new Error();
+  Reflect.set(Error, "prepareStackTrace", prepareStackTrace);
   Reflect.set(Error, "stackTraceLimit", stackTraceLimit);
   return String(stack);
 }

@@ -290,7 +290,7 @@ export class OutcomeWriter {
     const kinds = plainly ? [] : successorKinds(tables, batch);
     if (kinds.length === 0) return complete(db, tables, rows);
     const request = { tables, batch: rows, kinds };
-    const fetcher = this.#hooks.fetcherFor(spec);
+    const fetcher = kinds.some(({ wake }) => !wake) && this.#hooks.fetcherFor(spec);
     if (!fetcher) return completeAndFree(db, request);
     return fetcher.claimBy({ size: batch.length, ahead: true }, (terms) =>
       completeAndFree(db, { ...request, claim: { spec, terms } }),
