@@ -14,6 +14,7 @@ import { claim } from "../../src/core/claim/claim.js";
 import { claimByIds } from "../../src/core/claim/claim-by-id.js";
 import { registryOf, specOf } from "../../src/core/define/registry.js";
 import { complete } from "../../src/core/settle/settle.js";
+import { completeAndFree } from "../../src/core/settle/successors.js";
 import type { Handle } from "../../src/db/handle.js";
 import { array } from "../../src/db/sql/params.js";
 import { Pruner } from "../../src/features/retention/prune.js";
@@ -22,13 +23,14 @@ import {
   rewatchCalls,
   spotCheckCallers,
 } from "../../src/features/workflows/children/deleted-children.js";
-import { reviewCallers } from "../../src/features/workflows/children/family.js";
 import { readChild, readChildren } from "../../src/features/workflows/children/read.js";
 import { readResults, reportResults } from "../../src/features/workflows/children/saved-results.js";
+import { parkedCaller, reviewCallers } from "../../src/features/workflows/children/wake-caller.js";
 import { readDetails, readLog, writeLogs } from "../../src/features/workflows/storage/log-table.js";
 import { look } from "../../src/features/workflows/storage/look.js";
 import { moveOldSteps } from "../../src/features/workflows/storage/older-formats.js";
 import { parkOn } from "../../src/features/workflows/storage/parking.js";
+import { expectWakeUps, takeReadAhead } from "../../src/features/workflows/storage/read-ahead.js";
 import { recentParks, recentParkTerms } from "../../src/features/workflows/storage/recent-parks.js";
 import { NEVER } from "../../src/schema/types.js";
 import { poll } from "../../src/worker/polling/poll.js";
@@ -226,7 +228,7 @@ postgresTest.for(Object.entries(STATISTICS))(
       expect(logs.map(({ entries }) => entries.length)).toEqual(ids.map(() => 3));
 
       const recent = recentParkTerms({ host: hostOn() } as never, true);
-      const park = parkOn({ messages: ["note"] }, NEVER, recent);
+      const park = parkOn({ wakesOn: { messages: ["note"] }, until: NEVER, hadMail: true, recent });
       const batch = held.map((job) => ({ ...job, ...park }));
       // This is two statements, since the jobs wait for a message.
       const { accepted } = await within(`${size} parks`, 90 + 52 * size, (handle) =>
@@ -235,7 +237,7 @@ postgresTest.for(Object.entries(STATISTICS))(
       expect(accepted).toEqual(batch.map(() => true));
     }
     for (const size of [1, 100]) {
-      const park = parkOn({ calls: ["a"] }, NEVER);
+      const park = parkOn({ wakesOn: { calls: ["a"] }, until: NEVER });
       const batch = (await take(flow, size)).map((job) => ({ ...job, ...park }));
       const { accepted } = await within(`${size} parks on calls`, 60 + 25 * size, (handle) =>
         park.write(handle, tables, batch as never, {}),
@@ -262,6 +264,13 @@ postgresTest.for(Object.entries(STATISTICS))(
       );
       expect(reached).toBe(ids.length);
     }
+    await db.execute(sql`delete from job_messages where job_id = ${SLEEPERS + 501}`);
+    expect(
+      await within("a send to an empty inbox", 90, (handle) => note.send(handle, SLEEPERS + 501)),
+    ).toBe(1);
+    await within("a send by id to an inbox that is in use", 170, (handle) =>
+      note.send(handle, SLEEPERS + 502),
+    );
     const long = await within("a look beside a long log", 60, (handle) =>
       look(runOn(handle, tables), { id: LONG_LOG, waits: [["step 9", 1]], wants: ['["unread"]'] }),
     );
@@ -285,7 +294,7 @@ postgresTest.for(Object.entries(STATISTICS))(
       const held = await take(spec, size);
       const completions = held.map(({ id }) => {
         const caller = spec === only ? id - ONLY_CHILDREN + CALLERS : BIG_CALLER;
-        return { job: { id, row: { caller: JSON.stringify([caller, "a"]) } }, result: "1" };
+        return { job: { id, row: { workflow: { caller, call: "a" } } }, result: "1" };
       });
       await within(`reporting ${size} results`, 80 + 25 * size, (handle) =>
         reportResults.write(handle, tables, completions as never, true),
@@ -459,6 +468,47 @@ postgresTest.for(Object.entries(STATISTICS))(
         );
         expect(count).toBe(ids.length);
       }
+    }
+
+    for (const [spec, size, woken] of [
+      [only, 1, ["flow"]],
+      [only, 100, ["flow"]],
+      [sibling, 100, []],
+    ] as const) {
+      const batch = await take(spec, size);
+      const written = await within(
+        `completing ${size} of ${spec.name}`,
+        120 + 65 * size,
+        (handle) => completeAndFree(handle, { tables, batch, kinds: [parkedCaller] }),
+      );
+      expect(written.toClaim).toEqual(woken);
+      expect(written.toReview).toHaveLength(woken.length > 0 ? 0 : size);
+    }
+
+    // These jobs come first in the queue, and the claim reads their logs and answers their questions.
+    expectWakeUps(flow);
+    const worker = { ahead: false, payloadCap: undefined, avoidLosses: undefined };
+    for (const [ids, entries] of [
+      [[SLEEPERS + 9_000], 3],
+      [from(SLEEPERS + 9_001, 100), 3],
+      [[LONG_LOG], undefined],
+    ] as const) {
+      await db.execute(sql`
+        update jobs set run_at = '2000-01-01', dj_options = dj_options || jsonb_build_object('readAhead', jsonb_build_object(
+          'withLog', true, 'question', jsonb_build_object(
+            'id', id, 'waits', '[["nap", 1]]'::jsonb, 'wants', array['["unread"]'], 'child', id
+          )::text
+        ))
+        where ${isAmong([...ids])}`);
+      const rows = await within(
+        `reading ahead for ${ids.length}`,
+        220 + 45 * ids.length,
+        (handle) => claim(handle, flow, ids.length, { ...terms, worker }),
+      );
+      const read = rows.map(takeReadAhead);
+      expect(
+        read.map(({ log, look }) => [log?.entries.length, look?.sight.messages.length]),
+      ).toEqual(ids.map(() => [entries, 1]));
     }
 
     await take(flow, 5);

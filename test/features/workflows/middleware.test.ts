@@ -131,10 +131,10 @@ describe("an interrupted run", () => {
 });
 
 postgresTest.each([
-  ["stores the wait", /insert into "job_steps"/],
+  ["stores the wait", /"kind":"sleep"/],
   ["looks at it", /as question/],
   ["takes the message", /taken as/],
-  ["reads earlier steps", /as restarted, step/],
+  ["reads earlier steps", /job\.head, step/],
 ])("an outage as the worker %s reaches no catch and spends no attempt", async (_, statement) => {
   const { url, db, t, flow, worker, note, row } = await openFlow();
   const proxy = await FaultyProxy.start(url);
@@ -144,6 +144,8 @@ postgresTest.each([
   const caught: unknown[] = [];
   const working = worker({}, far).handle(flow, async (job) => {
     try {
+      // A small log would come with the claim.
+      await job.step("large", () => "x".repeat(20_000));
       await job.sleep("nap", "1h");
       return (await job.receive("answer", note)).data;
     } catch (error) {

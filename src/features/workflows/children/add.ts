@@ -7,15 +7,16 @@
 // A child's foreign key can wait for a row that the app has locked. Meanwhile the transaction would keep
 // a connection and the other children's linked rows from the app, so it gives way and tries again.
 
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { insert } from "../../../core/enqueue/insert.js";
 import type { LinkedColumns } from "../../../core/enqueue/link.js";
 import type { Insertion } from "../../../core/seams.js";
+import type { Clauses } from "../../../core/types.js";
 import { noAnswer, retryPause, sleep } from "../../../db/deadline.js";
 import { execute } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
 import { isLockTimeout } from "../../../db/query-error.js";
-import { LOCKED_RETRY } from "../../../db/sql/locks.js";
+import { LOCKED_RETRY, waitingAtMost } from "../../../db/sql/locks.js";
 import { Cutoff } from "../../../db/transactions/cutoff.js";
 import { eachHas } from "../../../each-has.js";
 import type { Enqueued } from "../../../types/queue.js";
@@ -36,6 +37,11 @@ const SHARED = 200_000;
 /** The milliseconds that a shared transaction gets, and that any waits for a locked row. */
 const PATIENCE = 500;
 const LOCK_PATIENCE = 100;
+
+const LIMIT_LOCK_WAITS: SQL = waitingAtMost(LOCK_PATIENCE);
+
+/** The clauses for inserting children. Their condition sets the lock timeout for the rest of the transaction. */
+export const IMPATIENT: Clauses = { ctes: [], conditions: [() => LIMIT_LOCK_WAITS] };
 
 export interface NewChildren {
   workflow: Workflow;
@@ -85,7 +91,12 @@ async function circleCheck({
   const keys = [...new Set(insertion.jobs.flatMap(({ row }) => (row.fifo_key as string) ?? []))];
   const holders = keys.length > 0 ? await running.read((db) => holdersAbove(db, running)) : [];
   if (holders.length === 0) return {};
-  return { check: (tx) => refuseCircle(tx, running.host.tables, call.entry.kind, holders, keys) };
+  return {
+    async check(tx) {
+      await execute(tx, sql`select ${LIMIT_LOCK_WAITS} as limited`);
+      await refuseCircle(tx, running.host.tables, call.entry.kind, holders, keys);
+    },
+  };
 }
 
 async function addOnce(children: NewChildren): Promise<Enqueued[]> {
@@ -139,7 +150,6 @@ function add(calls: NewChildren[], transaction: WorkflowRun["transaction"]): Pro
   const jobs = calls.flatMap((call) => call.insertion.jobs);
   const linked = new Map(calls.flatMap((call) => [...call.linked]));
   const insertAll = async (db: Handle): Promise<unknown> => {
-    await execute(db, sql.raw(`set local lock_timeout = ${LOCK_PATIENCE}`));
     for (const { check } of calls) await check?.(db);
     return insert({ ...insertion, db, jobs }, linked);
   };

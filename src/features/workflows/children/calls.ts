@@ -21,9 +21,9 @@ import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import type { Call, Operation } from "../engine/call.js";
 import { invalidStep } from "../engine/refusals.js";
 import type { Workflow } from "../engine/workflow.js";
-import { addChildren } from "./add.js";
+import { addChildren, IMPATIENT } from "./add.js";
 import { childrenOf } from "./conditions.js";
-import { readChild, readChildren, type StoredChild } from "./read.js";
+import { outcomeOf, readChild, readChildren, type StoredChild } from "./read.js";
 
 const MAX_CHILDREN = 100_000;
 
@@ -121,9 +121,10 @@ function operationFor(children: Children): Operation {
         onRefused(workflow, call, thrown),
       );
     },
-    ending({ entry }, { calls }) {
+    ending({ entry }, { calls, child }) {
       const at = calls.get(name);
-      return at === undefined ? undefined : { at, outcome: () => read(workflow.running, entry) };
+      if (at === undefined) return undefined;
+      return { at, outcome: () => (child ? outcomeOf(child) : read(workflow.running, entry)) };
     },
     cancel: () => cancelChildren(workflow.running, name),
   };
@@ -147,7 +148,11 @@ async function enqueueChildren(
   });
   const send: Send = (insertion, linked) => addChildren({ workflow, call, insertion, linked });
   const { app } = running.host.database;
-  await insertJobs(spec, app, payloads, child, { single: kind === "call", send });
+  await insertJobs(spec, app, payloads, child, {
+    single: kind === "call",
+    clauses: IMPATIENT,
+    send,
+  });
 }
 
 /** A refusal of the children is the call's own failure. A fault of the queue is not. */

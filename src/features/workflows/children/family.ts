@@ -3,52 +3,11 @@
 // caller spreads to its children.
 import { type SQL, sql } from "drizzle-orm";
 import { RETRYABLE } from "../../../core/manage/retry.js";
-import { look } from "../../../core/review/look.js";
-import type { Feature, Review } from "../../../core/seams.js";
+import type { Feature } from "../../../core/seams.js";
 import { among, exactly, seemingCheap } from "../../../db/sql/planner.js";
 import type { Tables } from "../../../schema/tables.js";
 import { forgottenCalls } from "../storage/forgetting.js";
 import { allSteps, MAY_HAVE_STEPS } from "../storage/older-formats.js";
-import { wake } from "../storage/parking.js";
-import { callHasEnded } from "./conditions.js";
-import { unwatching } from "./deleted-children.js";
-
-/** It updates a caller that is running too, which is what makes its park look again. */
-export const reviewCallers: Review["run"] = (db, tables, ids) => {
-  const { jobs } = tables;
-  // One object by caller, since searching `ended` for each of them would take their number squared.
-  const byCaller = sql`(
-    select jsonb_object_agg(caller, calls)
-    from (select caller, jsonb_agg(call) as calls from ended group by caller) as grouped
-  )`;
-  // A subquery here would be unsafe: see "Rechecks" in db/sql/planner.ts.
-  const isAwaited = sql`jsonb_path_exists(
-    job.dj_parked, '$.calls[*] ? (@ == $ended[*])', jsonb_build_object('ended', ${byCaller} -> job.id::text)
-  )`;
-  const ctes = sql`
-    ended as materialized (
-      select caller, call
-      from (select distinct dj_caller as caller, dj_call as call from marked) as calls
-      where ${callHasEnded(tables, sql`calls.caller`, sql`calls.call`)}
-        and (select finished_at is null from ${jobs} where id = calls.caller)
-    ),
-    callers as materialized (
-      select id from ${jobs} where id = any(array(select caller from ended))
-      for no key update skip locked
-    ),
-    done as materialized (
-      select id from marked
-      where not ${among(sql`dj_caller`, sql`select caller from ended except select id from callers`)}
-    ),
-    unwatched as (${unwatching(tables, sql`select id from marked where not ${among(sql`(dj_caller, dj_call)`, sql`select caller, call from ended`)}`)}),
-    changed as (
-      update ${jobs} as job
-      set ${wake(tables, isAwaited)}
-      where job.id = any(array(select id from callers))
-      returning job.name, job.status = 'pending' and job.dj_parked is null as freed
-    )`;
-  return look(db, tables, ids, { ctes });
-};
 
 /**
  * A cancel passes through children that have finished, and a retry stops at any that it leaves alone.

@@ -93,7 +93,11 @@ function jsonOf({ id, status, result, error }: ChildRow): string {
 export async function readChild(running: WorkflowRun, entry: Entry): Promise<Outcome | undefined> {
   const id = idsOf(entry.details)[0] as number;
   const child = (await readRow(running, id)) ?? (await whenGone(running, entry.name)(id));
-  if (!isFinished(child.status)) return undefined;
+  return isFinished(child.status) ? outcomeOf(child) : undefined;
+}
+
+/** The outcome of a `job.call` whose child has finished. */
+export function outcomeOf(child: ChildRow): Outcome {
   return { json: jsonOf(child), failed: child.status !== "completed" };
 }
 

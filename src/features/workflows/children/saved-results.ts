@@ -1,10 +1,9 @@
 // If a column of the app's on `jobs` has ON DELETE CASCADE, a child's row can go at any moment, even in the
 // transaction that completes it. Its caller would take it for cancelled. So in such a queue, a child first
 // leaves its result in `job_messages`, where the caller looks only if the child's row is gone.
-import { type SQL, sql } from "drizzle-orm";
+import { sql } from "drizzle-orm";
 import { getTableConfig, type PgTable } from "drizzle-orm/pg-core";
 import { notifyEach } from "../../../core/notify.js";
-import type { ClaimedRow } from "../../../core/types.js";
 import { execute, executeJson } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
 import { LOCKED_RETRY, waitingAtMost } from "../../../db/sql/locks.js";
@@ -13,6 +12,7 @@ import { exactly } from "../../../db/sql/planner.js";
 import { eachHas } from "../../../each-has.js";
 import type { Tables } from "../../../schema/tables.js";
 import type { BeforeCompletion } from "../../../worker/seams.js";
+import { claimedAs } from "../storage/claimed.js";
 import { wake } from "../storage/parking.js";
 import { callHasEnded } from "./conditions.js";
 
@@ -29,27 +29,21 @@ export function resultsName(call: string): string {
   return ` ${call}`;
 }
 
-/** For a claim's RETURNING clause. */
-export const CALLER_COLUMN: SQL = sql`case when job.dj_caller is not null
-  then json_build_array(job.dj_caller, job.dj_call)::text end as caller`;
-
-const callerOf = (row: ClaimedRow): string | null | undefined =>
-  (row as { caller?: string | null }).caller;
-
 export const reportResults: BeforeCompletion = {
-  applies: ({ row }) => Boolean(callerOf(row)),
+  applies: ({ row, spec }) => reportsResults(spec.tables) && Boolean(claimedAs(row).caller),
   write(db, tables, completions, alone) {
     const { jobs, jobMessages, now } = tables;
-    const given = completions.map(
-      ({ job, result }) => `[${job.id},${callerOf(job.row)},${result ?? "null"}]`,
-    );
+    const given = completions.map(({ job, result }) => {
+      const { caller, call } = claimedAs(job.row);
+      return `[${job.id},${caller},${JSON.stringify(call)},${result ?? "null"}]`;
+    });
     // A child that is gone leaves no mark, so its caller is woken here.
     return executeJson(
       db,
       sql`
         with given as materialized (
-          select (child ->> 0)::bigint as id, (child -> 1 ->> 0)::bigint as caller, child -> 1 ->> 1 as call,
-            child -> 2 as result
+          select (child ->> 0)::bigint as id, (child ->> 1)::bigint as caller, child ->> 2 as call,
+            child -> 3 as result
           from unnest(${textArray(given)}::jsonb[]) as child
           ${alone ? sql`where ${waitingAtMost(LOCKED_RETRY)}` : undefined}
         ),

@@ -32,8 +32,10 @@ export function createMessage(queue: QueueSettings, name: string, given: unknown
     async send(tx, which, data) {
       const where = `send of "${name}"`;
       checkHandle(where, tx);
-      const condition = conditionOf(where, which, tables, "send");
-      return (await send(tx, tables, condition, { where, name, json: await check(data) })).count;
+      const to = Number.isSafeInteger(which)
+        ? (which as number)
+        : conditionOf(where, which, tables, "send");
+      return send(tx, tables, to, { where, name, json: await check(data) });
     },
     async sendOrEnqueue(tx, to, data) {
       const where = `sendOrEnqueue of "${name}"`;

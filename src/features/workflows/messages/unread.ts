@@ -9,17 +9,18 @@
 //   "checking"   set under FOR UPDATE, so only while no send is open. The next statement therefore sees every
 //                message, unless a later sender has put "collects" back. storage/parking.ts does the same.
 import { type SQL, sql } from "drizzle-orm";
-import { throughFence } from "../../../core/settle/fence.js";
+import { fencedChange, runFenced } from "../../../core/settle/fence.js";
 import { fail } from "../../../core/settle/settle.js";
 import type { Consequences } from "../../../core/types.js";
+import { execute } from "../../../db/execute.js";
+import { builtOnce } from "../../../db/sql/built-once.js";
 import { exactly } from "../../../db/sql/planner.js";
 import { JobsError } from "../../../errors.js";
+import type { Tables } from "../../../schema/tables.js";
 import { failedWith, type HeldJob, type Outcome } from "../../../worker/held-job.js";
 import type { BeforeCompletion } from "../../../worker/seams.js";
 import { restartWith } from "../restart.js";
-
-/** It names no table. */
-export const MAIL: SQL = sql`(dj_options ->> 'mail')`;
+import { claimedAs, MAIL } from "../storage/claimed.js";
 
 export const MAY_COMPLETE: SQL = sql`(${MAIL} is null or ${MAIL} = job.lease_token::text)`;
 
@@ -35,34 +36,42 @@ interface Checked {
   isDeaf: boolean;
 }
 
+interface Checking {
+  tables: Tables;
+  jobs: HeldJob[];
+}
+
+const beginningCheck = builtOnce<Checking>((tables, input) => {
+  const options = { andWhen: sql`${MAIL} = 'collects'`, excludesSharers: true };
+  return fencedChange(tables, input.at("jobs"), { set: withMail(sql`'checking'`) }, options);
+});
+
+const checking = builtOnce<Checking>((tables, input) => {
+  const { jobs, jobMessages, jobSteps } = tables;
+  const unread = sql`from ${jobMessages} where ${exactly(sql`job_id`, sql`job.id`)} and child_id is null`;
+  const mayGo = sql`${MAIL} <> 'collects' and not exists (select ${unread} and must_be_read)`;
+  const checked = sql`checked as (
+    select job.id, job.lease_token as token,
+      (select count(*) ${unread}) as unread, (select count(*) ${unread} and must_be_read) as "mustRead",
+      (select dj_options -> 'forUnread' = 'true' from ${jobs} where id = job.id) is true and not exists (
+        select from ${jobSteps} where ${exactly(sql`job_id`, sql`job.id`)} and kind = 'receive' and value is not null
+      ) as "isDeaf"
+    from changed as job
+  )`;
+  const set = withMail(sql`case when ${mayGo} then job.lease_token::text else ${MAIL} end`);
+  const change = { set, after: [checked], rows: sql`checked` };
+  return fencedChange(tables, input.at("jobs"), change, { andWhen: sql`${MAIL} is not null` });
+});
+
 export const checkUnread: BeforeCompletion = {
-  applies: (job) => Boolean(job.wasPassedOver || (job.row as { mail?: string | null }).mail),
+  applies: (job) => Boolean(job.wasPassedOver || claimedAs(job.row).mail),
   async write(db, tables, completions) {
-    const { jobMessages, jobSteps } = tables;
     const jobs = completions.map(({ job }) => job);
     const collectors = jobs.filter(
-      ({ row, wasPassedOver }) => wasPassedOver || Object(row).mail !== "sent",
+      ({ row, wasPassedOver }) => wasPassedOver || claimedAs(row).mail !== "sent",
     );
-    if (collectors.length > 0) {
-      const options = { andWhen: sql`${MAIL} = 'collects'`, excludesSharers: true };
-      await throughFence(db, tables, collectors, { set: withMail(sql`'checking'`) }, options);
-    }
-
-    const unread = sql`from ${jobMessages} where ${exactly(sql`job_id`, sql`job.id`)} and child_id is null`;
-    const mayGo = sql`${MAIL} <> 'collects' and not exists (select ${unread} and must_be_read)`;
-    const checked = sql`checked as (
-      select job.id, job.lease_token as token,
-        (select count(*) ${unread}) as unread, (select count(*) ${unread} and must_be_read) as "mustRead",
-        (select dj_options -> 'forUnread' = 'true' from ${tables.jobs} where id = job.id) is true and not exists (
-          select from ${jobSteps} where ${exactly(sql`job_id`, sql`job.id`)} and kind = 'receive' and value is not null
-        ) as "isDeaf"
-      from changed as job
-    )`;
-    const set = withMail(sql`case when ${mayGo} then job.lease_token::text else ${MAIL} end`);
-    const change = { set, after: [checked], rows: sql`checked` };
-    const { rows } = await throughFence(db, tables, jobs, change, {
-      andWhen: sql`${MAIL} is not null`,
-    });
+    if (collectors.length > 0) await execute(db, beginningCheck({ tables, jobs: collectors }));
+    const { rows } = await runFenced(db, checking({ tables, jobs }), jobs);
 
     const byLease = new Map((rows as Checked[]).map((row) => [`${row.id} ${row.token}`, row]));
     const outcomes = new Map<HeldJob, Outcome>();

@@ -222,55 +222,71 @@ export const storeLog = shared<LogWrite, boolean>({
   },
 });
 
-export interface StoredLog {
-  entries: (Entry & { watching: boolean })[];
+/** What a job's own row says about its step log. */
+export interface LogHead {
+  /** The job's `LOG_IDENTITY`. */
   identity: string;
-  /** True if an earlier release has stored steps that are not among the entries yet. */
+  /** True if an earlier release has stored steps that have not been moved into rows yet. */
   hasOldSteps: boolean;
-  /** The attempt in which its steps began. */
+  /** The attempt in which the job last restarted, or 1. */
   restartedIn: number;
+}
+
+export interface StoredLog extends LogHead {
+  entries: (Entry & { watching: boolean })[];
+}
+
+/** The `LogHead` of the row named `job`, as JSON. */
+export const LOG_HEAD: SQL = sql`json_build_object(
+  'identity', ${LOG_IDENTITY}, 'hasOldSteps', ${HAS_OLD_STEPS},
+  'restartedIn', coalesce((job.dj_options ->> 'restartedIn')::int, 1)
+)`;
+
+/** A row of `job_steps` as JSON, without its value. `entryFrom` reads it. */
+export const ENTRY: SQL = sql`json_build_object(
+  'name', name, 'try', try, 'kind', kind, 'status', status, 'error', error, 'kept', kept,
+  'attempt', attempt, 'details', details, 'callOrder', call_order, 'outcomeOrder', outcome_order,
+  'revision', revision, 'watching', watching,
+  'took', case when kind = 'step' and status = 'completed' and until is null then ${millis(sql`finished_at - started_at`)} end
+)`;
+
+export function entryFrom(parsed: object, value: string | null): StoredLog["entries"][number] {
+  const entry = parsed as StoredLog["entries"][number];
+  entry.error ??= undefined;
+  entry.value = value ?? undefined;
+  return entry;
 }
 
 interface LogRow {
   id: number;
-  created: string;
-  old: boolean;
-  restarted: number;
+  head: string;
   entry: string | null;
   value: string | null;
 }
 
+// Each entry is a row of the answer, since a whole log may be too large for one string.
 const reading = builtOnce<{ tables: Tables; ids: number[] }>((tables, input) => {
   const ofJob = sql`select ctid from ${tables.jobSteps} where ${exactly(sql`job_id`, sql`job.id`)}`;
   return sql`
-    select job.id::float8, ${LOG_IDENTITY} as created, ${HAS_OLD_STEPS} as old,
-      coalesce((job.dj_options ->> 'restartedIn')::int, 1) as restarted, step.*
-    from ${tables.jobs} as job
+    select job.id::float8, job.head, step.*
+    from (
+      select id, ${LOG_HEAD}::text as head from ${tables.jobs} as job where id = ${anyOf(input.at("ids"))} offset 0
+    ) as job
     left join lateral (
-      select json_build_object(
-        'name', name, 'try', try, 'kind', kind, 'status', status, 'error', error, 'kept', kept,
-        'attempt', attempt, 'details', details, 'callOrder', call_order, 'outcomeOrder', outcome_order,
-        'revision', revision, 'watching', watching,
-        'took', case when kind = 'step' and status = 'completed' and until is null then ${millis(sql`finished_at - started_at`)} end
-      )::text as entry, value::text
-      from ${tables.jobSteps} where ${atAddresses(ofJob)}
-      offset 0
-    ) as step on true
-    where job.id = ${anyOf(input.at("ids"))}`;
+      select ${ENTRY}::text as entry, value::text from ${tables.jobSteps} where ${atAddresses(ofJob)} offset 0
+    ) as step on true`;
 });
 
-/** A claim has waited for every earlier write, so a read after it is complete. It gives nothing for a job that is gone. */
+/**
+ * Reads a job's step log, or gives undefined if the job has been deleted. Every write of the log locks the job's
+ * row, so a read that comes after the claim misses nothing that an earlier run stored.
+ */
 export const readLog = sharedRead<number, StoredLog | undefined>(async (db, { tables }, ids) => {
   const rows = await execute<LogRow>(db, reading({ tables, ids }));
   const logs = new Map<number, StoredLog>();
-  for (const { id, created, old, restarted, entry, value } of rows) {
-    if (!logs.has(id))
-      logs.set(id, { entries: [], identity: created, hasOldSteps: old, restartedIn: restarted });
-    if (entry === null) continue;
-    const read = JSON.parse(entry);
-    logs
-      .get(id)
-      ?.entries.push({ ...read, error: read.error ?? undefined, value: value ?? undefined });
+  for (const { id, head, entry, value } of rows) {
+    if (!logs.has(id)) logs.set(id, { ...JSON.parse(head), entries: [] });
+    if (entry !== null) logs.get(id)?.entries.push(entryFrom(JSON.parse(entry), value));
   }
   return ids.map((id) => logs.get(id));
 });

@@ -15,6 +15,8 @@ interface Workflow {
 export class LogWriter {
   /** True once a step has completed in this workflow. */
   hasProgressed = false;
+  /** True once a write of any entry has begun. */
+  hasWritten = false;
 
   readonly #workflow: Workflow;
   /** With the id of the message that each has received, if any. */
@@ -123,6 +125,7 @@ export class LogWriter {
 
   #withEntries(entries: Entry[], takes: number[]): LogWrite {
     const { job } = this.#workflow.running;
+    this.hasWritten ||= entries.length > 0;
     const progresses = entries.some(
       ({ status, finishedAt }) => status === "completed" && finishedAt !== undefined,
     );

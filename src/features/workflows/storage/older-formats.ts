@@ -145,9 +145,13 @@ export function startInRows(row: JobRow): void {
 }
 
 /** For the SET clause of a send, which adds these `options`. Such a job gets the message where those workers would look for it. */
-export function onSend({ now }: Tables, name: string, json: string, options: SQL): SQL {
+export function onSend(
+  { now }: Tables,
+  { uuid, name, data }: Record<"uuid" | "name" | "data", SQL>,
+  options: SQL,
+): SQL {
   const message = sql`jsonb_build_object(
-    'id', ${crypto.randomUUID()}::text, 'name', ${name}::text, 'data', ${json}::text::jsonb, 'sentAt', ${millis(now)}
+    'id', ${uuid}, 'name', ${name}, 'data', ${data}, 'sentAt', ${millis(now)}
   )`;
   return sql`
     dj_options = case when ${IS_OPEN_TO_OLD_WORKERS} then job.dj_options else ${GUARDED_OPTIONS} || ${options} end,

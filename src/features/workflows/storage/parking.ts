@@ -1,27 +1,39 @@
-// A parked job is `pending`, and due when its first sleep or timeout ends. So it keeps its keys, and
-// costs a claim no more than any delayed job. `dj_parked` lists what else would wake it.
+// Parking: a job that can only wait gives up its slot and its lease. It becomes `pending`, and is due when its first
+// sleep or timeout ends, so it keeps its keys and costs a claim no more than any delayed job. `dj_parked` lists the
+// messages and calls that would wake it sooner.
 //
-// No wake-up is lost, because the job's row orders the park against each piece of news. The review of a
-// finished child updates that row, parked or not. A park that began before then finds the row at a new
-// address, which the fence refuses, and is sent again.
+// The danger is a lost wake-up: a message or a child's end that comes after the job last looked, but before it is
+// parked. The job's row prevents that. The review of a finished child updates that row, parked or not. A park that
+// began before then finds the row changed and misses it, and its next try sees that the child has finished.
 //
-// A sender updates the row only if `dj_parked` names its message, and otherwise takes just a KEY SHARE lock,
-// so that a stream of senders cannot keep the job from running. A park on messages therefore takes two
-// statements. The first sets `dj_parked` under FOR UPDATE, which it gets only while no send is open. The
-// second sees the messages of all earlier senders, and any later sender updates the row.
+// A job's first message updates its row in the same way. Later senders update the row only if `dj_parked` names
+// their message, and otherwise take just a KEY SHARE lock, so that a stream of them cannot keep the job from
+// running. Parking such a job on messages therefore takes two statements. The first sets `dj_parked` under FOR
+// UPDATE, a lock that it gets only while no send is open. The second sees the messages of all earlier senders, and
+// every later sender sees `dj_parked`.
 import { type SQL, sql } from "drizzle-orm";
 import { notifyEach } from "../../../core/notify.js";
-import { inspect, perJob, throughFence } from "../../../core/settle/fence.js";
+import {
+  fencedChange,
+  inspect,
+  perJob,
+  runFenced,
+  type Written,
+} from "../../../core/settle/fence.js";
 import { UNCLAIMED } from "../../../core/settle/settle.js";
+import type { LeasedJob } from "../../../core/types.js";
 import { retryPause, sleep } from "../../../db/deadline.js";
 import { execute } from "../../../db/execute.js";
 import { isOutage } from "../../../db/query-error.js";
+import { builtOnce, type Input } from "../../../db/sql/built-once.js";
+import { plus } from "../../../db/sql/params.js";
 import { entriesFrom, NO_SORT } from "../../../db/sql/planner.js";
 import type { Tables } from "../../../schema/tables.js";
-import type { Parked } from "../../../schema/types.js";
+import type { Parked, StoredOptions } from "../../../schema/types.js";
 import type { Park } from "../../../worker/held-job.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { someCallHasEnded } from "../children/conditions.js";
+import { MAIL } from "./claimed.js";
 import { HAS_OLD_MESSAGES } from "./older-formats.js";
 
 /** In milliseconds, between two tries to take a job back. */
@@ -44,62 +56,110 @@ export interface RecentPark {
   lasts: number;
 }
 
-interface Plan extends Park {
-  hasMessages: boolean;
-  recent: RecentPark | undefined;
+export interface ParkPlan {
+  /** What is to wake the job, besides the time. */
+  wakesOn: Parked;
+  /** When the job is due at the latest, in milliseconds since 1970. */
+  until: number;
+  /** True if the job had been sent a message by the time of its claim. */
+  hadMail?: boolean;
+  recent?: RecentPark | undefined;
+  readAhead?: StoredOptions["readAhead"];
 }
 
-/** `until` is milliseconds since 1970. */
-export function parkOn(parked: Parked, until: number, recent?: RecentPark): Park {
-  const json = JSON.stringify({ ...parked, until });
-  const plan: Plan = { kind: "park", json, write: park, hasMessages: "messages" in parked, recent };
-  return plan;
+type ParkingJob = LeasedJob & Park & { plan: ParkPlan };
+
+export function parkOn(plan: ParkPlan): Park {
+  const { wakesOn, until, readAhead } = plan;
+  const json = JSON.stringify({ wakesOn, until, readAhead });
+  const outcome: Park & { plan: ParkPlan } = { kind: "park", json, write: park, plan };
+  return outcome;
 }
 
-const park: Park["write"] = async (db, tables, given, options) => {
-  const { now, jobParks } = tables;
-  const batch = given as (Plan & (typeof given)[number])[];
-  const plan = perJob(batch, ({ json }) => json);
-  const receivers = batch.filter(({ hasMessages }) => hasMessages);
-  if (receivers.length > 0) {
-    const set = sql`dj_parked = ${plan} - 'until'`;
-    await throughFence(db, tables, receivers, { set }, { ...options, excludesSharers: true });
-  }
+const receives = ({ plan }: ParkingJob): boolean => "messages" in plan.wakesOn;
 
-  const hasMessage = sql`(plan ? 'messages' and (${HAS_OLD_MESSAGES} or (job.dj_options ? ${ANSWERED}) is true or exists (
-    select from unnest(array(select jsonb_array_elements_text(plan -> 'messages'))) as wanted(name),
-    lateral (${firstMessage(tables, sql`job.id`, sql`wanted.name`, sql`plan -> 'matches' -> wanted.name`)}) as first
+const park: Park["write"] = async (db, tables, given) => {
+  const parkAll = async (batch: ParkingJob[], announced: ParkingJob[]): Promise<Written> => {
+    if (announced.length > 0) await execute(db, announcing({ tables, batch: announced }));
+    return runFenced(db, parking({ tables, batch }), batch);
+  };
+  const batch = given as ParkingJob[];
+  const written = await parkAll(
+    batch,
+    batch.filter((job) => receives(job) && job.plan.hadMail),
+  );
+
+  // These jobs may have got their first message since their claim, and then need both statements after all.
+  const missed = batch.filter(
+    (job, place) => !written.accepted[place] && receives(job) && !job.plan.hadMail,
+  );
+  if (missed.length === 0) return written;
+  const second = await parkAll(missed, missed);
+  const parked = new Set(missed.filter((_, place) => second.accepted[place]));
+  return {
+    accepted: batch.map((job, place) => written.accepted[place] || parked.has(job)),
+    toClaim: [...written.toClaim, ...second.toClaim],
+    toReview: [...written.toReview, ...second.toReview],
+  };
+};
+
+interface Parking {
+  tables: Tables;
+  batch: ParkingJob[];
+}
+
+/** The first of the two statements: it tells later senders which messages the job is about to wait for. */
+const announcing = builtOnce<Parking>((tables, input) => {
+  const batch = input.at("batch");
+  const set = sql`dj_parked = ${perJob(batch, ({ json }) => json)} -> 'wakesOn'`;
+  return fencedChange(tables, batch, { set }, { excludesSharers: true });
+});
+
+const parking = builtOnce<Parking>((tables, input) => {
+  const { now } = tables;
+  const batch = input.at("batch");
+  const hasMessage = sql`(wakes_on ? 'messages' and (${HAS_OLD_MESSAGES} or (job.dj_options ? ${ANSWERED}) is true or exists (
+    select from unnest(array(select jsonb_array_elements_text(wakes_on -> 'messages'))) as wanted(name),
+    lateral (${firstMessage(tables, sql`job.id`, sql`wanted.name`, sql`wakes_on -> 'matches' -> wanted.name`)}) as first
   )))`;
-  const set = sql`${UNCLAIMED}, dj_ready_at = ${now}, dj_options = job.dj_options - ${ANSWERED},
-    (run_at, dj_parked) = (
+  const set = sql`${UNCLAIMED}, dj_ready_at = ${now},
+    (run_at, dj_parked, dj_options) = (
       select case when woken then ${now} else greatest(${now}, to_timestamp((plan ->> 'until')::float8 / 1000)) end,
-        case when not woken then plan - 'until' end
-      from (select ${plan} as plan) as given,
-      lateral (select ${hasMessage} or ${someCallHasEnded(tables, sql`plan`)} as woken offset 0) as news
+        case when not woken then wakes_on end,
+        (job.dj_options - ${ANSWERED} - 'readAhead') || (plan - 'wakesOn' - 'until')
+      from (select plan, plan -> 'wakesOn' as wakes_on from (select ${perJob(batch, ({ json }) => json)} as plan) as given) as given,
+      lateral (select ${hasMessage} or ${someCallHasEnded(tables, sql`wakes_on`)} as woken offset 0) as news
     )`;
-  // Without the first statement's lock, a job can be made due for a message, but not parked.
-  const andWhen = sql`(job.dj_parked is not null or not ${plan} ? 'messages' or (
-    select ${hasMessage} from (select ${perJob(receivers, ({ json }) => json, { inRecheck: true })} as plan offset 0) as given
-  ))`;
 
-  const remembered = batch.filter(({ recent }) => recent);
-  const { process, lasts } = remembered[0]?.recent ?? {};
-  const remember = sql`remembered as (
-    insert into ${jobParks} (process, job_ids, expires_at)
-    select ${process}::uuid, jsonb_agg(id), ${now} + ${lasts}::float8 * interval '1 millisecond'
-    from changed as job where run_at > ${now} and ${perJob(remembered, () => "true")} is not null
-    having count(*) > 0
-  )`;
+  // If a sender may be open with only a KEY SHARE lock, the job can be made due for a message, but not parked.
+  const receivers = batch.map((jobs) => jobs.filter(receives));
+  const planOf = (inRecheck: boolean): SQL => perJob(receivers, ({ json }) => json, { inRecheck });
+  const isSafe = receivers.decide(({ length }) => length > 0) && {
+    andWhen: sql`(${MAIL} is null or job.dj_parked is not null or ${planOf(false)} is null or (
+      select ${hasMessage} from (select ${planOf(true)} -> 'wakesOn' as wakes_on offset 0) as given
+    ))`,
+  };
+
   // Workers have to hear of a sleep that ends before their next poll.
   const nowPending = sql`changed where run_at < ${now} + interval '1 minute'`;
-  return throughFence(
-    db,
-    tables,
-    batch,
-    { set, nowPending, after: process ? [remember] : [] },
-    { ...options, ...(receivers.length > 0 && { andWhen }) },
-  );
-};
+  const after = remembering(tables, batch);
+  return fencedChange(tables, batch, { set, nowPending, after }, { ...isSafe });
+});
+
+/** The CTE that lists the parked jobs in `job_parks`, if any of them is to be listed. */
+function remembering({ jobParks, now }: Tables, batch: Input<ParkingJob[]>): SQL[] {
+  const listed = batch.map((jobs) => jobs.filter(({ plan }) => plan.recent));
+  if (listed.decide(({ length }) => length === 0)) return [];
+  const recent = listed.map(([first]) => first?.plan.recent as RecentPark);
+  return [
+    sql`remembered as (
+      insert into ${jobParks} (process, job_ids, expires_at)
+      select ${recent.at("process")}::uuid, jsonb_agg(id), ${plus(now, recent.at("lasts"))}
+      from changed as job where run_at > ${now} and ${perJob(listed, () => "true")} is not null
+      having count(*) > 0
+    )`,
+  ];
+}
 
 /** True if `data` contains one of `matches`, a JSON array, or if that is NULL. */
 export function fits(data: SQL, matches: SQL): SQL {

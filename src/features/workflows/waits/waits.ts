@@ -8,11 +8,14 @@ import type { Park } from "../../../worker/held-job.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { Call, type Ending, type Outcome } from "../engine/call.js";
 import type { Failures } from "../engine/failures.js";
+import type { Log } from "../engine/log.js";
 import type { Replay } from "../engine/replay.js";
 import { wantsOf } from "../messages/receive.js";
+import { claimedAs } from "../storage/claimed.js";
 import type { LogWriter } from "../storage/log-writer.js";
-import { look, type Sight } from "../storage/look.js";
+import { look, type Question, type Sight } from "../storage/look.js";
 import { parkOn } from "../storage/parking.js";
+import { expectWakeUps, type ReadAhead, readAheadRequest } from "../storage/read-ahead.js";
 import { recentParkTerms } from "../storage/recent-parks.js";
 
 /**
@@ -24,6 +27,7 @@ const TURN = 25;
 /** What the waits need of workflow.ts and lifecycle.ts. */
 interface Workflow {
   readonly running: WorkflowRun;
+  readonly log: Log;
   readonly replay: Replay;
   readonly writer: LogWriter;
   readonly failures: Failures;
@@ -49,6 +53,9 @@ interface Look {
 }
 
 export class Waits {
+  /** What the claim has read about the waits of the last park. It can stand in for the first look. */
+  lookOfClaim: ReadAhead["look"];
+
   readonly #workflow: Workflow;
   /** Those that are stored and have no outcome yet. */
   readonly #open = new Set<Call>();
@@ -67,6 +74,15 @@ export class Waits {
   add(call: Call): void {
     this.#open.add(call);
     this.lookAgain();
+    // Children that were enqueued a moment ago have hardly finished, and the park would notice if they had.
+    const isNewCall = !call.isKnown && call.entry.details.ids?.[0] !== undefined;
+    if (isNewCall && this.#open.size === 1 && call.uses.wanted)
+      this.#look = {
+        sight: NOTHING,
+        takenAt: performance.now(),
+        calls: new Set([call]),
+        ended: [],
+      };
   }
 
   has(call: Call): boolean {
@@ -132,11 +148,17 @@ export class Waits {
     if (calls.length === 0) return;
 
     await writer.flush();
-    const waits = calls.map(({ entry }): [string, number] => [entry.name, entry.try]);
-    const wants = [...new Set(calls.flatMap(({ operation }) => wantsOf(operation.details)))];
-    const question = { id: running.job.id, waits, ...wakesOn(calls) };
-    current.sight = await look(running, wants.length > 0 ? { ...question, wants } : question);
-    current.takenAt = performance.now();
+    const question = questionOf(running, calls);
+    const { lookOfClaim } = this;
+    this.lookOfClaim = undefined;
+    // A write since the claim may have added a wait under the same name, or moved a deadline.
+    if (!writer.hasWritten && lookOfClaim && lookOfClaim.question === JSON.stringify(question)) {
+      current.sight = lookOfClaim.sight;
+      current.takenAt = running.job.claimedAt;
+    } else {
+      current.sight = await look(running, question);
+      current.takenAt = performance.now();
+    }
     // Of two that want one message, the older may have lost a race that we could not see.
     const byClaim = (a: Call, b: Call): number =>
       b.madeAfter - a.madeAfter || (a.entry.callOrder as number) - (b.entry.callOrder as number);
@@ -189,7 +211,16 @@ export class Waits {
     this.stop();
     this.#parkedOn = new Set(calls);
     const until = calls.reduce((first, call) => Math.min(first, untilOf(call)), NEVER);
-    lifecycle.park(parkOn(wakesOn(calls), until, recentParkTerms(running, writer.hasProgressed)));
+    expectWakeUps(running.job.spec);
+    lifecycle.park(
+      parkOn({
+        wakesOn: wakesOn(calls),
+        until,
+        hadMail: Boolean(claimedAs(running.job.row).mail),
+        recent: recentParkTerms(running, writer.hasProgressed),
+        readAhead: readAheadRequest(questionOf(running, calls), this.#workflow.log),
+      }),
+    );
   }
 
   #wakeIn(ms: number, looksAgain = false): void {
@@ -215,6 +246,23 @@ const NOTHING: Sight = {
   calls: new Map(),
 };
 
+function questionOf({ job }: WorkflowRun, waits: Call[]): Question {
+  const wants = [...new Set(waits.flatMap(({ operation }) => wantsOf(operation.details)))];
+  const calls = callsAmong(waits);
+  const only = waits.length === 1 ? waits[0]?.entry : undefined;
+  return {
+    id: job.id,
+    waits: waits.map(({ entry }) => [entry.name, entry.try]),
+    wants: wants.length > 0 ? wants : undefined,
+    calls: calls.length > 0 ? calls : undefined,
+    child: only?.kind === "call" ? only.details.ids?.[0]?.[0] : undefined,
+  };
+}
+
+function callsAmong(waits: Call[]): string[] {
+  return waits.flatMap(({ entry }) => (entry.details.job === undefined ? [] : entry.name));
+}
+
 function wakesOn(waits: Call[]): Parked {
   const receives = waits.flatMap(({ operation: { name, details } }) =>
     details?.messages ? { ...details, name } : [],
@@ -226,7 +274,7 @@ function wakesOn(waits: Call[]): Parked {
       .map(({ match }) => match);
     return theirs.includes(undefined) ? [] : [[name, theirs]];
   });
-  const calls = waits.flatMap(({ entry }) => (entry.details.job === undefined ? [] : entry.name));
+  const calls = callsAmong(waits);
   return {
     ...(messages.length > 0 && { messages, receives: receives.map(({ name }) => name) }),
     ...(matches.length > 0 && { matches: Object.fromEntries(matches) }),

@@ -117,7 +117,7 @@ describe("a send in an open transaction", () => {
     const shop = await openFlow();
     const go = gate();
     const parking = gate();
-    const logQuery = (text) => text.includes("(run_at, dj_parked) =") && parking.open();
+    const logQuery = (text) => text.includes("(run_at, dj_parked, dj_options) =") && parking.open();
     const logged = drizzle(shop.db.$client, { logger: { logQuery } });
     const worker = shop.worker({ pollInterval: "1h" }, logged).handle(shop.flow, async (job) => {
       const answer = job.receive("answer", shop.note);
