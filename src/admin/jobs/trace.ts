@@ -10,6 +10,7 @@ import { IS_AWAITED, isBehind, isOpen, WAIT_ID } from "../../features/workflows/
 import { allSteps } from "../../features/workflows/storage/older-formats.js";
 import { boolean, checkKeys, wholeNumber } from "../../options.js";
 import { fromJsonToShow } from "../../payloads/json.js";
+import { LAST_CHUNK_BEFORE_RESTART } from "../../schema/stored-options.js";
 import type { Tables } from "../../schema/tables.js";
 import type { Context } from "../context.js";
 import { type Raw, rowsOf, toDate, withDates } from "../read.js";
@@ -112,7 +113,7 @@ export function traceOf(tables: Tables, options: TraceOptions): SQL {
 function chunksOf({ jobChunks }: Tables): SQL {
   return sql`(
     select json_agg(chunk.value order by position)::text from ${jobChunks} as chunk
-    where ${exactly(sql`job_id`, sql`job.id`)} and position > coalesce((job.dj_options ->> 'chunksAfter')::bigint, 0)
+    where ${exactly(sql`job_id`, sql`job.id`)} and position > coalesce(${LAST_CHUNK_BEFORE_RESTART}, 0)
       and chunk.step = step.name and chunk.value is not null
   )`;
 }

@@ -7,6 +7,7 @@ import { type Handle, isTransaction } from "../../db/handle.js";
 import { millis } from "../../db/sql/params.js";
 import { entriesFrom, NO_SORT } from "../../db/sql/planner.js";
 import { JobsError } from "../../errors.js";
+import { LAST_CHUNK_BEFORE_RESTART } from "../../schema/stored-options.js";
 import type { Tables } from "../../schema/tables.js";
 import { type ErrorRecord, type JobStatus, NEVER, type Parked } from "../../schema/types.js";
 
@@ -53,7 +54,7 @@ export async function readWatched(
 ): Promise<(Seen | null)[]> {
   const { jobs, jobChunks, now } = tables;
   const isDelayed = sql`job.status = 'pending' and job.run_at > ${now}`;
-  const chunksAfter = sql`coalesce((job.dj_options ->> 'chunksAfter')::bigint, 0)`;
+  const chunksAfter = sql`coalesce(${LAST_CHUNK_BEFORE_RESTART}, 0)`;
   const next = sql`coalesce(asked.after, ${chunksAfter}) + 1`;
   const { seen, isolation } = await executeJson<{ seen: (Seen | null)[]; isolation: string }>(
     db,
