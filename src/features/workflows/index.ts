@@ -1,13 +1,26 @@
-// Workflows: handlers with steps, waits and races, which can stop and go on.
+// Workflows: handlers that use steps, waits and races, and so can stop at any point and continue in another
+// process.
 //
-// A workflow does what one uninterrupted run of its handler would have done, or fails with INVALID_STEP before
-// it starts a step that such a run would not have started. To that end, the handler's calls and their outcomes
-// go into a log, and a later run replays the handler against it. A good order to read in:
+// A running function cannot be saved, so this feature saves what the handler did. Each use of `job.step`,
+// `job.sleep`, `job.receive`, `job.call` or `job.race` is a call, and each call and its outcome become a row of the
+// job's step log. After a crash, a retry or a wait, a worker runs the handler again from the top. That is a replay:
+// a call that the log has an outcome for gets that outcome, and does no work. The first call without one continues
+// the job. A job that can only wait is parked: it goes back to the table and holds no slot.
 //
-// - log.ts and replay.ts have the rules, with no database. failures.ts says which errors are kept.
-// - workflow.ts takes a call from the handler to its answer, and lifecycle.ts ends the run.
-// - steps.ts, stream.ts, sleep.ts, receive.ts, race.ts, restart.ts and children/ are the methods of `job`.
-// - waits.ts parks the job. storage/ has the statements.
+// The guarantee: a workflow does what one uninterrupted run of its handler would have done, or fails with
+// INVALID_STEP before it starts a step that such a run would not have started. The price is a commit for each step,
+// and that code between steps runs again in every replay.
+//
+// A good order to read in:
+//
+// 1. methods.ts turns each use of `job.step` and the others into a call, which engine/call.ts describes.
+// 2. engine/log.ts is the step log in memory, and engine/replay.ts has the rules of a replay. Neither uses the
+//    database. engine/failures.ts says which errors are replayed and which are retried.
+// 3. engine/load.ts reads the log, engine/workflow.ts starts each call, and engine/outcomes.ts answers it.
+// 4. engine/lifecycle.ts ends the run. waits/waits.ts decides when to park, and storage/parking.ts loses no
+//    wake-up.
+// 5. steps/, waits/, messages/ and children/ have the kinds of call. restart.ts and retry-from.ts clear a log, or
+//    its end. storage/ has the other statements.
 
 import { sql } from "drizzle-orm";
 import { eachHas } from "../../each-has.js";

@@ -38,7 +38,7 @@ function workflowOf(running: WorkflowRun): Workflow {
   return (running.continuation as Lifecycle<Workflow>).workflow;
 }
 
-/** `job.step` and the others. With no scope, they are for the handler's own `job`. */
+/** `job.step` and the others, for one branch of a race. Without a scope, they are for the handler's own `job`. */
 export function methodsIn(
   scope?: Scope,
 ): Record<string, (origin: WorkflowRun, ...args: never[]) => unknown> {
@@ -52,7 +52,7 @@ export function methodsIn(
       } catch (error) {
         if (!(error instanceof JobsError)) throw error;
         if (error.code === "INVALID_STEP") return workflow.lifecycle.refuse(error);
-        // Every later attempt would make the same call.
+        // Every later attempt would pass the same bad argument, so this error is not retried.
         throw workflow.running.permanent(error);
       }
       return workflow.ask(origin, scope ?? workflow.root, operation);
@@ -61,7 +61,7 @@ export function methodsIn(
   return Object.fromEntries(entries);
 }
 
-/** The `job` of one branch of a race. Once that has lost, it starts nothing and cannot settle the job. */
+/** The `job` of one branch of a race. A branch that has lost can start no call and cannot settle the job. */
 function branchJob(origin: WorkflowRun, scope: Scope): object {
   const job: Record<string, unknown> = { ...origin.handlerJob, signal: scope.cutoff.signal };
   for (const [key, method] of Object.entries(methodsIn(scope)))

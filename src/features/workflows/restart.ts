@@ -1,5 +1,5 @@
-// `job.restart`: the job starts from the top with no steps, so that one which lives for months replays only
-// its latest round. Its id, keys, links and unread messages stay.
+// `job.restart`: the job starts from the top with an empty step log, so that a job which lives for months replays
+// only its latest round. Its id, keys, links and unread messages stay.
 import { type SQL, sql, type Table } from "drizzle-orm";
 import { perJob, throughFence } from "../../core/settle/fence.js";
 import { UNCLAIMED } from "../../core/settle/settle.js";
@@ -11,9 +11,10 @@ import { MINUTE } from "../../duration.js";
 import { prepare } from "../../payloads/validate.js";
 import type { Restart } from "../../worker/held-job.js";
 import type { WorkflowRun } from "../../worker/running/run-controls.js";
+import { detaching } from "./children/conditions.js";
 import { NEXT_GENERATION } from "./storage/parking.js";
 
-/** A watcher may be a little behind, so chunks outlast a restart until they are this old. */
+/** A watcher may be a little behind, so a restart deletes only the chunks that are older than this. */
 const CHUNKS_STAY = MINUTE;
 
 export function restart(running: WorkflowRun, payload: unknown): Promise<unknown> {
@@ -25,7 +26,7 @@ export function restart(running: WorkflowRun, payload: unknown): Promise<unknown
   return running.restart(outcome());
 }
 
-/** With no payload, it is a restart for an unread message, and the job keeps its own. */
+/** Without a payload, the restart is for an unread message (see messages/unread.ts), and the job keeps its payload. */
 export function restartWith(payload?: string): Restart {
   return { kind: "restart", json: payload === undefined ? "[]" : `[${payload}]`, write };
 }
@@ -41,7 +42,8 @@ const write: Restart["write"] = (db, tables, batch, options) => {
       'forUnread', ${payload} is null, 'chunksAfter', ${lastChunk}, 'restartedIn', job.attempt
     ))`;
 
-  // The app may have locked a child, or a step's row by deleting one.
+  // The app may have locked a child, or a step's row by deleting a child. The statement then soon times out and is
+  // tried again, so that it cannot deadlock with the app.
   const patience = isTransaction(db) ? sql`true` : waitingAtMost(LOCKED_RETRY);
   const each = (rows: SQL): SQL =>
     sql`select found.* from changed as job, lateral (${rows} offset 0) as found where ${patience}`;
@@ -56,11 +58,8 @@ const write: Restart["write"] = (db, tables, batch, options) => {
     sql`forgotten as (${deleting(jobSteps, ofJob(sql`job_id`))})`,
     sql`results as (${deleting(jobMessages, sql`${ofJob(sql`job_id`)} and child_id is not null`)})`,
     sql`chunks as (${deleting(jobChunks, isOld)})`,
-    // A later call under the same name must not meet these children, and retention must not keep them.
-    sql`detached as (
-      update ${jobs} set dj_caller = null, dj_call = null
-      where id = any(array(${each(sql`select id from ${jobs} where ${ofJob(sql`dj_caller`)}`)}))
-    )`,
+    // A later call under the same name must not find these children, and retention need no longer keep them.
+    sql`detached as (${detaching(tables, each(sql`select id from ${jobs} where ${ofJob(sql`dj_caller`)}`))})`,
   ];
   return throughFence(db, tables, batch, { set, after, nowPending: sql`changed` }, options);
 };

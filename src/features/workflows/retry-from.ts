@@ -1,5 +1,5 @@
-// `queue.retry` with `from`. This file chooses the jobs, and storage/forgetting.ts changes their logs, in the
-// statement that retries them.
+// `queue.retry` with `from`, which runs a job again from one of its steps. This file chooses the jobs.
+// storage/forgetting.ts deletes that step and the later ones, in the statement that retries the jobs.
 import { type SQL, sql } from "drizzle-orm";
 import { keyOption } from "../../core/enqueue/keys.js";
 import { RETRYABLE, retry } from "../../core/manage/retry.js";
@@ -31,7 +31,7 @@ interface Match {
   isOld: boolean;
 }
 
-/** Gives how many jobs it has retried, or nothing if some matched and none of them has the step. */
+/** Gives the number of jobs that it has retried, or undefined if some jobs matched and none of them has the step. */
 export async function retryFrom(
   db: Handle,
   tables: TablesAndFeatures,
@@ -53,7 +53,7 @@ export async function retryFrom(
   const having = matches.filter(({ hasStep }) => hasStep);
   if (having.length === 0) return matches.length === 0 ? 0 : undefined;
 
-  // A child goes with its caller, which either retries it as it is or leaves it behind.
+  // A child whose caller matches too is left out. The caller's retry either retries it as it is, or detaches it.
   const callers = new Set<number | null>(having.map(({ id }) => id));
   const chosen = having.filter(({ caller }) => !callers.has(caller));
   const among = (some: Match[]): SQL => sql`id = ${anyOf(some.map(({ id }) => id))}`;

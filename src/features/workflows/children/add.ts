@@ -1,11 +1,12 @@
-// A call's children are inserted in the transaction that stores its wait, so there are all of them or
-// none, once. The job's row is locked last, and only for a moment, however many they are.
+// Inserts a call's children. That happens in the transaction that stores the call, so either all the children exist
+// or none does, and no replay adds them twice. The job's row is locked last, and only for a moment, however many
+// children there are.
 //
-// Small calls of one name's jobs share a transaction, which runs such jobs 1.5 times as fast. If that
-// fails or is slow, each call goes by itself, so that none suffers for another.
+// Small calls from jobs of one name share a transaction, which runs such jobs 1.5 times as fast. If that
+// transaction fails or is slow, each call tries again by itself, so that none suffers for another.
 //
-// A child's foreign key can wait for a row that the app has locked. Meanwhile the transaction would keep
-// a connection and the other children's linked rows from the app, so it gives way and tries again.
+// A child's foreign key can wait for a row that the app has locked. Meanwhile the transaction would keep a
+// connection and the other children's linked rows from the app, so it soon rolls back and tries again.
 
 import { type SQL, sql } from "drizzle-orm";
 import { insert } from "../../../core/enqueue/insert.js";
@@ -26,15 +27,15 @@ import { jobTransaction } from "../../../worker/settling/job-transaction.js";
 import type { Call } from "../engine/call.js";
 import type { Entry } from "../engine/log.js";
 import type { Workflow } from "../engine/workflow.js";
-import { inLine } from "../storage/batching.js";
+import { batched } from "../storage/batching.js";
 import { readDetails, writeLogs } from "../storage/log-table.js";
 import { holdersAbove, refuseCircle } from "./circles.js";
 import { idsOf, toRuns } from "./read.js";
 
-/** The most characters in a call that shares, and in all the calls of one transaction. */
+/** The most characters of payloads in a call that shares a transaction, and in all the calls of that transaction. */
 const SMALL = 10_000;
 const SHARED = 200_000;
-/** The milliseconds that a shared transaction gets, and that any waits for a locked row. */
+/** In milliseconds: how long a shared transaction may take, and how long any transaction waits for a locked row. */
 const PATIENCE = 500;
 const LOCK_PATIENCE = 100;
 
@@ -52,7 +53,7 @@ export interface NewChildren {
   check?(tx: Handle): Promise<void>;
 }
 
-const together = inLine<NewChildren, Enqueued[] | undefined>({
+const together = batched<NewChildren, Enqueued[] | undefined>({
   joining(first) {
     let characters = 0;
     return (call) => {
@@ -102,7 +103,7 @@ async function circleCheck({
 async function addOnce(children: NewChildren): Promise<Enqueued[]> {
   const { running } = children.workflow;
   if (sizeOf(children) <= SMALL && !running.host.database.embedded && !children.check) {
-    // A transaction that was given up on may have committed all the same.
+    // A shared transaction that timed out may have committed all the same, so the stored call is checked first.
     const added = (await together(running, children)) ?? (await storedChildren(children));
     if (added.length > 0) return added;
   }

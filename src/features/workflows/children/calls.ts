@@ -1,5 +1,6 @@
-// `job.call` and `job.callMany`. add.ts inserts the children, read.ts reads what became of them, and
-// family.ts ties them to their caller.
+// `job.call` and `job.callMany`, which enqueue child jobs and wait for them. add.ts inserts the children,
+// wake-caller.ts wakes the caller when they have finished, and read.ts reads what became of them. family.ts spreads
+// a cancel or a retry of the caller to its children.
 import { sql } from "drizzle-orm";
 import { ownSpec } from "../../../core/define/registry.js";
 import {
@@ -71,7 +72,7 @@ export function callMany(
       `job.callMany takes ${MAX_CHILDREN} payloads at most, but got ${given.length}. Make several calls.`,
     );
   }
-  // They are read a moment later, and by then the handler may have used its array again.
+  // The payloads are read a moment later, and by then the handler may have changed its array.
   const payloads = Array.isArray(given) ? [...given] : given;
   return {
     ...operationFor({ workflow, kind: "callMany", name, spec, payloads, options }),
@@ -104,7 +105,8 @@ function resultOf(spec: Spec, { result }: StoredChild): unknown {
 
 function operationFor(children: Children): Operation {
   const { workflow, kind, name, spec, payloads, options } = children;
-  // A duplicate would be another job's child, and `dependsOn` could close a circle.
+  // These options are refused. With a key, the child could turn out to be an existing job with another caller, and
+  // `dependsOn` could make jobs wait for each other.
   const enqueueOptions = spec.enqueueOptions.filter(
     (option) => !/^(uniqueKey|debounce|maxWait|throttle|dependsOn|onParentFailure)$/.test(option),
   );
@@ -130,7 +132,7 @@ function operationFor(children: Children): Operation {
   };
 }
 
-/** They are checked here, in the handler's async context, from which they get a trace and a context. */
+/** The children are prepared here, in the handler's async context, from which they inherit their trace and context. */
 async function enqueueChildren(
   { workflow, kind, name, spec, payloads }: Children,
   call: Call,
@@ -155,19 +157,23 @@ async function enqueueChildren(
   });
 }
 
-/** A refusal of the children is the call's own failure. A fault of the queue is not. */
+/**
+ * If the children are refused, that is the call's own failure, which the handler can catch. A fault of the queue
+ * ends the run.
+ */
 function onRefused(workflow: Workflow, call: Call, thrown: unknown): Promise<void> {
   const { running } = workflow;
   const code = thrown instanceof JobsError && thrown.code;
   if (isOutage(thrown) || running.databaseFault || code === "LEASE_LOST" || code === "INVALID_STEP")
     throw thrown;
   if (isRefusal(thrown) || code === "INVALID_OPTION") running.permanent(thrown);
-  return workflow.finish(call, { failure: { thrown } });
+  return workflow.outcomes.finish(call, { failure: { thrown } });
 }
 
 /**
- * Like every statement of a worker, it gives way if the app has locked one of the rows. It outlasts an outage
- * and the handler too, since no replay would come to cancel these children once the job has completed.
+ * Cancels the children of a call that has lost a race. If the app has locked one of their rows, the statement soon
+ * times out and is tried again. The tries continue through an outage and after the handler has returned, because no
+ * replay would cancel these children once the job has completed.
  */
 async function cancelChildren(running: WorkflowRun, name: string): Promise<void> {
   const { job, host } = running;

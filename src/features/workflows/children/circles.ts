@@ -1,6 +1,6 @@
-// A caller keeps its `fifoKey` while it waits. If its child needs a key whose holder is itself waiting, through
-// its own children, for the caller's key, none of them can ever run. Only a call can close such a circle,
-// so the call that would is refused.
+// Refuses a call that would deadlock over FIFO keys. A caller keeps its `fifoKey` while it waits. Suppose that its
+// child needs a key which another job holds, and that job is waiting, through its own children, for the caller's
+// key. Then none of them can ever run. Only a call can close such a circle, so each call with keys checks for one.
 import { sql } from "drizzle-orm";
 import { execute, executeJson } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
@@ -12,24 +12,27 @@ import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { invalidStep } from "../engine/refusals.js";
 import { descendants } from "./family.js";
 
-/** The ids of the jobs with a `fifoKey` that wait for this one's children: itself, and the callers above it. */
+/**
+ * The ids of the jobs that hold a `fifoKey` and would wait for this job's children: the job itself, and the callers
+ * above it.
+ */
 export function holdersAbove(db: Handle, { host, job }: WorkflowRun): Promise<number[]> {
   return executeJson(
     db,
     sql`
-      with recursive line(next, id, key) as (
+      with recursive chain(next, id, key) as (
         select ${job.id}::bigint, null::bigint, null::text
         union
-        select caller.* from line,
+        select caller.* from chain,
         lateral (
-          select dj_caller, id, fifo_key from ${host.tables.jobs} where id = line.next and finished_at is null offset 0
+          select dj_caller, id, fifo_key from ${host.tables.jobs} where id = chain.next and finished_at is null offset 0
         ) as caller
       )
-      select to_json(array(select id from line where key is not null))::text as json`,
+      select to_json(array(select id from chain where key is not null))::text as json`,
   );
 }
 
-/** Call it in the transaction that adds children with these keys. It throws if they could never run. */
+/** Throws if children with these keys could never run. It has to be called in the transaction that adds them. */
 export async function refuseCircle(
   tx: Handle,
   tables: Tables,
@@ -41,7 +44,7 @@ export async function refuseCircle(
   const lock = sql`hashtextextended(${`${tables.channel} calls`}::text, 0)`;
   await execute(tx, sql`select pg_advisory_xact_lock(${lock})::text`);
 
-  /** For each key, the holders that lead to it. */
+  /** For each key that the search has reached, the jobs through which it got there. */
   const paths = new Map<string, number[]>(keys.map((key) => [key, []]));
   for (let wanted = keys; wanted.length > 0; ) {
     const next: string[] = [];
@@ -64,7 +67,7 @@ function explain(path: number[]): string {
   return `the child's fifoKey is held by ${circle.join("")}this job or one that called it (job ${path.at(-1)}), so the child could never run.`;
 }
 
-/** The unfinished holder of each key, and the keys that its descendants are waiting for. */
+/** For each key, the unfinished job that holds it, and the keys that this job's descendants are waiting for. */
 function holdersOf(
   db: Handle,
   tables: Tables,

@@ -37,3 +37,8 @@ export function someCallHasEnded(tables: Tables, parked: SQL): SQL {
     where ${callHasEnded(tables, sql`job.id`, sql`call.name`)}
   )`;
 }
+
+/** A statement that cuts the children whose ids this query gives off from their caller, as if they had none. */
+export function detaching({ jobs }: Tables, children: SQL): SQL {
+  return sql`update ${jobs} set dj_caller = null, dj_call = null where id = any(array(${children}))`;
+}

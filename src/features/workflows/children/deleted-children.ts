@@ -1,7 +1,9 @@
-// A child that is deleted leaves no mark, so nothing would wake its caller. To search all parked callers for
-// that would cost every idle worker as much as there are callers. Instead, each open call has a foreign key
-// to one of its unfinished children, which Postgres sets to NULL when that child is deleted. The review of
-// a watched child that has finished does the same. So an index lists just the calls that need a look.
+// How a parked caller learns that a child was deleted. A deleted row leaves no mark, and searching all parked
+// callers would cost every idle worker in proportion to their number.
+//
+// So each open call watches one of its unfinished children: `watched_child_id` is a foreign key, which Postgres
+// sets to NULL when that child is deleted. The review of a watched child that has finished clears it too. An index
+// lists the open calls that watch no child, and only those need a look.
 import { type SQL, sql } from "drizzle-orm";
 import { notifyEach } from "../../../core/notify.js";
 import { REVIEW_BATCH } from "../../../core/review/marks.js";
@@ -28,8 +30,8 @@ export function unwatching({ jobSteps }: Tables, children: SQL): SQL {
 }
 
 /**
- * Gives each unwatched call another child to watch, or wakes its caller if it has none left. The lock on that
- * child keeps it from finishing before its review could see the watch.
+ * Gives each call that watches no child another one to watch, or wakes its caller if no unfinished child is left.
+ * The new child is locked meanwhile, so it cannot finish before its review is able to see the watch.
  */
 export const rewatchCalls: Sweep = (db, tables) => {
   const { jobs, jobSteps } = tables;
@@ -83,10 +85,10 @@ function parkedCallers({ jobs }: Tables, where: SQL, order: SQL, count: number):
 }
 
 /**
- * Looks at a few parked callers, for what no foreign key shows: a child that plain SQL has finished, or a
- * caller that an earlier release has parked. While it finds such callers, it goes on at once in full batches,
- * which a `+` after the last id asks for. A drain's process does not remember where the one before it stopped,
- * so a round begins with a few callers from a random place too.
+ * Checks a few parked callers for what no foreign key shows: a child that was finished with plain SQL, or a caller
+ * that an earlier release parked. While it finds such callers, it continues at once in full batches, which it asks
+ * for with a `+` after the last id. A drain in a new process does not know where the last one stopped, so each
+ * round also checks a few callers from a random place.
  */
 export const spotCheckCallers: Sweep = (db, tables, after) => {
   const { jobs } = tables;

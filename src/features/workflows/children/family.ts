@@ -1,6 +1,4 @@
-// What a caller and its children do to each other. A child that finishes gets a mark, as
-// core/review/marks.ts explains, and the review of the last one wakes the caller. A cancel or a retry of the
-// caller spreads to its children.
+// How a cancel or a retry of a caller spreads to its children, and how long retention keeps them.
 import { type SQL, sql } from "drizzle-orm";
 import { RETRYABLE } from "../../../core/manage/retry.js";
 import type { Feature } from "../../../core/seams.js";
@@ -10,12 +8,14 @@ import { forgottenCalls } from "../storage/forgetting.js";
 import { allSteps, MAY_HAVE_STEPS } from "../storage/older-formats.js";
 
 /**
- * A cancel passes through children that have finished, and a retry stops at any that it leaves alone.
- * That includes the children of a call whose failure is kept, since their caller has acted on it, and those
- * that lost a race. A retry from a step also stops at the children of the calls that it forgets.
+ * A query for the jobs that a cancel or a retry of those in `changed` spreads to.
  *
- * The planner expects every job to have a two-hundredth of the table as its children. The inner array
- * hides that number, for which Postgres would set up a hash table of megabytes on every cancel.
+ * A cancel reaches all descendants, even below a child that has finished. A retry stops at any child that it does
+ * not retry. It leaves alone the children of a call whose failure the caller has handled, and those that lost a
+ * race. A retry from a step also leaves the children of the calls that it forgets.
+ *
+ * The planner expects every job to have a two-hundredth of the table as its children. The inner array hides that
+ * estimate, for which Postgres would set up a hash table of megabytes on every cancel.
  */
 export const descendants: Feature["spread"] & {} = (tables, change, changed, from) => {
   const forgotten =
@@ -58,8 +58,9 @@ function cheaply(ids: SQL): SQL {
 }
 
 /**
- * A CTE for a retry: the calls whose children are retried are open again, and so is any other unkept failure.
- * `except` gives the addresses of the steps that the statement changes otherwise, since it can do so only once.
+ * A CTE for a retry, which opens each unhandled failure again, including the calls whose children are retried.
+ * `except` gives the addresses of the steps that another CTE changes, because a statement can change a row only
+ * once.
  */
 export function reopenCalls({ jobSteps }: Tables, retried: SQL, except?: SQL): SQL {
   return sql`reopened as (

@@ -28,7 +28,10 @@ export interface StoredChild {
 
 type Runs = NonNullable<StepDetails["ids"]>;
 
-/** Ids from one statement are mostly consecutive, so this is far shorter than their list. */
+/**
+ * Turns ids into ranges. The ids from one statement are mostly consecutive, so the ranges are far shorter than the
+ * list.
+ */
 export function toRuns(ids: number[]): Runs {
   const runs: Runs = [];
   for (const id of ids) {
@@ -53,7 +56,7 @@ interface ChildRow {
   error?: string | null;
 }
 
-/** It gives nothing for a child that is gone. */
+/** Reads these children, in order. A child that has been deleted is undefined. */
 export async function readRows(
   db: Handle,
   tables: Tables,
@@ -74,7 +77,10 @@ const readRow = sharedRead<number, ChildRow | undefined>((db, { tables }, ids) =
   readRows(db, tables, ids),
 );
 
-/** Gives a function for what became of a child that is gone. */
+/**
+ * Gives a function that says what became of a deleted child: it completed if it saved a result, and otherwise
+ * counts as cancelled.
+ */
 function whenGone(running: WorkflowRun, call: string): (id: number) => Promise<ChildRow> {
   let results: Promise<Map<number, string>> | undefined;
   return async (id) => {
@@ -89,7 +95,7 @@ function jsonOf({ id, status, result, error }: ChildRow): string {
   return `{"id":${id},"status":"${status}"${rest}}`;
 }
 
-/** It gives nothing if the child has been retried since the look, and is unfinished again. */
+/** The outcome of a `job.call`, or undefined if its child has been retried since the look and is unfinished again. */
 export async function readChild(running: WorkflowRun, entry: Entry): Promise<Outcome | undefined> {
   const id = idsOf(entry.details)[0] as number;
   const child = (await readRow(running, id)) ?? (await whenGone(running, entry.name)(id));
@@ -101,7 +107,10 @@ export function outcomeOf(child: ChildRow): Outcome {
   return { json: jsonOf(child), failed: child.status !== "completed" };
 }
 
-/** `failedAt` has, by id, the attempt at which a child failed, or null if it was cancelled. It overrides the rows. */
+/**
+ * The same for a `job.callMany`. `failedAt` is what an earlier release stored, and overrides the children's rows:
+ * by id, the attempt at which a child failed, or null if it was cancelled.
+ */
 export async function readChildren(
   running: WorkflowRun,
   entry: Entry,

@@ -1,6 +1,7 @@
-// If a column of the app's on `jobs` has ON DELETE CASCADE, a child's row can go at any moment, even in the
-// transaction that completes it. Its caller would take it for cancelled. So in such a queue, a child first
-// leaves its result in `job_messages`, where the caller looks only if the child's row is gone.
+// Keeps a child's result if the child's row is deleted. If one of the app's columns on `jobs` has ON DELETE
+// CASCADE, that can happen at any moment, even in the transaction that completes the child, and the caller would
+// take the child for cancelled. So in such a queue, a child first copies its result to `job_messages`. The caller
+// looks there only if the child's row is gone.
 import { sql } from "drizzle-orm";
 import { getTableConfig, type PgTable } from "drizzle-orm/pg-core";
 import { notifyEach } from "../../../core/notify.js";
@@ -24,7 +25,7 @@ export function reportsResults({ jobs }: Tables): boolean {
   return cascades(jobs);
 }
 
-/** No message of the app's can start with a space. */
+/** The message name under which a call's results are saved. No message of the app's can start with a space. */
 export function resultsName(call: string): string {
   return ` ${call}`;
 }
@@ -37,7 +38,7 @@ export const reportResults: BeforeCompletion = {
       const { caller, call } = claimedAs(job.row);
       return `[${job.id},${caller},${JSON.stringify(call)},${result ?? "null"}]`;
     });
-    // A child that is gone leaves no mark, so its caller is woken here.
+    // A child that is already deleted leaves no mark, so this statement has to wake its caller.
     return executeJson(
       db,
       sql`
@@ -71,7 +72,7 @@ export const reportResults: BeforeCompletion = {
   },
 };
 
-/** By the id of each child of this call that has reported one, its result as JSON. */
+/** The saved results of this call's children, as JSON, by each child's id. */
 export async function readResults(
   db: Handle,
   { jobMessages }: Tables,

@@ -1,59 +1,63 @@
-// What `job.step`, the waits and `job.race` have in common.
+// A call is one use of `job.step`, a wait or `job.race` by a handler. (`job.call` is only one kind of these.) An
+// `Operation` says what is special about its kind, and a `Call` has the state that the engine keeps for every kind.
 import { Cutoff } from "../../../db/transactions/cutoff.js";
 import type { StepDetails, StepKind } from "../../../schema/types.js";
 import type { Sight } from "../storage/look.js";
 import type { Deadline, Entry } from "./log.js";
 import { type Answer, StepPromise, Uses } from "./step-promise.js";
 
-/** What one method of `job` does, with its arguments checked. */
+/** What one method of `job` does, with its arguments already checked. */
 export interface Operation {
   kind: StepKind;
   name: string;
   details?: StepDetails | undefined;
   deadline?: Deadline | undefined;
-  /** True for a step that counts its own attempts. The job may park between them. */
+  /** True for a step that has its own `maxAttempts` or `backoff`. The job may park between its attempts. */
   isCounted?: boolean;
-  /** Does the work, once the call may start. It runs in the handler's async context. */
+  /** Does the work, in the handler's async context. It is not called if the log has the call's outcome. */
   start?(call: Call): Promise<void>;
-  /** Hears that an earlier run has made this call too. */
+  /** Called when the handler makes a call that an earlier run has made too. */
   onReplay?(call: Call): void;
-  /** For a wait, or a step between its attempts: if it has ended, when it did and how. `outcome` gives nothing if it has not after all. */
+  /** For a wait, or a step between its attempts: says when and how it ended, if this look shows that it has. */
   ending?(call: Call, sight: Sight): Ending | undefined;
-  /** What the handler gets for the stored value. */
+  /** Turns the stored value into what the handler gets. */
   read?(value: unknown, call: Call): unknown;
-  /** True while a replay is still running code that had ended when an earlier run got this outcome. */
+  /** True while the outcome has to be held back, because code that had ended before it in an earlier run still runs. */
   isCatchingUp?(call: Call): boolean;
-  /** Hears that the handler is getting the outcome, in this run or again in a replay. */
+  /** Called just before the handler gets the outcome, in the first run and in every replay. */
   onAnswer?(call: Call): void;
-  /** Hears that the call's failure has become final. */
-  onKept?(call: Call): void;
-  /** Ends what the call has set in motion, because its branch has lost a race. */
+  /** Called when the handler has handled the call's failure, which makes that final: see failures.ts. */
+  onHandled?(call: Call): void;
+  /** Stops what the call has set in motion, because its branch has lost a race. */
   cancel?(call: Call): Promise<void>;
 }
 
 export interface Ending {
+  /** When the wait ended, in milliseconds since 1970. */
   at: number;
+  /** Gives undefined if a closer look shows that the wait has not ended after all. */
   outcome(): Outcome | Promise<Outcome | undefined>;
 }
 
 export interface Outcome {
+  /** The value to store. */
   json?: string | undefined;
   /** What the call throws. */
   failure?: { thrown: unknown };
-  /** True if the value tells of a failure, which a retry of the job may mend. */
+  /** True if the value says that a child has failed. A retry of the job can then retry that child. */
   failed?: boolean;
-  /** The id of the message that it takes. */
+  /** The id of the message that the call receives. The write that stores the outcome deletes that message. */
   takes?: number;
 }
 
 /** The handler's own code, or one branch of a `job.race`. */
 export class Scope {
   readonly cutoff = new Cutoff();
-  /** True once its race, or one around it, has gone to another branch. */
+  /** True once another branch has won this branch's race, or a race around it. */
   lost = false;
-  /** Its calls that the handler has no answer to yet. */
+  /** The calls made in this scope that the handler has no answer to yet. */
   readonly calls = new Set<Call>();
-  /** The race that it is a branch of. */
+  /** The race that this scope is a branch of. */
   race: StepDetails["race"];
   readonly #branches: Scope[] = [];
 
@@ -65,7 +69,7 @@ export class Scope {
     return branch;
   }
 
-  /** Gives the calls that this cuts off, in the races inside it too. */
+  /** Marks this branch as a loser, and gives the calls that this cuts off, including those of races inside it. */
   lose(reason: unknown): Call[] {
     this.lost = true;
     const calls = [...this.calls, ...this.#branches.flatMap((branch) => branch.lose(reason))];
@@ -78,18 +82,22 @@ export class Scope {
 export class Call {
   readonly uses = new Uses();
   readonly answer: Answer = StepPromise.create(this.uses);
-  /** True if it is inside another step or in a middleware, where a replay may never come. */
+  /**
+   * True for a step inside another step or in a middleware. A replay may never reach such a step, so it has no
+   * place in the log's order and is found by its name alone.
+   */
   detached = false;
-  /** How many outcomes the handler had got when it made or last awaited this call, and the last of them. */
+  /** How many outcomes the handler had got when it made or last awaited this call. */
   madeAfter = 0;
+  /** The call whose outcome the handler had got last when it made this one. */
   cause: Call | undefined;
   /** How many failures the handler had got when it made this call. */
   failuresSeen = 0;
-  /** Set if it was made after an await that is no step: see `StepDetails`. */
+  /** If the handler awaited something that is no step before this call: the milliseconds since its last outcome. */
   gap: number | undefined;
   /** True while the callback of a step runs. */
   inCallback = false;
-  /** Its start, once that has begun. */
+  /** Resolves once `operation.start` has ended. */
   starting: Promise<void> | undefined;
   /** What the handler is to get, once that may be handed out. */
   result: { value: unknown } | { thrown: unknown } | undefined;
@@ -105,7 +113,7 @@ export class Call {
     this.operation = operation;
     this.scope = scope;
     this.isKnown = known !== undefined;
-    // Every field is there from the start. In Node 20, a spread that adds one is many times as slow.
+    // Every field is set from the start, because on Node 20 a spread that adds a field is many times as slow.
     this.entry = known ?? {
       name,
       try: nth,

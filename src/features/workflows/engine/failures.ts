@@ -1,6 +1,7 @@
-// What becomes of a call's error. If it ends the handler, the job is retried and the call runs again.
-// But a handler that catches it and makes another call has acted on it, as by releasing stock. The error
-// is then kept: it is stored before that call starts, and every later run gets it again.
+// What becomes of a call's error. If the error ends the handler, the job is retried and the call runs again. But a
+// handler that catches the error and then makes another call has acted on it, for example by releasing stock. Such
+// an error is handled, and is final: it is stored with `kept` set before the next call starts, and every later run
+// gets it again.
 import { errorRecord } from "../../../core/settle/error-record.js";
 import { type ErrorCode, JobsError, PermanentError } from "../../../errors.js";
 import { isObject } from "../../../options.js";
@@ -11,14 +12,14 @@ import type { Entry } from "./log.js";
 /** The failures that one handler has got, in order. */
 export class Failures {
   readonly #calls: Call[] = [];
-  /** How many of them a later call has followed. */
+  /** How many of those failures the handler has followed with another call. */
   #followed = 0;
 
   get count(): number {
     return this.#calls.length;
   }
 
-  get unkept(): Call[] {
+  get unhandled(): Call[] {
     return this.#calls.slice(this.#followed).filter(({ entry }) => !entry.kept);
   }
 
@@ -35,13 +36,13 @@ export class Failures {
   }
 
   /** True if starting this call would make some failure final. */
-  wouldKeep(call: Call): boolean {
+  wouldHandle(call: Call): boolean {
     return call.failuresSeen > this.#followed;
   }
 
-  /** Keeps the failures that came before this call, and gives those that were not kept already. */
-  keepBefore(call: Call): Call[] {
-    if (!this.wouldKeep(call)) return [];
+  /** Marks the failures that came before this call as handled, and gives those that were not handled already. */
+  markHandledBefore(call: Call): Call[] {
+    if (!this.wouldHandle(call)) return [];
     const calls = this.#calls.slice(this.#followed, call.failuresSeen);
     this.#followed = call.failuresSeen;
     const fresh = calls.filter(({ entry }) => !entry.kept);
@@ -49,12 +50,13 @@ export class Failures {
     return fresh;
   }
 
-  /** The call that threw this, or its cause. */
+  /** The call that threw this error, or the error's `cause`. */
   sourceOf(thrown: unknown): Call | undefined {
     const errors = [thrown, ...(thrown instanceof Error && thrown.cause ? [thrown.cause] : [])];
     const threwIt = ({ result }: Call): boolean =>
       result !== undefined && "thrown" in result && errors.includes(result.thrown);
-    // One error object may be thrown again and again. A race only passes on what one of its steps threw.
+    // The same error object may be thrown many times, so the latest call counts. A race only passes on a step's
+    // error, so that step is preferred.
     return (
       this.#calls.findLast((call) => call.entry.kind !== "race" && threwIt(call)) ??
       this.#calls.findLast(threwIt)
@@ -64,7 +66,7 @@ export class Failures {
   /** True if no retry of the job could end differently than with this error. */
   isFinal(thrown: unknown): boolean {
     const source = this.sourceOf(thrown);
-    // The job's own retries would otherwise multiply the step's.
+    // A step with attempts of its own has used them up. Retrying the job as well would multiply them.
     return source !== undefined && (source.entry.kept || source.operation.isCounted === true);
   }
 }
@@ -77,7 +79,8 @@ export function recordError(entry: Entry, thrown: unknown): void {
   else delete entry.details.thrown;
 }
 
-// A job's history has each code as text, and only HTTP statuses. A handler may compare either exactly.
+// A job's history turns each `code` into text, and keeps `status` only if it is an HTTP status. A handler may
+// compare either exactly, so a step's error keeps both as they were.
 function withExactCodes(record: ErrorRecord, thrown: unknown): ErrorRecord {
   try {
     if (!isObject(thrown)) return record;

@@ -1,7 +1,11 @@
-// How a workflow ends: its handler returns or throws, its job parks, or its run is interrupted.
+// The stages of a workflow, and the ways in which its run ends: the handler returns or throws, the job parks, or
+// the worker interrupts it.
+//
+// The handler's own `catch` and `finally` must see only what an uninterrupted run would have seen. So a wait whose
+// run has ended never settles, and an error of the queue's own ends the run whatever the handler catches. Where
+// this file returns a promise that never settles, the handler simply stays suspended until it is garbage-collected.
 import { isRefusal } from "../../../core/settle/outcomes.js";
 import { isDataError, isOutage } from "../../../db/query-error.js";
-import { Cutoff } from "../../../db/transactions/cutoff.js";
 import { JobsError } from "../../../errors.js";
 import { failedWith, type Park, RELEASE } from "../../../worker/held-job.js";
 import { quietRejection } from "../../../worker/running/handler-job.js";
@@ -11,60 +15,58 @@ import type {
   Settling,
   WorkflowRun,
 } from "../../../worker/running/run-controls.js";
-import type { LogWriter } from "../storage/log-writer.js";
 import type { Waits } from "../waits/waits.js";
 import type { Call, Outcome, Scope } from "./call.js";
-import type { Failures } from "./failures.js";
-import type { Log } from "./log.js";
-import type { Replay } from "./replay.js";
-import { takeBack } from "./resume.js";
+import { LastSteps, type StepsInProgress } from "./last-steps.js";
+import { reclaim } from "./resume.js";
 
-/** How many milliseconds the steps get that a handler has left running when it returns. */
-const LEFTOVER_GRACE = 2_000;
-/** After this many, late calls get no answer, or a loop that catches every error would spin for ever. */
+/**
+ * After this many calls in an interrupted run, further ones hang. A loop that catches every error would otherwise
+ * spin.
+ */
 const MAX_LATE_ANSWERS = 100;
 
-/** `returned` lasts while a replay catches up, and `ended` while the last steps finish. */
+/**
+ * - `parked`: the job is back in the table, but the handler may yet resume.
+ * - `returned`: the handler has returned, and its replay has not caught up.
+ * - `ended`: the handler has ended, and its last steps are finishing.
+ * - `over`: the run has ended, and nothing more can be stored.
+ */
 type Stage = "running" | "parked" | "returned" | "ended" | "over";
 
 /** What this file needs of workflow.ts. */
-interface Parts {
+export interface Parts extends StepsInProgress {
   running: WorkflowRun;
-  readonly log: Log;
-  readonly replay: Replay;
-  readonly writer: LogWriter;
   readonly waits: Waits;
-  readonly failures: Failures;
   readonly root: Scope;
   readonly open: ReadonlySet<Call>;
-  readonly working: ReadonlySet<object>;
   work(task: () => Promise<void>): Promise<void>;
 }
 
 export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
   readonly workflow: Workflow;
-  /** A handler that was parked in this process, and is to go on in place of a new call of it. */
+  /** A handler that is suspended in this process since the job parked, and may resume in place of a replay. */
   suspended: Lifecycle | undefined;
 
   #stage: Stage = "running";
-  /** The run that called the handler, and so has its `job` and hears of its end. */
+  /** The run that called the handler. The handler has this run's `job`, and this run is told when the handler ends. */
   readonly #first: WorkflowRun;
   #handlerEnd: HandlerEnd | undefined;
   #onHandlerEnd: ((end: HandlerEnd) => void) | undefined;
   #onResume: (() => void)[] = [];
   readonly #onIdle: (() => void)[] = [];
-  #onNoWork: (() => void) | undefined;
-  #grace: Cutoff | undefined;
+  readonly #lastSteps: LastSteps;
   /** Why the run was interrupted, if it was. */
   #reason: JobsError | undefined;
-  #isStirred = false;
-  #handsBack = false;
+  #resumeRequested = false;
+  #isReleasing = false;
   #lateAnswers = 0;
 
   constructor(workflow: Workflow) {
     this.workflow = workflow;
     this.#first = workflow.running;
-    this.#follow(workflow.running);
+    this.#lastSteps = new LastSteps(workflow);
+    this.#watchForEnd(workflow.running);
   }
 
   get running(): WorkflowRun {
@@ -83,7 +85,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     return this.#stage === "over";
   }
 
-  /** The answer to a call that comes too late to start, if this one does. */
+  /** If this call comes too late to start, gives the promise that the handler gets for it. */
   answerIfLate(origin: WorkflowRun, call: Call, byMiddleware: boolean): Promise<never> | undefined {
     const { kind } = call.operation;
     if (byMiddleware) {
@@ -92,8 +94,8 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     }
     if (call.scope.lost) return never();
     if (this.#reason) {
-      // A `catch` around a wait is there for its own outcome, and must not hear of an interruption.
-      const throws = !call.isWait && !this.#handsBack && this.#lateAnswers++ < MAX_LATE_ANSWERS;
+      // A `catch` around a wait is meant for the wait's own outcome, so an interruption must not reach it.
+      const throws = !call.isWait && !this.#isReleasing && this.#lateAnswers++ < MAX_LATE_ANSWERS;
       if (throws) return quietRejection(this.#reason);
       this.running.returnToMiddleware?.();
       return never();
@@ -104,20 +106,25 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     return late ? quietRejection(late) : undefined;
   }
 
-  /** True if the run is over, so that the outcome cannot be stored. The handler may still have to unwind. */
+  /**
+   * True if the run is over, so that this outcome cannot be stored. A step's promise is then rejected, to let an
+   * interrupted handler unwind.
+   */
   answeredAfterEnd(call: Call, { failure }: Outcome): boolean {
     if (this.isOver && this.#reason && !call.isWait)
       call.answer.reject(failure ? failure.thrown : this.#reason);
     return this.isOver;
   }
 
-  /** Fails the job, whatever the handler catches. Steps that a handler has left running cannot do that. */
+  /**
+   * Fails the job, whatever the handler catches. If the handler has already returned, it only ends the last steps'
+   * grace.
+   */
   refuse(error: JobsError, permanent = true): Promise<never> {
     if (this.isParked) {
       this.#onResume.push(() => void this.refuse(error, permanent));
-      this.stir();
-    } else if (this.#grace) this.#grace.abort(error);
-    else this.running.refuse(error, permanent);
+      this.requestResume();
+    } else if (!this.#lastSteps.endGrace(error)) this.running.refuse(error, permanent);
     return quietRejection(error);
   }
 
@@ -125,10 +132,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
   abandon(thrown: unknown): void {
     const { running } = this;
     const code = thrown instanceof JobsError && thrown.code;
-    if (this.#grace) {
-      this.#grace.abort(thrown);
-      return;
-    }
+    if (this.#lastSteps.endGrace(thrown)) return;
     if (code === "INVALID_STEP" || isRefusal(thrown) || (code && isDataError(thrown)))
       return void this.refuse(thrown as JobsError);
 
@@ -138,20 +142,20 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     running.interrupt(reason as JobsError, failedWith(running.job, { thrown, how }));
   }
 
-  /** Has the job handed back as soon as its running steps have ended. */
-  handBack(): void {
-    this.#handsBack = true;
+  /** Has the job released as soon as its running steps have ended. */
+  releaseWhenIdle(): void {
+    this.#isReleasing = true;
   }
 
   onNoWork(): void {
-    this.#onNoWork?.();
+    this.#lastSteps.onNoWork();
     this.workflow.replay.wake();
   }
 
   /** Has `task` run once the handler has got every outcome that there is. */
   whenIdle(task: () => void): void {
     this.#onIdle.push(task);
-    this.stir();
+    this.requestResume();
     this.workflow.replay.wake();
   }
 
@@ -162,60 +166,64 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     if (next) {
       next();
       this.workflow.replay.wake();
-    } else if (!this.#handsBack) waits.tend();
-    else if (working.size === 0) this.#storeAndHandBack();
+    } else if (!this.#isReleasing) waits.endOrPark();
+    else if (working.size === 0) this.#storeAndRelease();
   }
 
-  /** As at a park, failures are stored first, or a mere stop would have their steps run again. */
-  #storeAndHandBack(): void {
+  /** As at a park, failures are stored first. Otherwise merely stopping a worker would make their steps run again. */
+  #storeAndRelease(): void {
     const { workflow } = this;
-    for (const { entry } of workflow.failures.unkept) workflow.writer.saveOnce(entry);
+    for (const { entry } of workflow.failures.unhandled) workflow.writer.saveOnce(entry);
     if (workflow.writer.hasUnsaved) void workflow.work(() => workflow.writer.flush());
-    else this.handBackNow();
+    else this.releaseNow();
   }
 
-  handBackNow(): void {
-    this.#handsBack = true;
+  releaseNow(): void {
+    this.#isReleasing = true;
     this.running.interrupt(
-      new JobsError("STOPPED", "The job is handed back between its steps."),
+      new JobsError(
+        "STOPPED",
+        "The job is released between its steps, and continues in a later run.",
+      ),
       RELEASE,
     );
   }
 
   park(outcome: Park): void {
     this.#stage = "parked";
-    this.#isStirred = false;
+    this.#resumeRequested = false;
     this.workflow.replay.pause();
     this.running.park(outcome);
   }
 
-  /** Has a parked job taken back, because its handler has gone on after all. */
-  stir(): void {
-    if (!this.isParked || this.#isStirred) return;
-    this.#isStirred = true;
-    takeBack(this);
+  /** If the job is parked, has it claimed again, because its handler has continued after all: see resume.ts. */
+  requestResume(): void {
+    if (!this.isParked || this.#resumeRequested) return;
+    this.#resumeRequested = true;
+    reclaim(this);
   }
 
-  /** Resolves once the job is not parked. */
+  /** If the job is parked, asks for it to resume, and gives a promise for that. */
   whenRunning(): Promise<void> | undefined {
     if (!this.isParked) return undefined;
-    this.stir();
+    this.requestResume();
     return new Promise((resolve) => this.#onResume.push(resolve));
   }
 
+  /** A suspended handler can continue only if no other run has written to the log since the job parked. */
   resume(): Promise<unknown> | undefined {
     const { suspended, running } = this;
     if (suspended?.workflow.log.revision !== this.workflow.log.revision) return undefined;
     this.#stage = "over";
     running.continuation = suspended;
-    return suspended.#goOnIn(running);
+    return suspended.#continueIn(running);
   }
 
-  #goOnIn(running: WorkflowRun): Promise<unknown> {
+  #continueIn(running: WorkflowRun): Promise<unknown> {
     const { workflow } = this;
     workflow.running = running;
     this.#stage = "running";
-    this.#follow(running);
+    this.#watchForEnd(running);
     workflow.waits.lookAgain();
     workflow.replay.resume();
     for (const resolve of this.#onResume.splice(0)) resolve();
@@ -234,7 +242,7 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     if (running === this.#first) {
       this.#handlerEnd = end;
       this.#onHandlerEnd?.(end);
-      this.stir();
+      this.requestResume();
     }
     if (running !== this.running || !this.isRunning) return;
     const runsAgain = "thrown" in end || running.stage === "snoozed";
@@ -244,43 +252,17 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     if (closing) void running.track(closing.catch((error) => this.abandon(error)));
   }
 
-  /** The other steps finish and are stored. Failures that nothing has followed are to be tried again. */
-  async #closeForRetry(): Promise<void> {
-    const { replay, failures, writer, log } = this.workflow;
+  #closeForRetry(): Promise<void> {
     this.#stage = "ended";
-    replay.dropHeld((call) => replay.isBehind || failures.wouldKeep(call));
-    replay.pause();
-    await this.#noWork();
-    for (const entry of log.entries) {
-      if (entry.status !== "failed" || entry.kept || entry.outcomeOrder === null) continue;
-      entry.outcomeOrder = null;
-      writer.save(entry);
-    }
-    await writer.flush();
+    return this.#lastSteps.beforeRetry();
   }
 
+  /** A replay that returns has to catch up first, since only that shows that it took the earlier run's path. */
   #close(): Promise<void> | undefined {
-    const { replay, working, writer, failures } = this.workflow;
-    const behind = replay.caughtUp();
-    if (behind) {
-      this.#stage = "returned";
-      return behind.then(() => (this.isOver ? undefined : this.#close()));
-    }
-    this.#stage = "ended";
-    replay.pause();
-    for (const call of failures.unkept) {
-      writer.save(call.entry);
-      call.operation.onKept?.(call);
-    }
-    if (working.size === 0 && !writer.hasUnsaved) return undefined;
-
-    const grace = new Cutoff();
-    this.#grace = grace;
-    const timer = setTimeout(() => grace.abort(undefined), LEFTOVER_GRACE);
-    return grace
-      .race(this.#noWork().then(() => writer.flush()))
-      .catch(() => {})
-      .finally(() => clearTimeout(timer));
+    const behind = this.workflow.replay.caughtUp();
+    this.#stage = behind ? "returned" : "ended";
+    if (!behind) return this.#lastSteps.afterReturn();
+    return behind.then(() => (this.isOver ? undefined : this.#close()));
   }
 
   stepOf(thrown: unknown, orRunning: boolean): string | undefined {
@@ -291,24 +273,16 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
   }
 
   cutShort(): boolean {
-    this.#grace?.abort(undefined);
-    return this.#grace !== undefined;
+    return this.#lastSteps.endGrace();
   }
 
-  #noWork(): Promise<void> {
-    return new Promise((resolve) => {
-      this.#onNoWork = resolve;
-      if (this.workflow.working.size === 0) resolve();
-    });
-  }
-
-  #follow(running: WorkflowRun): void {
+  #watchForEnd(running: WorkflowRun): void {
     running.onEnd((_, reason) => {
-      if (running === this.running && !this.isParked && !this.isOver) this.#over(reason);
+      if (running === this.running && !this.isParked && !this.isOver) this.#end(reason);
     });
   }
 
-  #over(reason: JobsError | undefined): void {
+  #end(reason: JobsError | undefined): void {
     const { replay, waits, open, working, root } = this.workflow;
     const hasEnded = this.#stage !== "running";
     this.#stage = "over";
@@ -326,11 +300,11 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     }
     if (!this.#reason) return;
     const calls = [...open];
-    if (this.#handsBack || calls.some((call) => call.isWait && call.uses.wanted)) {
+    if (this.#isReleasing || calls.some((call) => call.isWait && call.uses.wanted)) {
       this.running.returnToMiddleware?.();
       return;
     }
-    // A step whose callback is running gives its answer when that ends.
+    // A step whose callback is running is rejected later, when that callback ends.
     for (const call of calls)
       if (call.entry.kind === "step" && !call.inCallback) call.answer.reject(this.#reason);
   }

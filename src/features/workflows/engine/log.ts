@@ -1,8 +1,15 @@
-// A job's log, as one run knows it. This file touches no database: storage/log-table.ts has the rows.
+// A job's step log, as one run holds it in memory. storage/log-table.ts reads and writes its rows.
 //
-// Each call of `job.step`, `job.sleep` and the others is one entry. One counter numbers both the calls
-// and their outcomes, so the log says which calls the handler had made before it got each outcome.
-// replay.ts uses that to take a later run along the same path.
+// Each call of `job.step`, `job.sleep` and the others is one entry. One counter numbers both the calls and their
+// outcomes. For `await Promise.all([a, b]); await c`, where b ends first, the log is:
+//
+//   entry   callOrder   outcomeOrder
+//   a       1           4
+//   b       2           3
+//   c       5           6
+//
+// So the log says which calls the handler had made before it got each outcome. replay.ts uses that to take a later
+// run along the same path.
 import type { ErrorRecord, StepDetails, StepKind, StepStatus } from "../../../schema/types.js";
 
 /** When a wait ends by itself: after some milliseconds, or at milliseconds since 1970. */
@@ -14,32 +21,34 @@ export interface Deadline {
 /** A row of `job_steps`. */
 export interface Entry {
   name: string;
+  /** Counts from 1 under one name. A call that has thrown may be made again, and then gets a new entry. */
   try: number;
   kind: StepKind;
   status: StepStatus;
-  /** JSON. It is dropped once the handler has it, and a write without it keeps the stored one. */
+  /** JSON. It is dropped from memory once the handler has it. Writing an entry without it keeps the stored value. */
   value?: string | undefined;
   error?: ErrorRecord | undefined;
+  /** True of a failure that the handler has handled, which makes it final: see failures.ts. */
   kept: boolean;
   attempt: number;
   details: StepDetails;
-  /** Null if the entry has no place in the order, and is known by its name alone. */
+  /** Null if the entry has no place in the order, so that a replay finds it by its name alone. */
   callOrder: number | null;
-  /** Null if there is no outcome to replay, which is also so of a failure that is to be tried again. */
+  /** Null if there is no outcome to replay: the call is open, or it has failed and is to be tried again. */
   outcomeOrder: number | null;
-  /** Grows with each write, so that one which arrives late cannot undo a newer one. */
+  /** Grows with each write, so that a write which reaches the database late cannot undo a newer one. */
   revision: number;
   /** How many milliseconds a step took in an earlier run, if it completed at its first attempt. */
   took?: number | null;
-  /** These two are `performance.now()`, and are set only if that happened in this run. */
+  /** When the call started and finished, by `performance.now()`. Each is set only if that happened in this run. */
   startedAt?: number | undefined;
   finishedAt?: number | undefined;
   deadline?: Deadline | undefined;
-  /** For the write that stores a call with its children: the one to watch. */
+  /** Set for the write that stores a call with its children: see children/deleted-children.ts. */
   watchedChild?: number | undefined;
 }
 
-/** A call's place among the outcomes: a replay gets all those with lower numbers without having made it. */
+/** A call's place among the outcomes. A replay can get every outcome with a lower number before it makes this call. */
 export function madeAt({ callOrder, details }: Entry): number {
   return details.after === undefined ? (callOrder as number) : details.after + 1;
 }
@@ -47,19 +56,19 @@ export function madeAt({ callOrder, details }: Entry): number {
 export class Log {
   /** Earlier runs' entries, and this run's. */
   readonly entries: Entry[] = [];
-  /** The characters of all its values. */
+  /** The total length of its values' JSON. */
   size = 0;
   /** The highest `version` of the definition that has written to it. */
   version = 1;
 
   /** True if the job has had two calls open at once. */
   overlapped = false;
-  /** True if its handler has made a call after awaiting something that is no step. */
-  strayed = false;
-  hasKeptError = false;
+  /** True if the handler has made a call after awaiting something that is no step, such as a query or a timer. */
+  awaitedOutsideSteps = false;
+  hasHandledError = false;
 
   readonly #byName = new Map<string, Entry[]>();
-  /** The calls that this run has yet to make again, the earliest last. */
+  /** The calls of earlier runs that this run has yet to make again. The earliest is last. */
   #expected: Entry[];
   readonly #made = new Set<Entry>();
   #counter = 0;
@@ -69,8 +78,8 @@ export class Log {
       this.add(entry);
       this.size += entry.value?.length ?? 0;
       this.version = Math.max(this.version, entry.details.version ?? 1);
-      this.strayed ||= entry.details.gap !== undefined;
-      this.hasKeptError ||= entry.kept;
+      this.awaitedOutsideSteps ||= entry.details.gap !== undefined;
+      this.hasHandledError ||= entry.kept;
       const calledAt = entry.callOrder ?? entry.details.order ?? 0;
       const endedAt = entry.outcomeOrder ?? entry.details.ended ?? 0;
       this.#counter = Math.max(this.#counter, calledAt, endedAt);
@@ -82,16 +91,18 @@ export class Log {
       const later = ordered[place - 1];
       return later && (earlier.outcomeOrder ?? Infinity) >= madeAt(later);
     });
-    // Nothing can have followed from a call that lost a `job.race` before it ended.
+    // A call that lost a `job.race` before it ended had no effect on the handler, so a replay need not make it.
     this.#expected = ordered.filter(({ status }) => status !== "cancelled");
   }
 
   /**
-   * True if names alone could take a replay along another path than the first run's. With calls side by
-   * side, the timing of other awaits can decide a race. And a kept error comes back as a plain one.
+   * True if a replay has to follow the log's order, because matching calls by name could take it along another
+   * path. That is so if calls have overlapped and the handler also awaits things outside steps, whose timing can
+   * then decide a race. It is also so after a handled error, because a replay gets a copy of that error, which a
+   * `catch` may treat differently. Any other job survives a deploy that adds, removes or reorders steps.
    */
-  get binds(): boolean {
-    return (this.overlapped && this.strayed) || this.hasKeptError;
+  get isOrderSensitive(): boolean {
+    return (this.overlapped && this.awaitedOutsideSteps) || this.hasHandledError;
   }
 
   /** The earliest call of an earlier run that this run has not made yet. */
@@ -128,7 +139,7 @@ export class Log {
     return ++this.#counter;
   }
 
-  /** Takes the calls that are still expected out of the order, and gives them. */
+  /** Gives up on the calls that are still expected. They lose their places in the order, and are returned. */
   stopExpecting(): Entry[] {
     const dropped = this.#expected.filter((entry) => !this.#made.has(entry));
     for (const entry of dropped) {

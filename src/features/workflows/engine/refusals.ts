@@ -7,7 +7,7 @@ import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import type { Call, Operation } from "./call.js";
 import type { Entry, Log } from "./log.js";
 
-// Every replay reads the whole log and goes through it.
+// These limits exist because every replay reads the whole log and goes through it.
 export const MAX_STEPS = 50_000;
 const MAX_CHARACTERS = 256 * 2 ** 20;
 
@@ -27,7 +27,7 @@ export function afterRestart({ kind }: Operation): JobsError {
   );
 }
 
-/** In a loop, a repeated name would skip every round but the first. */
+/** In a loop, a repeated name would make every round but the first return the first round's value. */
 export function repeatedName({ name }: Operation): JobsError {
   return invalidStep(`The step ${describe(name)} came twice. Give each step its own name.`);
 }
@@ -46,7 +46,7 @@ export function changedMeaning(
   );
 }
 
-/** For a call that would be new in the log. */
+/** The error for a new call, if the log is full. */
 export function overLimit({ entries, size }: Log): JobsError | undefined {
   if (entries.length >= MAX_STEPS) {
     return invalidStep(
@@ -69,7 +69,10 @@ export function diverged(expected: Entry, instead: Call | undefined): JobsError 
   );
 }
 
-/** A wait never settles if its job parks, so whatever is open around it would stay open. */
+/**
+ * The error for a wait inside a step or a transaction. If the job parked there, that step or transaction would
+ * never end.
+ */
 export function misplacedWait(
   running: WorkflowRun,
   kind: string,

@@ -1,4 +1,5 @@
-// The options `steps` and `interrupt` of `t.run`, which no worker has.
+// The options `steps` and `interrupt` of the test helper `t.run`, which stand in for a call's work and force a
+// replay after each step. A real worker has no `host.rehearsal`, so none of this applies to it.
 import { errorRecord } from "../../../core/settle/error-record.js";
 import { JobsError } from "../../../errors.js";
 import { describe } from "../../../options.js";
@@ -42,7 +43,10 @@ export function standInFor({ host, job }: WorkflowRun, { entry }: Call): Outcome
   };
 }
 
-/** True if the job is to be handed back now that this call has completed, which must not cut another short. */
+/**
+ * True if the job is to be released now that this call has completed. That never happens while another call is
+ * running.
+ */
 export function isRehearsedInterruption(
   workflow: {
     running: WorkflowRun;

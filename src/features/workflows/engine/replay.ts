@@ -1,65 +1,77 @@
-// Decides when the handler gets each outcome, and when a call may start. It touches no database.
+// The rules of a replay: when the handler gets each outcome, and when a new call may start. They use no database.
 //
-// 1. The handler gets outcomes in the order of the log, the first time too, and each in a turn of the
-//    event loop of its own. So a race has the same winner in every run, however many promises lie between.
-// 2. A replay gets an outcome only after it has made all the calls that came before that outcome. So a
-//    branch that reads between its steps is not overtaken by one whose outcome is already stored.
-// 3. Nothing starts until the replay has caught up. If it stalls, the handler has taken another path.
-//    A log that binds then fails the job. Any other gives up its order from there on, answers by name,
-//    and takes on the order of this run.
+// 1. The handler gets outcomes one at a time, in the order of the log. That holds in the first run too. After each
+//    outcome, the handler runs until it has nothing left to do. So a `Promise.race` has the same winner in every
+//    run, however many promises lie between the calls and the race.
+// 2. A replay gets an outcome only after it has made all the calls that came before that outcome in the log. So a
+//    branch that runs a query between its steps is not overtaken by a branch whose outcomes are all stored.
+// 3. No call starts until the replay has caught up, which means that it has made every call in the log and got
+//    every outcome. If an expected call does not come, the handler has taken another path, most often because of a
+//    deploy. A job whose log is order-sensitive (see log.ts) then fails. Any other job drops the rest of the stored
+//    order, matches its calls to the log by name, and stores this run's order.
+//
+// The library cannot see an `await` outside a step, so it can tell a slow handler from one on another path only by
+// waiting. `PATIENCE` says for how long.
 import type { Call } from "./call.js";
 import { type Entry, type Log, madeAt } from "./log.js";
 
 /**
- * How many milliseconds a replay may stall, since the library cannot see an await that is no step. Twice
- * what that await took in the earlier run is added. A call that the log lacks is a surer sign than silence.
+ * How many milliseconds a replay waits for an expected call. Twice the time that the earlier run took to come to
+ * that call is added.
+ *
+ * - `byName`: before it falls back on names, which fails nothing.
+ * - `afterNewCall`: before it fails a job whose handler has made a call that the log lacks, or has ended.
+ * - `otherwise`: before it fails a job whose handler is merely silent, which is a weaker sign of another path.
+ * - `forWinner`: for the winning branch of a `job.race` to end again.
  */
 const PATIENCE = { byName: 500, afterNewCall: 3_000, forWinner: 3_000, otherwise: 10_000 };
 
 export interface ReplayHooks {
   /** The call may start. */
   admit(call: Call): void;
+  /** The handler is to get this call's outcome now. */
   handOut(call: Call): void;
-  /** These entries have a new place in the order, or none. */
+  /** These entries have got a new place in the order, or have lost theirs, and have to be stored again. */
   onReordered(entries: Entry[]): void;
-  /** The handler has got all that there is, and has had its turn. */
+  /** The handler has got every outcome that there is, and has run as far as it can. */
   onIdle(): void;
-  /** The replay cannot catch up. `instead` is what the handler did, if that was a call. */
+  /** The replay cannot catch up. `instead` is the call that the handler made in place of the expected one, if any. */
   onDiverged(expected: Entry, instead: Call | undefined): void;
-  /** The replay cannot catch up, and a branch of a race has thrown this. */
-  onSetback(thrown: unknown): void;
+  /** The replay cannot catch up, probably because a branch of a race has thrown this error. */
+  onBranchError(thrown: unknown): void;
 }
 
 export interface ReplayOptions {
-  /** True if the definition's `version` lets this run leave a log that binds. */
-  mayLeave: boolean;
-  /** The longest stall, in milliseconds. */
+  /** True if the definition's `version` is higher than the log's, which lets this run depart from any stored order. */
+  mayReorder: boolean;
+  /** The longest wait for an expected call, in milliseconds. */
   maxStall: number;
 }
 
 export class Replay {
-  /** How many outcomes the handler has got, the last of them, and when it got that. */
+  /** How many outcomes the handler has got in this run, the last of them, and when the handler got that. */
   count = 0;
   latest: Call | undefined;
   latestAt = performance.now();
   /** What a branch of a race has thrown outside its steps, which would explain a call that does not come. */
-  setback: { thrown: unknown } | undefined;
+  branchError: { thrown: unknown } | undefined;
 
   readonly #log: Log;
   readonly #hooks: ReplayHooks;
   readonly #options: ReplayOptions;
   /** The entries that have an outcome, in its order. Those before `#head` have been handed out. */
-  readonly #line: Entry[];
+  readonly #order: Entry[];
   #head = 0;
-  /** How many in the line are from earlier runs. */
+  /** How many entries at the start of `#order` have outcomes from earlier runs. */
   #replayed: number;
+  /** This run's call for each entry of `#order` that the handler has asked for and not yet been given. */
   readonly #callOf = new Map<Entry, Call>();
   /** Calls whose stored outcomes have no place in the order, the earliest outcome first. */
   #byName: Call[] = [];
-  /** Calls that may not start yet, and others who wait for the replay to catch up. */
+  /** The calls that may not start until the replay has caught up, and the other code that waits for that. */
   #held: Call[] = [];
   #waiting: (() => void)[] = [];
-  #inTurn = false;
+  #followsOutcome = false;
   #hasBegun = false;
   #scheduled = false;
   #paused = false;
@@ -69,12 +81,13 @@ export class Replay {
     this.#log = log;
     this.#hooks = hooks;
     this.#options = options;
-    this.#line = log.entries
+    this.#order = log.entries
       .filter(({ callOrder, outcomeOrder }) => callOrder !== null && outcomeOrder !== null)
       .sort(byOutcome);
-    this.#replayed = this.#line.length;
+    this.#replayed = this.#order.length;
   }
 
+  /** True until the replay has caught up with the log. */
   get isBehind(): boolean {
     return (
       this.#head < this.#replayed || this.#byName.length > 0 || this.#log.expected !== undefined
@@ -82,23 +95,27 @@ export class Replay {
   }
 
   /** True if the code that runs now follows straight from an outcome, with no I/O or timer in between. */
-  get inTurn(): boolean {
-    return this.#inTurn;
+  get followsOutcome(): boolean {
+    return this.#followsOutcome;
   }
 
-  /** Takes a call. With `hold`, even a replay that has caught up starts it only after this turn. */
+  /**
+   * Takes a call that the handler has just made. With `hold`, the call starts only after the handler has run as far
+   * as it can, even if the replay has caught up.
+   */
   add(call: Call, hold: boolean): void {
     const { entry } = call;
     // Whatever the handler awaits before its first call comes before all of them in every run.
-    if (!this.#hasBegun) this.#turn();
+    if (!this.#hasBegun) this.#letHandlerRun();
     this.#hasBegun = true;
-    if (!this.#inTurn) call.gap = Math.round(performance.now() - this.latestAt);
-    this.#log.strayed ||= !this.#inTurn;
+    if (!this.#followsOutcome) call.gap = Math.round(performance.now() - this.latestAt);
+    this.#log.awaitedOutsideSteps ||= !this.#followsOutcome;
     if (entry.callOrder !== null) this.#log.madeAgain(entry);
 
     if (entry.outcomeOrder === null) {
-      // An outcome that is on its way has its number already, so the log would put this call after it.
-      if (this.#line[this.#head] && entry.callOrder === null)
+      // An outcome that is still being stored has its number already, so by its own number this call would seem to
+      // follow that outcome. `after` records which outcome it really followed.
+      if (this.#order[this.#head] && entry.callOrder === null)
         entry.details.after = this.latest?.entry.outcomeOrder ?? 0;
       if (hold || this.isBehind || this.#held[0]) this.#held.push(call);
       else this.#hooks.admit(call);
@@ -114,19 +131,19 @@ export class Replay {
 
   /** Gives a new outcome its place in the order. The handler gets it once the call has a `result`. */
   reserve(call: Call): number {
-    this.#line.push(call.entry);
+    this.#order.push(call.entry);
     this.#callOf.set(call.entry, call);
     return this.#log.nextOrder();
   }
 
-  /** Gives up such a place, because the transaction that was to store the outcome has rolled back. */
+  /** Takes back a place that `reserve` gave, because the transaction that was to store the outcome has rolled back. */
   withdraw({ entry }: Call): void {
     if (!this.#callOf.delete(entry)) return;
-    this.#line.splice(this.#line.lastIndexOf(entry), 1);
+    this.#order.splice(this.#order.lastIndexOf(entry), 1);
     this.wake();
   }
 
-  /** Forgets those of the calls that have not started for which `drops` is true. */
+  /** Forgets each call that is waiting to start and for which `drops` is true. */
   dropHeld(drops: (call: Call) => boolean): void {
     this.#held = this.#held.filter((call) => !drops(call));
   }
@@ -148,7 +165,7 @@ export class Replay {
     this.wake();
   }
 
-  /** Goes on once the handler has had its turn. */
+  /** Has `advance` called once the handler has run as far as it can. */
   wake(): void {
     if (this.#scheduled) return;
     this.#scheduled = true;
@@ -158,17 +175,17 @@ export class Replay {
     });
   }
 
-  /** Goes on at once, unless the handler is having its turn. */
+  /** Does the next thing that the rules allow. If `wake` has been called, that is left until the handler has run. */
   advance(): void {
     if (this.#scheduled || this.#paused) return;
     clearTimeout(this.#stall);
     if (!this.isBehind && (this.#held[0] || this.#waiting[0])) {
-      this.#release();
+      this.#startHeld();
       return;
     }
 
     const { expected } = this.#log;
-    const entry = this.#line[this.#head];
+    const entry = this.#order[this.#head];
     const call = entry && this.#callOf.get(entry);
     if (call && (!expected || (entry.outcomeOrder as number) < madeAt(expected))) {
       if (call.result) this.#handOutInTime(call);
@@ -177,13 +194,16 @@ export class Replay {
     else this.#hooks.onIdle();
   }
 
-  #release(): void {
-    this.#turn();
+  #startHeld(): void {
+    this.#letHandlerRun();
     for (const call of this.#held.splice(0)) this.#hooks.admit(call);
     for (const resolve of this.#waiting.splice(0)) resolve();
   }
 
-  /** The code that the outcome waits for may never end in this run, as when it awaits an event. */
+  /**
+   * A race's outcome waits for its winning branch to end again, but not for ever: that branch may await a past
+   * event.
+   */
   #handOutInTime(call: Call): void {
     const patience = Math.min(PATIENCE.forWinner, this.#options.maxStall);
     if (!call.operation.isCatchingUp?.(call)) this.#handOut(call);
@@ -196,59 +216,65 @@ export class Replay {
     this.count++;
     this.latest = call;
     this.latestAt = performance.now();
-    this.#turn();
+    this.#letHandlerRun();
     this.#hooks.handOut(call);
   }
 
-  /** A turn lasts until no promise has a callback left to run, which is when Node runs the next tick. */
-  #turn(): void {
-    this.#inTurn = true;
-    queueMicrotask(() => process.nextTick(() => (this.#inTurn = false)));
+  /**
+   * Notes that the handler is about to run. It has run as far as it can when no promise has a callback left, which
+   * is when Node runs the next tick.
+   */
+  #letHandlerRun(): void {
+    this.#followsOutcome = true;
+    queueMicrotask(() => process.nextTick(() => (this.#followsOutcome = false)));
     this.wake();
   }
 
+  /** Gives a stored outcome that was matched by name a new place, at the end of the order. */
   #reorder(call: Call): void {
     const { entry } = call;
     entry.callOrder ??= this.#log.nextOrder();
     entry.outcomeOrder = this.reserve(call);
-    this.#replayed = this.#line.length;
+    this.#replayed = this.#order.length;
     if (call.gap !== undefined) entry.details.gap = call.gap;
     this.#hooks.onReordered([entry]);
     this.advance();
   }
 
+  /** The next outcome has to wait for a call that the handler has not made. This decides how long to wait: rule 3. */
   #awaitCall(expected: Entry): void {
     const blocked = [...this.#held, ...this.#byName, ...this.#callOf.values()];
-    // With nothing blocked, the handler is simply busy, and its timeout applies as ever.
+    // If nothing is held up, the handler is simply busy, and only the job's own timeout applies.
     if (blocked.length + this.#waiting.length === 0) return;
     const log = this.#log;
-    const { mayLeave, maxStall } = this.#options;
-    if (!log.overlapped && !log.binds) {
-      this.#leave();
+    const { mayReorder, maxStall } = this.#options;
+    if (!log.overlapped && !log.isOrderSensitive) {
+      this.#replayByName();
       return;
     }
 
-    const mustFollow = log.binds && !mayLeave;
+    const mustFollow = log.isOrderSensitive && !mayReorder;
     const newCall = blocked.find(({ isKnown }) => !isKnown);
     const isOffPath = newCall || this.#waiting[0];
     const patience = PATIENCE[mustFollow ? (isOffPath ? "afterNewCall" : "otherwise") : "byName"];
     const instead = newCall ?? (isOffPath ? undefined : blocked[0]);
     this.#stall = setTimeout(
       () => {
-        // If it was this process that stalled, the answer to the handler's await is waiting to be read.
+        // If this process's event loop was blocked, the answer that the handler awaits may be in its socket
+        // already. One more round of the loop lets it be read.
         setImmediate(() => {
           if (this.#paused || log.expected !== expected) return;
-          if (this.setback && !mayLeave) this.#hooks.onSetback(this.setback.thrown);
+          if (this.branchError && !mayReorder) this.#hooks.onBranchError(this.branchError.thrown);
           else if (mustFollow) this.#hooks.onDiverged(expected, instead);
-          else this.#leave();
+          else this.#replayByName();
         });
       },
       Math.min(patience + 2 * (expected.details.gap ?? 0), maxStall),
     );
   }
 
-  #leave(): void {
-    this.#line.length = this.#replayed = this.#head;
+  #replayByName(): void {
+    this.#order.length = this.#replayed = this.#head;
     this.#byName = [...this.#byName, ...this.#callOf.values()].sort((a, b) =>
       byOutcome(a.entry, b.entry),
     );

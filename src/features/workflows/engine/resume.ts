@@ -1,14 +1,16 @@
-// The library cannot see an await that is no step, so a job may be parked while its handler is in the
-// middle of a read. When that handler goes on, the job is made due, and is claimed like any other, under its
-// limits. If the claim comes to this process and nobody has written to the log meanwhile, the handler
-// goes on where it is. Any other worker replays it.
+// How a handler continues after its job was parked too early.
+//
+// The library cannot see an `await` outside a step, so it may park a job while another branch of the handler is in
+// the middle of a query. When that branch continues, the job is made due, and is claimed like any other, under its
+// limits. If this process gets the claim and nobody has written to the log meanwhile, the handler resumes where it
+// is. Any other worker replays it. storage/recent-parks.ts covers a process that dies before its handler continues.
 import { eachHas } from "../../../each-has.js";
 import type { Continuation, WorkflowRun } from "../../../worker/running/run-controls.js";
 import { unpark } from "../storage/parking.js";
 
 interface Suspended {
   handler: Continuation;
-  /** The `LOG_IDENTITY` of the job, or nothing if it was not woken. */
+  /** Resolves to the job's `LOG_IDENTITY` once the job has been made due, or to undefined if that was not possible. */
   woken: Promise<string | undefined>;
 }
 
@@ -20,14 +22,15 @@ function suspendedBeside({ host, job }: WorkflowRun): Map<number, Suspended> {
   return byDatabase(host.database.app)(job.spec);
 }
 
-export function takeBack(handler: Continuation): void {
+/** Makes this handler's parked job due, and keeps the handler ready for the claim. */
+export function reclaim(handler: Continuation): void {
   const { running } = handler;
   const { id, spec } = running.job;
   const all = suspendedBeside(running);
   const suspended = { handler, woken: unpark(running) };
   all.set(id, suspended);
 
-  // The timer must not keep the handler in memory once it has gone on.
+  // The timer must not keep the handler in memory after it has resumed.
   const held = new WeakRef(suspended);
   const forget = forgetting(all, id, held);
   void suspended.woken.then((identity) => {

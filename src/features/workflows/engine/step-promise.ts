@@ -1,15 +1,16 @@
 // The one file that looks into the handler's promises.
 //
-// A job may park only on a wait that its handler is blocked on. That is not so of a wait that has not
-// been awaited yet, nor of one that has lost a `Promise.race`: a losing `receive` would take a message
-// that nobody reads. So the promise of each call notes how it is used. The language gives two signs.
-// `await` and the combinators read its `constructor`. A combinator then calls its `then`, with functions
-// that all its members share: `race` shares both, and `all` the one that rejects.
+// A job may park only on a wait that its handler is blocked on. That is not so of a wait that has not been awaited
+// yet, nor of one that has lost a `Promise.race`: a losing `receive` would take a message that nobody reads. So the
+// promise of each call records how it is used. JavaScript gives two signs of that. `await` and the combinators
+// (`Promise.all`, `Promise.race` and so on) read the promise's `constructor`. A combinator then calls its `then`,
+// with functions that all the combinator's members share: `race` shares both, and `all` the one that rejects. Once
+// a shared function has been called, the combinator is settled, and no longer waits for its other members.
 
 type Callback = (value: never) => unknown;
 type Pair = [onValue: Callback, onError: Callback];
 
-/** The functions of combinators that some call's promise has called, which settled that combinator. */
+/** The combinators' functions that have been called by the promise of some call. */
 const called = new WeakSet<Callback>();
 
 /** How the handler has used one call's promise, and those chained to it. */
@@ -19,7 +20,7 @@ export class Uses {
   chained = false;
   readonly combinators: Pair[] = [];
 
-  /** False if the handler is certainly not waiting for it. */
+  /** False if the handler is certainly not waiting for the call. */
   get wanted(): boolean {
     if (this.awaits > 0) return true;
     if (this.combinators.length === 0) return this.chained;
@@ -37,11 +38,12 @@ export interface Answer {
 export class StepPromise<T> extends Promise<T> {
   #uses: Uses | undefined;
   readonly #combinators: Pair[] = [];
-  /** Which function of each pair it calls, once it has settled. */
+  /** Which function of each pair this promise has called: 0 if it resolved, and 1 if it rejected. */
   #side: 0 | 1 | undefined;
 
   static {
-    // Combinators would wrap a promise of another class, and hide their functions from it.
+    // The getter answers `Promise`, because a combinator wraps a promise of any other class, and this promise would
+    // then never see the combinator's functions.
     Object.defineProperty(StepPromise.prototype, "constructor", {
       get(this: StepPromise<unknown>) {
         const uses = #uses in this ? this.#uses : undefined;
@@ -63,7 +65,8 @@ export class StepPromise<T> extends Promise<T> {
       resolve(value, beforehand) {
         promise.#settled(0);
         if (!beforehand) return settle[0](value);
-        // V8 traces from a callback to the promise that its result is going to resolve.
+        // V8's async stack trace leads from a callback to the promise that its result will resolve, and on to those
+        // who await that.
         void Promise.resolve()
           .then(() => {
             beforehand();
@@ -80,7 +83,10 @@ export class StepPromise<T> extends Promise<T> {
     };
   }
 
-  /** An async stack trace goes on through a promise only if that is resolved by its own function, unwrapped. */
+  /**
+   * Wraps a chained promise, so that its uses count as the call's. An async stack trace continues through a promise
+   * only if that is resolved directly by its own `resolve` function, hence the second `then`.
+   */
   static #following<Value>(source: Promise<Value>, uses: Uses): Promise<Value> {
     const promise = new StepPromise<Value>((resolve, reject) => {
       const onValue = (value: Value): Value => {
@@ -116,7 +122,10 @@ export class StepPromise<T> extends Promise<T> {
     return this.#plainThen(onValue, onError);
   }
 
-  /** The built-in one would look like a combinator that never settles. */
+  /**
+   * The built-in `finally` passes native functions to `then`, and so would look like a combinator that never
+   * settles.
+   */
   override finally(onEnd?: (() => unknown) | null): Promise<T> {
     const after = async (): Promise<unknown> => onEnd?.();
     return this.then(
@@ -134,7 +143,7 @@ export class StepPromise<T> extends Promise<T> {
     onValue?: ((value: T) => Value | PromiseLike<Value>) | null,
     onError?: ((error: unknown) => Caught | PromiseLike<Caught>) | null,
   ): Promise<Value | Caught> {
-    // It reads `constructor` too.
+    // The built-in `then` reads `constructor` too, which must not count as a use.
     const uses = this.#uses;
     this.#uses = undefined;
     const next = super.then(onValue, onError);
@@ -143,7 +152,10 @@ export class StepPromise<T> extends Promise<T> {
   }
 }
 
-/** The app's own function may be chained to several steps that do not race. */
+/**
+ * Only a native function is a combinator's. The app may chain one function of its own to several steps that do not
+ * race.
+ */
 function isBuiltIn<Fn extends Callback>(callback: Fn | null | undefined): callback is Fn {
   return callback?.name === "" && String(callback).includes("[native code]");
 }

@@ -1,7 +1,7 @@
-// Gives a message to one `job.receive`, and to no other. It does not go into the job's inbox, where the next wait
-// would find it, but into the wait's own row: `value` has the outcome, and `until` the time at which it came.
-// Updating that row decides between two senders. If the wait ends in another way after all, the write that
-// stores that drops the value.
+// The admin API's way to give a message to one particular `job.receive`. The message does not go into
+// `job_messages`, where a later wait could find it, but into the wait's own row: `value` gets the outcome, and
+// `until` the time at which it came. Updating that row decides between two senders. If the wait ends in another way
+// after all, the write that stores that ending drops the value.
 //
 // The SQL here is about a row named `job`, and one of its steps named `step`.
 import { type SQL, sql } from "drizzle-orm";
@@ -15,16 +15,25 @@ import { allSteps, HAS_OLD_STEPS, movingSteps, OLD_MESSAGES } from "../storage/o
 import { ANSWERED, wake } from "../storage/parking.js";
 import { type Outgoing, UNFINISHED } from "./send.js";
 
-/** A wait that ended before its job was due has lost a `Promise.race`, and nothing waits for it any more. */
+/**
+ * False of a wait whose deadline is before its job's due time. Such a wait has lost a `Promise.race`, and nothing
+ * awaits it.
+ */
 export const ENDS_IN_TIME: SQL = sql`step.until > job.run_at - interval '1 millisecond'`;
 
-/** False of an open step that the handler is known to have left behind. Only a parked job tells. */
+/**
+ * False of an open step that the handler is known to have left behind. That can be known only while the job is
+ * parked.
+ */
 export const IS_AWAITED: SQL = sql`(job.finished_at is null and (job.dj_parked is null or case
   when step.kind = 'receive' then job.dj_parked ? 'messages' and (job.dj_parked -> 'receives' ? step.name) is not false
   when step.kind in ('call', 'callMany') then (job.dj_parked -> 'calls' ? step.name) is true
   else (${ENDS_IN_TIME}) is not false end))`;
 
-/** Differs for a wait of the same name after a restart or a retry from a step, and does not show the name. */
+/**
+ * An id for a wait that does not reveal its name, and differs for a wait of that name after a restart or a retry
+ * from a step.
+ */
 export const WAIT_ID: SQL = sql`left(encode(sha256(convert_to(
   concat_ws(' ', floor(${millis(sql`step.started_at`)}), step.try, step.name), 'UTF8'
 )), 'hex'), 20)`;
@@ -32,7 +41,10 @@ export const WAIT_ID: SQL = sql`left(encode(sha256(convert_to(
 const takes = (name: SQL, data: SQL): SQL =>
   sql`((step.details -> 'messages')::jsonb ? ${name} and (${data} @> (step.details -> 'match')::jsonb) is not false)`;
 
-/** True if a wait has come to its end and no worker has acted on that. Any other wait may have lost a race to it. */
+/**
+ * True if one of the job's deadlines has passed and no worker has acted on that yet. Any other wait may have lost a
+ * race to it.
+ */
 export function isBehind(tables: Tables): SQL {
   return sql`exists (
     select from (${allSteps(tables)}) as step
@@ -53,7 +65,10 @@ export function isOpen({ jobMessages, now }: Tables): SQL {
   ) else false end`;
 }
 
-/** `wait` is a step's name or its `WAIT_ID`. `unwanted` means that it is open, but not for this message or data. */
+/**
+ * Answers the wait whose name or `WAIT_ID` is `wait`. It gives "unwanted" if that wait is open, but not for this
+ * message or data.
+ */
 export async function answer(
   db: Handle,
   tables: Tables,
@@ -76,7 +91,8 @@ export async function answer(
       limit 1
     ) as one
   )`;
-  // The job is locked before its step, as by a worker. The conditions on the step are checked again after any wait.
+  // Like a worker, this locks the job before its step, so the two cannot deadlock. If it has to wait for a lock,
+  // Postgres checks the step's conditions again.
   return executeJson(
     db,
     sql`

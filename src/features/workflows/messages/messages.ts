@@ -1,4 +1,5 @@
-// `queue.message`. send.ts has the sender's statements, and receive.ts is the handler's side.
+// `queue.message`, which defines a kind of message. send.ts has the sender's statements, and receive.ts is the
+// handler's side.
 
 import { checkName, schemaOption } from "../../../core/define/spec.js";
 import { conditionOf } from "../../../core/manage/which.js";
@@ -9,7 +10,7 @@ import { prepare } from "../../../payloads/validate.js";
 import type { Message, Recipient } from "../../../types/waits.js";
 import { send, sendOrEnqueue } from "./send.js";
 
-// Not a WeakMap: the message may come from the package's other build.
+// A global symbol and not a WeakMap, because the message may come from the package's other build (ESM or CommonJS).
 const KIND = Symbol.for("drizzle-jobs.message");
 
 interface Kind {

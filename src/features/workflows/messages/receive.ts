@@ -64,10 +64,10 @@ export function receive(
   };
 }
 
-// Every look and every send carries it.
+// The match is limited because every look and every send has to evaluate it.
 const MAX_MATCH_BYTES = 16_384;
 
-/** JSON leaves out what is undefined, and a match that lacked its key would take any message. */
+/** Refuses a match with an undefined value. JSON would drop that key, and the match would then accept any message. */
 function matchOption(match: unknown): unknown {
   let json: string;
   try {
@@ -93,38 +93,42 @@ export function wantsOf({ messages = [], match }: StepDetails = {}): string[] {
 }
 
 /**
- * A `receive` that has lost a native race inside a helper still takes its message, since it makes the same
- * calls as a listener in the background. If the handler later asks for that message again, it would wait
- * for one that has come and gone. So that is refused.
+ * A `receive` inside a helper function that has lost a `Promise.race` still takes its message, because the library
+ * cannot tell it from a listener that runs in the background. If the handler later asks for that message again, it
+ * would wait for one that has come and gone. This class detects that, and has the later `receive` refused.
  */
 export class LostReceives {
-  /** By message, a `receive` that took one when the handler may no longer have been waiting for it. */
-  readonly #suspects = new Map<string, { call: Call; count: number }>();
+  /** By the message's name, a `receive` that took one when the handler may no longer have been waiting for it. */
+  readonly #possiblyLost = new Map<string, { call: Call; count: number }>();
 
-  /** For the moment at which a call gives `value`, as the handler's `count`th outcome. */
+  /**
+   * Called as `value` is handed out, as the handler's `count`th outcome. If the call may have lost a race, this
+   * gives a function that looks at who is awaiting it.
+   */
   check(call: Call, value: unknown, count: number): (() => void) | undefined {
     // Only another outcome, handed out since the call, can have won a race against it.
     if (call.entry.kind !== "receive" || !value || count === call.madeAfter + 1) return undefined;
     return () => {
       if (calledFrom("awaitJobHandler", "awaitJobBranch")) return;
-      this.#suspects.set((value as Received).name, { call, count });
+      this.#possiblyLost.set((value as Received).name, { call, count });
     };
   }
 
   refusalOf(call: Call): JobsError | undefined {
     for (const message of call.operation.details?.messages ?? []) {
-      const suspect = this.#suspects.get(message);
-      if (!suspect || matchesDiffer(suspect.call, call)) continue;
-      // A listener's own next `receive` follows from its last one.
+      const earlier = this.#possiblyLost.get(message);
+      if (!earlier || matchesDiffer(earlier.call, call)) continue;
+      // A listener's next `receive` is fine. It can be recognised, because it follows from the outcome of its last
+      // one.
       let { cause } = call;
-      while (cause && cause !== suspect.call && cause.madeAfter >= suspect.count)
+      while (cause && cause !== earlier.call && cause.madeAfter >= earlier.count)
         ({ cause } = cause);
-      if (cause === suspect.call) {
-        this.#suspects.delete(message);
+      if (cause === earlier.call) {
+        this.#possiblyLost.delete(message);
         continue;
       }
       return invalidStep(
-        `The step ${describe(suspect.call.entry.name)} took the message "${message}" while the handler was not waiting for it, as after a lost Promise.race(), and ${describe(call.entry.name)} would miss that message. Use job.race(), whose losers take no message.`,
+        `The step ${describe(earlier.call.entry.name)} took the message "${message}" while the handler was not waiting for it, as after a lost Promise.race(), and ${describe(call.entry.name)} would miss that message. Use job.race(), whose losers take no message.`,
       );
     }
     return undefined;

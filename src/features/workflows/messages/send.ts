@@ -1,5 +1,6 @@
-// Sending a message: a row in `job_messages` for each job, which commits with its sender.
-// storage/parking.ts and unread.ts explain the locks.
+// Sending a message adds a row to `job_messages` for each job, which commits with the sender's transaction. A
+// sender updates the job's own row only if it has to, so that many senders neither wait for each other nor keep the
+// job from running. storage/parking.ts and unread.ts explain why no message is missed.
 import { type SQL, type SQLWrapper, sql } from "drizzle-orm";
 import { ownSpec } from "../../../core/define/registry.js";
 import { NewJobs } from "../../../core/enqueue/enqueue.js";
@@ -32,13 +33,13 @@ import { fits, wake } from "../storage/parking.js";
 // A job that never receives a message would otherwise collect them without end.
 const MAX_MESSAGES = 1_000;
 const MAX_BYTES = 4 * 2 ** 20;
-/** How often `sendOrEnqueue` finds a holder of the key that it then cannot reach, before it gives up. */
+/** How often `sendOrEnqueue` may find its key taken by a job that it then cannot reach, before it gives up. */
 const MAX_TRIES = 20;
 
 export const UNFINISHED: SQL = sql`status || '' in ('pending', 'processing', 'waiting')`;
 
 export interface Outgoing {
-  /** The call, for errors. */
+  /** The name of the app's call, for error messages. */
   where: string;
   name: string;
   json: string;
@@ -196,7 +197,7 @@ export async function sendOrEnqueue(
   message: Outgoing,
 ): Promise<Enqueued> {
   const { where } = message;
-  // With these, the key's holder may be a job that has finished, or the running job may hold no key.
+  // With these options, a finished job may hold the key, or a running job may hold none, so they are refused.
   const known = (options: string[]): string[] =>
     options.filter((name) => !/^(debounce|maxWait|throttle)$/.test(name));
   const spec = ownSpec(`${where}: job`, tables, to?.job);

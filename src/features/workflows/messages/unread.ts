@@ -1,13 +1,15 @@
-// Messages that a job has not received when it would complete. Those from `send` stay in their table, and
-// are counted for the log and the `completed` event. For one from `sendOrEnqueue`, the job restarts.
+// What becomes of the messages that a job has not received when it would complete. Those from `send` stay in their
+// table, and are counted for the worker's log and the `completed` event. A message from `sendOrEnqueue` must be
+// read, so the job restarts.
 //
-// A job that has got no message pays nothing for that. The first send sets `mail` in its `dj_options`, and the
-// fence of a completion then passes the job over until the statements here have set `mail` to the lease's token:
+// A job that has never had a message pays nothing for this. The first send sets `mail` in the job's `dj_options`.
+// The fence of a completion then passes the job over until the statements here have set `mail` to the lease's
+// token. Its other values are:
 //
-//   "sent"       by `send`. The count needs no order against later sends.
-//   "collects"   by `sendOrEnqueue`, which updates the job's row unless it finds this value.
-//   "checking"   set under FOR UPDATE, so only while no send is open. The next statement therefore sees every
-//                message, unless a later sender has put "collects" back. storage/parking.ts does the same.
+//   "sent"       Set by `send`. The count is only for information, so it may miss a later send.
+//   "collects"   Set by `sendOrEnqueue`, which updates the job's row unless it finds this value there.
+//   "checking"   Set under FOR UPDATE, and so only while no send is open. The next statement therefore sees
+//                every message, unless a later sender has put "collects" back. A park works the same way.
 import { type SQL, sql } from "drizzle-orm";
 import { fencedChange, runFenced } from "../../../core/settle/fence.js";
 import { fail } from "../../../core/settle/settle.js";
@@ -32,8 +34,11 @@ interface Checked {
   token: string;
   unread: number;
   mustRead: number;
-  /** True if it has restarted for an unread message, and has received none since. */
-  isDeaf: boolean;
+  /**
+   * True if the job has restarted for an unread message and has received none since, so that it would restart for
+   * ever.
+   */
+  restartedInVain: boolean;
 }
 
 interface Checking {
@@ -55,7 +60,7 @@ const checking = builtOnce<Checking>((tables, input) => {
       (select count(*) ${unread}) as unread, (select count(*) ${unread} and must_be_read) as "mustRead",
       (select dj_options -> 'forUnread' = 'true' from ${jobs} where id = job.id) is true and not exists (
         select from ${jobSteps} where ${exactly(sql`job_id`, sql`job.id`)} and kind = 'receive' and value is not null
-      ) as "isDeaf"
+      ) as "restartedInVain"
     from changed as job
   )`;
   const set = withMail(sql`case when ${mayGo} then job.lease_token::text else ${MAIL} end`);
@@ -78,7 +83,8 @@ export const checkUnread: BeforeCompletion = {
     for (const job of jobs) {
       const found = byLease.get(`${job.id} ${job.token}`);
       if (found) job.unread = found.unread;
-      if (found?.mustRead) outcomes.set(job, found.isDeaf ? deaf(job) : restartWith());
+      if (found?.mustRead)
+        outcomes.set(job, found.restartedInVain ? neverReceives(job) : restartWith());
     }
 
     const prepared: Consequences & { replaced: typeof outcomes } = {
@@ -103,7 +109,7 @@ export const checkUnread: BeforeCompletion = {
   },
 };
 
-function deaf(job: HeldJob): Outcome {
+function neverReceives(job: HeldJob): Outcome {
   const thrown = new JobsError(
     "INVALID_STEP",
     "The job restarted for a message from sendOrEnqueue(), and came to its end again without receiving any. Have its handler call job.receive() for that message, and retry it.",

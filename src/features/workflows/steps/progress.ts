@@ -1,3 +1,5 @@
+// `job.progress`. Progress is only for display, so it is written as cheaply as possible: it is merged with later
+// values, is not flushed to disk, and is dropped if the job's row stays locked.
 import { sql } from "drizzle-orm";
 import { perJob, throughFence } from "../../../core/settle/fence.js";
 import { sleep } from "../../../db/deadline.js";
@@ -9,10 +11,13 @@ import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { shared } from "../storage/batching.js";
 import { notStorable } from "./value.js";
 
-/** A renewal or a step locks the row for a moment. Progress is not worth a longer wait. */
+/**
+ * How often a write is tried. A renewal or a step locks the row for a moment, and progress is not worth a longer
+ * wait.
+ */
 const TRIES = 3;
 
-/** It gives false if the job's row was locked, or its lease is gone. */
+/** Gives false for a job whose row was locked, or whose lease is gone. */
 const storeProgress = shared<{ job: HeldJob; json: string }, boolean>({
   async run(db, { tables }, asks, alone) {
     const latest = new Map(asks.map(({ job, json }) => [job, json]));
@@ -53,7 +58,7 @@ export class Progress {
     try {
       json = toJson(value, running.job.spec.maxPayloadBytes);
     } catch (error) {
-      // Such as 0 of 0 done.
+      // A value such as the NaN from 0 / 0 is reported, and must not fail the job.
       return Promise.resolve(this.#report(notStorable("progress", error)));
     }
     if (running.exclusiveTx) {

@@ -1,3 +1,4 @@
+// A step's own `maxAttempts`, `backoff` and `timeout`.
 import { backoffOption } from "../../../core/define/spec.js";
 import type { Spec } from "../../../core/seams.js";
 import { errorRecord } from "../../../core/settle/error-record.js";
@@ -9,19 +10,19 @@ import type { StepOptions } from "../../../types/job.js";
 
 export const RETRY_OPTIONS = ["maxAttempts", "backoff", "timeout"] as const;
 
-/** Every write of a step repeats its tries, so only this many are kept, and without their stacks. */
+/** Every write of a step includes its failed attempts, so only this many are stored, without their stacks. */
 const MAX_TRIES = 10;
 
 /** A step's own options, checked. */
 export interface Retries {
   timeout: number | undefined;
-  /** True if the step counts its own attempts, and not only its time. */
+  /** True if the step has attempts of its own, and not just a timeout. */
   isCounted: boolean;
   /** The milliseconds until the next attempt, if there is to be one. */
   waitAfter(failures: number, thrown: unknown): number | undefined;
 }
 
-/** It gives nothing for a step that has none of these options. */
+/** Checks a step's retry options. It gives undefined for a step that has none. */
 export function readRetries(where: string, options: StepOptions, spec: Spec): Retries | undefined {
   if (!RETRY_OPTIONS.some((key) => key in options)) return undefined;
   const own = backoffOption(`${where}: backoff`, options.backoff);
@@ -44,7 +45,8 @@ export function recordTry(details: StepDetails, took: number, thrown: unknown): 
     JSON.stringify(errorRecord(thrown), (key, value) => (key === "stack" ? undefined : value)),
   );
   const tries = [...(details.tries ?? [])];
-  // The first stays, because its start is the step's, and ties these times to the database's clock.
+  // The first attempt always stays. It began at the step's `started_at`, which ties the others' times to the
+  // database's clock.
   if (tries.length >= MAX_TRIES) tries.splice(1, 1);
   tries.push({ attempt: details.failures ?? 1, at: Date.now() - took, took, error });
   details.tries = tries;

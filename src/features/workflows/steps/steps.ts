@@ -1,4 +1,6 @@
-// `job.step`: work whose value is stored, so that a later run skips it.
+// `job.step`: work whose value is stored, so that a later run skips it. A plain step is stored after its callback
+// has returned, so a crash in between runs it again. A transactional step is stored in the same transaction as its
+// writes, so those happen exactly once.
 
 import { sleep } from "../../../db/deadline.js";
 import { isOutage } from "../../../db/query-error.js";
@@ -35,12 +37,12 @@ export function step(
   checkKeys("job.step", options, ["transaction", ...RETRY_OPTIONS]);
   const inTransaction = boolean("job.step: transaction", options.transaction ?? false);
   const retries = readRetries("job.step", options, workflow.running.job.spec);
-  // A function with an optional parameter of its own may have been passed as it is.
+  // The attempt is passed only to a step with retry options, since `fn` may have an optional parameter of its own.
   const work: Work = (attempt, tx) => (retries ? fn(...tx, attempt) : fn(...tx));
   return new Step(workflow, name, work, retries, inTransaction);
 }
 
-/** A fault of the queue's own. It passes through a step's retries, and ends the run. */
+/** Wraps an error that is the queue's and not the step's. The step is not retried for it, and the run ends. */
 export class QueueFault {
   readonly error: unknown;
 
@@ -49,7 +51,10 @@ export class QueueFault {
   }
 }
 
-/** The signal is made on first use. An object literal's own getter would cost more than the rest of a step. */
+/**
+ * A class, so that the signal is made on first use. A getter on an object literal would cost more than the rest of
+ * a step.
+ */
 class Attempt implements StepAttempt {
   readonly attempt: number;
   readonly #cutoff: Cutoff;
@@ -95,7 +100,7 @@ export class Step implements Operation {
     const workflow = this.#workflow;
     const { details } = call.entry;
     const freeNested = workflow.nestedFromHere();
-    // A run before this one has set the time of the next attempt.
+    // If an earlier run's attempt failed, that run has stored the time of the next attempt.
     if (details.failures && !(await this.#backOff(call))) return;
     for (;;) {
       let thrown: unknown;
@@ -113,7 +118,7 @@ export class Step implements Operation {
       const wait = this.#retries?.waitAfter(failures, thrown);
       if (wait === undefined) {
         delete details.failures;
-        return workflow.finish(call, failure);
+        return workflow.outcomes.finish(call, failure);
       }
       this.#noteFailure(call, failures, thrown, wait);
       if (!(await this.#backOff(call, wait))) return;
@@ -133,7 +138,10 @@ export class Step implements Operation {
     running.host.reporter.log("warn", text, event, { error });
   }
 
-  /** Waits for the next attempt as a sleep does, so the job may park. It gives false if that is not to start. */
+  /**
+   * Waits for the next attempt as a sleep does, so the job may park. It gives false if that attempt is not to
+   * start.
+   */
   async #backOff(call: Call, wait = 0): Promise<boolean> {
     const workflow = this.#workflow;
     const { waits, writer, lifecycle } = workflow;
@@ -147,8 +155,8 @@ export class Step implements Operation {
       });
     }
     if (call.scope.lost || lifecycle.isOver) return false;
-    if (call.detached || !workflow.shouldYield(call)) return true;
-    lifecycle.handBack();
+    if (call.detached || !workflow.earlyRelease.comesBefore(call.entry)) return true;
+    lifecycle.releaseWhenIdle();
     return false;
   }
 
@@ -162,7 +170,7 @@ export class Step implements Operation {
     return due && { at: due.at, outcome };
   }
 
-  /** It throws the step's own error, or a `QueueFault`. */
+  /** Runs the step once. It throws the step's own error, or a `QueueFault`. */
   async #attempt(call: Call, freeNested: () => void): Promise<void> {
     const { timeout } = this.#retries ?? {};
     const cutoff = timeout === undefined ? call.scope.cutoff : new Cutoff();
@@ -172,7 +180,7 @@ export class Step implements Operation {
     const run = (...tx: [tx?: unknown]): Promise<unknown> => {
       if (timeout === undefined) return this.awaitJobStep(attempt, tx);
       const message = `The step ${describe(this.name)} ran past its timeout of ${formatDuration(timeout)}.`;
-      // The time ends with the callback, since a commit that is cut off may have gone through.
+      // The timeout covers only the callback, because a commit that was cut off might have gone through.
       const timer = setTimeout(() => cutoff.abort(new JobsError("TIMED_OUT", message)), timeout);
       return cutoff.race(this.awaitJobStep(attempt, tx)).finally(() => clearTimeout(timer));
     };
@@ -187,7 +195,7 @@ export class Step implements Operation {
     }
   }
 
-  /** called-from.ts knows this method by its name. */
+  /** worker/running/called-from.ts looks for this method's name in stack traces. */
   async awaitJobStep(attempt: StepAttempt, tx: [tx?: unknown]): Promise<unknown> {
     this.#workflow.callbacks++;
     try {
@@ -209,10 +217,13 @@ export class Step implements Operation {
       call.inCallback = false;
     }
     if (call.scope.lost || workflow.lifecycle.answeredAfterEnd(call, {})) return;
-    await workflow.finish(call, this.#outcomeOf(returned)).catch(asFault);
+    await workflow.outcomes.finish(call, this.#outcomeOf(returned)).catch(asFault);
   }
 
-  /** This is not for a transactional step, whose commit a later write of the open entry would undo. */
+  /**
+   * Stores a slow step as open. A transactional step never is, because that write could land after the step's
+   * commit and undo it.
+   */
   #storeAsOpen({ entry, scope, detached }: Call): void {
     const workflow = this.#workflow;
     const { writer, lifecycle, running } = workflow;
@@ -231,7 +242,7 @@ export class Step implements Operation {
   ): Promise<void> {
     const workflow = this.#workflow;
     const { running, replay, writer } = workflow;
-    // A transaction that gives way calls this again.
+    // A transaction that rolls back so that the app can go on calls this callback again.
     const callback = (tx: unknown): unknown => {
       replay.withdraw(call);
       freeNested();
@@ -241,14 +252,14 @@ export class Step implements Operation {
       cutoff.throwIfAborted();
       const outcome = this.#outcomeOf(returned);
       call.entry.revision++;
-      const entry = workflow.conclude(call, outcome);
+      const entry = workflow.outcomes.finishedEntry(call, outcome);
       return { value: { entry, outcome }, writes: [writer.inTransaction(entry)] };
     };
     const committing = jobTransaction([running], cutoff, callback, prepare, call.detached);
     const { entry, outcome } = await committing.catch((error) => {
       replay.withdraw(call);
       if (call.scope.lost) throw error;
-      // Cutting a transaction off drops its connection, which is no fault of the database's.
+      // The step's timeout has dropped the transaction's connection. That is the step's failure, and not an outage.
       if (error === cutoff.reason && !call.scope.cutoff.aborted && error.code === "TIMED_OUT") {
         running.databaseFault = undefined;
         throw error;
@@ -261,7 +272,7 @@ export class Step implements Operation {
     });
     Object.assign(call.entry, entry, { revision: call.entry.revision });
     writer.noteProgress();
-    workflow.concluded(call, outcome);
+    workflow.outcomes.stored(call, outcome);
   }
 
   #outcomeOf(returned: unknown): Outcome {

@@ -13,7 +13,7 @@ import { RETRY_OPTIONS, readRetries } from "./step-retries.js";
 import { asFault, QueueFault, Step } from "./steps.js";
 import { stepJson } from "./value.js";
 
-// Another worker may have streamed while the job was parked, so a job that is taken back gets a new writer.
+// Each run gets a new writer, because another worker may have stored chunks before a suspended handler resumes.
 const writerOf = eachHas((workflow: Workflow) =>
   eachHas((_: WorkflowRun) => new ChunkWriter(workflow)),
 );
@@ -32,7 +32,7 @@ export function stream(
   const work = async (attempt: StepAttempt): Promise<unknown[]> => {
     const writer = writerOf(workflow)(workflow.running);
     await writer.begin(name).catch(asFault);
-    // Its branch may have lost meanwhile, or its run or its time may be over.
+    // During that read, the step's branch may have lost its race, or the run or the step's time may have ended.
     attempt.signal.throwIfAborted();
     const source = await fn(attempt);
     if (!isObject(source) || !(Symbol.asyncIterator in source))
@@ -71,7 +71,7 @@ function tooLong(root: string, maxBytes: number): JobsError {
   );
 }
 
-/** A source that ignores the signal is told to close, and is not waited for. */
+/** Iterates until the signal fires. A source that ignores the signal is told to close, and is not waited for. */
 async function* untilAborted(
   source: AsyncIterable<unknown>,
   signal: AbortSignal,

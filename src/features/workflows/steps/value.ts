@@ -18,8 +18,9 @@ const DRIVER_KEYS = [
 ];
 
 /**
- * What to store of a step's value. `(tx) => tx.update(…)` gives the driver's result, whose parsers
- * JSON cannot hold. It is told by those, since the app's own data may well have `rows` and `fields`.
+ * What to store of a step's value. `(tx) => tx.update(…)` returns the driver's result, which has type parsers that
+ * JSON cannot hold, so those are left out. A driver's result is recognised by them, because the app's own data may
+ * well have `rows` and `fields`.
  */
 function stepData(value: unknown): unknown {
   if (!isObject(value) || !Array.isArray(value.rows) || !("rowCount" in value)) return value;

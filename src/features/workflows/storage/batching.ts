@@ -1,5 +1,6 @@
-// The running jobs of one name share their statements: all that is asked during one goes into the
-// next. That makes steps, waits and progress several times as fast.
+// Lets the running jobs of one name share their statements: all that they ask for during one statement goes into
+// the next. That makes steps, waits and progress several times as fast. If the database refuses a batch, the batch
+// is halved until the job that caused the error is alone, so that no other job fails for it.
 import { sleep } from "../../../db/deadline.js";
 import { inHalves } from "../../../db/halves.js";
 import type { Handle } from "../../../db/handle.js";
@@ -11,18 +12,18 @@ import type { Host } from "../../../worker/seams.js";
 interface Work<Ask, Answer> {
   /** Gives an answer for each, in order. */
   run(asks: Ask[], host: Host): Promise<Answer[]>;
-  /** Gives a filter for those that may join the first. Default: all. */
+  /** Gives a filter for the requests that may share a batch with the first. By default, all may. */
   joining?(first: Ask): (ask: Ask) => boolean;
-  /** Milliseconds to let more gather after each statement. */
+  /** How many milliseconds to wait after each statement, so that more requests gather. */
   pause?: number;
 }
 
 export interface Statement<Ask, Answer> extends Omit<Work<Ask, Answer>, "run"> {
-  /** `alone` is outside any transaction. */
+  /** `alone` is true if the statement runs outside any transaction. */
   run(db: Handle, host: Host, asks: Ask[], alone: boolean): Promise<Answer[]>;
 }
 
-/** How a run asks for its part. */
+/** The function with which a run makes one request, and gets its own answer. */
 type Asking<Ask, Answer> = (running: WorkflowRun, ask: Ask) => Promise<Answer>;
 
 interface Asked<Ask, Answer> {
@@ -31,13 +32,13 @@ interface Asked<Ask, Answer> {
   reject(error: unknown): void;
 }
 
-export function inLine<Ask, Answer>(work: Work<Ask, Answer>): Asking<Ask, Answer> {
-  const linesOf = eachHas((host: Host) => eachHas((_name: object) => new Line(host, work)));
-  return ({ host, job }, ask) => linesOf(host)(job.spec).join(ask);
+export function batched<Ask, Answer>(work: Work<Ask, Answer>): Asking<Ask, Answer> {
+  const batchersOf = eachHas((host: Host) => eachHas((_name: object) => new Batcher(host, work)));
+  return ({ host, job }, ask) => batchersOf(host)(job.spec).join(ask);
 }
 
 export function shared<Ask, Answer>(statement: Statement<Ask, Answer>): Asking<Ask, Answer> {
-  const together = inLine<Ask, Answer>({
+  const together = batched<Ask, Answer>({
     ...statement,
     run(asks, host) {
       const { database } = host;
@@ -46,7 +47,7 @@ export function shared<Ask, Answer>(statement: Statement<Ask, Answer>): Asking<A
     },
   });
   return (running, ask) =>
-    // If the job's transaction has the only connection, it has to go there.
+    // If the job's transaction has the database's only connection, the statement has to run in that transaction.
     running.exclusiveTx
       ? statement
           .run(running.exclusiveTx, running.host, [ask], false)
@@ -54,7 +55,7 @@ export function shared<Ask, Answer>(statement: Statement<Ask, Answer>): Asking<A
       : together(running, ask);
 }
 
-/** The same for a read on the handler's behalf. If the database is away, that spends no attempt. */
+/** The same for a read on the handler's behalf. If the read fails because of an outage, the job spends no attempt. */
 export function sharedRead<Ask, Answer>(run: Statement<Ask, Answer>["run"]): Asking<Ask, Answer> {
   const read = shared({ run });
   return (running, ask) => {
@@ -66,7 +67,7 @@ export function sharedRead<Ask, Answer>(run: Statement<Ask, Answer>["run"]): Ask
   };
 }
 
-class Line<Ask, Answer> {
+class Batcher<Ask, Answer> {
   readonly #host: Host;
   readonly #work: Work<Ask, Answer>;
   #waiting: Asked<Ask, Answer>[] = [];
@@ -86,7 +87,7 @@ class Line<Ask, Answer> {
 
   async #runAll(): Promise<void> {
     this.#running = true;
-    // Before each statement, the other handlers get a turn of the event loop to join it.
+    // Waiting for one round of the event loop lets the other handlers join the batch.
     await new Promise(setImmediate);
     while (this.#waiting.length > 0) {
       const batch = this.#nextBatch();

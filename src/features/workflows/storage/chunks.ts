@@ -1,10 +1,12 @@
-// The rows of `job_chunks`. The job's worker numbers them, so a write that is sent twice adds nothing twice, and
-// it sends one write at a time, so a watcher that has seen a position has seen all before it.
+// The rows of `job_chunks`, which hold what `job.stream` has produced so far. The job's worker numbers the chunks,
+// so a write that is sent twice adds nothing twice. It sends one write at a time, so a watcher that has seen one
+// position has seen all the earlier ones.
 import { sql } from "drizzle-orm";
 import { fenced, LEASE_COLUMNS, leaseIdOf } from "../../../core/settle/fence.js";
 import { executeJson } from "../../../db/execute.js";
 import { array, textArray } from "../../../db/sql/params.js";
 import { among, atAddresses, exactly, seemingCheap } from "../../../db/sql/planner.js";
+import { LAST_CHUNK_BEFORE_RESTART } from "../../../schema/stored-options.js";
 import { BATCH_CHARACTERS } from "../../../worker/claiming/prefetch.js";
 import type { HeldJob } from "../../../worker/held-job.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
@@ -43,13 +45,14 @@ const storeChunks = shared<ChunkWrite, boolean>({
       position,
       step,
     }));
-    // What an earlier attempt has streamed goes. What came before a restart is still on its way to watchers.
+    // When a stream starts again, its earlier attempt's chunks are deleted. Those from before a restart stay, since
+    // watchers may still be reading them.
     const superseded = sql`, superseded as (
       delete from ${jobChunks} where ${atAddresses(sql`
         select old.ctid from given, lateral (
           select ctid from ${jobChunks}
           where job_id = given.id and step = given.step and position < given.position
-            and position > coalesce((select (dj_options ->> 'chunksAfter')::bigint from ${jobs} where id = given.id), 0)
+            and position > coalesce((select ${LAST_CHUNK_BEFORE_RESTART} from ${jobs} where id = given.id), 0)
           offset 0
         ) as old
         where given.value is null`)}
@@ -88,7 +91,7 @@ const storeChunks = shared<ChunkWrite, boolean>({
 
 /** What earlier runs of a job have streamed. */
 interface Streamed {
-  /** The last position so far, and that from before its latest restart. */
+  /** The job's last position so far, and its last from before its latest restart. */
   last: number | null;
   beforeRestart: number | null;
   steps: string[] | null;
@@ -98,7 +101,7 @@ const readStreamed = sharedRead<number, Streamed>((db, { tables }, ids) => {
   const streamed = sql`(
     select json_build_object(
       'last', max(position), 'steps', json_agg(step),
-      'beforeRestart', (select dj_options -> 'chunksAfter' from ${tables.jobs} where id = asked.id)
+      'beforeRestart', (select ${LAST_CHUNK_BEFORE_RESTART} from ${tables.jobs} where id = asked.id)
     )
     from (
       select step, max(position) as position from ${tables.jobChunks}
@@ -131,9 +134,9 @@ export class ChunkWriter {
     this.#earlier ??= readStreamed(running, running.job.id);
     const { last, beforeRestart, steps } = await this.#earlier;
     this.#position = Math.max(this.#position, last ?? 0, beforeRestart ?? 0);
-    // A write cannot delete the chunks that it adds itself.
+    // Earlier chunks are written first, because a write cannot delete the chunks that it adds itself.
     await this.flush();
-    // A watcher may also have chunks that a restart has deleted.
+    // After a restart, watchers are always told to reset, since they may have chunks that the restart has deleted.
     if (beforeRestart !== null || steps?.includes(step) || this.#begun.has(step))
       this.add(step, undefined);
     this.#begun.add(step);
@@ -142,7 +145,7 @@ export class ChunkWriter {
   add(step: string, json: string | undefined): void {
     if (this.#unsaved.push({ position: ++this.#position, step, json }) > 1) return;
     this.#writing = this.#writing.then(() => this.#write());
-    // A stream that throws, times out or loses a race waits for no write, so the job has to.
+    // A stream that throws, times out or loses a race does not wait for its last write, so the job has to.
     void this.#workflow.work(() => this.#writing);
   }
 

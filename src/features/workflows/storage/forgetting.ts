@@ -1,8 +1,10 @@
-// What a retry from a step does to a job's log. The calls before that step can only have depended on outcomes
-// before it, so what remains is a log that some run could have written, and it replays like any other.
+// What a retry from a step does to a job's step log: it forgets that step and all that came after it. The earlier
+// calls can only have depended on earlier outcomes, so what remains is a log that some run could have written, and
+// it replays like any other.
 import { type SQL, sql } from "drizzle-orm";
-import { among, exactly } from "../../../db/sql/planner.js";
+import { among } from "../../../db/sql/planner.js";
 import type { Tables } from "../../../schema/tables.js";
+import { childrenOf, detaching } from "../children/conditions.js";
 import { allSteps } from "./older-formats.js";
 
 /** True if the job named `job` has a step of this name, in any format. */
@@ -54,10 +56,14 @@ export function forgottenCalls(tables: Tables, from: string): SQL {
  */
 export function forgetSteps(tables: Tables, retried: SQL, from: string): SQL[] {
   const { jobs, jobSteps } = tables;
-  // These go by keys, since a worker may move a call's row meanwhile, as it stops watching a child.
+  // These rows are found by their keys and not their addresses, because a worker may update a call's row meanwhile,
+  // when the call stops watching a child.
   const rowsThat = (are: SQL): SQL => sql`
     job_id = any(array(select distinct id from rewound where ${are}))
     and ${among(sql`(job_id, name, try)`, sql`select id, name, try from rewound where ${are}`)}`;
+  const childrenOfChanged = sql`
+    select unnest(array(select id ${childrenOf(tables, sql`call.id`, sql`call.name`)}))
+    from rewound as call where kind in ('call', 'callMany')`;
   return [
     sql`rewound as materialized (
       select job.id, step.*, (
@@ -77,15 +83,6 @@ export function forgetSteps(tables: Tables, retried: SQL, from: string): SQL[] {
         ))
       where ${rowsThat(sql`not forgotten`)}
     )`,
-    sql`detached as (
-      update ${jobs} set dj_caller = null, dj_call = null
-      where id = any(array(
-        select unnest(array(
-          select id from ${jobs}
-          where ${exactly(sql`dj_caller`, sql`call.id`)} and ${exactly(sql`dj_call`, sql`call.name`)}
-        ))
-        from rewound as call where kind in ('call', 'callMany')
-      ))
-    )`,
+    sql`detached as (${detaching(tables, childrenOfChanged)})`,
   ];
 }

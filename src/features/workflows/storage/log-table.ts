@@ -33,7 +33,7 @@ import { shared, sharedRead } from "./batching.js";
 import { HAS_OLD_STEPS, MOVED_TO_ROWS } from "./older-formats.js";
 import { LOG_IDENTITY } from "./parking.js";
 
-/** How long a write waits for a call's row, which the app locks when it deletes a child. */
+/** How many milliseconds a write waits for a call's row, which the app locks when it deletes a child. */
 const PATIENCE = 100;
 
 /** What one job writes at once. */
@@ -48,10 +48,10 @@ export interface LogWrite {
   progresses: boolean;
 }
 
-/** `alone` is outside any transaction. */
+/** `alone` is true if the statement runs outside any transaction. */
 type LogOptions = FenceOptions & { alone?: boolean };
 
-/** Locks the jobs by the fence, and writes the entries of those that pass. */
+/** Writes the entries of those jobs that pass the fence. */
 export async function writeLogs(
   db: Handle,
   tables: Tables,
@@ -133,7 +133,10 @@ function upsert({ jobSteps, now }: Tables, input: Input<LogWrite[]>, isImpatient
     where excluded.revision > step.revision`;
 }
 
-/** Times are milliseconds from now. JSON travels as text, since only then may it hold any escape. */
+/**
+ * An entry as `upsert` reads it. Times are milliseconds from now, so that the database's clock sets them. JSON is
+ * nested as text, because Postgres would otherwise refuse escapes such as that of NUL.
+ */
 function rowOf(job: HeldJob, entry: Entry): object {
   const { name, kind, status, error, kept, attempt, details, revision, deadline } = entry;
   const now = performance.now();
@@ -160,10 +163,14 @@ function rowOf(job: HeldJob, entry: Entry): object {
   };
 }
 
+/**
+ * CTEs that delete the messages which these entries have received, and the saved results of calls that have
+ * completed.
+ */
 function takeMessages(tables: Tables, input: Input<LogWrite[]>): SQL[] {
   const { jobMessages } = tables;
   const ctes: SQL[] = [];
-  // `id` alone would not do: under stale statistics, Postgres may search all of the index that ends with it.
+  // Messages are found by their job too. With only `id`, stale statistics can make Postgres read a whole index.
   const deleting = (given: Input<object[]>, columns: SQL, which: SQL): SQL => sql`
     delete from ${jobMessages} where ${atAddresses(sql`
       select message.ctid from jsonb_to_recordset(${jsonb(given)}) as given(lease text, job bigint, ${columns}),
@@ -208,7 +215,7 @@ function touchJobs({ jobs }: Tables, input: Input<LogWrite[]>): SQL[] {
   ];
 }
 
-/** It gives false if the job's row was locked, or its lease is gone. */
+/** Writes one job's entries in a shared statement. It gives false if the job's row was locked, or its lease is gone. */
 export const storeLog = shared<LogWrite, boolean>({
   run: async (db, { tables }, writes, alone) =>
     (await writeLogs(db, tables, writes, { alone })).accepted,
@@ -291,14 +298,17 @@ export const readLog = sharedRead<number, StoredLog | undefined>(async (db, { ta
   return ids.map((id) => logs.get(id));
 });
 
-/** One call's details, once any write in progress has ended. It gives nothing while the job's row is locked. */
+/**
+ * Reads one call's stored details. It gives undefined while the job's row is locked, since a write may be in
+ * progress.
+ */
 export async function readDetails(
   db: Handle,
   { jobs, jobSteps }: Tables,
   id: number,
   entry: Entry,
 ): Promise<Entry["details"] | undefined> {
-  // Two statements, since one would read from a snapshot that is older than its lock.
+  // This takes two statements, because a single one would read from a snapshot that is older than its lock.
   const free = await execute(
     db,
     sql`select 1 from ${jobs} where id = ${id}::bigint for share skip locked`,

@@ -11,7 +11,10 @@ interface Workflow {
   readonly lifecycle: { readonly isOver: boolean };
 }
 
-/** Stores one job's changed entries, one write at a time. All that changes during a write goes into the next. */
+/**
+ * Stores one job's changed entries, one write at a time. `save` notes an entry, and `flush` writes. All that is
+ * saved during a write goes into the next one.
+ */
 export class LogWriter {
   /** True once a step has completed in this workflow. */
   hasProgressed = false;
@@ -19,7 +22,7 @@ export class LogWriter {
   hasWritten = false;
 
   readonly #workflow: Workflow;
-  /** With the id of the message that each has received, if any. */
+  /** The entries to write, each with the id of the message that it has received, if any. */
   readonly #unsaved = new Map<Entry, number | undefined>();
   readonly #savedOnce = new Set<Entry>();
   #writing: Promise<void> | undefined;
@@ -44,7 +47,7 @@ export class LogWriter {
     this.#unsaved.set(entry, takes ?? this.#unsaved.get(entry));
   }
 
-  /** The same for an outcome of this run that may have been stored before. */
+  /** The same for a failure of this run, unless this method has saved it before. */
   saveOnce(entry: Entry): void {
     if (entry.finishedAt === undefined || this.#savedOnce.has(entry)) return;
     this.#savedOnce.add(entry);
@@ -53,8 +56,8 @@ export class LogWriter {
 
   /** Resolves once all that has been saved so far is stored. */
   flush(): Promise<void> {
-    // If the job's transaction has the only connection, it may be waiting for this. It may also roll back,
-    // so the entries stay unsaved.
+    // If the job's transaction has the only connection, it may be waiting for this write, which therefore cannot
+    // queue behind another. That transaction may also roll back, so the entries stay unsaved.
     if (this.#workflow.running.exclusiveTx)
       return this.#store(this.#writeOf(new Map(this.#unsaved)));
     if (this.#writing) {
@@ -86,7 +89,7 @@ export class LogWriter {
     return this.#unsaved.size > 0 ? this.flush() : this.#writing;
   }
 
-  /** The write of this entry for a transaction of the job. The caller has raised its revision. */
+  /** The write of this entry as part of a job's transaction. The caller has to raise the entry's revision first. */
   writeFor(entry: Entry): LogWrite {
     return this.#withEntries([entry], []);
   }
@@ -100,7 +103,7 @@ export class LogWriter {
     };
   }
 
-  /** A step's value has been stored. */
+  /** Called once a step's value has been stored. */
   noteProgress(): void {
     this.hasProgressed = true;
     this.#hasRows = true;
@@ -113,7 +116,7 @@ export class LogWriter {
       // An earlier run's value is in the row already.
       const value = entry.finishedAt === undefined ? undefined : entry.value;
       const copy = { ...entry, value, details: { ...entry.details } };
-      // A later write must not move the time again.
+      // A deadline is relative to its write, so a later write must not include it again.
       if (!this.#workflow.running.exclusiveTx) entry.deadline = undefined;
       return copy;
     });

@@ -1,9 +1,10 @@
-// Up to 0.2.0, a job's steps, waits and messages were JSON in its own row: `steps`, `dj_recent_steps`,
-// `dj_waits` and `dj_inbox`. This module moves them into rows when the job next runs, and no other reads them.
+// Up to 0.2.0, a job's steps, waits and messages were JSON in its own row: in `steps`, `dj_recent_steps`,
+// `dj_waits` and `dj_inbox`. This module moves them into rows when the job next runs. No other module reads those
+// columns.
 //
-// It also keeps workers of 0.2.0 away from a job that has rows, since they would see no steps and run them
-// all again. Their claim casts the `timeout` in `dj_options` to a number, so such a job has it in an array.
-// That claim then fails before it changes anything, and a newer worker takes the job.
+// It also keeps workers of 0.2.0 away from a job that has rows, since they would see no steps and run them all
+// again. Their claim casts the `timeout` in `dj_options` to a number, so a job with rows has its `timeout` in an
+// array. The old claim then fails before it changes anything, and a newer worker takes the job.
 //
 // The SQL here is about a row named `job`, unless it names no table.
 import { type SQL, sql } from "drizzle-orm";
@@ -35,7 +36,10 @@ export const STARTED_AT: SQL = sql`case when ${MAY_HAVE_STEPS}
   then coalesce((job.dj_options ->> 'startedAt')::float8, ${millis(sql`job.created_at`)})
   else ${millis(sql`job.locked_at`)} end`;
 
-/** For a SET clause. An app of 0.2.0 spreads a cancel to the children of a job only if it has `dj_waits`. */
+/**
+ * For the SET clause of a job's first step. It sets `dj_waits`, because an app of 0.2.0 spreads a cancel to
+ * children only if that is set.
+ */
 export const MOVED_TO_ROWS: SQL = sql`dj_waits = coalesce(job.dj_waits, '{}'),
   dj_options = ${GUARDED_OPTIONS} || jsonb_build_object('startedAt', floor(${STARTED_AT}))`;
 
@@ -45,8 +49,8 @@ export const HAS_OLD_MESSAGES: SQL = sql`(job.dj_inbox is not null)`;
 const ALL_OLD_STEPS: SQL = sql`coalesce(job.steps || job.dj_recent_steps, job.steps)`;
 
 /**
- * A query for the job's old steps and waits, with the columns of `job_steps`. A failure counts as kept if any
- * step ended or any wait began after it. The start of a wait was rounded down to a millisecond.
+ * A query for the job's old steps and waits, with the columns of `job_steps`. A failure counts as handled if any
+ * step ended or any wait began after it. The old format rounded the start of a wait down to a millisecond.
  */
 export const OLD_STEPS: SQL = sql`
   select name, 1 as try, coalesce(wait ->> 'kind', 'step') as kind,
@@ -67,8 +71,8 @@ export const OLD_STEPS: SQL = sql`
   lateral (select coalesce(to_timestamp((wait ->> 'since')::float8 / 1000), finished_at) as started_at) as begun`;
 
 /**
- * A query for the job's old messages, with the columns of `job_messages`, and their place as `id`. Rows are
- * received by their times, so none gets an earlier time than the one before it.
+ * A query for the job's old messages, with the columns of `job_messages`, and their place in the inbox as `id`.
+ * Messages in rows are received in the order of their times, so none gets an earlier time than the one before it.
  */
 export const OLD_MESSAGES: SQL = sql`
   select id, message ->> 'name' as name, message -> 'data' as data,
@@ -85,15 +89,18 @@ export function allSteps({ jobSteps }: Tables): SQL {
     union all ${OLD_STEPS}`;
 }
 
-/** It does nothing if the job's row is locked, or its lease is gone. */
+/** Moves a running job's old steps into rows. It does nothing if the job's row is locked, or its lease is gone. */
 export async function moveOldSteps(db: Handle, tables: Tables, job: HeldJob): Promise<void> {
   await execute(db, movingSteps(tables, fenced(tables, [job], {})));
 }
 
 /**
- * Moves the steps of the jobs whose rows this query locks, and gives as `address`. A parked job loses its token,
- * with which a handler of 0.2.0 that stirs would empty `dj_waits`, and so hide the rows from the next run.
- * Nothing keeps a worker of 0.1.0 out, so a step may be in both places. Its row was first, and stays.
+ * A statement that moves old steps into rows. `locking` is a query that locks the jobs, and gives each one's
+ * `address`.
+ *
+ * A parked job loses its token. With the token, a handler of 0.2.0 that resumed would clear `dj_waits`, and so hide
+ * the rows from the next run. Nothing keeps a worker of 0.1.0 out, so a step may be in both places. Its row was
+ * then written first, and stays.
  */
 export function movingSteps({ jobs, jobSteps }: Tables, locking: SQL): SQL {
   return sql`
@@ -110,7 +117,10 @@ export function movingSteps({ jobs, jobSteps }: Tables, locking: SQL): SQL {
     where job.ctid = any(array(select address from locked))`;
 }
 
-/** An app of 0.2.0 may still send, so this can be needed at any time. It passes over a locked row. */
+/**
+ * Moves old messages into rows, and skips a job whose row is locked. An app of 0.2.0 may send at any time, so this
+ * can be needed again.
+ */
 export async function moveOldMessages(db: Handle, tables: Tables, ids: number[]): Promise<void> {
   const { jobs, jobMessages } = tables;
   await execute(
@@ -138,13 +148,16 @@ export const IS_OPEN_TO_OLD_WORKERS: SQL = sql`(
   not ${IS_IN_ROWS} and (${OLD_TOKEN} or debounced and unique_key is not null)
 )`;
 
-/** For a new job that has rows from its start. */
+/** Marks a new job as having rows from its start. */
 export function startInRows(row: JobRow): void {
   const options = row.dj_options as StoredOptions | undefined;
   row.dj_options = { ...options, timeout: [options?.timeout ?? []].flat() };
 }
 
-/** For the SET clause of a send, which adds these `options`. Such a job gets the message where those workers would look for it. */
+/**
+ * For the SET clause of a send, which adds these `options` to the job. A job that `IS_OPEN_TO_OLD_WORKERS` gets the
+ * message in `dj_inbox` instead, where those workers look for it.
+ */
 export function onSend(
   { now }: Tables,
   { uuid, name, data }: Record<"uuid" | "name" | "data", SQL>,
@@ -159,7 +172,7 @@ export function onSend(
       then coalesce(job.dj_inbox, '[]') || (select jsonb_build_array(${message})) else job.dj_inbox end`;
 }
 
-/** A query for the names of the old calls that a retry opens again: those that failed and are not kept. */
+/** A query for the names of the old calls that a retry opens again: those whose failure is unhandled. */
 const OLD_CALLS_TO_RETRY: SQL = sql`select name from (${OLD_STEPS}) as old where status = 'failed' and not kept`;
 
 /** For the SET clause of a retry. */

@@ -36,7 +36,7 @@ import { someCallHasEnded } from "../children/conditions.js";
 import { MAIL } from "./claimed.js";
 import { HAS_OLD_MESSAGES } from "./older-formats.js";
 
-/** In milliseconds, between two tries to take a job back. */
+/** The longest pause between two tries of `unpark`, in milliseconds. */
 const LONGEST_PAUSE = 1_000;
 
 export const IS_PARKED: SQL = sql`(job.status = 'pending' and job.dj_parked is not null)`;
@@ -44,10 +44,10 @@ export const IS_PARKED: SQL = sql`(job.status = 'pending' and job.dj_parked is n
 /** A key of `dj_options`, set if a wait was answered while the job ran. Its next park then makes it due. */
 export const ANSWERED: SQL = sql`'answered'`;
 
-/** Differs for another job with the same id, and after the job's steps have been forgotten. */
+/** Identifies a job's step log. It differs for another job with the same id, and after a restart or a retry. */
 export const LOG_IDENTITY: SQL = sql`concat(extract(epoch from job.created_at), ' ', job.dj_options ->> 'generation')`;
 
-/** An object to join to `dj_options` whenever a job's steps may be forgotten. */
+/** An object to add to `dj_options` whenever steps of the job may be deleted, which changes its `LOG_IDENTITY`. */
 export const NEXT_GENERATION: SQL = sql`jsonb_build_object('generation', coalesce((job.dj_options ->> 'generation')::int, 0) + 1)`;
 
 /** For how many milliseconds `job_parks` is to remember that this process parked the job: see recent-parks.ts. */
@@ -189,12 +189,14 @@ export function wake({ now }: Tables, when: SQL): SQL {
 }
 
 /**
- * Makes a job due that this run has parked, and gives its `LOG_IDENTITY`, unless somebody has claimed it since.
- * The worker may have ended by then. It holds no row while it waits for this one.
+ * Makes a job due that this run has parked, and gives its `LOG_IDENTITY`. It gives undefined if another run has
+ * claimed the job since. It may be called after the worker has stopped. Unlike most of a worker's statements it
+ * waits for the row, which is safe because it holds no other.
  */
 export async function unpark({ host, job }: WorkflowRun): Promise<string | undefined> {
   const { tables, database, reporter } = host;
-  // While this worker runs, no other is told, so that the job comes back to the process that has its handler.
+  // While this worker is running, no other is notified, so that the job most likely returns to the process that has
+  // its handler.
   const statement = (): SQL => sql`
     with woken as (
       update ${tables.jobs} as job set ${wake(tables, sql`true`)}
@@ -221,7 +223,8 @@ export async function unpark({ host, job }: WorkflowRun): Promise<string | undef
     } catch (error) {
       reporter.error("wake a job whose handler went on after it was parked", error);
       if (!isOutage(error)) return undefined;
-      // Nobody else looks again at the jobs that a live worker has parked, so it has to outlast the outage.
+      // No other worker checks the jobs that a live worker has parked, so this one has to keep trying until the
+      // outage ends.
       if (!host.isStopping()) giveUpAt = performance.now() + LONGEST_PAUSE + job.lease;
     }
     await sleep(retryPause(tries, LONGEST_PAUSE, 5));

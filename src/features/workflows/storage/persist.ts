@@ -8,8 +8,9 @@ import { eventOf } from "../../../worker/held-job.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 
 /**
- * Repeats a write through the fence until it gives true. It outlasts a locked row or an outage, since the work
- * whose outcome it stores is already done. `task` finishes the sentence "The worker could not …".
+ * Repeats a write through the fence until it gives true, or the lease is gone. It keeps trying through a locked row
+ * or an outage, because the work whose outcome it stores is already done. `task` finishes the sentence "The worker
+ * could not …".
  */
 export async function persist(
   { running, lifecycle }: { running: WorkflowRun; lifecycle: { isOver: boolean } },

@@ -1,7 +1,8 @@
-// A handler may be in the middle of a read when its job is parked. It then has the job taken back, as
-// take-back.ts explains, but only if its process lives that long. So each park statement leaves a row in
-// `job_parks`, which the process deletes once it has outlived the park by a lease. If the worker stops
-// first, or the row expires because the process has died, those jobs are run once more.
+// A safety net for jobs that were parked too early. A handler may be in the middle of a query when its job is
+// parked. It then resumes, as engine/resume.ts explains, but only if its process lives that long. So each park
+// statement lists its jobs in a row of `job_parks`, which the process deletes once it has outlived the park by a
+// lease. If the worker stops first, or the row expires because the process has died, those jobs are woken and
+// replayed once. For a job that was parked rightly, that replay does nothing but park it again.
 import { type SQL, sql } from "drizzle-orm";
 import { notifyEach } from "../../../core/notify.js";
 import { sleep } from "../../../db/deadline.js";
@@ -15,7 +16,10 @@ import { IS_PARKED, type RecentPark, wake } from "./parking.js";
 
 /** In milliseconds: the least time for which a park is remembered. */
 const MIN_WINDOW = 5_000;
-/** How long a drain stays for the handlers that it has run once more, since its process may end with it. */
+/**
+ * How long a drain waits after it has replayed such jobs. Their handlers may resume, and the process may end with
+ * the drain.
+ */
 const DRAIN_WAIT = 1_000;
 const BATCH = 200;
 
@@ -27,7 +31,10 @@ const restOf = (host: Host): number => restFor(host, windowOf(host) / 2);
 /** The time after the window in which a live process is sure to delete its row. */
 const marginOf = (host: Host): number => 2 * restOf(host);
 
-/** Drains in one new process after another would otherwise look at an idle job once more for ever. */
+/**
+ * How this park is to be listed in `job_parks`. A drain does not list a job that has made no progress, because
+ * drains in one new process after another would otherwise replay an idle job for ever.
+ */
 export function recentParkTerms(
   { host }: WorkflowRun,
   hasProgressed: boolean,
@@ -76,7 +83,7 @@ export function recentParks(host: Host): Service {
       hasLooked = true;
     },
     async afterStop() {
-      // Another worker of this process, with other names, may go on.
+      // Only this worker's names are woken, since another worker in this process may keep running.
       const isMine = sql`(select name from ${tables.jobs} where id = (job_ids ->> 0)::bigint) = any(${names}::text[])`;
       // This reads the whole table, which holds only the last lease's parks. An index would slow each park.
       while (processId && (await clear(sql`where ${isOurs()} and ${isMine}`, sql`true`)));
@@ -84,7 +91,7 @@ export function recentParks(host: Host): Service {
   };
 }
 
-/** A row stays until all its jobs that are still parked could be locked. */
+/** A row is deleted only if all its jobs that are still parked could be locked and woken. */
 function clearing({ tables }: Host, done: SQL, wakes: SQL): SQL {
   const { jobs, jobParks } = tables;
   const locking = sql`

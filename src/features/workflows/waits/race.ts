@@ -15,8 +15,8 @@ type Branch = (job: unknown) => unknown;
 interface End {
   key: string;
   outcome(): Outcome;
-  /** True if the branch ended straight after one of its calls did. */
-  inTurn: boolean;
+  /** True if the branch ended as a direct result of one of its calls' outcomes. */
+  followsOutcome: boolean;
 }
 
 /** `jobIn` gives the `job` for a branch, whose methods make their calls in that scope. */
@@ -65,7 +65,7 @@ class Race implements Operation {
     this.#running = new Set(branches.keys());
   }
 
-  /** The replay cannot catch up without the calls of the branches, so they start at once. */
+  /** In a replay the branches start at once, because the replay cannot catch up without their calls. */
   onReplay(call: Call): void {
     queueMicrotask(() => this.#runBranches(call));
   }
@@ -84,7 +84,7 @@ class Race implements Operation {
     }
   }
 
-  /** called-from.ts knows this method by its name. */
+  /** worker/running/called-from.ts looks for this method's name in stack traces. */
   async awaitJobBranch(call: Call, key: string, run: () => unknown): Promise<void> {
     const { running, replay, lifecycle, failures } = this.#workflow;
     let outcome: () => Outcome;
@@ -97,25 +97,36 @@ class Race implements Operation {
       outcome = () => ({ failure: { thrown } });
       if (lifecycle.answeredAfterEnd(call, outcome())) return;
       if (!this.#losers && !failures.has(thrown) && replay.isBehind) {
-        // It may be a read that worked in the earlier run. The attempt has then failed, and not the job.
+        // The error may be from a query that worked in the earlier run. It then fails only this attempt, and does
+        // not decide the race.
         const hadWon = call.entry.status === "completed" && call.entry.details.winner === key;
         if (hadWon) return lifecycle.abandon(thrown);
-        replay.setback = { thrown };
+        replay.branchError = { thrown };
       }
     }
     this.#running.delete(key);
     replay.wake();
-    // An end that follows from an outcome comes before one that merely happened while that was being stored.
-    if (replay.inTurn && this.#isAdmitted && !lifecycle.isParked)
+    // A branch that an outcome has ended wins at once. It goes before one that merely ended while that outcome was
+    // being stored.
+    if (replay.followsOutcome && this.#isAdmitted && !lifecycle.isParked)
       return this.#decide(call, key, outcome);
-    this.#ended.push({ key, outcome, inTurn: replay.inTurn && replay.count > call.madeAfter });
+    this.#ended.push({
+      key,
+      outcome,
+      followsOutcome: replay.followsOutcome && replay.count > call.madeAfter,
+    });
     if (this.#isAdmitted && !this.#losers) this.#decideSoon(call);
   }
 
-  /** A message that is on its way to another branch has been taken, so that branch gets its chance first. */
+  /**
+   * Decides once the handler has got every outcome. Another branch may already have taken a message, and gets its
+   * chance first.
+   */
   #decideSoon(call: Call): void {
-    // A branch that a replayed outcome has ended had won the earlier run, which died before it stored that.
-    const { key, outcome } = this.#ended.find(({ inTurn }) => inTurn) ?? (this.#ended[0] as End);
+    // A branch that a replayed outcome has ended won the race in an earlier run, which died before it could store
+    // the winner.
+    const { key, outcome } =
+      this.#ended.find(({ followsOutcome }) => followsOutcome) ?? (this.#ended[0] as End);
     this.#workflow.lifecycle.whenIdle(() => this.#decide(call, key, outcome));
   }
 
@@ -124,7 +135,7 @@ class Race implements Operation {
     const workflow = this.#workflow;
     call.entry.details.winner = key;
     this.#stopLosers(key);
-    void workflow.work(async () => workflow.finish(call, outcome()));
+    void workflow.work(async () => workflow.outcomes.finish(call, outcome()));
   }
 
   #stopLosers(winner: string | undefined): void {
@@ -147,14 +158,18 @@ class Race implements Operation {
   }
 
   onAnswer(call: Call): void {
-    // A winner that has not ended this time would go on to calls that it never made.
+    // If the winner has not ended in this replay, it is stopped too. It would otherwise make calls that it never
+    // made before.
     this.#stopLosers(this.isCatchingUp(call) ? undefined : call.entry.details.winner);
     // A race that has failed may be run again by the job's retry, and would then need its children.
-    if (call.entry.status === "completed" || call.entry.kept) this.onKept();
+    if (call.entry.status === "completed" || call.entry.kept) this.onHandled();
   }
 
-  /** Each run does this for the losers that are still open, so a crash in between leaves no child behind. */
-  onKept(): void {
+  /**
+   * Cancels the losers' calls. Every replay does this again for those that are still open, so a crash cannot leave
+   * a child running.
+   */
+  onHandled(): void {
     const workflow = this.#workflow;
     for (const loser of this.#losers ?? []) {
       const { entry, operation, starting } = loser;

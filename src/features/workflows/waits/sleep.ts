@@ -1,3 +1,4 @@
+// `job.sleep`, and the deadlines of the other waits. The database's clock decides when a deadline has passed.
 import { instant } from "../../../core/enqueue/options.js";
 import { waitDuration } from "../../../options.js";
 import type { Call, Ending, Operation } from "../engine/call.js";

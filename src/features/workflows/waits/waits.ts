@@ -1,6 +1,9 @@
-// One handler's open waits. Whenever the handler has had its turn, this looks at how they stand, and ends
-// the one whose news came first. When there is no news and no step is running, it parks the job. The waits'
-// promises then never settle, so no `catch` or `finally` of the handler runs.
+// One handler's open waits: sleeps, receives, calls of children, and steps between their attempts.
+//
+// Whenever the handler has run as far as it can, this class looks at how the waits stand (storage/look.ts), and
+// ends the one that ended first. If none has ended and no step is running, it parks the job. The waits' promises
+// then never settle, so no `catch` or `finally` of the handler runs. Only the waits that the handler is blocked on
+// count: see engine/step-promise.ts.
 import { LOCKED_RETRY } from "../../../db/sql/locks.js";
 import { MAX_INT } from "../../../options.js";
 import { NEVER, type Parked } from "../../../schema/types.js";
@@ -19,10 +22,10 @@ import { expectWakeUps, type ReadAhead, readAheadRequest } from "../storage/read
 import { recentParkTerms } from "../storage/recent-parks.js";
 
 /**
- * A handler that has got an outcome, and has not come to a wait since, gets this many milliseconds before
- * its job is parked. That only saves a park and a claim for each quick read between steps.
+ * A handler that has got an outcome, and has not come to a wait since, is probably in a query. It gets this many
+ * milliseconds before its job is parked. Parking sooner would be correct too, but would cost a park and a claim.
  */
-const TURN = 25;
+const PARK_DELAY = 25;
 
 /** What the waits need of workflow.ts and lifecycle.ts. */
 interface Workflow {
@@ -36,18 +39,18 @@ interface Workflow {
     readonly isOver: boolean;
     readonly isParked: boolean;
     park(outcome: Park): void;
-    stir(): void;
+    requestResume(): void;
     abandon(thrown: unknown): void;
   };
   work(task: () => Promise<void>): Promise<void>;
-  finish(call: Call, outcome: Outcome): Promise<void>;
+  readonly outcomes: { finish(call: Call, outcome: Outcome): Promise<void> };
 }
 
 interface Look {
   sight: Sight;
   /** `performance.now()` when it was taken. */
   takenAt: number;
-  /** The waits that it covers, and those of them that have ended, the first last. */
+  /** The waits that the look covers, and those of them that have ended. The earliest ending is last. */
   calls: Set<Call>;
   ended: (Ending & { call: Call })[];
 }
@@ -57,7 +60,7 @@ export class Waits {
   lookOfClaim: ReadAhead["look"];
 
   readonly #workflow: Workflow;
-  /** Those that are stored and have no outcome yet. */
+  /** The waits that are stored and have no outcome yet. */
   readonly #open = new Set<Call>();
   /** The latest look, while it can still be trusted. */
   #look: Look | undefined;
@@ -98,8 +101,8 @@ export class Waits {
     const { lifecycle, replay, running } = this.#workflow;
     this.#reachedAfter = replay.count;
     if (lifecycle.isOver) running.returnToMiddleware?.();
-    // Nothing else would wake the job for this one.
-    else if (lifecycle.isParked && !this.#parkedOn.has(call)) lifecycle.stir();
+    // The job was parked without this wait, so nothing would wake it when the wait ends.
+    else if (lifecycle.isParked && !this.#parkedOn.has(call)) lifecycle.requestResume();
     else if (!this.#look?.calls.has(call)) this.lookAgain();
   }
 
@@ -112,8 +115,8 @@ export class Waits {
     clearTimeout(this.#timer);
   }
 
-  /** Takes the next step towards ending a wait or parking. It is called whenever the handler is idle. */
-  tend(): void {
+  /** Does the next thing on the way to ending a wait or parking the job. It is called whenever the handler is idle. */
+  endOrPark(): void {
     const { running, working } = this.#workflow;
     if (this.#busy || this.#open.size === 0) return;
     if (running.stage !== "running" || running.exclusiveTx) {
@@ -123,7 +126,8 @@ export class Waits {
 
     const current = this.#look;
     if (!current) {
-      // Receives of one message get theirs in order, so none may go ahead while another is being stored.
+      // Receives of one message get theirs in the order of their calls, so the look waits for a receive that is
+      // still being stored.
       const isOpening = (task: object): boolean =>
         task instanceof Call && task.entry.kind === "receive";
       if (![...working].some(isOpening)) void this.#whileBusy(() => this.#takeLook());
@@ -159,15 +163,16 @@ export class Waits {
       current.sight = await look(running, question);
       current.takenAt = performance.now();
     }
-    // Of two that want one message, the older may have lost a race that we could not see.
-    const byClaim = (a: Call, b: Call): number =>
+    // If two receives want one message, the one that was awaited later gets it. The other may have lost a race that
+    // the library could not see.
+    const byPrecedence = (a: Call, b: Call): number =>
       b.madeAfter - a.madeAfter || (a.entry.callOrder as number) - (b.entry.callOrder as number);
     current.ended = calls
       .flatMap((call) => {
         const ending = call.operation.ending?.(call, current.sight);
         return ending ? { call, ...ending } : [];
       })
-      .sort((a, b) => a.at - b.at || byClaim(a.call, b.call))
+      .sort((a, b) => a.at - b.at || byPrecedence(a.call, b.call))
       .reverse();
   }
 
@@ -175,12 +180,13 @@ export class Waits {
     const workflow = this.#workflow;
     return this.#whileBusy(async () => {
       const found = ending.outcome();
-      // With no pause here, no step can win a race against a wait that is taking a message.
+      // A message's outcome is not awaited. With no pause between the look and `finish`, no step can win a race
+      // against a wait that is taking a message.
       const outcome = found instanceof Promise ? await found : found;
       if (!outcome || outcome.takes !== undefined) this.#look = undefined;
       if (!outcome) return;
       this.#open.delete(call);
-      void workflow.work(() => workflow.finish(call, outcome));
+      void workflow.work(() => workflow.outcomes.finish(call, outcome));
     });
   }
 
@@ -198,14 +204,15 @@ export class Waits {
 
     const calls = this.#wanted();
     if (calls.length === 0) return;
-    const turnLeft = TURN - (performance.now() - replay.latestAt);
-    if (this.#reachedAfter < replay.count && turnLeft > 0) {
-      this.#wakeIn(turnLeft);
+    const delayLeft = PARK_DELAY - (performance.now() - replay.latestAt);
+    if (this.#reachedAfter < replay.count && delayLeft > 0) {
+      this.#wakeIn(delayLeft);
       return;
     }
 
-    // A failure is stored across the park, or its step would run again while the handler only waited.
-    for (const { entry } of failures.unkept) writer.saveOnce(entry);
+    // Failures are stored before a park. Otherwise their steps would run again merely because the handler had
+    // waited.
+    for (const { entry } of failures.unhandled) writer.saveOnce(entry);
     if (writer.hasUnsaved) return void this.#whileBusy(() => writer.flush());
 
     this.stop();
@@ -263,6 +270,7 @@ function callsAmong(waits: Call[]): string[] {
   return waits.flatMap(({ entry }) => (entry.details.job === undefined ? [] : entry.name));
 }
 
+/** What is to wake the job if it parks on these waits. */
 function wakesOn(waits: Call[]): Parked {
   const receives = waits.flatMap(({ operation: { name, details } }) =>
     details?.messages ? { ...details, name } : [],
