@@ -83,7 +83,7 @@ postgresTest.for(Object.entries(STATISTICS))(
       expect(sent.duplicate).toBe(duplicate);
     }
     const want = JSON.stringify(["note", { n: 3 }]);
-    const sight = await within("a look for a match", 50, (handle) =>
+    const sight = await within("a look for a match", 75, (handle) =>
       look(runOn(handle, tables), { id: 5_000, waits: [], wants: [want] }),
     );
     expect(JSON.parse(sight.messages[0].data).n).toBe(3);

@@ -186,7 +186,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     // A worker, as far as the clearing of recent parks needs one.
     const hostOn = (handle?: Handle) =>
       ({
-        ...{ tables, specs: [flow], lease: 60_000, pollInterval: 1_000, follow() {} },
+        ...{ tables, specs: [flow], lease: 60_000, pollInterval: 1_000, actOn() {} },
         database: databaseOn(handle),
         reporter: { errorsOf: () => expect.unreachable },
         isDraining: () => false,
