@@ -11,17 +11,17 @@ export function childrenOf({ jobs }: Tables, caller: SQL, call: SQL): SQL {
 }
 
 /**
- * A query for the `id` of an unfinished child, or of up to `most` of them. One index probe finds them, because the
+ * A query for the `id` of an unfinished child, of those that meet `where`. One index probe finds them, because the
  * statuses of unfinished jobs (`pending`, `processing` and `waiting`) sort after all the others.
  */
-export function unfinishedChild({ jobs }: Tables, caller: SQL, call: SQL, most = sql`1`): SQL {
+export function unfinishedChild({ jobs }: Tables, caller: SQL, call: SQL, where?: SQL): SQL {
   return sql`
     select next.id from (
       select child.id, child.dj_call from ${jobs} as child, ${NO_SORT}
       where (child.dj_caller, child.dj_call, child.status) >= (${caller}, ${call}, 'pending')
-        and child.dj_caller <= ${caller}
+        and child.dj_caller <= ${caller} ${where && sql`and ${where}`}
       order by child.dj_caller, child.dj_call, child.status
-      limit ${most}
+      limit 1
     ) as next
     where next.dj_call = ${call}`;
 }

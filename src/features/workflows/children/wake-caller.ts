@@ -20,25 +20,19 @@ export const parkedCaller: Successors = {
   search(tables) {
     const { jobs } = tables;
     // The children that this statement completes still look unfinished to it. So a call ends if it has no others.
-    const unfinished = unfinishedChild(
-      tables,
-      sql`calls.caller`,
-      sql`calls.call`,
-      sql`calls.size + 1`,
-    );
+    const completing = sql`select address from fenced`;
+    const isOther = sql`not ${among(sql`child.ctid`, completing)}`;
     const ending = sql`ending_calls as materialized (
       select calls.caller, calls.call, caller.address
       from (
-        select dj_caller as caller, dj_call as call, count(*) as size from ${jobs}
-        where ctid = any(array(select address from fenced)) and dj_caller + 0 is not null and status || '' = 'processing'
-        group by dj_caller, dj_call
+        select distinct dj_caller as caller, dj_call as call from ${jobs} where ctid = any(array(${completing}))
       ) as calls,
       lateral (
         select ctid as address from ${jobs}
         where id = calls.caller and status || '' = 'pending' and dj_parked -> 'calls' ? calls.call
         offset 0
       ) as caller
-      where (select count(*) from (${unfinished}) as few) = calls.size
+      where (${unfinishedChild(tables, sql`calls.caller`, sql`calls.call`, isOther)}) is null
     )`;
     const locked = sql`parked_callers as materialized (
       select job.id, job.ctid as address from ${jobs} as job
