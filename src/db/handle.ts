@@ -1,5 +1,5 @@
 import { types } from "node:util";
-import { type SQL, type SQLWrapper, sql } from "drizzle-orm";
+import type { SQLWrapper } from "drizzle-orm";
 import { invalid, isObject } from "../options.js";
 
 /** A Drizzle `db` or `tx`, of any Postgres driver. */
@@ -55,12 +55,4 @@ export function clientOf(db: Handle): unknown {
 export function onClient(db: Internals, client: unknown): Database {
   const session: unknown = Object.create(db.session, { client: { value: client } });
   return Object.create(db, { session: { value: session } });
-}
-
-/** A statement as text, with its parameters written in. Only for values that are the library's own. */
-export function inlined(db: Handle, statement: SQL): string {
-  const { dialect } = primaryOf(db) as unknown as {
-    dialect: { sqlToQuery(sql: SQL): { sql: string } };
-  };
-  return dialect.sqlToQuery(sql`${statement}`.inlineParams()).sql;
 }

@@ -157,8 +157,6 @@ export interface FencedWrite {
   write(db: Handle, jobs: HeldJob[], options: FenceOptions): Promise<Written>;
   /** True if `write` sends one statement, which heeds `mustPass`. */
   isOneStatement?: boolean;
-  /** True if it only completes one job, with no result. */
-  isPlain?: boolean;
 }
 
 export type RunEnding = "completed" | "snoozed" | "restarted" | "parked" | "interrupted" | Failed;

@@ -115,11 +115,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     };
 
     const names = ["mail", "other", ...Array.from({ length: 98 }, (_, n) => `idle-${n}`)];
-    await within(
-      "a poll of 100 names",
-      1_300,
-      unprepared((handle) => poll(handle, tables, names)),
-    );
+    await within("a poll of 100 names", 1_300, (handle) => poll(handle, tables, names));
     await within("making no job ready", 40, (handle) => makeReady(handle, tables, "mail"));
 
     const five = await take("mail", 5);

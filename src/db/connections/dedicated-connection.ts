@@ -1,6 +1,7 @@
 import { withDeadline } from "../deadline.js";
 import type { ConnectionEvents, Driver } from "../drivers/driver.js";
 import { type Handle, type Internals, onClient } from "../handle.js";
+import { oneAtATime } from "../one-at-a-time.js";
 import { databaseError, READ_ONLY, sqlState } from "../query-error.js";
 
 const CONNECT_DEADLINE = 10_000;
@@ -18,7 +19,7 @@ export class DedicatedConnection {
   readonly #connect: Required<Driver>["connect"];
   readonly #events: ConnectionEvents;
   #current: { handle: Promise<Handle>; life: AbortController } | undefined;
-  #turn: Promise<unknown> = Promise.resolve();
+  readonly #inOrder = oneAtATime();
   #closed = false;
   #queued = 0;
   #heardAt = Number.NEGATIVE_INFINITY;
@@ -37,9 +38,9 @@ export class DedicatedConnection {
   /** Runs `work` when its turn comes. The deadline counts from then. */
   run<T>(work: (handle: Handle) => Promise<T>, deadline: number): Promise<T> {
     this.#queued++;
-    const result = this.#turn.then(() => this.#runNow(work, deadline));
+    const result = this.#inOrder(() => this.#runNow(work, deadline));
     const leave = (): number => this.#queued--;
-    this.#turn = result.then(leave, leave);
+    result.then(leave, leave);
     return result;
   }
 

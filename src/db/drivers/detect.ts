@@ -1,30 +1,38 @@
 import { eachHas } from "../../each-has.js";
-import { type BunSql, bunSql } from "./bun-sql.js";
+import { bunSql } from "./bun-sql.js";
 import type { Driver } from "./driver.js";
-import { type DrizzlePool, drizzlePostgres } from "./drizzle-postgres.js";
+import { drizzlePostgres } from "./drizzle-postgres.js";
 import { type Embedded, guardedCheckout } from "./one-connection.js";
-import { type Client, type Pool, pgClient, pgPool } from "./pg.js";
+import { pgClient, pgPool } from "./pg.js";
 import { type PGlite, pglite } from "./pglite.js";
-import { type PostgresJs, postgresJs } from "./postgres-js.js";
+import { postgresJs } from "./postgres-js.js";
 
-/** Tells the driver by the shape of `db.$client`, so that none has to be imported. */
-function detectDriver(client: unknown): Driver {
-  const has = (...keys: string[]): boolean => keys.every((key) => key in Object(client));
-
-  if (has("Client", "totalCount", "options")) return pgPool(client as Pool);
-  if (has("connectionParameters", "connect")) return pgClient(client as Client);
-  if (has("unsafe", "listen", "options", "subscribe")) return postgresJs(client as PostgresJs);
-  if (has("unsafe", "beginDistributed", "options")) return bunSql(client as BunSql);
-  if (has("cfg", "acquire", "behindPooler")) return drizzlePostgres(client as DrizzlePool);
-  if (has("waitReady", "listen")) {
-    return { ...pglite(client as PGlite), checkout: () => guardedCheckout(client as Embedded) };
-  }
-  return {};
+function pgliteDriver(client: PGlite & Embedded): Driver {
+  return { ...pglite(client), checkout: () => guardedCheckout(client) };
 }
 
-const driverByClient = eachHas(detectDriver);
+function recognised<Client extends object>(
+  keys: string[],
+  create: (client: Client) => Driver,
+): { keys: string[]; driverFor: (client: never) => Driver } {
+  return { keys, driverFor: eachHas(create) };
+}
 
-/** The driver behind `db.$client`. It is detected once for each client object. */
+/** Each driver is recognised by the properties of its client, so that none has to be imported. */
+const DRIVERS = [
+  recognised(["Client", "totalCount", "options"], pgPool),
+  recognised(["connectionParameters", "connect"], pgClient),
+  recognised(["subscribe", "unsafe", "listen", "options"], postgresJs),
+  recognised(["beginDistributed", "unsafe", "options"], bunSql),
+  recognised(["cfg", "acquire", "behindPooler"], drizzlePostgres),
+  recognised(["waitReady", "listen"], pgliteDriver),
+];
+
+const UNKNOWN: Driver = {};
+
+/** What the queue can do with a Drizzle session's client. A client always gets the same `Driver` object. */
 export function driverOf(client: unknown): Driver {
-  return Object(client) === client ? driverByClient(client as object) : {};
+  const object = Object(client);
+  const found = DRIVERS.find(({ keys }) => keys.every((key) => key in object));
+  return found ? found.driverFor(client as never) : UNKNOWN;
 }

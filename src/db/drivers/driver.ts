@@ -1,5 +1,6 @@
 import type { SQL } from "drizzle-orm";
 import type { Internals } from "../handle.js";
+import type { CombinedTransaction } from "./combined-transaction.js";
 
 export interface ConnectionEvents {
   onNotify(payload: string): void;
@@ -10,17 +11,6 @@ export interface ConnectionEvents {
 export interface Checkout {
   client: unknown;
   release(how: { destroy: boolean }): void;
-}
-
-/** A connection for one transaction, on which our statements need no round trips of their own. */
-export interface Combining {
-  client: unknown;
-  /** The rows of the statement that went with BEGIN. */
-  opened: unknown[];
-  /** A client whose one statement is followed by the COMMIT, in the same round trip: see db/transactions/last-write.ts. */
-  committing: unknown;
-  /** True after that statement has failed, if the transaction can go on as it was before. */
-  isOpen(): boolean;
 }
 
 /** What the queue needs beyond Drizzle. An HTTP driver has none of it, and still works. */
@@ -34,15 +24,18 @@ export interface Driver {
   connect?(events: ConnectionEvents, signal: AbortSignal): Promise<unknown>;
   /** True if those connections report notifications. */
   notifies?: boolean;
-  /** Stands in for LISTEN on such a connection. Like it, it can be repeated, and tests the connection. */
+  /** Stands in for LISTEN on such a connection. Like LISTEN, it can be repeated, and that tests the connection. */
   subscribe?(client: unknown, channel: string, onNotify: (payload: string) => void): Promise<void>;
-  /** Gives a client that prepares its statements, for such a connection or one from `checkout`. */
+  /** Gives a client that prepares its statements, in place of one from `connect`, from `checkout` or of the app's. */
   preparing?(client: unknown): unknown;
-  /** Wraps a checked-out connection, and sends `opening` with its BEGIN. */
-  combining?(client: unknown, opening: string): Combining;
-  /** True if it can leave a backend in mid-statement, where no timeout of Postgres applies. */
+  /**
+   * Gives the connection for a job's transaction. `checkedOut` is the client from `checkout`, if the driver has that.
+   * `opening` has no parameters, ends in a SELECT of the backend's `pid`, and is sent with the BEGIN.
+   */
+  combining?(checkedOut: unknown, opening: string): CombinedTransaction;
+  /** True if the driver sends a statement's text and its values apart. No timeout of Postgres applies in between. */
   sendsInTwoSteps?: boolean;
-  /** Listens on an embedded database, which has no second connection. Resolves to the undo. */
+  /** Listens on an embedded database, which has no second connection. Resolves to a function that stops it. */
   listen?(channel: string, onNotify: (payload: string) => void): Promise<() => Promise<void>>;
   /** True if the database is in this process, where no reply can get lost. */
   embedded?: boolean;
@@ -56,6 +49,6 @@ export interface Driver {
   checkout?(): Promise<Checkout>;
   /** True if `checkout` would not have to queue. */
   hasSpare?(): boolean;
-  /** Handles errors of idle pooled connections. Returns the undo. */
+  /** Handles errors of idle pooled connections. Returns a function that stops that. */
   watch?(onError: (error: unknown) => void): () => void;
 }

@@ -1,9 +1,7 @@
-// Parsing and planning are most of the time of a small statement, so a worker has Postgres keep the plans of
-// those that it repeats. Only its own statements are prepared, and nothing depends on their being there:
-// one that `DISCARD ALL` or a migration has spoilt is prepared again.
+// Prepared statements on pg, by the rules of prepared.ts. pg's own `name` option is not used, because
+// pg never prepares a statement again once it believes that the server has it.
 import { createHash } from "node:crypto";
 import { eachHas } from "../../each-has.js";
-import { sqlState } from "../query-error.js";
 import {
   type QueryConfig,
   type Result,
@@ -11,23 +9,12 @@ import {
   type ScriptClient,
   type ScriptStatement,
 } from "./pg-script.js";
+import { BACKEND_PID, mayBeInvalidated, PLAN_SETTINGS, SLOW_RUN } from "./prepared.js";
 
-// A kept plan outlives the table size that it was made for. With these settings, a plan made for an empty
-// table is the one that a full table needs. They end with the transaction, so the app never sees them.
-const PLAN_SETTINGS = `select where concat(set_config('plan_cache_mode', 'force_generic_plan', true),
-  set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)) = ''`;
-
-/**
- * A statement that took this many milliseconds is planned afresh the next time. That costs little beside
- * such a run, and a plan that no longer suits the table does its harm only once.
- */
-const SLOW = 25;
 /** Each plan takes memory in the server, so a connection prepares no more texts than this. */
 const MAX_TEXTS = 500;
-/** The SQLSTATE classes of a statement that is gone, or whose types a migration has changed. */
-const SPOILT = /^(26|0A|42)/;
 
-/** A name follows from its text, so that two copies of this library agree on a connection that they share. */
+/** A statement's name is a hash of its text, so that two copies of this library can share a connection. */
 function nameOf(text: string): string {
   return `drizzle_jobs_${createHash("sha256").update(text).digest("hex").slice(0, 32)}`;
 }
@@ -55,18 +42,16 @@ class Session {
     this.#isDirect = pid === this.#client.processID;
   }
 
-  /** For Drizzle, outside any transaction. */
+  /** Stands in for the client's `query` outside any transaction, where a failed statement can be sent again. */
   async query(config: QueryConfig, values: unknown[]): Promise<unknown> {
     if (this.#isDirect === undefined) {
-      const { rows } = (await this.#client.query({
-        text: "select pg_backend_pid() as pid",
-      })) as Result;
+      const { rows } = (await this.#client.query({ text: BACKEND_PID })) as Result;
       this.noteBackend((rows[0] as { pid: number }).pid);
     }
     const isPlain = values.every((value) => value === null || typeof value !== "object");
     if (!this.#isDirect || !isPlain) return this.#client.query(config, values);
     return this.run(config, values).catch((error) =>
-      isSpoilt(error) ? this.run(config, values) : Promise.reject(error),
+      mayBeInvalidated(error) ? this.run(config, values) : Promise.reject(error),
     );
   }
 
@@ -77,42 +62,37 @@ class Session {
     before: ScriptStatement[] = [],
     after: ScriptStatement[] = [],
   ): Promise<Result> {
-    const name = this.#isDirect ? this.#nameIfRoom(text) : undefined;
-    const settings = name ? [this.#statement(PLAN_SETTINGS, SETTINGS_NAME)] : [];
-    const statement = { ...this.#statement(text, name), values, givesRows: true };
+    const name = this.#isDirect ? this.#nameIfRoom(text) : "";
+    const statements = [...before];
+    if (name) {
+      const isKept = this.#kept.has(SETTINGS_NAME);
+      statements.push({ text: PLAN_SETTINGS, name: SETTINGS_NAME, isKept });
+    }
+    statements.push(
+      { text, name, isKept: this.#kept.has(name), values, givesRows: true },
+      ...after,
+    );
     const config = { text: after.reduce((texts, next) => `${texts}; ${next.text}`, text), types };
     const startedAt = performance.now();
     try {
-      const result = await runScript(this.#client, config, [
-        ...before,
-        ...settings,
-        statement,
-        ...after,
-      ]);
+      const result = await runScript(this.#client, config, statements);
       if (name) this.#kept.add(SETTINGS_NAME).add(name);
-      if (name && performance.now() - startedAt > SLOW) this.#kept.delete(name);
+      if (name && performance.now() - startedAt > SLOW_RUN) this.#kept.delete(name);
       return result;
     } catch (error) {
-      if (isSpoilt(error)) this.#kept.clear();
+      if (mayBeInvalidated(error)) this.#kept.clear();
       throw error;
     }
   }
 
-  #nameIfRoom(text: string): string | undefined {
+  /** The empty name is that of the unnamed statement, which Postgres does not keep. */
+  #nameIfRoom(text: string): string {
     if (!this.#names.has(text) && this.#names.size < MAX_TEXTS) this.#names.set(text, nameOf(text));
-    return this.#names.get(text);
-  }
-
-  #statement(text: string, name = ""): ScriptStatement {
-    return { text, name, isKept: this.#kept.has(name) };
+    return this.#names.get(text) ?? "";
   }
 }
 
 export const sessionOf: (client: PgClient) => Session = eachHas((client) => new Session(client));
-
-export function isSpoilt(error: unknown): boolean {
-  return SPOILT.test(sqlState(error) ?? "");
-}
 
 /** A client for Drizzle that prepares what it runs on this connection. */
 export function preparing(client: unknown): unknown {

@@ -40,7 +40,9 @@ export interface QueryConfig {
 }
 
 type Callback = (error: Error | null, results: Result | Result[]) => void;
-type QueryClass = new (config: QueryConfig & { callback: Callback }) => object;
+type QueryClass = new (
+  config: QueryConfig & { callback: Callback },
+) => { submit(connection: Connection): void };
 
 /**
  * Runs the statements in one round trip, and gives the result of the one that has rows. Outside a transaction they
@@ -55,9 +57,13 @@ export function runScript(
   const place = statements.findIndex(({ givesRows }) => givesRows);
   return new Promise((resolve, reject) => {
     const callback: Callback = (error, results) =>
-      error ? reject(error) : resolve([results].flat()[place] as Result);
+      error
+        ? reject(error)
+        : resolve(Array.isArray(results) ? (results[place] as Result) : results);
     const submit = (connection: Connection): void => write(connection, statements);
-    client.query(Object.assign(new Query({ ...config, callback }), { submit }));
+    const query = new Query({ text: config.text, types: config.types, callback });
+    query.submit = submit;
+    client.query(query);
   });
 }
 

@@ -2,7 +2,7 @@ import type { EventEmitter } from "node:events";
 import type { Checkout, ConnectionEvents, Driver } from "./driver.js";
 import { type GrowingPool, growIfStuck } from "./pg-growth.js";
 import { preparing } from "./pg-prepared.js";
-import { combining } from "./pg-transaction.js";
+import { PgTransaction } from "./pg-transaction.js";
 
 export interface Client extends EventEmitter {
   connectionParameters: object;
@@ -22,6 +22,8 @@ export interface Pool extends GrowingPool {
 type Pooled = Client & { release(destroy: boolean): void };
 
 const ignore = (): void => {};
+const combining: Required<Driver>["combining"] = (client, opening) =>
+  new PgTransaction(client, opening);
 
 export function pgPool(pool: Pool): Driver {
   return {

@@ -1,7 +1,8 @@
 import { onClient } from "../handle.js";
+import { oneAtATime } from "../one-at-a-time.js";
 import type { ConnectionEvents, Driver } from "./driver.js";
-
-type Unsafe = (query: string, values: unknown[], options?: object) => PromiseLike<unknown>;
+import { PreparedStatements, type Reserved, type Unsafe } from "./postgres-js-prepared.js";
+import { PostgresJsTransaction } from "./postgres-js-transaction.js";
 
 export interface PostgresJs {
   options: { max: number };
@@ -9,7 +10,7 @@ export interface PostgresJs {
   /** Only version 4 has it. */
   batch?: unknown;
   typed(value: unknown, type: number): unknown;
-  reserve(): Promise<{ unsafe: Unsafe; release(): void }>;
+  reserve(): Promise<Reserved>;
   listen(channel: string, onNotify: (payload: string) => void): Promise<Listening>;
   end(options: { timeout: number }): Promise<void>;
 }
@@ -21,16 +22,17 @@ interface Listening {
 // Not a literal, so that a bundler does not look for it in an app that uses another driver.
 const PACKAGE: string = "postgres";
 
-/** The OID of the type. */
+/** The OID of the type `boolean`. */
 const BOOLEAN = 16;
 
 export function postgresJs(app: PostgresJs): Driver {
-  const alone = { options: app.options, unsafe: unpipelined(app) };
+  const safeClient = { options: app.options, unsafe: unpipelined(app) };
   return {
     notifies: true,
     sendsInTwoSteps: true,
     poolSize: app.options.max,
-    send: (db, statement) => onClient(db, alone).execute(statement),
+    send: (db, statement) => onClient(db, safeClient).execute(statement),
+    ...(app.batch ? version4(app) : {}),
 
     async connect(events, signal) {
       const found = await import(/* webpackIgnore: true */ /* @vite-ignore */ PACKAGE).catch(
@@ -57,6 +59,23 @@ export function postgresJs(app: PostgresJs): Driver {
   };
 }
 
+/** What needs `batch`, and a `reserve` that survives a closed connection. */
+function version4(app: PostgresJs): Driver {
+  const statements = new PreparedStatements();
+  return {
+    combining: (_checkedOut, opening) => new PostgresJsTransaction(app, statements, opening),
+
+    preparing(given) {
+      const client = given as PostgresJs;
+      // An app with one connection may have run BEGIN by hand, and its transaction must not fail for us.
+      if (!client.batch || (client === app && app.options.max === 1)) return client;
+      const unsafe: Unsafe = (query, values) =>
+        onReserved(client, (connection) => statements.query(connection, query, values));
+      return { options: client.options, unsafe };
+    },
+  };
+}
+
 /**
  * When its pool is busy, postgres.js sends a query before the last one has its answer. A pooler in
  * transaction mode passes the server on at the first answer, and the queries behind it hang for ever.
@@ -69,30 +88,28 @@ function unpipelined(app: PostgresJs): Unsafe {
   if (!app.batch) return withParameter;
 
   // An app with one connection may run BEGIN by hand, which the end of a reservation would roll back.
-  if (app.options.max === 1) return oneAtATime(withParameter);
-
-  return async (query, values, options) => {
-    const connection = await app.reserve();
-    try {
-      return await connection.unsafe(query, values, options);
-    } finally {
-      connection.release();
-    }
-  };
+  if (app.options.max === 1) {
+    const queued = oneAtATime();
+    return (...query) => queued(() => withParameter(...query));
+  }
+  return (...query) => onReserved(app, (connection) => connection.unsafe(...query));
 }
 
-function oneAtATime(unsafe: Unsafe): Unsafe {
-  let last: Promise<unknown> = Promise.resolve();
-  return (...query) => {
-    const result = last.then(() => unsafe(...query));
-    last = result.catch(() => {});
-    return result;
-  };
+async function onReserved<T>(
+  pool: PostgresJs,
+  work: (connection: Reserved) => PromiseLike<T>,
+): Promise<T> {
+  const connection = await pool.reserve();
+  try {
+    return await work(connection);
+  } finally {
+    connection.release();
+  }
 }
 
 /**
- * A bundle has no package to import, and a client does not lead to its constructor. There the
- * app's pool stands in, and LISTEN goes to the connection that postgres.js keeps for it.
+ * Stands in for the dedicated connection in a bundled app, where the package cannot be imported to open
+ * one. Queries go to the app's pool, and LISTEN goes to the connection that postgres.js keeps for listening.
  */
 function throughApp(app: PostgresJs, events: ConnectionEvents, signal: AbortSignal): object {
   const unsafe = unpipelined(app);

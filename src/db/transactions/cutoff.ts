@@ -30,7 +30,16 @@ export class Cutoff {
   race<T>(work: PromiseLike<T>): Promise<T> {
     return new Promise((resolve, reject) => {
       const undo = this.onAbort(reject);
-      Promise.resolve(work).then(resolve, reject).then(undo);
+      work.then(
+        (value) => {
+          undo();
+          resolve(value);
+        },
+        (error) => {
+          undo();
+          reject(error);
+        },
+      );
     });
   }
 

@@ -47,7 +47,13 @@ export function seal(handle: Handle, parent: Internals, ended: Cutoff): void {
  * with a ROLLBACK, which throws uncaught on a closed socket and hits a stranger on a reused one.
  */
 export async function unlessEnded<T>(callback: Promise<T>, ended: Cutoff): Promise<T> {
-  // A query that the close has cut fails a moment before the transaction does.
-  await callback.catch(() => new Promise(setImmediate));
-  return ended.aborted ? new Promise(() => {}) : callback;
+  try {
+    const value = await callback;
+    if (!ended.aborted) return value;
+  } catch (error) {
+    // When the connection closes, its query fails a moment before the transaction does.
+    await new Promise(setImmediate);
+    if (!ended.aborted) throw error;
+  }
+  return new Promise(() => {});
 }

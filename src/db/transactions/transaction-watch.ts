@@ -60,21 +60,26 @@ export class TransactionWatch {
 
   get #settings(): string {
     const limit = this.#limit;
-    const tag = this.#driver.sendsInTwoSteps
-      ? `; set local application_name = '${TAG}${limit}'`
-      : "";
-    return `set local idle_in_transaction_session_timeout = ${limit}${tag}`;
+    const timeout = `set local idle_in_transaction_session_timeout = ${limit}`;
+    if (!this.#driver.sendsInTwoSteps) return timeout;
+    // On postgres.js, Drizzle would spend a round trip of its own on the isolation level.
+    return `set transaction isolation level read committed; ${timeout}; set local application_name = '${TAG}${limit}'`;
   }
 
   get #limit(): number {
     return Math.ceil(this.#options.idleLimit);
   }
 
-  /** `opened` is the answer to `opening`, if that has been sent already. */
-  async start(tx: Handle, opened: unknown[] | undefined): Promise<void> {
-    const open = async (): Promise<unknown[] | undefined> =>
-      (await Promise.all([this.#settings, WHO].map((text) => execute(tx, sql.raw(text)))))[1];
-    const [backend] = (opened ?? (await open())) as Backend[];
+  /** Sends the opening statements, for a driver that has not sent them with its BEGIN, and gives their rows. */
+  async open(tx: Handle): Promise<unknown[]> {
+    const texts = [this.#settings, WHO];
+    const [, rows] = await Promise.all(texts.map((text) => execute(tx, sql.raw(text))));
+    return rows as unknown[];
+  }
+
+  /** `opened` is the answer to the opening statements. */
+  start(tx: Handle, opened: unknown[]): void {
+    const [backend] = opened as Backend[];
     if (this.#stopped || !backend) return;
     this.#backend = backend;
     this.#unwatch = this.#options.deadlocks.watch(backend.pid, () => {

@@ -10,6 +10,7 @@ import { TransactionWatch, type WatchOptions } from "./transaction-watch.js";
 
 const FIRST_RETRY = 50;
 const MAX_RETRY = 1_000;
+const READ_COMMITTED = { isolationLevel: "read committed" };
 /** Made once, since every transaction ends and an error is costly to make. */
 const ENDED = new JobsError("ALREADY_SETTLED", "This job's transaction has ended.");
 
@@ -80,7 +81,7 @@ async function tryTransaction<T>(
 ): Promise<Ending<T>> {
   let checkout: Checkout | undefined;
   try {
-    checkout = await checkOut(driver, cutoff);
+    checkout = driver.checkout && (await checkOut(driver.checkout(), cutoff));
   } catch (error) {
     return { error, blame: "connection" };
   }
@@ -89,7 +90,7 @@ async function tryTransaction<T>(
     cutoff.abort(new JobsError("DATABASE_ERROR", message));
   });
 
-  const combined = checkout && driver.combining?.(checkout.client, watch.opening);
+  const combined = driver.combining?.(checkout?.client, watch.opening);
   const client = (combined ?? checkout)?.client;
   const target = (client ? onClient(db, client) : db) as unknown as Transactional;
 
@@ -105,7 +106,7 @@ async function tryTransaction<T>(
     watch.stopPinging();
     // With a `rollback`, it counts as a transaction, in which a failed statement is not sent again.
     const last = Object.assign(onClient(db, combined?.committing), { rollback: true });
-    return write(last).catch((error) => (combined?.isOpen() ? undefined : Promise.reject(error)));
+    return write(last).catch((error) => (combined?.isOpen ? undefined : Promise.reject(error)));
   };
 
   // Kept here because a driver whose ROLLBACK fails reports that instead.
@@ -113,7 +114,7 @@ async function tryTransaction<T>(
   const body = async (tx: Handle): Promise<T> => {
     seal(tx, db, ended);
     try {
-      if (!driver.embedded) await watch.start(tx, combined?.opened);
+      if (!driver.embedded) watch.start(tx, combined?.opened ?? (await watch.open(tx)));
       ended.throwIfAborted();
       cutoff.throwIfAborted();
       return await cutoff.race(fn(tx, combined?.committing ? commitWith : undefined));
@@ -127,11 +128,11 @@ async function tryTransaction<T>(
     }
   };
 
+  // On postgres.js the opening statements set the isolation level.
+  const config = driver.sendsInTwoSteps ? undefined : READ_COMMITTED;
   let healthy = false;
   try {
-    const running = target.transaction((tx) => unlessEnded(body(tx), ended).finally(end), {
-      isolationLevel: "read committed",
-    });
+    const running = target.transaction((tx) => unlessEnded(body(tx), ended).finally(end), config);
     // postgres.js rejects as soon as the connection closes, while the callback still runs.
     running.catch(end);
     const value = await cutoff.race(running);
@@ -157,9 +158,7 @@ async function tryTransaction<T>(
   }
 }
 
-async function checkOut(driver: Driver, cutoff: Cutoff): Promise<Checkout | undefined> {
-  const checkout = driver.checkout?.();
-  if (!checkout) return undefined;
+async function checkOut(checkout: Promise<Checkout>, cutoff: Cutoff): Promise<Checkout> {
   try {
     return await cutoff.race(checkout);
   } catch (error) {

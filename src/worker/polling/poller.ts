@@ -65,7 +65,8 @@ export class Poller {
     const startedAt = performance.now();
     if (this.#expectedAt <= startedAt) this.#expectedAt = Number.POSITIVE_INFINITY;
     try {
-      const found = await database.pooled(async (db) => writable(await poll(db, tables, names)));
+      const look = database.prepared(async (db) => writable(await poll(db, tables, names)));
+      const found = await database.pooled(look);
       this.failure = undefined;
       if (startedAt < this.#polledAt) return; // a later poll has overtaken it
       this.#polledAt = startedAt;

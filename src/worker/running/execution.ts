@@ -4,11 +4,10 @@ import { isOutage } from "../../db/query-error.js";
 import { Cutoff } from "../../db/transactions/cutoff.js";
 import { JobsError } from "../../errors.js";
 import { checkFunction, type Duration, waitDuration } from "../../options.js";
-import { type MaybePromise, parse } from "../../payloads/validate.js";
+import type { MaybePromise } from "../../payloads/validate.js";
 import type { Handler, Job, RunOutcomeName, Snoozed } from "../../types/job.js";
 import {
   type ExecutionView,
-  eventOf,
   type Failed,
   failedWith,
   type HeldJob,
@@ -17,7 +16,6 @@ import {
   type Park,
   type Restart,
 } from "../held-job.js";
-import { label } from "../reporting/reporter.js";
 import type {
   Host,
   Middleware,
@@ -39,59 +37,65 @@ import type {
   WorkflowRun,
 } from "./run-controls.js";
 
-/** What all the executions of a worker share. */
+/** What all the runs of a worker share. */
 export interface ExecutionContext {
   host: Host;
   middleware: Middleware | undefined;
   beforeHandler: NonNullable<WorkerFeature["beforeHandler"]>[];
   handlerJob: HandlerJob;
-  /** Renews the job's lease, and resolves once that has worked, which a locked row delays. */
+  /** Resolves once the job's lease has been renewed, which has to wait while its row is locked. */
   confirm(job: HeldJob): Promise<void>;
-  /** Its own transaction has completed the job, or stored this other outcome. */
+  /** The job's own transaction has completed the job, or has stored `instead`. */
   onCommitted(job: HeldJob, instead: Outcome | undefined): void;
 }
 
 /** The slot in which a run takes place. */
 export interface Slot {
   readonly startedAt: number;
-  /** With no outcome there is nothing left to store. */
+  /** `outcome` is undefined if there is nothing left to store. */
   onEnd(execution: Execution, outcome: Outcome | undefined): void;
 }
 
-/** One run of a handler for one job. Whatever settles the job first wins. */
+/**
+ * The state of one run of a handler for one job. attempt.ts drives it, and seams.ts and run-controls.ts
+ * describe the members that features use.
+ *
+ * Several things race to settle the job: the handler's return, `job.complete`, `job.snooze`, a park, a timeout,
+ * a cancel and a stop. The first one wins, and a later call by the handler is rejected.
+ */
 export class Execution implements BatchRun, WorkflowRun, ExecutionView {
+  readonly context: ExecutionContext;
   readonly host: Host;
   readonly job: HeldJob;
+  handlerJob: Job | undefined;
   exclusiveTx: Handle | undefined;
+  openCallbacks = 0;
   databaseFault: { error: unknown } | undefined;
   recordedFailure: Failed | undefined;
   overrideFailure: FailureOverride | undefined;
   returnToMiddleware: (() => void) | undefined;
   inMiddleware = false;
-  handlerJob: Job | undefined;
   continuation: Continuation | undefined;
   progressedAt: number | undefined;
+  /** Why the last `job.complete` or `job.restart` failed. It fails the attempt even if the handler swallows it. */
+  failedToSettle: { thrown: unknown } | undefined;
 
   readonly #slot: Slot;
-  readonly #context: ExecutionContext;
   #cutoffIfMade: Cutoff | undefined;
   /** How the handler has settled the job, or is settling it. */
   #settled: Outcome | "committing" | "committed" | undefined;
-  /** Why the last `job.complete` failed. It counts even if the handler swallows it. */
-  #failure: { thrown: unknown } | undefined;
-  /** The library's own refusals of a payload, result or step, unlike those that a handler passes on. */
+  /** What the job's own transaction has stored, if that was not a completion. */
+  #storedInstead: Outcome | undefined;
+  /** The library's own errors for this job's payload, result or steps. The same error from another job may be retried. */
   #permanentErrors: Set<unknown> | undefined;
-  /** What the job's own transaction has stored, if that was no completion. */
-  #instead: Outcome | undefined;
-  #returned = false;
-  /** True once the handler and all middleware have ended. */
-  #finishing = false;
+  #handlerHasEnded = false;
+  #middlewareHasEnded = false;
   #committing: Promise<void> | undefined;
-  #writes: Set<Promise<unknown>> | undefined;
+  #trackedWork: Set<Promise<unknown>> | undefined;
   #endListeners: Parameters<Running["onEnd"]>[0][] | undefined;
 
   constructor(context: ExecutionContext, job: HeldJob, slot: Slot) {
-    this.#context = context;
+    this.context = context;
     this.#slot = slot;
     this.host = context.host;
     this.job = job;
@@ -99,86 +103,24 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
     job.startedAt = slot.startedAt;
   }
 
-  /**
-   * An attempt from start to end. Most steps are skipped for a plain job, each saving an `await`.
-   * called-from.ts knows this method by its name.
-   */
-  async awaitJobHandler(handler: Handler): Promise<void> {
-    const { job, host } = this;
-    const { middleware } = this.#context;
-    let value: unknown;
-    let threw: { thrown: unknown } | undefined;
-    try {
-      if (job.row.losses > 0 || (job.spec.lease ?? 0) > host.lease) await this.confirmLease();
-      host.reporter.emit("started", eventOf(job));
-      for (const prepare of this.#context.beforeHandler) {
-        const preparing = prepare(this);
-        if (preparing) await preparing;
-      }
-      value = await (middleware
-        ? middleware(this, () => this.#call(handler))
-        : this.#call(handler));
-    } catch (thrown) {
-      threw = { thrown };
-    }
-    if (!this.returnToMiddleware) this.handlerEnded(threw ?? { value });
-    this.#finishing = true;
-    while (this.#committing || this.#writes?.size) await (this.#committing ?? this.tracked);
-    if (this.job.endedAt !== undefined) return;
-
-    const outcome = this.#outcome(value, threw);
-    this.#end(outcome instanceof Promise ? await outcome : outcome);
-  }
-
-  /** Calls the app's own handler, inside any middleware. */
+  /** Calls the app's own handler, or continues the one that is suspended from an earlier run. */
   callHandler(handler: Handler, job: Job): unknown {
     return this.continuation?.resume() ?? handler(job);
   }
 
   handlerEnded(end: HandlerEnd): void {
     this.continuation?.handlerEnded(this, end);
-    this.#returned = true;
+    this.#handlerHasEnded = true;
   }
 
-  #call(handler: Handler): unknown {
-    const { spec, row } = this.job;
-    const json = row.payload as string;
-    row.payload = null; // so that a large one is not kept twice
-    const call = (payload: unknown): unknown => {
-      if (this.job.endedAt !== undefined) return undefined;
-      const job = this.#context.handlerJob(this, payload);
-      this.handlerJob = job;
-      return "hasMiddleware" in handler ? handler(job) : this.callHandler(handler, job);
-    };
-    const payload = this.#checked(() =>
-      parse({ name: spec.name, part: "payload" }, spec.payload, json),
-    );
-    return payload instanceof Promise ? payload.then(call) : call(payload);
+  /** The handler and all middleware have ended. The app's middleware, if there is any, has called `handlerEnded`. */
+  middlewareEnded(end: HandlerEnd): void {
+    if (!this.returnToMiddleware) this.handlerEnded(end);
+    this.#middlewareHasEnded = true;
   }
 
-  #outcome(
-    value: unknown,
-    threw: { thrown: unknown } | undefined,
-  ): MaybePromise<Outcome | undefined> {
-    if (this.#settled) {
-      const event = eventOf(this.job);
-      const text = `${label(event)} threw after it was settled`;
-      if (threw) this.host.reporter.log("error", text, event, { error: threw.thrown });
-      return this.#putOff;
-    }
-    if (this.recordedFailure) return this.recordedFailure;
-    const failure = threw ?? this.#failure;
-    if (failure) return this.#failed(failure.thrown);
-    try {
-      const result = this.resultOf(value);
-      if (!(result instanceof Promise)) return completed(result);
-      return result.then(completed, (thrown) => this.#failed(thrown));
-    } catch (thrown) {
-      return this.#failed(thrown);
-    }
-  }
-
-  #failed(thrown: unknown, how: "threw" | "timed_out" = "threw"): Outcome {
+  /** The outcome of an attempt that has ended with this error. */
+  failureFor(thrown: unknown, how: "threw" | "timed_out" = "threw"): Outcome {
     const { job, databaseFault, recordedFailure, overrideFailure } = this;
     if (recordedFailure) return recordedFailure;
     if (databaseFault) return failedWith(job, { thrown: databaseFault.error, how: "lost" });
@@ -191,11 +133,12 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
     return failed;
   }
 
-  #end(outcome: Outcome | undefined, reason?: JobsError): void {
-    if (this.job.endedAt !== undefined) return;
+  /** Ends the run, frees its slot, and has `outcome` stored. Only the first call counts. */
+  end(outcome: Outcome | undefined, reason?: JobsError): void {
+    if (this.hasEnded) return;
     this.job.endedAt = performance.now();
     this.job.execution = undefined;
-    // A plain job that kept it would cost a drain a tenth of its rate in garbage collection.
+    // Keeping this for plain jobs would cost a drain a tenth of its rate in garbage collection.
     if (!this.continuation) this.handlerJob = undefined;
     if (this.#endListeners)
       for (const listener of this.#endListeners) listener(this.#ending(outcome), reason);
@@ -203,7 +146,7 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   }
 
   #ending(stored: Outcome | undefined): RunEnding {
-    const outcome = this.#settled === "committed" ? (this.#instead ?? NO_RESULT) : stored;
+    const outcome = this.#settled === "committed" ? (this.#storedInstead ?? NO_RESULT) : stored;
     if (outcome?.kind === "fail") return outcome;
     if (outcome?.kind === "complete") return "completed";
     if (outcome?.kind === "park") return "parked";
@@ -211,22 +154,30 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
     return outcome && outcome === this.#settled ? "snoozed" : "interrupted";
   }
 
-  /** `outcome` is stored unless the handler has settled the job. A timeout makes its own. */
+  /** `outcome` is stored unless the handler has settled the job. For a timeout, the outcome is a failure. */
   interrupt(reason: JobsError, outcome?: Outcome): void {
-    if (this.job.endedAt !== undefined) return;
+    if (this.hasEnded) return;
     // A handler that has returned has succeeded, whatever the steps do that it left running.
     const isOutOfTime = reason.code === "TIMED_OUT" || reason.code === "STOPPED";
-    if (isOutOfTime && this.#finishing && !this.#committing && this.continuation?.cutShort())
+    if (
+      isOutOfTime &&
+      this.#middlewareHasEnded &&
+      !this.#committing &&
+      this.continuation?.cutShort()
+    )
       return;
-    const fallback = reason.code === "TIMED_OUT" ? this.#failed(reason, "timed_out") : outcome;
+    const fallback = reason.code === "TIMED_OUT" ? this.failureFor(reason, "timed_out") : outcome;
     const stores = fallback && this.#settled !== "committed";
-    this.#end(stores ? (this.#putOff ?? this.recordedFailure ?? fallback) : undefined, reason);
+    this.end(
+      stores ? (this.deferredOutcome ?? this.recordedFailure ?? fallback) : undefined,
+      reason,
+    );
     this.#cutoff.abort(reason);
   }
 
   snooze(wait: Duration): Promise<Snoozed> {
-    const snooze = this.#checked(() => waitDuration("job.snooze: the duration", wait), isBadOption);
-    const later = this.#whenItMay("snooze", (run) => run.snooze(wait));
+    const snooze = this.checked(() => waitDuration("job.snooze: the duration", wait), isBadOption);
+    const later = this.#delayOrReject("snooze", (run) => run.snooze(wait));
     if (later) return later as Promise<Snoozed>;
     this.#settled = { kind: "release", snooze };
     return Promise.resolve(undefined as unknown as Snoozed);
@@ -234,11 +185,11 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
 
   complete(fn: (tx: unknown) => unknown): Promise<unknown> {
     checkFunction("job.complete: the argument", fn);
-    const later = this.#whenItMay("complete", (run) => run.complete(fn));
+    const later = this.#delayOrReject("complete", (run) => run.complete(fn));
     if (later) return later;
 
     const transaction: Running["transaction"] = (work, prepare) => this.transaction(work, prepare);
-    // called-from.ts knows this method by its name.
+    // called-from.ts looks for this method's name in stack traces.
     const { awaitJobCompletion } = { awaitJobCompletion: async (tx: Handle) => await fn(tx) };
     return completeTogether([this], transaction, awaitJobCompletion, (value) => [value]);
   }
@@ -246,33 +197,36 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   restart(outcome: Promise<Restart>): Promise<unknown> {
     const settling = outcome.then((restart) => {
       const again = (run: WorkflowRun): Promise<unknown> => run.restart(outcome);
-      // A handler that has not awaited it has returned by now, which is not too late.
-      const later = this.#whenItMay("restart", again);
+      // A handler that did not await `job.restart` has returned by now. The restart still counts.
+      const later = this.#delayOrReject("restart", again);
       if (!later) this.#settled = restart;
       return later;
     });
     // Like a failed `job.complete`, a refused payload counts even if the handler swallows it.
     outcome.catch((thrown) => {
-      this.#failure = { thrown: isRefusal(thrown) ? this.permanent(thrown) : thrown };
+      this.failedToSettle = { thrown: isRefusal(thrown) ? this.permanent(thrown) : thrown };
     });
     return this.stage === "parked" ? settling : this.track(settling);
   }
 
   /** What `next` gives to the app's middleware. It throws the error of a `job.complete` that the handler swallowed. */
   outcomeSoFar(): RunOutcomeName {
-    if (this.#failure && !this.#settled) throw this.#failure.thrown;
+    if (this.failedToSettle && !this.#settled) throw this.failedToSettle.thrown;
     const { stage } = this;
     if (stage === "parked" || stage === "snoozed") return stage;
-    if (stage === "restarting" || this.#instead?.kind === "restart") return "restarted";
-    return this.job.endedAt === undefined ? "completed" : "interrupted";
+    if (stage === "restarting" || this.#storedInstead?.kind === "restart") return "restarted";
+    return this.hasEnded ? "interrupted" : "completed";
   }
 
-  /** The answer to `job.complete`, `job.snooze` or `job.restart`, unless that can settle the job here and now. */
-  #whenItMay(
+  /**
+   * Gives undefined if `job.complete`, `job.snooze` or `job.restart` may settle the job in this run, now. Otherwise it
+   * gives that method's answer: a rejection if it is too late, or the result of calling `again` at the right time.
+   */
+  #delayOrReject(
     how: Settling,
     again: (run: WorkflowRun) => Promise<unknown>,
   ): Promise<unknown> | undefined {
-    // Middleware goes on after every park, so it would have the job taken back for ever.
+    // Middleware continues after every park. If its call resumed the job, that would repeat for ever.
     const continuation =
       this.continuation && !this.calledByMiddleware ? this.continuation : undefined;
     const waiting = continuation?.beforeSettling(how);
@@ -289,11 +243,11 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   park(outcome: Park): void {
     this.#settled = outcome;
     if (this.returnToMiddleware) this.returnToMiddleware();
-    else this.#end(outcome);
+    else this.end(outcome);
   }
 
   refuse(error: JobsError, permanent: boolean): void {
-    if (this.#putOff) this.#settled = undefined;
+    if (this.deferredOutcome) this.#settled = undefined;
     this.interrupt(error, failedWith(this.job, { thrown: error, permanent }));
   }
 
@@ -317,19 +271,20 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
       () => {
         this.#committing = undefined;
         this.#settled = "committed";
-        this.#instead = this.recordedFailure ?? instead?.();
-        this.#context.onCommitted(this.job, this.#instead);
+        this.#storedInstead = this.recordedFailure ?? instead?.();
+        this.context.onCommitted(this.job, this.#storedInstead);
       },
       (thrown) => {
         this.#committing = undefined;
         this.#settled = undefined;
-        this.#failure = { thrown };
+        this.failedToSettle = { thrown };
       },
     );
   }
 
   resultOf(value: unknown): MaybePromise<string | undefined> {
-    return this.#checked(() => resultJson(this.job.spec, value));
+    if (!this.job.spec.result) return undefined;
+    return this.checked(() => resultJson(this.job.spec, value));
   }
 
   transaction<T>(fn: (tx: Handle) => unknown, prepare: PrepareWrites<T>): Promise<T> {
@@ -337,7 +292,7 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   }
 
   confirmLease(): Promise<void> {
-    return this.#cutoff.race(this.#context.confirm(this.job));
+    return this.#cutoff.race(this.context.confirm(this.job));
   }
 
   get read(): Query {
@@ -354,11 +309,24 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   }
 
   get stage(): WorkflowRun["stage"] {
-    if (this.#putOff?.kind === "park") return "parked";
-    if (this.job.endedAt !== undefined || this.#settled === "committed") return "over";
-    if (this.#putOff?.kind === "restart") return "restarting";
+    if (this.deferredOutcome?.kind === "park") return "parked";
+    if (this.hasEnded || this.#settled === "committed") return "over";
+    if (this.deferredOutcome?.kind === "restart") return "restarting";
     if (this.#settled) return this.#settled === "committing" ? "completing" : "snoozed";
-    return this.#returned ? "over" : "running";
+    return this.#handlerHasEnded ? "over" : "running";
+  }
+
+  get hasEnded(): boolean {
+    return this.job.endedAt !== undefined;
+  }
+
+  get isSettled(): boolean {
+    return this.#settled !== undefined;
+  }
+
+  /** What the outcome still has to wait for, whether or not the handler has awaited it. */
+  get unfinishedWork(): Promise<unknown> | undefined {
+    return this.#committing ?? this.tracked;
   }
 
   get calledByMiddleware(): boolean {
@@ -366,7 +334,7 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   }
 
   get tracked(): Promise<unknown> | undefined {
-    return this.#writes?.size ? Promise.allSettled(this.#writes) : undefined;
+    return this.#trackedWork?.size ? Promise.allSettled(this.#trackedWork) : undefined;
   }
 
   get signal(): AbortSignal {
@@ -374,7 +342,7 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   }
 
   tooLate(method: string): unknown {
-    if (this.job.endedAt === undefined && !this.#settled) return undefined;
+    if (!this.hasEnded && !this.#settled) return undefined;
     if (this.#cutoffIfMade?.aborted) return this.#cutoffIfMade.reason;
     return new JobsError("ALREADY_SETTLED", `job.${method}() came after the job was settled.`);
   }
@@ -385,9 +353,9 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   }
 
   track<T>(work: Promise<T>): Promise<T> {
-    this.#writes ??= new Set();
-    const forget = (): unknown => this.#writes?.delete(work);
-    this.#writes.add(work);
+    this.#trackedWork ??= new Set();
+    const forget = (): unknown => this.#trackedWork?.delete(work);
+    this.#trackedWork.add(work);
     work.then(forget, forget);
     return work;
   }
@@ -401,12 +369,13 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
     return this.#cutoffIfMade;
   }
 
-  /** A snooze, a restart or a park. */
-  get #putOff(): Outcome | undefined {
+  /** A snooze, a restart or a park, which is stored only once the run ends. */
+  get deferredOutcome(): Outcome | undefined {
     return typeof this.#settled === "object" ? this.#settled : undefined;
   }
 
-  #checked<T>(check: () => T, isFinal = isRefusal): T {
+  /** Runs one of the library's checks. If `isFinal` is true of its error, that error fails the job for good. */
+  checked<T>(check: () => T, isFinal = isRefusal): T {
     const note = (error: unknown): void => {
       if (isFinal(error)) this.permanent(error);
     };
@@ -423,8 +392,4 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
 
 function isBadOption(error: unknown): boolean {
   return error instanceof JobsError && error.code === "INVALID_OPTION";
-}
-
-function completed(result: string | undefined): Outcome {
-  return result === undefined ? NO_RESULT : { kind: "complete", result };
 }

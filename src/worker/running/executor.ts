@@ -9,6 +9,7 @@ import { isSuspect, lossesToAvoid } from "../claiming/suspects.js";
 import { failedWith, type HeldJob, type Outcome, RELEASE, type Task } from "../held-job.js";
 import { Loop } from "../loop.js";
 import type { Host, Middleware, SharedHandler, WorkerFeature } from "../seams.js";
+import { attempt } from "./attempt.js";
 import { Execution, type ExecutionContext, type Slot } from "./execution.js";
 import type { Isolate } from "./fresh-context.js";
 import { handlerJobs } from "./handler-job.js";
@@ -220,7 +221,7 @@ export class Executor {
     const handlers =
       typeof handler === "function" ? [handler] : isolate(() => handler.share(slot.runs));
     slot.runs.forEach(
-      (run, place) => void isolate(() => run.awaitJobHandler(handlers[place] as Handler)),
+      (run, place) => void isolate(() => attempt.awaitJobHandler(run, handlers[place] as Handler)),
     );
   }
 

@@ -1,9 +1,13 @@
+// The `job` object that a handler gets. It is a plain object, so it can be spread, and its methods can be
+// detached. One is made for every attempt, so this file avoids what V8 is slow at: a getter or a computed
+// key in an object literal, and a closure for each method.
 import type { Handler, Job, RunOutcomeName } from "../../types/job.js";
 import type { HeldJob } from "../held-job.js";
-import type { WorkerFeature } from "../seams.js";
+import type { Running, WorkerFeature } from "../seams.js";
 import type { HandlerEnd, WorkflowRun } from "./run-controls.js";
 
-interface Settling extends WorkflowRun {
+/** A run as middleware.ts sees it. */
+interface MiddlewareRun extends WorkflowRun {
   callHandler(handler: Handler, job: Job): unknown;
   handlerEnded(end: HandlerEnd): void;
   outcomeSoFar(): RunOutcomeName;
@@ -11,54 +15,62 @@ interface Settling extends WorkflowRun {
   inMiddleware: boolean;
 }
 
-const RUNNING = Symbol("running");
+/** The key of a function that gives the job's run. Being a function keeps the run out of `console.log(job)`. */
+const RUN = Symbol("run");
 
-// The signal is made on first use, by one getter for all jobs. An object literal's own getter would
-// cost more than the rest of an empty job.
+/** Most handlers never look at their signal, so it is made on first use. */
 const SIGNAL: PropertyDescriptor = {
   enumerable: true,
-  get(this: { [RUNNING]: () => WorkflowRun }) {
-    return this[RUNNING]().signal;
+  get(this: Job) {
+    return runOf(this).signal;
   },
 };
 
-export type HandlerJob = (running: Settling, payload: unknown) => Job;
+export type HandlerJob = (run: MiddlewareRun, payload: unknown) => Job;
 
-/** Gives the function that makes a handler's `job`. It can be spread, and its methods detached. */
+/** Gives the function that makes a handler's `job`, with the methods and values of these features. */
 export function handlerJobs(features: readonly WorkerFeature[]): HandlerJob {
-  const methods = features.flatMap((feature) => Object.entries(feature.jobMethods ?? {}));
-  const values = features.flatMap((feature) => Object.entries(feature.jobValues ?? {}));
+  const values = features
+    .flatMap((feature) => Object.entries(feature.jobValues ?? {}))
+    .map(([name, read]) => ({ name, read }));
+  const methods = features
+    .flatMap((feature) => Object.entries(feature.jobMethods ?? {}))
+    .map(([name, method]) => ({
+      name,
+      onRun(this: Running, ...args: never[]): unknown {
+        return method(this, ...args);
+      },
+    }));
 
-  return (running, payload) => {
-    const { id, spec, row } = running.job;
+  return (run, payload) => {
+    const { id, spec, row } = run.job;
     const job: Record<PropertyKey, unknown> = {
       id,
       name: spec.name,
       payload,
       createdAt: new Date(1_000 * Number(row.created ?? row.at)),
       attempt: row.attempt,
-      maxAttempts: lastAttempt(running.job),
-      complete: (fn: never) => running.complete(fn),
-      snooze: (wait: never) => running.snooze(wait),
-      [RUNNING]: () => running,
+      maxAttempts: lastAttempt(run.job),
+      complete: run.complete.bind(run),
+      snooze: run.snooze.bind(run),
     };
-    for (const [name, value] of values) job[name] = value(row, spec);
-    for (const [name, method] of methods)
-      job[name] = (...args: never[]) => method(running, ...args);
+    job[RUN] = () => run;
+    for (const { name, read } of values) job[name] = read(row, spec);
+    for (const { name, onRun } of methods) job[name] = onRun.bind(run);
     return Object.defineProperty(job, "signal", SIGNAL) as unknown as Job;
   };
 }
 
-/** Earlier attempts that do not count as failures, such as lost ones, push the last one further off. */
+/** The number of the job's last attempt. Each earlier attempt that was no failure, such as a lost one, adds one. */
 export function lastAttempt({ row, spec }: HeldJob): number {
   return (row.allowed ?? spec.maxAttempts) + row.attempt - 1 - row.failures;
 }
 
-export function runOf(job: Job): Settling {
-  return (job as unknown as { [RUNNING]: () => Settling })[RUNNING]();
+export function runOf(job: Job): MiddlewareRun {
+  return (job as unknown as { [RUN]: () => MiddlewareRun })[RUN]();
 }
 
-/** A handler that does not await it must not end the process. */
+/** A rejected promise that does not end the process if the handler never awaits it. */
 export function quietRejection(reason: unknown): Promise<never> {
   const rejection = Promise.reject(reason);
   rejection.catch(() => {});

@@ -14,6 +14,8 @@ export interface TransactionalRun extends Running {
    * it is set, every query has to go through it, because a query outside it would wait for ever.
    */
   exclusiveTx: Handle | undefined;
+  /** How many of the run's transactions are inside their callbacks now. */
+  openCallbacks: number;
   /** A database error that is not the handler's fault. If the attempt then fails, it counts as `lost`. */
   databaseFault: { error: unknown } | undefined;
   /** Resolves once the job's lease has been renewed, which has to wait while its row is locked. */

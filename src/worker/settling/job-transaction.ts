@@ -8,22 +8,19 @@
 
 import { sql } from "drizzle-orm";
 import { afterCancelOf } from "../../core/seams.js";
-import { type ChangedOne, inspect, type LeaseState } from "../../core/settle/fence.js";
+import { type FenceOptions, inspect, type LeaseState } from "../../core/settle/fence.js";
 import { leaseLost } from "../../core/settle/outcomes.js";
 import type { Consequences } from "../../core/types.js";
 import { sleep } from "../../db/deadline.js";
-import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { IN_FAILED_TRANSACTION, sqlState } from "../../db/query-error.js";
 import type { Cutoff } from "../../db/transactions/cutoff.js";
 import type { LastWrite } from "../../db/transactions/last-write.js";
 import type { Ending } from "../../db/transactions/transaction.js";
-import { eachHas } from "../../each-has.js";
 import { JobsError } from "../../errors.js";
 import { eventOf, type HeldJob } from "../held-job.js";
 import type { TransactionalRun } from "../running/run-controls.js";
 import type { FencedWrite, Host, PrepareWrites } from "../seams.js";
-import { plainCompletion } from "./plain-completion.js";
 
 /** The pauses between tries for the job's row. The worker's own writes lock it for less than this. */
 const PAUSES = [1, 2, 4, 8, 16, 16];
@@ -32,8 +29,7 @@ class RowLocked extends Error {
   override message = "Another transaction kept the job's row locked.";
 }
 
-/** How many transactions of a run are in their callbacks. */
-const callbacksOf = eachHas((_run: TransactionalRun) => ({ open: 0 }));
+const MUST_PASS: FenceOptions = { mustPass: true };
 
 /**
  * Aborting `cutoff` rolls it back. It aborts that itself when it finds a lease gone. `isNested` says that the
@@ -46,17 +42,17 @@ export async function jobTransaction<T>(
   prepare: PrepareWrites<T>,
   isNested = false,
 ): Promise<T> {
-  const { host } = runs[0] as TransactionalRun;
+  const first = runs[0] as TransactionalRun;
+  const { host } = first;
   const { embedded } = host.database;
-  const callbacks = callbacksOf(runs[0] as TransactionalRun);
-  const isInsideAnother = isNested && callbacks.open > 0;
+  const isInsideAnother = isNested && first.openCallbacks > 0;
   const callback = async (tx: Handle): Promise<unknown> => {
-    callbacks.open++;
+    first.openCallbacks++;
     if (embedded) for (const run of runs) run.exclusiveTx = tx;
     try {
       return await fn(tx);
     } finally {
-      callbacks.open--;
+      first.openCallbacks--;
       if (embedded) for (const run of runs) run.exclusiveTx = undefined;
     }
   };
@@ -102,10 +98,11 @@ async function tryOnce<T>(
 
       const { value, writes } = await prepare(await fn(tx));
       try {
-        for (const write of writes) {
-          const passed = await passAtOnce(host, tx, write, writes.length === 1 && commitWith);
-          consequences.push(...(passed ? [passed] : await passFence(host, tx, write, outside)));
-        }
+        const committed = await passAndCommit(writes, commitWith);
+        if (committed) consequences.push(committed);
+        else
+          for (const write of writes)
+            consequences.push(...(await passFence(host, tx, write, outside)));
       } catch (error) {
         explainSwallowed(error);
       }
@@ -120,29 +117,26 @@ async function tryOnce<T>(
   return ending;
 }
 
-/** The usual case, with the COMMIT if the driver can. It gives nothing if the fence has to look closer. */
-async function passAtOnce(
-  host: Host,
-  tx: Handle,
-  { jobs, write, isOneStatement, isPlain }: FencedWrite,
-  commitWith: LastWrite | false | undefined,
-): Promise<Partial<Consequences> | undefined> {
-  if (commitWith && isOneStatement) return commitWith((db) => write(db, jobs, { mustPass: true }));
-  if (!isPlain) return undefined;
-  const [row] = await execute<ChangedOne>(tx, sql.raw(plainCompletion(host, jobs[0] as HeldJob)));
-  return row && { toReview: row.marked ? [row.id] : [] };
+/** The usual case: the one write travels with the COMMIT. Undefined means that `passFence` has to take over. */
+function passAndCommit(
+  writes: FencedWrite[],
+  commitWith: LastWrite | undefined,
+): Promise<Consequences | undefined> | undefined {
+  const [only] = writes;
+  if (writes.length > 1 || !only?.isOneStatement) return undefined;
+  return commitWith?.((db) => only.write(db, only.jobs, MUST_PASS));
 }
 
 async function passFence(
   { tables }: Host,
   tx: Handle,
-  { jobs, write }: FencedWrite,
+  fenced: FencedWrite,
   statesOutside: (jobs: HeldJob[]) => Promise<LeaseState[]>,
 ): Promise<Consequences[]> {
   const consequences: Consequences[] = [];
-  let left = jobs;
+  let left = fenced.jobs;
   for (const pause of PAUSES) {
-    const written = await write(tx, left, {});
+    const written = await fenced.write(tx, left, {});
     consequences.push(written);
     left = left.filter((_, place) => !written.accepted[place]);
     if (left.length === 0) return consequences;
@@ -163,7 +157,7 @@ async function passFence(
     const cancelled = having("cancelled");
     const orWhen = sql`job.status = 'cancelled'`;
     if (cancelled.length > 0) {
-      consequences.push(await write(tx, cancelled, { orWhen }));
+      consequences.push(await fenced.write(tx, cancelled, { orWhen }));
       const ids = cancelled.map(({ id }) => id);
       await afterCancelOf(tables).withdraw(tx, tables, ids);
     }
