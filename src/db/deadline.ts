@@ -18,8 +18,8 @@ export function noAnswer(ms: number): JobsError {
 }
 
 /**
- * Rejects after `ms`, with the cause if one is known by then. A connection that drops packets gives no
- * error of its own for minutes.
+ * Settles as `work` does, or rejects after `ms`, with the error from `knownCause` if that gives one. A
+ * connection that drops packets gives no error of its own for minutes.
  */
 export function withDeadline<T>(
   work: Promise<T>,
@@ -28,7 +28,8 @@ export function withDeadline<T>(
 ): Promise<T> {
   return new Promise((resolve, reject) => {
     const expire = (): void => reject(knownCause?.() ?? noAnswer(ms));
-    // If it was this process that stalled, the answer is waiting: let it be read first.
+    // If it was this process that stalled, the answer is already waiting, and gets a chance to be read
+    // first.
     const timer = setTimeout(() => setImmediate(expire), ms);
     work.then(resolve, reject).finally(() => clearTimeout(timer));
   });

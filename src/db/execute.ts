@@ -33,7 +33,10 @@ export async function execute<Row>(handle: Handle, statement: SQLWrapper): Promi
   }
 }
 
-/** Drizzle's query for a statement, which runs once it is awaited, in the way that is safe on the driver. */
+/**
+ * Gives Drizzle's query for a statement, which is sent once it is awaited. Unlike `db.execute`, it is
+ * safe behind a pooler on every driver.
+ */
 export function send(handle: Handle, statement: SQLWrapper): PromiseLike<unknown> {
   const db = primaryOf(handle);
   return driverOf(clientOf(db)).send?.(db, statement.getSQL()) ?? handle.execute(statement);

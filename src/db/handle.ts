@@ -27,7 +27,8 @@ export function checkHandle(where: string, handle: unknown): void {
   // A lazy `db` would connect at the first look, perhaps in a build that has no database.
   if (types.isProxy(handle)) return;
   if (isObject(handle) && typeof handle.execute === "function" && "select" in handle) return;
-  // What stands here by mistake is most often the payload, so only its type is named.
+  // The wrong argument is most often the payload, which may be private, so the error names only its
+  // type.
   throw invalid(
     `${where}: the first argument`,
     "a Drizzle `db` or `tx`",
@@ -35,7 +36,7 @@ export function checkHandle(where: string, handle: unknown): void {
   );
 }
 
-// By shape, because the class has another name on each Drizzle version.
+// A transaction is recognised by its method, because its class has another name on each Drizzle version.
 export function isTransaction(handle: Handle): boolean {
   return (handle as { rollback?: unknown }).rollback !== undefined;
 }

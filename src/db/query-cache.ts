@@ -7,7 +7,7 @@ import { checkFunction } from "../options.js";
 import { findTables, ROLES, type Tables } from "../schema/tables.js";
 import { type Handle, primaryOf } from "./handle.js";
 
-/** For each cache, the queues whose tables it passes over already. */
+/** For each cache, the queues whose tables it already skips. */
 const skippedBy = eachHas((_cache: QueryCache) => new WeakSet<Tables>());
 
 /** The part of Drizzle's `Cache` that matters here. */
@@ -18,8 +18,9 @@ export interface QueryCache {
 }
 
 /**
- * Makes a query cache pass over every select that reads a table of the queue, and gives that cache. A worker or
- * an enqueue does this for the `db` that it is given, so only a process that has neither needs to.
+ * Makes a query cache skip every select that reads a table of the queue, and returns that cache. A
+ * worker or an enqueue does this by itself for the `db` that it is given, so only a process that has
+ * neither needs to call it.
  */
 export function skipJobTables<Cache extends QueryCache>(cache: Cache, schema: object): Cache {
   checkFunction("skipJobTables: the cache's get", cache?.get);
@@ -32,7 +33,7 @@ interface Cached {
   $replicas?: Cached[];
 }
 
-/** Does the same to a `db` or `tx` that caches every select unasked. */
+/** Applies `skipJobTables` to the cache of a `db` or `tx`, if that caches every select by default. */
 export function keepOutOfCache(db: Handle, tables: Tables): void {
   // A lazy replica behind a Proxy would connect at the first look, and the queue never uses a replica.
   const replicas = ((db as Cached).$replicas ?? []).filter((replica) => !types.isProxy(replica));

@@ -12,7 +12,7 @@ export const TOO_MANY_CONNECTIONS = "53300";
 const STATEMENT_TIMEOUT = "57014";
 /** A character that the database's encoding lacks. Its message quotes only the encodings. */
 const UNTRANSLATABLE = "22P05";
-// In the quotation marks of any `lc_messages`.
+// Matches quoted text in an error message, whatever the server's language (`lc_messages`).
 const QUOTED = /["«»„“].*["«»“”]/s;
 const MISSING_TABLE_COLUMN_OR_SCHEMA = ["42P01", "42703", "3F000"];
 

@@ -6,29 +6,35 @@ import type { ClaimedRow, LeasedJob } from "../core/types.js";
 import type { JobsError } from "../errors.js";
 import type { JobEvent } from "../types/worker.js";
 
-/** A job from its claim until the worker lets go of it. Times are `performance.now()`. */
+/**
+ * A job that this worker holds, from its claim until its outcome is stored or its lease is gone. Times
+ * are `performance.now()`.
+ */
 export interface HeldJob extends LeasedJob {
   readonly spec: Spec;
   readonly row: ClaimedRow;
-  /** When the worker last knew that it was neither cancelled nor paused. */
+  /**
+   * When the claim was answered, which is when the worker last knew that the job was neither cancelled
+   * nor paused.
+   */
   readonly claimedAt: number;
   /** When the last accepted claim or renewal was sent, and for how many milliseconds. */
   renewedAt: number;
   lease: number;
-  /** True while the database has it as claimed ahead, and perhaps not started. */
+  /** True while the job's row says that it was prefetched, and so may not have started. */
   prefetched: boolean;
-  /** True once the database should know that it has started. */
+  /** True once the next renewal should record that the job has started. */
   started: boolean;
-  /** Its run, until that ends. Keeping it longer would double what the garbage collector copies. */
+  /** The job's run, until that ends. Keeping it longer would double what the garbage collector copies. */
   execution: ExecutionView | undefined;
   startedAt: number | undefined;
   endedAt: number | undefined;
   outcome: Outcome | undefined;
-  /** True once a write of its completion has passed it over. */
+  /** True once a statement has tried to complete the job and has not changed it. */
   wasPassedOver?: boolean;
-  /** How many messages it leaves unread as it completes, if it has got any. */
+  /** How many messages the job leaves unread as it completes, if it has been sent any. */
   unread?: number;
-  /** True once it is this worker's no more. */
+  /** True once the worker no longer holds the job. */
   finished: boolean;
 }
 
@@ -48,7 +54,7 @@ export interface Park {
   write: Write<{ json: string }>;
 }
 
-/** The same for a job that is to start from the top. */
+/** The job is to start again from the top. As for a park, a feature brings the statement. */
 export interface Restart extends Omit<Park, "kind"> {
   kind: "restart";
 }
@@ -56,6 +62,7 @@ export interface Restart extends Omit<Park, "kind"> {
 export type Failed = { kind: "fail"; thrown: unknown } & Failure;
 
 export const NO_RESULT: Outcome = { kind: "complete", result: undefined };
+/** Puts the job back in its old place in the queue, as if it had not been claimed. */
 export const RELEASE: Outcome = { kind: "release", snooze: null };
 
 export function isRelease(outcome: Outcome | undefined): boolean {
@@ -74,7 +81,7 @@ export function stateAfter(outcome: Outcome): LeaseState {
 /** The jobs that share one slot: one, or a batch. They come from one claim. */
 export type Task = [HeldJob, ...HeldJob[]];
 
-// `flat` takes ten times as long.
+// This is a loop because `flat` takes ten times as long.
 export function jobsOf(tasks: Task[]): HeldJob[] {
   const jobs: HeldJob[] = [];
   for (const task of tasks) for (const job of task) jobs.push(job);

@@ -5,10 +5,11 @@ import { MAX_INT } from "../options.js";
 type Step = () => Promise<number | undefined> | number | undefined;
 
 /**
- * Runs a step again and again, never two at once, and backs off while it fails.
+ * Runs a step whenever it is woken or its delay is over, never two at once, and backs off while the step
+ * fails. Every background part of a worker is built on one.
  *
- * Steps run in one long-lived async function, not in timer callbacks, so that they never inherit
- * the AsyncLocalStorage context of the handler that woke them.
+ * Steps run in one long-lived async function, not in timer callbacks, so that they never inherit the
+ * AsyncLocalStorage context of the handler that woke them.
  */
 export class Loop {
   #dueAt = Number.POSITIVE_INFINITY;
@@ -47,7 +48,8 @@ export class Loop {
     this.#cancel?.();
     if (this.#dueAt === Number.POSITIVE_INFINITY) return;
 
-    // Even "now" waits for the event loop, so that all that happens in one turn makes one batch.
+    // Even a step that is due now waits for the event loop, so that all the wake-ups of one iteration
+    // lead to one step.
     const delay = Math.max(this.#dueAt, this.#notBefore) - performance.now();
     if (delay > 0) {
       // Node would fire a longer timer at once.

@@ -22,19 +22,21 @@ export interface PipelineHooks extends Pick<OutcomeHooks, "fetcherFor"> {
   isolate: Isolate;
   /** There may be room for more jobs, or nothing left to do. */
   onProgress(): void;
-  /** The worker has let go of this job. */
+  /** The worker no longer holds this job. */
   onFinished(job: HeldJob, state: LeaseState): void;
   onSuspectEnded(): void;
   /**
-   * A job's outcome cannot be stored for now. True gives the job up, for a caller that is waiting.
-   * False keeps it and goes on trying: if the token still holds by then, it need not run again.
+   * Called when a job's outcome cannot be stored for now. Returning true abandons the job, which suits a
+   * drain whose caller is waiting. With false the worker keeps trying, and if its token still holds when
+   * it succeeds, the job need not run again.
    */
   abandons(error: unknown): boolean;
 }
 
 /**
- * Takes claimed jobs through to their end: the executor runs them, the writer stores their outcomes,
- * and `Leases` holds them all the way.
+ * Takes claimed jobs through to their end: the executor runs them, the writer stores their outcomes, and
+ * `Leases` renews their leases all the way. A job leaves the pipeline only when the database says what
+ * became of it, and only then is its event emitted.
  */
 export class Pipeline {
   readonly executor: Executor;
@@ -81,7 +83,7 @@ export class Pipeline {
     return this.leases.held.size === 0 && this.executor.idle && this.writer.idle;
   }
 
-  /** Takes the jobs of one claim. `unwanted` go straight back. */
+  /** Takes the jobs of one claim. Those in `unwanted` are released at once. */
   take(tasks: Task[], unwanted: HeldJob[] = []): void {
     const jobs = jobsOf(tasks);
     this.writer.reclaimed(jobs);
@@ -124,8 +126,9 @@ export class Pipeline {
     return true;
   }
 
-  // This worker is alive, so the job did not kill it. If it can put the job back before another
-  // worker recovers it, that counts as no loss.
+  // The database has been unreachable for the job's whole lease. This worker is alive, so the job did
+  // not kill it. If the worker can put the job back before another recovers it, the job is not charged
+  // with a lost worker.
   #cutOff(job: HeldJob): void {
     const message = "The worker could not reach the database for a whole lease.";
     const thrown = new JobsError("DATABASE_ERROR", message);

@@ -1,4 +1,5 @@
-// What a feature can add to a worker, and what it gets to work with. See core/seams.ts first.
+// The hooks through which a feature extends a worker, and what those hooks are given. Read core/seams.ts
+// first.
 
 import type { SQL } from "drizzle-orm";
 import type { Claimer, Feature, Spec, TablesAndFeatures } from "../core/seams.js";
@@ -16,20 +17,26 @@ import type { Reporter } from "./reporting/reporter.js";
 
 /** A feature that needs more of a run than `Running` names an interface of running/run-controls.ts as `Run`. */
 export interface WorkerFeature<Run extends Running = Running> extends Feature {
-  /** Background work. */
+  /** Background work that the worker runs for this feature. */
   services?(host: Host): Service[];
   /** Wraps each run of a handler. */
   middleware?: Middleware;
   /** Gives a promise if this job's handler, and the app's middleware, have to wait for something. */
   beforeHandler?(running: Run): Promise<void> | undefined;
-  /** Methods of the handler's `job`, and plain values for it from the claim's row. */
+  /**
+   * Methods for the handler's `job`. `jobValues` has plain values for it, which are read from the
+   * claimed row.
+   */
   jobMethods?: Record<string, JobMethod<Run>>;
   jobValues?: Record<string, (row: ClaimedRow, spec: Spec) => unknown>;
-  /** Statements that come before the completion of some jobs. */
+  /** Statements that have to run before certain jobs may complete. */
   beforeCompletion?: BeforeCompletion[];
   /** A query for times at which a worker of this name has something to do, besides running a job. */
   dueTimes?(tables: TablesAndFeatures, name: SQL): SQL;
-  /** For methods of the worker besides `handle`: reads a handler that takes several jobs at once. */
+  /**
+   * By the name of a worker's method, such as `handleBatch`, the kind of handler that the method
+   * registers.
+   */
   sharedHandlers?: Record<string, SharedHandlerKind>;
 }
 
@@ -38,7 +45,7 @@ type JobMethod<Run> = { method(running: Run, ...args: never[]): unknown }["metho
 
 export interface BeforeCompletion {
   applies(job: HeldJob): boolean;
-  /** `alone` is outside any transaction. */
+  /** `alone` is true if this runs outside any transaction. */
   write(
     db: Handle,
     tables: TablesAndFeatures,
@@ -48,7 +55,7 @@ export interface BeforeCompletion {
 }
 
 export interface Prepared extends Partial<Consequences> {
-  /** The jobs for which it has stored another outcome, in place of their completion. */
+  /** The jobs for which the feature has stored another outcome, in place of their completion. */
   replaced?: Map<HeldJob, Outcome>;
 }
 
@@ -59,7 +66,10 @@ export interface SharedHandlerKind {
 
 /** A handler that runs once for several jobs, in one slot. */
 export interface SharedHandler {
-  /** Wraps the name's claimer. Its sizes count slots, and its rows say which `batch` they are in. */
+  /**
+   * Wraps the name's claimer. The new claimer's sizes count slots, and its rows say which `batch` they
+   * are in.
+   */
   claimer(inner: Claimer, host: Host): Claimer;
   /** Gives each of a slot's runs a handler of its own, which waits for the shared one. */
   share(runs: Running[]): Handler[];
@@ -80,13 +90,13 @@ export interface WorkerTables extends TablesAndFeatures {
 /** A running worker, as its parts and its features see it. */
 export interface Host extends Settings {
   tables: WorkerTables;
-  /** The names that it handles. */
+  /** The names that the worker handles. */
   specs: readonly Spec[];
   database: WorkerDatabase;
   reporter: Reporter;
   /** Makes the worker claim the names, and review the marked rows, that one of its writes has reported. */
   actOn(consequences: Partial<Consequences>): void;
-  /** True if it could start a job of this name now. */
+  /** True if the worker could start a job of this name now. */
   hasSlotFor(name: string): boolean;
   /** True while a caller is waiting for `drain`. */
   isDraining(): boolean;
@@ -100,13 +110,16 @@ export interface Host extends Settings {
 export interface Rehearsal {
   /** By name, what steps, messages and calls are to give in place of their own work. */
   steps: Record<string, unknown>;
-  /** True to hand the job back after each step. */
+  /** True to release the job after each step, so that every step is replayed. */
   interrupt: boolean;
 }
 
 /** Background work, which a started worker repeats and a drain does once. */
 export interface Service {
-  /** These run before any SQL, and before any claim. If one throws, so does `start` or `drain`. */
+  /**
+   * `check` runs before any SQL, and `open` before any claim. If either throws, so does `start` or
+   * `drain`.
+   */
   check?(): Promise<void>;
   open?(): Promise<void>;
   start(): void;
@@ -115,7 +128,7 @@ export interface Service {
   afterStop?(): Promise<void>;
   /** Does all that there is to do now. */
   runOnce(): Promise<void>;
-  /** When a drain calls that: before its jobs, before each look for more, or after them all. */
+  /** When a drain calls `runOnce`: before its jobs, before each search for more, or after them all. */
   readonly drainStage: "first" | "between" | "last";
   /** Gets the notifications that name no job. */
   notified?(topic: string): void;
@@ -151,11 +164,18 @@ export type PrepareWrites<T> = (
   value: unknown,
 ) => MaybePromise<{ value: T; writes: FencedWrite[] }>;
 
+/**
+ * A write that ends a job's transaction. It changes only the jobs whose leases still hold: see
+ * core/settle/fence.ts.
+ */
 export interface FencedWrite {
   jobs: HeldJob[];
   /** Makes the change to some of those jobs. */
   write(db: Handle, jobs: HeldJob[], options: FenceOptions): Promise<Written>;
-  /** True if `write` sends one statement, which heeds `mustPass`. */
+  /**
+   * True if `write` sends a single statement and heeds `mustPass`, so that it can travel with the
+   * COMMIT.
+   */
   isOneStatement?: boolean;
 }
 

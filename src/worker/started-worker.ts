@@ -28,7 +28,7 @@ import { Waiters } from "./waiters.js";
 /** After the grace, how long a stopping worker tries to reach the database. */
 const LAST_WRITES = 5_000;
 /** The same for its services, whose work other workers would otherwise do a little later. */
-const LAST_WORDS = 1_000;
+const AFTER_STOP = 1_000;
 /** Longer than a poll can take, with a wait for the pool and for the answer. */
 const LONGEST_TRY = 90_000;
 
@@ -342,7 +342,7 @@ export class StartedWorker {
     const wasStopped = this.#claims > 0 && (this.#lasting || this.#drains > 0);
     const parts = [this.#scheduler, this.#poller, this.#duty, ...this.#services];
     const stopped = Promise.all(parts.map((part) => part.stop()));
-    pipeline.executor.handBackQueued();
+    pipeline.executor.releaseQueued();
 
     const done = stopped.then(() => this.#waiters.until(() => pipeline.empty || this.#ended));
     const graceOver = new Promise((resolve) =>
@@ -352,12 +352,12 @@ export class StartedWorker {
     pipeline.executor.stop();
     await withDeadline(done, LAST_WRITES).catch((error) => {
       if (pipeline.empty) return;
-      const task = "store its last jobs, which run again once their leases are out";
+      const task = "store its last jobs, which run again once their leases have run out";
       reporter.error(task, pipeline.writer.writeError ?? error);
     });
     if (wasStopped && pipeline.empty) {
-      const lastWords = Promise.all(this.#services.map((service) => service.afterStop?.()));
-      await withDeadline(lastWords, LAST_WORDS).catch(reporter.errorsOf("finish stopping"));
+      const afterStop = Promise.all(this.#services.map((service) => service.afterStop?.()));
+      await withDeadline(afterStop, AFTER_STOP).catch(reporter.errorsOf("finish stopping"));
     }
     await Promise.race([reporter.listenersDone(), graceOver]);
 

@@ -39,7 +39,7 @@ import { StartedWorker } from "./started-worker.js";
 const MAX_CONCURRENCY = 10_000;
 /** Below this no job could be claimed in time. It also catches seconds given as milliseconds. */
 const MIN_WINDOW = 100;
-/** Leaves a second to hand jobs back before `tsx watch` kills the process, which it does after five. */
+/** This leaves a second to release jobs before `tsx watch` kills the process, which it does after five. */
 const DEFAULT_GRACE = 4_000;
 /** How long a drain that has run its jobs waits for async listeners. */
 const LISTENERS_GRACE = 8_000;
@@ -55,7 +55,10 @@ interface Current {
   isLimited?: boolean;
 }
 
-/** The public face of a worker: checks what it is given, and starts and stops runs. */
+/**
+ * The public `Worker`. It checks what the app passes, and makes a new `StartedWorker`, here called a
+ * run, for each start or drain that follows a stop.
+ */
 export class QueueWorker implements Worker {
   readonly #db: Handle;
   readonly #tables: WorkerTables;
@@ -188,7 +191,7 @@ export class QueueWorker implements Worker {
       );
     }
     const current = this.#ensureRun();
-    this.#reporter.excuseCaller();
+    this.#reporter.stopAwaitingCaller();
     current.isLimited ||= length !== undefined;
     current.drains++;
     try {
@@ -204,7 +207,7 @@ export class QueueWorker implements Worker {
   async stop(options: StopOptions = {}): Promise<void> {
     checkKeys("stop", options, ["grace"]);
     const grace = timerDuration("stop: grace", options.grace ?? DEFAULT_GRACE, 0);
-    this.#reporter.excuseCaller();
+    this.#reporter.stopAwaitingCaller();
     const runs = [...this.#stopping.keys(), this.#current?.run];
     await Promise.all(runs.map((run) => run && this.#stop(run, grace)));
   }
@@ -237,7 +240,8 @@ export class QueueWorker implements Worker {
     return this.#current;
   }
 
-  // Otherwise two runs would overlap, and together exceed the concurrency.
+  // A new run waits for the last one to stop. Otherwise the two would overlap, and together exceed the
+  // concurrency.
   async #afterLastStop<T>(action: () => Promise<T>): Promise<T> {
     await Promise.all(this.#stopping.values());
     return this.#inBackground(action);

@@ -60,7 +60,8 @@ export function asParameter(column: PgColumn, value: Input<unknown>): SQL | unde
     return sql`${value.map((json) => (json === null ? null : JSON.stringify(json)))}::text::jsonb`;
   if (!value.decide((it) => typeof it === "string" || it === true || Number.isSafeInteger(it)))
     return undefined;
-  // With no cast, as Drizzle sends it, since a migration may have made the column a uuid or an enum.
+  // Text gets no cast, as in Drizzle's own inserts, since a migration may have made the column a uuid or
+  // an enum.
   if (TEXT_TYPE.test(type)) return sql`${value.map(String)}`;
   return OTHER_PLAIN_TYPE.test(type)
     ? sql`${value.map(String)}::text::${sql.raw(type)}`

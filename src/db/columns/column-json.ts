@@ -33,7 +33,7 @@ function conversion(column: Column): ((value: SQL) => SQL) | undefined {
       : (value) => sql`to_char(${value}::timestamp, ${ISO_FORMAT})`;
   }
   if (/^(string|bigint)/.test(column.dataType)) {
-    // Not a cast, which adds a mask to an inet and trims a char(n).
+    // This uses `concat`, because a cast adds a mask to an inet and trims a char(n).
     return (value) => sql`case when ${value} is not null then concat(${value}) end`;
   }
   return column.dataType.startsWith("number") ? (value) => sql`${value}::text::numeric` : undefined;

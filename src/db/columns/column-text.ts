@@ -1,7 +1,8 @@
-// One of the app's columns through a raw statement, which only text survives on every driver.
+// Reads one of the app's columns in a raw statement. The value travels as text, the only form that every
+// driver leaves alone.
 //
-// Every claim runs this SQL, so no stored value may make it fail. It only prints, and all that
-// depends on the value happens in JavaScript.
+// Every claim runs this SQL, so no stored value may make it fail. The SQL therefore only prints the
+// value, and all that depends on the value happens in JavaScript.
 import { type Column, type SQL, sql } from "drizzle-orm";
 import { arrayShape } from "./column-json.js";
 
@@ -35,8 +36,9 @@ export function columnText(column: Column, name: SQL): ColumnText {
   const isDate = IS_DATE.test(element.dataType);
   const asJson = isDate || dimensions > 0 || (isCustom && type.endsWith("]"));
 
-  // Not a cast, which adds a mask to an inet and trims a char(n). JSON has dates in ISO form under
-  // any DateStyle. IS NOT NULL would be false of a composite value with a null field.
+  // This uses `concat`, because a cast adds a mask to an inet and trims a char(n). JSON has dates in ISO
+  // form under any DateStyle. `num_nulls` is used because IS NOT NULL is false of a composite value with
+  // a null field.
   const printed = sql`concat(${name})`;
   const text = asJson ? sql`to_json(${isDate ? name : sql`${printed}::text[]`})::text` : printed;
 
@@ -66,7 +68,7 @@ function parserOf(column: Column): Parse {
   return DRIVER_PARSERS.find(([types]) => types.test(type))?.[1] ?? String;
 }
 
-// The second form is that of `bytea_output = escape`.
+// Postgres prints a bytea in hex, or with octal escapes under `bytea_output = escape`.
 function toBytes(text: string): Uint8Array {
   if (text.startsWith("\\x")) return Buffer.from(text.slice(2), "hex");
   const byte = (_: string, code: string): string =>

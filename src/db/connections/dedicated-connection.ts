@@ -8,11 +8,15 @@ const CONNECT_DEADLINE = 10_000;
 const JUST_NOW = 50;
 
 /**
- * The worker's one connection outside the app's pool, so that leases are renewed even when
- * handlers hold the whole pool. It opens on first use, and again after a fault.
+ * The worker's one connection outside the app's pool. It costs the server one more connection for each
+ * worker, and in return leases are renewed even when handlers hold the whole pool. It opens on first
+ * use, runs one piece of work at a time, and is opened anew after a fault.
  */
 export class DedicatedConnection {
-  /** True from a failure to open it, as when Postgres has no room, until it next answers. */
+  /**
+   * True from a failure to open the connection, as when Postgres has no room for it, until it next
+   * answers.
+   */
   unavailable = false;
 
   readonly #db: Internals;
@@ -30,12 +34,12 @@ export class DedicatedConnection {
     this.#events = events;
   }
 
-  /** True if it has nothing to do, and has just shown that it lives by bringing a notification. */
+  /** True if the connection is idle, and has just shown that it is alive by bringing a notification. */
   get hasJustHeard(): boolean {
     return this.#queued === 0 && performance.now() - this.#heardAt < JUST_NOW;
   }
 
-  /** Runs `work` when its turn comes. The deadline counts from then. */
+  /** Runs `work` once all earlier work has ended. The deadline counts from then. */
   run<T>(work: (handle: Handle) => Promise<T>, deadline: number): Promise<T> {
     this.#queued++;
     const result = this.#inOrder(() => this.#runNow(work, deadline));
@@ -63,8 +67,9 @@ export class DedicatedConnection {
       return result;
     } catch (error) {
       this.unavailable ||= fresh; // some drivers connect only at the first query
-      // An error from Postgres shows that the connection lives. But after a failover it may lead
-      // to a standby, and a new one to the new primary.
+      // An error from Postgres shows that the connection is alive, so it is kept. The exception is
+      // "read-only": after a failover this connection may lead to a standby, and a new one to the new
+      // primary.
       const state = sqlState(error);
       if (!connected || !state || state === READ_ONLY) this.#drop(life, error);
       throw databaseError(error);

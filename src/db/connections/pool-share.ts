@@ -3,11 +3,11 @@ import type { Cutoff } from "../transactions/cutoff.js";
 const shares = new WeakMap<object, PoolShare>();
 
 /**
- * What the workers of this process take of one pool of the app's.
+ * Limits how much of one pool of the app's the workers of this process can take.
  *
- * Their jobs' transactions hold one connection fewer than the pool has. If they held them all, the app
- * could run no query, and nor could a helper that uses `db` inside `job.complete`, so none of those
- * transactions would ever end.
+ * Their jobs' transactions hold at most one connection fewer than the pool has, and further ones wait.
+ * If they held every connection, the app could run no query. Nor could a helper that uses `db` inside
+ * `job.complete`, so none of those transactions would ever end.
  */
 export class PoolShare {
   /** How many of the workers' own statements, such as polls, are waiting for a connection. */

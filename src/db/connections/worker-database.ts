@@ -20,7 +20,10 @@ import { PoolShare } from "./pool-share.js";
 
 type Work<T> = (handle: Handle) => Promise<T>;
 
-/** A busy pooler can happen to keep two clients apart for a moment. */
+/**
+ * How many times to test for a pooler. A busy one can happen to keep two clients on separate backends
+ * for a moment.
+ */
 const POOLER_LOOKS = 3;
 
 export interface DatabaseEvents extends ConnectionEvents {
@@ -28,7 +31,12 @@ export interface DatabaseEvents extends ConnectionEvents {
   onError(task: string, error: unknown): void;
 }
 
-/** The ways a worker reaches Postgres, each with a deadline, on any driver. */
+/**
+ * The ways in which a worker reaches Postgres, on any driver: the app's pool, the worker's dedicated
+ * connection, and a job's transaction. Each method picks the connection that suits one kind of work. All
+ * have deadlines, because a connection that drops packets gives no error for minutes. A statement that
+ * has missed its deadline may still take effect, so callers have to be able to repeat it.
+ */
 export class WorkerDatabase {
   /** Set while the app's pool is known to be used up. A statement that times out then fails with this cause. */
   starvation: JobsError | undefined;
@@ -36,14 +44,14 @@ export class WorkerDatabase {
 
   readonly #db: Internals;
   readonly #driver: Driver;
-  readonly #own: DedicatedConnection | undefined;
+  readonly #dedicated: DedicatedConnection | undefined;
   readonly #events: ConnectionEvents;
   readonly #deadline: number;
   readonly #shortDeadline: number;
   readonly #writeDeadline: number;
   readonly #unwatch: (() => void) | undefined;
   readonly #deadlocks: DeadlockWatch;
-  /** The app's `db` on a connection, with prepared statements. */
+  /** For each client, the app's `db` with prepared statements on that client. */
   readonly #preparingOn = eachHas((client: object) =>
     onClient(this.#db, this.#driver.preparing?.(client)),
   );
@@ -53,22 +61,23 @@ export class WorkerDatabase {
     this.#db = primaryOf(db);
     this.#driver = driverOf(this.#db.$client);
     const { connect, watch } = this.#driver;
-    this.#own = connect && new DedicatedConnection(this.#db, connect, events);
+    this.#dedicated = connect && new DedicatedConnection(this.#db, connect, events);
     this.share = PoolShare.of(this.#db.$client, this.#driver.poolSize);
     this.#unwatch = watch?.((error) => events.onError("keep a pooled connection", error));
     this.#deadlocks = new DeadlockWatch(
       (work) => this.onDedicatedConnection(work),
-      (error) => events.onError("look for a deadlock with the app, and give way", error),
+      (error) => events.onError("check its transactions for a deadlock with the app", error),
     );
     this.#events = events;
     // An answer that takes longer than a lease is of no use. The floor allows for large batches.
     this.#deadline = Math.min(Math.max(lease, 5_000), 30_000);
-    // Renewals queue behind a write, so a stalled one has to give way while they can still succeed.
+    // Renewals queue behind a write on the dedicated connection, so a stalled write has to be given up
+    // while they can still succeed.
     this.#writeDeadline = Math.min(Math.max(lease / 3, 1_000), this.#deadline);
     this.#shortDeadline = Math.min(Math.max(lease / 4, 500), this.#deadline);
   }
 
-  /** The app's own `db`, for what needs its casing and runs no query. */
+  /** The app's own `db`, for code that needs its `casing` or its class. No query should run on it. */
   get app(): Handle {
     return this.#db;
   }
@@ -101,22 +110,25 @@ export class WorkerDatabase {
 
   /** Rejects unless the database answers outside the app's pool. */
   async testDedicatedConnection(): Promise<void> {
-    await this.#own?.run(ping, this.#shortDeadline);
+    await this.#dedicated?.run(ping, this.#shortDeadline);
   }
 
   async growPool(): Promise<boolean> {
     return (await this.#driver.grow?.(() => this.share.waitingStatements)) ?? false;
   }
 
-  /** Through the app's pool. When that is used up, claims wait, which is as it should be. */
+  /** Runs `work` on the app's pool. If the pool is used up, it waits, which rightly holds back claims. */
   readonly pooled = async <T>(work: Work<T>, deadline: number = this.#deadline): Promise<T> => {
     const driver = this.#driver;
     if (driver.embedded) return work(this.#db);
-    if (driver.single && this.#own) return this.#own.run(work, deadline);
+    if (driver.single && this.#dedicated) return this.#dedicated.run(work, deadline);
     return this.#checkedOut(work, deadline);
   };
 
-  /** For work that may come after `close`. Like all the rest, it keeps off an app's only client. */
+  /**
+   * For work that may come after `close`. If the app has a single client, this opens a connection of its
+   * own.
+   */
   outliving<T>(work: Work<T>): Promise<T> {
     return this.#driver.single ? this.#checkedOut(work, this.#deadline) : work(this.#db);
   }
@@ -144,10 +156,15 @@ export class WorkerDatabase {
     return withDeadline(this.share.waitFor(answer), deadline, () => this.starvation);
   }
 
-  /** Without queueing behind the app's queries: for storing what became of jobs. */
+  /**
+   * Runs `work` without queueing behind the app's queries: on the pool if that has a free connection,
+   * and otherwise on the dedicated one. This is for storing outcomes, which frees what handlers are
+   * waiting for.
+   */
   withoutWaiting<T>(work: Work<T>): Promise<T> {
-    if (!this.#own || this.#own.unavailable || this.#driver.hasSpare?.()) return this.pooled(work);
-    return this.#own.run(work, this.#writeDeadline).catch((error) => {
+    if (!this.#dedicated || this.#dedicated.unavailable || this.#driver.hasSpare?.())
+      return this.pooled(work);
+    return this.#dedicated.run(work, this.#writeDeadline).catch((error) => {
       // Only after a refusal at login is it certain that nothing of `work` has run.
       if (sqlState(error) !== TOO_MANY_CONNECTIONS) throw error;
       return this.pooled(work);
@@ -155,8 +172,8 @@ export class WorkerDatabase {
   }
 
   /**
-   * Has `work` prepare its statements, on the drivers that can. That is for statements which come again and
-   * again, and which test/plans runs with kept plans.
+   * Makes `work` prepare its statements, on the drivers that can: see drivers/prepared.ts. Use this only
+   * for statements that are repeated often, and that test/plans runs with kept plans.
    */
   prepared<T>(work: Work<T>): Work<T> {
     if (!this.#driver.preparing) return work;
@@ -164,29 +181,36 @@ export class WorkerDatabase {
   }
 
   /**
-   * For a brief statement that answers a notification. The connection that brought it is awake and has the
-   * statement's plan, whereas the pool may have closed its idle ones.
+   * Runs a brief statement in answer to a notification. The dedicated connection, which brought the
+   * notification, is awake and has the statement's plan, whereas the pool may have closed its idle
+   * connections.
    */
   promptly<T>(work: Work<T>): Promise<T> {
-    const isFree = this.#own?.hasJustHeard && this.#driver.hasSpare?.();
+    const isFree = this.#dedicated?.hasJustHeard && this.#driver.hasSpare?.();
     return isFree
-      ? (this.#own as DedicatedConnection).run(work, this.#writeDeadline)
+      ? (this.#dedicated as DedicatedConnection).run(work, this.#writeDeadline)
       : this.pooled(work);
   }
 
-  /** On the worker's own connection, giving up early enough to try again within the lease. */
+  /**
+   * Runs `work` on the dedicated connection, and gives up early enough to try again before a lease runs
+   * out.
+   */
   async onDedicatedConnection<T>(work: Work<T>): Promise<T> {
-    if (!this.#own) return this.pooled(work);
+    if (!this.#dedicated) return this.pooled(work);
     try {
-      return await this.#own.run(work, this.#shortDeadline);
+      return await this.#dedicated.run(work, this.#shortDeadline);
     } catch (error) {
       // A server with no room for one more connection still serves those that the pool has.
-      if (!this.#own.unavailable || this.#driver.hasSpare?.() === false) throw error;
+      if (!this.#dedicated.unavailable || this.#driver.hasSpare?.() === false) throw error;
       return this.pooled(work, this.#shortDeadline);
     }
   }
 
-  /** For a job's own writes. `lease` is how long Postgres lets it idle if this process freezes. */
+  /**
+   * Runs a job's transaction. If this process freezes, Postgres ends the transaction after `lease`
+   * milliseconds.
+   */
   transaction<T>(cutoff: Cutoff, lease: number, fn: Body<T>): Promise<Ending<T>> {
     const options: TransactionOptions = {
       cutoff,
@@ -198,7 +222,7 @@ export class WorkerDatabase {
     return transaction(this.#db, this.#driver, options, fn);
   }
 
-  /** Saying LISTEN again changes nothing, so it also serves to test the connection. */
+  /** Starts to listen. Repeating LISTEN changes nothing, so this also serves to test the connection. */
   async listen(channel: string): Promise<void> {
     if (this.#driver.listen) {
       this.#listening ??= this.#driver.listen(channel, this.#events.onNotify);
@@ -211,30 +235,30 @@ export class WorkerDatabase {
       const listen: Work<unknown> = (own) =>
         subscribe?.(clientOf(own), channel, this.#events.onNotify) ??
         execute(own, sql`listen ${sql.identifier(channel)}`);
-      await this.#own?.run(listen, this.#shortDeadline);
+      await this.#dedicated?.run(listen, this.#shortDeadline);
     }
   }
 
   /**
-   * True if a pooler in transaction mode is seen to pass server sessions around: the worker's own
-   * connection changes its backend, or shares it with the pool. Neither happens otherwise.
+   * True if there is evidence of a pooler in transaction mode: the dedicated connection changes its
+   * backend, or shares a backend with the pool. Neither happens on a direct connection.
    */
   async sharesSessions(): Promise<boolean> {
-    if (!this.#own || this.#driver.single) return false;
-    const first = await this.#own.run(backendOf, this.#shortDeadline);
-    // postgres.js in a bundle: this only stands in for a connection, and runs queries on the pool.
+    if (!this.#dedicated || this.#driver.single) return false;
+    const first = await this.#dedicated.run(backendOf, this.#shortDeadline);
+    // With postgres.js in a bundle, the dedicated connection is only a stand-in that uses the pool.
     if ((clientOf(first.handle) as { borrowed?: boolean }).borrowed) return false;
 
     for (let look = 0; look < POOLER_LOOKS; look++) {
       if ((await this.pooled(backendOf)).backend === first.backend) return true;
-      const again = await this.#own.run(backendOf, this.#shortDeadline);
+      const again = await this.#dedicated.run(backendOf, this.#shortDeadline);
       if (again.handle === first.handle && again.backend !== first.backend) return true;
     }
     return false;
   }
 
   async close(): Promise<void> {
-    this.#own?.close();
+    this.#dedicated?.close();
     this.#unwatch?.();
     // The app may have closed the database already.
     await this.#listening?.then((unlisten) => unlisten()).catch(() => {});

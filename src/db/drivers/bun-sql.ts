@@ -18,7 +18,7 @@ export interface BunSql {
   close(options: { timeout: number }): Promise<void>;
 }
 
-/** By Bun's number for each. */
+/** Bun gives the SSL mode as an index into this list. */
 const SSL_MODES = ["disable", "prefer", "require", "verify-ca", "verify-full"];
 
 /** `drizzle-orm/bun-sql`. */

@@ -7,13 +7,17 @@ export interface ConnectionEvents {
   onClose(error: unknown): void;
 }
 
-/** One connection that is ours alone until it is released. */
+/** One connection that nothing else uses until it is released. */
 export interface Checkout {
   client: unknown;
   release(how: { destroy: boolean }): void;
 }
 
-/** What the queue needs beyond Drizzle. An HTTP driver has none of it, and still works. */
+/**
+ * What the queue can do with a driver, beyond what Drizzle offers. Every member is optional: an HTTP
+ * driver has none of them, and a worker still runs on it, with polling and without a dedicated
+ * connection.
+ */
 export interface Driver {
   /** Stands in for `db.execute`, on a driver whose usual way to send a statement is not safe. */
   send?(db: Internals, statement: SQL): PromiseLike<unknown>;

@@ -9,7 +9,7 @@ const DEFAULT_POOL_SIZE = 10;
 
 /** Drizzle 1.0's own driver, `drizzle-orm/postgres`. It drops notifications, so workers poll. */
 export function drizzlePostgres(app: DrizzlePool): Driver {
-  // This is how `drizzle-orm/postgres/pglite` sets up its pool. It refuses a second one.
+  // This is how `drizzle-orm/postgres/pglite` sets up its pool, and PGlite refuses a second pool.
   const { max, socket, transport } = app.cfg;
   if (max === 1 && socket && transport) return { embedded: true };
 
@@ -18,7 +18,7 @@ export function drizzlePostgres(app: DrizzlePool): Driver {
     poolSize: max ?? DEFAULT_POOL_SIZE,
 
     async connect(_events, signal) {
-      // Its own reconnecting would hold a renewal back for up to half a minute.
+      // The driver's own reconnecting would hold a renewal back for up to half a minute.
       const client = new Pool({ ...app.cfg, max: 1, reconnect: false });
       signal.addEventListener("abort", () => client.end().catch(() => {}));
       return client;

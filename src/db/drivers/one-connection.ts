@@ -5,7 +5,10 @@ import { JobsError } from "../../errors.js";
 import { withDeadline } from "../deadline.js";
 import type { Checkout } from "./driver.js";
 
-/** A query that the callback does not await may still run afterwards, so it is not refused at once. */
+/**
+ * How many milliseconds a query waits for the transaction to end. One that the callback does not await
+ * can still run then.
+ */
 const PATIENCE = 2_000;
 
 type Callback = (tx: unknown) => Promise<unknown>;

@@ -19,8 +19,8 @@ const STANDSTILL = 500;
 
 /**
  * Adds a connection to a pool that is stuck, up to twice its size, and gives true if it did. The pool
- * closes that connection like any other once it is idle. `ownWaiters` gives the number of waiters
- * that are the worker's own statements, which can do without.
+ * closes that connection like any other once it is idle. `ownWaiters` gives the number of the worker's
+ * own statements that are waiting for a connection, which are no reason to grow the pool.
  */
 export async function growIfStuck(pool: GrowingPool, ownWaiters: () => number): Promise<boolean> {
   let released = false;

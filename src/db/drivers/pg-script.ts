@@ -22,7 +22,7 @@ export interface ScriptStatement {
   text: string;
   /** Text, numbers, booleans or null. */
   values?: unknown[];
-  /** The name under which the server keeps it. With `isKept`, it has done so before. */
+  /** The name under which the server keeps the statement. `isKept` says that the server has it already. */
   name?: string;
   isKept?: boolean;
   /** Only one statement of a script may give rows. */

@@ -44,7 +44,8 @@ export function pgPool(pool: Pool): Driver {
     // Drizzle 0.45 would take the connection itself, but it leaves the client with no error
     // listener, so that a cut connection ends the process, and it leaks it when BEGIN fails.
     async checkout(): Promise<Checkout> {
-      // By callback, since an error in the same packet as the greeting comes before a promise's turn.
+      // This uses a callback, because an error that arrives in the same packet as the server's greeting
+      // is emitted before a promise's continuation could add the listener.
       const client = await new Promise<Pooled>((resolve, reject) =>
         pool.connect((error, got) => (error ? reject(error) : resolve(got.on("error", ignore)))),
       );
@@ -68,12 +69,15 @@ export function pgPool(pool: Pool): Driver {
   };
 }
 
-/** With one client for the whole app, the worker keeps off it and opens what it needs. */
+/**
+ * For an app that has a single client. That may be inside a transaction at any time, so the worker never
+ * uses it, and opens connections with the same settings.
+ */
 export function pgClient(appClient: Client): Driver {
   const Client = appClient.constructor as Pool["Client"];
   const connect: Required<Driver>["connect"] = (events, signal) => {
     const client = new Client(appClient.connectionParameters);
-    client.enableChannelBinding = Boolean(appClient.enableChannelBinding); // not among those
+    client.enableChannelBinding = Boolean(appClient.enableChannelBinding); // not among the connection parameters
     return open(client, events, signal);
   };
 

@@ -1,9 +1,12 @@
-// Drizzle takes 50 to 150 µs to build one of the queue's statements, which is as long as Postgres takes to
-// run it prepared. So a statement that runs for every few jobs is built once, and only its parameters change.
+// Drizzle takes 50 to 150 µs to build one of the queue's statements, which is as long as Postgres takes
+// to run it prepared. So a statement that runs for every few jobs is built once, and only its parameters
+// change.
 //
-// Its builder gets an `Input` in place of its values. An `Input` inside `sql` is a parameter, which is read
-// afresh for each run. The builder can look at a value only through `decided`, and each different answer
-// gets a statement of its own. So no value can end up in a statement that is used for another.
+// The function that builds it gets an `Input`, a placeholder, in place of the values. Inside `sql`, an
+// `Input` becomes a parameter that is read afresh for each run. If the text depends on a value, the
+// builder has to ask through `decide` or `fixed`, and each different answer gets a statement of its own.
+// So one run's value can never end up in the text that another run uses. The price is memory: ask only
+// questions with few answers.
 import { type BuildQueryConfig, type Query, SQL, type SQLWrapper, sql } from "drizzle-orm";
 import type { Tables } from "../../schema/tables.js";
 
@@ -33,7 +36,7 @@ export class Input<T> {
     return this.decide((value) => value[key]);
   }
 
-  /** Objects count as the same answer only if they are the same object. */
+  /** Asks a question whose answer shapes the statement's text. Objects are compared by identity. */
   decide<U>(question: (value: T) => U): U {
     const asked = this.map(question);
     const answer = asked.read(this.#build.run);
@@ -47,7 +50,10 @@ export class Input<T> {
   }
 }
 
-/** For the pieces of SQL that serve both kinds of statement. */
+/**
+ * A value or its placeholder, for pieces of SQL that are used both in ordinary statements and in those
+ * built once.
+ */
 export type Given<T> = T | Input<T>;
 
 export function mapped<T, U>(given: Given<T>, compute: (value: T) => U): Given<U> {
@@ -78,7 +84,10 @@ class Fork {
   }
 }
 
-/** Gives a function from a run's values to something for `execute`. That cannot be part of another statement. */
+/**
+ * Gives a function that turns a run's values into a statement for `execute`. That statement cannot be
+ * nested in another.
+ */
 export function builtOnce<Values extends { tables: Tables }>(
   build: (tables: Values["tables"], input: Input<Values>) => SQL,
 ): (values: Values) => SQLWrapper {
@@ -107,12 +116,15 @@ export function builtOnce<Values extends { tables: Tables }>(
   };
 }
 
-// No name can hold a NUL.
+// Marks the places of the parameters while the text is rendered. No SQL identifier can contain a NUL.
 const GAP = "\0";
 
 class Template {
   readonly #statement: SQL;
-  /** By the `casing` of a Drizzle 0.45 `db`, which decides the names of the app's columns. */
+  /**
+   * The text is rendered once for each `casing` of a Drizzle 0.45 `db`, since that decides the names of
+   * the app's columns.
+   */
   readonly #rendered = new WeakMap<object, Rendered>();
 
   constructor(statement: SQL) {

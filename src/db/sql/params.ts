@@ -1,5 +1,6 @@
-// Each batch travels as one text parameter: the statement's text never changes, no parameter
-// limit applies, and no driver gets to apply its own encoding.
+// Helpers for parameters. A batch of values travels as one text parameter, so that the statement's text
+// never changes, no limit on the number of parameters applies, and no driver applies an encoding of its
+// own.
 import { type Name, type SQL, StringChunk, sql } from "drizzle-orm";
 import { type Given, mapped } from "./built-once.js";
 
@@ -17,7 +18,7 @@ export function array(type: "bigint" | "uuid", values: Given<Plain>): SQL {
   return sql`(select ${mapped(values, (values) => `{${values.join(",")}}`)}::text::${sql.raw(type)}[])`;
 }
 
-/** For `id = …`. */
+/** Gives `any(…)` of these ids, to be written after `id =`. */
 export function anyOf(ids: Given<Plain>): SQL {
   return sql`any(${array("bigint", ids)}::bigint[])`;
 }
@@ -52,11 +53,14 @@ export function andAlso(items: readonly SQL[]): SQL {
 export function asciiJson(value: unknown): string {
   const escaped = (unit: string): string =>
     `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  // A backslash too, so that every `\u` in the text starts an escape.
+  // Backslashes are escaped too, so that every `\u` in the text starts an escape.
   return JSON.stringify(value).replace(/\\\\|[\u0080-\uffff]/g, (match) => escaped(match));
 }
 
-/** Reads such text as jsonb. A database that is not UTF-8 keeps those escapes as plain text. */
+/**
+ * Reads the text from `asciiJson` as jsonb. A database that is not UTF-8 keeps the escapes as plain
+ * text.
+ */
 export function fromAsciiJson(text: SQL): SQL {
   return sql`(case when getdatabaseencoding() = 'UTF8' then ${text}
     else regexp_replace(${text}, ${String.raw`\\u(?!00[0-7])`}::text, ${String.raw`\\\\u`}::text, 'g')

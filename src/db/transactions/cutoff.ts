@@ -1,6 +1,6 @@
 /**
- * Ends work early, as an AbortController does. A job's transaction needs three, and Node's own are
- * costly enough to show in its rate.
+ * A light AbortController. A job's transaction needs three, and Node's own are costly enough to show in
+ * the rate of jobs.
  */
 export class Cutoff {
   aborted = false;
@@ -19,7 +19,10 @@ export class Cutoff {
     if (this.aborted) throw this.reason;
   }
 
-  /** Calls `listener` at once if it has aborted already. Returns the undo. */
+  /**
+   * Calls `listener` on the abort, or at once if that has happened. Returns a function that removes the
+   * listener.
+   */
   onAbort(listener: (reason: unknown) => void): () => void {
     if (this.aborted) listener(this.reason);
     else this.#listeners.add(listener);
@@ -43,7 +46,10 @@ export class Cutoff {
     });
   }
 
-  /** The same for the app's code. It is made on first use, since most handlers never look. */
+  /**
+   * An AbortSignal that follows this, for the app's code. It is made on first use, since most handlers
+   * never look.
+   */
   get signal(): AbortSignal {
     if (!this.#signal) {
       const controller = new AbortController();

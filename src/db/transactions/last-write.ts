@@ -4,15 +4,16 @@ import { type SQL, sql } from "drizzle-orm";
 import type { Handle } from "../handle.js";
 
 /**
- * Runs `write`, whose one statement has `failUnless` in it, and commits. It gives undefined if that statement
- * failed for this reason, and the transaction then goes on as it was.
+ * Runs `write`, which has to send one statement with `failUnless` in it, and commits. It gives undefined
+ * if that statement failed through `failUnless` or was no longer prepared. The transaction is then still
+ * open, as it was before.
  */
 export type LastWrite = <T>(write: (db: Handle) => Promise<T>) => Promise<T | undefined>;
 
 /** Plain SQL has no RAISE, so this text is cast to a number. The server logs it. */
 export const MISSED = "drizzle-jobs found the job locked or gone, and looks again";
 
-/** An item for a select list. */
+/** An item for a select list, which fails the statement if `passed` is false. */
 export function failUnless(passed: SQL): SQL {
   return sql`(case when not (${passed}) then '${sql.raw(MISSED)}' end)::int as failed`;
 }

@@ -10,8 +10,8 @@ interface Prepared {
 }
 
 /**
- * Some drivers run a query on a `tx` that has ended, outside the fence. This makes it throw, on
- * the `tx` of each savepoint too.
+ * Makes every query on `handle` throw once its transaction has ended, and likewise on the `tx` of each
+ * savepoint. Some drivers would run such a query outside the transaction, and so outside the fence.
  */
 export function seal(handle: Handle, parent: Internals, ended: Cutoff): void {
   const tx = handle as Internals & Transactional;
@@ -35,7 +35,7 @@ export function seal(handle: Handle, parent: Internals, ended: Cutoff): void {
     const prepared = prepareQuery(query, ...rest);
     if (query.sql === "commit" || query.sql === "rollback") return prepared;
     ended.throwIfAborted();
-    // And again at each run, since the app can keep a query from `.prepare()` for later.
+    // Each run is checked as well, since the app can keep a query from `.prepare()` for later.
     const execute = prepared.execute.bind(prepared);
     prepared.execute = (values) => (ended.aborted ? Promise.reject(ended.reason) : execute(values));
     return prepared;
@@ -43,8 +43,9 @@ export function seal(handle: Handle, parent: Internals, ended: Cutoff): void {
 }
 
 /**
- * Settles as `callback` does, but never once the transaction is gone. postgres.js 3 would answer
- * with a ROLLBACK, which throws uncaught on a closed socket and hits a stranger on a reused one.
+ * Settles as `callback` does, but stays pending for ever if the transaction is already gone. postgres.js
+ * 3 would react with a ROLLBACK, which throws uncaught on a closed socket, and on a reused one hits
+ * someone else's transaction.
  */
 export async function unlessEnded<T>(callback: Promise<T>, ended: Cutoff): Promise<T> {
   try {

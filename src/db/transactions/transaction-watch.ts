@@ -6,7 +6,10 @@ import { isOutage } from "../query-error.js";
 import type { DeadlockWatch } from "./deadlock-watch.js";
 import { asLoginRole } from "./login-role.js";
 
-/** The `application_name` of a job's transaction on postgres.js, which its limit follows. */
+/**
+ * On postgres.js, the `application_name` of a job's transaction is this and then its idle limit: see
+ * `endAbandoned`.
+ */
 const TAG = "drizzle-jobs ";
 
 export interface WatchOptions {
@@ -23,19 +26,21 @@ interface Backend {
   began: string;
 }
 
-// As text in seconds, which no setting of the session changes.
+// The start time is text in seconds, which no setting of the session changes.
 const WHO = "select pg_backend_pid() as pid, extract(epoch from now())::text as began";
 
 /**
- * Sees to it that neither end of a transaction waits for ever on the other, while its callback
- * may take as long as it needs. Postgres ends the transaction if the worker's pings stop. If
- * their answers stop, the worker asks on the side whether the transaction is still there.
+ * Keeps either end of a job's transaction from waiting for ever on the other, while the callback may
+ * take as long as it needs. The worker pings the transaction. If the pings stop, Postgres ends the
+ * transaction and frees its locks. If their answers stop, the worker asks on another connection whether
+ * the transaction is still there.
  *
- * The transaction itself uses neither `set_config`, which pins a session of RDS Proxy, nor advisory locks, which Hyperdrive lacks.
+ * These statements use neither `set_config`, which pins a session of RDS Proxy, nor advisory locks,
+ * which Hyperdrive lacks.
  */
 export class TransactionWatch {
   /** True once its statement is being cancelled, to end a deadlock. */
-  givingWay = false;
+  isCancelled = false;
 
   readonly #driver: Driver;
   readonly #options: WatchOptions;
@@ -83,7 +88,7 @@ export class TransactionWatch {
     if (this.#stopped || !backend) return;
     this.#backend = backend;
     this.#unwatch = this.#options.deadlocks.watch(backend.pid, () => {
-      this.givingWay = true;
+      this.isCancelled = true;
     });
     this.#tx = tx;
     this.#timer = setInterval(() => this.#tick(), this.#limit / 3);
@@ -94,7 +99,10 @@ export class TransactionWatch {
     return this.#tx ? execute(this.#tx, sql`select 1`).then(() => false, isOutage) : false;
   }
 
-  /** Only COMMIT or ROLLBACK is left, and its answer is watched for in place of a ping's. */
+  /**
+   * Called when only COMMIT or ROLLBACK is left. The watch then waits for that answer in place of a
+   * ping's.
+   */
   stopPinging(): void {
     this.#tx = undefined;
   }
@@ -120,7 +128,8 @@ export class TransactionWatch {
     this.#state = "answered";
   }
 
-  // Failing to ask tells nothing. If Postgres stays out of reach, the job's lease ends the wait.
+  // If the question fails, nothing is known yet. Should Postgres stay out of reach, the job's lease ends
+  // the wait.
   async #ask(): Promise<void> {
     const { aside } = this.#options;
     this.#state = "asking";
@@ -140,9 +149,10 @@ export class TransactionWatch {
   }
 }
 
-// postgres.js sends a statement in two steps, and between them Postgres does not count the
-// session as idle. A worker that goes silent there would keep its locks for good, so whoever is
-// kept waiting applies that transaction's own limit, which is in its tag.
+// postgres.js sends a statement in two steps, and between them Postgres does not count the session as
+// idle. A worker that goes silent there would keep its locks for good. So any worker that is kept
+// waiting ends the backends that have been in that state for longer than their own idle limit, which is
+// in their `application_name`.
 function endAbandoned(): SQL {
   return sql`
     select pg_terminate_backend(backend.pid)

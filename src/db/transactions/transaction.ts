@@ -21,10 +21,13 @@ export interface TransactionOptions extends WatchOptions {
   deadline: number;
 }
 
-/** `commitWith` is there on the drivers that can do it. */
+/** `commitWith` is given on the drivers that can send a write together with the COMMIT. */
 export type Body<T> = (tx: Handle, commitWith: LastWrite | undefined) => Promise<T>;
 
-/** A transaction's value, or its error and what is to blame for it. */
+/**
+ * A transaction's value, or its error and what is to blame. `lock` means that it was rolled back to end
+ * a deadlock.
+ */
 export type Ending<T> =
   { value: T } | { error: unknown; blame: "callback" | "connection" | "lock" };
 
@@ -47,7 +50,7 @@ export async function transaction<T>(
     const cutoff = new Cutoff();
     options.cutoff.throwIfAborted();
     const unlink = options.cutoff.onAbort((reason) => cutoff.abort(reason));
-    // The wait may be for a busy pool and no fault at all, so the next one is longer.
+    // The cause may be a busy pool and no fault at all, so the next try waits longer.
     const timer = setTimeout(() => {
       cutoff.abort(noAnswer(deadline));
       deadline *= 2;
@@ -104,12 +107,14 @@ async function tryTransaction<T>(
     ended.throwIfAborted();
     cutoff.throwIfAborted();
     watch.stopPinging();
-    // With a `rollback`, it counts as a transaction, in which a failed statement is not sent again.
+    // A handle that has a `rollback` counts as a transaction, in which `execute` does not send a failed
+    // statement again.
     const last = Object.assign(onClient(db, combined?.committing), { rollback: true });
     return write(last).catch((error) => (combined?.isOpen ? undefined : Promise.reject(error)));
   };
 
-  // Kept here because a driver whose ROLLBACK fails reports that instead.
+  // The callback's error is kept here, because a driver whose ROLLBACK fails throws that failure
+  // instead.
   let failure: { error: unknown; cut?: boolean } | undefined;
   const body = async (tx: Handle): Promise<T> => {
     seal(tx, db, ended);
@@ -120,8 +125,8 @@ async function tryTransaction<T>(
       return await cutoff.race(fn(tx, combined?.committing ? commitWith : undefined));
     } catch (error) {
       failure = { error };
-      // Drizzle 1.0 hides a failed ROLLBACK, so the connection is asked. If the driver is about to
-      // end the transaction itself, that comes first.
+      // Drizzle 1.0 hides a failed ROLLBACK, so a ping has to show whether the connection is cut. The
+      // wait before it lets a driver that has noticed the cut end the transaction first.
       await new Promise(setImmediate);
       if (!sqlState(error) && !cutoff.aborted) failure.cut = await watch.isCut();
       throw error;
@@ -150,7 +155,7 @@ async function tryTransaction<T>(
     if (cut) return { error, blame: "connection" };
     return {
       error,
-      blame: watch.givingWay || sqlState(error) === DEADLOCK ? "lock" : "callback",
+      blame: watch.isCancelled || sqlState(error) === DEADLOCK ? "lock" : "callback",
     };
   } finally {
     watch.stop();

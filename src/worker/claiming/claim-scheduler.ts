@@ -5,7 +5,10 @@ import { planClaims } from "./prefetch.js";
 
 /** More claims than this at once would crowd the app out of its own pool. */
 const MAX_CLAIMS = 3;
-/** A claim that takes longer than this gives up its turn and its slots, for other names to use. */
+/**
+ * A claim that takes more milliseconds than this no longer counts towards `MAX_CLAIMS`, and other names
+ * may use its slots.
+ */
 const SLOW_CLAIM = 100;
 
 export interface SchedulerHooks {
@@ -15,7 +18,10 @@ export interface SchedulerHooks {
   onProgress(): void;
 }
 
-/** Shares a worker's free slots between its names, and sends their fetchers off. It waits for none. */
+/**
+ * Shares a worker's free slots between its names, and starts their claims. It never waits for a claim,
+ * so a name whose claims are slow or fail holds up no other. prefetch.ts decides the size of each claim.
+ */
 export class ClaimScheduler {
   readonly all: Fetcher[];
 
@@ -67,7 +73,8 @@ export class ClaimScheduler {
       } else if (slowAt > now) {
         turns--;
         next = Math.min(next, slowAt);
-        // It is dealt its share, so that the others do not plan to use the whole worker.
+        // A name that is claiming still gets its share, so that the others do not plan to use the whole
+        // worker.
         if (fetcher.load.allowance > 0) wanting.push(fetcher);
       } else {
         fetcher.load.reserved = 0;

@@ -13,7 +13,10 @@ import { BATCH_CHARACTERS, type Load, noteClaim, type Plan, runsQuickly } from "
 /** The pauses after losing a race to another worker, in milliseconds. */
 const FIRST_PAUSE = 5;
 const MAX_PAUSE = 100;
-/** A completion that also claims has no cursor, so it does that only while a poll takes fewer ms. */
+/**
+ * A completion that also claims has no cursor to skip dead index entries. So it claims only while polls
+ * take fewer milliseconds than this.
+ */
 const MAX_POLL_MS = 5;
 
 /** A job in a batch counts as this many characters at least, which bounds how many are held. */
@@ -21,18 +24,21 @@ const LEAST_WEIGHT = 1_000;
 
 export interface FetcherHooks {
   isStopping(): boolean;
-  /** The lease to ask for, and the suspects to pass over, given what the worker is running. */
+  /** The lease to ask for, and which suspected poison jobs to skip, given what the worker is running. */
   termsFor(spec: Spec): { lease: number; avoidLosses: number | undefined };
   /** How long the event loop has been blocked since then. */
   stalledSince(time: number): number;
-  /** `tasks` are to run. `oversized` came without their payloads, and have to go back. */
+  /** `tasks` are to run. The jobs in `oversized` came without their payloads, and have to be released. */
   onClaimed(tasks: Task[], oversized: HeldJob[]): void;
   /** A limit will let more jobs through in this many milliseconds. */
   onOpening(ms: number): void;
   onError(error: unknown): void;
 }
 
-/** Claims the jobs of one name. Each name has its own, so its errors and its waits are its own. */
+/**
+ * Claims the jobs of one name, one claim at a time. Each name has its own fetcher, so that one name's
+ * errors and pauses do not affect another. After a failed claim it backs off and tries again.
+ */
 export class Fetcher {
   readonly spec: Spec;
   readonly load: Load;
@@ -53,7 +59,7 @@ export class Fetcher {
 
   readonly #host: Host;
   readonly #hooks: FetcherHooks;
-  /** True if a claim is one statement, and nothing has a say in which jobs it takes. */
+  /** True if a claim is one statement, and no limit or batching decides which jobs it takes. */
   readonly #plain: boolean;
   #pause = 0;
   #stalledLastTime = false;
@@ -68,7 +74,7 @@ export class Fetcher {
     this.#plain = this.claimer === claimer && !claimer.limited;
   }
 
-  /** It never rejects. */
+  /** Makes one claim. It never rejects. */
   async fetch(plan: Plan): Promise<void> {
     const { database } = this.#host;
     this.mayHaveDue = false;
@@ -77,7 +83,7 @@ export class Fetcher {
     this.load.reserved = plan.size;
     try {
       if (this.unready) await this.#makeAllReady();
-      // Only a plain claim of a few jobs is sure to be brief, as it has to be on the worker's own connection.
+      // Only a plain claim of a few jobs is sure to be brief enough for the dedicated connection.
       const brief = !plan.ahead && this.#plain && this.contested === undefined;
       const claim = database.prepared((db) => this.#claim(db, plan));
       await (brief ? database.promptly(claim) : database.pooled(claim));
@@ -92,7 +98,7 @@ export class Fetcher {
     this.claiming = false;
   }
 
-  // All of them before any is claimed, since the last may have the highest priority.
+  // All due jobs are made ready before any is claimed, since the last may have the highest priority.
   async #makeAllReady(): Promise<void> {
     const { database, tables } = this.#host;
     while (await database.pooled((db) => makeReady(db, tables, this.spec.name)));
@@ -101,7 +107,8 @@ export class Fetcher {
   }
 
   async #claim(db: Handle, plan: Plan): Promise<void> {
-    // It may have waited long for a connection, and a worker that has stopped hands nothing back.
+    // The claim may have waited long for a connection, and a worker that has stopped meanwhile could not
+    // release the jobs.
     if (this.#hooks.isStopping()) return;
     const { claimer, contested } = this;
     this.contested = undefined;
@@ -125,7 +132,10 @@ export class Fetcher {
     if (opensIn !== undefined) this.#hooks.onOpening(opensIn);
   }
 
-  /** Near a limit, a claim ahead gets few jobs. If that leaves slots empty, it stops claiming ahead. */
+  /**
+   * Near a limit, a prefetching claim gets few jobs. If that leaves slots empty, the name stops
+   * prefetching.
+   */
   #keepToFreeSlots({ ahead }: Plan): void {
     const { load } = this;
     if (ahead && load.running + load.queued >= load.concurrency) return;
@@ -139,8 +149,8 @@ export class Fetcher {
   }
 
   /**
-   * Takes in the jobs that `statement` claims. That happens inside the query, so that an answer which
-   * comes after its deadline loses none.
+   * Runs `statement` and passes on the jobs that it claims. This is called inside the query's deadline,
+   * so that jobs whose answer comes late are still run or released.
    */
   async claimBy<Result extends { rows: ClaimedRow[] }>(
     { size, ahead }: Plan,
@@ -157,8 +167,9 @@ export class Fetcher {
   }
 
   /**
-   * While the event loop was blocked, the answer may have lain unread and grown too old to act on.
-   * Twice in a row it is taken as fresh, or a process that is always busy would start nothing.
+   * When the claim's answer arrived. While the event loop was blocked, the answer may have lain unread
+   * and grown too old to act on. The second time in a row it counts as fresh, or a process that is
+   * always busy would start nothing.
    */
   #answeredAt(sentAt: number): number {
     const stalled = this.#stalledLastTime ? 0 : this.#hooks.stalledSince(sentAt);
@@ -173,7 +184,7 @@ export class Fetcher {
     for (const row of rows) {
       const job = holdJob(this.spec, row, claim);
       const last = tasks.at(-1);
-      // Once one job goes back, those behind it do too, to keep their order.
+      // Once one job has to be released, so do those behind it, to keep their order.
       if (row.payload === null || oversized.length > 0) {
         oversized.push(job);
       } else if (row.batch !== undefined && row.batch === last?.[0].row.batch) {

@@ -16,7 +16,7 @@ export class Stalls {
     this.#onStall = onStall;
   }
 
-  /** It goes on for as long as it is needed, so that an idle worker has no such timer. */
+  /** Starts the timer. It stops once it is no longer needed, so that an idle worker is not woken by it. */
   watch(): void {
     if (this.#timer) return;
     this.#tickedAt = performance.now();

@@ -1,13 +1,14 @@
-// What to do about a job that has lost workers. This file only decides, and touches nothing.
+// How a worker treats suspected poison jobs, which may be what crashes their workers. This file only
+// decides.
 //
-// When a worker dies, every job that it held counts a loss, and nobody knows which one killed it,
-// if any did: a deploy looks the same. A job with two losses is a suspect. Suspects run like any
-// other job until one is close to failing for good. From then on it shares a worker with no other
-// suspect. A killer's neighbours have become suspects by then, so it dies its last deaths without
-// them, and no other work ever has to wait.
+// When a worker dies, every job that it held counts a lost worker, and nobody knows which job killed it,
+// if any did: a deploy looks the same. A job that has lost two workers is a suspect. Suspects run like
+// any other job until one is close to failing for good. From then on it shares a worker with no other
+// suspect. The innocent jobs that crashed along with a poison job are suspects by then, so its last
+// crashes cannot fail them, and no other work ever has to wait.
 import { SUSPECT_AFTER } from "../../core/recover.js";
 
-/** A job is kept apart from this many losses before its `maxLostWorkers`. */
+/** A job is kept apart from other suspects once it is this close to its `maxLostWorkers`. */
 const LAST_CHANCES = 2;
 const MAX_DOUBLINGS = 4;
 
@@ -24,7 +25,10 @@ function keptApartFrom(maxLostWorkers: number): number {
   return Math.max(maxLostWorkers - LAST_CHANCES, SUSPECT_AFTER);
 }
 
-/** The number of losses from which a job may not start beside these, if there is one. */
+/**
+ * Given the suspects that are running, the number of lost workers from which another job may not start.
+ * Undefined if any job may.
+ */
 export function lossesToAvoid(running: Suspect[], maxLostWorkers: number): number | undefined {
   if (running.length === 0) return undefined;
   const apart = running.some((job) => job.losses >= keptApartFrom(job.maxLostWorkers));
@@ -32,7 +36,7 @@ export function lossesToAvoid(running: Suspect[], maxLostWorkers: number): numbe
 }
 
 /**
- * Each loss doubles a job's lease. A handler that blocks the event loop also stops the renewals,
+ * Each lost worker doubles a job's lease. A handler that blocks the event loop also stops the renewals,
  * and would otherwise lose every lease that it is given.
  */
 export function leaseAfter(losses: number, lease: number): number {

@@ -27,7 +27,7 @@ export async function drain(worker: Draining): Promise<Drained> {
   await runServices("first");
   let next: NextDue;
   do {
-    // A job may enqueue or free others, so this ends only after a full look that finds none.
+    // A job may enqueue or free others, so this ends only after a complete search that finds none.
     for (let found = true; found && !stopped.aborted; )
       found = await worker.look(() => runServices("between"));
     next = await host.database.pooled((db) => readNextDue(db, host));

@@ -6,15 +6,21 @@
 import type { Spec } from "../../core/seams.js";
 import { eachHas } from "../../each-has.js";
 
-/** The parts of the window in which anything starts, and in which nothing does. */
+/** Any work starts in the first quarter of the window, and none in the last tenth. */
 const EARLY = 0.25;
 const LATE = 0.1;
 /** Work may take this much longer than it has before. */
 const MARGIN = 1.25;
-/** The part of the window, and the most milliseconds, that are kept for handing back what still runs. */
+/**
+ * The part of the window, and the most milliseconds, that are kept for releasing the jobs that still
+ * run.
+ */
 const FOR_ENDING = { part: 0.05, most: 1_000 };
 
-/** By name, how many milliseconds its runs with no steps have taken of late in this process. */
+/**
+ * For each name, how many milliseconds its recent runs in this process have taken. Runs with steps are
+ * not counted.
+ */
 const lately = eachHas((_spec: Spec) => ({ took: 0 }));
 
 export class Window {
@@ -40,7 +46,7 @@ export class Window {
     return this.left - LATE * this.length;
   }
 
-  /** Of drains that overlap, the one that has to end first counts. */
+  /** Limits the window. If drains overlap, the one that has to end first counts. */
   limit(length: number): void {
     const now = performance.now();
     if (now + length >= this.#openedAt + this.length) return;
@@ -66,7 +72,10 @@ export class Window {
     );
   }
 
-  /** A job that was handed back for lack of time must not be claimed again. */
+  /**
+   * Starts no more jobs of this name, so that a job which was released for lack of time is not claimed
+   * again.
+   */
   close(spec: Spec): void {
     this.#closed.add(spec);
   }

@@ -6,7 +6,11 @@ import type { Host } from "../seams.js";
 const HEARTBEAT = 10_000;
 const RECONNECT_PAUSE = 50;
 
-/** Keeps the worker's LISTEN alive. Notifications are only hints: polling finds every job too. */
+/**
+ * Keeps the worker's LISTEN alive, so that a new job starts in milliseconds and not at the next poll.
+ * Notifications are only hints. If they are lost, or a pooler rules them out, polling still finds every
+ * job.
+ */
 export class Listener {
   listening = false;
 

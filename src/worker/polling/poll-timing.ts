@@ -1,8 +1,11 @@
 // When a worker polls next. This file only decides, and touches nothing.
 
-/** With a backlog it polls this often, which bounds how long a cursor can pass a job over. */
+/** With a backlog, the worker polls this often, which bounds how long a claim's cursor can skip a job. */
 const BUSY_INTERVAL = 250;
-/** After the last activity it looks at 5, 20, 80 ms…, for jobs that shared a notification. */
+/**
+ * After the last activity, the worker polls at 5, 20, 80 ms and so on, to find jobs whose transactions
+ * sent no notification: see core/notify.ts.
+ */
 export const FIRST_FOLLOW_UP = 5;
 /** A poll that takes long is followed by a rest nine times as long, up to this. */
 const MAX_REST = 750;
@@ -24,7 +27,7 @@ export interface PollState {
 export function nextPollAt(state: PollState): number {
   const { interval, polledAt, took, activeAt, expectedAt, backlog } = state;
   const quietFor = polledAt - activeAt;
-  // With a backlog, claims follow one another and find what an early look would.
+  // With a backlog, claims follow one another, and find whatever an early poll would.
   const followUp = backlog
     ? polledAt + Math.max(BUSY_INTERVAL, 3 * quietFor)
     : Math.max(activeAt + FIRST_FOLLOW_UP, polledAt + 3 * quietFor);

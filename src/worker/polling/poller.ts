@@ -18,11 +18,12 @@ export interface PollerHooks {
 }
 
 /**
- * Finds out which names have due jobs, and when the next job falls due. Notifications only make a
- * worker quicker: it is the polls that find every job.
+ * Finds out which names have due jobs, and when the next job falls due. Notifications only make a worker
+ * quicker: it is the polls that find every job. A poll is one statement for all names, and one that
+ * fails is reported and retried.
  */
 export class Poller {
-  /** When its last try ended, and why that failed, if it did. */
+  /** When the last poll ended. `failure` says why it failed, if it did. */
   triedAt = performance.now();
   failure: { error: unknown } | undefined;
 
@@ -49,7 +50,7 @@ export class Poller {
     this.#loop.wake(FIRST_FOLLOW_UP);
   }
 
-  /** Has it poll within `ms`. */
+  /** Makes the worker poll within `ms`. */
   expect(ms: number): void {
     this.#expectedAt = Math.min(this.#expectedAt, performance.now() + ms);
     this.#loop.wake(Math.min(ms, this.#host.pollInterval));
@@ -114,7 +115,8 @@ export class Poller {
       const next = Math.min(...times.filter((time) => time > now));
       this.expect((next - now) * 1_000 + this.#hooks.deference());
 
-      // The same job is still first, and its lock has passed from one transaction to another.
+      // A job is contested if it is still first, and its lock has passed from one transaction to another
+      // since the last poll.
       const first = heads.find(({ at }) => at <= now);
       const before = this.#firstHeads.get(fetcher);
       if (fetcher.contested !== first?.id) fetcher.contested = undefined;
@@ -128,7 +130,8 @@ export class Poller {
   }
 }
 
-// An error, so that the pool drops this connection. After a failover a new one may reach the primary.
+// A read-only server counts as an error, so that the pool drops this connection. After a failover, a new
+// one may reach the primary.
 function writable(found: Poll): Poll {
   if (!found.readOnly) return found;
   const message = "The database is read-only, as a standby is, so no job can be claimed.";

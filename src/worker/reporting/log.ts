@@ -2,7 +2,10 @@ import { errorRecord, summarize } from "../../core/settle/error-record.js";
 import { formatDuration } from "../../options.js";
 import type { Logger } from "../../types/worker.js";
 
-/** Lines that differ only in their numbers are alike. Within this long, most are only counted. */
+/**
+ * Lines that differ only in their numbers are of one kind. In each period of this many milliseconds, the
+ * first few of a kind are written, and the rest are counted.
+ */
 const PERIOD = 10_000;
 const LINES_ALIKE = 10;
 /** With more kinds of line than this in a period, their errors no longer tell them apart. */
@@ -77,7 +80,10 @@ export class Log {
   }
 }
 
-/** Each in the form that keeps the details, and that takes no `%s` in an error's text for a format. */
+/**
+ * Calls each kind of logger in the way that keeps the details, and that does not treat a `%s` in an
+ * error's text as a format.
+ */
 function callLogger(
   logger: Logger,
   level: keyof Logger,
@@ -92,7 +98,10 @@ function callLogger(
   return isPino ? log(details, message) : log(message, details);
 }
 
-/** An error's text could otherwise forge log lines, or send commands to a terminal. */
+/**
+ * Escapes control characters, with which an error's text could forge log lines or send commands to a
+ * terminal.
+ */
 export function printable(text: string): string {
   return text.replace(/[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu, (character) =>
     character === "\n" ? "\\n" : `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,

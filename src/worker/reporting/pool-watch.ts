@@ -10,7 +10,9 @@ const REMEMBER_FOR = 10_000;
 
 /**
  * Notices when the app's pool has no connection to give. To a statement that waits, that looks just like
- * a database that does not answer. The watch tells the two apart by asking on the worker's own connection.
+ * a database that does not answer. The watch tells the two apart by asking on the dedicated connection.
+ * It then reports the true cause and, on pg, adds a connection to a pool whose handlers are waiting for
+ * each other.
  */
 export class PoolWatch {
   readonly #host: Host;
@@ -23,7 +25,7 @@ export class PoolWatch {
   constructor(host: Host, runningHandlers: () => number) {
     this.#host = host;
     this.#runningHandlers = runningHandlers;
-    // If the worker's own connection fails too, the poller reports the outage.
+    // If the dedicated connection fails too, the poller reports the outage.
     this.#loop = new Loop(
       () => this.#look().then(() => LOOK_EVERY),
       () => {
@@ -33,7 +35,7 @@ export class PoolWatch {
     if (host.database.poolSize !== undefined) this.#loop.wake(LOOK_EVERY);
   }
 
-  /** The error for a starvation that goes on, or has only just ended. */
+  /** The error to report while the pool is used up, and for a short time afterwards. */
   get problem(): JobsError | undefined {
     const last = this.#last;
     return last && performance.now() - last.at < REMEMBER_FOR ? last.error : undefined;

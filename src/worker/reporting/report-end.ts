@@ -3,7 +3,10 @@ import type { LeaseState } from "../../core/settle/fence.js";
 import { eventOf, type HeldJob } from "../held-job.js";
 import { label, type Reporter } from "./reporter.js";
 
-/** Reports how a claim ended. The database's word counts, not what the worker meant to store. */
+/**
+ * Emits the event and writes the log line for a job that the worker no longer holds. The database's
+ * `state` counts, not what the worker meant to store.
+ */
 export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): void {
   const event = eventOf(job);
   const { outcome, startedAt, endedAt, unread = 0 } = job;
@@ -11,7 +14,7 @@ export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): 
 
   if (state === "completed") {
     const duration = startedAt === undefined ? 0 : (endedAt ?? performance.now()) - startedAt;
-    // Spelt out, since a spread is slow enough to show at this rate.
+    // The fields are listed one by one, since a spread is slow enough to show in the rate of quick jobs.
     reporter.emit("completed", {
       id: event.id,
       name: event.name,

@@ -20,14 +20,17 @@ export const EVENT_NAMES: readonly (keyof WorkerEvents)[] = [
   "error",
 ];
 
-/** Tells the app what a worker does: events for all of it, and the log for what goes wrong. */
+/**
+ * Tells the app what a worker does: events for everything, and the log for what goes wrong. A listener
+ * that throws is logged, and affects no job. A worker that stops waits for its async listeners.
+ */
 export class Reporter {
   readonly #log: Log;
   readonly #listeners = new Map<keyof WorkerEvents, Set<Listener>>();
   /** What async listeners are still doing. */
   readonly #pending = new Set<Promise<unknown>>();
   /** Within a call of a listener, the function that ends the wait for it. */
-  readonly #excuse = new AsyncLocalStorage<() => void>();
+  readonly #stopAwaiting = new AsyncLocalStorage<() => void>();
 
   constructor(logger: Logger | false) {
     this.#log = new Log(logger);
@@ -48,14 +51,14 @@ export class Reporter {
       this.log("error", `A listener of the "${name}" event failed`, {}, { error });
     for (const listener of listeners) {
       try {
-        let excuse = (): void => {};
-        const excused = new Promise<void>((resolve) => {
-          excuse = resolve;
+        let stopAwaiting = (): void => {};
+        const stoppedAwaiting = new Promise<void>((resolve) => {
+          stopAwaiting = resolve;
         });
-        const result = this.#excuse.run(excuse, listener, event as never);
+        const result = this.#stopAwaiting.run(stopAwaiting, listener, event as never);
         // A Drizzle query is no Promise, and runs only once something awaits it.
         if (!isObject(result)) continue;
-        const work = Promise.race([Promise.resolve(result).catch(onFault), excused]);
+        const work = Promise.race([Promise.resolve(result).catch(onFault), stoppedAwaiting]);
         this.#pending.add(work);
         void work.then(() => this.#pending.delete(work));
       } catch (error) {
@@ -64,9 +67,12 @@ export class Reporter {
     }
   }
 
-  /** For a listener that is calling `stop` or `drain`, which would otherwise wait for each other. */
-  excuseCaller(): void {
-    this.#excuse.getStore()?.();
+  /**
+   * If the caller is a listener, stops waiting for it. A listener that awaits `stop` or `drain` would
+   * otherwise wait for itself.
+   */
+  stopAwaitingCaller(): void {
+    this.#stopAwaiting.getStore()?.();
   }
 
   /** Resolves when the listeners have done their work. */
@@ -85,14 +91,14 @@ export class Reporter {
     this.emit("failed", { ...job, error });
   }
 
-  /** For the worker's own work. `task` finishes the sentence "The worker could not …". */
+  /** Reports a failure of the worker's own work. `task` finishes the sentence "The worker could not …". */
   error(task: string, error: unknown): void {
     const text = `The worker could not ${task}`;
     this.#log.write({ level: "error", text, details: {}, thrown: { error }, allowed: 1 });
     this.emit("error", { error });
   }
 
-  /** The same as a callback, for a loop. */
+  /** Gives `error` as a callback, for a `Loop`. */
   errorsOf(task: string): (error: unknown) => void {
     return (error) => this.error(task, error);
   }
@@ -101,13 +107,13 @@ export class Reporter {
     this.#log.write({ level, text, details, thrown });
   }
 
-  /** At the end of a run. It writes the counts of the lines that the log has held back. */
+  /** Called when the worker has stopped. It writes the counts of the lines that the log has held back. */
   finish(): void {
     this.#log.sumUp();
     if (this.#pending.size > 0) return;
     try {
-      // Until then Node keeps the storage, and copies it to every promise.
-      this.#excuse.disable();
+      // Until the storage is disabled, Node copies it to every promise of the app.
+      this.#stopAwaiting.disable();
     } catch {
       // Cloudflare's runtime copies nothing, and has this method only to throw.
     }

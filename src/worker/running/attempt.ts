@@ -29,7 +29,7 @@ export const attempt = {
       end = { thrown };
     }
     run.middlewareEnded(end);
-    for (let work = run.unfinishedWork; work; work = run.unfinishedWork) await work;
+    for (let work = unfinishedWork(run); work; work = unfinishedWork(run)) await work;
     if (run.hasEnded) return;
 
     const outcome = decideOutcome(run, end);
@@ -72,15 +72,21 @@ function callWith(run: Execution, handler: Handler, payload: unknown): unknown {
   return "hasMiddleware" in handler ? handler(job) : run.callHandler(handler, job);
 }
 
+/** What the outcome still has to wait for, whether or not the handler has awaited it. */
+function unfinishedWork(run: Execution): Promise<unknown> | undefined {
+  return run.settlement.committing ?? run.tracked;
+}
+
 /** The outcome to store, or undefined if the job's own transaction has stored it. */
 function decideOutcome(run: Execution, end: HandlerEnd): MaybePromise<Outcome | undefined> {
-  if (run.isSettled) {
+  const { isSettled, deferred, failure } = run.settlement;
+  if (isSettled) {
     if ("thrown" in end) logLateError(run, end.thrown);
-    return run.deferredOutcome;
+    return deferred;
   }
   if (run.recordedFailure) return run.recordedFailure;
   if ("thrown" in end) return run.failureFor(end.thrown);
-  if (run.failedToSettle) return run.failureFor(run.failedToSettle.thrown);
+  if (failure) return run.failureFor(failure.thrown);
   return completionWith(run, end.value);
 }
 

@@ -11,19 +11,11 @@ import {
   type Failed,
   failedWith,
   type HeldJob,
-  NO_RESULT,
   type Outcome,
   type Park,
   type Restart,
 } from "../held-job.js";
-import type {
-  Host,
-  Middleware,
-  PrepareWrites,
-  RunEnding,
-  Running,
-  WorkerFeature,
-} from "../seams.js";
+import type { Host, Middleware, PrepareWrites, Running, WorkerFeature } from "../seams.js";
 import { completeTogether } from "../settling/completion.js";
 import { jobTransaction } from "../settling/job-transaction.js";
 import { calledFrom } from "./called-from.js";
@@ -36,6 +28,7 @@ import type {
   Settling,
   WorkflowRun,
 } from "./run-controls.js";
+import { Settlement } from "./settlement.js";
 
 /** What all the runs of a worker share. */
 export interface ExecutionContext {
@@ -67,6 +60,7 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   readonly context: ExecutionContext;
   readonly host: Host;
   readonly job: HeldJob;
+  readonly settlement: Settlement = new Settlement();
   handlerJob: Job | undefined;
   exclusiveTx: Handle | undefined;
   openCallbacks = 0;
@@ -77,20 +71,13 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   inMiddleware = false;
   continuation: Continuation | undefined;
   progressedAt: number | undefined;
-  /** Why the last `job.complete` or `job.restart` failed. It fails the attempt even if the handler swallows it. */
-  failedToSettle: { thrown: unknown } | undefined;
 
   readonly #slot: Slot;
   #cutoffIfMade: Cutoff | undefined;
-  /** How the handler has settled the job, or is settling it. */
-  #settled: Outcome | "committing" | "committed" | undefined;
-  /** What the job's own transaction has stored, if that was not a completion. */
-  #storedInstead: Outcome | undefined;
   /** The library's own errors for this job's payload, result or steps. The same error from another job may be retried. */
   #permanentErrors: Set<unknown> | undefined;
   #handlerHasEnded = false;
   #middlewareHasEnded = false;
-  #committing: Promise<void> | undefined;
   #trackedWork: Set<Promise<unknown>> | undefined;
   #endListeners: Parameters<Running["onEnd"]>[0][] | undefined;
 
@@ -141,35 +128,21 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
     // Keeping this for plain jobs would cost a drain a tenth of its rate in garbage collection.
     if (!this.continuation) this.handlerJob = undefined;
     if (this.#endListeners)
-      for (const listener of this.#endListeners) listener(this.#ending(outcome), reason);
+      for (const listener of this.#endListeners) listener(this.settlement.ending(outcome), reason);
     this.#slot.onEnd(this, outcome);
-  }
-
-  #ending(stored: Outcome | undefined): RunEnding {
-    const outcome = this.#settled === "committed" ? (this.#storedInstead ?? NO_RESULT) : stored;
-    if (outcome?.kind === "fail") return outcome;
-    if (outcome?.kind === "complete") return "completed";
-    if (outcome?.kind === "park") return "parked";
-    if (outcome?.kind === "restart") return "restarted";
-    return outcome && outcome === this.#settled ? "snoozed" : "interrupted";
   }
 
   /** `outcome` is stored unless the handler has settled the job. For a timeout, the outcome is a failure. */
   interrupt(reason: JobsError, outcome?: Outcome): void {
     if (this.hasEnded) return;
     // A handler that has returned has succeeded, whatever the steps do that it left running.
+    const isOnlyWaiting = this.#middlewareHasEnded && !this.settlement.committing;
     const isOutOfTime = reason.code === "TIMED_OUT" || reason.code === "STOPPED";
-    if (
-      isOutOfTime &&
-      this.#middlewareHasEnded &&
-      !this.#committing &&
-      this.continuation?.cutShort()
-    )
-      return;
+    if (isOutOfTime && isOnlyWaiting && this.continuation?.cutShort()) return;
     const fallback = reason.code === "TIMED_OUT" ? this.failureFor(reason, "timed_out") : outcome;
-    const stores = fallback && this.#settled !== "committed";
+    const stores = fallback && !this.settlement.isCommitted;
     this.end(
-      stores ? (this.deferredOutcome ?? this.recordedFailure ?? fallback) : undefined,
+      stores ? (this.settlement.deferred ?? this.recordedFailure ?? fallback) : undefined,
       reason,
     );
     this.#cutoff.abort(reason);
@@ -179,7 +152,7 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
     const snooze = this.checked(() => waitDuration("job.snooze: the duration", wait), isBadOption);
     const later = this.#delayOrReject("snooze", (run) => run.snooze(wait));
     if (later) return later as Promise<Snoozed>;
-    this.#settled = { kind: "release", snooze };
+    this.settlement.defer({ kind: "release", snooze });
     return Promise.resolve(undefined as unknown as Snoozed);
   }
 
@@ -199,22 +172,23 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
       const again = (run: WorkflowRun): Promise<unknown> => run.restart(outcome);
       // A handler that did not await `job.restart` has returned by now. The restart still counts.
       const later = this.#delayOrReject("restart", again);
-      if (!later) this.#settled = restart;
+      if (!later) this.settlement.defer(restart);
       return later;
     });
     // Like a failed `job.complete`, a refused payload counts even if the handler swallows it.
     outcome.catch((thrown) => {
-      this.failedToSettle = { thrown: isRefusal(thrown) ? this.permanent(thrown) : thrown };
+      this.settlement.failure = { thrown: isRefusal(thrown) ? this.permanent(thrown) : thrown };
     });
     return this.stage === "parked" ? settling : this.track(settling);
   }
 
   /** What `next` gives to the app's middleware. It throws the error of a `job.complete` that the handler swallowed. */
   outcomeSoFar(): RunOutcomeName {
-    if (this.failedToSettle && !this.#settled) throw this.failedToSettle.thrown;
+    const { failure, isSettled, hasRestarted } = this.settlement;
+    if (failure && !isSettled) throw failure.thrown;
     const { stage } = this;
     if (stage === "parked" || stage === "snoozed") return stage;
-    if (stage === "restarting" || this.#storedInstead?.kind === "restart") return "restarted";
+    if (hasRestarted) return "restarted";
     return this.hasEnded ? "interrupted" : "completed";
   }
 
@@ -241,13 +215,13 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   }
 
   park(outcome: Park): void {
-    this.#settled = outcome;
+    this.settlement.defer(outcome);
     if (this.returnToMiddleware) this.returnToMiddleware();
     else this.end(outcome);
   }
 
   refuse(error: JobsError, permanent: boolean): void {
-    if (this.deferredOutcome) this.#settled = undefined;
+    this.settlement.dropDeferred();
     this.interrupt(error, failedWith(this.job, { thrown: error, permanent }));
   }
 
@@ -266,19 +240,10 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   }
 
   settleBy(transaction: Promise<unknown>, instead?: () => Outcome | undefined): void {
-    this.#settled = "committing";
-    this.#committing = transaction.then(
-      () => {
-        this.#committing = undefined;
-        this.#settled = "committed";
-        this.#storedInstead = this.recordedFailure ?? instead?.();
-        this.context.onCommitted(this.job, this.#storedInstead);
-      },
-      (thrown) => {
-        this.#committing = undefined;
-        this.#settled = undefined;
-        this.failedToSettle = { thrown };
-      },
+    this.settlement.follow(
+      transaction,
+      () => this.recordedFailure ?? instead?.(),
+      (stored) => this.context.onCommitted(this.job, stored),
     );
   }
 
@@ -309,24 +274,16 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   }
 
   get stage(): WorkflowRun["stage"] {
-    if (this.deferredOutcome?.kind === "park") return "parked";
-    if (this.hasEnded || this.#settled === "committed") return "over";
-    if (this.deferredOutcome?.kind === "restart") return "restarting";
-    if (this.#settled) return this.#settled === "committing" ? "completing" : "snoozed";
+    const { deferred, isCommitted, isSettled } = this.settlement;
+    if (deferred?.kind === "park") return "parked";
+    if (this.hasEnded || isCommitted) return "over";
+    if (deferred) return deferred.kind === "restart" ? "restarting" : "snoozed";
+    if (isSettled) return "completing";
     return this.#handlerHasEnded ? "over" : "running";
   }
 
   get hasEnded(): boolean {
     return this.job.endedAt !== undefined;
-  }
-
-  get isSettled(): boolean {
-    return this.#settled !== undefined;
-  }
-
-  /** What the outcome still has to wait for, whether or not the handler has awaited it. */
-  get unfinishedWork(): Promise<unknown> | undefined {
-    return this.#committing ?? this.tracked;
   }
 
   get calledByMiddleware(): boolean {
@@ -342,7 +299,7 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   }
 
   tooLate(method: string): unknown {
-    if (!this.hasEnded && !this.#settled) return undefined;
+    if (!this.hasEnded && !this.settlement.isSettled) return undefined;
     if (this.#cutoffIfMade?.aborted) return this.#cutoffIfMade.reason;
     return new JobsError("ALREADY_SETTLED", `job.${method}() came after the job was settled.`);
   }
@@ -367,11 +324,6 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
   get #cutoff(): Cutoff {
     this.#cutoffIfMade ??= new Cutoff();
     return this.#cutoffIfMade;
-  }
-
-  /** A snooze, a restart or a park, which is stored only once the run ends. */
-  get deferredOutcome(): Outcome | undefined {
-    return typeof this.#settled === "object" ? this.#settled : undefined;
   }
 
   /** Runs one of the library's checks. If `isFinal` is true of its error, that error fails the job for good. */

@@ -14,9 +14,15 @@ import { Execution, type ExecutionContext, type Slot } from "./execution.js";
 import type { Isolate } from "./fresh-context.js";
 import { handlerJobs } from "./handler-job.js";
 
-/** A run that has lasted this long counts as slow, and its start goes on record. */
+/**
+ * A run that has lasted this many milliseconds counts as slow, and the start of a prefetched job is then
+ * recorded.
+ */
 const SLOW = 250;
-/** Handlers that never wait for I/O let timers and sockets run after this long. */
+/**
+ * After starting jobs for this many milliseconds, the executor lets timers and sockets run, even if no
+ * handler waits for I/O.
+ */
 const YIELD_AFTER = 10;
 
 /** A name that a worker handles. */
@@ -32,28 +38,38 @@ export interface ExecutorHooks extends Pick<ExecutionContext, "confirm" | "onCom
   settle(job: HeldJob, outcome: Outcome): void;
   /** A slot came free, or jobs left the queue. */
   onRoom(): void;
-  /** A suspect has ended, so those that were passed over may run. */
+  /**
+   * A suspected poison job has ended, so the suspects that were kept apart from it may run: see
+   * suspects.ts.
+   */
   onSuspectEnded(): void;
 }
 
 interface NameQueue extends Handled {
-  /** What waits for a slot, the next one last. */
+  /** The tasks that are waiting for a slot, the next one last. */
   tasks: Task[];
-  /** When it last started one, as a count. The longest wait wins a tie. */
+  /**
+   * The executor's count of starts when this name last started a task. The name that has waited longest
+   * wins a tie.
+   */
   turn: number;
 }
 
 interface UsedSlot extends Slot {
   queue: NameQueue;
   runs: Execution[];
-  /** How many of them have not ended. */
+  /** How many of the runs have not ended. */
   left: number;
   slow: boolean;
-  /** The shortest among its jobs. */
+  /** The shortest timeout among the slot's jobs. */
   timeout: number;
 }
 
-/** The worker's slots. It starts claimed jobs as they come free, and keeps the jobs' time. */
+/**
+ * The worker's slots. It starts claimed jobs as slots come free, and enforces their timeouts with one
+ * timer for all. A prefetched job that gets no slot in time is released, so that another worker can run
+ * it. A handler that ignores its timeout cannot be stopped: it loses its slot, and runs on unobserved.
+ */
 export class Executor {
   readonly #host: Host;
   readonly #hooks: ExecutorHooks;
@@ -66,7 +82,7 @@ export class Executor {
   readonly #maxWait: number;
   #turn = 0;
   #dispatching = false;
-  /** When this turn of the event loop began to start jobs. */
+  /** When the executor began to start jobs in this iteration of the event loop. */
   #burstStart: number | undefined;
   #nextCheck = Number.POSITIVE_INFINITY;
 
@@ -96,7 +112,10 @@ export class Executor {
     return this.#running.size;
   }
 
-  /** The number of losses from which a job of this name may not start now, if there is one. */
+  /**
+   * The number of lost workers from which a job of this name may not start now. Undefined if any job
+   * may.
+   */
   lossesToAvoid({ maxLostWorkers }: Spec): number | undefined {
     const suspects = [...this.#suspects].map(({ row, spec }) => ({ ...spec, losses: row.losses }));
     return lossesToAvoid(suspects, maxLostWorkers);
@@ -110,7 +129,10 @@ export class Executor {
     this.#checkBy(performance.now() + this.#maxWait);
   }
 
-  /** Drops a job that is no longer the worker's to run. The rest of a waiting batch goes back. */
+  /**
+   * Drops a job that is no longer the worker's to run. If it was in a batch that had not started, the
+   * rest are released.
+   */
   remove(job: HeldJob, reason: JobsError, outcome?: Outcome): void {
     job.execution?.interrupt(reason, outcome);
     if (job.startedAt !== undefined) return;
@@ -119,13 +141,14 @@ export class Executor {
     }
   }
 
-  handBackQueued(): void {
-    for (const task of this.#takeQueued(() => true)) this.#handBack(task);
+  releaseQueued(): void {
+    for (const task of this.#takeQueued(() => true)) this.#release(task);
   }
 
   /**
-   * Interrupts what still runs at the end of a drain's window. A job that has had nearly all of it, with no
-   * step to show for that, would be started and cut off for ever, so its attempt fails.
+   * Interrupts the jobs that still run at the end of a drain's window, and releases them. A job that has
+   * had nearly the whole window, and has completed no step, would be started and cut off for ever, so
+   * its attempt fails.
    */
   timeIsUp(): void {
     const { window } = this.#host;
@@ -133,18 +156,18 @@ export class Executor {
       "TIMED_OUT",
       `The work did not fit into drain({ for: "${formatDuration(window.length)}" }). Give the drain more time, or split the work into shorter steps.`,
     );
-    this.handBackQueued();
+    this.releaseQueued();
     for (const { runs, startedAt } of [...this.#running])
       for (const run of runs) {
         window.close(run.job.spec);
         if (window.isEarly(run.progressedAt ?? startedAt)) run.interrupt(tooLong);
-        else handBack(run);
+        else interruptAndRelease(run);
       }
   }
 
-  /** Interrupts what still runs. */
+  /** Interrupts and releases the jobs that still run. */
   stop(): void {
-    for (const { runs } of [...this.#running]) for (const run of runs) handBack(run);
+    for (const { runs } of [...this.#running]) for (const run of runs) interruptAndRelease(run);
     void this.#clock.stop();
   }
 
@@ -160,7 +183,7 @@ export class Executor {
       if (!queue || !task) break;
       queue.load.queued--;
       if (this.#mayStart(task[0], now)) this.#start(queue, task, now);
-      else this.#handBack(task);
+      else this.#release(task);
     }
     this.#dispatching = false;
   }
@@ -186,7 +209,7 @@ export class Executor {
     );
   }
 
-  #handBack(task: Task): void {
+  #release(task: Task): void {
     (this.#queueOf.get(task[0].spec) as NameQueue).load.allowance = 0;
     for (const job of task) this.#hooks.settle(job, RELEASE);
   }
@@ -209,7 +232,7 @@ export class Executor {
       onEnd: (run, outcome) => this.#ended(slot, run, outcome),
     };
     slot.runs = task.map((job) => new Execution(this.#context, job, slot));
-    // A suspect is in no batch.
+    // A suspected poison job never runs in a batch.
     if (isSuspect(task[0].row.losses)) this.#suspects.add(task[0]);
     queue.load.running++;
     queue.turn = ++this.#turn;
@@ -234,9 +257,10 @@ export class Executor {
     this.#running.delete(slot);
     load.running--;
     if (slot.slow) load.slow--;
-    // A crash fails such a job whether it has started or not, so none is ever claimed ahead.
+    // A crash fails an at-most-once job whether it has started or not. With no run time noted, its name
+    // is never prefetched.
     if (!startsOnce(job.spec)) noteRun(load, (job.endedAt as number) - slot.startedAt);
-    // A handler with steps decides for each of them.
+    // A handler with steps decides for each step whether it fits into the window.
     if (this.#host.window.isLimited && !slot.runs[0]?.continuation)
       this.#host.window.noteWork(job.spec, (job.endedAt as number) - slot.startedAt);
     this.dispatch();
@@ -254,7 +278,7 @@ export class Executor {
     const now = performance.now();
     this.#nextCheck = Number.POSITIVE_INFINITY;
     const stale = this.#takeQueued(([job]) => now - job.claimedAt >= this.#maxWait);
-    for (const task of stale) this.#handBack(task);
+    for (const task of stale) this.#release(task);
     if (this.#hasQueued()) this.#checkBy(now + this.#maxWait / 5);
 
     for (const slot of [...this.#running]) if (slot.left > 0) this.#checkTime(slot, now);
@@ -299,7 +323,7 @@ export class Executor {
   }
 }
 
-function handBack(run: Execution): void {
+function interruptAndRelease(run: Execution): void {
   const reason = new JobsError("STOPPED", "The worker is stopping.");
   const lost = startsOnce(run.job.spec) && failedWith(run.job, { thrown: reason, how: "lost" });
   run.interrupt(reason, lost || RELEASE);

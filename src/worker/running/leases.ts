@@ -16,8 +16,9 @@ export interface LeaseHooks {
 }
 
 /**
- * Keeps the leases of the jobs that a worker holds, and notices when one is gone. It uses the
- * worker's own connection, so handlers that use up the app's pool lose no lease.
+ * Renews the leases of the jobs that a worker holds, in batches, and notices when one is gone. It uses
+ * the dedicated connection, so handlers that use up the app's pool lose no lease. Renewals run on the
+ * event loop, so a handler that blocks that for a whole lease does lose it, and its job runs again.
  */
 export class Leases {
   readonly held = new Set<HeldJob>();
@@ -25,7 +26,7 @@ export class Leases {
   readonly #host: Host;
   readonly #hooks: LeaseHooks;
   readonly #loop: Loop;
-  /** How many jobs it holds of each name that asks for a longer lease than the worker's. */
+  /** For each name that asks for a longer lease than the worker's, how many of its jobs are held. */
   readonly #longLeases = new Map<Spec, number>();
   readonly #confirming = new Map<HeldJob, (() => void)[]>();
   #checkAll = false;
@@ -41,7 +42,10 @@ export class Leases {
     );
   }
 
-  /** A handler that blocks the event loop stops everyone's renewals, so all get the lease it asks for. */
+  /**
+   * The lease to ask for. A handler that blocks the event loop stops all renewals, so every job gets the
+   * longest lease that any held job asks for.
+   */
   lengthFor(spec: Spec): number {
     let length = spec.lease ?? this.#host.lease;
     for (const { lease = 0 } of this.#longLeases.keys()) length = Math.max(length, lease);
@@ -57,7 +61,7 @@ export class Leases {
     this.#loop.wake(this.#untilNextStep(first));
   }
 
-  /** Gives false if the job had been let go of already. */
+  /** Gives false if the job was no longer held. */
   remove(job: HeldJob): boolean {
     if (!this.held.delete(job)) return false;
     this.#count(job.spec, -1);
@@ -133,7 +137,7 @@ export class Leases {
     const all = [...this.held];
     if (!all.some((job) => this.#untilNextStep(job) <= 0)) return [];
 
-    // Once one is due, those that soon will be come along.
+    // Once one renewal is due, those that soon will be are sent with it.
     const expiring = all.filter((job) => this.#untilRenewal(job) <= this.#renewAfter(job) / 2);
     const batch = expiring.map((job) => {
       const { id, token, started } = job;
@@ -187,7 +191,10 @@ export class Leases {
     return Math.max(own, this.lengthFor(job.spec));
   }
 
-  /** Two more renewals can fail before a lease runs out. A long lease is kept nearly whole. */
+  /**
+   * Renewing after a third of the lease leaves time for two failures. A long lease is renewed just as
+   * often, so that nearly all of it is left when its handler blocks.
+   */
   #renewAfter(job: HeldJob): number {
     return Math.min(job.lease, this.#host.lease) / 3;
   }

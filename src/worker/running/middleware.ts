@@ -1,10 +1,14 @@
-// `worker.use`. Features have middleware of their own, which comes before the payload is read.
+// The app's middleware, from `worker.use`. Features have middleware of their own, which runs before the
+// payload is read: see attempt.ts.
 import { JobsError } from "../../errors.js";
 import type { Handler, Job, Middleware, RunOutcomeName } from "../../types/job.js";
 import type { SharedHandler } from "../seams.js";
 import { quietRejection, runOf } from "./handler-job.js";
 
-/** The handler inside this middleware, the first outermost. In a batch, it wraps each job's part. */
+/**
+ * Wraps the handler in this middleware, the first outermost. In a batch, the middleware wraps each job's
+ * part.
+ */
 export function within(
   all: readonly Middleware[],
   handler: Handler | SharedHandler,
@@ -26,7 +30,7 @@ function untilParked(handler: Handler): Handler {
         running.inMiddleware = true;
         resolve(undefined);
       };
-      // called-from.ts knows this method by its name.
+      // called-from.ts looks for this method's name in stack traces.
       const call = {
         async awaitJobHandler(): Promise<unknown> {
           try {
@@ -45,7 +49,10 @@ function untilParked(handler: Handler): Handler {
     });
 }
 
-/** `await` calls the `then` of a subclass, which shows whether a middleware has looked at it. */
+/**
+ * The promise that `next` returns. `await` calls the `then` of a subclass, which shows whether the
+ * middleware has waited for it.
+ */
 class Call extends Promise<RunOutcomeName> {
   awaited = false;
 
@@ -60,7 +67,7 @@ class Call extends Promise<RunOutcomeName> {
 }
 
 function around(inner: Handler, middleware: Middleware): Handler {
-  // called-from.ts knows this method by its name.
+  // called-from.ts looks for this method's name in stack traces.
   const layer = {
     async awaitJobMiddleware(job: Job, next: () => Promise<RunOutcomeName>): Promise<void> {
       runOf(job).inMiddleware = true;
@@ -86,7 +93,7 @@ function around(inner: Handler, middleware: Middleware): Handler {
     };
     try {
       await layer.awaitJobMiddleware(job, next);
-      // One that did not wait for the handler cannot have dealt with its error.
+      // A middleware that did not wait for the handler cannot have dealt with its error.
       return rejected && call?.awaited ? undefined : result;
     } catch (error) {
       await call?.catch(() => {});

@@ -14,7 +14,11 @@ import type { Host, Service } from "../seams.js";
 const SECOND_LOOK = 500;
 const SECOND_LOOK_AFTER_OUTAGE = 3_000;
 
-/** Puts back the jobs of workers that have vanished. */
+/**
+ * Puts back the jobs of workers that have vanished, or fails those that have lost too many workers.
+ * Every worker does this for its own names, so there is no leader. A job is found only after its lease
+ * has run out, so the lease decides how long a crash delays it.
+ */
 export class Recovery implements Service {
   readonly drainStage = "first";
 
@@ -60,7 +64,7 @@ export class Recovery implements Service {
     return Math.min(2 * pollInterval, Math.max(pollInterval, lease));
   }
 
-  // Not this worker's own jobs: it is alive, and was only too busy to renew them.
+  // This worker's own jobs are left out: it is alive, and was only too busy to renew their leases.
   async #findExpired(): Promise<number[]> {
     const { database, tables, specs } = this.#host;
     const names = specs.map((spec) => spec.name);
@@ -91,7 +95,7 @@ export class Recovery implements Service {
     const putBack = recovered.filter((job) => job.status === "pending");
     if (putBack[0]) {
       const others = putBack.length > 1 ? `, with ${putBack.length - 1} more` : "";
-      const text = `${label(putBack[0])} had lost its worker and is back in line${others}`;
+      const text = `${label(putBack[0])} had lost its worker and is back in the queue${others}`;
       reporter.log("warn", text, { ids: putBack.map((job) => job.id) });
     }
     for (const { id, name, attempt, status } of recovered) {

@@ -4,7 +4,7 @@ import { MINUTE } from "../../duration.js";
 import { Loop } from "../loop.js";
 import type { Host, Service } from "../seams.js";
 
-/** A worker that has just started has jobs to get to first. */
+/** Milliseconds before the first tidying, since a worker that has just started has jobs to get to first. */
 const FIRST_TIDY = 1_000;
 
 export interface Chore {
@@ -23,7 +23,10 @@ export interface Chore {
   maxRetry?: number;
 }
 
-/** The usual service: one step, again and again, on a loop of its own so that it holds up no other. */
+/**
+ * The usual kind of service, which repeats one step. Each has a loop of its own, so that a slow or
+ * failing one holds up no other.
+ */
 export function repeating(host: Host, chore: Chore): Service {
   const { what, step, drainStage, delay, pause = 0, topic, maxRetry = MINUTE } = chore;
   const report = host.reporter.errorsOf(what);

@@ -4,7 +4,10 @@ import { sleep } from "../../db/deadline.js";
 import { Loop } from "../loop.js";
 import type { Host, Service } from "../seams.js";
 
-/** A row that a review found locked is most often free again at once. */
+/**
+ * Milliseconds before a review is repeated that found a row locked. Such a row is most often free again
+ * at once.
+ */
 const FIRST_RETRY = 5;
 const TRIES_IN_A_DRAIN = 5;
 
@@ -16,7 +19,10 @@ export interface ReviewerHooks {
   isBusy(): boolean;
 }
 
-/** Frees waiting jobs whose turn has come, whichever worker handles them: see core/review/marks.ts. */
+/**
+ * Frees the waiting jobs that nothing holds back any more, whichever worker handles them: see
+ * core/review/marks.ts.
+ */
 export class Reviewer implements Service {
   readonly drainStage = "between";
 

@@ -1,10 +1,10 @@
 // The transaction of `job.complete`, `batch.complete` and a step that asks for one: the handler's
 // callback, and then a write through the fence for each job, which commit together or not at all.
 //
-// The app comes first. If this transaction waited for the job's row while holding rows that the
-// callback wrote, it could deadlock with the app, and Postgres might kill either side. So the fence
-// only tries the lock. If that fails, or db/transactions/deadlock-watch.ts finds some other deadlock, the
-// transaction gives way: it rolls back, and runs the callback again.
+// If this transaction waited for the job's row while holding rows that the callback wrote, it could
+// deadlock with the app, and Postgres might kill either side. So the fence never waits for the lock. If
+// the row stays locked, or db/transactions/deadlock-watch.ts finds some other deadlock, the transaction
+// rolls back so that the app can go on. The price is that the callback then runs again.
 
 import { sql } from "drizzle-orm";
 import { afterCancelOf } from "../../core/seams.js";
@@ -22,7 +22,10 @@ import { eventOf, type HeldJob } from "../held-job.js";
 import type { TransactionalRun } from "../running/run-controls.js";
 import type { FencedWrite, Host, PrepareWrites } from "../seams.js";
 
-/** The pauses between tries for the job's row. The worker's own writes lock it for less than this. */
+/**
+ * The milliseconds between tries for the job's row. The worker's own writes lock it for less than their
+ * sum.
+ */
 const PAUSES = [1, 2, 4, 8, 16, 16];
 
 class RowLocked extends Error {
@@ -32,8 +35,8 @@ class RowLocked extends Error {
 const MUST_PASS: FenceOptions = { mustPass: true };
 
 /**
- * Aborting `cutoff` rolls it back. It aborts that itself when it finds a lease gone. `isNested` says that the
- * caller is inside a step, whose own transaction may be waiting for this one.
+ * Aborting `cutoff` rolls the transaction back. This function aborts it too, when it finds a lease gone.
+ * `isNested` says that the caller is inside a step, whose own transaction may be waiting for this one.
  */
 export async function jobTransaction<T>(
   runs: TransactionalRun[],
@@ -61,7 +64,8 @@ export async function jobTransaction<T>(
   for (;;) {
     for (const run of runs) run.databaseFault = undefined;
     const run = (): Promise<Ending<T>> => tryOnce(host, jobs, cutoff, callback, prepare);
-    // The outer transaction has this one's place already, and would wait for ever if this one queued.
+    // A nested transaction does not queue for a share of the pool, since the outer one holds a share and
+    // is waiting for it.
     const ending = await (isInsideAnother ? run() : host.database.share.withRoom(cutoff, run));
     if ("value" in ending) return ending.value;
     const { error, blame } = ending;
@@ -74,7 +78,10 @@ export async function jobTransaction<T>(
   }
 }
 
-/** If the blame is `lock`, it gave way. */
+/**
+ * Runs the transaction once. If the blame is `lock`, it has rolled back for the app's sake, and should
+ * run again.
+ */
 async function tryOnce<T>(
   host: Host,
   jobs: HeldJob[],
@@ -127,6 +134,10 @@ function passAndCommit(
   return commitWith?.((db) => only.write(db, only.jobs, MUST_PASS));
 }
 
+/**
+ * Makes the write, and finds out why if it misses a job. A locked row is tried again for a moment, and a
+ * lost lease throws.
+ */
 async function passFence(
   { tables }: Host,
   tx: Handle,
