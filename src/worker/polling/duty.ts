@@ -5,11 +5,12 @@ import { announce } from "./announce.js";
 
 /** How long an announcement holds, in milliseconds. */
 const TERM = 10_000;
-/** A worker that is busy for less than this is not worth relieving. */
+/** A worker that is busy for fewer milliseconds than this stays on duty. */
 const BUSY_GRACE = 25;
+/** A worker that is off duty volunteers at most this often, in milliseconds. */
 const MIN_GAP = 1_000;
-/** How long a worker that is off duty leaves a job to the one that is on. */
-export const DEFERENCE = 1_000;
+/** How many milliseconds a worker that is off duty waits before it looks for a job that it has heard of. */
+export const STANDBY_DELAY = 1_000;
 
 export interface DutyHooks {
   /** True if the worker hears notifications, and could take a job of any of its names at once. */
@@ -32,7 +33,7 @@ export class Duty {
   readonly #loop: Loop;
   readonly #topic: string;
   readonly #id = crypto.randomUUID();
-  #holder = { id: "", until: 0 };
+  #onDuty = { id: "", until: 0 };
   #announcedAt = Number.NEGATIVE_INFINITY;
   #gotJobs = false;
 
@@ -48,26 +49,29 @@ export class Duty {
     );
   }
 
-  get elsewhere(): boolean {
-    return this.#holder.id !== this.#id && performance.now() < this.#holder.until;
+  get isElsewhere(): boolean {
+    return this.#onDuty.id !== this.#id && performance.now() < this.#onDuty.until;
   }
 
   get #mine(): boolean {
-    return this.#holder.id === this.#id && performance.now() < this.#holder.until;
+    return this.#onDuty.id === this.#id && performance.now() < this.#onDuty.until;
   }
 
   notified(topic: string): void {
     if (!topic.startsWith(this.#topic)) return;
     const [change, id = ""] = topic.slice(this.#topic.length).split(" ");
     if (change === "on") {
-      this.#holder = { id, until: performance.now() + TERM };
-    } else if (id === this.#holder.id) {
-      this.#holder = { id: "", until: 0 };
+      this.#onDuty = { id, until: performance.now() + TERM };
+    } else if (id === this.#onDuty.id) {
+      this.#onDuty = { id: "", until: 0 };
       if (id !== this.#id) this.#hooks.onVacant();
     }
   }
 
-  /** Has it think again, because the worker has been offered jobs or has got some. */
+  /**
+   * Soon checks whether to take up or resign the duty, because the worker has heard of jobs or has got
+   * some.
+   */
   reconsider(gotJobs: boolean): void {
     this.#gotJobs ||= gotJobs;
     this.#loop.wake(BUSY_GRACE);

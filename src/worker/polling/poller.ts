@@ -14,7 +14,7 @@ const COMMIT_SLACK = 250;
 export interface PollerHooks {
   onMarks(ranges: MarkRange[]): void;
   /** How much later than its due time to look for a job, because another worker will be there. */
-  deference(): number;
+  standbyDelay(): number;
 }
 
 /**
@@ -113,7 +113,7 @@ export class Poller {
       const times = [...heads.map(({ at }) => at), unreadyAt ?? Number.POSITIVE_INFINITY];
       fetcher.mayHaveDue ||= times.some((time) => time <= now);
       const next = Math.min(...times.filter((time) => time > now));
-      this.expect((next - now) * 1_000 + this.#hooks.deference());
+      this.expect((next - now) * 1_000 + this.#hooks.standbyDelay());
 
       // A job is contested if it is still first, and its lock has passed from one transaction to another
       // since the last poll.
