@@ -34,7 +34,7 @@ export const latency: Scenario = {
   rounds: 7,
   contenders: [
     ...each(["ours", ...DRIVERS, "graphile", "graphile-tuned", "pg-boss-tuned"], wakeUp(1)),
-    ours("ours-16", "drizzle-jobs (16 idle workers)", wakeUp(16)),
+    ours("ours-16", "drizzle-jobs (16 idle workers)", (lab) => wakeUp(16)(lab, "ours")),
   ],
   summary: (median) => [
     ...["p50", "p99"].flatMap((metric) => {
