@@ -16,6 +16,8 @@ export interface DrainOptions extends Work {
   live?: boolean;
   /** Seconds after which the run ends, and is rated by what it had completed. */
   cap?: number | undefined;
+  /** The time starts only once so many jobs have started, which leaves out the processes' start and warm-up. */
+  untimed?: number;
 }
 
 export interface Drained extends Tally {
@@ -39,7 +41,7 @@ async function enqueueEach(run: Run, jobs: number): Promise<void> {
 
 /** Times workers from the word to begin, or the first enqueue, until the last completion is stored. */
 export async function drain(run: Run, options: DrainOptions): Promise<Drained> {
-  const { jobs, processes, live, cap = 60, ...work } = options;
+  const { jobs, processes, live, cap = 60, untimed, ...work } = options;
   const { client } = run;
   const before = (await client.remaining()) + (live ? jobs : 0);
   const held = await client.active();
@@ -51,9 +53,14 @@ export async function drain(run: Run, options: DrainOptions): Promise<Drained> {
     workers.begin();
     await sleep(500);
   }
+  if (untimed) {
+    workers.begin();
+    await workers.reach(untimed, cap);
+  }
+  const startedBefore = workers.started;
   const start = now();
   if (live) await enqueueEach(run, jobs);
-  else workers.begin();
+  else if (!untimed) workers.begin();
   // The store is left alone until every handler has started. A query sees the moment at which it
   // began, so the time that it takes to answer is not counted.
   let done = await workers.reach(jobs, cap);
@@ -75,6 +82,6 @@ export async function drain(run: Run, options: DrainOptions): Promise<Drained> {
     );
   }
   const seconds = (end - start) / 1000;
-  const metrics = { rate: completed / seconds, capped: done ? 0 : 1 };
+  const metrics = { rate: (completed - startedBefore) / seconds, capped: done ? 0 : 1 };
   return { ...tally, completed, seconds, walBytes, metrics };
 }

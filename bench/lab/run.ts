@@ -110,7 +110,8 @@ export class Run {
     const place = this.#relay?.place ?? this.place;
     const workers = new Workers(
       Array.from({ length: processes }, (_, index) => {
-        return { system, place, work, expected, profile: this.#profile(`worker${index + 1}`) };
+        const profile = this.#profile(`worker${index + 1}`);
+        return { system, place, work, expected, profile, samplesMemory: processes === 1 };
       }),
     );
     this.#workers.push(workers);

@@ -10,9 +10,11 @@ export interface Assignment {
   system: SystemId;
   place: Place;
   work: Work;
-  /** On this many jobs the process reports at once, and not at its next tick. */
+  /** On this many jobs the process reports at once, and not up to 10 ms later. */
   expected: number;
   profile: string | undefined;
+  /** Sampling takes a fiftieth of a core, which would add up with many processes. */
+  samplesMemory: boolean;
 }
 
 export interface Tally {
@@ -28,11 +30,20 @@ export interface Tally {
 /** A number is the count of jobs started so far. */
 export type Message = "ready" | number | Tally;
 
-const { system, place, work, expected, profile }: Assignment = JSON.parse(process.argv[2] ?? "");
+const { system, place, work, expected, profile, samplesMemory }: Assignment = JSON.parse(
+  process.argv[2] ?? "",
+);
 const send = (message: Message) => process.send?.(message);
 const ran: number[] = [];
 const waits: number[] = [];
 const spans: Tally["spans"] = [];
+
+let report: NodeJS.Timeout | undefined;
+
+function reportCount(): void {
+  report = undefined;
+  send(ran.length);
+}
 
 async function recordedSleep(): Promise<void> {
   const start = now();
@@ -43,6 +54,7 @@ async function recordedSleep(): Promise<void> {
 const handle: Handle = ({ n, sentAt }) => {
   if (sentAt !== undefined) waits.push(now() - sentAt);
   if (ran.push(n) === expected) send(ran.length);
+  if (!report) report = setTimeout(reportCount, 10);
   if (work.hold) return new Promise(() => {});
   if (place.kind === "scarce") return recordedSleep();
   return work.sleep ? sleep(work.sleep) : undefined;
@@ -50,12 +62,10 @@ const handle: Handle = ({ n, sentAt }) => {
 
 // Sampled, because the kernel's own peak starts at the size of the parent process.
 let peakBytes = 0;
-let reported = 0;
-setInterval(() => {
+function sampleMemory(): void {
   peakBytes = Math.max(peakBytes, process.memoryUsage.rss());
-  if (ran.length > reported) send(ran.length);
-  reported = ran.length;
-}, 10);
+}
+if (samplesMemory) setInterval(sampleMemory, 10);
 
 process.on("disconnect", () => process.exit());
 

@@ -15,7 +15,7 @@ interface Load {
 const LOADS: Load[] = [
   { kind: "plain", label: "No limit", size: 200_000 },
   { kind: "limited", label: "Unreached limit", size: 200_000 },
-  { kind: "scarce", label: `${SCARCE_SLOTS} at once`, size: 10_000, sleep: 2 },
+  { kind: "scarce", label: `${SCARCE_SLOTS} at once`, size: 16_000, sleep: 2 },
 ];
 
 function mostAtOnce(spans: Tally["spans"]): number {
@@ -40,6 +40,7 @@ const measure =
       await run.enqueue(run.payloads(jobs));
       const { spans, metrics } = await drain(run, {
         jobs,
+        untimed: jobs / 2,
         processes,
         sleep,
         concurrency: 24,
@@ -55,8 +56,8 @@ export const processes: Scenario = {
   id: "processes",
   title: "One name on 1, 4 and 16 worker processes",
   detail:
-    "200,000 empty jobs with no limit, or with those of `limits`. 10,000 jobs of 2 ms under a limit of 20 at once. " +
-    "Concurrency 24 in each process, 10 s at most. The processes share the machine's cores, and each warms up on its own.",
+    "200,000 empty jobs with no limit, or with those of `limits`. 16,000 jobs of 2 ms under a limit of 20 at once. " +
+    "Concurrency 24 in each process. Only the second half of the jobs is timed, for 10 s at most, since starting 16 processes on the machine's cores takes seconds.",
   units: JOBS_A_SECOND,
   contenders: LOADS.flatMap((load) =>
     [1, 4, 16].map((count) => {
