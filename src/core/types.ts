@@ -73,7 +73,7 @@ export interface ClaimedRow extends Position {
    */
   batch?: number;
   /** True if the jobs of its batch have been in a batch before. */
-  cameBack?: boolean;
+  ranBefore?: boolean;
 }
 
 /** The lowest and the highest id among the jobs whose `to_review` has this text. */

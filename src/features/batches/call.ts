@@ -12,43 +12,43 @@ import type { BatchRun } from "../../worker/running/run-controls.js";
 import type { RunEnding } from "../../worker/seams.js";
 import { completeTogether } from "../../worker/settling/completion.js";
 import { jobTransaction } from "../../worker/settling/job-transaction.js";
-import { type Blame, comeBack } from "./blame.js";
+import { type FailureHistory, runAgainIn } from "./failures.js";
 import { smallerThan } from "./grouping.js";
 
 const FAILED = Object.freeze({}) as FailedJob;
 
-/** One call of a batch's handler. */
+/** One call of a batch's handler, with the `batch` object that the handler gets. */
 export class Call {
   readonly #runs: BatchRun[];
-  /** The handler's list, which it may sort or empty, and that list as it was. */
+  /** The list that the handler gets, which it may sort or empty, and a copy in the original order. */
   readonly #jobs: BatchJob[];
   readonly #given: BatchJob[];
   readonly #cutoff = new Cutoff();
   /** How far `batch.complete` has come. From `storing` on, no job can be failed any more. */
   #stage: "open" | "completing" | "storing" | "over" = "open";
   #completion: Promise<unknown> | undefined;
-  /** True once the log has this call's fault, or needs none. */
+  /** True once this call's error has been logged, or need not be. */
   #logged = false;
   readonly #isInOutage: () => boolean;
 
   /** `key` is what `by` gives for these jobs. */
-  constructor(runs: BatchRun[], jobs: Job[], blame: Blame, key: string | undefined) {
+  constructor(runs: BatchRun[], jobs: Job[], history: FailureHistory, key: string | undefined) {
     this.#runs = runs;
-    this.#isInOutage = () => blame.outageOf(key) !== undefined;
+    this.#isInOutage = () => history.outageOf(key) !== undefined;
     this.#jobs = runs.map((run, place) => this.#member(run, jobs[place] as Job));
     this.#given = [...this.#jobs];
     const call = { size: runs.length, key };
-    const excuse: BatchRun["overrideFailure"] = (job, thrown, how) =>
-      blame.outcomeOf(job, call, thrown, how);
+    const overrideFailure: BatchRun["overrideFailure"] = (job, thrown, how) =>
+      history.outcomeOf(job, call, thrown, how);
     let left = runs.length;
     const onEnd = (ending: RunEnding, reason?: JobsError): void => {
-      if (ending === "completed") blame.noteCompletion(key);
+      if (ending === "completed") history.noteCompletion(key);
       if (--left > 0 || !reason) return;
-      if (reason.code === "TIMED_OUT") this.#logFault(reason);
+      if (reason.code === "TIMED_OUT") this.#logFailure(reason);
       this.#cutoff.abort(reason);
     };
     for (const run of runs) {
-      run.overrideFailure = excuse;
+      run.overrideFailure = overrideFailure;
       run.onEnd(onEnd);
     }
   }
@@ -78,10 +78,10 @@ export class Call {
         this.#log("error", "threw after it was settled", error);
         return undefined;
       }
-      this.#logFault(error);
+      this.#logFailure(error);
       throw error;
     } finally {
-      await this.#completion?.catch((error) => this.#logFault(error));
+      await this.#completion?.catch((error) => this.#logFailure(error));
       this.#stage = "over";
     }
   }
@@ -107,13 +107,14 @@ export class Call {
     }
 
     const runs = this.#runs;
-    const verdicts = runs.map((run) => run.recordedFailure);
-    const undoVerdicts = (): void => {
-      for (const [place, run] of runs.entries()) run.recordedFailure = verdicts[place];
+    const failedBefore = runs.map((run) => run.recordedFailure);
+    const restoreFailures = (): void => {
+      for (const [place, run] of runs.entries()) run.recordedFailure = failedBefore[place];
     };
     const callback = (tx: Handle): unknown => {
-      // A transaction that gives way calls `fn` again, and what failed the first time may not now.
-      undoVerdicts();
+      // If the transaction rolls back so that the app can go on, it calls `fn` again. A job that `fn`
+      // failed the first time may succeed then.
+      restoreFailures();
       this.#stage = "completing";
       return fn(tx);
     };
@@ -123,8 +124,8 @@ export class Call {
     };
     const onRollback = async (error: unknown): Promise<never> => {
       if (await this.#lostAJob(error)) {
-        undoVerdicts();
-        this.#handBackTheRest();
+        restoreFailures();
+        this.#releaseTheRest();
       }
       throw error;
     };
@@ -143,13 +144,14 @@ export class Call {
   }
 
   /**
-   * Nothing is wrong with the other jobs, so they come back together. If that has happened to them before,
-   * they come back in parts. Otherwise a stream of cancels could keep a slow batch from ever committing.
+   * Releases the other jobs of a batch that could not commit because one job was cancelled or lost its lease.
+   * They run together again, unless they have run in a batch before. In that case they are split, or a
+   * stream of cancels could keep a slow batch from ever committing.
    */
-  #handBackTheRest(): void {
+  #releaseTheRest(): void {
     const { length } = this.#runs;
-    const cameBack = this.#runs.some(({ job }) => job.row.cameBack);
-    const outcome = comeBack(cameBack ? smallerThan(length) : length);
+    const ranBefore = this.#runs.some(({ job }) => job.row.ranBefore);
+    const outcome = runAgainIn(ranBefore ? smallerThan(length) : length);
     this.#logged = true;
     for (const run of this.#runs) {
       run.overrideFailure = () => outcome;
@@ -157,10 +159,14 @@ export class Call {
     }
   }
 
-  /** A callback can throw these errors too, and would then be handed back for ever. */
+  /**
+   * True if the worker really no longer holds one of the jobs. The error alone is no proof, because the
+   * app's callback can throw these codes too, and its jobs would then be released for ever.
+   */
   async #lostAJob(error: unknown): Promise<boolean> {
-    const says = error instanceof JobsError && ["LEASE_LOST", "CANCELLED"].includes(error.code);
-    if (!says || this.#runs.length === 1) return false;
+    const suggestsIt =
+      error instanceof JobsError && ["LEASE_LOST", "CANCELLED"].includes(error.code);
+    if (!suggestsIt || this.#runs.length === 1) return false;
     const { database, tables } = (this.#runs[0] as BatchRun).host;
     const jobs = this.#runs.map((run) => run.job);
     const states = await database.withoutWaiting((db) => inspect(db, tables, jobs)).catch(() => []);
@@ -168,7 +174,7 @@ export class Call {
   }
 
   /** Puts results back in the order of the runs, if the handler has sorted its list. */
-  #unsorted(values: unknown[]): unknown[] {
+  #inOriginalOrder(values: unknown[]): unknown[] {
     const byJob = new Map(this.#jobs.map((job, at) => [job, values[at]]));
     const whole = this.#given.every((job) => byJob.has(job));
     return whole ? this.#given.map((job) => byJob.get(job)) : values;
@@ -176,7 +182,7 @@ export class Call {
 
   #resultsIn(value: unknown): readonly unknown[] {
     const { length } = this.#runs;
-    if (Array.isArray(value) && value.length === length) return this.#unsorted(value);
+    if (Array.isArray(value) && value.length === length) return this.#inOriginalOrder(value);
     if (this.#runs.every((run) => run.recordedFailure)) return [];
     const got = Array.isArray(value) ? `${value.length}` : "no array";
     const error = new JobsError(
@@ -186,13 +192,13 @@ export class Call {
     throw length === 1 ? (this.#runs[0] as BatchRun).permanent(error) : error;
   }
 
-  /** The jobs' own records may never have this error. */
-  #logFault(error: unknown): void {
+  /** Logs why a batch failed. Its jobs are mostly just released, so their own attempts may never show this error. */
+  #logFailure(error: unknown): void {
     if (this.#runs.length === 1 || this.#logged || this.#cutoff.aborted) return;
     this.#logged = true;
     const next = this.#isInOutage()
-      ? "like many single jobs before it, so this counts as an outage"
-      : "and they come back in smaller ones";
+      ? "as many single jobs have before it, so this counts as an outage"
+      : "so its jobs will run again in smaller batches";
     this.#log("warn", `failed, ${next}`, error);
   }
 

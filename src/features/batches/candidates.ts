@@ -1,5 +1,6 @@
-// What has to be known of the due jobs in order to batch them. Most of it comes with the look at
-// them. A key, or the size of a compressed payload, takes reading the payload, which is done once.
+// Finds out what has to be known of the due jobs in order to batch them. Most of that comes with the
+// statement that lists them. A job's `by` key, or the size of a compressed payload, takes reading the
+// payload, so the answer is remembered for as long as the job stays in that list.
 import { type SQL, sql } from "drizzle-orm";
 import { SUSPECT_AFTER } from "../../core/recover.js";
 import type { Spec } from "../../core/seams.js";
@@ -14,12 +15,13 @@ import { type Batching, type Candidate, MAX_BATCH_BYTES } from "./grouping.js";
 const BEST_COMPRESSION = 255;
 
 export interface Seen extends Position {
+  /** The largest batch that the job may run in, if there is a limit. */
   limit: number | null;
-  /** The payload's stored size, and below zero if it is compressed. */
+  /** The payload's stored size in bytes. It is negative if the payload is compressed. */
   stored: number;
 }
 
-/** The columns of `Seen`. A job that may be what kills workers runs alone. */
+/** The columns of `Seen`. A suspected poison job runs alone. */
 export const SEEN: SQL = sql`
   case when job.lost_workers >= ${SUSPECT_AFTER}::int then 1 else job.dj_batch_limit end as "limit",
   pg_column_size(job.payload) * case when pg_column_compression(job.payload) is null then 1 else -1 end as stored`;
@@ -29,7 +31,7 @@ type Read = Pick<Candidate, "key" | "bytes"> & Pick<Position, "at">;
 export class Candidates {
   readonly #spec: Spec;
   readonly #keyOf: Batching["keyOf"];
-  /** By id, for the jobs that the last look saw. */
+  /** What has been read of the jobs in the last list, by id. */
   #read = new Map<number, Read>();
 
   constructor(spec: Spec, { keyOf }: Batching) {
@@ -37,7 +39,7 @@ export class Candidates {
     this.#keyOf = keyOf;
   }
 
-  /** These jobs in their order, up to the first whose payload is too much to read now. */
+  /** Describes these jobs in their order. It stops early if it has had to read many megabytes of payloads. */
   async of(db: Handle, jobs: Seen[], now: number): Promise<Candidate[]> {
     const earlier = this.#read;
     const unread: Seen[] = [];
@@ -68,7 +70,7 @@ export class Candidates {
     });
   }
 
-  /** How many of them one statement may read, if each is as large as it can be. */
+  /** How many of these payloads one statement may read, assuming that each is as large as it can be. */
   #fewEnough(jobs: Seen[]): number {
     let bytes = 0;
     const last = jobs.findIndex(({ stored }) => {
@@ -79,7 +81,7 @@ export class Candidates {
     return last < 0 ? jobs.length : last + 1;
   }
 
-  /** Gives the bytes that it read. */
+  /** Reads and remembers these jobs, and gives the total size of their payloads. */
   async #readPayloads(db: Handle, jobs: Seen[]): Promise<number> {
     const timeOf = new Map(jobs.map(({ id, at }) => [id, at]));
     let total = 0;
@@ -105,7 +107,7 @@ export class Candidates {
   }
 }
 
-/** Each job's payload if `whole`, and otherwise only its size. */
+/** Reads each job's payload if `whole` is true, and otherwise only the payload's size. */
 export function readPayloads(
   db: Handle,
   { tables }: Spec,

@@ -6,18 +6,19 @@ import type { Host } from "../../worker/seams.js";
 import { Candidates, SEEN, type Seen } from "./candidates.js";
 import { type Batching, type Group, group, MAX_BATCH_BYTES } from "./grouping.js";
 
-/** With `by`, how many of the next jobs it looks through for those of one key. */
+/** With `by`, how many of the next jobs a claim looks through for those that have the same key. */
 const WINDOW = { batches: 50, least: 1_000, most: 10_000 };
-/** A look that finds no batch ready is followed by a rest this many times as long, up to 250 ms. */
+/** If no batch can go yet, the claimer rests this many times as long as it took to find that out, up to 250 ms. */
 const REST = 4;
 
 /**
- * One claim takes no more batches that came back than this. Their own parts then come first in the next
- * claim, so a few jobs soon run alone, and show an outage before it has split the whole backlog.
+ * One claim takes at most this many batches of jobs that have run before. If those fail again, their parts
+ * come first in the next claim. So a few jobs soon run alone, and reveal an outage before the whole backlog
+ * has been split.
  */
 const MAX_PARTS = 8;
 
-/** Claims whole batches through the name's own claimer. Its sizes count batches. */
+/** Claims whole batches, through the name's ordinary claimer. The sizes that it is asked for count batches, and not jobs. */
 export class BatchClaimer implements Claimer {
   readonly limited: boolean;
 
@@ -25,7 +26,7 @@ export class BatchClaimer implements Claimer {
   readonly #host: Host;
   readonly #batching: Batching;
   readonly #candidates: Candidates;
-  /** The jobs that the last claim chose in any of its looks, and did not get. */
+  /** The jobs that the last claim chose, in any of its tries, and did not get. */
   #missed: number[] = [];
 
   constructor(inner: Claimer, host: Host, spec: Spec, batching: Batching) {
@@ -40,7 +41,7 @@ export class BatchClaimer implements Claimer {
     this.#inner.resumeAt(heads);
   }
 
-  /** A job that stays first in line may only be waiting for its batch, unless a claim missed it. */
+  /** A job that stays at the head of the queue may only be waiting for its batch to fill. It is contested only if a claim missed it. */
   claimContested(db: Handle, id: number, slots: number, terms: Terms): Promise<Claimed> {
     if (!this.#missed.includes(id)) return this.claim(db, slots, terms);
     return this.#inner.claimContested(db, id, 1, uncapped(terms));
@@ -62,9 +63,9 @@ export class BatchClaimer implements Claimer {
       const groups = group(candidates, size);
       const patience = this.#host.isDraining() ? 0 : wait;
       const ready = groups.filter(
-        ({ full, cameBack, waited }) => full || cameBack || waited >= patience,
+        ({ full, ranBefore, waited }) => full || ranBefore || waited >= patience,
       );
-      // If there is more than it can look through, waiting fills no batch any further.
+      // If more jobs are due than a claim can look through, waiting would fill no batch any further.
       const crowded = due.length === window || candidates.length < due.length;
       chosen = firstOf(crowded && ready.length === 0 ? groups.slice(0, 1) : ready, slots, most);
       const longest = groups.reduce((longest, { waited }) => Math.max(longest, waited), 0);
@@ -90,31 +91,31 @@ export class BatchClaimer implements Claimer {
 
 function inBatches(rows: Map<number, ClaimedRow>, chosen: Group[]): ClaimedRow[] {
   const sorted: ClaimedRow[] = [];
-  for (const [batch, { ids, cameBack }] of chosen.entries()) {
+  for (const [batch, { ids, ranBefore }] of chosen.entries()) {
     for (const id of ids) {
       const row = rows.get(id);
       if (!row) continue;
       row.batch = batch;
-      row.cameBack = cameBack;
+      row.ranBefore = ranBefore;
       sorted.push(row);
     }
   }
   return sorted;
 }
 
-/** The first few groups that one claim can take: `slots` of them, with `jobs` in all. */
+/** The first groups that fit into one claim: at most `slots` of them, with at most `jobs` jobs in all. */
 function firstOf(groups: Group[], slots: number, jobs: number): Group[] {
   let [count, bytes, parts] = [0, 0, 0];
   const tooMuch = groups.findIndex((batch, place) => {
     count += batch.ids.length;
     bytes += batch.bytes;
-    if (batch.cameBack && ++parts > MAX_PARTS) return true;
+    if (batch.ranBefore && ++parts > MAX_PARTS) return true;
     return place === slots || (place > 0 && (count > jobs || bytes > MAX_BATCH_BYTES));
   });
   return tooMuch < 0 ? groups : groups.slice(0, tooMuch);
 }
 
-/** The sizes of the chosen jobs are known, so none has to be left behind for its size. */
+/** Lifts the cap on a payload's size. The sizes of the chosen jobs are known, and already bound the claim. */
 function uncapped(terms: Terms): Terms {
   return { ...terms, ...(terms.worker && { worker: { ...terms.worker, payloadCap: undefined } }) };
 }

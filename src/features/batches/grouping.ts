@@ -1,4 +1,4 @@
-// Which jobs go into which batch. This file only decides, and touches nothing.
+// Decides which jobs go into which batch. It has no side effects.
 
 /** The options of `handleBatch`, checked. `wait` is milliseconds. */
 export interface Batching {
@@ -10,9 +10,9 @@ export interface Batching {
 /** What has to be known of a job to batch it. */
 export interface Candidate {
   id: number;
-  /** Its key, or "" with no `by`. Undefined if its payload gives none, so that it runs alone. */
+  /** The key that `by` gives, or "" without `by`. It is undefined if the payload gives no key, and the job then runs alone. */
   key: string | undefined;
-  /** The largest batch that it may run in, if a throw or a crash has set one. */
+  /** The largest batch that the job may run in, if an earlier throw or crash has set a limit. */
   limit: number | null;
   bytes: number;
   /** How many milliseconds it has been due. */
@@ -24,15 +24,15 @@ export interface Group {
   bytes: number;
   /** True if it can take no more jobs. */
   full: boolean;
-  /** True if its jobs have run before, in a batch that threw, crashed or lost a job. They wait no more. */
-  cameBack: boolean;
+  /** True if its jobs have run before, in a batch that threw, crashed or lost a job. Such a batch does not wait to fill. */
+  ranBefore: boolean;
   /** The longest wait among its jobs. */
   waited: number;
 }
 
-/** The payloads of one batch, unless a single one is larger. */
+/** The most bytes of payloads in one batch. A single payload that is larger runs alone. */
 export const MAX_BATCH_BYTES = 8 * 2 ** 20;
-/** A batch that throws comes back in this many parts. With halves, a timeout could come nine times. */
+/** A batch that throws is split into this many parts. With halves, a job in a batch of 500 could time out nine times before it ran alone. */
 const PARTS = 8;
 
 /** Forms batches, in the order of their first jobs. */
@@ -44,7 +44,7 @@ export function group(candidates: Candidate[], size: number): Group[] {
     let batch = key === undefined ? undefined : open.get(kind);
     if (batch && batch.bytes + bytes > MAX_BATCH_BYTES) batch.full = true;
     if (!batch || batch.full) {
-      batch = { ids: [], bytes: 0, full: false, cameBack: limit !== null, waited };
+      batch = { ids: [], bytes: 0, full: false, ranBefore: limit !== null, waited };
       groups.push(batch);
       if (key !== undefined) open.set(kind, batch);
     }
@@ -56,7 +56,7 @@ export function group(candidates: Candidate[], size: number): Group[] {
   return groups;
 }
 
-/** The limit for the jobs of a batch of this many that has thrown. */
+/** The size of the parts into which a failed batch of this size is split. */
 export function smallerThan(size: number): number {
   return Math.ceil(size / PARTS);
 }

@@ -1,9 +1,11 @@
 // `worker.handleBatch`: one call of a handler, in one slot, for several jobs of a name.
 //
-// Jobs wait for their batch in the table, as `pending`, so a wait holds no lease and needs nothing
-// from cancel, pause or stop. claimer.ts looks at the due jobs, has grouping.ts form batches of them,
-// and claims those that are ready to go. Each job then has an ordinary run of its own, with its
-// lease, timeout, events and telemetry, and join.ts joins those runs to the one call of the handler.
+// Jobs wait for their batch in the table, as `pending`, so a waiting job holds no lease, and a cancel,
+// a pause or a stop needs nothing special for it. The price is a second statement for each claim:
+// claimer.ts reads the due jobs, has grouping.ts form batches of them, and claims the batches that
+// can go. Each job then has an ordinary run of its own, with its lease, timeout, events and
+// telemetry. share-handler.ts joins those runs to the one call of the handler, which call.ts makes.
+// If that call throws, failures.ts decides what becomes of its jobs.
 
 import { sql } from "drizzle-orm";
 import { startsOnce } from "../../core/define/spec.js";
@@ -13,10 +15,10 @@ import { checkFunction, timerDuration, wholeNumber } from "../../options.js";
 import type { BatchHandler, BatchOptions } from "../../types/batch.js";
 import type { BatchRun } from "../../worker/running/run-controls.js";
 import type { SharedHandlerKind, WorkerFeature } from "../../worker/seams.js";
-import { Blame } from "./blame.js";
 import { BatchClaimer } from "./claimer.js";
+import { FailureHistory } from "./failures.js";
 import type { Batching } from "./grouping.js";
-import { shareHandler } from "./join.js";
+import { shareHandler } from "./share-handler.js";
 
 const DEFAULT_SIZE = 100;
 export const MAX_BATCH_SIZE = 10_000;
@@ -36,17 +38,17 @@ export const handleBatch: SharedHandlerKind = {
       wait: timerDuration(`${where}: wait`, wait, 0),
       keyOf: by && ((payload) => keyOption(`${where}: what \`by\` returns`, by(payload))),
     };
-    const blame = new Blame();
+    const history = new FailureHistory();
     return {
       claimer: (inner, host) => new BatchClaimer(inner, host, spec, batching),
-      share: (runs: BatchRun[]) => shareHandler(runs, handler, batching.keyOf, blame),
+      share: (runs: BatchRun[]) => shareHandler(runs, handler, batching.keyOf, history),
     };
   },
 };
 
 export const batches: WorkerFeature = {
   sharedHandlers: { handleBatch },
-  // A note's `batchLimit` is the largest batch that the job may run in from now on, or null for any.
+  // An outcome's note can have a `batchLimit`, which is the largest batch that the job may run in from now on, or null for any.
   onPutBack: (note) => sql`dj_batch_limit =
     case when ${note} ? 'batchLimit' then (${note} ->> 'batchLimit')::int else job.dj_batch_limit end`,
   onRetry: () => ({ set: sql`dj_batch_limit = null` }),

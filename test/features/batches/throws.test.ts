@@ -25,7 +25,7 @@ test.for([Error, PermanentError])(
     expect(sizesWith(seen, 0)).toEqual([500, 63, 8, 1]);
     expect(await states(db)).toEqual([FAILED_ONCE, ...Array(499).fill(AT_FIRST_TRY)]);
     expect(await allAttempts(db)).toMatchObject([{ jobId: 1, error: { message: "Bad job" } }]);
-    expect(logs.filter((line) => /come back.*Bad job/s.test(line))).toHaveLength(3);
+    expect(logs.filter((line) => /smaller batches.*Bad job/s.test(line))).toHaveLength(3);
     await released;
   },
 );

@@ -1,15 +1,15 @@
-// What a throw or a timeout of a batch's handler does to its jobs.
+// Decides what becomes of a batch's jobs when its handler throws or times out.
 //
-// The cause is either some job in the batch, or something that they all need, such as an outside service.
-// The error does not say which, but later calls do. At first the jobs come back in smaller and smaller
-// batches, so that a bad job ends up alone while the others complete. If instead one job after another
-// fails alone, and none completes, that counts as an outage. Batches that throw then back off whole, and
-// a few of their jobs run alone as probes. The first job that completes ends the outage.
+// The cause is either some job in the batch, or something that all the jobs need, such as an outside
+// service. The error does not say which, but later calls do. At first the jobs are released to run in
+// smaller and smaller batches, so that a bad job ends up alone while the others complete. If instead one
+// job after another fails alone, and none completes, that counts as an outage. A batch that throws then
+// backs off as a whole, and a few of its jobs run alone as probes. The first completion ends the outage.
 import { isPermanent } from "../../errors.js";
 import { type Failed, failedWith, type HeldJob, type Outcome } from "../../worker/held-job.js";
 import { smallerThan } from "./grouping.js";
 
-/** This many different jobs have to fail alone. A few bad jobs side by side are no outage. */
+/** It is an outage once this many different jobs have failed alone. Fewer may just be bad jobs in a row. */
 const OUTAGE_AFTER = 16;
 /** The most keys of `by` whose failures are remembered. */
 const MAX_KEYS = 1_000;
@@ -17,7 +17,7 @@ const MAX_KEYS = 1_000;
 /** The failures of a name, or of one key of its `by`, since a job of theirs last completed. */
 class Streak {
   readonly failedAlone = new Set<number>();
-  /** By attempt number, so that jobs which backed off in different calls come back together. */
+  /** The backoff for each attempt number, so that jobs which backed off in different calls fall due together. */
   readonly rounds = new Map<number, { retryAt: number; probesLeft: number }>();
 
   get isOutage(): boolean {
@@ -25,8 +25,8 @@ class Streak {
   }
 }
 
-/** One worker's memory of one name's calls. */
-export class Blame {
+/** What one worker remembers of the failed calls of one name's handler. */
+export class FailureHistory {
   #ofName: Streak | undefined;
   /** One tenant's service can be down while those of the others answer. */
   readonly #ofKey = new Map<string | undefined, Streak>();
@@ -49,9 +49,10 @@ export class Blame {
       if (!isPermanent(thrown)) this.#noteFailedAlone(job, key);
       return undefined;
     }
-    // Only a job that runs alone can fail for good, so no outage may put that off for ever.
+    // Only a job that runs alone can fail for good, so on its last attempt it is split off even in an outage.
     const { attempt, allowed } = job.row;
-    if (!outage || attempt >= (allowed ?? job.spec.maxAttempts)) return comeBack(smallerThan(size));
+    if (!outage || attempt >= (allowed ?? job.spec.maxAttempts))
+      return runAgainIn(smallerThan(size));
     return backOff(outage, job, failedWith(job, { thrown, how: "lost" }));
   }
 
@@ -68,13 +69,13 @@ export class Blame {
   }
 }
 
-/** Hands a job back at once, with no attempt spent, to run in a batch of at most this size. */
-export function comeBack(batchLimit: number): Outcome {
+/** The outcome that releases a job at once, with no attempt spent, to run again in a batch of at most this size. */
+export function runAgainIn(batchLimit: number): Outcome {
   return { kind: "release", snooze: null, note: { batchLimit } };
 }
 
-// The probes double with each round, as the waits do. So if the jobs are to blame after all, a good one
-// among thousands of bad ones is still found.
+// The number of probes doubles with each attempt, as the backoff does. So if the cause is in the jobs
+// after all, a good job among thousands of bad ones is still found.
 function backOff({ rounds }: Streak, { row }: HeldJob, failed: Failed): Outcome {
   const now = performance.now();
   let round = rounds.get(row.attempt);
@@ -82,6 +83,6 @@ function backOff({ rounds }: Streak, { row }: HeldJob, failed: Failed): Outcome 
     round = { retryAt: now + (failed.retryIn as number), probesLeft: 2 ** (row.attempt - 1) };
     rounds.set(row.attempt, round);
   }
-  if (round.probesLeft-- > 0) return comeBack(1);
+  if (round.probesLeft-- > 0) return runAgainIn(1);
   return { ...failed, retryIn: round.retryAt - now, note: { batchLimit: null } };
 }
