@@ -244,6 +244,8 @@ export interface Heads {
   positions: Position[];
   /** A time shortly before now, in seconds by the database's clock. New jobs rarely appear before it. */
   recent(): number;
+  /** How many milliseconds the poll took to find these jobs. */
+  took: number;
 }
 
 /** A feature's look at marked jobs. It may be repeated for the same job, and must do no harm then. */

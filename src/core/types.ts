@@ -30,7 +30,7 @@ export interface Terms {
    */
   worker?: {
     /** True if the worker is prefetching: it has no free slot for some of these jobs yet. */
-    ahead: boolean;
+    prefetch: boolean;
     /** A payload of this many bytes is not returned, which bounds the size of the answer. */
     payloadCap: number | undefined;
     /** Jobs that have lost this many workers are passed over. */
@@ -44,7 +44,7 @@ export interface GivenTerms {
   lease: Given<number>;
   worker?:
     | {
-        ahead: Given<boolean>;
+        prefetch: Given<boolean>;
         payloadCap: Given<number> | undefined;
         avoidLosses: Given<number> | undefined;
       }

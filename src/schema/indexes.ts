@@ -62,7 +62,11 @@ export function jobIndexes(
       .on(job.name, job.limitKey, job.priority, job.runAt, job.id)
       .where(LIMITED_PENDING),
     index(name("limit_running")).on(job.name, job.lockedAt).where(LIMITED_RUNNING),
-    index(name("ready_key")).on(job.name, job.limitKey, job.priority).where(READY_WITH_LIMIT_KEY),
+    // This has each key's jobs in the order of claims. Without the last two columns, Postgres would
+    // pack a key's equal entries into one, and could skip none of them until all were dead.
+    index(name("ready_key"))
+      .on(job.name, job.limitKey, job.priority.desc().nullsFirst(), job.runAt, job.id)
+      .where(READY_WITH_LIMIT_KEY),
 
     // This lets only one job hold a key, however workers race. Every job that gets a key has `djFifoTurn` 0.
     uniqueIndex(name("fifo_holder")).on(job.fifoKey, job.djFifoTurn).where(HOLDS_FIFO_KEY),

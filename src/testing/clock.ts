@@ -9,7 +9,7 @@ import type { Handle } from "../db/handle.js";
 import { readClock } from "../db/sql/clock.js";
 import { jsonb, millis, plus, textArray } from "../db/sql/params.js";
 import { CHECK_SCHEDULES } from "../features/cron/store.js";
-import { GROUPS } from "../features/limits/group.js";
+import { GROUPS } from "../features/limits/limit-rows.js";
 import { type Duration, duration, invalid } from "../options.js";
 import { REAL_CLOCK, type Tables } from "../schema/tables.js";
 import type { Worker } from "../types/worker.js";

@@ -102,6 +102,23 @@ describe("a job costs no more buffers", () => {
     expect(many).toBeLessThan(3 * one);
   });
 
+  costTest("for the jobs of its tenant that have run before it", async () => {
+    const { db, queue, worker, measure } = await meteredShop();
+    const job = queue.define("job", byTenant);
+    await job.enqueueMany(
+      db,
+      range(6_000).map((n) => n % 100),
+    );
+    await rows(db, "vacuum analyze jobs");
+    const { buffers } = await measure(() =>
+      worker({ concurrency: 24 })
+        .handle(job, () => {})
+        .drain(),
+    );
+    // An index whose entries are equal within a key would have each claim visit the key's finished jobs.
+    expect(buffers / 6_000).toBeLessThan(60);
+  });
+
   const fiveTenants = { keyLimit: { key: (n) => n % 5, concurrency: 2 } };
 
   costTest.for([

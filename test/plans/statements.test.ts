@@ -9,7 +9,7 @@ import { jobs } from "../../examples/shop/schema.js";
 import { claim } from "../../src/core/claim/claim.js";
 import { claimByIds } from "../../src/core/claim/claim-by-id.js";
 import { createClaimer } from "../../src/core/claim/claimer.js";
-import { peekAhead } from "../../src/core/claim/peek.js";
+import { peek } from "../../src/core/claim/peek.js";
 import { makeReady } from "../../src/core/claim/ready.js";
 import { registryOf, specOf } from "../../src/core/define/registry.js";
 import { findExpired, recover } from "../../src/core/recover.js";
@@ -99,7 +99,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     const terms = {
       token,
       lease: 60_000,
-      worker: { ahead: true, payloadCap: 1e6, avoidLosses: 2 },
+      worker: { prefetch: true, payloadCap: 1e6, avoidLosses: 2 },
     };
     const step = queue.define("step");
     const specs: Record<string, Spec> = {
@@ -137,7 +137,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     await within("1,000 completions", 22_000, (handle) => complete(handle, tables, thousand));
 
     const { due } = await within("a look ahead", 120, (handle) =>
-      peekAhead(handle, specs.mail, { each: 20, terms, columns: SEEN }, undefined),
+      peek(handle, specs.mail, { size: 20, terms, columns: SEEN }),
     );
     const ids = due.map(({ id }) => id);
     const payloads = await within("reading payloads", 120, (handle) =>
@@ -276,7 +276,7 @@ postgresTest.for(Object.entries(STATISTICS))(
     await limited.enqueue(db, "small tenant");
     const claimer = createClaimer(specOf("test", limited));
     const { rows } = await within("a claim under limits", 250, (handle) =>
-      claimer.claim(handle, 10, { ...terms, worker: { ...terms.worker, ahead: false } }),
+      claimer.claim(handle, 10, { ...terms, worker: { ...terms.worker, prefetch: false } }),
     );
     expect(rows).toHaveLength(3);
 

@@ -487,7 +487,7 @@ postgresTest.for(Object.entries(STATISTICS))(
 
     // These jobs come first in the queue, and the claim reads their logs and answers their questions.
     expectWakeUps(flow);
-    const worker = { ahead: false, payloadCap: undefined, avoidLosses: undefined };
+    const worker = { prefetch: false, payloadCap: undefined, avoidLosses: undefined };
     for (const [ids, entries] of [
       [[SLEEPERS + 9_000], 3],
       [from(SLEEPERS + 9_001, 100), 3],

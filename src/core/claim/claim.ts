@@ -80,7 +80,7 @@ export function termsOf(terms: Input<Terms>): GivenTerms {
     lease: terms.at("lease"),
     worker: worker.decide(Boolean)
       ? {
-          ahead: worker.at("ahead"),
+          prefetch: worker.at("prefetch"),
           payloadCap: ifGiven("payloadCap"),
           avoidLosses: ifGiven("avoidLosses"),
         }
@@ -117,5 +117,5 @@ export function mayRunHere({ worker }: GivenTerms): SQL {
 // that has lost a worker before gets the flag too, until the worker reports its start, so that a crash before then
 // cannot fail the job for good.
 function startIsUnconfirmed({ worker }: GivenTerms): SQL {
-  return worker ? sql`${worker.ahead}::boolean or job.lost_workers > 0` : sql`false`;
+  return worker ? sql`${worker.prefetch}::boolean or job.lost_workers > 0` : sql`false`;
 }

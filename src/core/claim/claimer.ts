@@ -4,9 +4,13 @@ import type { Terms } from "../types.js";
 import { claim } from "./claim.js";
 import { claimByIds } from "./claim-by-id.js";
 import { Cursor } from "./cursor.js";
-import { peekAhead } from "./peek.js";
+import { peek } from "./peek.js";
 
-/** The claimer of a feature that has one for this name, or else the plain one. */
+/**
+ * Gives the object that claims one name's jobs, and remembers where its claims have got to. A feature
+ * may supply it, as limits do. The plain claimer takes one statement, or two if the caller chooses
+ * among the due jobs.
+ */
 export function createClaimer(spec: Spec): Claimer {
   for (const feature of spec.tables.features) {
     const claimer = feature.claimer?.(spec);
@@ -17,32 +21,33 @@ export function createClaimer(spec: Spec): Claimer {
 
   async function claimChosen(
     db: Handle,
-    each: number,
+    size: number,
     terms: Terms,
     chooser: Chooser,
     unlockedOnly = false,
   ): Promise<Claimed> {
-    const { due, now } = await peekAhead(
-      db,
-      spec,
-      { each, terms, unlockedOnly, columns: chooser.columns },
-      cursor?.positions,
-    );
+    const { due, now } = await peek(db, spec, {
+      size,
+      terms,
+      unlockedOnly,
+      columns: chooser.columns,
+      resume: cursor?.positions,
+    });
     const ids = await chooser.choose(due, now);
     if (ids.length === 0) return { rows: [], more: false };
     const rows = await claimByIds(db, spec, ids, terms, "skip");
     if (rows.length > 0) return { rows, more: true };
-    // Another worker got them first, or the app keeps them locked.
+    // Either another worker got the jobs first, or the app keeps them locked. A second try skips locked jobs.
     return unlockedOnly
       ? { rows, more: true, contended: true }
-      : claimChosen(db, each, terms, chooser, true);
+      : claimChosen(db, size, terms, chooser, true);
   }
 
   return {
     limited: false,
     async claim(db, size, terms, chooser) {
       if (chooser) return claimChosen(db, size, terms, chooser);
-      // A poll may replace the cursor meanwhile, and the new one must not move past what it found.
+      // A poll may replace the cursor during the claim. The new cursor must not be moved past the jobs that the poll found.
       const used = cursor;
       const rows = await claim(db, spec, size, terms, used?.positions);
       const more = rows.length === size;

@@ -1,69 +1,86 @@
-// A look at the jobs that a claim would take next, for callers that choose among them.
+// Reads the jobs that a claim would take next, without claiming them. Limits and batches choose
+// among those jobs, and then claim their choice by id. Nothing stays locked in between, so another
+// worker may get the same jobs first.
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
+import { builtOnce, type Given } from "../../db/sql/built-once.js";
 import { lockClause } from "../../db/sql/locks.js";
 import { NO_SORT } from "../../db/sql/planner.js";
 import { notPaused } from "../manage/pause.js";
 import type { Spec } from "../seams.js";
-import type { Position, Terms } from "../types.js";
-import { mayRunHere } from "./claim.js";
+import type { GivenTerms, Position, Terms } from "../types.js";
+import { mayRunHere, termsOf } from "./claim.js";
 import { startingPoints } from "./cursor.js";
 
+/** The columns of a job's `Position`. */
+export const POSITION: SQL = sql`job.priority, extract(epoch from job.run_at) as at, job.id`;
+
 export interface Peek {
-  /** A query for where to start reading. */
-  starts: SQL;
-  /** How many jobs to give of each priority. */
-  each: number;
-  /** Stands for `status = 'pending'`, to read another index. */
+  /**
+   * A query for the priorities to read, and for where to start in each. It can be left out if the
+   * index that `pending` fits has no jobs but due ones, and has them in the order of claims.
+   */
+  starts: SQL | undefined;
+  /** The most jobs to give from each of those starts. */
+  each: Given<number>;
+  /** Takes the place of `status = 'pending'`, so that the query reads another index. */
   pending?: SQL | undefined;
-  terms?: Terms;
-  /** More to select. */
-  columns?: SQL | undefined;
-  /** True to pass over locked jobs, which costs a write for each job that it finds. */
+  terms?: GivenTerms;
+  /** What to select of each job. */
+  columns: SQL;
+  /** True to skip locked jobs. Only locking a job shows whether it is locked, so this costs a write for each. */
   unlockedOnly?: boolean;
 }
 
-/** A query for the `Position` of due jobs, as JSON and in the order of claims. */
+/** A query for a name's due jobs in the order of claims, each as a JSON object. */
 export function dueJobs({ name, tables }: Spec, peek: Peek): SQL {
-  const {
-    starts,
-    each,
-    pending = sql`job.status = 'pending'`,
-    terms,
-    columns,
-    unlockedOnly,
-  } = peek;
+  const { starts, each, pending = sql`job.status = 'pending'`, terms, columns } = peek;
+  const fromStart = sql`and job.priority = start.priority and (job.run_at, job.id) >= (start.run_at, start.id)`;
   return sql`
     select to_json(next)
-    from (${starts}) as start,
+    from ${starts && sql`(${starts}) as start,`}
     lateral (
-      select job.priority, extract(epoch from job.run_at) as at, job.id ${columns && sql`, ${columns}`}
+      select ${columns}
       from ${tables.jobs} as job, ${NO_SORT}
-      where ${pending} and job.name = (select ${name}::text) and job.priority = start.priority
-        and (job.run_at, job.id) >= (start.run_at, start.id) and job.run_at <= ${tables.now}
-        ${terms && sql`and ${mayRunHere(terms)}`}
-      order by job.run_at, job.id
-      limit ${each}::int ${unlockedOnly ? lockClause("skip") : undefined}
+      where ${pending} and job.name = (select ${name}::text) ${starts && fromStart}
+        and job.run_at <= ${tables.now} ${terms && sql`and ${mayRunHere(terms)}`}
+      order by job.priority desc, job.run_at, job.id
+      limit ${each}::int ${peek.unlockedOnly ? lockClause("skip") : undefined}
     ) as next`;
 }
 
-/** The name's next `each` due jobs, and the database's clock. */
-export function peekAhead(
+interface Request {
+  size: number;
+  terms: Terms;
+  /** What to select besides each job's position. */
+  columns: SQL;
+  unlockedOnly?: boolean;
+  resume?: Position[] | undefined;
+}
+
+const statement = builtOnce<Request & Pick<Spec, "tables"> & { spec: Spec }>((tables, input) => {
+  const spec = input.fixed("spec");
+  const name = sql`(select ${spec.name}::text)`;
+  const due = dueJobs(spec, {
+    starts: startingPoints(tables.jobs, name, input.at("resume")),
+    each: input.at("size"),
+    terms: termsOf(input.at("terms")),
+    columns: sql`${POSITION}, ${input.fixed("columns")}`,
+    unlockedOnly: input.fixed("unlockedOnly") ?? false,
+  });
+  return sql`
+    select json_build_object(
+      'due', array(${due} where ${notPaused(tables, name)} limit ${input.at("size")}::int),
+      'now', extract(epoch from ${tables.now})
+    )::text as json`;
+});
+
+/** Gives the name's next `size` due jobs, and the database's clock in seconds since 1970. */
+export function peek(
   db: Handle,
   spec: Spec,
-  peek: Omit<Peek, "starts">,
-  resume: Position[] | undefined,
+  request: Request,
 ): Promise<{ due: Position[]; now: number }> {
-  const { tables } = spec;
-  const name = sql`(select ${spec.name}::text)`;
-  const due = dueJobs(spec, { ...peek, starts: startingPoints(tables.jobs, name, resume) });
-  return executeJson(
-    db,
-    sql`
-      select json_build_object(
-        'due', array(${due} where ${notPaused(tables, name)} limit ${peek.each}::int),
-        'now', extract(epoch from ${tables.now})
-      )::text as json`,
-  );
+  return executeJson(db, statement({ tables: spec.tables, spec, ...request }));
 }

@@ -1,45 +1,65 @@
-import { Cursor } from "../../core/claim/cursor.js";
+// Claims a name's jobs as far as its limits allow, taking its keys in turn.
+//
+// One try reads the usage, works out which jobs fit, and claims those. It holds no lock in between,
+// so it loses the race if another claim under the same limit comes first, and its caller tries again.
 import type { Chooser, Claimed, Claimer, Heads, Spec } from "../../core/seams.js";
-import type { Terms } from "../../core/types.js";
+import type { Position, Terms } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
-import { readKeyHeads } from "./candidates.js";
 import { claimChosen } from "./claim.js";
-import { joinLine, LOOK_AGAIN, standInLine } from "./group.js";
+import { advanceCursors, type Cursors, cursorsAt } from "./cursors.js";
+import { joinWaitingList, LOOK_AGAIN, updateWaitingList } from "./group.js";
 import { assignLimitKeys } from "./keys.js";
-import { placeOf } from "./line.js";
+import { DEFER_FOR, Newcomer } from "./newcomer.js";
 import type { Limits } from "./options.js";
-import { measure, spareHalf } from "./room.js";
-import { countOf, inTurns, only, share } from "./shares.js";
-import { type LimitState, type Running, readUsage } from "./usage.js";
+import { cancelReservation, reserve } from "./reservation.js";
+import { measure } from "./room.js";
+import { countOf, interleaved, MANY_KEYS, only, prefetchable, share } from "./shares.js";
+import { type LimitState, type RunningClaims, readUsage } from "./usage.js";
 import { usedUp } from "./used-up.js";
+import { placeOf } from "./waiting-list.js";
 
-/** With more keys than this, each has few dead index entries of its own, and none gets a cursor. */
-const MAX_CURSORS = 1_000;
 /** How many jobs of each key the first claim asks for, before it knows how many keys there are. */
 const FIRST_GUESS = 20;
-/** A name in a group joins the line once it has lost this many races in a row. */
+/**
+ * A worker that has lost a race with at least `LARGE_CLAIM` jobs reserves its next `RESERVED_CLAIMS`
+ * claims. A smaller read costs less than a reservation, and holds nobody up.
+ */
+const LARGE_CLAIM = 100;
+const RESERVED_CLAIMS = 10;
+/** A name in a group joins the group's waiting list once it has lost this many races in a row. */
 const MAX_LOST_RACES = 5;
 
 interface Request {
   size: number;
   terms: Terms;
   chooser?: Chooser | undefined;
+  /** True to skip the jobs that other transactions have locked. */
   unlockedOnly?: boolean;
+  /** A job whose lock to wait for: see core/claim/claim-by-id.ts. */
   contested?: number;
+  /** True if this worker has reserved the claim. */
+  reserved?: boolean;
 }
 
-/** Claims a name's jobs as far as its limits allow, taking its keys in turn. */
+/** `allLocked` says that the claim won its race, but that every job it chose was locked. */
+type Tried = Claimed & { allLocked?: boolean };
+
+const CONTENDED: Claimed = { rows: [], more: true, contended: true };
+
 export class LimitedClaimer implements Claimer {
   readonly limited = true;
 
   readonly #spec: Spec;
   readonly #limits: Limits;
+  /** How many keys the last read found. */
   #keysLastTime: number | undefined;
+  readonly #newcomer = new Newcomer();
   #lostRaces = 0;
-  // What saves a claim from walking the entries that an old snapshot keeps. Each poll resets it.
-  #running: Running | undefined;
+  #claimsToReserve = 0;
+  // These three save a claim from walking dead index entries. Each poll resets them.
+  #running: RunningClaims | undefined;
   #heads: Heads | undefined;
-  #cursors: Map<string, Cursor> | undefined;
+  #cursors: Cursors | undefined;
 
   constructor(spec: Spec, limits: Limits) {
     this.#spec = spec;
@@ -53,13 +73,15 @@ export class LimitedClaimer implements Claimer {
   }
 
   async claim(db: Handle, size: number, terms: Terms, chooser?: Chooser): Promise<Claimed> {
-    // An app's own loop may be all there is to give keys to jobs that SQL has added.
-    const alone = !terms.worker && this.#limits.perKey && this.#keysLastTime === undefined;
-    if (alone) await assignLimitKeys(db, this.#spec, "first");
-    const claimed = await this.#try(db, { size, terms, chooser });
-    const wasOutrun = claimed.contended && this.#keysLastTime !== 0;
-    this.#lostRaces = wasOutrun ? this.#lostRaces + 1 : 0;
-    if (this.#limits.group && this.#lostRaces >= MAX_LOST_RACES) await joinLine(db, this.#spec);
+    // An app with a manual claim loop may have no worker to give keys to the jobs that SQL has added.
+    const mayLackKeys = !terms.worker && this.#limits.perKey && this.#keysLastTime === undefined;
+    if (mayLackKeys) await assignLimitKeys(db, this.#spec, "first");
+
+    const claimed = await this.#tryInTurn(db, { size, terms, chooser });
+    const lostRace = claimed.contended && this.#keysLastTime !== 0;
+    this.#lostRaces = lostRace ? this.#lostRaces + 1 : 0;
+    if (this.#limits.group && this.#lostRaces >= MAX_LOST_RACES)
+      await joinWaitingList(db, this.#spec);
     return claimed.allLocked
       ? this.#try(db, { size, terms, chooser, unlockedOnly: true })
       : claimed;
@@ -69,112 +91,127 @@ export class LimitedClaimer implements Claimer {
     return { ...(await this.#try(db, { size, terms, contested: id })), more: true };
   }
 
-  async #try(db: Handle, request: Request): Promise<Claimed & { allLocked?: boolean }> {
+  /** Reserves the claim first, if this worker has lately lost a large one: see reservation.ts. */
+  async #tryInTurn(db: Handle, request: Request): Promise<Tried> {
+    if (this.#claimsToReserve === 0) return this.#try(db, request);
+    const reservation = await reserve(db, this.#spec);
+    if (!reservation) return CONTENDED;
+
+    this.#claimsToReserve--;
+    const tried = await this.#try(db, { ...request, reserved: true });
+    if (tried.rows.length === 0) await cancelReservation(db, this.#spec, reservation);
+    // Once the claims are small or find nothing, there is little to lose in a race.
+    if (!tried.contended && tried.rows.length < LARGE_CLAIM) this.#claimsToReserve = 0;
+    return tried;
+  }
+
+  async #try(db: Handle, request: Request): Promise<Tried> {
     const { size, terms, chooser, contested } = request;
-    const ahead = terms.worker?.ahead ?? false;
+    const prefetches = terms.worker?.prefetch ?? false;
     const limits = this.#limits;
-    const cursors = await this.#currentCursors(db);
-    let state = await this.#read(db, request, cursors);
-    const keyed = state.unkeyed && (await assignLimitKeys(db, this.#spec, "empty"));
-    if (keyed) state = await this.#read(db, request, cursors);
+    let read = await this.#read(db, request);
+    const gaveKeys = read?.state.unkeyed && (await assignLimitKeys(db, this.#spec, "empty"));
+    if (gaveKeys) read = await this.#read(db, request);
+    if (!read) return CONTENDED;
+    const { state, cursors } = read;
 
     const { room, starts, opensAt } = measure(limits.whole, state, state.now);
     const place =
       state.group && placeOf(this.#spec.name, state.group.members, { room, size, now: state.now });
-    const mayGo = !state.paused && !place?.yieldsRoom;
-    let served = mayGo ? share(limits, ahead ? "ahead" : "all", state, size) : [];
-    const offered = served.flatMap(({ due }) => due);
+    const mayClaim = !state.paused && !place?.yieldsRoom;
+    let served = mayClaim ? share(limits, prefetches ? "prefetch" : "all", state, size) : [];
     const nearLimit = countOf(share(limits, "half", state, size)) < size;
-    if (chooser && mayGo) served = only(served, await chooser.choose(offered, state.now / 1_000));
+    if (chooser && mayClaim) {
+      const offered = served.flatMap(({ due }) => due) as Position[];
+      served = only(served, await chooser.choose(offered, state.now / 1_000));
+    }
     if (served.length === 0) {
       const at = opensAt ?? state.opensAt;
       const opensIn = at === null ? undefined : at - state.now;
       const none = state.paused
         ? { rows: [], more: false }
-        : { rows: [], more: keyed, nearLimit, opensIn };
+        : { rows: [], more: Boolean(gaveKeys), nearLimit, opensIn };
       if (!place || !state.group) return none;
-      // A claim ahead stops at half the limit, and the one for a free slot may still get jobs.
-      const wants = !state.paused && state.keys.length > 0 && (room <= 0 || !mayGo || ahead);
-      const asker = { wants, isWorker: terms.worker !== undefined };
+      // A prefetch stops at half of the limit, so a claim for a free slot may still get jobs.
+      const wantsRoom =
+        !state.paused && state.keys.length > 0 && (room <= 0 || !mayClaim || prefetches);
+      const asker = { wantsRoom, isWorker: terms.worker !== undefined };
       return {
         ...none,
-        ...(wants && { opensIn: opensIn ?? LOOK_AGAIN }),
-        ...(await standInLine(db, this.#spec, state.group, place, asker)),
+        ...(wantsRoom && { opensIn: opensIn ?? LOOK_AGAIN }),
+        ...(await updateWaitingList(db, this.#spec, state.group, place, asker)),
       };
     }
+    if (terms.worker && this.#newcomer.defers(state))
+      return { rows: [], more: true, rest: DEFER_FOR };
 
     const chosen = served.flatMap(({ due }) => due.map(({ id }) => id));
-    // It waits for one job at most, since waiting while it holds others could deadlock the app.
+    // A claim that waits for a lock takes only that job. Holding others meanwhile could deadlock the app.
     const waits = contested !== undefined && chosen.includes(contested);
     const ids = waits ? [contested] : chosen;
-    const line = place?.afterTurn(ids.length);
-    const notes = usedUp(limits, state, served, ahead ? 0 : size);
-    const choice = { ids, starts, keys: served, lastKey: served.at(-1)?.key ?? "", line, notes };
+    const groupChange = place?.afterClaim(ids.length);
+    const notes = usedUp(limits, state, served, prefetches ? 0 : size);
+    const lastKey = served.at(-1)?.key ?? "";
+    const choice = { ids, starts, keys: served, lastKey, groupChange, notes };
     const rows = await claimChosen(db, this.#spec, state, choice, terms, waits ? "wait" : "skip");
-    if (!rows) return { rows: [], more: true, contended: true };
+    if (!rows) {
+      if (terms.worker && ids.length >= LARGE_CLAIM) this.#claimsToReserve = RESERVED_CLAIMS;
+      return CONTENDED;
+    }
 
     // No other claim came in between, so any job that starts from now on is claimed after this read.
     this.#running = state.runningNow;
-    for (const { key, due } of waits || chooser ? [] : served)
-      cursors?.get(key)?.advance(due.at(-1));
+    this.#newcomer.hasClaimed();
+    if (cursors && !waits && !chooser) advanceCursors(cursors, served, rows);
     return {
-      toClaim: line?.next === undefined ? undefined : [line.next],
-      rows: inTurns(rows, served),
+      toClaim: groupChange?.next === undefined ? undefined : [groupChange.next],
+      rows: interleaved(rows, served),
       more: rows.length > 0,
       nearLimit,
       allLocked: rows.length === 0,
     };
   }
 
+  /** Reads the usage and enough due jobs for the request. It gives undefined if another worker has reserved the claim. */
   async #read(
     db: Handle,
-    { size, terms, chooser, unlockedOnly = false }: Request,
-    cursors: Map<string, Cursor> | undefined,
-  ): Promise<LimitState> {
+    { size, terms, chooser, unlockedOnly = false, reserved }: Request,
+  ): Promise<{ state: LimitState; cursors: Cursors | undefined } | undefined> {
     const { whole, perKey } = this.#limits;
-    const spare = perKey && terms.worker?.ahead ? spareHalf(perKey) : undefined;
-    const keys = Math.min(size, whole.concurrency);
-    const most = Math.min(keys, (spare ?? perKey)?.concurrency ?? keys) || 1;
-    const resume = cursors && [...cursors].map(([key, { positions }]) => ({ key, positions }));
+    const cursors = await this.#currentCursors(db);
     const request = {
-      spare,
-      keys,
       terms,
       unlockedOnly,
-      resume,
+      unlessReserved: terms.worker !== undefined && !reserved,
+      resume: cursors && [...cursors].map(([key, { positions }]) => ({ key, positions })),
       known: this.#running,
       columns: chooser?.columns,
     };
-    const fairShare = this.#keysLastTime ? Math.ceil(keys / this.#keysLastTime) : FIRST_GUESS;
+    const prefetchLimit =
+      perKey && terms.worker?.prefetch ? prefetchable(perKey, this.#keysLastTime ?? 0) : undefined;
+    const wanted = Math.min(size, whole.concurrency);
+    const mostOfKey = Math.min(wanted, (prefetchLimit ?? perKey)?.concurrency ?? wanted) || 1;
+    const fairShare = this.#keysLastTime ? Math.ceil(wanted / this.#keysLastTime) : FIRST_GUESS;
 
-    for (let each = perKey ? Math.min(fairShare, most) : most; ; ) {
-      const state = await readUsage(db, this.#spec, { ...request, each });
+    for (let each = perKey ? Math.min(fairShare, mostOfKey) : mostOfKey; ; ) {
+      const usesUpKeys = prefetchLimit && !chooser && each === mostOfKey;
+      const keys = usesUpKeys ? Math.min(wanted, MANY_KEYS) : wanted;
+      const state = await readUsage(db, this.#spec, { ...request, keys, each });
+      if (state === "reserved") return undefined;
       this.#keysLastTime = state.keys.length;
-      // A caller that chooses would think that these are all, so it gets more from the keys that have more.
-      const missing = keys - countOf(state.keys);
-      const deep = state.keys.filter(({ due }) => due.length === each).length;
-      if (!chooser || missing <= 0 || deep === 0 || each === most) return state;
-      each = Math.min(each + Math.ceil(missing / deep), most);
+      // A chooser would take these for all the due jobs, so it gets more from the keys that may have more.
+      const missing = wanted - countOf(state.keys);
+      const withMore = state.keys.filter(({ due }) => due.length === each).length;
+      if (!chooser || missing <= 0 || withMore === 0 || each === mostOfKey)
+        return { state, cursors };
+      each = Math.min(each + Math.ceil(missing / withMore), mostOfKey);
     }
   }
 
-  async #currentCursors(db: Handle): Promise<Map<string, Cursor> | undefined> {
+  async #currentCursors(db: Handle): Promise<Cursors | undefined> {
     const heads = this.#heads;
-    if (!heads) return this.#cursors;
     this.#heads = undefined;
-
-    const { perKey } = this.#limits;
-    const found = perKey
-      ? await readKeyHeads(db, this.#spec, MAX_CURSORS + 1)
-      : [{ key: "", heads: heads.positions }];
-    const cursors = new Map<string, Cursor>();
-    for (const { key, heads: positions } of found) {
-      const cursor = Cursor.at({ ...heads, positions });
-      const unkeyed = perKey && key === "";
-      if (!cursor || unkeyed || cursors.size === MAX_CURSORS) return undefined;
-      cursors.set(key, cursor);
-    }
-    this.#cursors = cursors;
-    return cursors;
+    if (heads) this.#cursors = await cursorsAt(db, this.#spec, heads);
+    return this.#cursors;
   }
 }

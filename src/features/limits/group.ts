@@ -1,65 +1,56 @@
-// `limit.group`. A group has a row of its own in the limits table, with its rate's starts and its
-// members, since no worker need know all the names. line.ts decides which of them goes next.
+// `limit.group`: one limit for several names. No worker has to know all of those names, because the
+// group has a row of its own in the limits table. That row lists the members, and has the starts of
+// the group's rate and its waiting list. waiting-list.ts decides which name goes next.
 import { type SQL, sql } from "drizzle-orm";
 import { notifyEach } from "../../core/notify.js";
 import type { Claimed, Spec } from "../../core/seams.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
+import type { Given } from "../../db/sql/built-once.js";
 import { jsonb, millis } from "../../db/sql/params.js";
-import type { Tables } from "../../schema/tables.js";
 import type { Members } from "../../schema/types.js";
-import type { Place } from "./line.js";
+import { GROUPS, lockUnchanged, type RowVersion } from "./limit-rows.js";
+import type { Place } from "./waiting-list.js";
 
-/** The `name` of the groups' rows. No job's can start with a space. */
-export const GROUPS = " groups";
-/** A name that has given way looks again after this many milliseconds. */
+/** A name that has left the room to another name tries again after this many milliseconds. */
 const REST = 20;
 /**
- * One that waits for room does so after this many. No notification may tell it of its turn, and its
- * worker's next poll may come after it has lost its place.
+ * A name that waits for room tries again after this many milliseconds. It may get no notification
+ * when there is room, and its worker's next poll may come after it has lost its place.
  */
 export const LOOK_AGAIN = 250;
 
-interface Version {
-  address: string;
-  version: string;
-}
-
-export interface GroupRow extends Version {
+export interface GroupRow extends RowVersion {
   members: Members;
 }
 
-/** A query that locks a row of the limits table, if it is still as it was read. */
-export function lockUnchanged({ jobLimits }: Tables, row: Version, also?: SQL): SQL {
-  return sql`
-    select ctid as address from ${jobLimits}
-    where ctid = ${row.address}::text::tid and xmin::text = ${row.version}::text ${also && sql`and ${also}`}
-    for no key update skip locked`;
-}
-
-/** True of a running job that counts against the group. A name that has left it claims no more there. */
+/**
+ * True of a running job that counts against the group. Another member's jobs count only up to its
+ * last claim in the group, because a deploy may have taken that name out of the group since.
+ */
 export function inGroup(members: SQL, own: SQL): SQL {
   const claimed = sql`(${members} -> 'claimed')`;
   return sql`name = any(array(select jsonb_object_keys(${claimed})) || ${own})
     and (name = ${own} or ${millis(sql`locked_at`)} <= (${claimed} -> name)::float8)`;
 }
 
-export function afterClaim({ name, tables }: Spec, members: Members): SQL {
+/** The group's `members`, with now as the time of this name's last claim. */
+export function withClaimTime({ name, tables }: Spec, members: Given<Members>): SQL {
   return sql`jsonb_set(${jsonb(members)}, array['claimed', ${name}::text], to_jsonb(ceil(${millis(tables.now)})))`;
 }
 
-/** For a name that claims nothing: joins or leaves the line, and wakes the name whose turn it is. */
-export async function standInLine(
+/** Puts a name that has claimed nothing on the waiting list, or takes it off, and wakes the name that is next. */
+export async function updateWaitingList(
   db: Handle,
   { tables }: Spec,
   group: GroupRow,
   place: Place,
-  { wants, isWorker }: { wants: boolean; isWorker: boolean },
+  { wantsRoom, isWorker }: { wantsRoom: boolean; isWorker: boolean },
 ): Promise<Partial<Claimed>> {
-  const { members, next } = place.without(wants);
-  const lineOf = ({ waiting = [], offeredAt }: Members): string =>
+  const { members, next } = place.withoutClaim(wantsRoom);
+  const listOf = ({ waiting = [], offeredAt }: Members): string =>
     JSON.stringify([waiting, offeredAt]);
-  if (lineOf(members) !== lineOf(group.members)) {
+  if (listOf(members) !== listOf(group.members)) {
     const news = sql`(select ${next ?? null}::text as name from changed) as news where name is not null`;
     const changed = await executeJson<boolean>(
       db,
@@ -75,13 +66,17 @@ export async function standInLine(
   }
   return {
     toClaim: next === undefined ? [] : [next],
-    // An app's own loop gets its answer at once, since its next call may be for the name whose turn it is.
-    ...(wants && isWorker && place.yieldsRoom && { more: true, rest: REST }),
+    // A manual claim loop gets its answer at once, because its next call may be for the name that is next.
+    ...(wantsRoom && isWorker && place.yieldsRoom && { more: true, rest: REST }),
   };
 }
 
-/** For a name that keeps losing races. It joins the line as that is now, so this is no race itself. */
-export async function joinLine(db: Handle, { name, tables, limits }: Spec): Promise<void> {
+/**
+ * Puts a name that keeps losing races on the waiting list. This adds to the list as it is now, and
+ * not as it was read, so it cannot lose a race itself. Reservations do not make it needless, because
+ * manual claim loops and workers of 0.2.0 ignore them.
+ */
+export async function joinWaitingList(db: Handle, { name, tables, limits }: Spec): Promise<void> {
   const waiting = sql`coalesce(members -> 'waiting', '[]')`;
   await execute(
     db,

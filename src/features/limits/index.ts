@@ -1,8 +1,11 @@
-// `limit` and `keyLimit`: concurrency and rates across all workers, for a name and for each key.
+// `limit` and `keyLimit`: concurrency and rates across all workers, for a name and for each of its keys.
 //
-// A claim takes two statements. usage.ts reads what is in use and which jobs could go next, and
-// claim.ts takes the chosen ones unless another claim of the name has come in between.
-// group.ts has what it takes for several names to share one limit.
+// Nothing counts running jobs but the jobs table itself, so no crash can leak a slot. The price is
+// that a claim takes two statements, and that the claims under one limit go one at a time. usage.ts
+// reads what is in use and which jobs could go next, shares.ts chooses among those, and claim.ts
+// takes them unless another claim has come in between. claimer.ts runs these steps.
+// reservation.ts and newcomer.ts keep many workers from getting in each other's way, and group.ts
+// has what several names need to share one limit.
 import { sql } from "drizzle-orm";
 import { countChanged } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
@@ -29,7 +32,7 @@ export const limits: WorkerFeature = {
   payloadColumns: (spec) =>
     spec.limits?.keyOf && ((payload) => ({ limit_key: limitKeyOf(spec, payload) })),
   insertFrom: {
-    // SQL cannot call the key's function, so the next claim does.
+    // SQL cannot call the key's function. The jobs get the empty key, which the next claim replaces.
     wrap(insertion, next) {
       const { spec, values } = insertion;
       return next(
@@ -52,6 +55,7 @@ export const limits: WorkerFeature = {
   },
 };
 
+/** The service that finds the jobs with no limit key, such as those that SQL has added, and gives each its key. */
 function assigningKeys(host: Host): Service {
   return repeating(host, {
     what: "give jobs their limit keys",
@@ -64,14 +68,14 @@ function assigningKeys(host: Host): Service {
           toClaim.push(spec.name);
       }
       host.actOn({ toClaim });
-      // Finding none means reading the whole backlog, so a long look earns a longer rest.
+      // To find no such job, the search has to read the whole backlog. So the longer it took, the longer it rests.
       const rest = Math.min(50 * (performance.now() - startedAt), LONGEST_REST);
       return toClaim.length > 0 ? 0 : restFor(host, rest);
     },
   });
 }
 
-/** Deletes the rate's records of keys that have had no job for a whole period. True if there may be more. */
+/** Deletes the rows of keys that have started no job for a whole period of their rate. It gives true if there may be more. */
 async function forgetIdleKeys(db: Handle, tables: Tables, names: string[]): Promise<boolean> {
   const { jobLimits, now } = tables;
   const change = sql`

@@ -1,5 +1,5 @@
-// A job that came from SQL or a query, or from before its name had a `keyLimit`, has no key yet, and
-// cannot be claimed until it gets one.
+// Gives limit keys to the jobs that `enqueue` has not given one: those from SQL, from `enqueueFrom`,
+// and from before their name had a `keyLimit`. Such a job cannot be claimed until it has its key.
 import { type SQL, sql } from "drizzle-orm";
 import { fromHeads } from "../../core/claim/cursor.js";
 import { keyOption } from "../../core/enqueue/keys.js";
@@ -9,10 +9,9 @@ import type { Handle } from "../../db/handle.js";
 import { anyOf, jsonb } from "../../db/sql/params.js";
 import { distinctValues, NO_SORT } from "../../db/sql/planner.js";
 import { parse } from "../../payloads/validate.js";
-import { LIMITED_PENDING } from "../../schema/indexes.js";
-import { headsOf } from "./candidates.js";
+import { readyWith, startsOfName } from "./candidates.js";
 
-/** Jobs whose payload gives no key share this one. They still run, or fail for their payload. */
+/** Jobs whose payload gives no key share this one. They still run, or fail if their payload is invalid. */
 const NO_KEY = "(no key)";
 const BATCH = 200;
 const FIRST_JOBS = 1_000;
@@ -20,8 +19,8 @@ const FIRST_JOBS = 1_000;
 const UNKEYED: SQL = sql`coalesce(job.limit_key, '') = ''`;
 
 /**
- * Where to look. `enqueueFrom` leaves the `empty` key, which one probe finds. A null key is in no
- * index, so it takes a walk: along the `first` jobs of the name, or along `all` of them.
+ * Where to look. `enqueueFrom` gives its jobs the `empty` key, which one index probe finds. A null key
+ * is in no index, so finding it takes a walk along the `first` jobs of the name, or along `all` of them.
  */
 type Among = "empty" | "first" | "all";
 
@@ -55,19 +54,16 @@ export async function assignLimitKeys(db: Handle, spec: Spec, among: Among): Pro
   return (await countChanged(db, change)) > 0;
 }
 
-// In the order of claims, since each batch can be claimed before the next has its keys.
+// The jobs come in the order of claims, because each batch can be claimed before the next has its keys.
 function findUnkeyed(spec: Spec, among: Among): SQL {
   const { name, tables } = spec;
   const from = sql`${tables.jobs} as job`;
-  const inIndex =
-    among === "empty"
-      ? sql`${LIMITED_PENDING} and job.limit_key = ''`
-      : sql`job.status = 'pending'`;
+  const inIndex = among === "empty" ? readyWith(sql`''`) : sql`job.status = 'pending'`;
   const where = sql`${inIndex} and job.name = ${name}::text`;
   const priorities =
-    among === "all"
-      ? fromHeads(distinctValues({ from, where, column: sql`job.priority`, descending: true }))
-      : headsOf(spec, among === "empty" ? sql`''` : undefined);
+    among === "first"
+      ? startsOfName(spec)
+      : fromHeads(distinctValues({ from, where, column: sql`job.priority`, descending: true }));
   const most = among === "first" ? FIRST_JOBS : BATCH;
   return sql`
     select job.id::float8 as id, job.payload::text as payload

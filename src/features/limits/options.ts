@@ -1,3 +1,4 @@
+// Checks the `limit` and `keyLimit` options of a definition.
 import { isDeepStrictEqual } from "node:util";
 import { keyOption } from "../../core/enqueue/keys.js";
 import type { TablesAndFeatures } from "../../core/seams.js";
@@ -13,8 +14,9 @@ declare module "../../core/seams.js" {
 }
 
 export interface Limits {
+  /** The limit on all the jobs of the name. */
   whole: Limit;
-  /** If it has one, `whole` counts the jobs of all the names in it. */
+  /** If the name is in a group, `whole` counts the jobs of all the names in that group. */
   group: string | undefined;
   perKey: Limit | undefined;
   keyOf: ((payload: unknown) => unknown) | undefined;
@@ -31,12 +33,12 @@ export function limitsOption(
   const whole = limit === undefined ? UNLIMITED : readLimit(`${where}: limit`, limit, "group");
   const group =
     limit?.group === undefined ? undefined : keyOption(`${where}: limit.group`, limit.group);
-  // After a reload, the others may be about to change too.
+  // A hot reload defines the names again one by one, so their limits may differ for a moment.
   for (const { name, limits } of group === undefined || hotReload ? [] : specs.values()) {
     if (limits?.group !== group || isDeepStrictEqual(limits?.whole, whole)) continue;
     throw new JobsError(
       "INVALID_OPTION",
-      `${where}: limit has other numbers than that of "${name}", which is in the same group. Give both the same object.`,
+      `${where}: limit differs from that of "${name}", which is in the same group. Give both definitions the same limit object.`,
     );
   }
   if (keyLimit === undefined) return { whole, group, perKey: undefined, keyOf: undefined };
@@ -49,7 +51,7 @@ export function limitsOption(
 function readLimit(what: string, options: LimitOptions, otherKey: "group" | "key"): Limit {
   checkKeys(what, options, [otherKey, "concurrency", "rate"]);
   const { concurrency = MAX_INT, rate } = options;
-  // A key alone is of use: it takes the keys in turn.
+  // A `keyLimit` with only a `key` is useful, because it makes the keys take turns.
   if (options.concurrency === undefined && rate === undefined && otherKey !== "key") {
     throw new JobsError("INVALID_OPTION", `${what} needs a concurrency, a rate or both.`);
   }
@@ -58,8 +60,8 @@ function readLimit(what: string, options: LimitOptions, otherKey: "group" | "key
 
   checkKeys(`${what}.rate`, rate, ["max", "per"]);
   const per = periodDuration(`${what}.rate.per`, rate.per);
-  // The rate counts claims, and a handler starts a moment after its claim. The margin keeps that
-  // moment from crowding two periods' calls together.
+  // The rate counts claims, and a handler starts a moment after its claim. Without a margin, one
+  // period's late starts and the next period's early ones could together exceed `max`.
   const margin = Math.min(per / 20, 250);
   return {
     ...limit,

@@ -1,4 +1,4 @@
-// The arithmetic of limits. This file only decides, and touches nothing.
+// The arithmetic of limits. It has no side effects.
 import type { Starts } from "../../schema/types.js";
 
 /** At most `concurrency` at once, and `max` claims in any `per` milliseconds. */
@@ -6,12 +6,13 @@ export interface Limit {
   concurrency: number;
   max: number;
   per: number;
-  /** `per` as it was given, with no margin. */
+  /** `per` as the app gave it, without the margin that options.ts adds. */
   period?: number;
 }
 
 export interface Usage {
   running: number;
+  /** The recent claims, each as its time and its number of jobs. */
   starts: Starts | null;
 }
 
@@ -27,6 +28,7 @@ export interface Room {
 /** A rate keeps about this many entries, however high it is. */
 const ENTRIES = 100;
 
+/** Works out how much room a limit has at the time `now`. */
 export function measure(limit: Limit, used: Usage, now: number): Room {
   const recent = (used.starts ?? [])
     .filter(([time, count]) => count > 0 && time > now - limit.per)
@@ -40,14 +42,14 @@ export function measure(limit: Limit, used: Usage, now: number): Room {
 }
 
 /**
- * The part of a limit that may go to jobs which are claimed ahead. Those use it up while they only
- * wait, so near the limit each job is claimed for a slot that is free.
+ * The part of a limit that prefetches may use. A prefetched job counts against the limit while it
+ * only waits, so the other half is kept for workers that have a free slot.
  */
-export function spareHalf({ concurrency, max, per }: Limit): Limit {
+export function halfOf({ concurrency, max, per }: Limit): Limit {
   return { concurrency: Math.floor(concurrency / 2), max: Math.floor(max / 2), per };
 }
 
-/** Entries that are close together count from the latest, which errs on the safe side. */
+/** Merges entries that are close together. Each merged entry has the latest of their times, so none expires early. */
 function merged(starts: Starts, bucket: number): Starts {
   const result: Starts = [];
   for (const [time, count] of starts) {
@@ -61,7 +63,7 @@ function merged(starts: Starts, bucket: number): Starts {
   return result;
 }
 
-/** Deals `total` out one at a time, in turn, to takers that can each have so many at most. */
+/** Deals `total` out one at a time, like cards, to takers that can each have their number in `most`. */
 export function deal(most: number[], total: number): number[] {
   const dealt = most.map(() => 0);
   let open = most.map((_, taker) => taker);

@@ -1,6 +1,7 @@
-// Each claim notes which limits it has used up, so that the admin API can say what holds a backlog.
-// The usage of one instant cannot tell: a limit that binds has room whenever a job has just ended, until the
-// next claim. The notes go into the name's row of the limits table, which every claim rewrites anyway.
+// Each claim notes which limits it has used up, so that the admin API can say what holds a backlog back.
+// The usage at one instant cannot tell that, because even a limit that slows everything down has room
+// between the end of a job and the next claim. The notes go into the name's row of the limits table,
+// which every claim rewrites anyway.
 import type { Limits } from "./options.js";
 import { type Limit, measure, type Usage } from "./room.js";
 import { countOf, type Share } from "./shares.js";
@@ -31,7 +32,7 @@ export function usedUp(
   const { now } = state;
   const notes: UsedUp = { claimed: now };
   for (const part of fullParts(whole, state, now, countOf(served))) notes[`limit.${part}`] = now;
-  // While other keys fill every slot, a key that is at its limit is not what holds the backlog.
+  // While other keys fill every slot, a key that is at its limit is not what holds the backlog back.
   if (!perKey || countOf(served) >= freeSlots) return notes;
 
   const taken = new Map(served.map(({ key, due }) => [key, due.length]));

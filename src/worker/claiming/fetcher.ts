@@ -84,7 +84,7 @@ export class Fetcher {
     try {
       if (this.unready) await this.#makeAllReady();
       // Only a plain claim of a few jobs is sure to be brief enough for the dedicated connection.
-      const brief = !plan.ahead && this.#plain && this.contested === undefined;
+      const brief = !plan.prefetch && this.#plain && this.contested === undefined;
       const claim = database.prepared((db) => this.#claim(db, plan));
       await (brief ? database.promptly(claim) : database.pooled(claim));
       this.failure = undefined;
@@ -136,11 +136,11 @@ export class Fetcher {
    * Near a limit, a prefetching claim gets few jobs. If that leaves slots empty, the name stops
    * prefetching.
    */
-  #keepToFreeSlots({ ahead }: Plan): void {
+  #keepToFreeSlots({ prefetch }: Plan): void {
     const { load } = this;
-    if (ahead && load.running + load.queued >= load.concurrency) return;
+    if (prefetch && load.running + load.queued >= load.concurrency) return;
     load.allowance = 0;
-    this.mayHaveDue ||= ahead && load.queued === 0;
+    this.mayHaveDue ||= prefetch && load.queued === 0;
   }
 
   /** True if a statement that completes jobs of this name may claim their successors as well. */
@@ -153,16 +153,16 @@ export class Fetcher {
    * so that jobs whose answer comes late are still run or released.
    */
   async claimBy<Result extends { rows: ClaimedRow[] }>(
-    { size, ahead }: Plan,
+    { size, prefetch }: Plan,
     statement: (terms: Terms) => Promise<Result>,
   ): Promise<Result> {
     const { lease, avoidLosses } = this.#hooks.termsFor(this.spec);
-    const payloadCap = ahead ? Math.ceil((2 * BATCH_CHARACTERS) / size) : undefined;
+    const payloadCap = prefetch ? Math.ceil((2 * BATCH_CHARACTERS) / size) : undefined;
     const token = newToken();
     const sentAt = performance.now();
-    const result = await statement({ token, lease, worker: { ahead, payloadCap, avoidLosses } });
+    const result = await statement({ token, lease, worker: { prefetch, payloadCap, avoidLosses } });
     const answeredAt = this.#answeredAt(sentAt);
-    this.#accept(result.rows, size, { token, lease, prefetched: ahead, sentAt, answeredAt });
+    this.#accept(result.rows, size, { token, lease, prefetched: prefetch, sentAt, answeredAt });
     return result;
   }
 

@@ -1,23 +1,25 @@
-// How many jobs of each name to claim. This file only decides, and touches nothing.
+// Decides how many jobs of each name to claim. It has no side effects.
 //
-// Slow jobs are claimed one for each free slot. For quick jobs that would be a round trip for every
-// few microseconds of work, so a worker claims some ahead, which multiplies the rate.
-// The price is that those jobs are out of other workers' reach until they start or are handed back.
+// A worker claims slow jobs one for each free slot. For quick jobs, that would be a round trip for
+// every few microseconds of work. So the worker prefetches them: it claims more than it has free
+// slots for, which multiplies its rate. The price is that other workers cannot get those jobs until
+// they are released, which happens if they have to wait long for a slot.
 
-/** Jobs that take less than this many milliseconds are claimed ahead. */
+/** A name's jobs are prefetched if they usually take less than this many milliseconds. */
 const QUICK = 25;
-/** How much work a worker claims ahead for each slot, and how little is left when it claims again. */
+/** A worker prefetches this many milliseconds of work for each slot, and claims again when `LOW_WATER` are left. */
 const HORIZON = 100;
 const LOW_WATER = 25;
-/** With more backlogs than this, they take turns, and each claims for up to four times its slots. */
+/** If more names than this have a backlog, they take turns, and each prefetches for up to four times its share of the slots. */
 const BACKLOGS_AT_ONCE = 5;
+/** The most jobs that one claim prefetches. */
 export const MAX_BATCH = 2_000;
-/** The text of one batch's payloads or results, in characters. */
+/** The most characters of payloads or results that one statement should carry. */
 export const BATCH_CHARACTERS = 8 * 2 ** 20;
 
-/** What a worker has of one name, and what it has learnt about that name's jobs. */
+/** How many jobs of one name a worker holds, and what it has learnt about that name's jobs. */
 export interface Load {
-  /** How many of them may run at once. */
+  /** How many of the name's jobs may run at once. */
   readonly concurrency: number;
   running: number;
   /** Running jobs that have proved slow, whatever the name's usual pace. */
@@ -30,7 +32,7 @@ export interface Load {
   runTime: number;
   /** The recent size of one payload, in characters. */
   payloadSize: number;
-  /** How many jobs the next claim may take ahead. It grows while claims get all they ask for. */
+  /** How many jobs the next claim may prefetch. It grows while claims get all that they ask for. */
   allowance: number;
 }
 
@@ -50,29 +52,29 @@ export function noteRun(load: Load, ms: number): void {
 }
 
 export function noteClaim(load: Load, asked: number, got: number, largestPayload: number): void {
-  // A name that ran dry keeps only what it used, so an idle worker claims nothing ahead.
+  // A claim that gets less than it asked for shrinks the allowance, so an idle worker prefetches nothing.
   load.allowance =
     got === asked ? Math.min(16 * asked, MAX_BATCH) : Math.min(load.allowance, 2 * got);
-  // It falls slowly, so that a name with a large payload now and then keeps its claims small.
+  // The size falls slowly, so that a name with a large payload now and then keeps its claims small.
   if (got > 0) load.payloadSize = Math.max(largestPayload, load.payloadSize * 0.9);
 }
 
 export interface Plan {
   size: number;
   /** True if some of these jobs will have to wait for a slot. */
-  ahead: boolean;
+  prefetch: boolean;
 }
 
 /**
- * Plans a claim for those of the `wanting` names that should get one. They are given in the order
- * in which they have waited, and `all` has the worker's other names too.
+ * Plans a claim for those of the `wanting` names that should get one. The name that has waited
+ * longest comes first in `wanting`, and `all` has the worker's other names too.
  */
 export function planClaims(all: Load[], wanting: Load[], concurrency: number): Map<Load, Plan> {
   const slots = dealSlots(wanting, concurrency - sum(all, occupied));
   const dealt = sum(wanting, (load) => slots.get(load) ?? 0);
-  // How many milliseconds of quick jobs the worker has, or has asked for, for each slot.
-  let stock =
-    sum(all, (load) => (claimsAhead(load) ? (load.queued + load.reserved) * load.runTime : 0)) /
+  // The milliseconds of prefetched work for each slot, including that of the claims under way.
+  let prefetched =
+    sum(all, (load) => (prefetches(load) ? (load.queued + load.reserved) * load.runTime : 0)) /
     concurrency;
   const full =
     sum(all, (load) => load.queued) > MAX_BATCH + concurrency ||
@@ -83,26 +85,33 @@ export function planClaims(all: Load[], wanting: Load[], concurrency: number): M
     const count = slots.get(load);
     if (!count || load.reserved > 0) continue;
     // Each claim costs a millisecond, so twenty small ones are much slower than five large ones.
-    const turn = Math.min(4 * count, Math.floor(concurrency / BACKLOGS_AT_ONCE), load.concurrency);
-    const takesTurns = turn > count && load.allowance > turn;
+    const largerShare = Math.min(
+      4 * count,
+      Math.floor(concurrency / BACKLOGS_AT_ONCE),
+      load.concurrency,
+    );
+    const takesTurns = largerShare > count && load.allowance > largerShare;
 
-    if (!claimsAhead(load)) {
-      plans.set(load, { size: count, ahead: false });
-    } else if (full || stock > HORIZON + (takesTurns ? 0 : LOW_WATER)) {
-      if (load.queued === 0 && !takesTurns) plans.set(load, { size: count, ahead: true });
+    if (!prefetches(load)) {
+      plans.set(load, { size: count, prefetch: false });
+    } else if (full || prefetched > HORIZON + (takesTurns ? 0 : LOW_WATER)) {
+      if (load.queued === 0 && !takesTurns) plans.set(load, { size: count, prefetch: true });
     } else {
-      const share = takesTurns ? turn : count;
-      const plan = planAhead(load, share, Math.min(share / dealt, 1));
+      const share = takesTurns ? largerShare : count;
+      const plan = planPrefetch(load, share, Math.min(share / dealt, 1));
       if (!plan) continue;
       plans.set(load, plan);
-      if (takesTurns) stock += (plan.size * load.runTime) / concurrency;
+      if (takesTurns) prefetched += (plan.size * load.runTime) / concurrency;
     }
   }
   return plans;
 }
 
-/** A claim that keeps this many slots busy, once the name runs low. `part` is its part of the bounds. */
-function planAhead(load: Load, slots: number, part: number): Plan | undefined {
+/**
+ * Plans a claim that keeps this many slots busy, unless the name still has enough jobs queued. `part`
+ * is the name's fraction of the worker's limits on prefetched jobs and characters.
+ */
+function planPrefetch(load: Load, slots: number, part: number): Plan | undefined {
   const extra = Math.min(
     load.allowance,
     (slots * HORIZON) / load.runTime,
@@ -112,21 +121,21 @@ function planAhead(load: Load, slots: number, part: number): Plan | undefined {
   const size = slots + Math.floor(extra);
   const free = slots - (load.running - load.slow) - load.queued;
   const runningLow = load.queued <= Math.min(size, slots + (slots * LOW_WATER) / load.runTime);
-  return runningLow ? { size, ahead: size > free } : undefined;
+  return runningLow ? { size, prefetch: size > free } : undefined;
 }
 
 export function runsQuickly(load: Load): boolean {
   return load.runTime < QUICK;
 }
 
-function claimsAhead(load: Load): boolean {
+function prefetches(load: Load): boolean {
   return runsQuickly(load) && (load.allowance > 0 || load.queued > 0);
 }
 
-// Quick jobs give their slots up at once, so only slow ones count. Otherwise a backlog of quick
-// jobs would keep the worker looking full, and no other name would get a turn.
+// Quick jobs free their slots at once, so only a prefetching name's slow jobs count. Otherwise a
+// backlog of quick jobs would keep the worker looking full, and no other name would be claimed.
 function occupied(load: Load): number {
-  return claimsAhead(load) ? load.slow : load.running + load.queued + load.reserved;
+  return prefetches(load) ? load.slow : load.running + load.queued + load.reserved;
 }
 
 /** Deals the free slots out one by one, each to the name that has the fewest. */

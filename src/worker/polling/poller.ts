@@ -107,7 +107,7 @@ export class Poller {
 
     for (const fetcher of this.#scheduler.all) {
       const { heads = [], unreadyAt = null } = byName.get(fetcher.spec.name) ?? {};
-      fetcher.claimer.resumeAt(costly ? { positions: heads, recent } : undefined);
+      fetcher.claimer.resumeAt(costly ? { positions: heads, recent, took } : undefined);
       fetcher.lastPollMs = took;
       fetcher.unready ||= unreadyAt !== null && unreadyAt <= now;
       const times = [...heads.map(({ at }) => at), unreadyAt ?? Number.POSITIVE_INFINITY];

@@ -94,7 +94,7 @@ export class OutcomeStore {
     const request = { tables, batch: rows, kinds };
     const fetcher = kinds.some(({ wake }) => !wake) && this.#hooks.fetcherFor(spec);
     if (!fetcher) return completeAndFree(db, request);
-    return fetcher.claimBy({ size: batch.length, ahead: true }, (terms) =>
+    return fetcher.claimBy({ size: batch.length, prefetch: true }, (terms) =>
       completeAndFree(db, { ...request, claim: { spec, terms } }),
     );
   }

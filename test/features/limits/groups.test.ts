@@ -5,7 +5,7 @@ import { drizzle } from "drizzle-orm/node-postgres";
 import { drizzle as onProxy } from "drizzle-orm/pg-proxy";
 import { describe, expect, test } from "vitest";
 import * as schema from "../../../examples/shop/schema.js";
-import { OFFER } from "../../../src/features/limits/line.js";
+import { OFFER } from "../../../src/features/limits/waiting-list.js";
 import { openPaced } from "../../support/clocked-shop.js";
 import { eventually, gate, nextEvents } from "../../support/events.js";
 import { setClock } from "../../support/internals.js";
@@ -241,7 +241,7 @@ test("each job of a batch counts, and the admin says what holds the rest back", 
   expect(ran()).toContain("single");
 });
 
-test("quick jobs that are claimed ahead stay within the limit", async () => {
+test("quick jobs that are prefetched stay within the limit", async () => {
   const { db, queue, worker } = await openShop();
   let [running, most] = [0, 0];
   const workers = [];

@@ -1,4 +1,4 @@
-// Quick jobs of a limited name are claimed ahead, within half of each limit.
+// Quick jobs of a limited name are prefetched, within half of each limit.
 import { randomUUID } from "node:crypto";
 import { sql } from "drizzle-orm";
 import { drizzle } from "drizzle-orm/node-postgres";
@@ -6,6 +6,7 @@ import { expect, test } from "vitest";
 import * as schema from "../../../examples/shop/schema.js";
 import { createClaimer } from "../../../src/core/claim/claimer.js";
 import { specOf } from "../../../src/core/define/registry.js";
+import { MANY_KEYS } from "../../../src/features/limits/shares.js";
 import { eventually, gate, nextEvents } from "../../support/events.js";
 import { setClock } from "../../support/internals.js";
 import { range } from "../../support/queue-checks.js";
@@ -21,8 +22,8 @@ async function limited(options, payloads: string[]) {
   const call = shop.queue.define<string>("call", options);
   await call.enqueueMany(shop.db, payloads);
   const claimer = createClaimer(specOf("test", call));
-  const take = async (size: number, how: "ahead" | "for free slots") => {
-    const worker = { ahead: how === "ahead", payloadCap: undefined, avoidLosses: undefined };
+  const take = async (size: number, how: "prefetch" | "for free slots") => {
+    const worker = { prefetch: how === "prefetch", payloadCap: undefined, avoidLosses: undefined };
     const { rows } = await claimer.claim(shop.db, size, {
       token: randomUUID(),
       lease: 6e4,
@@ -38,33 +39,33 @@ test.for([
   { limit: { rate: { max: 7, per: "1m" } } },
   { keyLimit: { key: byLetter, concurrency: 7 } },
   { keyLimit: { key: byLetter, rate: { max: 7, per: "1m" } } },
-])("claims ahead get half of %j, and free slots the rest", async (options) => {
+])("prefetches get half of %j, and free slots the rest", async (options) => {
   const { take } = await limited(options, Array(20).fill("a"));
-  expect(await take(20, "ahead")).toBe("aaa");
-  expect(await take(20, "ahead")).toBe("");
+  expect(await take(20, "prefetch")).toBe("aaa");
+  expect(await take(20, "prefetch")).toBe("");
   expect(await take(20, "for free slots")).toBe("aaaa");
 });
 
 test("the jobs of one claim come in their keys' turns", async () => {
   const { take } = await limited({ keyLimit: { key: byLetter } }, [..."aaaabbbc"]);
-  expect(await take(7, "ahead")).toBe("abcabab");
+  expect(await take(7, "prefetch")).toBe("abcabab");
 });
 
-test("a job that is claimed ahead counts against a rate from the latest time it can start", async () => {
+test("a job that is prefetched counts against a rate from the latest time it can start", async () => {
   const { take, move } = await limited({ limit: { rate: { max: 4, per: 1_000 } } }, [
     ..."aaaaaaaa",
   ]);
-  expect([await take(2, "ahead"), await take(2, "for free slots")]).toEqual(["aa", "aa"]);
+  expect([await take(2, "prefetch"), await take(2, "for free slots")]).toEqual(["aa", "aa"]);
   move(NOON + 1_299);
   expect(await take(4, "for free slots")).toBe("aa");
   move(NOON + 1_301);
   expect(await take(4, "for free slots")).toBe("aa");
 });
 
-test("a key's window is not forgotten while a job that was claimed ahead counts in it", async () => {
+test("a key's window is not forgotten while a job that was prefetched counts in it", async () => {
   const keyLimit = { key: byLetter, rate: { max: 4, per: 1_000 } };
   const { db, take, move, call, worker } = await limited({ keyLimit }, [..."aaaaaaaa"]);
-  expect([await take(2, "ahead"), await take(2, "for free slots")]).toEqual(["aa", "aa"]);
+  expect([await take(2, "prefetch"), await take(2, "for free slots")]).toEqual(["aa", "aa"]);
   move(NOON + 1_100);
   // With the name paused, a drain only tidies.
   await call.pause(db);
@@ -149,7 +150,19 @@ test("a key beyond the half of its rate keeps getting turns beside a backlog of 
     .handle(call, (job) => void order.push(job.payload))
     .drain();
 
-  // Claims ahead take up to 2,000 jobs, and the first two a few dozen.
+  // Prefetches take up to 2,000 jobs, and the first two a few dozen.
   expect(order.indexOf("busy")).toBeLessThan(100);
   expect(order.slice(0, 7_000).filter((key) => key === "busy").length).toBeGreaterThan(1);
+});
+
+test("with many keys, a prefetch takes the whole concurrency of some, and leaves the others", async () => {
+  const keys = range(2 * MANY_KEYS + 10).map((n) => `${1_000 + n},`);
+  const keyLimit = { key: (key) => key, concurrency: 2 };
+  const { take } = await limited({ keyLimit }, [...keys, ...keys, ...keys]);
+  const part = (n) => keys.slice(n * MANY_KEYS, (n + 1) * MANY_KEYS).join("");
+  // The first claim finds out that there are many keys.
+  expect(await take(2_000, "prefetch")).toBe(part(0));
+  expect(await take(2_000, "prefetch")).toBe(part(1) + part(1));
+  // The last few keys keep half of their limit for free slots.
+  expect(await take(2_000, "prefetch")).toBe(part(2));
 });

@@ -18,9 +18,9 @@ function plan(wanting, others = []) {
 }
 
 test("a name that has never run, or runs slowly, gets its free slots and no more", () => {
-  expect(plan([load()])).toEqual([{ size: 10, ahead: false }]);
+  expect(plan([load()])).toEqual([{ size: 10, prefetch: false }]);
   expect(plan([load({ runTime: 500, allowance: 100, running: 7 })])).toEqual([
-    { size: 3, ahead: false },
+    { size: 3, prefetch: false },
   ]);
   expect(plan([load({ running: 10 })])).toEqual([undefined]);
 });
@@ -33,12 +33,12 @@ test("free slots go to the name that has the fewest, up to its own concurrency",
 });
 
 test("slots that a claim under way will fill are not dealt twice", () => {
-  expect(plan([load()], [load({ reserved: 6 })])).toEqual([{ size: 4, ahead: false }]);
+  expect(plan([load()], [load({ reserved: 6 })])).toEqual([{ size: 4, prefetch: false }]);
 });
 
 test("a backlog of quick jobs leaves room for another name", () => {
   expect(plan([load()], [quick({ running: 10, queued: 500 })])).toEqual([
-    { size: 10, ahead: false },
+    { size: 10, prefetch: false },
   ]);
 });
 
@@ -53,13 +53,13 @@ test("claims of quick jobs grow while they come back full, and shrink when one d
   expect(sizes).toEqual([10, 170, 2010, 2010, 2010, 2010, 2010]);
 
   noteClaim(name, 2010, 0, 0);
-  expect(plan([name])).toEqual([{ size: 10, ahead: false }]);
+  expect(plan([name])).toEqual([{ size: 10, prefetch: false }]);
 });
 
-test("what is claimed ahead can start well within the 250 ms after which it goes back", () => {
+test("what is prefetched can start well within the 250 ms after which it goes back", () => {
   for (const runTime of [1, 5, 24]) {
-    const [{ size, ahead }] = plan([quick({ runTime })]);
-    expect(ahead).toBe(true);
+    const [{ size, prefetch }] = plan([quick({ runTime })]);
+    expect(prefetch).toBe(true);
     expect((size * runTime) / 10).toBeLessThan(125);
   }
 });
@@ -73,7 +73,7 @@ test("large payloads keep a claim small, also for a while after the last one", (
 
 test("a name with plenty queued claims no more", () => {
   expect(plan([quick({ runTime: 5, queued: 200 })])).toEqual([undefined]);
-  expect(plan([quick({ runTime: 5, queued: 20 })])[0].ahead).toBe(true);
+  expect(plan([quick({ runTime: 5, queued: 20 })])[0].prefetch).toBe(true);
 });
 
 test("twenty backlogs take turns with large claims, and a name with none waits for no turn", () => {

@@ -1,0 +1,2 @@
+DROP INDEX "jobs_ready_key_idx";--> statement-breakpoint
+CREATE INDEX "jobs_ready_key_idx" ON "jobs" USING btree ("name","limit_key","priority" DESC NULLS FIRST,"run_at","id") WHERE limit_key is not null and '' || status = 'pending' and run_at <= coalesce(dj_ready_at, created_at);
