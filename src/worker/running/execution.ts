@@ -200,10 +200,9 @@ export class Execution implements BatchRun, WorkflowRun, ExecutionView {
     how: Settling,
     again: (run: WorkflowRun) => Promise<unknown>,
   ): Promise<unknown> | undefined {
-    // Middleware continues after every park. If its call resumed the job, that would repeat for ever.
-    const continuation =
-      this.continuation && !this.calledByMiddleware ? this.continuation : undefined;
-    const waiting = continuation?.beforeSettling(how);
+    const byMiddleware = this.continuation !== undefined && this.calledByMiddleware;
+    const continuation = byMiddleware ? undefined : this.continuation;
+    const waiting = this.continuation?.beforeSettling(how, byMiddleware);
     if (waiting) {
       const answer = waiting.then(() => again(this));
       answer.catch(() => {});

@@ -89,7 +89,7 @@ export interface Continuation {
   /** Continues a handler that is suspended from an earlier run. Undefined if the handler has to be called anew. */
   resume(): Promise<unknown> | undefined;
   /** Gives a promise if the handler has to wait before it may settle its job in this way. */
-  beforeSettling(how: Settling): Promise<void> | undefined;
+  beforeSettling(how: Settling, byMiddleware: boolean): Promise<void> | undefined;
   /** Called when the handler returns or throws. Whatever is left to do becomes tracked work. */
   handlerEnded(running: WorkflowRun, end: HandlerEnd): void;
   /** The name of the step that threw this error or, with `orRunning`, of a step that is running. */

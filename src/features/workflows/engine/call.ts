@@ -28,6 +28,8 @@ export interface Operation {
   onAnswer?(call: Call): void;
   /** Called when the handler has handled the call's failure, which makes that final: see failures.ts. */
   onHandled?(call: Call): void;
+  /** True if `onHandled` would cancel children. */
+  hasChildrenToCancel?(): boolean;
   /** Stops what the call has set in motion, because its branch has lost a race. */
   cancel?(call: Call): Promise<void>;
 }

@@ -36,12 +36,12 @@ export class Failures {
   }
 
   /** True if starting this call would make some failure final. */
-  wouldHandle(call: Call): boolean {
+  wouldHandle(call: Pick<Call, "failuresSeen">): boolean {
     return call.failuresSeen > this.#followed;
   }
 
   /** Marks the failures that came before this call as handled, and gives those that were not handled already. */
-  markHandledBefore(call: Call): Call[] {
+  markHandledBefore(call: Pick<Call, "failuresSeen">): Call[] {
     if (!this.wouldHandle(call)) return [];
     const calls = this.#calls.slice(this.#followed, call.failuresSeen);
     this.#followed = call.failuresSeen;

@@ -17,6 +17,7 @@ import type {
 } from "../../../worker/running/run-controls.js";
 import type { Waits } from "../waits/waits.js";
 import type { Call, Outcome, Scope } from "./call.js";
+import type { Cancels } from "./cancels.js";
 import { LastSteps, type StepsInProgress } from "./last-steps.js";
 import { reclaim } from "./resume.js";
 
@@ -38,6 +39,7 @@ type Stage = "running" | "parked" | "returned" | "ended" | "over";
 export interface Parts extends StepsInProgress {
   running: WorkflowRun;
   readonly waits: Waits;
+  readonly cancels: Cancels;
   readonly root: Scope;
   readonly open: ReadonlySet<Call>;
   work(task: () => Promise<void>): Promise<void>;
@@ -233,9 +235,13 @@ export class Lifecycle<Workflow extends Parts = Parts> implements Continuation {
     });
   }
 
-  beforeSettling(how: Settling): Promise<void> | undefined {
+  beforeSettling(how: Settling, byMiddleware: boolean): Promise<void> | undefined {
     if (this.isOver) return undefined;
-    return this.whenRunning() ?? (how === "snooze" ? undefined : this.workflow.replay.caughtUp());
+    // Middleware continues after every park, so resuming for it would have the job reclaimed for ever.
+    if (this.isParked) return byMiddleware ? undefined : this.whenRunning();
+    if (how === "snooze") return undefined;
+    const { replay, cancels } = this.workflow;
+    return (byMiddleware ? undefined : replay.caughtUp()) ?? cancels.beforeSettling();
   }
 
   handlerEnded(running: WorkflowRun, end: HandlerEnd): void {

@@ -11,6 +11,7 @@ import { LostReceives } from "../messages/receive.js";
 import { LogWriter } from "../storage/log-writer.js";
 import { Waits } from "../waits/waits.js";
 import { Call, type Operation, Scope } from "./call.js";
+import { Cancels } from "./cancels.js";
 import { EarlyRelease } from "./early-release.js";
 import { Failures } from "./failures.js";
 import { Lifecycle } from "./lifecycle.js";
@@ -38,6 +39,7 @@ export class Workflow {
   readonly waits: Waits;
   readonly lifecycle: Lifecycle<Workflow>;
   readonly outcomes: Outcomes = new Outcomes(this);
+  readonly cancels: Cancels = new Cancels(this);
   readonly earlyRelease: EarlyRelease;
   readonly lostReceives = new LostReceives();
   readonly failures = new Failures();
@@ -221,12 +223,7 @@ export class Workflow {
 
     const changes = entry.status !== "open" || entry.callOrder === null;
     if (!this.#enter(call)) return;
-    for (const failed of this.failures.markHandledBefore(call)) {
-      this.log.hasHandledError = true;
-      this.running.progressedAt = performance.now();
-      this.writer.save(failed.entry);
-      failed.operation.onHandled?.(failed);
-    }
+    this.handleFailuresBefore(call);
     entry.callOrder ??= this.log.nextOrder();
     if (call.gap !== undefined) entry.details.gap = call.gap;
     // A call is stored before it starts, since a replay could not otherwise know that the handler took this path. A
@@ -238,6 +235,16 @@ export class Workflow {
     // A race needs no write of its own, because the first calls of its branches store it along with themselves.
     if (changes && entry.kind === "race") this.writer.save(entry);
     start(storeFirst && entry.kind !== "race");
+  }
+
+  /** Makes final the failures that the handler had got when it made this call: see failures.ts. */
+  handleFailuresBefore(call: Pick<Call, "failuresSeen">): void {
+    for (const failed of this.failures.markHandledBefore(call)) {
+      this.log.hasHandledError = true;
+      this.running.progressedAt = performance.now();
+      this.writer.save(failed.entry);
+      failed.operation.onHandled?.(failed);
+    }
   }
 
   /** Makes the call's entry an open one in the log. It gives false if the log has no room. */

@@ -162,32 +162,19 @@ class Race implements Operation {
     // made before.
     this.#stopLosers(this.isCatchingUp(call) ? undefined : call.entry.details.winner);
     // A race that has failed may be run again by the job's retry, and would then need its children.
-    if (call.entry.status === "completed" || call.entry.kept) this.onHandled();
+    if (call.entry.status === "completed" || call.entry.kept) this.onHandled(call);
   }
 
-  /**
-   * Cancels the losers' calls. Every replay does this again for those that are still open, so a crash cannot leave
-   * a child running.
-   */
-  onHandled(): void {
-    const workflow = this.#workflow;
-    for (const loser of this.#losers ?? []) {
-      const { entry, operation, starting } = loser;
-      if (entry.status !== "open" || !workflow.log.has(entry)) continue;
-      const close = (): void => {
-        // A transaction may have committed just as its branch lost.
-        if (entry.status !== "open") return;
-        Object.assign(entry, { status: "cancelled", finishedAt: performance.now() });
-        workflow.writer.save(entry);
-      };
-      const cancel = async (): Promise<void> => {
-        await starting;
-        await operation.cancel?.(loser);
-        close();
-      };
-      // The job's outcome waits for tracked work, even beyond the grace of a handler that has returned.
-      if (operation.cancel) void workflow.work(() => workflow.running.track(cancel()));
-      else close();
-    }
+  onHandled(call: Call): void {
+    for (const loser of this.#openLosers()) this.#workflow.cancels.add(call, loser);
+  }
+
+  hasChildrenToCancel(): boolean {
+    return this.#openLosers().some(({ operation }) => operation.cancel);
+  }
+
+  #openLosers(): Call[] {
+    const { log } = this.#workflow;
+    return (this.#losers ?? []).filter(({ entry }) => entry.status === "open" && log.has(entry));
   }
 }

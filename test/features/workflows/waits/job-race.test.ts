@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { orders } from "../../../../examples/shop/schema.js";
-import { aborted, gate } from "../../../support/events.js";
+import { aborted, eventually, gate } from "../../../support/events.js";
 import {
   allAttempts,
   inboxOf,
@@ -11,7 +11,7 @@ import {
   statuses,
   stepsOf,
 } from "../../../support/queue-checks.js";
-import { onJobUpdate, untilCount } from "../../../support/rows.js";
+import { onJobUpdate, rows, untilCount } from "../../../support/rows.js";
 import { openShop, postgresTest } from "../../../support/shop.js";
 import { openFlow } from "../support.js";
 
@@ -259,5 +259,36 @@ postgresTest(
       .start();
     await untilCount(db, "status = 'completed'", 1);
     expect(await statuses(db)).toEqual(["completed", "cancelled"]);
+  },
+);
+
+test.for([
+  ["won", "handler", () => 1],
+  ["failed", "handler", () => Promise.reject(new Error("No"))],
+  ["won", "middleware", () => 1],
+] as const)(
+  "after a race has %s, the %s's job.complete waits until the losers' children are cancelled",
+  async ([, place, end]) => {
+    const { db, flow, double, worker, row } = await openFlow();
+    const complete = (job) =>
+      job.complete(
+        async (tx) => (await rows(tx, "select status from jobs where id = 2"))[0].status,
+      );
+    const working = worker();
+    if (place === "middleware")
+      working.use(
+        async (job, next) => void ((await next()) === "completed" && (await complete(job))),
+      );
+    working.handle(flow, async (job) => {
+      const quick = () => hasChild.then(end);
+      const hasChild = job.step("child", () =>
+        eventually(() => expect(row(2)).resolves.toBeDefined()),
+      );
+      await job.race("race", { slow: (job) => job.call("call", double, 1), quick }).catch(() => {});
+      if (place === "handler") await complete(job);
+    });
+    const { id } = await flow.enqueue(db);
+    await working.drain();
+    expect(await row(id)).toMatchObject({ status: "completed", result: "cancelled" });
   },
 );
