@@ -24,10 +24,19 @@ export function calledInTransaction(db: Handle): boolean {
 function asyncStack(): string {
   const { stackTraceLimit, prepareStackTrace } = Error;
   Reflect.set(Error, "stackTraceLimit", 100);
-  // With source maps enabled, the usual formatting takes several times as long as capturing the frames.
-  Reflect.set(Error, "prepareStackTrace", (_: Error, frames: unknown[]) => frames.join("\n"));
+  Reflect.set(Error, "prepareStackTrace", formatFrames);
   const { stack } = new Error();
   Reflect.set(Error, "prepareStackTrace", prepareStackTrace);
   Reflect.set(Error, "stackTraceLimit", stackTraceLimit);
   return String(stack);
+}
+
+/** Only the parts of each frame that are read above. The usual formatting takes longer than capturing the frames. */
+function formatFrames(_error: Error, frames: NodeJS.CallSite[]): string {
+  const lines = frames.map((frame) => {
+    const type = frame.isToplevel() ? null : frame.getTypeName();
+    const name = `${type ? `${type}.` : ""}${frame.getFunctionName()}`;
+    return `${frame.isAsync() ? "async " : ""}${name} (${frame.getFileName()})`;
+  });
+  return lines.join("\n");
 }
