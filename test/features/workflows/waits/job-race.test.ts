@@ -282,7 +282,7 @@ test.for([
     working.handle(flow, async (job) => {
       const quick = () => hasChild.then(end);
       const hasChild = job.step("child", () =>
-        eventually(() => expect(row(2)).resolves.toBeDefined()),
+        eventually(async () => void expect(await row(2)).toBeDefined()),
       );
       await job.race("race", { slow: (job) => job.call("call", double, 1), quick }).catch(() => {});
       if (place === "handler") await complete(job);
