@@ -47,7 +47,7 @@ export interface Driver {
   single?: boolean;
   /** The most connections that the app's pool opens, if it has a pool. */
   poolSize?: number | undefined;
-  /** Adds a connection to a pool whose holders all wait for another: see pg-growth.ts. */
+  /** Adds a connection to a pool whose connections are all held by code that waits for another: see pg-growth.ts. */
   grow?(ownWaiters: () => number): Promise<boolean>;
   /** Takes a connection for a statement or a transaction. */
   checkout?(): Promise<Checkout>;

@@ -1,7 +1,9 @@
 import { createHash } from "node:crypto";
+import { sql } from "drizzle-orm";
+import { notifyEach } from "../../core/notify.js";
+import { execute } from "../../db/execute.js";
 import { Loop } from "../loop.js";
 import type { Host } from "../seams.js";
-import { announce } from "./announce.js";
 
 /** How long an announcement holds, in milliseconds. */
 const TERM = 10_000;
@@ -20,12 +22,13 @@ export interface DutyHooks {
 }
 
 /**
- * Lets one worker answer the notifications for all that handle the same names.
+ * Lets one worker answer the notifications for all the workers that handle the same names.
  *
- * Otherwise twenty idle workers all claim for each new job, and nineteen get nothing. So a worker
- * that has got a job and has room to spare announces that it is on duty, and resigns when it gets
- * busy or stops. Everyone hears the announcements in the same order, so the last one wins. The
- * others still poll, and a worker that dies on duty delays jobs by a second at most.
+ * Otherwise sixteen idle workers all claim for each new job, and fifteen get nothing. In the benchmark's
+ * `latency` row, that makes a job wait over twice as long. So a worker that has got a job and has room
+ * to spare announces that it is on duty, and resigns when it gets busy or stops. Everyone hears the
+ * announcements in the same order, so the last one wins. The others still poll, so a worker that dies on
+ * duty delays jobs by a second at most.
  */
 export class Duty {
   readonly #host: Host;
@@ -95,10 +98,12 @@ export class Duty {
   }
 
   async #announce(change: "on" | "off"): Promise<void> {
-    if (!this.#host.tables.notify) return;
+    const { database, tables } = this.#host;
+    if (!tables.notify) return;
     const topic = `${this.#topic}${change} ${this.#id}`;
     this.#announcedAt = performance.now();
     this.notified(topic);
-    await announce(this.#host, topic);
+    const notify = notifyEach(tables, sql`(select ${topic}::text as name) as news`);
+    await database.withoutWaiting((db) => execute(db, sql`select ${notify}`));
   }
 }
