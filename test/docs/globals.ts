@@ -13,7 +13,7 @@ declare global {
   const { jobSteps, jobMessages, jobChunks, jobParks, jobWorkers }: typeof shopSchema;
   const { queue, chargeCard, sendReceipt }: typeof shopJobs;
   const worker: ReturnType<typeof queue.worker<typeof tx>>;
-  const { and, count, desc, eq, gt, inArray, lt, sql }: typeof orm;
+  const { and, count, desc, eq, gt, inArray, isNull, lt, sql }: typeof orm;
   const { z }: typeof zod;
 
   const orderId: number;

@@ -157,8 +157,10 @@ function explainWorkers<Part>(
   { state, count, lastSeenAt, inHand, defined }: WaitReason & { kind: "worker" },
   { name, time }: Mentions<Part>,
 ): Sentence<Part> {
+  // A worker that was killed counts as running until its last report expires.
+  const reported = lastSeenAt ? [" It last reported ", time(lastSeenAt), "."] : [];
   if (state === "free")
-    return ["A worker that handles ", name, " is running, and has a free slot."];
+    return ["A worker that handles ", name, " is running, and has a free slot.", ...reported];
   if (state === "busy") {
     const held = inHand.slice(0, 3).map(({ name, count }) => `${number(count)} of ${name}`);
     const rest = inHand.length > held.length ? " and others" : "";

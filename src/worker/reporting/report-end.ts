@@ -23,8 +23,8 @@ export function reportEnd(reporter: Reporter, job: HeldJob, state: LeaseState): 
       unread,
     });
     if (unread > 0) {
-      const messages = unread === 1 ? "a message" : `${unread} messages`;
-      reporter.log("warn", `${label(event)} completed without receiving ${messages}`, {
+      const messages = unread === 1 ? "1 unread message" : `${unread} unread messages`;
+      reporter.log("warn", `${label(event)} completed with ${messages}`, {
         ...event,
         unread,
       });

@@ -134,6 +134,9 @@ postgresTest("the approval guide works from an empty folder", { timeout }, async
 
   await app.run("tsx", ["submit.ts"]);
   expect(await nextLine()).toBe("Please review expense 1");
+  await expect
+    .poll(() => app.run("tsx", ["waiting.ts", "1"]), { timeout: 30_000 })
+    .toMatch(/^Waiting for decision until 20/);
   expect(await app.run("tsx", ["decide.ts", "1", "yes"])).toBe("Sent\n");
   expect(await nextLine()).toBe("Expense 1 is approved");
   expect(await app.run("tsx", ["decide.ts", "1", "no"])).toMatch("No review is open");

@@ -144,7 +144,7 @@ test("a message that a job never read stays in its table, and shows in the event
     1, 1, 0,
   ]);
   expect(await db.$count(jobMessages)).toBe(2);
-  expect(logs).toEqual(Array(2).fill(expect.stringContaining("without receiving a message")));
+  expect(logs).toEqual(Array(2).fill(expect.stringContaining("with 1 unread message")));
 });
 
 test("an app's own loop completes a job that has messages, and they stay in their table", async () => {
