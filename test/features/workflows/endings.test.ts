@@ -215,7 +215,7 @@ test("a stop hands the job back between steps, past any catch", async () => {
 });
 
 describe("a job that is parked while its handler reads", () => {
-  test("is taken back under its limit, and goes on in place", async () => {
+  test("is reclaimed under its limit, and resumes in place", async () => {
     const { db, queue, worker, note } = await openFlow();
     const single = queue.define<string>("single", { limit: { concurrency: 1 } });
     const [read, holding, release] = [gate(), gate(), gate()];
@@ -242,7 +242,7 @@ describe("a job that is parked while its handler reads", () => {
     expect(seen).toEqual(["reader", "other", "released", "ship"]);
   });
 
-  test("is not taken back once another run has gone on with it", async () => {
+  test("does not resume once another run has continued the job", async () => {
     const { db, t, flow, note } = await openFlow();
     const read = gate();
     let shipped = 0;

@@ -260,7 +260,7 @@ test("a step inside another is not expected of a replay that skips the outer one
 });
 
 describe("a deploy that changes the steps", () => {
-  /** Runs steps side by side, and then these in turn. With `reads`, that binds the job. */
+  /** Runs steps side by side, and then these one by one. With `reads`, the log is order-sensitive. */
   const handlerOf = (step, names: string[], reads: boolean) => async (job) => {
     await Promise.all([step(job, "left"), step(job, "right")]);
     for (const name of names) {

@@ -82,7 +82,7 @@ interface Request<To> {
 
 /**
  * The usual send: to one job with no unread messages, which is parked for this message or has never had one. An
- * app's statements are planned each time, and this one takes a third of the time of `sending`. For any other job it
+ * app's statements are planned each time, and this one takes less than half the time of `sending`. For any other job it
  * changes nothing and returns no row. It tries only a job's first `match`, since a subquery is slow to plan.
  */
 const toEmptyInbox = builtOnce<Request<number>>((tables, input) => {

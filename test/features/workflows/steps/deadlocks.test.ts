@@ -4,7 +4,7 @@ import { AT_FIRST_TRY, rows, states } from "../../../support/rows.js";
 import { openShop, postgresTest } from "../../../support/shop.js";
 import { begin } from "../../../support/transactions.js";
 
-postgresTest("a step inside a transactional step that gives way runs once", async () => {
+postgresTest("a step inside a transactional step that rolls back runs once", async () => {
   const { url, db, queue, worker } = await openShop();
   const job = queue.define("job", { maxAttempts: 1 });
   await job.enqueue(db);
