@@ -14,6 +14,7 @@ const LOW_WATER = 25;
 const BACKLOGS_AT_ONCE = 5;
 /** The most jobs that one claim prefetches. */
 export const MAX_BATCH = 2_000;
+const LOWEST_CEILING = 100;
 /** The most characters of payloads or results that one statement should carry. */
 export const BATCH_CHARACTERS = 8 * 2 ** 20;
 
@@ -34,6 +35,8 @@ export interface Load {
   payloadSize: number;
   /** How many jobs the next claim may prefetch. It grows while claims get all that they ask for. */
   allowance: number;
+  /** The most that `allowance` can grow to. It falls when prefetched jobs have to be released. */
+  ceiling: number;
 }
 
 export function newLoad(concurrency: number): Load {
@@ -44,6 +47,7 @@ export function newLoad(concurrency: number): Load {
     runTime: Number.POSITIVE_INFINITY,
     payloadSize: 0,
     allowance: 0,
+    ceiling: MAX_BATCH,
   };
 }
 
@@ -51,10 +55,20 @@ export function noteRun(load: Load, ms: number): void {
   load.runTime = Number.isFinite(load.runTime) ? load.runTime + (ms - load.runTime) / 16 : ms;
 }
 
+/**
+ * Notes that a prefetched job could not start in time. Run times do not show that a process gets little
+ * CPU. Such a worker would go straight back to its largest claims, and release most of each again.
+ */
+export function noteRelease(load: Load): void {
+  if (load.allowance > 0) load.ceiling = Math.max(load.ceiling / 4, LOWEST_CEILING);
+  load.allowance = 0;
+}
+
 export function noteClaim(load: Load, asked: number, got: number, largestPayload: number): void {
+  if (got >= load.ceiling) load.ceiling = Math.min(1.1 * load.ceiling, MAX_BATCH);
   // A claim that gets less than it asked for shrinks the allowance, so an idle worker prefetches nothing.
   load.allowance =
-    got === asked ? Math.min(16 * asked, MAX_BATCH) : Math.min(load.allowance, 2 * got);
+    got === asked ? Math.min(16 * asked, load.ceiling) : Math.min(load.allowance, 2 * got);
   // The size falls slowly, so that a name with a large payload now and then keeps its claims small.
   if (got > 0) load.payloadSize = Math.max(largestPayload, load.payloadSize * 0.9);
 }

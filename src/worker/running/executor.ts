@@ -4,7 +4,7 @@ import { MAX_WAIT_FOR_SLOT } from "../../core/types.js";
 import { JobsError } from "../../errors.js";
 import { formatDuration } from "../../options.js";
 import type { Handler } from "../../types/job.js";
-import { type Load, noteRun } from "../claiming/prefetch.js";
+import { type Load, noteRelease, noteRun } from "../claiming/prefetch.js";
 import { isSuspect, lossesToAvoid } from "../claiming/suspects.js";
 import { failedWith, type HeldJob, type Outcome, RELEASE, type Task } from "../held-job.js";
 import { Loop } from "../loop.js";
@@ -210,7 +210,7 @@ export class Executor {
   }
 
   #release(task: Task): void {
-    (this.#queueOf.get(task[0].spec) as NameQueue).load.allowance = 0;
+    noteRelease((this.#queueOf.get(task[0].spec) as NameQueue).load);
     for (const job of task) this.#hooks.settle(job, RELEASE);
   }
 

@@ -4,6 +4,7 @@ import {
   MAX_BATCH,
   newLoad,
   noteClaim,
+  noteRelease,
   noteRun,
   planClaims,
 } from "../../../src/worker/claiming/prefetch.js";
@@ -62,6 +63,18 @@ test("what is prefetched can start well within the 250 ms after which it goes ba
     expect(prefetch).toBe(true);
     expect((size * runTime) / 10).toBeLessThan(125);
   }
+});
+
+test("after a release, claims grow back quickly to a quarter of their size, and then slowly", () => {
+  const name = quick();
+  // The jobs of one claim are released one by one.
+  for (const _ of [1, 2, 3]) noteRelease(name);
+  const sizes = Array.from({ length: 20 }, () => {
+    const [{ size }] = plan([name]);
+    noteClaim(name, size, size, 20);
+    return size;
+  });
+  expect([...sizes.slice(0, 4), sizes.at(-1)]).toEqual([10, 170, 510, 560, 2010]);
 });
 
 test("large payloads keep a claim small, also for a while after the last one", () => {
