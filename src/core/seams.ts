@@ -56,6 +56,9 @@ export interface Spec extends QueueSettings {
 /**
  * A feature's SQL fragments may call the job's row `job`. Those in `marksOn`, `holdsBack` and a review's
  * `concerns` are used under several aliases, and have to name columns with no table.
+ *
+ * The fragments of all features go into the same statement. So two features cannot add the same column to one SET
+ * clause, which Postgres would refuse, nor return two values under the same name.
  */
 export interface Feature {
   /** Options of `queue.define`. What `read` gives becomes part of the spec. */
@@ -81,13 +84,20 @@ export interface Feature {
     wrap(insertion: SelectInsertion, next: InsertFrom): Promise<number>;
   };
 
-  /** Replaces the plain claim for the names to which this feature applies. */
+  /**
+   * Replaces the plain claim for the names to which this feature applies. At most one feature may apply to a name.
+   */
   claimer?(spec: Spec): Claimer | undefined;
-  /** More for a claim's SET clause, and for its RETURNING clause. */
+  /**
+   * More for a claim's SET clause, and more columns for its RETURNING clause, which sees the row after the update.
+   * Each column becomes a member of the `ClaimedRow`, which the feature reads with a cast. Return NULL for a job
+   * that does not use the feature, since that costs the driver nothing to read.
+   */
   onClaim?(spec: Spec): { set?: SQL; returning?: SQL } | undefined;
   /**
-   * A column that saves a worker a read after its claim. Only the plain claim returns it, because that one takes
-   * no job that has changed since its snapshot. Every claim asks again, and each object gets its own statement.
+   * A further column that saves a worker a read after its claim. Only the plain claim returns it, because only
+   * that claim takes no job that has changed since its snapshot. This hook is called for every claim, and each
+   * different `SQL` object that it returns gets its own statement, so it should return one of a few constants.
    */
   readWithClaim?(spec: Spec): SQL | undefined;
 
@@ -95,13 +105,17 @@ export interface Feature {
   marksOn?: Partial<Record<JobChange, SQL>>;
   /** What this feature does about marked jobs. */
   reviews?: Review[];
-  /** True of a waiting job that only this feature may free, because it may be holding the job back. */
+  /**
+   * True of a waiting job that this feature may be holding back. No other feature frees such a job. A feature
+   * whose reason has gone while another's remains makes its own condition false, and leaves the freeing to the
+   * other.
+   */
   holdsBack?: SQL;
   /** More for the SET clause of a failure or a release. `note` is the outcome's own `note` as jsonb, or NULL. */
   onPutBack?(note: SQL): SQL;
   /**
-   * A statement to run with the one that fails the jobs in `ids`, a query, for good. It returns the
-   * `name` of each job that it makes pending.
+   * Gives a statement to run along with the one that fails jobs permanently. `ids` is a query for those jobs. The
+   * statement returns the `name` of each job that it makes pending.
    */
   afterFailure?(db: Handle, tables: TablesAndFeatures, ids: SQL, onLock: OnLock): SQL | undefined;
   /** Enqueues a follow-up job in the statement that cancels a job. Only one feature may have this hook. */
@@ -137,7 +151,10 @@ export type JobChange = "complete" | "giveUp" | "backOff" | "retry";
 export interface Successors {
   /** False of a claimed job that can have none of this kind. */
   applies(row: ClaimedRow): boolean;
-  /** For successors that are `pending` already: the SET clause that makes them due. A completion never claims those. */
+  /**
+   * Only for successors that are `pending` already, such as a parked caller: the SET clause that makes them due. A
+   * completion never claims those.
+   */
   wake?(tables: Tables): SQL;
   /** The most completions that one statement should take. */
   jobsPerWrite?: number;

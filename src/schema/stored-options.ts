@@ -1,4 +1,4 @@
-// The keys of `dj_options` that more than one folder reads, as SQL. `StoredOptions` in types.ts lists all the keys.
+// SQL for a key of `dj_options` that the workflows, `watch` and the admin API all read.
 import { type SQL, sql } from "drizzle-orm";
 
 /** The position of a job's last chunk from before its latest restart, or NULL. It names no table. */

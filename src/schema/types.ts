@@ -180,6 +180,10 @@ export interface StoredOptions {
    */
   generation?: number;
   chunksAfter?: number;
+  /** The start of the run in which a workflow stored its first step. */
+  startedAt?: number;
+  /** Set if a wait was answered while the job was running: see features/workflows/storage/parking.ts. */
+  answered?: true;
   /** The attempt of its latest restart, which counts as progress. */
   restartedIn?: number;
   /** True if it last restarted because of an unread message. */

@@ -21,7 +21,10 @@ export interface WorkerFeature<Run extends Running = Running> extends Feature {
   services?(host: Host): Service[];
   /** Wraps each run of a handler. */
   middleware?: Middleware;
-  /** Gives a promise if this job's handler, and the app's middleware, have to wait for something. */
+  /**
+   * Runs before a job's handler and all middleware, and gives a promise if those have to wait for something. A
+   * throw or a rejection fails the attempt, and no middleware sees that.
+   */
   beforeHandler?(running: Run): Promise<void> | undefined;
   /**
    * Methods for the handler's `job`. `jobValues` has plain values for it, which are read from the

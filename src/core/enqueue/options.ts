@@ -30,6 +30,10 @@ export function rowFromOptions(where: string, spec: Spec, options: EnqueueOption
   return row;
 }
 
+/**
+ * Adds a key to a new job's `dj_options`. List the key in `StoredOptions`, and read it back through the `returning`
+ * of an `onClaim` hook. A later debounced enqueue replaces the whole column with its own options.
+ */
 export function storeOption(row: JobRow, option: StoredOptions): void {
   row.dj_options = { ...(row.dj_options as StoredOptions | undefined), ...option };
 }

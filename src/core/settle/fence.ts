@@ -131,15 +131,15 @@ export function optionsOf(input: Input<FenceOptions | undefined>): FenceOptions 
   return Object.fromEntries(keys.map((key) => [key, options.fixed(key)]));
 }
 
-export interface ChangedOne {
+interface ChangedOne {
   id: number;
   marked: boolean;
 }
 
 /** A statement that changes one job, and returns a `ChangedOne` if the lease still held. */
-export function changeOne(
+function changeOne(
   tables: Tables,
-  { id, token }: { id: Given<number> | SQL; token: Given<string> | SQL },
+  { id, token }: { id: Given<number>; token: Given<string> },
   set: SQL,
   options: FenceOptions = {},
 ): SQL {
@@ -166,7 +166,7 @@ function fence(
     ${excludesSharers ? sql`for update skip locked` : lockClause(onLock)}`;
 }
 
-/** A query that locks the jobs which these leases still hold, for a write that does not change their rows. */
+/** The fence for a batch: a query that locks the jobs which these leases still hold. */
 export function fenced(
   tables: Tables,
   leased: Given<readonly LeasedJob[]>,

@@ -53,9 +53,9 @@ export function completion(
   batch: Given<readonly (LeasedJob & Completion)[]>,
   mark: SQL = markOn(tables, "complete"),
 ): Change {
-  const [where] = fromFeatures(tables, (feature) => feature.mayComplete);
+  const conditions = fromFeatures(tables, (feature) => feature.mayComplete);
   return {
-    where,
+    where: sql.join([sql`true`, ...conditions], sql` and `),
     set: sql`status = 'completed',
       result = ${perJob(batch, ({ result }) => result)},
       finished_at = ${tables.now},
@@ -168,13 +168,17 @@ export function afterFailures(
 ): { ctes: SQL[]; pending: SQL } {
   const failed = sql`select id from ${ended} where status = 'failed'`;
   const retried = sql`${ended} where status = 'pending'`;
-  const [follow] = someForGood
+  const followUps = someForGood
     ? fromFeatures(tables, (feature) => feature.afterFailure?.(db, tables, failed, onLock))
     : [];
-  if (!follow) return { ctes: [], pending: retried };
+  if (followUps.length === 0) return { ctes: [], pending: retried };
+  const cteAt = (place: number): SQL => sql.raw(`followed_${place}`);
+  const names = [retried, ...followUps.map((_, place) => cteAt(place))].map(
+    (rows) => sql`select name from ${rows}`,
+  );
   return {
-    ctes: [sql`followed as (${follow})`],
-    pending: sql`(select name from ${retried} union all select name from followed) as pending`,
+    ctes: followUps.map((statement, place) => sql`${cteAt(place)} as (${statement})`),
+    pending: sql`(${sql.join(names, sql` union all `)}) as pending`,
   };
 }
 

@@ -25,8 +25,9 @@ export const SUCCESSOR_COLUMNS: SQL = sql`
   job.ctid as address, job.id, job.name, job.priority, job.run_at, job.lost_workers`;
 
 /**
- * A claimed successor may overtake jobs that have been due for fewer milliseconds than this. At 0, one that
- * was left pending would count as such a job, and keep all the others from being claimed here.
+ * A completion claims a successor only if no other job of the name has been due for this many milliseconds. With
+ * 0, a successor that another completion has just left pending would count, and in a busy queue no completion
+ * would claim.
  */
 const MOMENT = 100;
 

@@ -1,6 +1,6 @@
 // `worker.handleBatch`: one call of a handler, in one slot, for several jobs of a name.
 //
-// Jobs wait for their batch in the table, as `pending`, so a waiting job holds no lease, and a cancel,
+// Jobs wait for their batch in the table, as `pending`, so such a job holds no lease, and a cancel,
 // a pause or a stop needs nothing special for it. The price is a second statement for each claim:
 // claimer.ts reads the due jobs, has grouping.ts form batches of them, and claims the batches that
 // can go. Each job then has an ordinary run of its own, with its lease, timeout, events and

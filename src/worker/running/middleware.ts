@@ -53,7 +53,7 @@ function untilParked(handler: Handler): Handler {
  * The promise that `next` returns. `await` calls the `then` of a subclass, which shows whether the
  * middleware has waited for it.
  */
-class Call extends Promise<RunOutcomeName> {
+class NextPromise extends Promise<RunOutcomeName> {
   awaited = false;
 
   // biome-ignore lint/suspicious/noThenProperty: it is a promise
@@ -76,7 +76,7 @@ function around(inner: Handler, middleware: Middleware): Handler {
   };
   return async (job) => {
     let result: Promise<unknown> | undefined;
-    let call: Call | undefined;
+    let call: NextPromise | undefined;
     let rejected = false;
     let over = false;
     const next = (): Promise<RunOutcomeName> => {
@@ -86,7 +86,7 @@ function around(inner: Handler, middleware: Middleware): Handler {
       if (over) return quietRejection(misuse("after it had returned"));
       const running = new Promise((resolve) => resolve(inner(job)));
       result = running;
-      call = new Call((resolve) => resolve(running.then(() => runOf(job).outcomeSoFar())));
+      call = new NextPromise((resolve) => resolve(running.then(() => runOf(job).outcomeSoFar())));
       call.catch(() => (rejected = true));
       call.awaited = false;
       return call;

@@ -113,8 +113,9 @@ export class Replay {
     if (entry.callOrder !== null) this.#log.madeAgain(entry);
 
     if (entry.outcomeOrder === null) {
-      // An outcome that is still being stored has its number already, so by its own number this call would seem to
-      // follow that outcome. `after` records which outcome it really followed.
+      // Suppose that step A has ended and got number 5, but is still being stored, so the handler has not seen it.
+      // A call that the handler makes now gets number 6, and a replay would wrongly hold it back until A's
+      // outcome. So `after` records the last outcome that the handler really had.
       if (this.#order[this.#head] && entry.callOrder === null)
         entry.details.after = this.latest?.entry.outcomeOrder ?? 0;
       if (hold || this.isBehind || this.#held[0]) this.#held.push(call);

@@ -8,7 +8,7 @@ import { MAY_HAVE_STEPS } from "./older-formats.js";
 export const MAIL: SQL = sql`(dj_options ->> 'mail')`;
 
 /** The job's state at the moment of its claim. */
-export interface Claimed {
+export interface ClaimedWorkflow {
   mayHaveSteps?: boolean;
   mail?: string | null;
   /** If the job is a child: the id of its caller, and the name of the call. */
@@ -21,9 +21,11 @@ export const CLAIMED_COLUMN: SQL = sql`
     'mayHaveSteps', ${MAY_HAVE_STEPS}, 'mail', ${MAIL}, 'caller', job.dj_caller, 'call', job.dj_call
   )::text end as workflow`;
 
-const PLAIN_JOB: Claimed = {};
+const PLAIN_JOB: ClaimedWorkflow = {};
 
-export function claimedAs(row: ClaimedRow & { workflow?: string | Claimed | null }): Claimed {
-  if (typeof row.workflow === "string") row.workflow = JSON.parse(row.workflow) as Claimed;
+export function claimedAs(
+  row: ClaimedRow & { workflow?: string | ClaimedWorkflow | null },
+): ClaimedWorkflow {
+  if (typeof row.workflow === "string") row.workflow = JSON.parse(row.workflow) as ClaimedWorkflow;
   return row.workflow ?? PLAIN_JOB;
 }
