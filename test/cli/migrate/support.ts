@@ -16,8 +16,20 @@ export const SHOP = readdirSync(migrationsFolder)
   .filter((name) => name.endsWith(".sql"))
   .map((name) => readFileSync(join(migrationsFolder, name), "utf8"));
 
+/** Leaves out each index that is made and then dropped, as drizzle-kit does when it generates one file. */
+function withoutInterimIndexes(statements: string[]) {
+  const kept: string[] = [];
+  for (const statement of statements) {
+    const dropped = statement.match(/^DROP INDEX ("\w+")/)?.[1];
+    const made = kept.findIndex((earlier) => earlier.includes(`INDEX ${dropped} ON`));
+    if (made < 0) kept.push(statement);
+    else kept.splice(made, 1);
+  }
+  return kept;
+}
+
 /** All that has changed since 0.1.0, as one file. */
-export const UPGRADE = SHOP.slice(1).join(BREAK);
+export const UPGRADE = withoutInterimIndexes(SHOP.slice(1).join(BREAK).split(BREAK)).join(BREAK);
 
 const ROWS = `
   insert into orders (customer, total_cents) values ('Ada', 1), ('Ben', 2);
