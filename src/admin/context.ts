@@ -1,7 +1,7 @@
 // Checks the arguments of `createAdmin`, and gathers them for the admin's functions.
 
 import { type Registry, registryOf } from "../core/define/registry.js";
-import type { TablesAndFeatures } from "../core/seams.js";
+import type { TablesAndFeatures } from "../core/hooks.js";
 import { checkHandle, type Handle } from "../db/handle.js";
 import { checkKeys, wholeNumber } from "../options.js";
 import type { AdminOptions, ErrorSummary } from "./types/index.js";

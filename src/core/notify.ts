@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { textArray } from "../db/sql/params.js";
 import type { Tables } from "../schema/tables.js";
-import type { Spec } from "./seams.js";
+import type { Spec } from "./hooks.js";
 import type { NewJob } from "./types.js";
 
 // The payload of a notification is a job's name, or one of these topics. They start with a space, which no name

@@ -10,8 +10,8 @@ import { andAlso, anyOf, jsonb, textArray } from "../db/sql/params.js";
 import { NO_SORT } from "../db/sql/planner.js";
 import type { Tables } from "../schema/tables.js";
 import type { ErrorRecord } from "../schema/types.js";
+import type { Spec, TablesAndFeatures } from "./hooks.js";
 import { notifyEach } from "./notify.js";
-import type { Spec, TablesAndFeatures } from "./seams.js";
 import { afterFailures, isInTransaction, retryOrGiveUp } from "./settle/settle.js";
 
 /** A job that has lost this many workers is a suspected poison job: see worker/claiming/suspects.ts. */

@@ -3,7 +3,7 @@
 import { AssertionError } from "node:assert";
 import { inspect } from "node:util";
 import { sql } from "drizzle-orm";
-import type { Spec } from "../core/seams.js";
+import type { Spec } from "../core/hooks.js";
 import { executeJson } from "../db/execute.js";
 import type { Handle } from "../db/handle.js";
 import { isObject } from "../options.js";

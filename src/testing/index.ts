@@ -3,7 +3,7 @@
 
 import { sql } from "drizzle-orm";
 import { ownSpec, registryOf } from "../core/define/registry.js";
-import type { Spec } from "../core/seams.js";
+import type { Spec } from "../core/hooks.js";
 import type { Queue } from "../create-queue.js";
 import { execute } from "../db/execute.js";
 import { checkHandle, type Database, isTransaction } from "../db/handle.js";

@@ -1,4 +1,4 @@
-import type { Spec } from "../core/seams.js";
+import type { Spec } from "../core/hooks.js";
 import type { LeaseState } from "../core/settle/fence.js";
 import { decideRetry, type FailedAttempt } from "../core/settle/outcomes.js";
 import type { Completion, Failure, Release, Write } from "../core/settle/settle.js";

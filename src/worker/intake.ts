@@ -1,17 +1,17 @@
+import type { Spec } from "../core/hooks.js";
 import { REVIEW_MARKS } from "../core/notify.js";
-import type { Spec } from "../core/seams.js";
 import type { LeaseState } from "../core/settle/fence.js";
 import type { MarkRange } from "../core/types.js";
 import { ClaimScheduler } from "./claiming/claim-scheduler.js";
 import { Fetcher, type FetcherHooks } from "./claiming/fetcher.js";
 import { Stalls } from "./claiming/stalls.js";
 import { type HeldJob, isRelease, jobsOf } from "./held-job.js";
+import type { Host } from "./hooks.js";
 import type { Pipeline } from "./pipeline.js";
 import { Duty, STANDBY_DELAY } from "./polling/duty.js";
 import { Listener } from "./polling/listener.js";
 import { Poller } from "./polling/poller.js";
 import type { Handled } from "./running/executor.js";
-import type { Host } from "./seams.js";
 
 export interface IntakeHooks {
   /** False once the worker should claim nothing more. */

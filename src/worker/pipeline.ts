@@ -11,11 +11,11 @@ import {
   stateAfter,
   type Task,
 } from "./held-job.js";
+import type { Host } from "./hooks.js";
 import { reportEnd } from "./reporting/report-end.js";
 import { Executor, type Handled } from "./running/executor.js";
 import type { Isolate } from "./running/fresh-context.js";
 import { Leases } from "./running/leases.js";
-import type { Host } from "./seams.js";
 import { type OutcomeHooks, OutcomeWriter } from "./settling/outcome-writer.js";
 
 export interface PipelineHooks extends Pick<OutcomeHooks, "fetcherFor"> {

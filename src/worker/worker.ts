@@ -27,13 +27,13 @@ import type {
   WorkerOptions,
 } from "../types/worker.js";
 import { newLoad } from "./claiming/prefetch.js";
+import type { Settings, WorkerTables } from "./hooks.js";
 import { consoleLogger } from "./reporting/log.js";
 import { EVENT_NAMES, Reporter } from "./reporting/reporter.js";
 import { traced, untraced } from "./reporting/untraced.js";
 import type { Handled } from "./running/executor.js";
 import type { Isolate } from "./running/fresh-context.js";
 import { within } from "./running/middleware.js";
-import type { Settings, WorkerTables } from "./seams.js";
 import { StartedWorker } from "./started-worker.js";
 
 const MAX_CONCURRENCY = 10_000;

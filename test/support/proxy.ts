@@ -14,7 +14,7 @@ interface Trap {
   direction: Direction;
   pattern: RegExp;
   damage: Damage | undefined;
-  spring(): void;
+  spring(link: Link, packet: Buffer): void;
 }
 
 /** A TCP proxy on loopback in front of PostgreSQL, which damages connections on demand. */
@@ -51,7 +51,28 @@ export class FaultyProxy {
 
   /** Resolves at the next packet that matches. A `damage` hits that packet and its connection. */
   next(direction: Direction, pattern: RegExp, damage?: Damage) {
-    return new Promise<void>((spring) => this.#traps.add({ direction, pattern, damage, spring }));
+    return new Promise<void>((resolve) =>
+      this.#traps.add({ direction, pattern, damage, spring: () => resolve() }),
+    );
+  }
+
+  /** Holds the next request that matches, and resolves to the function that delivers it. With `cut`, the sender's end closes. */
+  async hold(pattern: RegExp, { cut }: { cut: boolean }) {
+    const { link, packet } = await new Promise<{ link: Link; packet: Buffer }>((onHeld) =>
+      this.#traps.add({
+        direction: "request",
+        pattern,
+        damage: "stall",
+        spring: (link, packet) => onHeld({ link, packet }),
+      }),
+    );
+    const [client, server] = link.sockets;
+    if (cut) client.destroy();
+    return () => {
+      link.stalled = false;
+      if (cut) server.end(packet);
+      else server.write(packet);
+    };
   }
 
   async close() {
@@ -75,7 +96,7 @@ export class FaultyProxy {
   #forward(link: Link, direction: Direction, from: Socket, to: Socket) {
     from.on("data", (packet) => {
       if (link.stalled) return;
-      const damage = this.#springTrap(direction, packet);
+      const damage = this.#springTrap(link, direction, packet);
       if (to.writable && (!damage || damage === "deliver, then stall")) to.write(packet);
       if (damage) this.#damage(link, damage);
     });
@@ -85,11 +106,11 @@ export class FaultyProxy {
     });
   }
 
-  #springTrap(direction: Direction, packet: Buffer) {
+  #springTrap(link: Link, direction: Direction, packet: Buffer) {
     for (const trap of this.#traps) {
       if (trap.direction !== direction || !trap.pattern.test(packet.toString("latin1"))) continue;
       this.#traps.delete(trap);
-      trap.spring();
+      trap.spring(link, packet);
       return trap.damage;
     }
     return undefined;

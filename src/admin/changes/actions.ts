@@ -1,11 +1,11 @@
 // The admin's actions, such as retry and delete. For each, this file says which jobs it applies to,
 // why it may leave a job alone, and which statement makes the change. bulk.ts runs them.
 import { type SQL, sql } from "drizzle-orm";
+import type { TablesAndFeatures } from "../../core/hooks.js";
 import { cancel, cancellable } from "../../core/manage/cancel.js";
 import { deleteUnneeded, notNeeded } from "../../core/manage/delete.js";
 import { RETRYABLE, retry } from "../../core/manage/retry.js";
 import { notifyEach } from "../../core/notify.js";
-import type { TablesAndFeatures } from "../../core/seams.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { millis } from "../../db/sql/params.js";

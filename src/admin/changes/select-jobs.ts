@@ -1,7 +1,7 @@
 // Selects the jobs for a change, and fixes the selection as a list of ids. A job that comes to
 // match the filter later is not changed, so the user gets what was counted and confirmed.
 import { type SQL, sql } from "drizzle-orm";
-import { mayHaveChildren, spreadsTo } from "../../core/seams.js";
+import { mayHaveChildren, spreadsTo } from "../../core/hooks.js";
 import { array } from "../../db/sql/params.js";
 import type { Context } from "../context.js";
 import { type Chain, lastError } from "../failures/last-error.js";

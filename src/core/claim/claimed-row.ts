@@ -2,7 +2,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Given } from "../../db/sql/built-once.js";
 import { andAlso } from "../../db/sql/params.js";
-import { fromFeatures, type Spec } from "../seams.js";
+import { fromFeatures, type Spec } from "../hooks.js";
 import type { ClaimedRow, GivenTerms, Position } from "../types.js";
 
 /** A payload that takes less room than this is not worth measuring, even if it is compressed. */

@@ -1,5 +1,5 @@
 import type { Handle } from "../../db/handle.js";
-import type { Chooser, Claimed, Claimer, Spec } from "../seams.js";
+import type { Chooser, Claimed, Claimer, Spec } from "../hooks.js";
 import type { Terms } from "../types.js";
 import { claim } from "./claim.js";
 import { claimByIds } from "./claim-by-id.js";

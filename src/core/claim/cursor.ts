@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import { decided, type Given, mapped } from "../../db/sql/built-once.js";
 import { jsonb } from "../../db/sql/params.js";
-import type { Heads } from "../seams.js";
+import type { Heads } from "../hooks.js";
 import type { Position } from "../types.js";
 import { byClaimOrder } from "./claimed-row.js";
 import { readyPriorities } from "./ready.js";

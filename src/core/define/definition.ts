@@ -3,9 +3,9 @@ import type { Definition, EnqueueOptions } from "../../types/queue.js";
 import { enqueue, enqueueMany } from "../enqueue/enqueue.js";
 import { enqueueFrom } from "../enqueue/enqueue-from.js";
 import { statement } from "../enqueue/statement.js";
+import type { Spec } from "../hooks.js";
 import { pause, resume } from "../manage/pause.js";
 import { claimJobs } from "../manual-loop.js";
-import type { Spec } from "../seams.js";
 
 /** Makes the object that `queue.define` returns. Its methods are closures, so they work when detached from it. */
 export function createDefinition(spec: Spec): Definition {

@@ -2,7 +2,7 @@ import { JobsError } from "../../errors.js";
 import { invalid, isObject } from "../../options.js";
 import type { Definition } from "../../types/queue.js";
 import type { Message } from "../../types/waits.js";
-import type { QueueSettings, Spec, TablesAndFeatures } from "../seams.js";
+import type { QueueSettings, Spec, TablesAndFeatures } from "../hooks.js";
 
 // These are global symbols, since the CLI and the dashboard may get a queue from the package's other build (ESM or
 // CommonJS), where a WeakMap would not find it.

@@ -11,8 +11,8 @@ import {
 } from "../../options.js";
 import type { DefineOptions } from "../../types/queue.js";
 import { requiredColumns } from "../enqueue/link.js";
+import type { QueueSettings, Spec } from "../hooks.js";
 import { SUSPECT_AFTER } from "../recover.js";
-import type { QueueSettings, Spec } from "../seams.js";
 
 export type SpecOptions = DefineOptions & Partial<Pick<Spec, "payload" | "result" | "link">>;
 

@@ -9,7 +9,7 @@ import { checkKeys, describe, invalid, isObject } from "../../options.js";
 import { formatPath } from "../../payloads/json.js";
 import type { EnqueueFromOptions } from "../../types/queue.js";
 import { ENQUEUE_OPTIONS } from "../define/spec.js";
-import type { InsertFrom, Spec } from "../seams.js";
+import type { InsertFrom, Spec } from "../hooks.js";
 import { insertFrom } from "./insert-from.js";
 import { requiredColumns } from "./link.js";
 import { rowFromOptions } from "./options.js";

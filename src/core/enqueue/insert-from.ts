@@ -1,8 +1,8 @@
 import { sql } from "drizzle-orm";
 import { executeJson } from "../../db/execute.js";
 import { list, textArray } from "../../db/sql/params.js";
+import type { SelectInsertion } from "../hooks.js";
 import { notifyOfTopics, REVIEW_MARKS } from "../notify.js";
-import type { SelectInsertion } from "../seams.js";
 import { insertInto } from "./insert.js";
 import { numbered, type Rows } from "./insert-rows.js";
 

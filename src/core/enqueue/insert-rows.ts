@@ -6,7 +6,7 @@ import { asParameter } from "../../db/columns/app-columns.js";
 import type { Input } from "../../db/sql/built-once.js";
 import { jsonb, plus, textArray } from "../../db/sql/params.js";
 import { REAL_CLOCK, type Tables } from "../../schema/tables.js";
-import type { Insertion, Spec } from "../seams.js";
+import type { Insertion, Spec } from "../hooks.js";
 import type { NewJob } from "../types.js";
 import type { LinkedColumns } from "./link.js";
 

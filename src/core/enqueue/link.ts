@@ -10,7 +10,7 @@ import { describe, isObject } from "../../options.js";
 import { formatPath, NotJson, toJson } from "../../payloads/json.js";
 import { LOST_DIGITS, mayHaveLostDigits } from "../../payloads/long-numbers.js";
 import type { Tables } from "../../schema/tables.js";
-import type { Spec } from "../seams.js";
+import type { Spec } from "../hooks.js";
 
 /**
  * The app's columns that some job of an enqueue fills, by SQL name. `fallback` is the value for the jobs that do

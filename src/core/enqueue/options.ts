@@ -2,7 +2,7 @@ import { checkKeys, invalid, timerDuration, waitDuration, wholeNumber } from "..
 import type { StoredOptions } from "../../schema/types.js";
 import type { EnqueueOptions } from "../../types/queue.js";
 import { priorityOption } from "../define/spec.js";
-import type { Spec } from "../seams.js";
+import type { Spec } from "../hooks.js";
 import type { JobRow } from "../types.js";
 import { checkApart } from "./combinations.js";
 

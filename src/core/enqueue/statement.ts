@@ -5,7 +5,7 @@ import { send } from "../../db/execute.js";
 import { checkHandle, type Handle, primaryOf } from "../../db/handle.js";
 import { JobsError } from "../../errors.js";
 import type { EnqueueOptions } from "../../types/queue.js";
-import type { Spec } from "../seams.js";
+import type { Spec } from "../hooks.js";
 import type { Clauses } from "../types.js";
 import { NewJobs } from "./enqueue.js";
 import { insertStatement } from "./insert.js";

@@ -11,15 +11,15 @@ import type { Handle } from "../../db/handle.js";
 import { isLockTimeout } from "../../db/query-error.js";
 import { LOCKED_RETRY, type OnLock } from "../../db/sql/locks.js";
 import { anyOf, array, millis } from "../../db/sql/params.js";
-import { CHECK_LEASES, notifyEach, REVIEW_MARKS } from "../notify.js";
-import { markOn } from "../review/marks.js";
 import {
   afterCancelOf,
   fromFeatures,
   mayHaveChildren,
   spreadsTo,
   type TablesAndFeatures,
-} from "../seams.js";
+} from "../hooks.js";
+import { CHECK_LEASES, notifyEach, REVIEW_MARKS } from "../notify.js";
+import { markOn } from "../review/marks.js";
 import { isInTransaction } from "../settle/settle.js";
 
 export function cancellable(tables: TablesAndFeatures): SQL {

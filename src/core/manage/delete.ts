@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { anyOf } from "../../db/sql/params.js";
-import { fromFeatures, type TablesAndFeatures } from "../seams.js";
+import { fromFeatures, type TablesAndFeatures } from "../hooks.js";
 
 /** True of a finished job, named `job`, that nothing in the queue needs any more. */
 export function notNeeded(tables: TablesAndFeatures, otherNeeds: SQL[] = []): SQL {

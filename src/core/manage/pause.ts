@@ -11,8 +11,8 @@ import { checkKeys, waitDuration } from "../../options.js";
 import type { Tables } from "../../schema/tables.js";
 import type { PauseOptions } from "../../types/queue.js";
 import { keyOption } from "../enqueue/keys.js";
+import type { Spec } from "../hooks.js";
 import { notifyEach } from "../notify.js";
-import type { Spec } from "../seams.js";
 
 /** Stands for the end of a key's pause that has no end. It is the last moment that a `Date` can hold. */
 const NEVER = 8.64e15;

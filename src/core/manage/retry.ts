@@ -3,9 +3,9 @@ import { executeJson } from "../../db/execute.js";
 import { type Database, type Handle, isTransaction } from "../../db/handle.js";
 import { sqlState, UNIQUE_VIOLATION } from "../../db/query-error.js";
 import { andAlso } from "../../db/sql/params.js";
+import { fromFeatures, mayHaveChildren, spreadsTo, type TablesAndFeatures } from "../hooks.js";
 import { notifyEach, REVIEW_MARKS } from "../notify.js";
 import { markOn } from "../review/marks.js";
-import { fromFeatures, mayHaveChildren, spreadsTo, type TablesAndFeatures } from "../seams.js";
 
 export const RETRYABLE: SQL = sql`status in ('failed', 'cancelled')`;
 

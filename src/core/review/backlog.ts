@@ -5,7 +5,7 @@ import { sql } from "drizzle-orm";
 import { executeJson } from "../../db/execute.js";
 import { inHalves } from "../../db/halves.js";
 import type { Handle, Query } from "../../db/handle.js";
-import type { TablesAndFeatures } from "../seams.js";
+import type { TablesAndFeatures } from "../hooks.js";
 import type { MarkRange } from "../types.js";
 import { clearMarks, type MarkedRow, markRanges, readMarked, reviewsOf } from "./marked-rows.js";
 import { REVIEW_BATCH } from "./marks.js";

@@ -5,8 +5,8 @@ import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { anyOf } from "../../db/sql/params.js";
 import type { Tables } from "../../schema/tables.js";
+import type { Reviewed } from "../hooks.js";
 import { notifyEach } from "../notify.js";
-import type { Reviewed } from "../seams.js";
 
 export interface Look {
   /**

@@ -14,7 +14,7 @@ import {
   stillAt,
 } from "../../db/sql/planner.js";
 import type { Tables } from "../../schema/tables.js";
-import type { Review, TablesAndFeatures } from "../seams.js";
+import type { Review, TablesAndFeatures } from "../hooks.js";
 import type { MarkRange } from "../types.js";
 import { REVIEW_BATCH } from "./marks.js";
 

@@ -18,7 +18,7 @@
 
 import { type SQL, sql } from "drizzle-orm";
 import type { Tables } from "../../schema/tables.js";
-import type { Feature, JobChange, TablesAndFeatures } from "../seams.js";
+import type { Feature, JobChange, TablesAndFeatures } from "../hooks.js";
 
 /** How many jobs one statement of a review takes. */
 export const REVIEW_BATCH = 1_000;
@@ -56,16 +56,16 @@ export function heldBackByOthers({ features }: TablesAndFeatures, own: SQL): SQL
 
 /**
  * For the SET clause that frees a waiting job, if `when` holds. The job joins the end of its name's queue, and
- * needs no mark any more.
+ * needs no mark any more. `otherwise` has the values for the other rows.
  */
 export function makePending(
   { now }: Tables,
   when: SQL = sql`true`,
-  otherwise: SQL = sql`job.status`,
+  otherwise = { status: sql`job.status`, mark: sql`job.to_review` },
 ): SQL {
   return sql`
-    status = case when ${when} then 'pending' else ${otherwise} end,
-    to_review = case when not ${when} then job.to_review end,
+    status = case when ${when} then 'pending' else ${otherwise.status} end,
+    to_review = case when not ${when} then ${otherwise.mark} end,
     run_at = case when ${when} then greatest(job.run_at, ${now}) else job.run_at end,
     dj_ready_at = case when ${when} and (job.priority <> 0 or job.limit_key is not null)
       then ${now} else job.dj_ready_at end`;

@@ -4,7 +4,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { type DistinctValues, distinctValues } from "../../db/sql/planner.js";
-import type { TablesAndFeatures } from "../seams.js";
+import type { TablesAndFeatures } from "../hooks.js";
 import type { Consequences } from "../types.js";
 import { MARK_OF_CHANGE, REVIEW_BATCH } from "./marks.js";
 

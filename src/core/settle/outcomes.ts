@@ -7,7 +7,7 @@ import { waitDuration } from "../../options.js";
 import { type MaybePromise, parse, prepare, type Subject } from "../../payloads/validate.js";
 import type { AttemptOutcome, ErrorRecord } from "../../schema/types.js";
 import { startsOnce } from "../define/spec.js";
-import type { Spec } from "../seams.js";
+import type { Spec } from "../hooks.js";
 import type { ClaimedRow } from "../types.js";
 import { errorRecord, summarize } from "./error-record.js";
 import type { Failure } from "./settle.js";

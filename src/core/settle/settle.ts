@@ -10,8 +10,8 @@ import { builtOnce, type Given } from "../../db/sql/built-once.js";
 import { LOCKED_RETRY, type OnLock } from "../../db/sql/locks.js";
 import { andAlso, asciiJson, fromAsciiJson, plus } from "../../db/sql/params.js";
 import type { AttemptOutcome, ErrorRecord } from "../../schema/types.js";
+import { END_OF_RUN, fromFeatures, type TablesAndFeatures } from "../hooks.js";
 import { markOn } from "../review/marks.js";
-import { END_OF_RUN, fromFeatures, type TablesAndFeatures } from "../seams.js";
 import type { LeasedJob } from "../types.js";
 import {
   type Change,

@@ -1,4 +1,4 @@
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { inspect } from "../../core/settle/fence.js";
 import type { Handle } from "../../db/handle.js";
 import { Cutoff } from "../../db/transactions/cutoff.js";
@@ -7,9 +7,9 @@ import { checkFunction } from "../../options.js";
 import type { Batch, BatchHandler, BatchJob, FailedJob } from "../../types/batch.js";
 import type { Job } from "../../types/job.js";
 import { failedWith } from "../../worker/held-job.js";
+import type { RunEnding } from "../../worker/hooks.js";
 import { quietRejection } from "../../worker/running/handler-job.js";
 import type { BatchRun } from "../../worker/running/run-controls.js";
-import type { RunEnding } from "../../worker/seams.js";
 import { completeTogether } from "../../worker/settling/completion.js";
 import { jobTransaction } from "../../worker/settling/job-transaction.js";
 import { type FailureHistory, runAgainIn } from "./failures.js";

@@ -2,8 +2,8 @@
 // statement that lists them. A job's `by` key, or the size of a compressed payload, takes reading the
 // payload, so the answer is remembered for as long as the job stays in that list.
 import { type SQL, sql } from "drizzle-orm";
+import type { Spec } from "../../core/hooks.js";
 import { SUSPECT_AFTER } from "../../core/recover.js";
-import type { Spec } from "../../core/seams.js";
 import type { Position } from "../../core/types.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";

@@ -1,8 +1,8 @@
-import type { Claimed, Claimer, Heads, Spec } from "../../core/seams.js";
+import type { Claimed, Claimer, Heads, Spec } from "../../core/hooks.js";
 import type { ClaimedRow, Terms } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
 import { MAX_BATCH } from "../../worker/claiming/prefetch.js";
-import type { Host } from "../../worker/seams.js";
+import type { Host } from "../../worker/hooks.js";
 import { Candidates, SEEN, type Seen } from "./candidates.js";
 import { type Batching, type Group, group, MAX_BATCH_BYTES } from "./grouping.js";
 

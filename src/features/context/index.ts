@@ -1,10 +1,10 @@
 // The queue's `context`: a value that travels from each enqueue to its handler, beside the payload.
 import { sql } from "drizzle-orm";
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import type { ClaimedRow } from "../../core/types.js";
 import { JobsError } from "../../errors.js";
 import { reasonOf, toJson } from "../../payloads/json.js";
-import type { WorkerFeature } from "../../worker/seams.js";
+import type { WorkerFeature } from "../../worker/hooks.js";
 
 /**
  * The limit is small because a context is stored with every job, and is not counted when a claim

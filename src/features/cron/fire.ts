@@ -5,7 +5,7 @@
 
 import { type SQL, sql } from "drizzle-orm";
 import { insertJobs } from "../../core/enqueue/enqueue.js";
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { errorRecord } from "../../core/settle/error-record.js";
 import type { JobRow } from "../../core/types.js";
 import { execute } from "../../db/execute.js";

@@ -3,7 +3,7 @@
 // needed. scheduler.ts has the loop, and fire.ts makes the jobs.
 import { sql } from "drizzle-orm";
 import type { ClaimedRow } from "../../core/types.js";
-import type { WorkerFeature } from "../../worker/seams.js";
+import type { WorkerFeature } from "../../worker/hooks.js";
 import { tidying } from "../../worker/services/repeating.js";
 import { declaredSchedules } from "./options.js";
 import { scheduler } from "./scheduler.js";

@@ -20,7 +20,7 @@ export interface Schedule {
   payload: unknown;
 }
 
-declare module "../../core/seams.js" {
+declare module "../../core/hooks.js" {
   interface Spec {
     schedules?: Schedule[];
   }

@@ -1,9 +1,9 @@
 // The worker's background service for schedules. It stores the schedules that the code declares,
 // enqueues the ticks that are due, and sleeps until the next tick.
 
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { describe } from "../../options.js";
-import type { Host, Service } from "../../worker/seams.js";
+import type { Host, Service } from "../../worker/hooks.js";
 import { repeating } from "../../worker/services/repeating.js";
 import { fire } from "./fire.js";
 import { type CheckedSchedule, checkSchedule, declare } from "./schedules.js";

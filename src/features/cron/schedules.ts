@@ -3,7 +3,7 @@
 
 import { keyOption } from "../../core/enqueue/keys.js";
 import { Linker } from "../../core/enqueue/link.js";
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { checkHandle, type Handle } from "../../db/handle.js";
 import { readClock } from "../../db/sql/clock.js";
 import { JobsError } from "../../errors.js";

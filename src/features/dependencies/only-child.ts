@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
+import type { Successors } from "../../core/hooks.js";
 import { heldBackByOthers } from "../../core/review/marks.js";
-import type { Successors } from "../../core/seams.js";
 import { SUCCESSOR_COLUMNS } from "../../core/settle/successors.js";
 import type { ClaimedRow } from "../../core/types.js";
 import { among } from "../../db/sql/planner.js";

@@ -5,7 +5,7 @@ import { readResult } from "../../core/settle/outcomes.js";
 import { executeJson } from "../../db/execute.js";
 import { deserialize } from "../../payloads/validate.js";
 import type { Parent } from "../../types/job.js";
-import type { Running } from "../../worker/seams.js";
+import type { Running } from "../../worker/hooks.js";
 
 /** `job.parents`: all of them in the order of `dependsOn`, or those of one definition. */
 export async function parents(

@@ -1,9 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
+import type { Review } from "../../core/hooks.js";
 import { look } from "../../core/review/look.js";
 import { MARK_OF_CHANGE, REVIEW_BATCH } from "../../core/review/marks.js";
 import { markStranded, type Sweep } from "../../core/review/sweep.js";
-import type { Review } from "../../core/seams.js";
 import { among, exactly } from "../../db/sql/planner.js";
 
 const HAS_FINISHED: SQL = sql`status in ('completed', 'failed', 'cancelled')`;

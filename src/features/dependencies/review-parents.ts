@@ -1,12 +1,12 @@
 import { type SQL, sql } from "drizzle-orm";
-import { look } from "../../core/review/look.js";
-import { heldBackByOthers, makePending } from "../../core/review/marks.js";
 import {
   afterCancelOf,
   type Review,
   type Reviewed,
   type TablesAndFeatures,
-} from "../../core/seams.js";
+} from "../../core/hooks.js";
+import { look } from "../../core/review/look.js";
+import { heldBackByOthers, MARK_OF_CHANGE, makePending } from "../../core/review/marks.js";
 import { isInTransaction } from "../../core/settle/settle.js";
 import { inHalves } from "../../db/halves.js";
 import type { Handle } from "../../db/handle.js";
@@ -22,6 +22,12 @@ const MAX_TIMEOUTS = 25;
 
 const HAS_ENDED: SQL = sql`parent.status || '' in ('failed', 'cancelled')`;
 const POLICY: SQL = sql`(marked.dj_options ->> 'onParentFailure')`;
+
+/**
+ * A worker of 0.2.0 does not tell a child with this mark that its parent has finished. So the mark has to be replaced
+ * while the parent is locked, and not only cleared afterwards.
+ */
+const HAS_OLD_MARK: SQL = sql`(to_review = 'parents')`;
 
 /** True of a child that has a parent to wait for, or that no review has looked at yet. */
 export const HAS_BLOCKER: SQL = sql`blocked_by is not null`;
@@ -73,6 +79,11 @@ function reviewOnce(
   const { hasFollowUp, insert } = afterCancelOf(tables);
   const isSetAside = onLockedLink ? sql`false` : sql`(doomed and followed)`;
   const ended = sql`select * from ${jobs} where id = any(array(select id from done where doomed))`;
+  // A child that changes needs a mark for the other features, and another worker may have cleared its own meanwhile.
+  const otherwise = {
+    status: sql`case when change.doomed then 'cancelled' else job.status end`,
+    mark: sql`case when change.reviewed then ${MARK_OF_CHANGE} else job.to_review end`,
+  };
   // A row that needs no change is left alone, or its mark could never be cleared. A running parent is updated even if
   // it is awaited already, which only-child.ts relies on.
   //
@@ -86,7 +97,8 @@ function reviewOnce(
       for no key update skip locked
     ),
     child as materialized (
-      select id, status = 'waiting' as waiting, blocked_by as was_blocked_by, ${POLICY} as policy, blocker.parent as blocker,
+      select id, status = 'waiting' as waiting, blocked_by as was_blocked_by,
+        ${HAS_OLD_MARK} as has_old_mark, ${POLICY} as policy, blocker.parent as blocker,
         (${POLICY} = 'cancel' and blocker.ended and status = 'waiting') is true as doomed,
         ${heldBackByOthers(tables, HAS_BLOCKER)} as held, ${hasFollowUp(tables)} as followed
       from (
@@ -119,7 +131,7 @@ function reviewOnce(
         max(blocker) as blocker, bool_or(free) as free, bool_or(doomed) as doomed
       from (
         select id, true, blocker, blocker is null and not held, doomed from done
-        where waiting and (blocker is null and not held or doomed or blocker is distinct from was_blocked_by)
+        where waiting and (blocker is null and not held or doomed or blocker is distinct from was_blocked_by or has_old_mark)
         union all
         select id, false, null, false, false from watched where must_know
       ) as change(id, reviewed, blocker, free, doomed)
@@ -127,7 +139,7 @@ function reviewOnce(
     ),
     updated as (
       update ${jobs} as job
-      set ${makePending(tables, sql`change.free`, sql`case when change.doomed then 'cancelled' else job.status end`)},
+      set ${makePending(tables, sql`change.free`, otherwise)},
           finished_at = case when change.doomed then ${tables.now} else job.finished_at end,
           awaited = job.awaited or change.watched,
           blocked_by = case when change.reviewed then change.blocker else job.blocked_by end

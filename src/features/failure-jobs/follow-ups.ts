@@ -2,7 +2,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
 import { ownSpec } from "../../core/define/registry.js";
-import type { Spec, TablesAndFeatures } from "../../core/seams.js";
+import type { Spec, TablesAndFeatures } from "../../core/hooks.js";
 import { columnName } from "../../db/columns/app-columns.js";
 import { type Handle, isTransaction } from "../../db/handle.js";
 import { type OnLock, waitingAtMost } from "../../db/sql/locks.js";
@@ -12,7 +12,7 @@ import type { StoredFollowUp, StoredOptions } from "../../schema/types.js";
 
 export type Option = "onFailed" | "onCancelled";
 
-declare module "../../core/seams.js" {
+declare module "../../core/hooks.js" {
   interface Spec {
     onFailed?: StoredFollowUp | undefined;
     onCancelled?: StoredFollowUp | undefined;

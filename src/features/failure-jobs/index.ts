@@ -5,7 +5,7 @@
 // `onCancelled` in the job's row too, and on-cancelled.ts falls back on that.
 import { sql } from "drizzle-orm";
 import { storeOption } from "../../core/enqueue/options.js";
-import type { Feature } from "../../core/seams.js";
+import type { Feature } from "../../core/hooks.js";
 import { jsonb } from "../../db/sql/params.js";
 import { followUpOption, followUpsByName, insertFollowUps } from "./follow-ups.js";
 import { afterCancel } from "./on-cancelled.js";

@@ -1,7 +1,7 @@
 // The follow-up job of a cancel has `cancelledIn` among its options, which is its parent's `attempt` at that
 // moment.
 import { type SQL, sql } from "drizzle-orm";
-import type { AfterCancel, TablesAndFeatures } from "../../core/seams.js";
+import type { AfterCancel, TablesAndFeatures } from "../../core/hooks.js";
 import { execute, executeJson } from "../../db/execute.js";
 import { anyOf } from "../../db/sql/params.js";
 import { FEW_PARENTS } from "../../schema/indexes.js";

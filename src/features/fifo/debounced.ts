@@ -6,9 +6,9 @@
 // cancelled, or a bad payload would hold up its own correction for hours. A review finds such jobs, since a
 // debounced job gets a mark when it is enqueued and whenever it fails an attempt.
 import { type SQL, sql } from "drizzle-orm";
+import type { Insertion, Review, Reviewed } from "../../core/hooks.js";
 import { cancel } from "../../core/manage/cancel.js";
 import { MARK_OF_NEW_JOB } from "../../core/review/marks.js";
-import type { Insertion, Review, Reviewed } from "../../core/seams.js";
 import { executeJson } from "../../db/execute.js";
 import { isLockTimeout } from "../../db/query-error.js";
 import { anyOf } from "../../db/sql/params.js";

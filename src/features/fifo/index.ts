@@ -15,7 +15,7 @@ import { keyOption } from "../../core/enqueue/keys.js";
 import { MARK_OF_NEW_JOB } from "../../core/review/marks.js";
 import type { NewJob } from "../../core/types.js";
 import { boolean } from "../../options.js";
-import type { WorkerFeature } from "../../worker/seams.js";
+import type { WorkerFeature } from "../../worker/hooks.js";
 import { sweeping } from "../../worker/services/repeating.js";
 import { addDebounceKeys, HAS_DEBOUNCE_KEY, isNewestOfKey, reviewDebounced } from "./debounced.js";
 import { HAS_FIFO_KEY } from "./line.js";

@@ -1,15 +1,23 @@
 // Gives a FIFO key to the first job that waits for it, whenever no completion has passed the key on.
 
 import { type SQL, sql } from "drizzle-orm";
+import { OLD_TOKEN } from "../../core/claim/token.js";
+import type { Review } from "../../core/hooks.js";
 import { look } from "../../core/review/look.js";
 import { heldBackByOthers, makePending } from "../../core/review/marks.js";
 import { markStranded, type Sweep } from "../../core/review/sweep.js";
-import type { Review } from "../../core/seams.js";
 import { isTransaction } from "../../db/handle.js";
 import { sqlState, UNIQUE_VIOLATION } from "../../db/query-error.js";
 import { among } from "../../db/sql/planner.js";
-import type { Tables } from "../../schema/tables.js";
+import { HOLDS_FIFO_KEY } from "../../schema/indexes.js";
 import { firstInLine, HAS_FIFO_KEY, holderOf, TAKE_KEY } from "./line.js";
+
+/**
+ * True of a holder whose key a worker of 0.2.0 may pass on. If `dj_fifo_turn` is above 0, such a worker looks only at
+ * higher ids, and would overtake a job that was retried or committed late. So when a marked job is first in line, the
+ * review sets the holder's turn to 0. That also makes a completion which is already under way start again.
+ */
+const MAY_OVERTAKE: SQL = sql`(dj_fifo_turn > 0 or status = 'processing' and ${OLD_TOKEN})`;
 
 /** For the key of each marked job: if no job holds it, frees the first that waits for it. */
 export const reviewKeys: Review = {
@@ -19,28 +27,35 @@ export const reviewKeys: Review = {
     const mayGo = sql`status || '' = 'waiting' and not ${heldBackByOthers(tables, HAS_FIFO_KEY)}`;
     const ctes = sql`
       lines as materialized (
-        select key, (${holderOf(jobs, sql`line.key`)}) as holder
-        from (select distinct fifo_key as key from marked) as line
+        select line.key, first.id as first, first.address, (${holderOf(jobs, sql`line.key`)}) as holder
+        from (select distinct fifo_key as key from marked) as line,
+        lateral (${firstInLine(jobs, sql`line.key`)}) as first
       ),
-      to_free as materialized (
-        select line.key, first.id
-        from lines as line, lateral (${firstInLine(jobs, sql`line.key`)}) as first
-        where line.holder is null and (select ${mayGo} from ${jobs} where ctid = first.address)
+      to_change as materialized (
+        select key, first as id, true as free from lines
+        where holder is null and (select ${mayGo} from ${jobs} where ctid = lines.address)
+        union all
+        select key, holder, false from lines
+        where ${among(sql`first`, sql`select id from marked`)}
+          and (select ${MAY_OVERTAKE} from ${jobs} where id = lines.holder)
       ),
       locked as materialized (
-        select to_free.*
-        from to_free,
-        lateral (select from ${jobs} where id = to_free.id and ${mayGo} for no key update skip locked) as job
+        select to_change.*
+        from to_change,
+        lateral (
+          select from ${jobs}
+          where id = to_change.id and case when to_change.free then ${mayGo} else ${HOLDS_FIFO_KEY} end
+          for no key update skip locked
+        ) as job
       ),
       done as materialized (
         select id from marked
-        where not ${among(sql`fifo_key`, sql`select key from to_free except select key from locked`)}
-          and not ${mayBeOvertaken(tables)}
+        where not ${among(sql`fifo_key`, sql`select key from to_change except select key from locked`)}
       ),
       changed as (
-        update ${jobs} as job set ${makePending(tables)}, ${TAKE_KEY}
+        update ${jobs} as job set ${makePending(tables, sql`(job.status = 'waiting')`)}, ${TAKE_KEY}
         where job.id = any(array(select id from locked))
-        returning job.name, true as freed
+        returning job.name, ${among(sql`job.id`, sql`select id from locked where free`)} as freed
       )`;
     try {
       return await look(db, tables, ids, { ctes });
@@ -52,16 +67,6 @@ export const reviewKeys: Review = {
     }
   },
 };
-
-/**
- * During a deploy, a worker of 0.2.0 may be passing the key on, which shows in `dj_fifo_turn`. Such a worker looks
- * only at higher ids unless some job of the key has a mark. So a job that was retried or committed late, and has a
- * lower id, keeps its mark until it gets the key.
- */
-function mayBeOvertaken({ jobs }: Tables): SQL {
-  const keys = sql`select key from lines where (select dj_fifo_turn > 0 from ${jobs} where id = lines.holder)`;
-  return sql`(status = 'waiting' and ${among(sql`fifo_key`, keys)} and id < (${holderOf(jobs, sql`marked.fifo_key`)}))`;
-}
 
 /** Marks the first waiting job of each key that no job holds, as after the holder's row was deleted. */
 export const markStrandedKeys: Sweep = (db, tables, after = "") => {

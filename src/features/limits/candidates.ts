@@ -5,7 +5,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { fromHeads, MAX_PRIORITIES } from "../../core/claim/cursor.js";
 import { dueJobs, POSITION } from "../../core/claim/peek.js";
 import { readyPriorities } from "../../core/claim/ready.js";
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import type { Position } from "../../core/types.js";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";

@@ -2,7 +2,7 @@
 //
 // One try reads the usage, works out which jobs fit, and claims those. It holds no lock in between,
 // so it loses the race if another claim under the same limit comes first, and its caller tries again.
-import type { Chooser, Claimed, Claimer, Heads, Spec } from "../../core/seams.js";
+import type { Chooser, Claimed, Claimer, Heads, Spec } from "../../core/hooks.js";
 import type { Position, Terms } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
 import { claimChosen } from "./claim.js";

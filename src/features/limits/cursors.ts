@@ -1,7 +1,7 @@
 // One cursor for each limit key, so that a claim need not walk the dead index entries that a
 // long-running transaction keeps. core/claim/cursor.ts says how a cursor works and what it costs.
 import { Cursor } from "../../core/claim/cursor.js";
-import type { Heads, Spec } from "../../core/seams.js";
+import type { Heads, Spec } from "../../core/hooks.js";
 import type { ClaimedRow } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
 import { readKeyHeads } from "./candidates.js";

@@ -2,8 +2,8 @@
 // group has a row of its own in the limits table. That row lists the members, and has the starts of
 // the group's rate and its waiting list. waiting-list.ts decides which name goes next.
 import { type SQL, sql } from "drizzle-orm";
+import type { Claimed, Spec } from "../../core/hooks.js";
 import { notifyEach } from "../../core/notify.js";
-import type { Claimed, Spec } from "../../core/seams.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import type { Given } from "../../db/sql/built-once.js";

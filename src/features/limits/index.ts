@@ -11,7 +11,7 @@ import { countChanged } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { textArray } from "../../db/sql/params.js";
 import type { Tables } from "../../schema/tables.js";
-import type { Host, Service, WorkerFeature } from "../../worker/seams.js";
+import type { Host, Service, WorkerFeature } from "../../worker/hooks.js";
 import { repeating, restFor, tidying } from "../../worker/services/repeating.js";
 import { LimitedClaimer } from "./claimer.js";
 import { assignLimitKeys, limitKeyOf } from "./keys.js";

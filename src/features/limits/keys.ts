@@ -3,7 +3,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { fromHeads } from "../../core/claim/cursor.js";
 import { keyOption } from "../../core/enqueue/keys.js";
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { countChanged, execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { anyOf, jsonb } from "../../db/sql/params.js";

@@ -1,13 +1,13 @@
 // Checks the `limit` and `keyLimit` options of a definition.
 import { isDeepStrictEqual } from "node:util";
 import { keyOption } from "../../core/enqueue/keys.js";
-import type { TablesAndFeatures } from "../../core/seams.js";
+import type { TablesAndFeatures } from "../../core/hooks.js";
 import { JobsError } from "../../errors.js";
 import { checkFunction, checkKeys, MAX_INT, periodDuration, wholeNumber } from "../../options.js";
 import type { DefineOptions, LimitOptions } from "../../types/queue.js";
 import type { Limit } from "./room.js";
 
-declare module "../../core/seams.js" {
+declare module "../../core/hooks.js" {
   interface Spec {
     limits?: Limits | undefined;
   }

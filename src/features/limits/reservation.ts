@@ -8,7 +8,7 @@
 // table, which the app never reads or locks, and it needs no transaction and no session. It ends
 // with the next claim under the limit, whoever makes that. If its worker freezes or dies, it expires.
 import { type SQL, sql } from "drizzle-orm";
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { execute } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { builtOnce } from "../../db/sql/built-once.js";

@@ -4,14 +4,14 @@
 // B-tree index are included, since the index limits their size. Reading any other column throws.
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import { alias, type PgColumn } from "drizzle-orm/pg-core";
-import type { TablesAndFeatures } from "../../core/seams.js";
+import type { TablesAndFeatures } from "../../core/hooks.js";
 import { arrayShape } from "../../db/columns/column-json.js";
 import { columnText } from "../../db/columns/column-text.js";
 import { list } from "../../db/sql/params.js";
 import { eachHas } from "../../each-has.js";
 import { JobsError } from "../../errors.js";
 import { getsIndex } from "../../schema/indexes.js";
-import type { WorkerFeature } from "../../worker/seams.js";
+import type { WorkerFeature } from "../../worker/hooks.js";
 
 interface Reader {
   returning: SQL | undefined;

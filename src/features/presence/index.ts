@@ -8,7 +8,7 @@ import type { Handle } from "../../db/handle.js";
 import { jsonb, plus } from "../../db/sql/params.js";
 import { DAY } from "../../duration.js";
 import type { Tables } from "../../schema/tables.js";
-import type { Host, Service, WorkerFeature } from "../../worker/seams.js";
+import type { Host, Service, WorkerFeature } from "../../worker/hooks.js";
 import { repeating, restFor } from "../../worker/services/repeating.js";
 
 const HEARTBEAT_EVERY = 15_000;

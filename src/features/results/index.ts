@@ -1,7 +1,7 @@
 // `definition.waitFor`: waits for a job's result from any process, and reports its progress.
-import type { Spec, TablesAndFeatures } from "../../core/seams.js";
+import type { Spec, TablesAndFeatures } from "../../core/hooks.js";
+import type { Host, WorkerFeature } from "../../worker/hooks.js";
 import { calledFrom } from "../../worker/running/called-from.js";
-import type { Host, WorkerFeature } from "../../worker/seams.js";
 import { waitFor } from "./wait-for.js";
 
 /** The queue's latest worker in this process, and the names that it has been warned about. */

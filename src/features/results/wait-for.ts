@@ -1,7 +1,7 @@
 // Implements `waitFor` by polling, so that it works on any driver and behind any pooler. Concurrent
 // waits share one statement, and a wait continues through a database outage until its timeout.
 
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { endedBadly, readResult } from "../../core/settle/outcomes.js";
 import { sleep } from "../../db/deadline.js";
 import { checkHandle, type Handle, isTransaction } from "../../db/handle.js";

@@ -1,11 +1,11 @@
 // `retention`: workers delete the finished jobs of the names that they handle.
 import { ageDuration, checkKeys, isObject } from "../../options.js";
 import { FINISHED } from "../../schema/types.js";
-import type { WorkerFeature } from "../../worker/seams.js";
+import type { WorkerFeature } from "../../worker/hooks.js";
 import { repeating, restFor } from "../../worker/services/repeating.js";
 import { Pruner, type Rule } from "./prune.js";
 
-declare module "../../core/seams.js" {
+declare module "../../core/hooks.js" {
   interface Spec {
     retention?: Omit<Rule, "name">[];
   }

@@ -2,8 +2,8 @@
 // needs it, or if the database refuses the delete, as for a foreign key of the app's.
 
 import { type SQL, sql } from "drizzle-orm";
+import type { TablesAndFeatures } from "../../core/hooks.js";
 import { deleteUnneeded, notNeeded } from "../../core/manage/delete.js";
-import type { TablesAndFeatures } from "../../core/seams.js";
 import { execute, executeJson } from "../../db/execute.js";
 import { inHalves } from "../../db/halves.js";
 import type { Handle, Query } from "../../db/handle.js";

@@ -4,8 +4,8 @@ import type { ClaimedRow } from "../../core/types.js";
 import { jsonb, millis } from "../../db/sql/params.js";
 import type { Telemetry } from "../../types/telemetry.js";
 import { eventOf } from "../../worker/held-job.js";
+import type { WorkerFeature } from "../../worker/hooks.js";
 import { traced } from "../../worker/reporting/untraced.js";
-import type { WorkerFeature } from "../../worker/seams.js";
 
 type TracedRow = ClaimedRow & { trace: string | null; waited: number };
 

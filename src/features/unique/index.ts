@@ -5,7 +5,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { checkApart, checkNeeds } from "../../core/enqueue/combinations.js";
 import { keyOption } from "../../core/enqueue/keys.js";
 import { storeOption } from "../../core/enqueue/options.js";
-import type { Feature } from "../../core/seams.js";
+import type { Feature } from "../../core/hooks.js";
 import { among } from "../../db/sql/planner.js";
 import { duration } from "../../options.js";
 import { HOLDS_UNIQUE_KEY } from "../../schema/indexes.js";

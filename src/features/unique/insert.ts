@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { NO_CLAUSES } from "../../core/enqueue/insert.js";
-import type { Insert, InsertFrom, Insertion, SelectInsertion, Spec } from "../../core/seams.js";
+import type { Insert, InsertFrom, Insertion, SelectInsertion, Spec } from "../../core/hooks.js";
 import type { Clauses, NewJob } from "../../core/types.js";
 import { list, plus, textArray } from "../../db/sql/params.js";
 import { among } from "../../db/sql/planner.js";

@@ -4,7 +4,7 @@
 // to any select. This file turns each poll's answer into events. reader.ts lets all the watchers of
 // one `db` share a statement, which is in read.ts.
 
-import type { Feature, Spec } from "../../core/seams.js";
+import type { Feature, Spec } from "../../core/hooks.js";
 import { readResult } from "../../core/settle/outcomes.js";
 import { checkHandle, type Handle } from "../../db/handle.js";
 import { Cutoff } from "../../db/transactions/cutoff.js";

@@ -25,8 +25,8 @@
 import { sql } from "drizzle-orm";
 import { eachHas } from "../../each-has.js";
 import { wholeNumber } from "../../options.js";
+import type { WorkerFeature } from "../../worker/hooks.js";
 import type { WorkflowRun } from "../../worker/running/run-controls.js";
-import type { WorkerFeature } from "../../worker/seams.js";
 import { sweeping } from "../../worker/services/repeating.js";
 import { rewatchCalls, spotCheckCallers } from "./children/deleted-children.js";
 import { callerNeeds, descendants, reopenCalls } from "./children/family.js";
@@ -44,7 +44,7 @@ import { NEXT_GENERATION } from "./storage/parking.js";
 import { readAheadColumn } from "./storage/read-ahead.js";
 import { recentParks } from "./storage/recent-parks.js";
 
-declare module "../../core/seams.js" {
+declare module "../../core/hooks.js" {
   interface Spec {
     version?: number;
   }

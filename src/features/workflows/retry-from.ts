@@ -2,8 +2,8 @@
 // storage/forgetting.ts deletes that step and the later ones, in the statement that retries the jobs.
 import { type SQL, sql } from "drizzle-orm";
 import { keyOption } from "../../core/enqueue/keys.js";
+import type { TablesAndFeatures } from "../../core/hooks.js";
 import { RETRYABLE, retry } from "../../core/manage/retry.js";
-import type { TablesAndFeatures } from "../../core/seams.js";
 import { execute, executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { anyOf } from "../../db/sql/params.js";

@@ -1,5 +1,5 @@
+import type { Host } from "../hooks.js";
 import { Loop } from "../loop.js";
-import type { Host } from "../seams.js";
 import type { Fetcher } from "./fetcher.js";
 import { planClaims } from "./prefetch.js";
 

@@ -1,13 +1,13 @@
 import { createClaimer } from "../../core/claim/claimer.js";
 import { makeReady } from "../../core/claim/ready.js";
 import { newToken } from "../../core/claim/token.js";
-import type { Claimer, Spec } from "../../core/seams.js";
+import type { Claimer, Spec } from "../../core/hooks.js";
 import type { ClaimedRow, Terms } from "../../core/types.js";
 import { retryPause } from "../../db/deadline.js";
 import type { Handle } from "../../db/handle.js";
 import { type Claim, type HeldJob, holdJob, type Task } from "../held-job.js";
+import type { Host } from "../hooks.js";
 import type { Handled } from "../running/executor.js";
-import type { Host } from "../seams.js";
 import { BATCH_CHARACTERS, type Load, noteClaim, type Plan, runsQuickly } from "./prefetch.js";
 
 /** The pauses after losing a race to another worker, in milliseconds. */

@@ -1,7 +1,7 @@
 // `worker.drain`: runs the jobs that are due. With a limit, it also waits for those that fall due in its time.
 import { setTimeout as delay } from "node:timers/promises";
 import type { Drained } from "../../types/worker.js";
-import type { Host, Service } from "../seams.js";
+import type { Host, Service } from "../hooks.js";
 import { type NextDue, readNextDue } from "./next-due.js";
 
 /** How soon a limited drain looks again for a job that is due, but is held back, as by a rate. */

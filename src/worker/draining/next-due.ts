@@ -6,7 +6,7 @@ import type { Handle } from "../../db/handle.js";
 import { millis, textArray } from "../../db/sql/params.js";
 import { NO_SORT } from "../../db/sql/planner.js";
 import { NEVER } from "../../schema/types.js";
-import type { Host } from "../seams.js";
+import type { Host } from "../hooks.js";
 
 /** Times are milliseconds since 1970, by the database's clock. */
 export interface NextDue {

@@ -3,7 +3,7 @@
 // Work that is cut off at the end has to be done again, and may have cost money. So a job or a step starts
 // only if what is left is longer than such work has taken before. Work that starts early always does,
 // whatever it has taken before: if it is cut off, no later drain would have had more time for it.
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { eachHas } from "../../each-has.js";
 
 /** Any work starts in the first quarter of the window, and none in the last tenth. */

@@ -2,8 +2,8 @@ import { createHash } from "node:crypto";
 import { sql } from "drizzle-orm";
 import { notifyEach } from "../../core/notify.js";
 import { execute } from "../../db/execute.js";
+import type { Host } from "../hooks.js";
 import { Loop } from "../loop.js";
-import type { Host } from "../seams.js";
 
 /** How long an announcement holds, in milliseconds. */
 const TERM = 10_000;

@@ -1,6 +1,6 @@
 import { JobsError } from "../../errors.js";
+import type { Host } from "../hooks.js";
 import { Loop } from "../loop.js";
-import type { Host } from "../seams.js";
 
 /** How often the connection is tested. One that silently drops packets gives no other sign. */
 const HEARTBEAT = 10_000;

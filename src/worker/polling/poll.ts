@@ -1,9 +1,9 @@
 import { sql } from "drizzle-orm";
 import { MAX_PRIORITIES } from "../../core/claim/cursor.js";
 import { notReady, readyPriorities } from "../../core/claim/ready.js";
+import type { TablesAndFeatures } from "../../core/hooks.js";
 import { notPaused } from "../../core/manage/pause.js";
 import { markRanges } from "../../core/review/marked-rows.js";
-import type { TablesAndFeatures } from "../../core/seams.js";
 import type { MarkRange, Position } from "../../core/types.js";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";

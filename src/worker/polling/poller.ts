@@ -3,8 +3,8 @@ import { READ_ONLY } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
 import type { ClaimScheduler } from "../claiming/claim-scheduler.js";
 import type { Fetcher } from "../claiming/fetcher.js";
+import type { Host } from "../hooks.js";
 import { Loop } from "../loop.js";
-import type { Host } from "../seams.js";
 import { type Poll, type PolledName, poll } from "./poll.js";
 import { FIRST_FOLLOW_UP, headIsCostly, nextPollAt } from "./poll-timing.js";
 

@@ -1,6 +1,6 @@
 import { JobsError } from "../../errors.js";
+import type { Host } from "../hooks.js";
 import { Loop } from "../loop.js";
-import type { Host } from "../seams.js";
 
 /** How often a busy worker tests the app's pool, and how long the pool may take to answer, in milliseconds. */
 const LOOK_EVERY = 500;

@@ -15,7 +15,7 @@ import {
   type Park,
   type Restart,
 } from "../held-job.js";
-import type { Host, Middleware, PrepareWrites, Running, WorkerFeature } from "../seams.js";
+import type { Host, Middleware, PrepareWrites, Running, WorkerFeature } from "../hooks.js";
 import { completeTogether } from "../settling/completion.js";
 import { jobTransaction } from "../settling/job-transaction.js";
 import { calledFrom } from "./called-from.js";
@@ -50,7 +50,7 @@ export interface Slot {
 }
 
 /**
- * The state of one run of a handler for one job. attempt.ts drives it, and seams.ts and run-controls.ts
+ * The state of one run of a handler for one job. attempt.ts drives it, and hooks.ts and run-controls.ts
  * describe the members that features use.
  *
  * Several things race to settle the job: the handler's return, `job.complete`, `job.snooze`, a park, a timeout,

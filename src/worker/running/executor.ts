@@ -1,5 +1,5 @@
 import { startsOnce } from "../../core/define/spec.js";
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { MAX_WAIT_FOR_SLOT } from "../../core/types.js";
 import { JobsError } from "../../errors.js";
 import { formatDuration } from "../../options.js";
@@ -7,8 +7,8 @@ import type { Handler } from "../../types/job.js";
 import { type Load, noteRelease, noteRun } from "../claiming/prefetch.js";
 import { isSuspect, lossesToAvoid } from "../claiming/suspects.js";
 import { failedWith, type HeldJob, type Outcome, RELEASE, type Task } from "../held-job.js";
+import type { Host, Middleware, SharedHandler, WorkerFeature } from "../hooks.js";
 import { Loop } from "../loop.js";
-import type { Host, Middleware, SharedHandler, WorkerFeature } from "../seams.js";
 import { attempt } from "./attempt.js";
 import { Execution, type ExecutionContext, type Slot } from "./execution.js";
 import type { Isolate } from "./fresh-context.js";

@@ -3,7 +3,7 @@
 // key in an object literal, and a closure for each method.
 import type { Handler, Job, RunOutcomeName } from "../../types/job.js";
 import type { HeldJob } from "../held-job.js";
-import type { Running, WorkerFeature } from "../seams.js";
+import type { Running, WorkerFeature } from "../hooks.js";
 import type { HandlerEnd, WorkflowRun } from "./run-controls.js";
 
 /** A run as middleware.ts sees it. */

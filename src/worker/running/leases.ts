@@ -1,12 +1,12 @@
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { inspect, type LeaseState } from "../../core/settle/fence.js";
 import { renew } from "../../core/settle/settle.js";
 import { LOCKED_RETRY } from "../../db/sql/locks.js";
 import { formatDuration } from "../../options.js";
 import { leaseAfter } from "../claiming/suspects.js";
 import type { HeldJob } from "../held-job.js";
+import type { Host } from "../hooks.js";
 import { Loop } from "../loop.js";
-import type { Host } from "../seams.js";
 
 export interface LeaseHooks {
   /** The database says that the job is no longer running under this lease. */

@@ -2,7 +2,7 @@
 // payload is read: see attempt.ts.
 import { JobsError } from "../../errors.js";
 import type { Handler, Job, Middleware, RunOutcomeName } from "../../types/job.js";
-import type { SharedHandler } from "../seams.js";
+import type { SharedHandler } from "../hooks.js";
 import { quietRejection, runOf } from "./handler-job.js";
 
 /**

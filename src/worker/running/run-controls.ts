@@ -5,7 +5,7 @@ import type { Duration } from "../../options.js";
 import type { MaybePromise } from "../../payloads/validate.js";
 import type { Job } from "../../types/job.js";
 import type { Failed, HeldJob, Outcome, Park, Restart } from "../held-job.js";
-import type { Running } from "../seams.js";
+import type { Running } from "../hooks.js";
 
 /** A run that can open a transaction for its job. */
 export interface TransactionalRun extends Running {

@@ -1,5 +1,5 @@
 import { NO_RESULT, type Outcome } from "../held-job.js";
-import type { RunEnding } from "../seams.js";
+import type { RunEnding } from "../hooks.js";
 
 /**
  * What a handler has done so far to settle its own job. `job.complete` stores the outcome at once, in a

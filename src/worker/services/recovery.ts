@@ -3,9 +3,9 @@ import { inHalves } from "../../db/halves.js";
 import { isLockTimeout } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
 import type { HeldJob } from "../held-job.js";
+import type { Host, Service } from "../hooks.js";
 import { Loop } from "../loop.js";
 import { label } from "../reporting/reporter.js";
-import type { Host, Service } from "../seams.js";
 
 /**
  * A lease that has run out is recovered only if it still is this much later, so that a live worker

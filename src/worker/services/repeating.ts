@@ -1,8 +1,8 @@
 import { REVIEW_BATCH } from "../../core/review/marks.js";
 import type { Sweep } from "../../core/review/sweep.js";
 import { MINUTE } from "../../duration.js";
+import type { Host, Service } from "../hooks.js";
 import { Loop } from "../loop.js";
-import type { Host, Service } from "../seams.js";
 
 /** Milliseconds before the first tidying, since a worker that has just started has jobs to get to first. */
 const FIRST_TIDY = 1_000;

@@ -1,8 +1,8 @@
 import { ReviewBacklog, type Round } from "../../core/review/backlog.js";
 import type { MarkRange } from "../../core/types.js";
 import { sleep } from "../../db/deadline.js";
+import type { Host, Service } from "../hooks.js";
 import { Loop } from "../loop.js";
-import type { Host, Service } from "../seams.js";
 
 /**
  * Milliseconds before a review is repeated that found a row locked. Such a row is most often free again

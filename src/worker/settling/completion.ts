@@ -1,13 +1,13 @@
 // Completing jobs: what features write beforehand, and the completion inside a job's own transaction.
-import type { Successors } from "../../core/seams.js";
+import type { Successors } from "../../core/hooks.js";
 import type { FenceOptions, Written } from "../../core/settle/fence.js";
 import { type Completion, complete, type Failure, fail } from "../../core/settle/settle.js";
 import { completeAndFree } from "../../core/settle/successors.js";
 import type { LeasedJob } from "../../core/types.js";
 import type { Handle } from "../../db/handle.js";
 import type { HeldJob, Outcome } from "../held-job.js";
+import type { FencedWrite, Host, Prepared } from "../hooks.js";
 import type { BatchRun } from "../running/run-controls.js";
-import type { FencedWrite, Host, Prepared } from "../seams.js";
 
 /** The kinds of successor that some of these jobs may have. */
 export function successorKinds({ features }: Host["tables"], jobs: HeldJob[]): Successors[] {

@@ -7,7 +7,7 @@
 // rolls back so that the app can go on. The price is that the callback then runs again.
 
 import { sql } from "drizzle-orm";
-import { afterCancelOf } from "../../core/seams.js";
+import { afterCancelOf } from "../../core/hooks.js";
 import { type FenceOptions, inspect, type LeaseState } from "../../core/settle/fence.js";
 import { leaseLost } from "../../core/settle/outcomes.js";
 import type { Consequences } from "../../core/types.js";
@@ -19,8 +19,8 @@ import type { LastWrite } from "../../db/transactions/last-write.js";
 import type { Ending } from "../../db/transactions/transaction.js";
 import { JobsError } from "../../errors.js";
 import { eventOf, type HeldJob } from "../held-job.js";
+import type { FencedWrite, Host, PrepareWrites } from "../hooks.js";
 import type { TransactionalRun } from "../running/run-controls.js";
-import type { FencedWrite, Host, PrepareWrites } from "../seams.js";
 
 /**
  * The milliseconds between tries for the job's row. The worker's own writes lock it for less than their

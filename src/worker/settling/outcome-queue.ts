@@ -1,9 +1,9 @@
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { retryPause } from "../../db/deadline.js";
 import { LOCKED_RETRY } from "../../db/sql/locks.js";
 import { BATCH_CHARACTERS, MAX_BATCH } from "../claiming/prefetch.js";
 import { type HeldJob, isRelease, type Outcome } from "../held-job.js";
-import type { Host } from "../seams.js";
+import type { Host } from "../hooks.js";
 import { successorKinds } from "./completion.js";
 
 /** The longest pause between two tries of a write that the database refuses, in milliseconds. */

@@ -1,4 +1,4 @@
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { inspect, type LeaseState, type Written } from "../../core/settle/fence.js";
 import { type Completion, complete, fail, release } from "../../core/settle/settle.js";
 import { completeAndFree } from "../../core/settle/successors.js";
@@ -7,7 +7,7 @@ import { isDataError, isLockTimeout, isOutage } from "../../db/query-error.js";
 import { JobsError } from "../../errors.js";
 import type { Fetcher } from "../claiming/fetcher.js";
 import { failedWith, type HeldJob, NO_RESULT, type Outcome, stateAfter } from "../held-job.js";
-import type { Host } from "../seams.js";
+import type { Host } from "../hooks.js";
 import { needsPreparing, prepareCompletions, successorKinds } from "./completion.js";
 import type { OutcomeQueue } from "./outcome-queue.js";
 

@@ -1,11 +1,11 @@
-import type { Spec } from "../../core/seams.js";
+import type { Spec } from "../../core/hooks.js";
 import { retryPause } from "../../db/deadline.js";
 import { inHalves } from "../../db/halves.js";
 import { isOutage } from "../../db/query-error.js";
 import { LOCKED_RETRY } from "../../db/sql/locks.js";
 import type { HeldJob, Outcome } from "../held-job.js";
+import type { Host } from "../hooks.js";
 import { Loop } from "../loop.js";
-import type { Host } from "../seams.js";
 import { successorKinds } from "./completion.js";
 import { OutcomeQueue } from "./outcome-queue.js";
 import { OutcomeStore, type StoreHooks } from "./outcome-store.js";

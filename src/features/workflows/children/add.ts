@@ -11,18 +11,18 @@
 import { type SQL, sql } from "drizzle-orm";
 import { insert } from "../../../core/enqueue/insert.js";
 import type { LinkedColumns } from "../../../core/enqueue/link.js";
-import type { Insertion } from "../../../core/seams.js";
+import type { Insertion } from "../../../core/hooks.js";
 import type { Clauses } from "../../../core/types.js";
-import { noAnswer, retryPause, sleep } from "../../../db/deadline.js";
+import { retryPause, sleep, withDeadline } from "../../../db/deadline.js";
 import { execute } from "../../../db/execute.js";
 import type { Handle } from "../../../db/handle.js";
-import { isLockTimeout } from "../../../db/query-error.js";
+import { isLockTimeout, isOutage } from "../../../db/query-error.js";
 import { LOCKED_RETRY, waitingAtMost } from "../../../db/sql/locks.js";
 import { Cutoff } from "../../../db/transactions/cutoff.js";
 import { eachHas } from "../../../each-has.js";
 import type { Enqueued } from "../../../types/queue.js";
+import type { FencedWrite } from "../../../worker/hooks.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
-import type { FencedWrite } from "../../../worker/seams.js";
 import { jobTransaction } from "../../../worker/settling/job-transaction.js";
 import type { Call } from "../engine/call.js";
 import type { Entry } from "../engine/log.js";
@@ -53,7 +53,8 @@ export interface NewChildren {
   check?(tx: Handle): Promise<void>;
 }
 
-const together = batched<NewChildren, Enqueued[] | undefined>({
+/** Each call gets a function that waits for its children. That gives undefined if the call has to try again alone. */
+const together = batched<NewChildren, () => Promise<Enqueued[] | undefined>>({
   joining(first) {
     let characters = 0;
     return (call) => {
@@ -65,12 +66,25 @@ const together = batched<NewChildren, Enqueued[] | undefined>({
   async run(calls) {
     const runs = [...new Set(calls.map(({ workflow }) => workflow.running))];
     const cutoff = new Cutoff();
-    const timer = setTimeout(() => cutoff.abort(noAnswer(PATIENCE)), PATIENCE);
-    const adding = add(calls, (fn, prepare) => jobTransaction(runs, cutoff, fn, prepare));
-    return cutoff
-      .race(adding)
-      .catch(() => [])
-      .finally(() => clearTimeout(timer));
+    // A COMMIT that travels with the last write may arrive whatever the worker does, and no row lock shows that it is
+    // on its way. So while one is in doubt, the calls cannot try again by themselves. They wait for its answer, and an
+    // outage ends their runs, and with those their leases.
+    let isInDoubt = false;
+    let timedOut: unknown;
+    const setInDoubt = (value: boolean): void => {
+      isInDoubt = value;
+      if (timedOut && !isInDoubt) cutoff.abort(timedOut);
+    };
+    const transaction: WorkflowRun["transaction"] = (fn, prepare) =>
+      jobTransaction(runs, cutoff, fn, prepare);
+    const adding = cutoff
+      .race(add(calls, transaction, setInDoubt))
+      .catch((error) => (isInDoubt && isOutage(error) ? Promise.reject(error) : []));
+    await withDeadline(adding, PATIENCE).catch((error) => {
+      timedOut = error;
+      if (!isInDoubt) cutoff.abort(error);
+    });
+    return calls.map((_, place) => async () => (await adding)[place]);
   },
 });
 
@@ -103,8 +117,10 @@ async function circleCheck({
 async function addOnce(children: NewChildren): Promise<Enqueued[]> {
   const { running } = children.workflow;
   if (sizeOf(children) <= SMALL && !running.host.database.embedded && !children.check) {
-    // A shared transaction that timed out may have committed all the same, so the stored call is checked first.
-    const added = (await together(running, children)) ?? (await storedChildren(children));
+    const shared = await together(running, children);
+    // On a driver that sends the COMMIT by itself, a transaction that timed out may have committed all the same. It
+    // holds the job's row until then, so a read of the stored call can tell.
+    const added = (await shared()) ?? (await storedChildren(children));
     if (added.length > 0) return added;
   }
 
@@ -145,7 +161,11 @@ async function addAlone(call: NewChildren): Promise<Enqueued[]> {
   }
 }
 
-function add(calls: NewChildren[], transaction: WorkflowRun["transaction"]): Promise<Enqueued[][]> {
+function add(
+  calls: NewChildren[],
+  transaction: WorkflowRun["transaction"],
+  setInDoubt?: (isInDoubt: boolean) => void,
+): Promise<Enqueued[][]> {
   const { insertion } = calls[0] as NewChildren;
   const { tables, name } = insertion.spec;
   const jobs = calls.flatMap((call) => call.insertion.jobs);
@@ -166,8 +186,12 @@ function add(calls: NewChildren[], transaction: WorkflowRun["transaction"]): Pro
       return workflow.writer.writeFor(stored);
     });
     const write: FencedWrite["write"] = async (db, callers, options) => {
+      setInDoubt?.(options.mustPass === true);
       const theirs = writes.filter(({ job }) => callers.includes(job));
-      const written = await writeLogs(db, tables, theirs, options);
+      const written = await writeLogs(db, tables, theirs, options).catch((error) => {
+        if (!isOutage(error)) setInDoubt?.(false);
+        throw error;
+      });
       const passed = theirs.filter((_, place) => written.accepted[place]).map(({ job }) => job);
       return { ...written, accepted: callers.map((job) => passed.includes(job)), toClaim: [name] };
     };

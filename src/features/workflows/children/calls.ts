@@ -9,8 +9,8 @@ import {
   rowsFromOptions,
   type Send,
 } from "../../../core/enqueue/enqueue.js";
+import type { Spec } from "../../../core/hooks.js";
 import { cancel } from "../../../core/manage/cancel.js";
-import type { Spec } from "../../../core/seams.js";
 import { endedBadly, isRefusal, readResult } from "../../../core/settle/outcomes.js";
 import type { JobRow } from "../../../core/types.js";
 import { sleep } from "../../../db/deadline.js";

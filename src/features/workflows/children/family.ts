@@ -1,7 +1,7 @@
 // How a cancel or a retry of a caller spreads to its children, and how long retention keeps them.
 import { type SQL, sql } from "drizzle-orm";
+import type { Feature } from "../../../core/hooks.js";
 import { RETRYABLE } from "../../../core/manage/retry.js";
-import type { Feature } from "../../../core/seams.js";
 import { among, exactly, seemingCheap } from "../../../db/sql/planner.js";
 import type { Tables } from "../../../schema/tables.js";
 import { forgottenCalls } from "../storage/forgetting.js";

@@ -12,7 +12,7 @@ import { textArray } from "../../../db/sql/params.js";
 import { exactly } from "../../../db/sql/planner.js";
 import { eachHas } from "../../../each-has.js";
 import type { Tables } from "../../../schema/tables.js";
-import type { BeforeCompletion } from "../../../worker/seams.js";
+import type { BeforeCompletion } from "../../../worker/hooks.js";
 import { claimedAs } from "../storage/claimed.js";
 import { wake } from "../storage/parking.js";
 import { callHasEnded } from "./conditions.js";

@@ -5,8 +5,8 @@
 // fails or is cancelled never does. In all those cases the child gets a mark, and its review wakes the caller: see
 // core/review/marks.ts. deleted-children.ts covers a child that is deleted.
 import { sql } from "drizzle-orm";
+import type { Review, Successors } from "../../../core/hooks.js";
 import { look } from "../../../core/review/look.js";
-import type { Review, Successors } from "../../../core/seams.js";
 import { among, stillAt } from "../../../db/sql/planner.js";
 import { claimedAs } from "../storage/claimed.js";
 import { wake } from "../storage/parking.js";

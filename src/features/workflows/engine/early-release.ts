@@ -2,7 +2,7 @@
 // the next step would risk cutting it off, and its work would then be done twice. A drain decides by how long the
 // step is likely to take. If that guess is too low, the step is interrupted like any other job.
 import { startsOnce } from "../../../core/define/spec.js";
-import type { Spec } from "../../../core/seams.js";
+import type { Spec } from "../../../core/hooks.js";
 import { eachHas } from "../../../each-has.js";
 import { calledInTransaction } from "../../../worker/running/called-from.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";

@@ -2,8 +2,8 @@
 // handler's side.
 
 import { checkName, schemaOption } from "../../../core/define/spec.js";
+import type { QueueSettings, Spec, TablesAndFeatures } from "../../../core/hooks.js";
 import { conditionOf } from "../../../core/manage/which.js";
-import type { QueueSettings, Spec, TablesAndFeatures } from "../../../core/seams.js";
 import { checkHandle } from "../../../db/handle.js";
 import { invalid, isObject } from "../../../options.js";
 import { prepare } from "../../../payloads/validate.js";

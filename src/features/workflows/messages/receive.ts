@@ -1,7 +1,7 @@
 // `job.receive`. The write that stores its outcome also deletes the message, so a message can be neither
 // lost nor received twice. messages.ts is the sender's side.
 
-import type { TablesAndFeatures } from "../../../core/seams.js";
+import type { TablesAndFeatures } from "../../../core/hooks.js";
 import { JobsError } from "../../../errors.js";
 import { checkKeys, describe, invalid } from "../../../options.js";
 import { reasonOf, toJson } from "../../../payloads/json.js";

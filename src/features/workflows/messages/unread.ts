@@ -20,7 +20,7 @@ import { exactly } from "../../../db/sql/planner.js";
 import { JobsError } from "../../../errors.js";
 import type { Tables } from "../../../schema/tables.js";
 import { failedWith, type HeldJob, type Outcome } from "../../../worker/held-job.js";
-import type { BeforeCompletion } from "../../../worker/seams.js";
+import type { BeforeCompletion } from "../../../worker/hooks.js";
 import { restartWith } from "../restart.js";
 import { claimedAs, MAIL } from "../storage/claimed.js";
 

@@ -1,6 +1,6 @@
 // A step's own `maxAttempts`, `backoff` and `timeout`.
 import { backoffOption } from "../../../core/define/spec.js";
-import type { Spec } from "../../../core/seams.js";
+import type { Spec } from "../../../core/hooks.js";
 import { errorRecord } from "../../../core/settle/error-record.js";
 import { backoffAfter } from "../../../core/settle/outcomes.js";
 import { isPermanent } from "../../../errors.js";

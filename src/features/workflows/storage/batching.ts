@@ -6,8 +6,8 @@ import { inHalves } from "../../../db/halves.js";
 import type { Handle } from "../../../db/handle.js";
 import { isOutage } from "../../../db/query-error.js";
 import { eachHas } from "../../../each-has.js";
+import type { Host } from "../../../worker/hooks.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
-import type { Host } from "../../../worker/seams.js";
 
 interface Work<Ask, Answer> {
   /** Gives an answer for each, in order. */

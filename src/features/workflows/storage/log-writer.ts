@@ -1,6 +1,6 @@
 import { BATCH_CHARACTERS } from "../../../worker/claiming/prefetch.js";
+import type { FencedWrite } from "../../../worker/hooks.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
-import type { FencedWrite } from "../../../worker/seams.js";
 import type { Entry, Log } from "../engine/log.js";
 import { type LogWrite, storeLog, writeLogs } from "./log-table.js";
 import { persist } from "./persist.js";

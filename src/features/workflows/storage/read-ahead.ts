@@ -6,7 +6,7 @@
 // ones, or if the handler now waits for something else. The extra column makes a claim slower and has it lock two
 // more tables, so a name's claims include it only once this process has seen a job of that name wait.
 import { type SQL, sql } from "drizzle-orm";
-import type { Spec } from "../../../core/seams.js";
+import type { Spec } from "../../../core/hooks.js";
 import type { ClaimedRow } from "../../../core/types.js";
 import { exactly, NO_SORT } from "../../../db/sql/planner.js";
 import type { Tables } from "../../../schema/tables.js";

@@ -9,8 +9,8 @@ import { sleep } from "../../../db/deadline.js";
 import { executeJson } from "../../../db/execute.js";
 import { plus, textArray } from "../../../db/sql/params.js";
 import { among, atAddresses, NO_SORT } from "../../../db/sql/planner.js";
+import type { Host, Service } from "../../../worker/hooks.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
-import type { Host, Service } from "../../../worker/seams.js";
 import { repeating, restFor } from "../../../worker/services/repeating.js";
 import { IS_PARKED, type RecentPark, wake } from "./parking.js";
 

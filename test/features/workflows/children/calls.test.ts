@@ -1,13 +1,15 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { createQueue, jobTables } from "drizzle-jobs";
 import { eq, sql } from "drizzle-orm";
 import { integer } from "drizzle-orm/pg-core";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
 import * as schema from "../../../../examples/shop/schema.js";
 import { asyncStorage } from "../../../support/async-storage.js";
 import { eventually, gate, nextEvents } from "../../../support/events.js";
 import { allFinished } from "../../../support/jobs.js";
 import { launch } from "../../../support/processes.js";
+import { FaultyProxy } from "../../../support/proxy.js";
 import {
   allAttempts,
   allJobs,
@@ -16,7 +18,7 @@ import {
   range,
   statuses,
 } from "../../../support/queue-checks.js";
-import { pgliteShop, postgresTest } from "../../../support/shop.js";
+import { connect, pgliteShop, postgresTest } from "../../../support/shop.js";
 import { begin as openTransaction, someoneWaitsForLock } from "../../../support/transactions.js";
 import { holdCommits } from "../commits.js";
 import { doubling, openFlow } from "../support.js";
@@ -218,6 +220,9 @@ describe("a call is refused, and enqueues nothing,", () => {
   });
 });
 
+/** Longer than a worker waits for a shared transaction. Nothing shows when that time is up. */
+const BEYOND_PATIENCE = 800;
+
 describe("callers that call at the same moment", () => {
   /** One caller for each order's id. None calls before all are running. */
   async function openCallers(orderIds: unknown[]) {
@@ -289,23 +294,45 @@ describe("callers that call at the same moment", () => {
     expect(await allAttempts(db)).toEqual([]);
   });
 
-  postgresTest(
-    "get one child each if their transaction commits after the worker gave up on it",
-    async () => {
-      const { db, url, go, shipped } = await openCallers([1, 2, 3]);
-      const release = await holdCommits(db, url);
-      const dropped = new Promise((resolve) =>
-        (db as never as { $client }).$client.once("remove", resolve),
-      );
-      go();
-      await dropped;
-      await release();
-      await allFinished(db);
-      expect(await shipped()).toEqual([1, 2, 3]);
-      expect(await allAttempts(db)).toEqual([]);
-    },
-  );
+  postgresTest("get one child each if their transaction is slow to commit", async () => {
+    const { db, url, go, shipped } = await openCallers([1, 2, 3]);
+    const release = await holdCommits(db, url);
+    go();
+    await someoneWaitsForLock(db);
+    await sleep(BEYOND_PATIENCE);
+    await release();
+    await allFinished(db);
+    expect(await shipped()).toEqual([1, 2, 3]);
+    expect(await allAttempts(db)).toEqual([]);
+  });
 });
+
+postgresTest.for([false, true])(
+  "a call whose COMMIT arrives late has one child, with its connection cut: %s",
+  async (cut) => {
+    const { db, url, flow, double, worker } = await openFlow();
+    const proxy = await FaultyProxy.start(url);
+    onTestFinished(() => proxy.close());
+    const held = proxy.hold(/savepoint drizzle_jobs/, { cut });
+    const delivered = gate();
+    await flow.enqueue(db);
+    // The step keeps the job running, so that the late write still finds its lease.
+    await worker({}, connect(proxy.url))
+      .handle(double, doubling)
+      .handle(flow, async (job) => {
+        await Promise.all([job.call("child", double, 1), job.step("busy", () => delivered.opened)]);
+      })
+      .start();
+
+    const deliver = await held;
+    await sleep(BEYOND_PATIENCE);
+    deliver();
+    await eventually(async () => expect(await statuses(db)).toContain("completed"));
+    delivered.open();
+    await allFinished(db);
+    expect(await statuses(db)).toEqual(["completed", "completed"]);
+  },
+);
 
 postgresTest(
   "a worker that is killed as it commits the children leaves each of them once",

@@ -1,8 +1,8 @@
-// The hooks through which a feature extends a worker, and what those hooks are given. Read core/seams.ts
+// The hooks through which a feature extends a worker, and what those hooks are given. Read core/hooks.ts
 // first.
 
 import type { SQL } from "drizzle-orm";
-import type { Claimer, Feature, Spec, TablesAndFeatures } from "../core/seams.js";
+import type { Claimer, Feature, Spec, TablesAndFeatures } from "../core/hooks.js";
 import type { FenceOptions, Written } from "../core/settle/fence.js";
 import type { Completion } from "../core/settle/settle.js";
 import type { ClaimedRow, Consequences } from "../core/types.js";

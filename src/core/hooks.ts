@@ -1,6 +1,6 @@
 // The hooks through which features extend the core. The core is a whole small queue that imports no feature,
 // though claim/ready.ts has to know that `limit_key` is in its indexes. A feature is an object with some of the
-// members of `Feature`, and create-queue.ts lists them all. worker/seams.ts adds the hooks that only a worker
+// members of `Feature`, and create-queue.ts lists them all. worker/hooks.ts adds the hooks that only a worker
 // uses.
 
 import type { StandardSchemaV1 } from "@standard-schema/spec";
