@@ -121,7 +121,7 @@ export interface Feature {
   /** Enqueues a follow-up job in the statement that cancels a job. Only one feature may have this hook. */
   afterCancel?: AfterCancel;
 
-  /** The waiting jobs that a completion can free by itself: see successors.ts. */
+  /** The waiting jobs that a completion can free by itself: see settle/successors.ts. */
   successors?: Successors;
 
   /** False of a job that a worker may complete only after this feature's `beforeCompletion`. */

@@ -8,7 +8,10 @@ import type { ClaimedRow, GivenTerms, Position } from "../types.js";
 /** A payload that takes less room than this is not worth measuring, even if it is compressed. */
 const SMALL = 128;
 
-/** The columns of `ClaimedRow`. A job with steps has its `timeout` in an array, and the path reads both forms. */
+/**
+ * The columns of `ClaimedRow`. The JSON path reads `timeout` both as a number and in an array, which is how
+ * features/workflows/storage/older-formats.ts keeps workers of 0.2.0 away from a job.
+ */
 export function claimedColumns(spec: Spec, terms: GivenTerms): SQL {
   return sql`
     job.id::float8 as id, job.priority, extract(epoch from job.run_at)::text as at,

@@ -33,7 +33,7 @@ export interface FenceOptions {
 export interface Change {
   /** The SET clause. */
   set: SQL;
-  /** A further condition for each job, which the fence's `orWhen` lifts. */
+  /** A further condition for each job. A write that gives the fence an `orWhen` ignores it. */
   where?: SQL | undefined;
   /** CTEs that come before the update, and can read `fenced`. */
   before?: SQL[];

@@ -11,7 +11,7 @@ export const HAS_FIFO_KEY: SQL = sql`fifo_key is not null`;
  * For the SET clause that gives a job its key. The unique index is on `fifo_key` and `dj_fifo_turn`, a column that
  * is left from 0.2.0. So the index guards a key only while every job that takes it has the same value there.
  */
-export const TAKE_KEY: SQL = sql`dj_fifo_turn = 0`;
+export const RESET_TURN: SQL = sql`dj_fifo_turn = 0`;
 
 /** A query for the id of the job that holds `key`. It reads backwards, to meet the newest index entry first. */
 export function holderOf(jobs: PgTable, key: SQL): SQL {

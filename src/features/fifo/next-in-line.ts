@@ -4,7 +4,7 @@ import { heldBackByOthers } from "../../core/review/marks.js";
 import { SUCCESSOR_COLUMNS } from "../../core/settle/successors.js";
 import type { ClaimedRow } from "../../core/types.js";
 import { among, stillAt } from "../../db/sql/planner.js";
-import { firstInLine, HAS_FIFO_KEY, TAKE_KEY } from "./line.js";
+import { firstInLine, HAS_FIFO_KEY, RESET_TURN } from "./line.js";
 
 /** The completion of the job that holds a key passes the key to the first job that waits for it. */
 export const nextInLine: Successors = {
@@ -28,7 +28,7 @@ export const nextInLine: Successors = {
     return {
       ctes: [first, locked],
       locked: sql`next_in_line`,
-      set: TAKE_KEY,
+      set: RESET_TURN,
       hasFreed: among(sql`job.fifo_key`, sql`select fifo_key from next_in_line`),
     };
   },

@@ -10,12 +10,13 @@ import { isTransaction } from "../../db/handle.js";
 import { sqlState, UNIQUE_VIOLATION } from "../../db/query-error.js";
 import { among } from "../../db/sql/planner.js";
 import { HOLDS_FIFO_KEY } from "../../schema/indexes.js";
-import { firstInLine, HAS_FIFO_KEY, holderOf, TAKE_KEY } from "./line.js";
+import { firstInLine, HAS_FIFO_KEY, holderOf, RESET_TURN } from "./line.js";
 
 /**
- * True of a holder whose key a worker of 0.2.0 may pass on. If `dj_fifo_turn` is above 0, such a worker looks only at
- * higher ids, and would overtake a job that was retried or committed late. So when a marked job is first in line, the
- * review sets the holder's turn to 0. That also makes a completion which is already under way start again.
+ * This matters only during a deploy. It is true of a holder whose key a worker of 0.2.0 may pass on. If
+ * `dj_fifo_turn` is above 0, such a worker looks only at higher ids, and would overtake a job that was retried or
+ * committed late. So when a marked job is first in line, the review sets the holder's turn to 0. A completion that
+ * is already under way then finds the row changed, misses its fence, and is tried again.
  */
 const MAY_OVERTAKE: SQL = sql`(dj_fifo_turn > 0 or status = 'processing' and ${OLD_TOKEN})`;
 
@@ -53,7 +54,7 @@ export const reviewKeys: Review = {
         where not ${among(sql`fifo_key`, sql`select key from to_change except select key from locked`)}
       ),
       changed as (
-        update ${jobs} as job set ${makePending(tables, sql`(job.status = 'waiting')`)}, ${TAKE_KEY}
+        update ${jobs} as job set ${makePending(tables, sql`(job.status = 'waiting')`)}, ${RESET_TURN}
         where job.id = any(array(select id from locked))
         returning job.name, ${among(sql`job.id`, sql`select id from locked where free`)} as freed
       )`;

@@ -15,7 +15,16 @@ const ON_CONFLICT: SQL = sql`on conflict (name, unique_key) where ${HOLDS_UNIQUE
 const KEPT_BY_DEBOUNCE =
   /^(id|name|created_at|unique_key|debounced|throttled_until|status|fifo_key|block_on_failure|depends_on|blocked_by|to_review)$/;
 
-const DEBOUNCED_RUN_AT: SQL = sql`least(excluded.run_at, ${plus(sql`job.created_at`, sql`(excluded.dj_options -> 'maxWait')`)})`;
+/** An INSERT names these only if some job gives them, but a debounced call that leaves one out has to reset it. */
+const OPTION_COLUMNS = ["priority", "max_attempts", "dj_options"];
+
+/** The columns that a later debounced call does not simply overwrite. */
+const DEBOUNCED_VALUES: Record<string, SQL> = {
+  run_at: sql`least(excluded.run_at, ${plus(sql`job.created_at`, sql`(excluded.dj_options -> 'maxWait')`)})`,
+  // A job that has been sent a message keeps track of that among its options.
+  dj_options: sql`case when job.dj_options ? 'mail'
+    then job.dj_options || coalesce(excluded.dj_options, '{}') else excluded.dj_options end`,
+};
 
 /** Inserts the jobs whose keys are free. For each of the others, it gives the id of the job that holds the key. */
 export async function insertUnique(insertion: Insertion, next: Insert): Promise<Enqueued[]> {
@@ -49,7 +58,8 @@ export async function insertUnique(insertion: Insertion, next: Insert): Promise<
         ...shared.conditions,
         (row) => sql`not ${among(sql`${row} ->> 'unique_key'`, sql`select key from under_way`)}`,
       ],
-      onConflict: (columns) => onDuplicate(debounces ? columns : []),
+      onConflict: (columns) =>
+        onDuplicate(debounces ? [...new Set([...columns, ...OPTION_COLUMNS])] : []),
       returning: {
         columns: sql`unique_key as key, xmax <> 0 as duplicate`,
         otherRows: sql`select id::float8, null, key, true from under_way`,
@@ -128,7 +138,7 @@ function onDuplicate(columns: string[]): SQL {
     .filter((name) => !KEPT_BY_DEBOUNCE.test(name))
     .map((name) => {
       const column = sql.identifier(name);
-      const value = name === "run_at" ? DEBOUNCED_RUN_AT : sql`excluded.${column}`;
+      const value = DEBOUNCED_VALUES[name] ?? sql`excluded.${column}`;
       return sql`${column} = case when job.debounced and excluded.debounced
         then ${value} else job.${column} end`;
     });

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import * as schema from "../../../examples/shop/schema.js";
 import { openPaced } from "../../support/clocked-shop.js";
 import { nextEvents } from "../../support/events.js";
-import { allFinished } from "../../support/jobs.js";
+import { allFinished, jobRow } from "../../support/jobs.js";
 import { range, refusalOf } from "../../support/queue-checks.js";
 import { postgresTest } from "../../support/shop.js";
 
@@ -72,3 +72,30 @@ test.for([
   const job = createQueue(schema).define("job");
   expect((await refusalOf((db) => job.enqueue(db, 1, options as never))).message).toMatch(reason);
 });
+
+test.for(["alone", "in bulk"])(
+  "a debounced job has the options of its last call, made %s",
+  async (how) => {
+    const { db, queue } = await openPaced();
+    const job = queue.define("job");
+    const debounced = { uniqueKey: "key", debounce: "10m" } as const;
+    const options = { priority: 7, maxAttempts: 2, timeout: "5s" } as const;
+    const { id } = await job.enqueue(db, 1, { ...debounced, ...options });
+
+    if (how === "alone") await job.enqueue(db, 2, debounced);
+    else await job.enqueueMany(db, [2, 3], (n) => (n === 2 ? debounced : options));
+    expect(await jobRow(db, id)).toMatchObject({
+      payload: 2,
+      priority: 0,
+      maxAttempts: null,
+      djOptions: null,
+    });
+
+    await job.enqueue(db, 4, { ...debounced, ...options });
+    expect(await jobRow(db, id)).toMatchObject({
+      priority: 7,
+      maxAttempts: 2,
+      djOptions: { timeout: 5_000 },
+    });
+  },
+);
