@@ -18,6 +18,9 @@ export class Cancels {
   readonly #workflow: Workflow;
   readonly #underWay = new Set<Promise<void>>();
 
+  /** True if a loser has been marked as cancelled since the last `beforeSettling`. */
+  #hasClosed = false;
+
   constructor(workflow: Workflow) {
     this.#workflow = workflow;
   }
@@ -30,6 +33,7 @@ export class Cancels {
       if (entry.status !== "open") return;
       Object.assign(entry, { status: "cancelled", finishedAt: performance.now() });
       workflow.writer.save(entry);
+      this.#hasClosed = true;
     };
     if (!operation.cancel) return void close();
 
@@ -54,8 +58,13 @@ export class Cancels {
     // A race that has failed keeps its children until its error is handled. Settling the job handles it.
     if (failures.unhandled.some(({ operation }) => operation.hasChildrenToCancel?.()))
       workflow.handleFailuresBefore({ failuresSeen: failures.count });
-    if (this.#underWay.size === 0) return undefined;
+    const pending = [...this.#underWay];
+    // No later step will store the losers' entries, which would otherwise stay open in a finished job.
+    if (this.#hasClosed && workflow.writer.hasUnsaved)
+      pending.push(workflow.work(() => workflow.writer.flush()));
+    this.#hasClosed = false;
+    if (pending.length === 0) return undefined;
     // Tracking this keeps the run from ending first, if the handler does not await its `job.complete`.
-    return running.track(Promise.all(this.#underWay).then(() => {}));
+    return running.track(Promise.all(pending).then(() => {}));
   }
 }

@@ -91,6 +91,14 @@ const mayWait = (writes: LogWrite[]): boolean =>
 const charactersOf = (entries: Entry[]): number =>
   entries.reduce((sum, { value }) => sum + 200 + (value?.length ?? 0), 0);
 
+/**
+ * A later revision replaces an earlier one, with one exception. A step's transaction can commit just as its branch
+ * loses a race, and the worker then believes it cancelled. Its writes are there, so `completed` wins in either order.
+ */
+const REPLACES_ROW: SQL = sql`
+  case when step.kind = 'step' and array[step.status, excluded.status] @> '{completed,cancelled}'
+    then excluded.status = 'completed' else excluded.revision > step.revision end`;
+
 function upsert({ jobSteps, now }: Tables, input: Input<LogWrite[]>, isImpatient: boolean): SQL {
   const rows = input.map((writes) =>
     JSON.stringify(writes.flatMap(({ job, entries }) => entries.map((entry) => rowOf(job, entry)))),
@@ -130,7 +138,7 @@ function upsert({ jobSteps, now }: Tables, input: Input<LogWrite[]>, isImpatient
         started_at = case when excluded.kind = 'step' and excluded.finished_at is not null and step.until is null
           then excluded.started_at else step.started_at end,
         finished_at = case when excluded.status <> 'open' then coalesce(excluded.finished_at, step.finished_at) end
-    where excluded.revision > step.revision`;
+    where ${REPLACES_ROW}`;
 }
 
 /**

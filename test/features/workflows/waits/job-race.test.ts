@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { eq } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
-import { orders } from "../../../../examples/shop/schema.js";
+import { jobSteps, orders } from "../../../../examples/shop/schema.js";
 import { aborted, eventually, gate } from "../../../support/events.js";
+import { allFinished } from "../../../support/jobs.js";
 import {
   allAttempts,
   inboxOf,
@@ -13,6 +15,7 @@ import {
 } from "../../../support/queue-checks.js";
 import { onJobUpdate, rows, untilCount } from "../../../support/rows.js";
 import { openShop, postgresTest } from "../../../support/shop.js";
+import { begin as openTransaction, someoneWaitsForLock } from "../../../support/transactions.js";
 import { openFlow } from "../support.js";
 
 const never = () => new Promise(() => {});
@@ -290,5 +293,49 @@ test.for([
     const { id } = await flow.enqueue(db);
     await working.drain();
     expect(await row(id)).toMatchObject({ status: "completed", result: "cancelled" });
+  },
+);
+
+test.for(["returns", "calls job.complete"])(
+  "no loser stays open if the handler then %s",
+  async (how) => {
+    const { db, note, begin } = await openFlow();
+    await begin(async (job) => {
+      await job.race("first", {
+        quick: (job) => job.step("quick", () => {}),
+        slow: (job) => job.receive("slow", note),
+      });
+      if (how !== "returns") await job.complete(() => {});
+    });
+    await allFinished(db);
+    const slow = await db.select().from(jobSteps).where(eq(jobSteps.name, "slow"));
+    expect(slow).toMatchObject([{ status: "cancelled" }]);
+  },
+);
+
+postgresTest(
+  "a step whose transaction commits as its branch loses is on record as completed",
+  async () => {
+    const { db, url, begin } = await openFlow();
+    await db.execute(`
+    create function hold() returns trigger language plpgsql as 'begin perform pg_advisory_xact_lock_shared(1); return null; end';
+    create constraint trigger hold after insert on orders initially deferred for each row execute function hold()`);
+    const holder = await openTransaction(url);
+    await holder.tx.execute("select pg_advisory_xact_lock(1)");
+
+    await begin(async (job) => {
+      await job.race("first", {
+        slow(job) {
+          job.signal.addEventListener("abort", () => void holder.commit());
+          return job.step("order", (tx) => placeOrder(tx).then(() => {}), { transaction: true });
+        },
+        quick: () => someoneWaitsForLock(db),
+      });
+      await job.step("after", () => {});
+    });
+    await allFinished(db);
+    expect(await db.$count(orders)).toBe(1);
+    const order = await db.select().from(jobSteps).where(eq(jobSteps.name, "order"));
+    expect(order).toMatchObject([{ status: "completed" }]);
   },
 );
