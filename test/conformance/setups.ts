@@ -98,7 +98,7 @@ export const SETUPS: Setup[] = [
         const rowMode = method === "all" ? "array" : undefined;
         return pool.query({ text, values, rowMode, types: { getTypeParser } });
       };
-      return { db: onProxy(send, { ...config, codecs: proxyCodecs }), close: () => pool.end() };
+      return { db: onProxy(send, { ...config, codecs: proxyCodecs }), close: () => endPg(pool) };
     },
   },
   {

@@ -5,7 +5,8 @@ import { logs, openScene, openWholePool, proxyTo } from "./scene.js";
 
 const LISTEN = /listen "drizzle_jobs:jobs"/;
 const NOTIFICATION = /drizzle_jobs:jobs\0return\0/;
-const POLL = /as heads/;
+// A prepared statement is sent without its text, so a poll is known by its answer.
+const POLL = /"readOnly" : false/;
 
 describe.for(POOLED_DRIVERS)("on %s", (driver) => {
   postgresTest.for(["cut", "stall"] as const)(
@@ -37,7 +38,7 @@ describe.for(POOLED_DRIVERS)("on %s", (driver) => {
     // With no idle connection, postgres.js would queue the claim behind the stalled poll.
     await openWholePool(worker);
     // For the next 30 seconds, no poll can find the job.
-    await proxy.next("request", POLL, "stall");
+    await proxy.next("reply", POLL, "stall");
 
     proxy.newcomers = "cut";
     await proxy.next("request", LISTEN, "cut");

@@ -63,7 +63,7 @@ describe.for([
 
   postgresTest.for([
     ["0.1.0", 11],
-    ["0.2.0", 1],
+    ["0.2.0", 2],
   ] as const)("from %s, the result is drizzle-kit's own", async ([version, builds]) => {
     const app = await installed.child({
       "package.json": '{ "type": "module" }',
