@@ -158,12 +158,12 @@ class Statements {
       with first as (${first}),
       spread as (${this.#update(spreadsTo(tables, "cancel", sql`first`))}),
       cancelled as (select * from first where done union all select * from spread where done),
-      ${insert && sql`followers as (${insert}),`}
+      ${insert && sql`follow_ups as (${insert}),`}
       news as (
         select ${CHECK_LEASES}::text as name from cancelled where lease_token is not null
         union all
         select ${REVIEW_MARKS}::text from cancelled where to_review is not null
-        ${insert && sql`union all select name from followers`}
+        ${insert && sql`union all select name from follow_ups`}
       )
       select json_build_object(
         'count', (select count(*) from first where done),

@@ -149,9 +149,9 @@ function reviewOnce(
       where ${exactly(sql`job.id`, sql`change.id`)}
       returning job.name, change.free as freed
     ),
-    ${onLockedLink && sql`followers as (${insert(db, tables, ended, onLockedLink)}),`}
+    ${onLockedLink && sql`follow_ups as (${insert(db, tables, ended, onLockedLink)}),`}
     changed as (
-      select * from updated ${onLockedLink && sql`union all select name, true from followers`}
+      select * from updated ${onLockedLink && sql`union all select name, true from follow_ups`}
     )`;
   const setAside = sql`select id from child where ${isSetAside}`;
   const toReview = sql`select id from locked except select id from child`;

@@ -42,7 +42,7 @@ interface Following {
   /** A query for the rows of the jobs that have ended. The other SQL is about one of them, named `job`. */
   ended: SQL;
   /** A `StoredFollowUp` as jsonb, or NULL if the job has none. */
-  follower: SQL;
+  followUp: SQL;
   /** More for the follow-up job's `dj_options`. */
   options?: SQL;
 }
@@ -51,7 +51,7 @@ interface Following {
 export function insertFollowUps(
   db: Handle,
   { jobs, now, appColumns }: TablesAndFeatures,
-  { ended, follower, options }: Following,
+  { ended, followUp, options }: Following,
   onLock: OnLock,
 ): SQL {
   const links = [...appColumns.values()]
@@ -65,12 +65,12 @@ export function insertFollowUps(
       name, priority, limit_key, created_at, run_at, depends_on, dj_options,
       payload, dj_context, trace_context ${copied(sql``)}
     )
-    select follower.name, follower.priority, follower.key, ${now}, ${now}, array[job.id],
-      ${jsonb(OPTIONS)} || coalesce(follower.options, '{}') ${options && sql`|| ${options}`},
+    select follow_up.name, follow_up.priority, follow_up.key, ${now}, ${now}, array[job.id],
+      ${jsonb(OPTIONS)} || coalesce(follow_up.options, '{}') ${options && sql`|| ${options}`},
       job.payload, job.dj_context, job.trace_context ${copied(sql`job.`)}
     from (${ended}) as job,
-    jsonb_to_record(${follower}) as follower(name text, priority int, key text, options jsonb)
-    where case when follower.name is not null then ${patience} end
+    jsonb_to_record(${followUp}) as follow_up(name text, priority int, key text, options jsonb)
+    where case when follow_up.name is not null then ${patience} end
     returning id, name`;
 }
 

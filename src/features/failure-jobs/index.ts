@@ -38,7 +38,7 @@ export const failureJobs: Feature = {
     const byName = followUpsByName(tables, "onFailed");
     if (!byName) return undefined;
     const ended = sql`select * from ${tables.jobs} where id = any(array(${ids}))`;
-    return insertFollowUps(db, tables, { ended, follower: sql`${byName} -> job.name` }, onLock);
+    return insertFollowUps(db, tables, { ended, followUp: sql`${byName} -> job.name` }, onLock);
   },
   afterCancel,
 };

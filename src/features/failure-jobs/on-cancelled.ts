@@ -23,30 +23,30 @@ export const afterCancel: AfterCancel = {
   followed: sql`depends_on[1]`,
 
   insert(db, tables, ended, onLock) {
-    const follower = followUpOf(tables, sql`job.`);
+    const followUp = followUpOf(tables, sql`job.`);
     const options = sql`jsonb_build_object('cancelledIn', job.attempt)`;
-    return insertFollowUps(db, tables, { ended, follower, options }, onLock);
+    return insertFollowUps(db, tables, { ended, followUp, options }, onLock);
   },
 
   // The follow-up jobs of earlier cancels stay, since a running job's `attempt` is higher than it was at any of
   // those.
   async withdraw(db, { jobs }, ids) {
-    const followers = await executeJson<number[]>(
+    const followUps = await executeJson<number[]>(
       db,
       sql`
         select to_json(array(
-          select follower.id from ${jobs} as job,
+          select follow_up.id from ${jobs} as job,
           lateral (
             select id from ${jobs}
             where ${FEW_PARENTS} and depends_on @> array[job.id] and depends_on && array[job.id]
               and dj_options -> 'cancelledIn' = to_jsonb(job.attempt)
             offset 0
-          ) as follower
+          ) as follow_up
           where job.id = ${anyOf(ids)} and job.status || '' <> 'cancelled'
         ))::text as json`,
     );
     // The DELETE is sent only if needed, so that a role which never meets a follow-up job needs no grant for it.
-    if (followers.length > 0)
-      await execute(db, sql`delete from ${jobs} where id = ${anyOf(followers)}`);
+    if (followUps.length > 0)
+      await execute(db, sql`delete from ${jobs} where id = ${anyOf(followUps)}`);
   },
 };
