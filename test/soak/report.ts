@@ -60,7 +60,8 @@ export async function report(client: pg.Client, fleet: Post[], producers: Produc
   await db.execute(sql`analyze`);
   const excused = producers.workloads.flatMap((workload) => workload.mayEndUndone ?? []);
   const stuck = sql`
-    select from jobs where status <> 'completed' and (finished_at is null or name <> all(${sql.param(excused)}::text[]))`;
+    select id, name, status, attempt, run_at, to_review, blocked_by, dj_parked, dj_caller
+    from jobs where status <> 'completed' and (finished_at is null or name <> all(${sql.param(excused)}::text[]))`;
   const breaches = Object.assign(
     { "jobs stuck, waiting or failed": stuck },
     ...[...producers.batches].map(([workload, own]) => workload.breaches(own)),
@@ -68,13 +69,16 @@ export async function report(client: pg.Client, fleet: Post[], producers: Produc
   for (const [invariant, query] of Object.entries(breaches)) {
     const count = await db.$count(sql`(${query}) as breaches`);
     figures[invariant] = count;
-    if (count !== 0) failures.push(`${count} ${invariant}`);
+    if (count === 0) continue;
+    // The server is gone once the run has ended, so the report is all that is left to go by.
+    const { rows: examples } = await db.execute(sql`select * from (${query}) as breaches limit 5`);
+    failures.push(`${count} ${invariant}: ${JSON.stringify(examples)}`);
   }
   for (const workload of producers.workloads) {
     for (const [invariant, found] of Object.entries((await workload.audit?.(db)) ?? {})) {
       figures[invariant] = found.length;
       if (found.length > 0)
-        failures.push(`${found.length} ${invariant}: ${found.slice(0, 5).join("; ")}`);
+        failures.push(`${found.length} ${invariant}: ${found.slice(0, 20).join("; ")}`);
     }
   }
   return { figures, failures };

@@ -53,6 +53,14 @@ export function madeAt({ callOrder, details }: Entry): number {
   return details.after === undefined ? (callOrder as number) : details.after + 1;
 }
 
+/**
+ * True of a call that lost a `job.race` before the handler got its outcome, even if its transaction did commit. It had
+ * no effect on the handler, so a replay need not make it.
+ */
+function hasLost({ status, outcomeOrder }: Entry): boolean {
+  return status === "cancelled" || (status === "completed" && outcomeOrder === null);
+}
+
 export class Log {
   /** Earlier runs' entries, and this run's. */
   readonly entries: Entry[] = [];
@@ -91,8 +99,7 @@ export class Log {
       const later = ordered[place - 1];
       return later && (earlier.outcomeOrder ?? Infinity) >= madeAt(later);
     });
-    // A call that lost a `job.race` before it ended had no effect on the handler, so a replay need not make it.
-    this.#expected = ordered.filter(({ status }) => status !== "cancelled");
+    this.#expected = ordered.filter((entry) => !hasLost(entry));
   }
 
   /**

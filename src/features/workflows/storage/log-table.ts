@@ -92,12 +92,11 @@ const charactersOf = (entries: Entry[]): number =>
   entries.reduce((sum, { value }) => sum + 200 + (value?.length ?? 0), 0);
 
 /**
- * A later revision replaces an earlier one, with one exception. A step's transaction can commit just as its branch
- * loses a race, and the worker then believes it cancelled. Its writes are there, so `completed` wins in either order.
+ * A step's transaction can commit just as its branch loses a race, and the worker then believes it cancelled. In
+ * whichever order the two writes arrive, the step is `completed`, because its writes are there. But the handler never
+ * got its outcome, so that has no place in the order, and no replay hands it out.
  */
-const REPLACES_ROW: SQL = sql`
-  case when step.kind = 'step' and array[step.status, excluded.status] @> '{completed,cancelled}'
-    then excluded.status = 'completed' else excluded.revision > step.revision end`;
+const COMMITTED_UNSEEN: SQL = sql`(step.kind = 'step' and array[step.status, excluded.status] @> '{completed,cancelled}')`;
 
 function upsert({ jobSteps, now }: Tables, input: Input<LogWrite[]>, isImpatient: boolean): SQL {
   const rows = input.map((writes) =>
@@ -128,17 +127,19 @@ function upsert({ jobSteps, now }: Tables, input: Input<LogWrite[]>, isImpatient
     )
     where ${among(sql`lease`, sql`select lease from fenced`)} ${isImpatient ? sql`and ${waitingAtMost(PATIENCE)}` : undefined}
     on conflict (job_id, name, try) do update
-    set status = excluded.status, error = excluded.error, kept = excluded.kept, attempt = excluded.attempt,
-        details = excluded.details, call_order = excluded.call_order, outcome_order = excluded.outcome_order,
-        revision = excluded.revision, watching = excluded.watching,
+    set status = case when ${COMMITTED_UNSEEN} then 'completed' else excluded.status end,
+        error = excluded.error, kept = excluded.kept, attempt = excluded.attempt,
+        details = excluded.details, call_order = excluded.call_order,
+        outcome_order = case when not ${COMMITTED_UNSEEN} then excluded.outcome_order end,
+        revision = greatest(excluded.revision, step.revision), watching = excluded.watching,
         watched_child_id = case when excluded.watching then coalesce(excluded.watched_child_id, step.watched_child_id) end,
         value = case when excluded.finished_at is null and excluded.status <> 'open' then step.value
-          else coalesce(excluded.value, case when excluded.status = step.status then step.value end) end,
+          else coalesce(excluded.value, case when excluded.status = step.status or ${COMMITTED_UNSEEN} then step.value end) end,
         until = coalesce(excluded.until, step.until),
         started_at = case when excluded.kind = 'step' and excluded.finished_at is not null and step.until is null
           then excluded.started_at else step.started_at end,
         finished_at = case when excluded.status <> 'open' then coalesce(excluded.finished_at, step.finished_at) end
-    where ${REPLACES_ROW}`;
+    where excluded.revision > step.revision or ${COMMITTED_UNSEEN}`;
 }
 
 /**

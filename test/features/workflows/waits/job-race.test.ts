@@ -312,21 +312,24 @@ test.for(["returns", "calls job.complete"])(
   },
 );
 
-test("a loser stays on record as completed if its transaction has committed unseen", async () => {
-  const { db, begin } = await openFlow();
-  await begin(async (job) => {
-    // This is the row that the loser's transaction leaves, if its branch loses before the COMMIT is answered.
-    const commit = `
-      insert into job_steps (job_id, name, kind, status, attempt, details, revision)
-      values (${job.id}, 'slow', 'step', 'completed', 1, '{}', 1)
-      on conflict (job_id, name, try) do update set status = 'completed'`;
+test("a loser whose transaction has committed unseen is completed, but no replay sees that", async () => {
+  const { db, t, begin } = await openFlow();
+  const sawSlow: boolean[] = [];
+  const { worker } = await begin(async (job) => {
+    // This is what the loser's transaction leaves, if its branch loses before the COMMIT is answered.
+    const commit = `update job_steps set status = 'completed', value = '1', outcome_order = 4 where name = 'slow'`;
+    let saw = false;
     await job.race("first", {
-      slow: (job) => job.step("slow", () => aborted(job.signal)),
-      quick: (job) => job.step("quick", () => {}).then(async () => void (await db.execute(commit))),
+      slow: (job) => job.step("slow", () => aborted(job.signal)).then(() => (saw = true)),
+      quick: (job) => job.step("quick", async () => void (await db.execute(commit))),
     });
-    await job.step("after", () => {});
+    sawSlow.push(saw);
+    await job.sleep("replay", "1h");
   });
+  await t.advance("2h", worker);
+
   await allFinished(db);
+  expect(sawSlow).toEqual([false, false]);
   const slow = await db.select().from(jobSteps).where(eq(jobSteps.name, "slow"));
-  expect(slow).toMatchObject([{ status: "completed" }]);
+  expect(slow).toMatchObject([{ status: "completed", value: 1, outcomeOrder: null }]);
 });
