@@ -3,6 +3,7 @@ import { drizzle } from "drizzle-orm/node-postgres";
 import type pg from "pg";
 import { POOL_SIZE, type Post } from "./fleet.js";
 import type { Producers } from "./producers.js";
+import { mustFinish } from "./workload.js";
 
 const MIB = 2 ** 20;
 const HEAP_GROWTH_LIMIT = 4 * MIB;
@@ -61,7 +62,8 @@ export async function report(client: pg.Client, fleet: Post[], producers: Produc
   const excused = producers.workloads.flatMap((workload) => workload.mayEndUndone ?? []);
   const stuck = sql`
     select id, name, status, attempt, run_at, to_review, blocked_by, dj_parked, dj_caller
-    from jobs where status <> 'completed' and (finished_at is null or name <> all(${sql.param(excused)}::text[]))`;
+    from jobs where status <> 'completed' and (finished_at is null or name <> all(${sql.param(excused)}::text[]))
+      and ${sql.raw(mustFinish(producers.workloads))}`;
   const breaches = Object.assign(
     { "jobs stuck, waiting or failed": stuck },
     ...[...producers.batches].map(([workload, own]) => workload.breaches(own)),

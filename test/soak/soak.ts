@@ -9,7 +9,7 @@ import { Random } from "./random.js";
 import { RECORDS } from "./records.js";
 import { type Report, report } from "./report.js";
 import { libraryWithoutFence } from "./without-fence.js";
-import { loadWorkloads } from "./workload.js";
+import { loadWorkloads, mustFinish } from "./workload.js";
 
 export interface SoakOptions {
   jobs: number;
@@ -88,12 +88,18 @@ async function runRounds(stage: Stage, random: Random, options: SoakOptions) {
 }
 
 /** Waits until no more than `most` of the `newest` jobs are unfinished, and gives their number. */
-function workOffBacklog({ server }: Stage, most: number, newest: number, signal: AbortSignal) {
+function workOffBacklog(
+  { server, producers }: Stage,
+  most: number,
+  newest: number,
+  signal: AbortSignal,
+) {
   return withClient(server.url(), async (client) => {
     for (;;) {
       const { rows } = await client.query(
         `select count(*)::int from jobs
-         where id > (select max(id) - $1::bigint from jobs) and finished_at is null`,
+         where id > (select max(id) - $1::bigint from jobs) and finished_at is null
+           and ${mustFinish(producers.workloads)}`,
         [Math.ceil(newest)],
       );
       if (rows[0].count <= most || signal.aborted) return rows[0].count as number;

@@ -23,6 +23,8 @@ export interface Workload {
   weight: number;
   /** Its names whose jobs may end cancelled or failed. All other jobs have to complete. */
   mayEndUndone?: string[];
+  /** A condition for its jobs that are not due during the run, and that its own checks account for. */
+  neverDue?: string;
   /** SQL that makes its tables. */
   setup?: string;
   /** Enqueues up to `size` jobs, and gives their number. The soak ends the transaction. */
@@ -39,4 +41,9 @@ export function loadWorkloads(only?: string[]): Promise<Workload[]> {
   const folder = new URL("workloads/", import.meta.url);
   const files = only ?? readdirSync(folder).sort();
   return Promise.all(files.map(async (file) => (await import(`${folder}${file}`)).workload));
+}
+
+/** A condition for the jobs that have to finish before the run ends. */
+export function mustFinish(workloads: Workload[]) {
+  return `not (${["false", ...workloads.flatMap(({ neverDue }) => neverDue ?? [])].join(" or ")})`;
 }

@@ -11,6 +11,9 @@ export const workload: Workload = {
   weight: 1,
   // The oracle says which of them may have failed.
   mayEndUndone: ["program", "program-child"],
+  // Such a child only ever loses a `job.race`. It is rightly left if its job fails or abandons that race undecided,
+  // and the oracle reports one that outlives a lost branch.
+  neverDue: "name = 'program-child' and run_at > now() + interval '1 hour'",
   setup: RECORDS,
 
   // One program is about as much work as ten other jobs.

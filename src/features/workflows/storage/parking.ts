@@ -207,8 +207,11 @@ export async function unpark({ host, job }: WorkflowRun): Promise<string | undef
       ${host.isStopping() ? sql`, ${notifyEach(tables, sql`woken`)}` : undefined}
     from woken`;
 
-  let giveUpAt = performance.now() + job.lease;
+  // No other worker checks the jobs that a live worker has parked, so this one has to keep trying however long the
+  // park or an outage takes. Only a worker that is stopping gives up, after one more lease.
+  let giveUpAt = Number.POSITIVE_INFINITY;
   for (let tries = 1; performance.now() < giveUpAt; tries++) {
+    if (host.isStopping()) giveUpAt = Math.min(giveUpAt, performance.now() + job.lease);
     try {
       const [woken] = await database.outliving((db) =>
         execute<{ created: string }>(db, statement()),
@@ -222,10 +225,7 @@ export async function unpark({ host, job }: WorkflowRun): Promise<string | undef
       if (state !== "processing" && state !== "pending") return undefined;
     } catch (error) {
       reporter.error("wake a job whose handler went on after it was parked", error);
-      if (!isOutage(error)) return undefined;
-      // No other worker checks the jobs that a live worker has parked, so this one has to keep trying until the
-      // outage ends.
-      if (!host.isStopping()) giveUpAt = performance.now() + LONGEST_PAUSE + job.lease;
+      if (host.isStopping() && !isOutage(error)) return undefined;
     }
     await sleep(retryPause(tries, LONGEST_PAUSE, 5));
   }

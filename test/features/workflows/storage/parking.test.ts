@@ -1,9 +1,13 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { sql } from "drizzle-orm";
 import { drizzle } from "drizzle-orm/node-postgres";
 import { expect } from "vitest";
 import { withClient } from "../../../support/databases.js";
 import { eventually, gate } from "../../../support/events.js";
+import { allFinished } from "../../../support/jobs.js";
 import { openShop, postgresTest } from "../../../support/shop.js";
+import { begin as openTransaction, someoneWaitsForLock } from "../../../support/transactions.js";
+import { openFlow } from "../support.js";
 
 postgresTest("a parked job that goes on is woken outside the app's only connection", async () => {
   const { url, db, queue, worker } = await openShop();
@@ -23,3 +27,31 @@ postgresTest("a parked job that goes on is woken outside the app's only connecti
     await eventually(async () => expect(await parked()).toBeNull(), 10_000);
   });
 });
+
+postgresTest(
+  "a handler that goes on while its park takes longer than a lease is resumed",
+  async () => {
+    const { db, url, flow, note, worker } = await openFlow();
+    await db.execute(`
+    create function hold() returns trigger language plpgsql set lock_timeout = 0
+    as 'begin perform pg_advisory_xact_lock_shared(1); return new; end';
+    create trigger hold before update on jobs for each row when (new.dj_parked is not null) execute function hold()`);
+    const holder = await openTransaction(url);
+    await holder.tx.execute("select pg_advisory_xact_lock(1)");
+    const queried = gate();
+    await flow.enqueue(db);
+    await worker({ lease: 200 })
+      .handle(flow, async (job) => {
+        const echo = () =>
+          job.step("echo", (tx) => note.send(tx, job.id, "Hello"), { transaction: true });
+        await Promise.all([job.receive("note", note), queried.opened.then(echo)]);
+      })
+      .start();
+
+    await someoneWaitsForLock(db);
+    queried.open();
+    await sleep(600);
+    await holder.commit();
+    await allFinished(db);
+  },
+);
