@@ -22,6 +22,8 @@ async function recordingWorker() {
   await shop.db.execute(sql`select setval('jobs_id_seq', 7654320)`);
   const trips: string[] = [];
   const logQuery = (text: string, params: unknown[]) => {
+    // A claim counts when its job starts. A poll that overlaps it can cause a second one, by id, which finds nothing.
+    if (/^\s*with claimed as/.test(text)) return;
     const kind = Object.entries(KINDS).find(([, pattern]) => pattern.test(text))?.[0];
     if (kind === "begin" || /765432\d/.test(params.join())) trips.push(kind ?? text);
   };
