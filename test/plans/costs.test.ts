@@ -127,22 +127,28 @@ describe("a job costs no more buffers", () => {
   ])("with %s, after %i others under an open snapshot", async ([, history, defined]) => {
     const { url, db, queue, worker, measure } = await meteredShop();
     const job = queue.define("job", defined);
-    await job.enqueueMany(db, range(history + 2_000));
+    await job.enqueueMany(db, range(history + 6_000));
     await rows(db, "vacuum analyze jobs");
     const report = await begin(url);
     await rows(report.tx, "set transaction isolation level repeatable read; select from orders");
 
-    async function buffersOfAJob(ofAPoll = 0) {
+    /** The buffers of one job in each of several short spells, the cheapest first. */
+    async function buffersOfAJob() {
       let done = 0;
       const running = worker().handle(job, () => void done++);
       await Promise.all([nextEvents(running, "completed", 100), running.start()]);
-      const [before, startedAt] = [done, performance.now()];
-      const { buffers } = await measure(() => nextEvents(running, "completed", 400));
-      const jobs = done - before;
-      // A busy worker polls every 250 ms, so a slow machine has more than the usual two in here.
-      const extraPolls = Math.max((performance.now() - startedAt) / 250 - 2, 0);
+      const spells: number[] = [];
+      for (const _ of range(11)) {
+        let jobs = 0;
+        const { buffers } = await measure(async () => {
+          const before = done;
+          await nextEvents(running, "completed", 30);
+          jobs = done - before;
+        });
+        spells.push(buffers / jobs);
+      }
       await running.stop();
-      return (buffers - extraPolls * ofAPoll) / jobs;
+      return spells.sort((a, b) => a - b);
     }
 
     const early = await buffersOfAJob();
@@ -154,11 +160,10 @@ describe("a job costs no more buffers", () => {
        where ${skipped};
        update jobs set status = 'completed', finished_at = now() where ${skipped}`,
     );
-    // Each poll still walks the dead entries once, and their number is up to the clock.
-    const late = await buffersOfAJob(history / 2);
-    // With limit keys, a busy machine has been seen to add up to two such walks more than the clock explains.
-    const slack = "keyLimit" in defined ? (2 * (history / 2)) / 400 : 0;
-    expect(late - slack).toBeLessThan(3 * early);
+    // Each poll still walks the dead entries, and polls come by the clock. So a spell with no poll has to be as cheap
+    // as the median was. Without cursors, every claim would walk them, and no spell would be.
+    const [late] = await buffersOfAJob();
+    expect(late).toBeLessThan(1.3 * early[5]);
   });
 });
 
