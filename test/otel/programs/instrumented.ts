@@ -33,9 +33,11 @@ const report = (type: string) =>
   });
 
 const job = queue.define("job");
+// The handler takes a connection for itself. With no parent span, `pool.query` would run in the context of
+// whoever has just released a connection, and that is sometimes the worker, which is untraced.
 const worker = queue
   .worker(db, { pollInterval: 10 })
-  .handle(job, () => db.execute(sql`select 'in the handler'`));
+  .handle(job, () => db.transaction((tx) => tx.execute(sql`select 'in the handler'`)));
 await worker.start();
 for (let count = 0; count < 20; count++) await once(queries, "query");
 await report("idle");
