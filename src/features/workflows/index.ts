@@ -33,6 +33,7 @@ import { callerNeeds, descendants, reopenCalls } from "./children/family.js";
 import { reportResults } from "./children/saved-results.js";
 import { parkedCaller, reviewCallers } from "./children/wake-caller.js";
 import { load } from "./engine/load.js";
+import { forgettingSuspended } from "./engine/resume.js";
 import { checkUnread, MAY_COMPLETE } from "./messages/unread.js";
 import { methodsIn } from "./methods.js";
 import { restart } from "./restart.js";
@@ -81,6 +82,7 @@ export const workflows: WorkerFeature<WorkflowRun> = {
     sweeping(host, spotCheckCallers),
     { ...sweeping(host, rewatchCalls), drainStage: "between" },
     recentParks(host),
+    forgettingSuspended(host),
   ],
   mayHaveChildren: MAY_HAVE_STEPS,
   spread: descendants,

@@ -4,8 +4,12 @@
 // the middle of a query. When that branch continues, the job is made due, and is claimed like any other, under its
 // limits. If this process gets the claim and nobody has written to the log meanwhile, the handler resumes where it
 // is. Any other worker replays it. storage/recent-parks.ts covers a process that dies before its handler continues.
+import type { Spec } from "../../../core/hooks.js";
+import { inspect } from "../../../core/settle/fence.js";
 import { eachHas } from "../../../each-has.js";
+import type { Host, Service } from "../../../worker/hooks.js";
 import type { Continuation, WorkflowRun } from "../../../worker/running/run-controls.js";
+import { repeating, restFor } from "../../../worker/services/repeating.js";
 import { unpark } from "../storage/parking.js";
 
 interface Suspended {
@@ -14,42 +18,53 @@ interface Suspended {
   woken: Promise<string | undefined>;
 }
 
-const byDatabase = eachHas((_db: object) =>
-  eachHas((_spec: object) => new Map<number, Suspended>()),
-);
+const byDatabase = eachHas((_db: object) => eachHas((_spec: Spec) => new Map<number, Suspended>()));
 
-function suspendedBeside({ host, job }: WorkflowRun): Map<number, Suspended> {
-  return byDatabase(host.database.app)(job.spec);
+/** The suspended handlers of one definition, by job id. All workers on the same `db` share them. */
+function suspendedOf(host: Host, spec: Spec): Map<number, Suspended> {
+  return byDatabase(host.database.app)(spec);
 }
 
 /** Makes this handler's parked job due, and keeps the handler ready for the claim. */
 export function reclaim(handler: Continuation): void {
   const { running } = handler;
-  const { id, spec } = running.job;
-  const all = suspendedBeside(running);
-  const suspended = { handler, woken: unpark(running) };
-  all.set(id, suspended);
-
-  // The timer must not keep the handler in memory after it has resumed.
-  const held = new WeakRef(suspended);
-  const forget = forgetting(all, id, held);
-  void suspended.woken.then((identity) => {
-    if (identity === undefined) forget();
-    else setTimeout(forget, spec.timeout).unref();
-  });
-}
-
-function forgetting(all: Map<number, Suspended>, id: number, held: WeakRef<Suspended>): () => void {
-  return () => void (all.get(id) === held.deref() && all.delete(id));
+  const { host, job } = running;
+  suspendedOf(host, job.spec).set(job.id, { handler, woken: unpark(running) });
 }
 
 /** The handler that is waiting in this process for the job of this run, if there is one. */
 export async function suspendedFor(
-  running: WorkflowRun,
+  { host, job }: WorkflowRun,
   identity: string,
 ): Promise<Continuation | undefined> {
-  const all = suspendedBeside(running);
-  const suspended = all.get(running.job.id);
-  all.delete(running.job.id);
+  const all = suspendedOf(host, job.spec);
+  const suspended = all.get(job.id);
+  all.delete(job.id);
   return suspended && (await suspended.woken) === identity ? suspended.handler : undefined;
+}
+
+/**
+ * Frees the memory of the handlers that can no longer resume, because their jobs have been claimed elsewhere,
+ * cancelled or deleted. A job keeps the token of its last claim, so the token tells.
+ */
+export function forgettingSuspended(host: Host): Service {
+  const rest = restFor(host, host.lease);
+  return repeating(host, {
+    what: "check on its suspended handlers",
+    drainStage: "last",
+    delay: rest,
+    async step() {
+      const all = host.specs.flatMap((spec) => [...suspendedOf(host, spec).values()]);
+      if (all.length === 0) return rest;
+      const jobs = all.map(({ handler }) => handler.running.job);
+      const states = await host.database.pooled((db) => inspect(db, host.tables, jobs));
+      for (const [place, { id, spec }] of jobs.entries()) {
+        // A job is still `processing` if its park has not been stored yet.
+        if (states[place] === "pending" || states[place] === "processing") continue;
+        const others = suspendedOf(host, spec);
+        if (others.get(id) === all[place]) others.delete(id);
+      }
+      return rest;
+    },
+  });
 }
