@@ -2,6 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { NO_CLAUSES } from "../../core/enqueue/insert.js";
 import type { Insert, InsertFrom, Insertion, SelectInsertion, Spec } from "../../core/hooks.js";
 import type { Clauses, NewJob } from "../../core/types.js";
+import { columnName } from "../../db/columns/app-columns.js";
 import { list, plus, textArray } from "../../db/sql/params.js";
 import { among } from "../../db/sql/planner.js";
 import { eachHas } from "../../each-has.js";
@@ -15,16 +16,8 @@ const ON_CONFLICT: SQL = sql`on conflict (name, unique_key) where ${HOLDS_UNIQUE
 const KEPT_BY_DEBOUNCE =
   /^(id|name|created_at|unique_key|debounced|throttled_until|status|fifo_key|block_on_failure|depends_on|blocked_by|to_review)$/;
 
-/** An INSERT names these only if some job gives them, but a debounced call that leaves one out has to reset it. */
-const OPTION_COLUMNS = ["priority", "max_attempts", "dj_options"];
-
-/** The columns that a later debounced call does not simply overwrite. */
-const DEBOUNCED_VALUES: Record<string, SQL> = {
-  run_at: sql`least(excluded.run_at, ${plus(sql`job.created_at`, sql`(excluded.dj_options -> 'maxWait')`)})`,
-  // A job that has been sent a message keeps track of that among its options.
-  dj_options: sql`case when job.dj_options ? 'mail'
-    then job.dj_options || coalesce(excluded.dj_options, '{}') else excluded.dj_options end`,
-};
+/** A later debounced call puts the job off, but not beyond its `maxWait`. */
+const DEBOUNCED_RUN_AT: SQL = sql`least(excluded.run_at, ${plus(sql`job.created_at`, sql`(excluded.dj_options -> 'maxWait')`)})`;
 
 /** Inserts the jobs whose keys are free. For each of the others, it gives the id of the job that holds the key. */
 export async function insertUnique(insertion: Insertion, next: Insert): Promise<Enqueued[]> {
@@ -59,7 +52,7 @@ export async function insertUnique(insertion: Insertion, next: Insert): Promise<
         (row) => sql`not ${among(sql`${row} ->> 'unique_key'`, sql`select key from under_way`)}`,
       ],
       onConflict: (columns) =>
-        onDuplicate(debounces ? [...new Set([...columns, ...OPTION_COLUMNS])] : []),
+        onDuplicate(debounces ? [...new Set([...columns, ...optionalColumns(insertion)])] : []),
       returning: {
         columns: sql`unique_key as key, xmax <> 0 as duplicate`,
         otherRows: sql`select id::float8, null, key, true from under_way`,
@@ -67,6 +60,14 @@ export async function insertUnique(insertion: Insertion, next: Insert): Promise<
     },
   }).catch(explainHidden);
   return inGivenOrder(jobs, rows as (Enqueued & { key: string | null })[]);
+}
+
+/** An INSERT names these only if some job gives them, but a debounced call that leaves one out has to reset it. */
+function optionalColumns({ spec, db }: Insertion): string[] {
+  const linked = (spec.link ? [...spec.tables.appColumns.values()] : [])
+    .filter((column) => !column.generated && !column.generatedIdentity)
+    .map((column) => columnName(db, column));
+  return ["priority", "max_attempts", "dj_options", ...linked];
 }
 
 // Postgres's own words are about a policy, and send people to look for a fault in that.
@@ -138,7 +139,7 @@ function onDuplicate(columns: string[]): SQL {
     .filter((name) => !KEPT_BY_DEBOUNCE.test(name))
     .map((name) => {
       const column = sql.identifier(name);
-      const value = DEBOUNCED_VALUES[name] ?? sql`excluded.${column}`;
+      const value = name === "run_at" ? DEBOUNCED_RUN_AT : sql`excluded.${column}`;
       return sql`${column} = case when job.debounced and excluded.debounced
         then ${value} else job.${column} end`;
     });

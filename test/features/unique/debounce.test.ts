@@ -4,7 +4,7 @@ import * as schema from "../../../examples/shop/schema.js";
 import { openPaced } from "../../support/clocked-shop.js";
 import { nextEvents } from "../../support/events.js";
 import { allFinished, jobRow } from "../../support/jobs.js";
-import { range, refusalOf } from "../../support/queue-checks.js";
+import { placeOrder, range, refusalOf } from "../../support/queue-checks.js";
 import { postgresTest } from "../../support/shop.js";
 
 const CAPPED = { uniqueKey: "key", debounce: "10m", maxWait: "20m" } as const;
@@ -99,3 +99,34 @@ test.for(["alone", "in bulk"])(
     });
   },
 );
+
+test.for(["alone", "in bulk"])(
+  "a debounced job loses a link that its last call leaves out, made %s",
+  async (how) => {
+    const { db, queue } = await openPaced();
+    const order = await placeOrder(db);
+    const job = queue.define<{ orderId?: number }>("job", { link: (payload) => payload });
+    const debounced = { uniqueKey: "key", debounce: "10m" } as const;
+    const { id } = await job.enqueue(db, { orderId: order }, debounced);
+    expect((await jobRow(db, id)).orderId).toBe(order);
+
+    if (how === "alone") await job.enqueue(db, {}, debounced);
+    else await job.enqueueMany(db, [{}, { orderId: order }], (_, n) => (n ? {} : debounced));
+    expect(await jobRow(db, id)).toMatchObject({ payload: {}, orderId: null });
+  },
+);
+
+test("a debounced job keeps its messages, but not the options of an earlier call", async () => {
+  const { db, queue, worker, t } = await openPaced();
+  const [job, note] = [queue.define("job"), queue.message("note")];
+  const debounced = { uniqueKey: "key", debounce: "10m" } as const;
+  const { id } = await job.enqueue(db, 1, { ...debounced, timeout: "5s" });
+  await note.send(db, id, "Hello");
+  await job.enqueue(db, 2, debounced);
+  expect((await jobRow(db, id)).djOptions).toBeNull();
+
+  const heard = [];
+  const runner = worker().handle(job, async (run) => heard.push(await run.receive("first", note)));
+  await t.advance("10m", runner);
+  expect(heard).toEqual([{ name: "note", data: "Hello" }]);
+});
