@@ -11,7 +11,7 @@ export const HOLDS_UNIQUE_KEY: SQL = sql`unique_key is not null and (finished_at
 export const HOLDS_FIFO_KEY: SQL = sql`fifo_key is not null and (status in ('pending', 'processing') or (status = 'failed' and block_on_failure))`;
 
 // db/sql/planner.ts says why `status` is spelt oddly from here on.
-export const LIMITED_PENDING: SQL = sql`limit_key is not null and status || '' = 'pending'`;
+const LIMITED_PENDING: SQL = sql`limit_key is not null and status || '' = 'pending'`;
 export const LIMITED_RUNNING: SQL = sql`limit_key is not null and status || '' = 'processing'`;
 
 // A job is ready if it was due when it was made, or has been seen to be due: see core/claim/ready.ts.

@@ -10,7 +10,7 @@ import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
 import { isLockTimeout } from "../../db/query-error.js";
 import { LOCKED_RETRY, type OnLock } from "../../db/sql/locks.js";
-import { anyOf, array, millis } from "../../db/sql/params.js";
+import { anyHolds, anyOf, array, millis } from "../../db/sql/params.js";
 import {
   afterCancelOf,
   fromFeatures,
@@ -25,7 +25,7 @@ import { isInTransaction } from "../settle/settle.js";
 export function cancellable(tables: TablesAndFeatures): SQL {
   const unfinished = sql`status in ('pending', 'processing', 'waiting')`;
   const others = fromFeatures(tables, (feature) => feature.cancellable);
-  return sql`(${sql.join([unfinished, ...others], sql` or `)})`;
+  return anyHolds([unfinished, ...others]);
 }
 
 export interface CancelOptions {

@@ -17,6 +17,7 @@
 // it. Every feature therefore sees the row's final state, and the order of the features does not matter.
 
 import { type SQL, sql } from "drizzle-orm";
+import { anyHolds } from "../../db/sql/params.js";
 import type { Tables } from "../../schema/tables.js";
 import type { Feature, JobChange, TablesAndFeatures } from "../hooks.js";
 
@@ -43,7 +44,7 @@ export function markOn(
     const [asks, unless] = [feature.marksOn?.[change], dealtWith?.(feature)];
     return asks ? [sql`(${asks} ${unless && sql`and not ${unless}`})`] : [];
   });
-  return sql`case when ${sql.join([sql`false`, ...conditions], sql` or `)} then ${MARK_OF_CHANGE} end`;
+  return sql`case when ${anyHolds(conditions)} then ${MARK_OF_CHANGE} end`;
 }
 
 /** True of a waiting job that some other feature may still hold back. `own` is the caller's own `holdsBack`. */
@@ -51,7 +52,7 @@ export function heldBackByOthers({ features }: TablesAndFeatures, own: SQL): SQL
   const others = features.flatMap(({ holdsBack }) =>
     holdsBack && holdsBack !== own ? [holdsBack] : [],
   );
-  return sql`(${sql.join([sql`false`, ...others], sql` or `)})`;
+  return anyHolds(others);
 }
 
 /**

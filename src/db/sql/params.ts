@@ -49,6 +49,11 @@ export function andAlso(items: readonly SQL[]): SQL {
   return sql.join(items.map((item) => sql`, ${item}`));
 }
 
+/** True if any of the conditions is, and false if there are none. */
+export function anyHolds(conditions: readonly SQL[]): SQL {
+  return sql`(${sql.join([sql`false`, ...conditions], sql` or `)})`;
+}
+
 /** JSON with every character beyond ASCII escaped, which a database of any encoding accepts. */
 export function asciiJson(value: unknown): string {
   const escaped = (unit: string): string =>

@@ -42,9 +42,8 @@ export function exactly(column: SQL, value: SQL): SQL {
 }
 
 /** The same for an index on (`column`, `id`), from one id on. A plain `id >=` would not skip ahead. */
-export function entriesFrom(column: SQL, value: SQL, id: SQL, from: SQL, direction = "asc"): SQL {
-  const [onward, back] = direction === "asc" ? [sql`>=`, sql`<=`] : [sql`<=`, sql`>=`];
-  return sql`(${column}, ${id}) ${onward} (${value}, ${from}) and ${column} ${back} ${value}`;
+export function entriesFrom(column: SQL, value: SQL, id: SQL, from: SQL): SQL {
+  return sql`(${column}, ${id}) >= (${value}, ${from}) and ${column} <= ${value}`;
 }
 
 /**

@@ -50,6 +50,6 @@ export const batches: WorkerFeature = {
   sharedHandlers: { handleBatch },
   // An outcome's note can have a `batchLimit`, which is the largest batch that the job may run in from now on, or null for any.
   onPutBack: (note) => sql`dj_batch_limit =
-    case when ${note} ? 'batchLimit' then (${note} ->> 'batchLimit')::int else job.dj_batch_limit end`,
+    ((jsonb_build_object('batchLimit', job.dj_batch_limit) || coalesce(${note}, '{}')) ->> 'batchLimit')::int`,
   onRetry: () => ({ set: sql`dj_batch_limit = null` }),
 };

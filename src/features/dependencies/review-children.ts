@@ -4,9 +4,8 @@ import type { Review } from "../../core/hooks.js";
 import { look } from "../../core/review/look.js";
 import { MARK_OF_CHANGE, REVIEW_BATCH } from "../../core/review/marks.js";
 import { markStranded, type Sweep } from "../../core/review/sweep.js";
+import { HAS_FINISHED } from "../../core/statuses.js";
 import { among, exactly } from "../../db/sql/planner.js";
-
-const HAS_FINISHED: SQL = sql`status in ('completed', 'failed', 'cancelled')`;
 
 /**
  * A query for the children that watch `parent`. If `failed` is true, the parent has failed or was cancelled, and
@@ -70,7 +69,7 @@ export const markOrphans: Sweep = (db, tables, after = "0") => {
         select value as id, parent.status in ('failed', 'cancelled') as failed
         from batch
         left join lateral (select status, to_review from ${jobs} where id = batch.value offset 0) as parent on true
-        where (status not in ('completed', 'failed', 'cancelled') or to_review is not null) is not true
+        where (not ${HAS_FINISHED} or to_review is not null) is not true
         offset 0
       ) as gone,
       lateral (${watchers(jobs, sql`gone.id`, sql`(gone.failed is true)`)} and job.to_review is null offset 0) as child`,

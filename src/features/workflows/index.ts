@@ -23,6 +23,7 @@
 //    its end. storage/ has the other statements.
 
 import { sql } from "drizzle-orm";
+import { HAS_FINISHED } from "../../core/statuses.js";
 import { eachHas } from "../../each-has.js";
 import { wholeNumber } from "../../options.js";
 import type { WorkerFeature } from "../../worker/hooks.js";
@@ -74,7 +75,7 @@ export const workflows: WorkerFeature<WorkflowRun> = {
   marksOn: { complete: HAS_CALLER, giveUp: HAS_CALLER },
   reviews: [
     {
-      concerns: sql`(${HAS_CALLER} and status in ('completed', 'failed', 'cancelled'))`,
+      concerns: sql`(${HAS_CALLER} and ${HAS_FINISHED})`,
       run: reviewCallers,
     },
   ],
