@@ -27,21 +27,18 @@ import { createMessage } from "./features/workflows/messages/messages.js";
 import { fromOption, noSuchStep, retryFrom } from "./features/workflows/retry-from.js";
 import { boolean, checkFunction, checkKeys, wholeNumber } from "./options.js";
 import { findTables } from "./schema/tables.js";
+import type { DefineOptions, LinkOption } from "./types/define-options.js";
 import type {
   ClaimedJob,
   ClaimOptions,
-  DefineOptions,
   Definition,
-  InputOf,
   LinkOf,
-  LinkOption,
-  OutputOf,
   QueueTables,
   RetryOptions,
-  Stored,
   Which,
 } from "./types/queue.js";
 import type { Telemetry } from "./types/telemetry.js";
+import type { InputOf, OutputOf, Stored } from "./types/values.js";
 import type { Message } from "./types/waits.js";
 import type { Worker, WorkerOptions } from "./types/worker.js";
 import { freshContext } from "./worker/running/fresh-context.js";

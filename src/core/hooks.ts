@@ -7,9 +7,12 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { type SQL, sql } from "drizzle-orm";
 import type { Handle } from "../db/handle.js";
 import type { OnLock } from "../db/sql/locks.js";
+import { anyHolds } from "../db/sql/params.js";
 import type { Duration } from "../options.js";
 import type { Tables } from "../schema/tables.js";
-import type { DefineOptions, Definition, Enqueued, EnqueueOptions } from "../types/queue.js";
+import type { DefineOptions } from "../types/define-options.js";
+import type { Enqueued, EnqueueOptions } from "../types/enqueue.js";
+import type { Definition } from "../types/queue.js";
 import type {
   ClaimedRow,
   Clauses,
@@ -282,8 +285,7 @@ export const END_OF_RUN: SQL = sql`locked_until = null`;
 
 /** The `calls` column of a changed job, for `spreadsTo`. */
 export function mayHaveChildren(tables: TablesAndFeatures): SQL {
-  const conditions = fromFeatures(tables, (feature) => feature.mayHaveChildren);
-  return sql.join([sql`false`, ...conditions], sql` or `);
+  return anyHolds(fromFeatures(tables, (feature) => feature.mayHaveChildren));
 }
 
 export function afterCancelOf({ features }: TablesAndFeatures): AfterCancel {

@@ -1,5 +1,5 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import type { Stored } from "../types/queue.js";
+import type { Stored } from "../types/values.js";
 
 /**
  * A schema that accepts any JSON. Use it to give a `payload` or a `result` a type without

@@ -1,7 +1,8 @@
 import type { Duration } from "../options.js";
 import type { BatchHandler } from "../types/batch.js";
 import type { Handler } from "../types/job.js";
-import type { Definition, Stored } from "../types/queue.js";
+import type { Definition } from "../types/queue.js";
+import type { Stored } from "../types/values.js";
 import type { JobEvent, Worker } from "../types/worker.js";
 
 /** A job that waits to run. */

@@ -2,7 +2,7 @@
 
 import type { Duration } from "../options.js";
 import type { Job } from "./job.js";
-import type { Key } from "./queue.js";
+import type { Key } from "./values.js";
 import type { Waiting } from "./waits.js";
 
 export interface BatchOptions<Payload = unknown> {

@@ -3,7 +3,8 @@
 import type { Database } from "../db/handle.js";
 import type { Duration } from "../options.js";
 import type { ErrorRecord, JobStatus } from "../schema/types.js";
-import type { Definition, FromJson, Key } from "./queue.js";
+import type { Definition } from "./queue.js";
+import type { FromJson, Key } from "./values.js";
 import type { Waiting } from "./waits.js";
 
 declare const SNOOZED: unique symbol;

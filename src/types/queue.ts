@@ -1,29 +1,13 @@
-// The public types of a job's definition: the options of `queue.define`, and the methods of the
-// object that it returns.
+// The public types of the methods of a queue, and of the definitions that `queue.define` returns.
 
-import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { SQLWrapper } from "drizzle-orm";
 import type { Handle } from "../db/handle.js";
 import type { Duration } from "../options.js";
 import type { JobColumns } from "../schema/table-types.js";
-import type { CatchUp, OnParentFailure, Overlap } from "../schema/types.js";
+import type { CatchUp, Overlap } from "../schema/types.js";
+import type { Enqueued, EnqueueFromOptions, EnqueueOptions, JobsQuery } from "./enqueue.js";
+import type { FromJson, Key, Stored } from "./values.js";
 import type { WatchEvent, WatchOptions } from "./watch.js";
-
-/** A type as it comes back from JSON: a `Date` is a string. */
-export type FromJson<T> = unknown extends T
-  ? T
-  : T extends { toJSON(): infer Json }
-    ? Json
-    : T extends string | number | boolean | null | undefined
-      ? T
-      : T extends bigint | symbol | ((...args: never) => unknown)
-        ? never
-        : T extends ReadonlyMap<unknown, unknown> | ReadonlySet<unknown>
-          ? never
-          : { [Key in keyof T]: FromJson<T[Key]> };
-
-/** A payload or a result as it comes back from the database. `undefined` is stored as `null`. */
-export type Stored<T> = unknown extends T ? T : T extends void ? null : FromJson<T>;
 
 /** What `createQueue` needs of the app's schema module. */
 export interface QueueTables {
@@ -45,33 +29,6 @@ export type LinkOf<Tables extends QueueTables> = Omit<
   keyof JobColumns
 >;
 
-/** How long finished jobs are kept: one duration for all, or a duration for each final status. */
-export type Retention =
-  Duration | { completed?: Duration; failed?: Duration; cancelled?: Duration };
-
-export interface LimitOptions {
-  /** How many jobs may run at once. */
-  concurrency?: number | undefined;
-  /** At most `max` jobs start in any period of length `per`. */
-  rate?: { max: number; per: Duration } | undefined;
-}
-
-export interface NameLimitOptions extends LimitOptions {
-  /** Definitions with the same group share one limit, as when they all call one outside API. */
-  group?: Key | undefined;
-}
-
-export interface KeyLimitOptions<Payload> extends LimitOptions {
-  /**
-   * Gives the key, such as a tenant, that a job counts against. Each key has its own limit, and
-   * workers serve the keys round-robin.
-   */
-  key: (payload: Payload) => Key;
-}
-
-/** A key or a name. A number is the same key as its text: `7` equals `"7"`. */
-export type Key = string | number;
-
 export type ScheduleOptions<Input = unknown> = {
   /** A cron expression: five fields, six with seconds first, or a nickname such as `@daily`. */
   cron: string;
@@ -88,140 +45,6 @@ export type ScheduleOptions<Input = unknown> = {
    */
   overlap?: Overlap | undefined;
 } & (undefined extends Input ? { payload?: Input } : { payload: Input });
-
-/** A schedule in `queue.define`. If a definition has several, give each its own `key`. */
-export type DeclaredSchedule<Input = unknown> = ScheduleOptions<Input> & { key?: Key | undefined };
-
-export interface DefineOptions<Input = unknown, Payload = unknown> {
-  /**
-   * Limits how many jobs of this definition run at once or start in a period, across all workers.
-   */
-  limit?: NameLimitOptions | undefined;
-  /** Like `limit`, but counted separately for each key, such as a tenant. */
-  keyLimit?: KeyLimitOptions<Payload> | undefined;
-  /** Enqueues this job on a cron schedule, as long as a running worker handles this definition. */
-  schedule?:
-    | (undefined extends Input ? string : never)
-    | DeclaredSchedule<Input>
-    | readonly DeclaredSchedule<Input>[]
-    | undefined;
-  /**
-   * Some jobs must replay their steps in the recorded order, and fail if a deploy changes that
-   * order. Raise the version with such a deploy, and those jobs adopt the new order. Default 1.
-   */
-  version?: number | undefined;
-  /**
-   * How many attempts may throw or time out before the job fails for good. A step that completes
-   * resets the count. Default 20.
-   */
-  maxAttempts?: number | undefined;
-  /**
-   * How many times a job's worker may crash or freeze before the job fails for good. Default 5.
-   * With 1, a job never starts again after a crash.
-   */
-  maxLostWorkers?: number | undefined;
-  /** The wait after the first, second, … failed attempt. Default: 1 s, doubling up to an hour. */
-  backoff?: Duration | ((failures: number, error: unknown) => Duration) | undefined;
-  /** How long one attempt may run. Default 15 minutes. */
-  timeout?: Duration | undefined;
-  /**
-   * How long a job stays with a worker that has gone silent. If the handler blocks the event loop,
-   * make this longer than its longest block. Default: the worker's `lease`.
-   */
-  lease?: Duration | undefined;
-  /** Among the jobs of this definition, a higher priority runs first. Default 0. */
-  priority?: number | undefined;
-  /**
-   * Another definition, whose job is enqueued with the same payload when this job fails for good.
-   */
-  onFailed?: Pick<Definition<Input>, "name" | "enqueue"> | undefined;
-  /** Another definition, whose job is enqueued with the same payload when this job is cancelled. */
-  onCancelled?: Pick<Definition<Input>, "name" | "enqueue"> | undefined;
-  /** How long finished jobs are kept before workers delete them. Default: for ever. */
-  retention?: Retention | undefined;
-}
-
-/**
- * The `link` option, which gives a job's values for the columns that the app has added to `jobs`.
- * It is required if any of those columns is, and may return no other key.
- */
-export type LinkOption<Payload, Link, Given> =
-  Record<never, never> extends Link
-    ? { link?: LinkFunction<Payload, Link, Given> }
-    : { link: LinkFunction<Payload, Link, Given> };
-
-// The intersection is used only where there are unknown keys. Used always, it would let through an
-// object whose keys are all wrong.
-type LinkFunction<Payload, Link, Given> = (
-  payload: Payload,
-) => keyof Given extends keyof Link
-  ? Given
-  : Given & { [Key in Exclude<keyof Given, keyof Link>]: never };
-
-export type InputOf<Schema, Otherwise = unknown> = Schema extends StandardSchemaV1
-  ? StandardSchemaV1.InferInput<Schema>
-  : Otherwise;
-
-export type OutputOf<Schema, Otherwise = unknown> = Schema extends StandardSchemaV1
-  ? StandardSchemaV1.InferOutput<Schema>
-  : Otherwise;
-
-export interface EnqueueFromOptions {
-  /** Run no sooner than this long from now, by the database's clock. */
-  delay?: Duration | undefined;
-  /** Run no sooner than this: a `Date`, or ISO 8601 text with a time zone. */
-  runAt?: Date | string | undefined;
-  /** Among the jobs of this definition, a higher priority runs first. Default: the definition's. */
-  priority?: number | undefined;
-  /** How many attempts may fail before the job fails for good. Default: the definition's. */
-  maxAttempts?: number | undefined;
-  /** How long one attempt may run. Default: the definition's. */
-  timeout?: Duration | undefined;
-}
-
-export interface EnqueueOptions extends EnqueueFromOptions {
-  /**
-   * Deduplicates jobs. While a job of this definition with this key is unfinished, `enqueue` adds
-   * no job, and returns the id of the existing job.
-   */
-  uniqueKey?: Key | undefined;
-  /** With `uniqueKey`: run this long after the last call, with the last call's payload. */
-  debounce?: Duration | undefined;
-  /** With `debounce`: run no later than this long after the first call. */
-  maxWait?: Duration | undefined;
-  /**
-   * With `uniqueKey`: add one job, and then no other for this long, even if the first has finished.
-   */
-  throttle?: Duration | undefined;
-  /** Jobs with the same key run one at a time and in order, even if their definitions differ. */
-  fifoKey?: Key | undefined;
-  /**
-   * With `fifoKey`: if this job fails for good, the key's later jobs wait until it is retried or
-   * cancelled.
-   */
-  blockOnFailure?: boolean | undefined;
-  /** The ids of jobs that must complete first. */
-  dependsOn?: readonly number[] | undefined;
-  /**
-   * With `dependsOn`: what to do if one of those jobs fails for good or is cancelled. Default
-   * `wait`.
-   */
-  onParentFailure?: OnParentFailure | undefined;
-}
-
-/** A Drizzle select whose rows each describe one job. */
-export interface JobsQuery<Input, Link> extends SQLWrapper {
-  readonly _: {
-    readonly result: readonly {
-      payload: Input | Stored<Input>;
-      link?: Link | null;
-      uniqueKey?: Key | null;
-      fifoKey?: Key | null;
-      runAt?: Date | string | null;
-      priority?: number | null;
-    }[];
-  };
-}
 
 export interface WaitOptions {
   /** How long to wait for the result. Default 30 seconds. A timeout does not stop the job. */
@@ -240,12 +63,6 @@ export interface PauseOptions {
   key?: Key;
   /** How long the pause lasts. Default: until `resume` is called. */
   for?: Duration;
-}
-
-export interface Enqueued {
-  id: number;
-  /** True if `id` is that of a job that already existed. */
-  duplicate: boolean;
 }
 
 /** A job from a definition's `claim`. Report its outcome with `queue.complete` or `queue.fail`. */

@@ -3,7 +3,9 @@
 import type { Handle } from "../db/handle.js";
 import type { Duration } from "../options.js";
 import type { ErrorRecord } from "../schema/types.js";
-import type { Definition, Enqueued, EnqueueOptions, Key, Which } from "./queue.js";
+import type { Enqueued, EnqueueOptions } from "./enqueue.js";
+import type { Definition, Which } from "./queue.js";
+import type { Key } from "./values.js";
 
 /** A length of time from now, or a point in time: a `Date`, or ISO 8601 text with a time zone. */
 export type Moment = Duration | Date;

@@ -2,7 +2,8 @@
 
 import { type Command, Option } from "commander";
 import { MAX_INT } from "../../options.js";
-import type { Definition, Enqueued, EnqueueOptions } from "../../types/queue.js";
+import type { Enqueued, EnqueueOptions } from "../../types/enqueue.js";
+import type { Definition } from "../../types/queue.js";
 import { openApp } from "../app.js";
 import { instant, integer, once, timeSpan } from "../input/arguments.js";
 import { resolveName } from "../input/filter.js";

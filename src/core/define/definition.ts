@@ -1,5 +1,6 @@
 import type { Handle } from "../../db/handle.js";
-import type { Definition, EnqueueOptions } from "../../types/queue.js";
+import type { EnqueueOptions } from "../../types/enqueue.js";
+import type { Definition } from "../../types/queue.js";
 import { enqueue, enqueueMany } from "../enqueue/enqueue.js";
 import { enqueueFrom } from "../enqueue/enqueue-from.js";
 import { statement } from "../enqueue/statement.js";

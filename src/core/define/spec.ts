@@ -9,7 +9,7 @@ import {
   timerDuration,
   wholeNumber,
 } from "../../options.js";
-import type { DefineOptions } from "../../types/queue.js";
+import type { DefineOptions } from "../../types/define-options.js";
 import { requiredColumns } from "../enqueue/link.js";
 import type { QueueSettings, Spec } from "../hooks.js";
 import { SUSPECT_AFTER } from "../recover.js";

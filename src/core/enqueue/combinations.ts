@@ -1,6 +1,6 @@
 // Checks of which enqueue options may be given together.
 import { JobsError } from "../../errors.js";
-import type { EnqueueOptions } from "../../types/queue.js";
+import type { EnqueueOptions } from "../../types/enqueue.js";
 
 type Option = keyof EnqueueOptions;
 

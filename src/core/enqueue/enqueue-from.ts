@@ -7,7 +7,7 @@ import { splitCtes } from "../../db/sql/select.js";
 import { JobsError } from "../../errors.js";
 import { checkKeys, describe, invalid, isObject } from "../../options.js";
 import { formatPath } from "../../payloads/json.js";
-import type { EnqueueFromOptions } from "../../types/queue.js";
+import type { EnqueueFromOptions } from "../../types/enqueue.js";
 import { ENQUEUE_OPTIONS } from "../define/spec.js";
 import type { InsertFrom, Spec } from "../hooks.js";
 import { insertFrom } from "./insert-from.js";

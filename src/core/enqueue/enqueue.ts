@@ -5,7 +5,7 @@ import { checkHandle, type Handle } from "../../db/handle.js";
 import { keepOutOfCache } from "../../db/query-cache.js";
 import { JobsError } from "../../errors.js";
 import { type MaybePromise, type Prepared, prepare } from "../../payloads/validate.js";
-import type { Enqueued, EnqueueOptions } from "../../types/queue.js";
+import type { Enqueued, EnqueueOptions } from "../../types/enqueue.js";
 import type { Insert, Insertion, Spec } from "../hooks.js";
 import type { Clauses, JobRow, NewJob } from "../types.js";
 import { insert, NO_CLAUSES } from "./insert.js";

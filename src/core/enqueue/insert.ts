@@ -6,7 +6,7 @@ import { execute } from "../../db/execute.js";
 import { builtOnce } from "../../db/sql/built-once.js";
 import { list } from "../../db/sql/params.js";
 import type { Tables } from "../../schema/tables.js";
-import type { Enqueued } from "../../types/queue.js";
+import type { Enqueued } from "../../types/enqueue.js";
 import type { Insertion, Spec } from "../hooks.js";
 import { notifyOfMany, notifyOfOne } from "../notify.js";
 import type { Clauses, NewJob } from "../types.js";

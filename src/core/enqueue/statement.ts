@@ -4,7 +4,7 @@ import { type SQLWrapper, sql } from "drizzle-orm";
 import { send } from "../../db/execute.js";
 import { checkHandle, type Handle, primaryOf } from "../../db/handle.js";
 import { JobsError } from "../../errors.js";
-import type { EnqueueOptions } from "../../types/queue.js";
+import type { EnqueueOptions } from "../../types/enqueue.js";
 import type { Spec } from "../hooks.js";
 import type { Clauses } from "../types.js";
 import { NewJobs } from "./enqueue.js";

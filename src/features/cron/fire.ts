@@ -21,7 +21,7 @@ import { waitingAtMost } from "../../db/sql/locks.js";
 import { JobsError } from "../../errors.js";
 import { deserialize } from "../../payloads/validate.js";
 import type { SkippedTick } from "../../schema/types.js";
-import type { Enqueued } from "../../types/queue.js";
+import type { Enqueued } from "../../types/enqueue.js";
 import { isoOrNull } from "./schedules.js";
 import { type Advance, advanceSchedules, type DueSchedule, noteLastJobs } from "./ticks.js";
 import { dueTicks, timetable } from "./timetable.js";

@@ -4,7 +4,8 @@ import { keyOption } from "../../core/enqueue/keys.js";
 import { JobsError } from "../../errors.js";
 import { checkKeys, invalid, isObject } from "../../options.js";
 import type { CatchUp, Overlap } from "../../schema/types.js";
-import type { DeclaredSchedule, ScheduleOptions } from "../../types/queue.js";
+import type { DeclaredSchedule } from "../../types/define-options.js";
+import type { ScheduleOptions } from "../../types/queue.js";
 import { zoneName } from "./zones.js";
 
 /**

@@ -22,7 +22,7 @@ import { JobsError } from "../../errors.js";
 import { invalid, wholeNumber } from "../../options.js";
 import { FEW_PARENTS, MANY_PARENTS } from "../../schema/indexes.js";
 import { JOB_STATUSES } from "../../schema/types.js";
-import type { Enqueued } from "../../types/queue.js";
+import type { Enqueued } from "../../types/enqueue.js";
 import type { WorkerFeature } from "../../worker/hooks.js";
 import { sweeping } from "../../worker/services/repeating.js";
 import { onlyChild } from "./only-child.js";

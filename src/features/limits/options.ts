@@ -4,7 +4,7 @@ import { keyOption } from "../../core/enqueue/keys.js";
 import type { TablesAndFeatures } from "../../core/hooks.js";
 import { JobsError } from "../../errors.js";
 import { checkFunction, checkKeys, MAX_INT, periodDuration, wholeNumber } from "../../options.js";
-import type { DefineOptions, LimitOptions } from "../../types/queue.js";
+import type { DefineOptions, LimitOptions } from "../../types/define-options.js";
 import type { Limit } from "./room.js";
 
 declare module "../../core/hooks.js" {

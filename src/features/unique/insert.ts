@@ -8,7 +8,7 @@ import { among } from "../../db/sql/planner.js";
 import { eachHas } from "../../each-has.js";
 import { JobsError } from "../../errors.js";
 import { HOLDS_UNIQUE_KEY } from "../../schema/indexes.js";
-import type { Enqueued } from "../../types/queue.js";
+import type { Enqueued } from "../../types/enqueue.js";
 
 const ON_CONFLICT: SQL = sql`on conflict (name, unique_key) where ${HOLDS_UNIQUE_KEY}`;
 

@@ -20,7 +20,7 @@ import { isLockTimeout, isOutage } from "../../../db/query-error.js";
 import { LOCKED_RETRY, waitingAtMost } from "../../../db/sql/locks.js";
 import { Cutoff } from "../../../db/transactions/cutoff.js";
 import { eachHas } from "../../../each-has.js";
-import type { Enqueued } from "../../../types/queue.js";
+import type { Enqueued } from "../../../types/enqueue.js";
 import type { FencedWrite } from "../../../worker/hooks.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { jobTransaction } from "../../../worker/settling/job-transaction.js";

@@ -17,7 +17,7 @@ import { JobsError } from "../../../errors.js";
 import { checkKeys } from "../../../options.js";
 import { HOLDS_UNIQUE_KEY } from "../../../schema/indexes.js";
 import type { Tables } from "../../../schema/tables.js";
-import type { Enqueued } from "../../../types/queue.js";
+import type { Enqueued } from "../../../types/enqueue.js";
 import type { Recipient } from "../../../types/waits.js";
 import { MAIL } from "../storage/claimed.js";
 import {
