@@ -6,6 +6,7 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { type SQL, sql } from "drizzle-orm";
 import type { Handle } from "../db/handle.js";
+import type { Given } from "../db/sql/built-once.js";
 import type { OnLock } from "../db/sql/locks.js";
 import { anyHolds } from "../db/sql/params.js";
 import type { Duration } from "../options.js";
@@ -181,7 +182,7 @@ export interface AfterCancel {
    * anyway.
    */
   isDefined(tables: TablesAndFeatures): boolean;
-  hasFollowUp(tables: TablesAndFeatures): SQL;
+  hasFollowUp(tables: Given<TablesAndFeatures>): SQL;
   isFollowUp: SQL;
   /** The id of the job whose cancel enqueued this one. */
   followed: SQL;

@@ -1,6 +1,6 @@
 import { checkKeys, invalid, timerDuration, waitDuration, wholeNumber } from "../../options.js";
 import type { StoredOptions } from "../../schema/types.js";
-import type { EnqueueOptions } from "../../types/queue.js";
+import type { EnqueueOptions } from "../../types/enqueue.js";
 import { priorityOption } from "../define/spec.js";
 import type { Spec } from "../hooks.js";
 import type { JobRow } from "../types.js";

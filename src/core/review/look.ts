@@ -3,9 +3,9 @@
 import { type SQL, sql } from "drizzle-orm";
 import { executeJson } from "../../db/execute.js";
 import type { Handle } from "../../db/handle.js";
+import { builtOnce, type Input } from "../../db/sql/built-once.js";
 import { anyOf } from "../../db/sql/params.js";
-import type { Tables } from "../../schema/tables.js";
-import type { Reviewed } from "../hooks.js";
+import type { Reviewed, TablesAndFeatures } from "../hooks.js";
 import { notifyEach } from "../notify.js";
 
 export interface Look {
@@ -23,18 +23,26 @@ export interface Look {
 
 const NONE: SQL = sql`select id from marked where false`;
 
-/** Runs one feature's look at these jobs. Those that it neither deals with nor passes on are postponed. */
-export function look(
+type RunLook = (
   db: Handle,
-  tables: Tables,
+  tables: TablesAndFeatures,
   ids: number[],
-  { ctes, toReview = NONE, setAside = NONE }: Look,
-): Promise<Reviewed & { setAside: number[] }> {
-  const { jobs } = tables;
-  return executeJson(
-    db,
-    sql`
-      with marked as materialized (select ctid as dj_address, * from ${jobs} where id = ${anyOf(ids)}),
+) => Promise<Reviewed & { setAside: number[] }>;
+
+/**
+ * Gives the function that runs one feature's look at some jobs. Those that it neither deals with nor passes on are
+ * postponed. The statement is built once, so `build` has to read the queue's definitions, which can change, through
+ * `current`.
+ */
+export function look(
+  build: (tables: TablesAndFeatures, current: Input<TablesAndFeatures>) => Look,
+): RunLook {
+  const looking = builtOnce<{ tables: TablesAndFeatures; ids: number[] }>((tables, input) => {
+    const { ctes, toReview = NONE, setAside = NONE } = build(tables, input.at("tables"));
+    return sql`
+      with marked as materialized (
+        select ctid as dj_address, * from ${tables.jobs} where id = ${anyOf(input.at("ids"))}
+      ),
       ${ctes},
       next as materialized (${toReview})
       select json_build_object(
@@ -44,6 +52,7 @@ export function look(
         'setAside', array(${setAside}),
         'toReview', array(select id from next),
         'toClaim', array(select distinct name from changed where freed)
-      )::text as json, ${notifyEach(tables, sql`changed where freed`)}`,
-  );
+      )::text as json, ${notifyEach(tables, sql`changed where freed`)}`;
+  });
+  return (db, tables, ids) => executeJson(db, looking({ tables, ids }));
 }

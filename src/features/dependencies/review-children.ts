@@ -25,7 +25,7 @@ export function watchers(jobs: PgTable, parent: SQL, failed: SQL = sql`false`): 
  */
 export const reviewChildren: Review = {
   concerns: sql`(awaited and ${HAS_FINISHED})`,
-  run(db, tables, ids) {
+  run: look((tables) => {
     const { jobs } = tables;
     const ofParent = sql`${watchers(jobs, sql`parent.id`, sql`parent.failed`)} and parent.finished`;
     const ctes = sql`
@@ -49,8 +49,8 @@ export const reviewChildren: Review = {
       select id from children
       union all
       (select id from parents where (select count(*) from children) = ${REVIEW_BATCH}::int except select id from done)`;
-    return look(db, tables, ids, { ctes, toReview });
-  },
+    return { ctes, toReview };
+  }),
 };
 
 /** Marks the children that watch a parent which was deleted or finished behind the queue's back. */

@@ -1,17 +1,11 @@
 import { type SQL, sql } from "drizzle-orm";
-import {
-  afterCancelOf,
-  type Review,
-  type Reviewed,
-  type TablesAndFeatures,
-} from "../../core/hooks.js";
-import { look } from "../../core/review/look.js";
+import { afterCancelOf, type Review, type TablesAndFeatures } from "../../core/hooks.js";
+import { type Look, look } from "../../core/review/look.js";
 import { heldBackByOthers, MARK_OF_CHANGE, makePending } from "../../core/review/marks.js";
 import { isInTransaction } from "../../core/settle/settle.js";
 import { inHalves } from "../../db/halves.js";
-import type { Handle } from "../../db/handle.js";
 import { isLockTimeout } from "../../db/query-error.js";
-import type { OnLock } from "../../db/sql/locks.js";
+import type { Input } from "../../db/sql/built-once.js";
 import { exactly, stillAt } from "../../db/sql/planner.js";
 
 /** One statement takes on no further child once it has this many parents to read. */
@@ -39,14 +33,19 @@ export const HAS_BLOCKER: SQL = sql`blocked_by is not null`;
 export const reviewParents: Review = {
   concerns: sql`(status = 'waiting' and depends_on is not null)`,
   async run(db, tables, ids) {
-    const { setAside, ...reviewed } = await reviewOnce(db, tables, ids);
+    const { setAside, ...reviewed } = await lookAtParents(db, tables, ids);
     if (setAside.length === 0) return reviewed;
     const onLock = (await isInTransaction(db)) ? "wait" : "skip";
+    const lookAndFollowUp = look((_, current) =>
+      parentsLook(tables, current, (ended) =>
+        afterCancelOf(tables).insert(db, tables, ended, onLock),
+      ),
+    );
     let timeouts = 0;
     const postpone = (...ids: number[]): void => void reviewed.postponed.push(...ids);
     const reviewPart = async (part: number[]): Promise<void> => {
       if (timeouts >= MAX_TIMEOUTS) return postpone(...part);
-      const { toClaim, toReview, postponed } = await reviewOnce(db, tables, part, onLock);
+      const { toClaim, toReview, postponed } = await lookAndFollowUp(db, tables, part);
       reviewed.toClaim.push(...toClaim);
       reviewed.toReview.push(...toReview);
       postpone(...postponed);
@@ -60,24 +59,25 @@ export const reviewParents: Review = {
   },
 };
 
+const lookAtParents = look(parentsLook);
+
 /**
  * Frees the marked children whose parents have all completed. Any other child watches its last unfinished parent,
  * or one that has failed. Locking that parent orders this statement against the parent's completion: either the
  * completion sees `awaited`, or this sees that the parent has completed.
  *
  * A child with `onParentFailure` watches only unfinished parents. With "run" it counts a failed parent as done.
- * With "cancel" it is `doomed` by one, and is cancelled here. Follow-up jobs are inserted only if `onLockedLink`
- * is given.
+ * With "cancel" it is `doomed` by one, and is cancelled here. If it has an `onCancelled`, that takes
+ * `insertFollowUps`, and without that the child is set aside.
  */
-function reviewOnce(
-  db: Handle,
+function parentsLook(
   tables: TablesAndFeatures,
-  ids: number[],
-  onLockedLink?: OnLock,
-): Promise<Reviewed & { setAside: number[] }> {
+  current: Input<TablesAndFeatures>,
+  insertFollowUps?: (ended: SQL) => SQL,
+): Look {
   const { jobs } = tables;
-  const { hasFollowUp, insert } = afterCancelOf(tables);
-  const isSetAside = onLockedLink ? sql`false` : sql`(doomed and followed)`;
+  const { hasFollowUp } = afterCancelOf(tables);
+  const isSetAside = insertFollowUps ? sql`false` : sql`(doomed and followed)`;
   const ended = sql`select * from ${jobs} where id = any(array(select id from done where doomed))`;
   // A child that changes needs a mark for the other features, and another worker may have cleared its own meanwhile.
   const otherwise = {
@@ -100,7 +100,7 @@ function reviewOnce(
       select id, status = 'waiting' as waiting, blocked_by as was_blocked_by,
         ${HAS_OLD_MARK} as has_old_mark, ${POLICY} as policy, blocker.parent as blocker,
         (${POLICY} = 'cancel' and blocker.ended and status = 'waiting') is true as doomed,
-        ${heldBackByOthers(tables, HAS_BLOCKER)} as held, ${hasFollowUp(tables)} as followed
+        ${heldBackByOthers(tables, HAS_BLOCKER)} as held, ${hasFollowUp(current)} as followed
       from (
         select *, sum(cardinality(depends_on)) over (order by id) - cardinality(depends_on) as dj_earlier
         from locked
@@ -149,11 +149,11 @@ function reviewOnce(
       where ${exactly(sql`job.id`, sql`change.id`)}
       returning job.name, change.free as freed
     ),
-    ${onLockedLink && sql`follow_ups as (${insert(db, tables, ended, onLockedLink)}),`}
+    ${insertFollowUps && sql`follow_ups as (${insertFollowUps(ended)}),`}
     changed as (
-      select * from updated ${onLockedLink && sql`union all select name, true from follow_ups`}
+      select * from updated ${insertFollowUps && sql`union all select name, true from follow_ups`}
     )`;
   const setAside = sql`select id from child where ${isSetAside}`;
   const toReview = sql`select id from locked except select id from child`;
-  return look(db, tables, ids, { ctes, toReview, setAside });
+  return { ctes, toReview, setAside };
 }

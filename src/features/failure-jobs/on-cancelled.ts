@@ -1,29 +1,28 @@
 // The follow-up job of a cancel has `cancelledIn` among its options, which is its parent's `attempt` at that
 // moment.
-import { type SQL, sql } from "drizzle-orm";
+import { sql } from "drizzle-orm";
 import type { AfterCancel, TablesAndFeatures } from "../../core/hooks.js";
 import { execute, executeJson } from "../../db/execute.js";
-import { anyOf } from "../../db/sql/params.js";
+import { mapped } from "../../db/sql/built-once.js";
+import { anyOf, textArray } from "../../db/sql/params.js";
 import { FEW_PARENTS } from "../../schema/indexes.js";
 import { followUpsByName, insertFollowUps } from "./follow-ups.js";
 
-/**
- * A job's `onCancelled`: from its definition if this process has that, or else as its enqueue stored it. `row`
- * qualifies the columns.
- */
-function followUpOf(tables: TablesAndFeatures, row: SQL = sql``): SQL {
-  const byName = followUpsByName(tables, "onCancelled");
-  return sql`coalesce(${byName && sql`${byName} -> ${row}name,`} ${row}dj_options -> 'onCancelled')`;
+function namesWithOnCancelled({ specs }: TablesAndFeatures): string[] {
+  return [...specs.values()].flatMap(({ name, onCancelled }) => (onCancelled ? [name] : []));
 }
 
 export const afterCancel: AfterCancel = {
-  isDefined: ({ specs }) => [...specs.values()].some(({ onCancelled }) => onCancelled),
-  hasFollowUp: (tables) => sql`(${followUpOf(tables)} is not null)`,
+  isDefined: (tables) => namesWithOnCancelled(tables).length > 0,
+  hasFollowUp: (tables) =>
+    sql`(name = any(${textArray(mapped(tables, namesWithOnCancelled))}::text[]) or dj_options -> 'onCancelled' is not null)`,
   isFollowUp: sql`(dj_options -> 'cancelledIn' is not null)`,
   followed: sql`depends_on[1]`,
 
   insert(db, tables, ended, onLock) {
-    const followUp = followUpOf(tables, sql`job.`);
+    // A job's `onCancelled` comes from its definition if this process has that, or else as its enqueue stored it.
+    const byName = followUpsByName(tables, "onCancelled");
+    const followUp = sql`coalesce(${byName && sql`${byName} -> job.name,`} job.dj_options -> 'onCancelled')`;
     const options = sql`jsonb_build_object('cancelledIn', job.attempt)`;
     return insertFollowUps(db, tables, { ended, followUp, options }, onLock);
   },

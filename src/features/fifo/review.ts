@@ -24,42 +24,8 @@ const MAY_OVERTAKE: SQL = sql`(dj_fifo_turn > 0 or status = 'processing' and ${O
 export const reviewKeys: Review = {
   concerns: HAS_FIFO_KEY,
   async run(db, tables, ids) {
-    const { jobs } = tables;
-    const mayGo = sql`status || '' = 'waiting' and not ${heldBackByOthers(tables, HAS_FIFO_KEY)}`;
-    const ctes = sql`
-      lines as materialized (
-        select line.key, first.id as first, first.address, (${holderOf(jobs, sql`line.key`)}) as holder
-        from (select distinct fifo_key as key from marked) as line,
-        lateral (${firstInLine(jobs, sql`line.key`)}) as first
-      ),
-      to_change as materialized (
-        select key, first as id, true as free from lines
-        where holder is null and (select ${mayGo} from ${jobs} where ctid = lines.address)
-        union all
-        select key, holder, false from lines
-        where ${among(sql`first`, sql`select id from marked`)}
-          and (select ${MAY_OVERTAKE} from ${jobs} where id = lines.holder)
-      ),
-      locked as materialized (
-        select to_change.*
-        from to_change,
-        lateral (
-          select from ${jobs}
-          where id = to_change.id and case when to_change.free then ${mayGo} else ${HOLDS_FIFO_KEY} end
-          for no key update skip locked
-        ) as job
-      ),
-      done as materialized (
-        select id from marked
-        where not ${among(sql`fifo_key`, sql`select key from to_change except select key from locked`)}
-      ),
-      changed as (
-        update ${jobs} as job set ${makePending(tables, sql`(job.status = 'waiting')`)}, ${RESET_TURN}
-        where job.id = any(array(select id from locked))
-        returning job.name, ${among(sql`job.id`, sql`select id from locked where free`)} as freed
-      )`;
     try {
-      return await look(db, tables, ids, { ctes });
+      return await passKeysOn(db, tables, ids);
     } catch (error) {
       // Two workers chose different jobs of one key, and the unique index let only the first through.
       const lostRace = sqlState(error) === UNIQUE_VIOLATION && !isTransaction(db);
@@ -68,6 +34,44 @@ export const reviewKeys: Review = {
     }
   },
 };
+
+const passKeysOn = look((tables) => {
+  const { jobs } = tables;
+  const mayGo = sql`status || '' = 'waiting' and not ${heldBackByOthers(tables, HAS_FIFO_KEY)}`;
+  const ctes = sql`
+    lines as materialized (
+      select line.key, first.id as first, first.address, (${holderOf(jobs, sql`line.key`)}) as holder
+      from (select distinct fifo_key as key from marked) as line,
+      lateral (${firstInLine(jobs, sql`line.key`)}) as first
+    ),
+    to_change as materialized (
+      select key, first as id, true as free from lines
+      where holder is null and (select ${mayGo} from ${jobs} where ctid = lines.address)
+      union all
+      select key, holder, false from lines
+      where ${among(sql`first`, sql`select id from marked`)}
+        and (select ${MAY_OVERTAKE} from ${jobs} where id = lines.holder)
+    ),
+    locked as materialized (
+      select to_change.*
+      from to_change,
+      lateral (
+        select from ${jobs}
+        where id = to_change.id and case when to_change.free then ${mayGo} else ${HOLDS_FIFO_KEY} end
+        for no key update skip locked
+      ) as job
+    ),
+    done as materialized (
+      select id from marked
+      where not ${among(sql`fifo_key`, sql`select key from to_change except select key from locked`)}
+    ),
+    changed as (
+      update ${jobs} as job set ${makePending(tables, sql`(job.status = 'waiting')`)}, ${RESET_TURN}
+      where job.id = any(array(select id from locked))
+      returning job.name, ${among(sql`job.id`, sql`select id from locked where free`)} as freed
+    )`;
+  return { ctes };
+});
 
 /** Marks the first waiting job of each key that no job holds, as after the holder's row was deleted. */
 export const markStrandedKeys: Sweep = (db, tables, after = "") => {

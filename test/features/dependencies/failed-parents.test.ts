@@ -5,6 +5,7 @@ import { eq, isNotNull, sql } from "drizzle-orm";
 import { text } from "drizzle-orm/pg-core";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
+import * as schema from "../../../examples/shop/schema.js";
 import { jobs } from "../../../examples/shop/schema.js";
 import { applySchema } from "../../schema/apply.js";
 import { nextEvents } from "../../support/events.js";
@@ -398,4 +399,19 @@ describe("races", () => {
       expect([early, logs.filter((line) => line.includes("could not"))]).toEqual([[], []]);
     },
   );
+});
+
+test("a child's onCancelled counts even if it was defined after the first review", async () => {
+  const { db, queue, worker } = await openShop();
+  const elsewhere = createQueue(schema);
+  const parent = queue.define("parent");
+  const { id } = await parent.enqueue(db, null, { delay: "1d" });
+  await elsewhere.define("child").enqueue(db, null, { dependsOn: [id], onParentFailure: "cancel" });
+  const reviewer = worker().handle(parent, () => {});
+  await reviewer.drain();
+
+  queue.define("child", { onCancelled: queue.define("undo") });
+  await queue.cancel(db, id);
+  await reviewer.drain();
+  expect(await summary(db)).toEqual(["parent cancelled", "child cancelled", "undo pending"]);
 });

@@ -50,7 +50,7 @@ export const parkedCaller: Successors = {
 };
 
 /** The review also updates a caller that is still running, so that a park which is under way has to try again. */
-export const reviewCallers: Review["run"] = (db, tables, ids) => {
+export const reviewCallers: Review["run"] = look((tables) => {
   const { jobs } = tables;
   // One object by caller, since searching `ended` for each of them would take their number squared.
   const byCaller = sql`(
@@ -83,5 +83,5 @@ export const reviewCallers: Review["run"] = (db, tables, ids) => {
       where job.id = any(array(select id from callers))
       returning job.name, job.status = 'pending' and job.dj_parked is null as freed
     )`;
-  return look(db, tables, ids, { ctes });
-};
+  return { ctes };
+});
