@@ -6,8 +6,11 @@ import { drainEmpty } from "./drain.js";
 import { measureOrders } from "./orders.js";
 import { ours, ratio, type Scenario } from "./scenario.js";
 
+// Without the indexes, Postgres takes some statements that find nothing for dear ones, and compiles each for a second.
+const NO_JIT: RunOptions = { settings: { jit: "off" } };
+
 const measure = async (lab: Lab, drained: RunOptions, enqueued: RunOptions) => ({
-  rate: (await drainEmpty(100_000, drained)(lab, "ours")).rate,
+  rate: (await drainEmpty(100_000, { ...drained, ...NO_JIT })(lab, "ours")).rate,
   bulk: (await enqueueInBulk(enqueued)(lab, "ours")).rate,
   orders: (await measureOrders(enqueued)(lab, "ours")).rate,
 });
@@ -30,7 +33,7 @@ export const plainJobs: Scenario = {
   title: "What keys, limits and dependencies cost jobs that use none",
   detail:
     "The `drain`, `bulk-enqueue` and `orders` scenarios, with and without those features' indexes. " +
-    "The drain keeps the ones that every worker needs.",
+    "The drain keeps the ones that every worker needs, and runs with `jit` off.",
   units: { rate: "drained/s", bulk: "enqueued/s", orders: "orders/s" },
   rounds: 7,
   contenders: [

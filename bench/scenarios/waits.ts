@@ -1,7 +1,7 @@
 import type { Lab } from "../lab/lab.js";
 import { withRun } from "../lab/run.js";
 import type { SystemId } from "../systems/index.js";
-import { each, JOBS_A_SECOND, type Scenario, versus } from "./scenario.js";
+import { each, JOBS_A_SECOND, type Scenario } from "./scenario.js";
 import { drainWorkflows, enqueueTimed, versusTimed } from "./workflows.js";
 
 const roundTrips =
@@ -24,8 +24,6 @@ export const waits: Scenario = {
     ...each(["restate"], roundTrips(3000)),
     ...each(["dbos-1000"], roundTrips(1000)),
   ],
-  summary: (median) => [
-    ...versusTimed(median, "restate", "dbos-1000"),
-    ...versus(median, "openworkflow-100"),
-  ],
+  // OpenWorkflow gets no ratio, because some of its runs only measure the time cap.
+  summary: (median) => versusTimed(median, "restate", "dbos-1000"),
 };
