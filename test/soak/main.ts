@@ -32,6 +32,7 @@ const { figures, failures } = await soak({
   plan: planFaults(faults, values.seed),
   seed: values.seed,
   withoutFence: values["without-fence"],
+  keepsEvidence: !values["without-fence"],
   signal: end.signal,
   log,
 });

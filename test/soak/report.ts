@@ -72,7 +72,6 @@ export async function report(client: pg.Client, fleet: Post[], producers: Produc
     const count = await db.$count(sql`(${query}) as breaches`);
     figures[invariant] = count;
     if (count === 0) continue;
-    // The server is gone once the run has ended, so the report is all that is left to go by.
     const { rows: examples } = await db.execute(sql`select * from (${query}) as breaches limit 5`);
     failures.push(`${count} ${invariant}: ${JSON.stringify(examples)}`);
   }

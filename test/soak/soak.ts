@@ -20,6 +20,8 @@ export interface SoakOptions {
   /** Ends the run early, as a failure. */
   signal: AbortSignal;
   withoutFence?: boolean;
+  /** Leaves the server's folder behind unless the run passes. A long run is too dear to repeat for a second look. */
+  keepsEvidence?: boolean;
   /** The files in workloads/ whose jobs to enqueue. Default: all. */
   only?: string[];
   log?(line: string): void;
@@ -41,6 +43,7 @@ export async function soak(options: SoakOptions): Promise<Report> {
   const fleet = await createFleet(server.url(), patched?.env ?? {});
   const random = new Random(options.seed);
   const producers = new Producers(server.url(), workloads, random.stream("producers"), signal);
+  let hasPassed = false;
 
   try {
     await migrateShop(server.url());
@@ -57,12 +60,17 @@ export async function soak(options: SoakOptions): Promise<Report> {
 
     const result = await withClient(server.url(), (client) => report(client, fleet, producers));
     if (signal.aborted) result.failures.push("The run was cut short.");
+    hasPassed = result.failures.length === 0;
     return result;
   } finally {
     await Promise.all(fleet.map((post) => post.kill().then(() => post.proxy.close())));
     await producers.end();
-    await server.remove();
     patched?.remove();
+    if (hasPassed || !options.keepsEvidence) await server.remove();
+    else {
+      await server.stop();
+      options.log?.(`The database and its log are in ${server.folder}.`);
+    }
   }
 }
 
