@@ -20,11 +20,19 @@ export async function shopWithOrders() {
 /**
  * Plays the app's side of a deadlock with a job that has locked row 1 and wants row 2 next. The app
  * locks row 2, waits for row 1, and only then lets the job proceed. It rejects if the app is killed.
+ * With `hold`, the app takes some other lock that the job needs, in place of row 2.
  */
-export async function deadlockWithJob({ url, db, credit, proceed, timeout = undefined }) {
+export async function deadlockWithJob({
+  url,
+  db,
+  credit,
+  proceed,
+  timeout = undefined,
+  hold = (tx) => credit(tx, 2),
+}) {
   const app = await begin(url);
   if (timeout) await app.tx.execute(`set local deadlock_timeout = '${timeout}'`);
-  await credit(app.tx, 2);
+  await hold(app.tx);
   const waiting = credit(app.tx, 1);
   await someoneWaitsForLock(db);
   proceed.open();

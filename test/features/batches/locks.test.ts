@@ -1,4 +1,5 @@
 import { expect } from "vitest";
+import { deadlockWithJob } from "../../support/deadlocks.js";
 import { eventually, gate } from "../../support/events.js";
 import { allFinished } from "../../support/jobs.js";
 import { range, statuses } from "../../support/queue-checks.js";
@@ -12,7 +13,7 @@ import {
   untilCount,
 } from "../../support/rows.js";
 import { postgresTest } from "../../support/shop.js";
-import { begin, someoneWaitsForLock } from "../../support/transactions.js";
+import { begin } from "../../support/transactions.js";
 import { openBatches } from "./support.js";
 
 const lock = (tx, where) => rows(tx, `select from jobs where ${where} for update`);
@@ -79,13 +80,7 @@ postgresTest.for([
   ).start();
   await written.opened;
 
-  const app = await begin(url);
-  await hold(queue, app.tx);
-  const waiting = credit(app.tx, 1);
-  await someoneWaitsForLock(db);
-  proceed.open();
-  await waiting;
-  await app.commit();
+  await deadlockWithJob({ url, db, credit, proceed, hold: (tx) => hold(queue, tx) });
 
   await allFinished(db);
   expect(await statuses(db)).toEqual(["completed", second, "completed"]);

@@ -7,7 +7,7 @@ import { poolOn } from "../../support/pools.js";
 import { allAttempts } from "../../support/queue-checks.js";
 import { AT_FIRST_TRY, credit, rows, states, totals } from "../../support/rows.js";
 import { postgresTest } from "../../support/shop.js";
-import { begin, someoneWaitsForLock } from "../../support/transactions.js";
+import { begin } from "../../support/transactions.js";
 
 const link = (orderId) => ({ orderId });
 
@@ -45,13 +45,7 @@ describe.for(Object.keys(TRANSACTIONS))("%s", (kind) => {
     });
     await Promise.all([written.opened, running.start()]);
 
-    const app = await begin(url);
-    await act({ job, queue }, app.tx);
-    const waiting = credit(app.tx, 1);
-    await someoneWaitsForLock(db);
-    proceed.open();
-    await waiting;
-    await app.commit();
+    await deadlockWithJob({ url, db, credit, proceed, hold: (tx) => act({ job, queue }, tx) });
 
     await allFinished(db);
     await running.stop();
