@@ -35,3 +35,10 @@ export function aborted(signal: AbortSignal) {
 export function eventually<T>(assertion: () => T | Promise<T>, timeout = 45_000) {
   return vi.waitFor(assertion, { timeout, interval: 25 });
 }
+
+/** All the events of an iterable, once it has ended. */
+export async function collect<T>(events: AsyncIterable<T>) {
+  const seen: T[] = [];
+  for await (const event of events) seen.push(event);
+  return seen;
+}

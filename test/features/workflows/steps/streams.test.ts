@@ -1,30 +1,17 @@
-// `job.stream` and `definition.watch`.
+// `job.stream`, and its chunks as a watcher sees them.
 import { PermanentError } from "drizzle-jobs";
 import { sql } from "drizzle-orm";
-import { drizzle } from "drizzle-orm/node-postgres";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { jobChunks } from "../../../../examples/shop/schema.js";
-import { eventually, gate } from "../../../support/events.js";
+import { collect, eventually, gate } from "../../../support/events.js";
 import { launch } from "../../../support/processes.js";
 import { FaultyProxy } from "../../../support/proxy.js";
-import {
-  allAttempts,
-  errorOf,
-  expireLeases,
-  range,
-  statuses,
-} from "../../../support/queue-checks.js";
+import { allAttempts, expireLeases, range, statuses } from "../../../support/queue-checks.js";
 import { connect, postgresTest } from "../../../support/shop.js";
 import { openFlow } from "../support.js";
 
 async function* chunks(...values: unknown[]) {
   yield* values;
-}
-
-async function all(events: AsyncIterable<unknown>) {
-  const seen = [];
-  for await (const event of events) seen.push(event);
-  return seen;
 }
 
 /** The next events, up to one that has these fields. */
@@ -93,7 +80,7 @@ describe("a stream", () => {
     await drained;
     await t.advance("1h", working);
 
-    expect(await all(flow.watch(db, id, { after: first.cursor }))).toEqual([
+    expect(await collect(flow.watch(db, id, { after: first.cursor }))).toEqual([
       { type: "chunk", step: "answer", value: null, cursor: "2" },
       { type: "chunk", step: "answer", value: "end", cursor: "3" },
       { type: "status", status: "completed", result: 3 },
@@ -118,19 +105,19 @@ describe("a stream", () => {
         expect(await heir.drain().then(() => row(id))).toMatchObject({ result: ["new", "words"] }),
       );
 
-      expect(brief([...before, ...(await all(events))])).toEqual([
+      expect(brief([...before, ...(await collect(events))])).toEqual([
         "lost",
         "words",
         "RESET",
         "new",
         "words",
       ]);
-      expect(brief(await all(flow.watch(db, id, { after: before.at(-1).cursor })))).toEqual([
+      expect(brief(await collect(flow.watch(db, id, { after: before.at(-1).cursor })))).toEqual([
         "RESET",
         "new",
         "words",
       ]);
-      expect(brief(await all(flow.watch(db, id)))).toEqual(["new", "words"]);
+      expect(brief(await collect(flow.watch(db, id)))).toEqual(["new", "words"]);
     },
   );
 
@@ -147,7 +134,7 @@ describe("a stream", () => {
       .handle(flow, (job) => job.stream("answer", () => chunks("a", "b")))
       .drain();
     await cut;
-    expect(brief(await all(flow.watch(db, id)))).toEqual(["a", "b"]);
+    expect(brief(await collect(flow.watch(db, id)))).toEqual(["a", "b"]);
   });
 
   test("has attempts of its own, and its source is closed on a timeout", async () => {
@@ -165,7 +152,7 @@ describe("a stream", () => {
         backoff: 0,
       }),
     );
-    expect([closed, brief(await all(flow.watch(db, id)))]).toEqual([1, ["a"]]);
+    expect([closed, brief(await collect(flow.watch(db, id)))]).toEqual([1, ["a"]]);
   });
 
   test("keeps no row of an attempt whose last chunks were still on their way", async () => {
@@ -201,7 +188,7 @@ describe("a stream", () => {
     await t.advance("1h");
     for (const text of ["three", "last"]) await note.send(db, id, text);
     await worker.drain();
-    expect(brief(await all(flow.watch(db, id)))).toEqual(["last"]);
+    expect(brief(await collect(flow.watch(db, id)))).toEqual(["last"]);
     expect(await db.$count(jobChunks, sql`value::text in ('"one"', '"two"')`)).toBe(0);
     await events.return();
   });
@@ -217,9 +204,9 @@ describe("a stream", () => {
     const events = flow.watch(db, id);
     const { cursor } = (await until(events, { value: "one" })).at(-1);
     await t.advance("1h", worker);
-    expect(brief(await all(events))).toEqual(["RESET", "two"]);
-    expect(brief(await all(flow.watch(db, id, { after: cursor })))).toEqual(["RESET", "two"]);
-    expect(brief(await all(flow.watch(db, id)))).toEqual(["two"]);
+    expect(brief(await collect(events))).toEqual(["RESET", "two"]);
+    expect(brief(await collect(flow.watch(db, id, { after: cursor })))).toEqual(["RESET", "two"]);
+    expect(brief(await collect(flow.watch(db, id)))).toEqual(["two"]);
   });
 
   test.each([
@@ -232,7 +219,7 @@ describe("a stream", () => {
       throw new PermanentError("The model has gone");
     }
     const { id } = await begin((job) => end(job.stream("answer", breaking)));
-    expect(brief(await all(flow.watch(db, id)))).toEqual(range(5));
+    expect(brief(await collect(flow.watch(db, id)))).toEqual(range(5));
   });
 
   test.each([
@@ -251,103 +238,7 @@ describe("a stream", () => {
     const { id } = await begin((job) =>
       job.stream("answer", () => chunks(...range(2_500))).then(() => {}),
     );
-    const events = await all(flow.watch(db, id));
+    const events = await collect(flow.watch(db, id));
     expect([brief(events), events.at(-1).status]).toEqual([range(2_500), "completed"]);
-  });
-});
-
-describe("a watch", () => {
-  test("says what the job is doing, gives its progress, and ends with it", async () => {
-    const { db, t, queue, flow, worker, note } = await openFlow();
-    const child = queue.define("child");
-    const working = worker().handle(flow, async (job) => {
-      if (job.attempt === 1) throw new Error("Not yet");
-      await job.sleep("nap", "1h");
-      await job.step("flaky", ({ attempt }) => attempt > 1 || Promise.reject(new Error("No")), {
-        backoff: "1h",
-      });
-      await job.receive("answer", note);
-      await job.progress({ done: 1 });
-      await job.call("child", child);
-      throw new PermanentError("The end");
-    });
-    const { id } = await flow.enqueue(db, null, { delay: "1h" });
-    const events = flow.watch(db, id);
-    const next = async () => (await events.next()).value;
-    const status = (status, rest = {}) => ({
-      type: "status",
-      status,
-      until: expect.any(Date),
-      ...rest,
-    });
-    const after = async (time) => {
-      await t.advance(time);
-      await working.drain();
-      return next();
-    };
-    expect(await next()).toEqual(status("queued"));
-    expect(await after("1h")).toEqual(status("retrying"));
-    expect(await after("1m")).toEqual(status("sleeping"));
-    expect(await after("1h")).toEqual(status("retrying"));
-    expect(await after("1h")).toEqual(
-      status("waitingForMessage", { messages: ["note"], until: undefined }),
-    );
-    await note.send(db, id, "yes");
-    expect(await after(0)).toEqual({ type: "progress", value: { done: 1 } });
-    expect(await next()).toEqual(status("waitingForChildren", { until: undefined }));
-    await working.handle(child, () => {}).drain();
-    expect(await all(events)).toMatchObject([{ status: "failed", error: { message: "The end" } }]);
-  });
-
-  postgresTest(
-    "shares its statements with others, and leaves nothing behind when its client goes",
-    async () => {
-      const { db, flow } = await openFlow();
-      let statements = 0;
-      const counted = drizzle(db.$client, { logger: { logQuery: () => statements++ } });
-      const added = await flow.enqueueMany(db, range(100));
-      const stop = new AbortController();
-      const watches = added.map(({ id }, n) =>
-        flow.watch(counted, id, n === 0 ? { signal: stop.signal } : {}),
-      );
-      await Promise.all(watches.map((events) => events.next()));
-      expect(statements).toBe(1);
-
-      vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
-      onTestFinished(() => void vi.useRealTimers());
-      const waiting = Promise.allSettled(watches.map((events) => events.next()));
-      await new Promise(setImmediate);
-      const timers = vi.getTimerCount();
-      stop.abort("Gone");
-      await Promise.all(watches.slice(1).map((events) => events.return()));
-      expect([timers, vi.getTimerCount()]).toEqual([1, 0]);
-      expect((await waiting).slice(0, 2)).toMatchObject([
-        { reason: "Gone" },
-        { value: { done: true } },
-      ]);
-    },
-  );
-
-  postgresTest("goes on through a cut connection", async () => {
-    const { url, db, flow, queue } = await openFlow();
-    const proxy = await FaultyProxy.start(url);
-    onTestFinished(() => proxy.close());
-    const far = connect(proxy.url);
-    far.$client.on("error", () => {});
-    const { id } = await flow.enqueue(db);
-    await queue.cancel(db, id);
-    const cut = proxy.next("request", /job_chunks/, "cut");
-    expect(await all(flow.watch(far, id))).toEqual([{ type: "status", status: "cancelled" }]);
-    await cut;
-  });
-
-  test("refuses another name's job, a bad cursor, and a transaction that would see no change", async () => {
-    const { db, flow, double } = await openFlow();
-    const { id } = await flow.enqueue(db);
-    expect((await errorOf(() => all(double.watch(db, id)))).code).toBe("UNKNOWN_JOB");
-    expect(() => flow.watch(db, id, { after: "1; drop" })).toThrow(/cursor of a chunk/);
-    const frozen = () =>
-      db.transaction((tx) => all(flow.watch(tx, id)), { isolationLevel: "repeatable read" });
-    expect((await errorOf(frozen)).message).toContain("READ COMMITTED");
   });
 });
