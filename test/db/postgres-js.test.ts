@@ -30,13 +30,15 @@ async function onPostgresJs(max = 1) {
 const ORDER = sql`insert into orders (customer, total_cents) values ('Ann', 1)`;
 
 postgresTest("job.complete takes three round trips for one write", async () => {
-  const { db, run } = await onPostgresJs();
+  const { db, run, orders } = await onPostgresJs();
   const write = vi.spyOn(Socket.prototype, "write");
   onTestFinished(() => write.mockRestore());
 
   // The driver spends a round trip on describing a statement that is not prepared. That is so the first
   // time, and for a while after a run that a busy machine has made slow.
+  let runs = 0;
   await eventually(async () => {
+    runs++;
     write.mockClear();
     await run((tx) => tx.execute(ORDER));
     const texts = write.mock.calls.map(([bytes]) => Buffer.from(bytes).toString());
@@ -50,7 +52,8 @@ postgresTest("job.complete takes three round trips for one write", async () => {
       expect.stringMatching(/savepoint.*commit/s),
     ]);
   });
-  for (const state of await states(db)) expect(state).toEqual(AT_FIRST_TRY);
+  expect(await states(db)).toEqual(Array(runs).fill(AT_FIRST_TRY));
+  expect(await orders()).toBe(runs);
 });
 
 postgresTest("the app's sessions keep the plans, and none of their settings", async () => {
