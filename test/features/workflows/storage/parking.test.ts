@@ -1,11 +1,11 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { sql } from "drizzle-orm";
 import { drizzle } from "drizzle-orm/node-postgres";
-import { expect } from "vitest";
+import { expect, onTestFinished } from "vitest";
 import { withClient } from "../../../support/databases.js";
 import { eventually, gate } from "../../../support/events.js";
 import { allFinished } from "../../../support/jobs.js";
-import { openShop, postgresTest } from "../../../support/shop.js";
+import { FaultyProxy } from "../../../support/proxy.js";
+import { connect, openShop, postgresTest } from "../../../support/shop.js";
 import { begin as openTransaction, someoneWaitsForLock } from "../../../support/transactions.js";
 import { openFlow } from "../support.js";
 
@@ -38,9 +38,13 @@ postgresTest(
     create trigger hold before update on jobs for each row when (new.dj_parked is not null) execute function hold()`);
     const holder = await openTransaction(url);
     await holder.tx.execute("select pg_advisory_xact_lock(1)");
+    const proxy = await FaultyProxy.start(url);
+    onTestFinished(() => proxy.close());
+    const nextTryToWake = () => proxy.next("request", /with woken as/);
     const queried = gate();
+    const lease = 200;
     await flow.enqueue(db);
-    await worker({ lease: 200 })
+    await worker({ lease }, connect(proxy.url))
       .handle(flow, async (job) => {
         const echo = () =>
           job.step("echo", (tx) => note.send(tx, job.id, "Hello"), { transaction: true });
@@ -50,7 +54,10 @@ postgresTest(
 
     await someoneWaitsForLock(db);
     queried.open();
-    await sleep(600);
+    await nextTryToWake();
+    const aLeaseLater = performance.now() + lease;
+    while (performance.now() < aLeaseLater) await nextTryToWake();
+    await nextTryToWake();
     await holder.commit();
     await allFinished(db);
   },
