@@ -1,6 +1,7 @@
 import { JobsError } from "../errors.js";
 import { isObject } from "../options.js";
 
+export const NO_TRANSACTION = "25P01";
 export const IN_FAILED_TRANSACTION = "25P02";
 export const FOREIGN_KEY_VIOLATION = "23503";
 export const UNIQUE_VIOLATION = "23505";

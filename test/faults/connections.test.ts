@@ -1,5 +1,6 @@
 import { describe, expect } from "vitest";
 import { POOLED_DRIVERS } from "../support/app-pool.js";
+import { eventually } from "../support/events.js";
 import { postgresTest } from "../support/shop.js";
 import { expectUnharmed, logs, openScene, proxyTo, RENEWED, SHORT } from "./scene.js";
 
@@ -11,6 +12,7 @@ const COMPLETION = /set status = 'completed'/;
 const CLAIM = /with claimed as/;
 /** The command tag of a claim that found one job. */
 const CLAIM_REPLY = /UPDATE 1\0/;
+const FIRST_RUN = { status: "processing", attempt: 1 };
 
 describe.for(POOLED_DRIVERS)("on %s", (driver) => {
   async function behindProxy(worker: object) {
@@ -119,6 +121,27 @@ describe.for(POOLED_DRIVERS)("on %s", (driver) => {
     worker.send(`go ${id}`);
     await worker.message("completed", { id });
     expect(await state(id)).toMatchObject({ attempt: 2, credits: 1 });
+    await expectUnharmed(worker);
+  });
+
+  // The last write fails on purpose when the row is locked, and the transaction returns to its savepoint.
+  postgresTest("a cut just after the fence found the row locked uses no attempt", async () => {
+    const { proxy, worker, enqueue, connect, state } = await behindProxy({});
+    const id = await enqueue("credit, then wait", { maxAttempts: 1 });
+    await worker.message("waiting", { id });
+    const app = await connect();
+    await app.query("begin; select from jobs for update");
+    const cut = proxy.next("request", /rollback to savepoint/, "cut");
+    worker.send(`go ${id}`);
+    await cut;
+    await app.query("commit");
+
+    await eventually(async () => expect(await state(id)).not.toMatchObject(FIRST_RUN));
+    expect(await state(id)).toMatchObject({ failures: 0, credits: 0 });
+    await worker.atLeast(2, "waiting");
+    worker.send(`go ${id}`);
+    await worker.message("completed", { id });
+    expect(await state(id)).toMatchObject({ attempt: 2, failures: 0, credits: 1 });
     await expectUnharmed(worker);
   });
 

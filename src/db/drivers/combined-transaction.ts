@@ -4,6 +4,7 @@
 //
 // The last write follows a savepoint. If it fails because the job's row was locked, or because its prepared
 // statement was gone, the transaction returns to the savepoint, and the app's writes are still there.
+import { NO_TRANSACTION, sqlState } from "../query-error.js";
 import { MISSED } from "../transactions/last-write.js";
 import { mayBeInvalidated } from "./prepared.js";
 
@@ -30,10 +31,19 @@ export abstract class CombinedTransaction {
       return await script();
     } catch (error) {
       if (!(error as Error).message.includes(MISSED) && !mayBeInvalidated(error)) throw error;
-      // If it was the COMMIT that failed, the savepoint is gone, and the first error is the cause.
-      await this.sendText(`rollback to ${SAVEPOINT}`).then(undefined, () => Promise.reject(error));
-      this.isOpen = true;
+      await this.#returnToSavepoint(error);
       throw error;
+    }
+  }
+
+  async #returnToSavepoint(scriptError: unknown): Promise<void> {
+    try {
+      await this.sendText(`rollback to ${SAVEPOINT}`);
+      this.isOpen = true;
+    } catch (error) {
+      // If the transaction is over, it was the COMMIT that failed, and that error is the cause. Otherwise
+      // the script's error was harmless, and would hide the real one, such as a cut connection.
+      throw sqlState(error) === NO_TRANSACTION ? scriptError : error;
     }
   }
 }

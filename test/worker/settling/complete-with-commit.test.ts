@@ -89,12 +89,16 @@ postgresTest.for([
   expect(await db.$count(orders)).toBe(1);
 });
 
-postgresTest("a deferred constraint that fails at the COMMIT fails the attempt", async () => {
-  const { db, run, outcome } = await oneJob();
-  await atCommit(db, "raise 'Over the credit limit'");
-  await run(placeOrder);
-  expect(await outcome()).toEqual(failedWith("Over the credit limit"));
-});
+// The second code is of a class that can also mean that a prepared statement is gone.
+postgresTest.for(["P0001", "42501"])(
+  "a deferred constraint that fails at the COMMIT with %s fails the attempt",
+  async (code) => {
+    const { db, run, outcome } = await oneJob();
+    await atCommit(db, `raise 'Over the credit limit' using errcode = '${code}'`);
+    await run(placeOrder);
+    expect(await outcome()).toEqual(failedWith("Over the credit limit"));
+  },
+);
 
 postgresTest.for([
   ["is caught", (failing) => failing],
