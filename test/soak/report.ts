@@ -64,8 +64,12 @@ export async function report(client: pg.Client, fleet: Post[], producers: Produc
     select id, name, status, attempt, run_at, to_review, blocked_by, dj_parked, dj_caller
     from jobs where status <> 'completed' and (finished_at is null or name <> all(${sql.param(excused)}::text[]))
       and ${sql.raw(mustFinish(producers.workloads))}`;
+  // A job with attempts to spare completes all the same, so only its history shows this.
+  const blamed = sql`
+    select job_id, error ->> 'message' as message from job_attempts
+    where outcome = 'threw' and error ->> 'code' = 'DATABASE_ERROR'`;
   const breaches = Object.assign(
-    { "jobs stuck, waiting or failed": stuck },
+    { "jobs stuck, waiting or failed": stuck, "attempts spent on a database fault": blamed },
     ...[...producers.batches].map(([workload, own]) => workload.breaches(own)),
   );
   for (const [invariant, query] of Object.entries(breaches)) {
