@@ -59,8 +59,10 @@ postgresTest("with notify and listen off, nothing is sent that Hyperdrive lacks"
   expect((await allJobs(db)).map(({ status }) => status)).toEqual(["completed", "completed"]);
   expect(sent.join()).toContain("set local");
   expect(sent.filter((text) => /advisory|pg_notify|^listen/.test(text))).toEqual([]);
-  // RDS Proxy pins a session for `set_config`. Only the call has any: as it adds its child, and as it ends.
-  expect(sent.filter((text) => /set_config/.test(text))).toEqual([
+  // RDS Proxy pins a session for `set_config`. The call has it as it adds its child, and as it ends.
+  // A claim that waits for a lock has it too, and a poll that overlaps the worker's own claim can cause one.
+  const waitsForLock = /^\s*with claimed as.*for no key update\)/s;
+  expect(sent.filter((text) => /set_config/.test(text) && !waitsForLock.test(text))).toEqual([
     expect.stringMatching(/^insert into "jobs".*"dj_caller"/),
     expect.stringContaining('insert into "job_steps"'),
   ]);
