@@ -130,7 +130,7 @@ export class WorkerDatabase {
    * own.
    */
   outliving<T>(work: Work<T>): Promise<T> {
-    return this.#driver.single ? this.#checkedOut(work, this.#deadline) : work(this.#db);
+    return this.#driver.embedded ? work(this.#db) : this.#checkedOut(work, this.#deadline);
   }
 
   async #checkedOut<T>(work: Work<T>, deadline: number): Promise<T> {

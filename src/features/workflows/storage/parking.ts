@@ -188,19 +188,30 @@ export function wake({ now }: Tables, when: SQL): SQL {
     dj_parked = case when ${when} then null else job.dj_parked end`;
 }
 
+/** The jobs that this process has yet to wake, although their handlers have gone on. */
+export const unparking = new Set<LeasedJob>();
+
 /**
  * Makes a job due that this run has parked, and gives its `LOG_IDENTITY`. It gives undefined if another run has
- * claimed the job since. It may be called after the worker has stopped. Unlike most of a worker's statements it
- * waits for the row, which is safe because it holds no other.
+ * claimed the job since. It may be called after the worker has stopped.
  */
-export async function unpark({ host, job }: WorkflowRun): Promise<string | undefined> {
+export function unpark(running: WorkflowRun): Promise<string | undefined> {
+  unparking.add(running.job);
+  return keepWaking(running).finally(() => unparking.delete(running.job));
+}
+
+async function keepWaking({ host, job }: WorkflowRun): Promise<string | undefined> {
   const { tables, database, reporter } = host;
   // While this worker is running, no other is notified, so that the job most likely returns to the process that has
   // its handler.
   const statement = (): SQL => sql`
     with woken as (
       update ${tables.jobs} as job set ${wake(tables, sql`true`)}
-      where id = ${job.id}::bigint and lease_token = ${job.token}::uuid and status || '' = 'pending'
+      where id = (
+        select id from ${tables.jobs}
+        where id = ${job.id}::bigint and lease_token = ${job.token}::uuid and status || '' = 'pending'
+        for no key update skip locked
+      )
       returning name, ${LOG_IDENTITY} as created
     )
     select created
@@ -220,9 +231,11 @@ export async function unpark({ host, job }: WorkflowRun): Promise<string | undef
         host.actOn({ toClaim: [job.spec.name] });
         return woken.created;
       }
-      // The park may not have been stored yet.
       const [state] = await database.outliving((db) => inspect(db, tables, [job]));
-      if (state !== "processing" && state !== "pending") return undefined;
+      // A pending job's row was merely locked, which even a stopping worker waits out. A job that is still
+      // processing has a park that is yet to be stored.
+      if (state === "pending") giveUpAt = Number.POSITIVE_INFINITY;
+      else if (state !== "processing") return undefined;
     } catch (error) {
       reporter.error("wake a job whose handler went on after it was parked", error);
       if (host.isStopping() && !isOutage(error)) return undefined;

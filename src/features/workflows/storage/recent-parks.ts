@@ -12,7 +12,7 @@ import { among, atAddresses, NO_SORT } from "../../../db/sql/planner.js";
 import type { Host, Service } from "../../../worker/hooks.js";
 import type { WorkflowRun } from "../../../worker/running/run-controls.js";
 import { repeating, restFor } from "../../../worker/services/repeating.js";
-import { IS_PARKED, type RecentPark, wake } from "./parking.js";
+import { IS_PARKED, type RecentPark, unparking, wake } from "./parking.js";
 
 /** In milliseconds: the least time for which a park is remembered. */
 const MIN_WINDOW = 5_000;
@@ -70,7 +70,10 @@ export function recentParks(host: Host): Service {
       const done = sql`, ${NO_SORT}
         where ${outlived} and (${isOurs()} or expires_at <= ${tables.now})
         order by expires_at`;
-      return (await clear(done, sql`not ${isOurs()}`)) ? 0 : restOf(host);
+      // To forget a job that this process is still trying to wake would strand it, should the process then die.
+      const owed = textArray(Array.from(unparking, ({ id }) => String(id)));
+      const wakes = sql`(not ${isOurs()} or job_ids @> any(${owed}::jsonb[]))`;
+      return (await clear(done, wakes)) ? 0 : restOf(host);
     },
   });
   let hasLooked = false;

@@ -1,6 +1,7 @@
-import { sql } from "drizzle-orm";
+import { isNull, sql } from "drizzle-orm";
 import { drizzle } from "drizzle-orm/node-postgres";
 import { expect, onTestFinished } from "vitest";
+import { jobParks, jobs } from "../../../../examples/shop/schema.js";
 import { withClient } from "../../../support/databases.js";
 import { eventually, gate } from "../../../support/events.js";
 import { allFinished } from "../../../support/jobs.js";
@@ -62,3 +63,52 @@ postgresTest(
     await allFinished(db);
   },
 );
+
+/** A job that is parked on a message which its own handler sends, once `query` has been opened. */
+async function parkedTooEarly() {
+  const shop = await openFlow();
+  const { db, url, flow, note, row, worker } = shop;
+  const proxy = await FaultyProxy.start(url);
+  onTestFinished(() => proxy.close());
+  const query = gate();
+  const handler = async (job) => {
+    const echo = () =>
+      job.step("echo", (tx) => note.send(tx, job.id, "Hello"), { transaction: true });
+    await Promise.all([job.receive("note", note), query.opened.then(echo)]);
+  };
+  const { id } = await flow.enqueue(db);
+  await worker({ lease: 1_000 }, connect(proxy.url)).handle(flow, handler).start();
+  await eventually(async () => expect((await row(id)).djParked).not.toBeNull());
+  return { ...shop, proxy, query, handler };
+}
+
+postgresTest("a handler that goes on is resumed though its first try gets no answer", async () => {
+  const { db, proxy, query } = await parkedTooEarly();
+  // The park is long past, so nothing else would wake the job.
+  await db.delete(jobParks);
+
+  const stalled = proxy.next("request", /with woken as/, "stall");
+  query.open();
+  await stalled;
+  await eventually(
+    async () => expect(await db.$count(jobs, isNull(jobs.finishedAt))).toBe(0),
+    15_000,
+  );
+});
+
+postgresTest("a park stays listed for as long as its job cannot be woken", async () => {
+  const { db, url, flow, proxy, query, handler, worker } = await parkedTooEarly();
+  const holder = await openTransaction(url);
+  await holder.tx.execute("select from jobs for update");
+  const tried = proxy.next("request", /with woken as/);
+  query.open();
+  await tried;
+
+  // If this process died now, only the row of `job_parks` would tell others about the job.
+  await db.update(jobParks).set({ expiresAt: sql`now()` });
+  await worker().handle(flow, handler).drain();
+  expect(await db.$count(jobParks)).toBe(1);
+
+  await holder.commit();
+  await allFinished(db);
+});
