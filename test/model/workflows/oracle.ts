@@ -117,9 +117,13 @@ function* stepsCountTheirAttempts(facts: Facts) {
   for (const { label, node, ownAttempt = 1, at } of facts.executions) {
     const { retries, fails } = facts.node(node) as NodeOf<"step">;
     if (!retries || ownAttempt === 1) continue;
-    const failure = facts.executions.find(
-      (other) => other.label === label && other.ownAttempt === ownAttempt - 1 && other.nth < fails,
-    );
+    // The earliest failure counts, since a run that has lost its job may repeat that attempt much later.
+    const failure = facts
+      .recorded("step")
+      .find(
+        (other) =>
+          other.label === label && other.ownAttempt === ownAttempt - 1 && other.nth < fails,
+      );
     if (ownAttempt > retries.maxAttempts) yield `${label} had too many attempts`;
     else if (!failure)
       yield `${label} had attempt ${ownAttempt}, though the one before did not throw`;
