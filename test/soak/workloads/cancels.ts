@@ -8,8 +8,14 @@ import { queue, type Tx, type Workload } from "../workload.js";
 /** The first three end by themselves, so their cancel may come too late. The others have to be cancelled. */
 const PLANS = ["works", "races", "calls", "is delayed", "sleeps", "backs off", "waits"] as const;
 
+class PlannedFailure extends Error {}
+
 const unbook = queue.define<unknown>("unbook");
-const trip = queue.define<(typeof PLANS)[number]>("trip", { backoff: "1d", onCancelled: unbook });
+const trip = queue.define<(typeof PLANS)[number]>("trip", {
+  // A cut connection is followed by the backoff too, and a trip that nobody cancels has to finish all the same.
+  backoff: (_, error) => (error instanceof PlannedFailure ? "1d" : "1s"),
+  onCancelled: unbook,
+});
 const leg = queue.define<number>("leg", { onCancelled: unbook });
 const recall = queue.define<number>("recall");
 
@@ -41,7 +47,7 @@ export const workload: Workload = {
   handle(worker) {
     worker.handle(trip, async (job) => {
       const plan = job.payload;
-      if (plan === "backs off") throw new Error("A failure with a long backoff");
+      if (plan === "backs off") throw new PlannedFailure("A failure with a long backoff");
       if (plan === "sleeps") await job.sleep("sleep", "1d");
       if (plan === "calls") await job.callMany("legs", leg, [0, 100]);
       if (plan === "waits") await job.callMany("legs", leg, [0, 0], { delay: "1d" });
